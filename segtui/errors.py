@@ -1,0 +1,56 @@
+"""Errors that reach the user as one message, and the exit codes that go with them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    UNAVAILABLE = 3
+    STOPPED = 130
+
+
+class SegtuiError(Exception):
+    """A failure we can explain: what is wrong and where, then what to do. It is shown without a traceback."""
+
+    kind = "error"
+    exit_code = ExitCode.FAILED
+
+    def __init__(self, message: str, advice: str = "", *, kind: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.advice = advice
+        if kind is not None:
+            self.kind = kind
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.advice}".strip()
+
+
+class InputError(SegtuiError):
+    """Bad usage, a bad preset or bad data."""
+
+    kind = "bad-input"
+    exit_code = ExitCode.BAD_INPUT
+
+
+class UnavailableError(SegtuiError):
+    """A device, model or dependency that this machine does not have."""
+
+    kind = "unavailable"
+    exit_code = ExitCode.UNAVAILABLE
+
+
+class Stopped(BaseException):
+    """Raised in a workload's main thread when its run is asked to stop."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A question that offers the nearest choice, or "" when none is near."""
+    nearest = difflib.get_close_matches(word.lower(), list(choices), n=1)
+    return f'Did you mean "{nearest[0]}"?' if nearest else ""
