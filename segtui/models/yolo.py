@@ -1,0 +1,78 @@
+"""The one door to ultralytics, which is optional (AGPL) and changes the process that imports it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+from pathlib import Path
+from types import ModuleType
+
+import torch
+from PIL import Image
+
+from segtui.errors import InputError, UnavailableError
+
+INSTALL_COMMAND = "pip install 'ultralytics-opencv-headless>=8.4'"
+# Left alone it sends analytics, looks up DNS on import, pip-installs what it misses, and logs to stdout.
+QUIET = {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_VERBOSE": "0"}
+NANO_BACKBONE_PARAMETERS = 1_272_656
+BACKBONE_LAYERS = 10
+
+
+@functools.cache
+def import_ultralytics() -> ModuleType:
+    """Import ultralytics offline and quiet, leaving torch's threads, `torch.save` and `Image.open` as they were.
+
+    Its weight downloads ignore the offline switch, so check that a weights file exists before naming it.
+    """
+    os.environ.update(QUIET)
+    threads, thread_variable = torch.get_num_threads(), os.environ.get("OMP_NUM_THREADS")
+    save, open_image = torch.save, Image.open
+    try:
+        ultralytics = importlib.import_module("ultralytics")
+        # It resets torch to this count whenever it picks the CPU, which would halve a two-core machine.
+        vars(importlib.import_module("ultralytics.utils.torch_utils"))["NUM_THREADS"] = threads
+    except ImportError as error:
+        raise _unavailable(error) from error
+    finally:
+        torch.save, Image.open = save, open_image
+        if thread_variable is None:
+            os.environ.pop("OMP_NUM_THREADS", None)
+    return ultralytics
+
+
+def _unavailable(error: ImportError) -> UnavailableError:
+    if isinstance(error, ModuleNotFoundError) and error.name == "ultralytics":
+        return UnavailableError(
+            "This needs ultralytics, which is not installed: it is segtui's optional [yolo] extra (AGPL-3.0).",
+            f"Install it with: {INSTALL_COMMAND}",
+        )
+    return UnavailableError(
+        f"ultralytics is installed but does not import: {error}.",
+        f"Servers need its headless build: pip uninstall ultralytics opencv-python && {INSTALL_COMMAND}",
+    )
+
+
+def load_nano_backbone(weights: Path | None = None) -> torch.nn.Sequential:
+    """The first ten layers of YOLOv8n, from a `.pt` file or with random weights. Loading a `.pt` runs its code."""
+    if weights is not None and not weights.is_file():
+        raise InputError(f"{weights} is not a file.", "Download yolov8n.pt from ultralytics and give its path.")
+    ultralytics = import_ultralytics()
+    if weights is None:
+        return ultralytics.YOLO("yolov8n.yaml").model.model[:BACKBONE_LAYERS]
+    try:
+        backbone = ultralytics.YOLO(str(weights)).model.model[:BACKBONE_LAYERS]
+    except Exception as error:  # unpickling a wrong file can raise anything
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise InputError(
+            f"{weights} does not load as a YOLO checkpoint: {reason}", "Give the path of a whole yolov8n.pt."
+        ) from error
+    parameters = sum(parameter.numel() for parameter in backbone.parameters())
+    if parameters != NANO_BACKBONE_PARAMETERS:
+        raise InputError(
+            f"{weights} is not a YOLOv8n: its first ten layers have {parameters:,} parameters, "
+            f"not {NANO_BACKBONE_PARAMETERS:,}.",
+            "Give yolov8n.pt, or leave the weights out: timing does not depend on them.",
+        )
+    return backbone
