@@ -1,0 +1,82 @@
+"""Recovers the objects of a mask whose exact values were lost, to JPEG or to smooth resizing."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import ndimage
+
+_WINDOW = 5  # a pixel is "flat" when a square of this side around it is of one colour...
+_NOISE = 16  # ...give or take this much
+_MIN_FLAT_PIXELS = 9
+_SAME_COLOUR = 40
+_MAX_COLOURS = 64
+_REACH = 8  # JPEG's block size: how far its ringing carries from an edge
+
+
+def is_blurred(labels: np.ndarray) -> bool:
+    """Whether most values of this [H, W] map of 0..n are in-between shades along edges, and not regions."""
+    count = int(labels.max()) + 1
+    if count <= 8:
+        return False
+    touching, differing = np.zeros(count), np.zeros(count)
+    for first, second in ((labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])):
+        both = (first > 0) & (second > 0)
+        first, second = first[both], second[both]
+        for side in (first, second):
+            touching += np.bincount(side, minlength=count)
+            differing += np.bincount(side[first != second], minlength=count)
+    return np.count_nonzero(differing > 0.4 * touching) > count / 2
+
+
+def recover_ids(pixels: np.ndarray) -> np.ndarray | None:
+    """Ids for uint8 [H, W, C] pixels, black being background. None when they show no flat, distinct colours."""
+    brightness = pixels.max(axis=2)
+    brightest = int(brightness.max())
+    if brightest <= _SAME_COLOUR:
+        return None if brightest else np.zeros(brightness.shape, np.int32)
+    window = (_WINDOW, _WINDOW, 1)
+    flat = (ndimage.maximum_filter(pixels, window) - ndimage.minimum_filter(pixels, window)).max(axis=2) <= _NOISE
+    colours = _flat_colours(pixels[flat])
+    if flat.mean() < 0.25 or len(colours) > _MAX_COLOURS:
+        return None
+    if not colours:  # only strokes too thin to have a flat inside
+        return (brightness > brightest / 2).astype(np.int32)
+
+    # An edge passes through shades that resemble other objects, so a colour whose flat part is near comes first.
+    values = pixels.astype(np.float32)
+    to_black = np.square(values).sum(axis=2)
+    near, anywhere = _Nearest(to_black), _Nearest(to_black)
+    in_reach = np.zeros(flat.shape, bool)
+    for number, colour in enumerate(colours, start=1):
+        distance = np.square(values - colour).sum(axis=2)
+        around = ndimage.maximum_filter(flat & (distance <= _SAME_COLOUR**2), 2 * _REACH + 1)
+        near.offer(number, np.where(around, distance, np.inf))
+        anywhere.offer(number, distance)
+        in_reach |= around
+    return np.where(in_reach, near.ids, anywhere.ids)
+
+
+class _Nearest:
+    def __init__(self, to_black: np.ndarray) -> None:
+        self.distance = to_black
+        self.ids = np.zeros(to_black.shape, np.int32)
+
+    def offer(self, number: int, distance: np.ndarray) -> None:
+        self.ids[distance < self.distance] = number
+        self.distance = np.minimum(self.distance, distance)
+
+
+def _flat_colours(flat_pixels: np.ndarray) -> list[np.ndarray]:
+    """The distinct colours other than black, each being the commonest of the shades around it."""
+    shifts = 8 * np.arange(flat_pixels.shape[1])
+    packed, counts = np.unique((flat_pixels.astype(np.int64) << shifts).sum(axis=1), return_counts=True)
+    shades = ((packed[:, None] >> shifts) & 255).astype(np.float32)
+    left = shades.max(axis=1) > _SAME_COLOUR
+    colours: list[np.ndarray] = []
+    while left.any():
+        colour = shades[np.argmax(counts * left)]
+        alike = left & (np.abs(shades - colour).max(axis=1) <= _SAME_COLOUR)
+        if counts[alike].sum() >= _MIN_FLAT_PIXELS:
+            colours.append(colour)
+        left &= ~alike
+    return sorted(colours, key=tuple)

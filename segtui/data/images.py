@@ -1,0 +1,99 @@
+"""Image files as people have them, read as upright 8-bit RGB."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from segtui.errors import InputError
+
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm"})
+MAX_PIXELS = 170_000_000
+
+# Pillow goes by content, not by name, and hands some other formats to outside programs.
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
+_TOO_LARGE = f"The limit is {MAX_PIXELS // 1_000_000} million pixels: scale it down or cut it into tiles."
+
+
+def open_upright(path: str | Path) -> Image.Image:
+    """The decoded picture in its own mode, turned as its EXIF orientation says."""
+    try:
+        with Path(path).open("rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            picture = Image.open(file, formats=_FORMATS)
+            if picture.width * picture.height > MAX_PIXELS:
+                raise InputError(f"{path} is {picture.width}x{picture.height} pixels.", _TOO_LARGE)
+            picture.load()
+            ImageOps.exif_transpose(picture, in_place=True)
+            return picture
+    except Image.DecompressionBombError:
+        raise InputError(f"{path} has too many pixels.", _TOO_LARGE) from None
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist.", "Check the path.") from None
+    except UnidentifiedImageError:
+        raise InputError(f"{path} is not a readable image.", "Save it again as PNG, JPEG or TIFF.") from None
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise nearly anything on damaged data
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
+        raise InputError(f"{path} is damaged: {error}.", "Replace or remove it.") from None
+
+
+def read_image(path: str | Path) -> np.ndarray:
+    """The upright picture as uint8 [H, W, 3] RGB. Transparency is dropped."""
+    picture = open_upright(path)
+    if picture.mode.startswith(("I", "F")):
+        return np.repeat(_to_8_bit(np.asarray(picture))[..., None], 3, axis=2)
+    if picture.mode == "P":
+        picture = picture.convert("RGBA")  # Pillow warns when a transparent palette goes straight to RGB
+    return np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
+
+
+def _to_8_bit(deep: np.ndarray) -> np.ndarray:
+    """Pillow would clip at 255. Sensors keep 10 or 12 bits in 16, which scaling by 65535 would leave black."""
+    values = np.nan_to_num(deep.astype(np.float32), nan=0, posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    ranges = (1, 255) if deep.dtype.kind == "f" else (255, 1023, 4095, 65535)
+    if low >= 0 and high <= ranges[-1]:
+        low, high = 0, next(top for top in ranges if high <= top)
+    return np.rint((values - low) * (255 / ((high - low) or 1))).astype(np.uint8)
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts frame2 before frame10, whatever the letter case."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+
+def is_hidden(name: str) -> bool:
+    """Dot files, and the folders that macOS archives and Synology drives leave beside pictures."""
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def list_images(folder: str | Path, recursive: bool = False) -> list[Path]:
+    """The folder's image files in natural order, without hidden ones."""
+    found = _image_files(Path(folder), recursive, seen=set())
+    return sorted(found, key=lambda path: natural_key(str(path)))
+
+
+def _image_files(folder: Path, recursive: bool, seen: set[Path]) -> list[Path]:
+    try:
+        entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
+    except OSError as error:
+        raise InputError(f"The folder {folder} cannot be read: {error.strerror}.", "Check the path.") from None
+    seen.add(folder.resolve())  # linked folders are followed, so they may form a loop
+    found = []
+    for entry in entries:
+        path = Path(entry.path)
+        if not entry.is_dir():
+            if path.suffix.lower() in IMAGE_SUFFIXES:
+                found.append(path)
+        elif recursive and path.resolve() not in seen:
+            found += _image_files(path, recursive, seen)
+    return found

@@ -1,0 +1,1 @@
+"""Loading and running the models that workloads use."""
