@@ -1,0 +1,1 @@
+"""Presets, the workload contract and the registry. Nothing here imports torch."""

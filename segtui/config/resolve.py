@@ -1,0 +1,195 @@
+"""Validates a preset and turns it into the spec of a run."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from segtui.config.device import parse_device
+from segtui.config.options import Options
+from segtui.config.presets import COMMAND_LINE, Preset
+from segtui.config.registry import get_workload
+from segtui.config.tables import Launch, Limits, Slurm
+from segtui.config.workload import Workload
+from segtui.errors import InputError, did_you_mean
+from segtui.record.secrets import reveal
+from segtui.record.spec import Spec
+
+MOST_RUNS = 1000
+SWEEP_REPEATS = 3
+
+Model = TypeVar("Model", bound=Options)
+
+
+class OptionError(InputError):
+    """Invalid values. `problems` has a message for each field, and one under "" for a rule between fields."""
+
+    def __init__(self, message: str, problems: dict[str, str]) -> None:
+        super().__init__(message)
+        self.problems = problems
+
+
+def _problem(model: type[Options], owner: str, error: Mapping[str, Any]) -> str:
+    name = str(error["loc"][0]) if error["loc"] else ""
+    if error["type"] == "extra_forbidden":
+        advice = did_you_mean(name, model.model_fields) or f"It has: {', '.join(model.model_fields)}."
+        return f" is not an option of {owner}. {advice}"
+    if error["type"] == "missing" and len(error["loc"]) == 1:
+        return f" is needed. {model.model_fields[name].description or ''} Give it with --set {name}=..."
+    text = error["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
+    if text.startswith("Input should"):
+        text = f"{repr(error['input'])[:80]} {text.removeprefix('Input ').split(', unable')[0]}"
+    return f": {text}" + ("" if text.endswith((".", "?")) else ".")
+
+
+def _validate(
+    model: type[Model], owner: str, preset: Preset, keys: Mapping[str, str], values: Mapping[str, Any]
+) -> Model:
+    """`keys` maps each field to the preset key that it was written under."""
+    values = dict(values)
+    for name, key in keys.items():
+        if (located := model.located(name)) and key in preset.origins:
+            values[name] = located.anchor(values[name], preset.origins[key].base)
+    try:
+        return model.model_validate(values)
+    except ValidationError as invalid:
+        lines, problems = [], {}
+        errors = invalid.errors()
+        # A misspelt name also leaves its field missing: say it once.
+        misspelt = any(error["type"] == "extra_forbidden" for error in errors)
+        for error in errors:
+            name = str(error["loc"][0]) if error["loc"] else ""
+            if name not in problems and not (misspelt and error["type"] == "missing"):
+                text, key = _problem(model, owner, error), keys.get(name, name)
+                problems[name] = text.removeprefix(": ") if text.startswith(":") else name + text
+                where = preset.where(key)
+                lines.append(f"{where}: {name if where == COMMAND_LINE else key}{text}" if name else where + text)
+        raise OptionError("\n".join(lines), problems) from None
+
+
+def _table(model: type[Model], preset: Preset, table: str) -> Model:
+    values = preset.table(table)
+    return _validate(model, f"[{table}]", preset, {name: f"{table}.{name}" for name in values}, values)
+
+
+def _device(preset: Preset, key: str, value: object) -> str:
+    try:
+        return parse_device(value)
+    except InputError as error:
+        raise OptionError(f"{preset.where(key)}: {error}", {"device": str(error)}) from None
+
+
+def workload_of(preset: Preset) -> Workload:
+    try:
+        return get_workload(preset.workload)
+    except InputError as error:
+        raise InputError(f"{preset.where('workload')}: {error.message}", error.advice) from None
+
+
+def combinations(sweep: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    """A sweep's variants, in order. An empty sweep has one."""
+    return [dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values())]
+
+
+def _sweep(preset: Preset, repeats: int) -> dict[str, list[Any]]:
+    sweep = preset.table("sweep")
+    for name, values in sweep.items():
+        if not isinstance(values, list) or not values:
+            raise InputError(f"{preset.where(f'sweep.{name}')}: sweep.{name} must be a list of values, such as [1, 2].")
+    if (runs := math.prod(map(len, sweep.values())) * repeats) > MOST_RUNS:
+        raise InputError(
+            f"{preset.name}: this sweep is {runs:,} runs, and the limit is {MOST_RUNS:,}.", "Sweep fewer values."
+        )
+    if "device" in sweep:
+        sweep["device"] = [_device(preset, "sweep.device", value) for value in sweep["device"]]
+    return sweep
+
+
+def resolve(preset: Preset, *, name: str | None = None, slurm: bool = False, preflight: bool = True) -> Spec:
+    """The spec for a preset. Every variant of a sweep is validated now, before anything runs."""
+    workload = workload_of(preset)
+    given = {key: preset.values[key] for key in Launch.model_fields if key in preset.values}
+    launch = _validate(Launch, "a preset", preset, {key: key for key in given}, given)
+    repeats = launch.repeats or (SWEEP_REPEATS if preset.table("sweep") else 1)
+    sweep, cluster = _sweep(preset, repeats), _table(Slurm, preset, "slurm")
+    fixed = preset.table("options")
+    keys = {key: f"options.{key}" for key in fixed} | {key: f"sweep.{key}" for key in sweep if key != "device"}
+    variants = []
+    for changes in combinations({key: values for key, values in sweep.items() if key != "device"}):
+        variants.append(_validate(workload.options, f'"{workload.name}"', preset, keys, {**fixed, **changes}))
+        if preflight and workload.preflight and not slurm:
+            workload.preflight(variants[-1])
+    dumps = [options.model_dump(mode="json") for options in variants]
+    for key in sweep.keys() - {"device"}:  # as validated, in the order written, and a value given twice stays twice
+        names = [other for other in sweep if other != "device"]
+        stride = math.prod(len(sweep[other]) for other in names[names.index(key) + 1 :])
+        sweep[key] = [dumps[index * stride][key] for index in range(len(sweep[key]))]
+    ranks = cluster.nodes * cluster.tasks_per_node if slurm else launch.procs
+    if ranks > 1 and not workload.shardable:
+        advice = "Each rank would repeat the same work: ask for one."
+        raise InputError(f'The workload "{workload.name}" can\'t be split over {ranks} ranks.', advice)
+    if launch.fail_if_slower is not None and not sweep:
+        raise InputError(f"{preset.where('fail_if_slower')}: fail_if_slower needs a sweep to compare.")
+    return Spec(
+        workload=workload.name,
+        name=name or preset.name,
+        preset=str(preset.path or ""),
+        description=preset.description,
+        device=_device(preset, "device", preset.values.get("device", "auto")),
+        options=dumps[0],
+        limits=_table(Limits, preset, "limits").recorded(),
+        sweep=sweep,
+        repeats=repeats,
+        fail_if_slower=launch.fail_if_slower,
+        slurm=cluster.model_dump(mode="json") if slurm else None,
+        ranks=ranks,
+        cwd=str(Path.cwd()),
+        environment=_environment(workload, variants[0]),
+        speed=workload.speed,
+        quality=workload.quality,
+        headline=list(workload.headline),
+        summed=list(workload.summed),
+        judge=workload.judge,
+        sample_s=workload.sample_s,
+    )
+
+
+def _environment(workload: Workload, options: Options) -> dict[str, str]:
+    return dict(workload.environment(options)) if workload.environment else {}
+
+
+def options_of(spec: Spec) -> Options:
+    """A stored spec's options as their model. Files that they name may have gone since."""
+    workload = get_workload(spec.workload)
+    return _validate(workload.options, f'"{workload.name}"', Preset(spec.name), {}, reveal(spec.options))
+
+
+def variant_spec(sweep: Spec, changes: Mapping[str, Any], parent: str) -> Spec:
+    """The ordinary run for one of `combinations(sweep.sweep)`."""
+    options = {**sweep.options, **{key: value for key, value in changes.items() if key != "device"}}
+    spec = replace(sweep, options=options, device=changes.get("device", sweep.device), parent=parent)
+    environment = _environment(get_workload(spec.workload), options_of(spec))
+    return replace(spec, environment=environment, sweep={}, repeats=1, fail_if_slower=None, after=[])
+
+
+def preset_of(spec: Spec) -> Preset:
+    """A preset that gives this spec again, to run it with changes or save it."""
+    limits = {"max_ram": "ram_bytes", "max_gpu": "gpu_bytes", "max_time": "time_s", "grace": "grace_s"}
+    values: dict[str, Any] = {"workload": spec.workload, "description": spec.description, "device": spec.device}
+    values |= {f"options.{key}": value for key, value in reveal(spec.options).items() if key not in spec.sweep}
+    values |= {f"sweep.{key}": value for key, value in spec.sweep.items()}
+    values |= {f"limits.{key}": spec.limits[stored] for key, stored in limits.items() if stored in spec.limits}
+    values |= {f"slurm.{key}": value for key, value in (spec.slurm or {}).items()}
+    if spec.is_sweep:
+        values["repeats"] = spec.repeats
+    if spec.fail_if_slower is not None:
+        values["fail_if_slower"] = f"{spec.fail_if_slower * 100:g}%"
+    if spec.ranks > 1 and spec.slurm is None:
+        values["procs"] = spec.ranks
+    return Preset(spec.name).override(values)

@@ -1,0 +1,45 @@
+"""The parts of a preset that every workload shares."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from segtui.config.options import Bytes, Options, Seconds
+from segtui.units import parse_fraction
+
+
+class Launch(Options):
+    repeats: int | None = Field(None, ge=1, le=100, description="Runs of each variant: 3 in a sweep, else 1.")
+    procs: int = Field(1, ge=1, le=4096, description="Shards of the work to run side by side.")
+    fail_if_slower: Annotated[float, BeforeValidator(parse_fraction)] | None = Field(
+        None, description="Fail a sweep if a variant is slower than the first by more than this share."
+    )
+
+
+class Limits(Options):
+    max_ram: Bytes | None = Field(None, ge=1_000_000, description="Stop the run when its processes hold more RAM.")
+    max_gpu: Bytes | None = Field(None, ge=1_000_000, description="Stop the run when it holds more GPU memory.")
+    max_time: Seconds | None = Field(None, gt=0, description="Stop the run after this long, not counting the queue.")
+    grace: Seconds = Field(10, ge=0, description="How long a job has between TERM and KILL when it is stopped.")
+
+    def recorded(self) -> dict[str, float]:
+        named = {"ram_bytes": self.max_ram, "gpu_bytes": self.max_gpu, "time_s": self.max_time, "grace_s": self.grace}
+        return {name: value for name, value in named.items() if value is not None}
+
+
+class Slurm(Options):
+    partition: str | None = Field(None, description="The partition to submit to.")
+    account: str | None = Field(None, description="The account to charge.")
+    qos: str | None = Field(None, description="The quality of service.")
+    constraint: str | None = Field(None, description="Features that the nodes must have.")
+    time: Seconds = Field(3600, ge=60, description="The time limit of one try, such as 8h.")
+    nodes: int = Field(1, ge=1, le=4096, description="Nodes to ask for.")
+    tasks_per_node: int = Field(1, ge=1, le=256, description="Ranks on each node. Each takes one shard of the work.")
+    cpus_per_task: int | None = Field(None, ge=1, description="CPU cores for each rank.")
+    gpus_per_node: int | None = Field(None, ge=0, description="GPUs on each node, shared out among its ranks.")
+    mem: Bytes | None = Field(None, ge=1_000_000, description="RAM on each node, such as 64GB.")
+    requeues: int = Field(3, ge=0, description="How often to requeue after running out of time.")
+    setup: list[str] | str = Field([], description="Shell lines to run before the job, such as `module load cuda`.")
+    extra: dict[str, str | int | bool] = Field({}, description="Any other sbatch options, by their long names.")

@@ -1,0 +1,233 @@
+"""Folds the events of one attempt of one rank into its state."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from segtui.record.events import Aggregate, Event
+from segtui.record.identity import Identity
+from segtui.record.series import Series
+
+SUPERVISOR = "supervisor"
+SAMPLED = ("ram_bytes", "gpu_bytes", "shm_bytes", "cpu_percent", "gpu_percent")
+ENDINGS = ("ok", "failed", "stopped", "unavailable")
+MOST_SERIES = 128
+MOST_KEPT = 500  # phases, previews and artifacts
+RATE_MARKS = 60
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Why a run did not end well. `last` holds its final figures."""
+
+    kind: str
+    message: str
+    advice: str = ""
+    last: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str
+    cause: Cause | None = None
+    exit_code: int | None = None  # the job's own; 128 + N for signal N
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> Outcome:
+        cause, code = stored.get("cause"), stored.get("exit_code")
+        if stored["status"] not in ENDINGS:
+            raise ValueError("unknown status")
+        if cause:
+            cause = Cause(
+                *(str(cause.get(key, "")) for key in ("kind", "message", "advice")), {**cause.get("last", {})}
+            )
+        return cls(stored["status"], cause or None, None if code is None else int(code))
+
+
+def _finite(value: Any) -> float:
+    if not math.isfinite(number := float(value)):
+        raise ValueError("not finite")
+    return number
+
+
+def _optional(value: Any) -> float | None:
+    return None if value is None else _finite(value)
+
+
+def _keep(items: list[Any], item: Any) -> None:
+    """Append, giving up the oldest but for the first few, which tell how the run began."""
+    items.append(item)
+    if len(items) > MOST_KEPT:
+        del items[MOST_KEPT // 10]
+
+
+@dataclass
+class AttemptState:
+    rank: int = 0
+    number: int = 0
+    supervisor: Identity | None = None
+    job: Identity | None = None
+    started: float | None = None  # when the job did
+    updated: float = 0.0  # the latest event of any writer
+    heartbeat: float = 0.0  # the supervisor's latest event
+    active: float = 0.0  # the latest metric or phase
+    ended: float | None = None
+    outcome: Outcome | None = None  # the supervisor's verdict
+    reported: Outcome | None = None  # how the worker itself says it ended
+    info: dict[str, Any] = field(default_factory=dict)
+    results: dict[str, Any] = field(default_factory=dict)
+    sample: dict[str, Any] = field(default_factory=dict)
+    checks: dict[str, Check] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)
+    artifacts: list[str] = field(default_factory=list)
+    previews: list[list[str]] = field(default_factory=list)  # path, caption
+    phases: list[list[Any]] = field(default_factory=list)  # time, name
+    done: float | None = None
+    total: float | None = None
+    unit: str = ""
+    stated_eta_s: float | None = None
+    marks: list[list[float]] = field(default_factory=list)  # recent (time, done), for the time left
+    series: dict[str, Series] = field(default_factory=dict)
+    shares: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # name, writer: value, valid until
+    rate_sum: float = 0.0
+    rate_seconds: float = 0.0
+    dropped: int = 0
+    damaged: int = 0
+
+    def apply(self, writer: str, event: Event) -> None:
+        """Take one event. Kinds from a later version are ignored; one with impossible fields is counted as damaged."""
+        t, body = float(event["t"]), {key: value for key, value in event.items() if key not in ("t", "ev")}
+        self.updated = max(self.updated, t)
+        if writer == SUPERVISOR:
+            self.heartbeat = t
+        try:
+            if handler := getattr(self, f"_on_{event['ev']}", None):
+                handler(writer, t, body)
+        except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError):
+            self.damaged += 1
+
+    def _on_start(self, writer: str, t: float, body: Event) -> None:
+        for role in ("supervisor", "job"):
+            if who := body.get(role):
+                setattr(self, role, Identity(str(who["host"]), str(who["boot"]), int(who["pid"]), str(who["started"])))
+        if "job" in body:
+            self.started = t
+
+    def _on_info(self, writer: str, t: float, body: Event) -> None:
+        self.dropped += int(body.pop("dropped", 0))
+        self.results.update(body.pop("results", {}))
+        if (artifact := body.pop("artifact", None)) and str(artifact) not in self.artifacts:
+            _keep(self.artifacts, str(artifact))
+        if preview := body.pop("preview", None):
+            self.previews[:] = [old for old in self.previews if old[0] != preview["path"]]
+            _keep(self.previews, [str(preview["path"]), str(preview.get("caption", ""))])
+        if warning := body.pop("warning", None):
+            self.warnings.pop(key := str(warning["key"]), None)
+            if warning["message"] and len(self.warnings) < MOST_KEPT:
+                self.warnings[key] = str(warning["message"])
+        for key, value in body.items():
+            both_tables = isinstance(value, dict) and isinstance(self.info.get(key), dict)
+            self.info[key] = {**self.info[key], **value} if both_tables else value
+
+    def _on_phase(self, writer: str, t: float, body: Event) -> None:
+        name, total, done = str(body["name"]), _optional(body.get("total")), _optional(body.get("done"))
+        if not self.phases or self.phases[-1][1] != name:
+            _keep(self.phases, [t, name])
+        self.done, self.total, self.unit, self.stated_eta_s = done, total, str(body.get("unit", "")), None
+        self.marks, self.active = [] if done is None else [[t, done]], t
+
+    def _on_metrics(self, writer: str, t: float, body: Event) -> None:
+        self.active = max(self.active, t)
+        for name, stored in body.get("values", {}).items():
+            self._add(name, t, Aggregate.load(stored))
+        for name, value in body.get("gauges", {}).items():
+            self._share(name, writer, t, _finite(value), 1e9)
+        if (seconds := _finite(body.get("seconds", 0))) > 0:
+            rate = self._share("fps", writer, t, _finite(body["items"]) / seconds, max(2 * seconds, 2.0))
+            self.rate_sum += rate * seconds
+            self.rate_seconds += seconds
+        if "total" in body:
+            self.total = _optional(body["total"])
+        if "done" in body:
+            self._advance(t, _finite(body["done"]))
+            self.stated_eta_s = _optional(body.get("eta_s"))
+
+    def _advance(self, t: float, done: float) -> None:
+        if self.done is not None and done < self.done:
+            self.marks.clear()
+        self.done = done
+        if len(self.marks) > 1 and t - self.marks[-2][0] < 1:
+            self.marks.pop()
+        self.marks = [*self.marks[-RATE_MARKS:], [t, done]]
+
+    def _share(self, name: str, writer: str, t: float, value: float, valid_s: float) -> float:
+        """Record a figure that adds up over writers, as the speeds of torchrun's ranks do, and return the total."""
+        shares = {key: held for key, held in self.shares.get(name, {}).items() if held[1] > t}
+        self.shares[name] = shares = {**shares, writer: [value, t + valid_s]}
+        total = sum(held[0] for held in shares.values())
+        self._add(name, t, Aggregate.of(total))
+        return total
+
+    def _add(self, name: str, t: float, part: Aggregate) -> None:
+        if name not in self.series:
+            if len(self.series) >= MOST_SERIES and name not in (*SAMPLED, "loss", "fps"):
+                self.dropped += 1
+                return
+            self.series[name] = Series()
+        self.series[name].add(t, part)
+
+    def _on_sample(self, writer: str, t: float, body: Event) -> None:
+        for name in SAMPLED:
+            if body.get(name) is not None:
+                self._add(name, t, Aggregate.of(_finite(body[name])))
+        self.sample.update(body)
+
+    def _on_check(self, writer: str, t: float, body: Event) -> None:
+        check = Check(str(body["name"]), bool(body["passed"]), str(body.get("message", "")))
+        self.checks[check.name] = check
+
+    def _on_end(self, writer: str, t: float, body: Event) -> None:
+        for shares in self.shares.values():
+            if writer in shares:  # it still counts for writers that send their own last figures just after it
+                shares[writer][1] = min(shares[writer][1], t + 0.25)
+        if writer == SUPERVISOR:
+            self.outcome, self.ended = Outcome.load(body), t
+        elif "status" in body:
+            self.reported = Outcome.load(body)
+
+    @property
+    def eta_s(self) -> float | None:
+        """Time left in the phase, at the pace of the latest progress reports."""
+        if self.stated_eta_s is not None:
+            return self.stated_eta_s
+        if self.total is None or len(self.marks) < 2:
+            return None
+        (t0, done0), (t1, done1) = self.marks[0], self.marks[-1]
+        return max(self.total - done1, 0) * (t1 - t0) / (done1 - done0) if done1 > done0 else None
+
+    def dump(self) -> dict[str, Any]:
+        stored = {item.name: getattr(self, item.name) for item in fields(self)}
+        for name in ("supervisor", "job", "outcome", "reported"):
+            stored[name] = stored[name] and asdict(stored[name])
+        stored["checks"] = [asdict(check) for check in self.checks.values()]
+        stored["series"] = {name: series.dump() for name, series in self.series.items()}
+        return stored
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> AttemptState:
+        rich = {
+            **{name: stored[name] and Identity(**stored[name]) for name in ("supervisor", "job")},
+            **{name: stored[name] and Outcome.load(stored[name]) for name in ("outcome", "reported")},
+            "checks": {check["name"]: Check(**check) for check in stored["checks"]},
+            "series": {name: Series.load(series) for name, series in stored["series"].items()},
+        }
+        return cls(**{**stored, **rich})

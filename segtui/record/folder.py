@@ -1,0 +1,187 @@
+"""Where runs live, and the layout of one run's folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from segtui.errors import InputError
+from segtui.record.spec import Spec
+
+SUPERVISOR_EVENTS = "supervisor.jsonl"
+
+
+def _user_folder(variable: str, default: str, on_mac: str) -> Path:
+    if sys.platform == "darwin":
+        return Path.home() / "Library" / on_mac / "segtui"
+    return Path(os.environ.get(variable) or Path.home() / default) / "segtui"
+
+
+def _in_home(name: str) -> Path | None:
+    home = os.environ.get("SEGTUI_HOME")
+    return Path(home).expanduser().absolute() / name if home else None
+
+
+def runs_folder() -> Path:
+    return _in_home("runs") or _user_folder("XDG_DATA_HOME", ".local/share", "Application Support") / "runs"
+
+
+def cache_folder() -> Path:
+    return _in_home("cache") or _user_folder("XDG_CACHE_HOME", ".cache", "Caches")
+
+
+@dataclass(frozen=True, order=True)
+class Attempt:
+    """One try of one rank: `ranks/<rank>.<number>/`."""
+
+    rank: int
+    number: int
+    path: Path
+
+    @classmethod
+    def at(cls, path: Path) -> Attempt | None:
+        match = re.fullmatch(r"(\d+)\.(\d+)", path.name, re.ASCII)
+        return cls(int(match[1]), int(match[2]), path) if match else None
+
+    @property
+    def events(self) -> Path:
+        return self.path / SUPERVISOR_EVENTS
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def output(self) -> Path:
+        return self.path / "output.log"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def spec_file(self) -> Path:
+        return self.path / "spec.json"
+
+    @property
+    def result_file(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def stop_file(self) -> Path:
+        return self.path / "stop"
+
+    @property
+    def slurm_file(self) -> Path:
+        return self.path / "slurm.json"
+
+    @property
+    def artifacts(self) -> Path:
+        return self.path / "artifacts"
+
+    def spec(self) -> Spec:
+        return Spec.load(self.spec_file)
+
+    def attempts(self) -> list[Attempt]:
+        try:
+            return sorted(filter(None, map(Attempt.at, (self.path / "ranks").iterdir())))
+        except OSError:
+            return []
+
+    def new_attempt(self, rank: int) -> Attempt:
+        number = 0
+        while True:
+            path = self.path / "ranks" / f"{rank}.{number}"
+            with contextlib.suppress(FileExistsError):
+                path.mkdir(parents=True)
+                self.result_file.unlink(missing_ok=True)
+                return Attempt(rank, number, path)
+            number += 1
+
+    def claim_attempt(self, rank: int) -> Attempt:
+        """For a supervisor: the attempt that the launcher prepared or, if that is taken (a requeue), a new one."""
+        prepared = [attempt for attempt in self.attempts() if attempt.rank == rank][-1:]
+        while True:
+            attempt = prepared.pop() if prepared else self.new_attempt(rank)
+            with contextlib.suppress(FileExistsError):
+                attempt.events.touch(exist_ok=False)
+                return attempt
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:24].strip("-") or "run"
+
+
+def create_run(spec: Spec, run_id: str | None = None) -> RunFolder:
+    """A new run folder. With `run_id`, processes that race to create it all end up in the same one."""
+    spec = replace(spec, created=time.time(), cwd=spec.cwd or str(Path.cwd()))
+    root = runs_folder()
+    # Built under a hidden name and then renamed, so that no reader meets a run without its spec.
+    draft = RunFolder(root / f".new-{os.urandom(8).hex()}")
+    try:
+        draft.artifacts.mkdir(parents=True)
+        spec.save(draft.spec_file)
+        while True:
+            target = root / (run_id or f"{os.urandom(3).hex()}-{slug(spec.name or spec.workload)}")
+            try:
+                return RunFolder(draft.path.rename(target))
+            except OSError:
+                if not target.exists():
+                    raise
+                if run_id:
+                    return RunFolder(target)
+    except OSError as error:
+        advice = "Make room there, or set SEGTUI_HOME to a folder that you can write to."
+        raise InputError(f"Can't create a run in {root}: {error.strerror}.", advice) from error
+    finally:
+        for remove in (draft.spec_file.unlink, draft.artifacts.rmdir, draft.path.rmdir):
+            with contextlib.suppress(OSError):
+                remove()
+
+
+def list_runs() -> list[RunFolder]:
+    """Every run, in no order."""
+    try:
+        entries = list(os.scandir(runs_folder()))
+    except OSError:
+        return []
+    return [RunFolder(Path(entry.path)) for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
+
+
+def find_run(name: str) -> RunFolder:
+    """The run with this id, unique prefix or folder. `last` is the newest that is not part of a sweep."""
+    runs = list_runs()
+    if name == "last":
+        return _newest(runs)
+    if exact := [run for run in runs if run.id == name]:
+        return exact[0]
+    if name and os.path.isfile(Path(os.path.expanduser(name), "spec.json")):  # noqa: PTH111, PTH113 (these never raise)
+        return RunFolder(Path(name).expanduser().resolve())
+    matches = sorted(run.id for run in runs if name and run.id.startswith(name))
+    if len(matches) > 1:
+        shown = ", ".join(matches[:5]) + (", ..." if len(matches) > 5 else "")
+        raise InputError(f'"{name}" is the start of {len(matches)} runs: {shown}.', "Type more of the id.")
+    if not matches:
+        raise InputError(f'There is no run "{name}" in {runs_folder()}.', "`segtui list` shows the runs.")
+    return RunFolder(runs_folder() / matches[0])
+
+
+def _newest(runs: list[RunFolder]) -> RunFolder:
+    dated = []
+    for run in runs:
+        with contextlib.suppress(InputError):
+            if (spec := run.spec()).parent is None:
+                dated.append((spec.created, run.id, run))
+    if not dated:
+        raise InputError(f"There are no runs in {runs_folder()} yet.", "Start one with `segtui --preset quickstart`.")
+    return max(dated)[2]

@@ -1,0 +1,43 @@
+"""Whether an attempt that has not recorded its end is still going."""
+
+from __future__ import annotations
+
+import time
+
+from segtui.record.attempt import AttemptState
+from segtui.record.files import read_json
+from segtui.record.folder import RunFolder
+from segtui.record.identity import ask
+
+SILENCE_S = 120  # from another host silence is all there is to go by, and NFS may show a file a minute late
+SLURM_ASK_S = 10
+
+
+def liveness(attempt: AttemptState, now: float) -> str:
+    """`running`, `unsupervised` (the job outlived its supervisor) or `lost`, for an attempt that has a supervisor."""
+    supervisor = attempt.supervisor.alive() if attempt.supervisor else False
+    if supervisor or (supervisor is None and now - attempt.heartbeat < SILENCE_S):
+        return "running" if attempt.started else "queued"
+    job = attempt.job.alive() if attempt.job else False
+    return "unsupervised" if job or (job is None and now - attempt.updated < SILENCE_S) else "lost"
+
+
+class SlurmQueue:
+    """Asks Slurm, now and then, whether it still holds a run's job."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._asked = ("", -float(SLURM_ASK_S))
+        self._held = True
+
+    def job(self) -> str | None:
+        job = (read_json(self._folder.slurm_file) or {}).get("job")
+        return str(job) if job else None
+
+    def holds(self, job: str) -> bool:
+        """True as well where Slurm can't be asked: only its own word ends the wait."""
+        if self._asked[0] != job or time.monotonic() - self._asked[1] >= SLURM_ASK_S:
+            answer = ask("squeue", "--noheader", "--format=%T", f"--jobs={job}")
+            self._asked = (job, time.monotonic())
+            self._held = answer is None or not (answer == "" or "Invalid job id" in answer)
+        return self._held

@@ -1,0 +1,157 @@
+"""Aggregates a process's metrics at the source, and sends them about twice a second."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import time
+from collections import deque
+from typing import Any
+
+from segtui.record.events import Aggregate
+from segtui.record.tensors import DeviceValue, as_number, torch_memory
+from segtui.record.writer import EventWriter
+
+INTERVAL_S = 0.5
+MOST_METRICS = 256
+MOST_PENDING = 1024
+EXIT_WAIT_S = 2.0
+
+_SPECIAL = frozenset({"items", "step", "total", "phase"})
+
+
+class Meter:
+    """Collects values, items and progress. `send` turns what has come since its last call into one event."""
+
+    def __init__(self, writer: EventWriter) -> None:
+        self.writer = writer
+        self._lock = threading.RLock()
+        self._values: dict[str, Aggregate] = {}
+        self._progress: dict[str, float] = {}
+        self._pending: deque[tuple[str, DeviceValue]] = deque()
+        self._pending_read = 0.0
+        self._items = self._seconds = 0.0
+        self._clock: float | None = None
+        self._phase: str | None = None
+        self._gauges: dict[str, float] = {}
+
+    def add(self, values: dict[str, Any]) -> None:
+        """Take what `segtui.log` was given. A value that is not a number is counted as dropped."""
+        with self._lock:
+            if "phase" in values and str(values["phase"]) != self._phase:
+                self.phase(str(values["phase"]), start_clock=False)
+            for name, value in values.items():
+                if type(value) is not float:
+                    if value is None or name == "phase":
+                        continue
+                    try:
+                        value = float(value) if type(value) is int else as_number(value)
+                    except Exception:
+                        self.writer.dropped += 1
+                        continue
+                    if isinstance(value, DeviceValue):
+                        self._pending.append((name, value))
+                        continue
+                self._take(name, value)
+            if self._pending:
+                self.settle(wait=len(self._pending) > MOST_PENDING)
+
+    def _take(self, name: str, value: float) -> None:
+        if name in _SPECIAL:
+            if value - value != 0:
+                self.writer.dropped += 1
+            elif name == "items":
+                self.count(value)
+            else:
+                self._progress["done" if name == "step" else name] = value
+        elif (aggregate := self._values.get(name)) is not None:
+            aggregate.add(value)
+        elif len(self._values) < MOST_METRICS:
+            self._values[name] = Aggregate.of(value)
+        else:
+            self.writer.dropped += 1
+
+    def settle(self, wait: bool = True) -> None:
+        """Take in values that were on a device. Only the job's own thread may: others can break a graph capture."""
+        with self._lock:
+            now = time.monotonic()
+            overdue = now - self._pending_read > INTERVAL_S
+            while self._pending and (wait or self._pending[0][1].ready(overdue)):
+                name, value = self._pending.popleft()
+                self._pending_read = now
+                self._take(name, value.read())
+
+    def count(self, items: float, seconds: float | None = None) -> None:
+        """`items` took `seconds`, or else the time since the last count. A first count only starts the clock."""
+        with self._lock:
+            now = time.perf_counter()
+            if seconds is None and self._clock is not None:
+                seconds = now - self._clock
+            self._clock = now
+            if seconds is not None:
+                self._items += items
+                self._seconds += seconds
+
+    def progress(self, **fields: float) -> None:
+        with self._lock:
+            self._progress.update(fields)
+
+    def phase(self, name: str, *, start_clock: bool = True, **fields: Any) -> None:
+        with self._lock:
+            self.send()
+            self._phase, self._clock = name, time.perf_counter() if start_clock else None
+            self.writer.emit("phase", name=name, **fields)
+
+    def send(self) -> None:
+        with self._lock:
+            event: dict[str, Any] = dict(self._progress)
+            if self._values:
+                event["values"] = {name: aggregate.dump() for name, aggregate in self._values.items()}
+            if self._seconds > 0:
+                event["items"], event["seconds"] = self._items, self._seconds
+            self._values, self._progress, self._items, self._seconds = {}, {}, 0.0, 0.0
+            gauges = torch_memory()
+            if gauges and (event or gauges != self._gauges):
+                event["gauges"] = self._gauges = gauges
+            if event:
+                self.writer.emit("metrics", **event)
+
+
+class BackgroundMeter(Meter):
+    """A meter with its own thread, so that the job never touches the disk."""
+
+    def __init__(self, writer: EventWriter) -> None:
+        super().__init__(writer)
+        self._pid = os.getpid()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._send_until_closed, name="segtui-meter", daemon=True)
+        self._thread.start()
+
+    def _send_until_closed(self) -> None:
+        while not self._closing.wait(INTERVAL_S):
+            self.send()
+            self.writer.flush()
+        self.writer.close()
+
+    def close(self, **outcome: Any) -> None:
+        if self._pid != os.getpid() or self._closing.is_set():
+            return
+        try:
+            self.settle()
+        except RuntimeError:  # the device has failed, and its values are lost with it
+            self.writer.dropped += len(self._pending)
+        self.send()
+        self.writer.emit("end", **outcome)
+        self._closing.set()
+        self._thread.join(EXIT_WAIT_S)
+
+
+def open_meter(attempt: str) -> BackgroundMeter:
+    # The random part keeps one writer to a file when PIDs repeat, as they do across containers.
+    meter = BackgroundMeter(EventWriter(f"{attempt}/job-{os.getpid()}-{os.urandom(3).hex()}.jsonl"))
+    atexit.register(meter.close)
+    if "multiprocessing.util" in sys.modules:  # its children, loader workers among them, exit without atexit
+        sys.modules["multiprocessing.util"].Finalize(None, meter.close, exitpriority=0)
+    return meter

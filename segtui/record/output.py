@@ -1,0 +1,110 @@
+"""A job's console output: how it is kept in bounded disk, and read back as harmless text in bounded memory."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections import deque
+from pathlib import Path
+
+SEGMENT_BYTES = 8_000_000
+LONGEST_LINE = 4000
+READ_BYTES = 256_000
+
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|[ -/]*[0-~])")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BREAK = re.compile(rb"(\r*\n|\r+)")
+
+
+def clean(text: str) -> str:
+    """Text from a user or a job with nothing left that a terminal would act on. Line breaks stay."""
+    return _CONTROL.sub("", _ESCAPE.sub("", text)).expandtabs(4)
+
+
+def segments(output: Path) -> list[Path]:
+    """The start of the output, the part before the current one, and the current one. What lay between is dropped."""
+    return [output.with_suffix(".first.log"), output.with_suffix(".previous.log"), output]
+
+
+class OutputTail:
+    """Follows `output.log` across rotations. If a flood outruns it, it skips ahead and counts the bytes."""
+
+    def __init__(self, path: Path, *, most_bytes: int = READ_BYTES) -> None:
+        self.path = path
+        self.skipped = 0
+        self._most = most_bytes
+        self._inode: int | None = None
+        self._offset = 0
+        self._partial = b""
+
+    @property
+    def partial(self) -> str:
+        """The line that is still being written, such as a progress bar."""
+        return _decode(self._partial)
+
+    def read(self) -> list[tuple[str, bool]]:
+        """New pieces of text, each with whether it ended its line. One that did not was overwritten by the next."""
+        data = self._new_bytes()
+        if not data:
+            return []
+        *ended, rest = _BREAK.split(self._partial + data)
+        if ended and not rest and not ended[-1].endswith(b"\n"):  # a CR, whose LF may be yet to come
+            rest, ended = ended[-2][:LONGEST_LINE] + b"\r", ended[:-2]
+        self._partial = rest[: LONGEST_LINE + 1]
+        pieces = ((_decode(text), end.endswith(b"\n")) for text, end in zip(ended[::2], ended[1::2], strict=True))
+        return [(text, whole) for text, whole in pieces if whole or text]
+
+    def _new_bytes(self) -> bytes:
+        """The unread end of the output, oldest first, from as many segments as the budget reaches."""
+        with contextlib.suppress(OSError):
+            stat = self.path.stat()
+            if (stat.st_ino, stat.st_size) == (self._inode, self._offset):
+                return b""
+        parts: list[bytes] = []
+        budget, known, skipped = self._most, (self._inode, self._offset), 0
+        newest = True
+        for segment in reversed(segments(self.path)):
+            with contextlib.suppress(OSError), segment.open("rb") as file:
+                stat = os.fstat(file.fileno())
+                seen = stat.st_ino == known[0] and stat.st_size >= known[1]
+                unread = stat.st_size - (known[1] if seen else 0)
+                taken = min(unread, budget)
+                file.seek(stat.st_size - taken)
+                parts.insert(0, file.read(taken))
+                budget, skipped = budget - taken, skipped + unread - taken
+                if newest:
+                    self._inode, self._offset, newest = stat.st_ino, stat.st_size, False
+                if seen:
+                    break
+        data = b"".join(parts)
+        if skipped:
+            self.skipped += skipped
+            cut = _BREAK.search(data, 0, LONGEST_LINE)  # start at a whole line, if one is near
+            self._partial, data = b"", data[cut.end() if cut else 0 :]
+        return data
+
+
+def _decode(raw: bytes) -> str:
+    return clean(raw[:LONGEST_LINE].decode(errors="replace")).rstrip()
+
+
+class OutputLines:
+    """The latest lines of a job's output as a terminal would leave them, for a log view."""
+
+    def __init__(self, path: Path, keep: int = 2000) -> None:
+        self._tail = OutputTail(path)
+        self._lines: deque[str] = deque(maxlen=keep)
+
+    def poll(self) -> bool:
+        """Take in new output, and say whether there was any."""
+        before = (self._tail.partial, self._tail.skipped)
+        pieces = self._tail.read()
+        if skipped := self._tail.skipped - before[1]:
+            self._lines.append(f"[segtui: {skipped:,} bytes of output are not shown]")
+        self._lines.extend(text for text, whole in pieces if whole)
+        return bool(pieces) or before != (self._tail.partial, self._tail.skipped)
+
+    @property
+    def lines(self) -> list[str]:
+        return [*self._lines, partial] if (partial := self._tail.partial) else list(self._lines)

@@ -1,0 +1,100 @@
+"""A run's result: the document that `--json` prints and `result.json` caches."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import asdict
+from typing import Any
+
+from segtui.errors import InputError
+from segtui.record.attempt import SAMPLED
+from segtui.record.events import plain
+from segtui.record.files import read_json, write_json
+from segtui.record.folder import RunFolder, list_runs
+from segtui.record.reader import read_run
+from segtui.record.state import RunState
+
+SCHEMA = 1
+
+Result = dict[str, Any]
+
+
+def build_result(state: RunState) -> Result:
+    spec, cause = state.spec, state.cause
+    metrics = {
+        name: held.summary() for name in state.series_names if name not in SAMPLED and (held := state.series(name))
+    }
+    if "fps" in metrics and state.mean_fps is not None:
+        metrics["fps"]["mean"] = state.mean_fps
+    peak = state.peak
+    result = {
+        "schema": SCHEMA,
+        "id": state.id,
+        "dir": str(state.folder.path),
+        "name": spec.name or spec.workload,
+        "workload": spec.workload,
+        "device": state.device,
+        "status": state.status,
+        "supervised": state.supervised,
+        "cause": cause and asdict(cause),
+        "exit_code": state.exit_code,
+        "created": spec.created,
+        "duration_s": state.duration_s,
+        "progress": asdict(state.progress),
+        "peak": peak,
+        "ram_kind": state.sample.get("ram_kind"),
+        "gpu_scope": None if peak["gpu_bytes"] is None else state.gpu_memory[1],
+        "metrics": {"loss": {}, "fps": {}, **metrics},
+        "results": state.results,
+        "headline": {
+            key: lookup(state.results, key) for key in spec.headline if lookup(state.results, key) is not None
+        },
+        "checks": [asdict(check) for check in state.checks],
+        "warnings": state.warnings,
+        "artifacts": [str(path) for path in state.artifacts],
+        "options": spec.options,
+        "hardware": state.info.get("hardware", {}),
+        "versions": state.info.get("versions", {}),
+        "parent": spec.parent,
+        "ranks": spec.ranks,
+        "attempts": len(state.attempts),
+        "lost_events": state.lost_events,
+    }
+    if spec.is_sweep:
+        result |= {"variants": state.info.get("variants", []), "comparison": state.info.get("comparison")}
+    return plain(result)
+
+
+def lookup(table: Any, path: str) -> Any:
+    """The value at a dotted path such as `step_s.median`, or None."""
+    for key in path.split("."):
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
+
+
+def cache_result(folder: RunFolder) -> None:
+    """For a supervisor that has recorded its end. Only the last rank to finish finds the run over."""
+    state = read_run(folder)
+    if all(rank.attempt.outcome for rank in state.ranks) and not state.live:
+        with contextlib.suppress(OSError):
+            write_json(folder.result_file, build_result(state))
+
+
+def load_result(folder: RunFolder) -> Result:
+    """From the cache, unless the run is live, has been resumed or has moved."""
+    cached = read_json(folder.result_file) or {}
+    expected = {"schema": SCHEMA, "dir": str(folder.path), "attempts": len(folder.attempts())}
+    if all(cached.get(key) == value for key, value in expected.items()):
+        return cached
+    return build_result(read_run(folder))
+
+
+def list_results() -> tuple[list[Result], list[InputError]]:
+    """Every run that opens, newest first, and why the others don't."""
+    results, errors = [], []
+    for folder in list_runs():
+        try:
+            results.append(load_result(folder))
+        except InputError as error:
+            errors.append(error)
+    return sorted(results, key=lambda result: -result["created"]), errors

@@ -1,0 +1,120 @@
+"""A metric over time, in bounded memory. Buckets keep their extremes, so a spike stays visible in a week of values."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from segtui.record.events import Aggregate
+
+BUCKETS = 512
+RECENT = 256
+FINEST_S = 1 / 16
+
+
+class Point(NamedTuple):
+    """A bucket, dated by its last value. The mean and extremes are NaN if it held no finite value."""
+
+    t: float
+    mean: float
+    min: float
+    max: float
+    values: int
+    nonfinite: int
+
+
+def _point(t: float, part: Aggregate) -> Point:
+    low, high = (part.min, part.max) if part.finite else (math.nan, math.nan)
+    return Point(t, part.mean, low, high, part.count, part.nonfinite)
+
+
+class Series:
+    def __init__(self) -> None:
+        self.total = Aggregate()
+        self.width = FINEST_S
+        self._buckets: dict[int, tuple[float, Aggregate]] = {}
+        self._recent: deque[tuple[float, Aggregate]] = deque(maxlen=RECENT)
+
+    def add(self, t: float, part: Aggregate) -> None:
+        self.total.extend(part)
+        self._recent.append((t, part))
+        self._place(t, part)
+
+    def _place(self, t: float, part: Aggregate) -> None:
+        # Buckets are aligned to absolute time, so they don't depend on when a reader joined.
+        index = int(t // self.width)
+        latest, bucket = self._buckets.get(index) or (t, Aggregate())
+        bucket.extend(part)
+        self._buckets[index] = (max(t, latest), bucket)
+        if len(self._buckets) > BUCKETS:
+            finer, self._buckets, self.width = self._sorted(), {}, self.width * 2
+            for when, held in finer:
+                self._place(when, held)
+
+    def _sorted(self) -> list[tuple[float, Aggregate]]:
+        return [self._buckets[index] for index in sorted(self._buckets)]
+
+    def points(self) -> list[Point]:
+        """The whole history in order: buckets, then the latest values at full resolution, for zooming in."""
+        recent = sorted(self._recent, key=lambda item: item[0])
+        if len(recent) < RECENT and sum(part.count for _, part in recent) == self.total.count:
+            return [_point(*item) for item in recent]
+        edge = (recent[0][0] // self.width + 1) * self.width if recent else math.inf
+        older = [item for item in self._sorted() if item[0] < edge]
+        return [_point(*item) for item in older + [item for item in recent if item[0] >= edge]]
+
+    def summary(self) -> dict[str, Any]:
+        total = self.total
+        low, high, mean = (total.min, total.max, total.mean) if total.finite else (None, None, None)
+        figures = {"first": total.first, "last": total.last, "min": low, "max": high, "mean": mean}
+        return {**figures, "count": total.count, "nonfinite": total.nonfinite}
+
+    def dump(self) -> dict[str, Any]:
+        return {
+            "total": self.total.dump(),
+            "width": self.width,
+            "buckets": [[t, part.dump()] for t, part in self._sorted()],
+            "recent": [[t, part.dump()] for t, part in self._recent],
+        }
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> Series:
+        self = cls()
+        self.total, self.width = Aggregate.load(stored["total"]), float(stored["width"])
+        self._buckets = {int(t // self.width): (t, Aggregate.load(part)) for t, part in stored["buckets"]}
+        self._recent.extend((float(t), Aggregate.load(part)) for t, part in stored["recent"])
+        return self
+
+    @classmethod
+    def pooled(cls, several: Iterable[Series]) -> Series:
+        """All the values of several series as one: attempts that followed each other, or the losses of ranks."""
+        self, several = cls(), list(several)
+        self.width = max(series.width for series in several)
+        for series in several:
+            self.total.extend(series.total)
+            for t, part in series._sorted():
+                self._place(t, part)
+        self._recent.extend(sorted((item for series in several for item in series._recent), key=lambda item: item[0]))
+        return self
+
+    @classmethod
+    def summed(cls, several: Sequence[tuple[Series, float]], steps: int = 120) -> Series:
+        """The total of ranks that ran side by side. Each holds its latest value until the time paired with it."""
+        self = cls()
+        start = min(next(iter(series._buckets.values()))[0] for series, _ in several)
+        end = max(series._recent[-1][0] for series, _ in several)
+        step = max(end - start, 1e-3) / steps
+        totals = [0.0] * (steps + 1)
+        for series, until in several:
+            held = [(t, part.mean) for t, part in series._sorted() if part.finite]
+            for (t, value), (following, _) in zip(held, [*held[1:], (math.inf, 0.0)], strict=False):
+                last = min(following, until + 1e-3, end + step)
+                for index in range(math.ceil((t - start) / step - 1e-6), math.ceil((last - start) / step - 1e-6)):
+                    if 0 <= index <= steps:
+                        totals[index] += value
+        for index, value in enumerate(totals):
+            if value:
+                self.add(start + index * step, Aggregate.of(value))
+        return self if self.total.count else cls.pooled(series for series, _ in several)

@@ -1,0 +1,67 @@
+"""`spec.json`: all that is needed to start a run, and to show it without loading its workload."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from segtui.errors import InputError
+from segtui.record.events import FORMAT
+from segtui.record.files import read_json, write_json
+from segtui.record.secrets import conceal
+
+
+@dataclass(frozen=True)
+class Spec:
+    workload: str
+    name: str = ""  # the preset's, the command's, or one the user gave
+    preset: str = ""
+    description: str = ""
+    device: str = "auto"  # as asked for; the worker reports what it chose
+    options: dict[str, Any] = field(default_factory=dict)  # validated, with defaults filled in and paths absolute
+    limits: dict[str, float] = field(default_factory=dict)  # ram_bytes, gpu_bytes, time_s, grace_s
+    sweep: dict[str, list[Any]] = field(default_factory=dict)
+    repeats: int = 1
+    fail_if_slower: float | None = None
+    slurm: dict[str, Any] | None = None  # None runs on this machine
+    ranks: int = 1
+    cwd: str = ""
+    created: float = 0.0
+    parent: str | None = None  # the sweep that this run is a variant of
+    after: list[str] = field(default_factory=list)  # runs to wait for
+    # What the workload declared (config/workload.py):
+    environment: dict[str, str] = field(default_factory=dict)
+    speed: str | None = None
+    quality: str | None = None
+    headline: list[str] = field(default_factory=list)
+    summed: list[str] = field(default_factory=list)
+    judge: str | None = None
+    sample_s: float | None = None
+    format: int = FORMAT
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.sweep) or self.repeats > 1
+
+    def save(self, path: Path) -> None:
+        write_json(path, conceal(asdict(self)), sync=True)
+
+    @classmethod
+    def load(cls, path: Path) -> Spec:
+        stored = read_json(path) or {}
+        version = stored.get("format")
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(
+                f"{path.parent} is a run of format {version}, and this segtui reads up to format {FORMAT}.",
+                "Upgrade segtui to open it.",
+            )
+        blank = cls("")
+        known = {item.name: stored[item.name] for item in fields(cls) if item.name in stored}
+        fits = all(
+            getattr(blank, name) is None or isinstance(value, type(getattr(blank, name))) or name == "created"
+            for name, value in known.items()
+        )
+        if not fits or "workload" not in known or version is None:
+            raise InputError(f"{path} is missing or damaged, so the run can't be opened.")
+        return cls(**known)

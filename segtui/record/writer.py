@@ -1,0 +1,65 @@
+"""The one writer of an event file. A slow or full disk costs events, which are counted, and never the job."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import deque
+from typing import Any
+
+from segtui.record.events import LONGEST_LINE, encode
+
+QUEUE_LENGTH = 4096
+
+
+class EventWriter:
+    """`emit` queues an event and returns at once; `flush`, called from any thread, appends the queue to the file."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = path
+        self.dropped = 0
+        self._reported = 0
+        self._queue: deque[bytes] = deque()
+        self._file: int | None = None
+        self._flushing = threading.RLock()
+
+    def emit(self, kind: str, /, **fields: Any) -> None:
+        line = encode({"t": round(time.time(), 3), "ev": kind, **fields})
+        if len(line) > LONGEST_LINE or (len(self._queue) >= QUEUE_LENGTH and kind != "end"):
+            self.dropped += 1
+        else:
+            self._queue.append(line)
+
+    def flush(self) -> bool:
+        """Whether all that was queued is now in the file. What is not stays queued, for when there is room again."""
+        with self._flushing:
+            if self.dropped > self._reported and len(self._queue) < QUEUE_LENGTH:
+                count, self._reported = self.dropped - self._reported, self.dropped
+                self.emit("info", dropped=count)
+            try:
+                if self._file is None:
+                    self._file = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+                while self._queue:
+                    self._write(self._file)
+            except OSError:
+                return False
+            return True
+
+    def _write(self, file: int) -> None:
+        lines = [self._queue[index] for index in range(min(len(self._queue), 256))]
+        written = os.write(file, b"".join(lines))
+        for line in lines:
+            self._queue.popleft()
+            if written < len(line):
+                # The rest of a half-written line goes first next time, so that the line ends up whole.
+                self._queue.appendleft(line[written:])
+                return
+            written -= len(line)
+
+    def close(self) -> None:
+        with self._flushing:
+            self.flush()
+            if self._file is not None:
+                os.close(self._file)
+                self._file = None

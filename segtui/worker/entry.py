@@ -1,0 +1,70 @@
+"""Runs one workload and reports how it ended."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+
+from segtui.config.registry import get_workload
+from segtui.config.resolve import options_of
+from segtui.config.workload import load_named
+from segtui.errors import ExitCode, SegtuiError, Stopped, UnavailableError
+from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE, process_meter
+from segtui.record.attempt import Cause, Outcome
+from segtui.record.folder import Attempt, RunFolder
+from segtui.record.meter import BackgroundMeter
+from segtui.record.secrets import conceal
+from segtui.worker.job import Job
+from segtui.worker.reporter import Reporter
+
+LIBRARIES = ("torch", "torchvision", "transformers", "monai", "ultralytics", "av", "numpy")
+
+
+def execute(job: Job) -> Outcome:
+    try:
+        options = options_of(job.spec)
+        results = load_named(get_workload(job.spec.workload).run)(options, job)
+        job.report.results(**(results or {}))
+    except (Stopped, KeyboardInterrupt):
+        return Outcome("stopped", exit_code=ExitCode.STOPPED)
+    except SegtuiError as error:
+        return _explained(error)
+    except ModuleNotFoundError as error:
+        return _explained(
+            UnavailableError(f"The Python module {error.name} is not installed.", "Install it beside segtui.")
+        )
+    except Exception as error:
+        traceback.print_exc()
+        lines = f"{type(error).__name__}: {error}".strip().splitlines()
+        # Errors passed on from a loader worker carry its traceback, which ends with the real one.
+        last = lines[-1] if any("Traceback" in line for line in lines) else lines[0]
+        return Outcome("failed", Cause("exception", last[:1000]), ExitCode.FAILED)
+    finally:
+        loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in LIBRARIES}
+        job.report.info(versions={name: str(version) for name, version in loaded.items() if version})
+    return Outcome("ok", exit_code=ExitCode.OK)
+
+
+def _explained(error: SegtuiError) -> Outcome:
+    print(error, file=sys.stderr)
+    status = "unavailable" if isinstance(error, UnavailableError) else "failed"
+    return Outcome(status, Cause(error.kind, error.message, error.advice), error.exit_code)
+
+
+def main(local_rank: int) -> int:
+    faulthandler.enable()
+    folder = RunFolder(Path(os.environ[RUN_DIR_VARIABLE]))
+    attempt, meter = Attempt.at(Path(os.environ[ATTEMPT_DIR_VARIABLE])), process_meter()
+    assert attempt and isinstance(meter, BackgroundMeter)
+    job = Job(folder, folder.spec(), attempt, Reporter(meter, folder.path), local_rank)
+    signal.signal(signal.SIGTERM, lambda *_: job.request_stop())
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    outcome = execute(job)
+    job.stopping = True  # too late to stop now
+    meter.close(**conceal(asdict(outcome)))
+    return int(outcome.exit_code or 0)
