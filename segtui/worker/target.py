@@ -8,7 +8,7 @@ import sys
 import traceback
 import zlib
 from collections.abc import Callable
-from importlib.machinery import PathFinder
+from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -41,7 +41,10 @@ def load_function(target: str) -> Callable[..., Any]:
             raise InputError(f'{path} has no function "{name}".', did_you_mean(part, defined) or listing)
         found = getattr(found, part)
     if not callable(found):
-        raise InputError(f'"{name}" in {path} is a {type(found).__name__}.', "Name a function that returns it.")
+        raise InputError(
+            f'"{name}" in {path} is not a function but of type {type(found).__name__}.',
+            "Name a function that returns it.",
+        )
     return found
 
 
@@ -60,7 +63,7 @@ def _import_file(path: Path) -> ModuleType:
     name = _module_name(path)
     if name in sys.modules:
         return sys.modules[name]
-    spec = importlib.util.spec_from_loader(name, importlib.machinery.SourceFileLoader(name, str(path)))
+    spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:

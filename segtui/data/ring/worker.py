@@ -1,0 +1,139 @@
+"""The loop inside a worker process.
+
+The parent sends `(slot, indices)` and gets the slot number back, or the exception. The first request of all comes
+before the ring exists: its worker answers with the `Layout` of the first sample, and every worker is then sent that
+layout once the ring has been sized for it. `None` asks a worker to leave.
+"""
+
+from __future__ import annotations
+
+import gc
+import multiprocessing
+import os
+import pickle
+import random
+import signal
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data._utils import worker as torch_worker
+
+from segtui.data.ring.layout import Layout
+from segtui.data.ring.memory import SharedFile
+from segtui.data.ring.samples import Batch, Reading
+
+READY = "ready"
+PARENT_POLL_S = 0.5
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What every worker of one loader is given."""
+
+    dataset: Any
+    batch_size: int
+    num_workers: int
+    base_seed: int
+    init_fn: Callable[[int], None] | None
+    file: SharedFile
+
+
+def serve(worker_id: int, pipe: Connection, assignment: Assignment | None) -> None:
+    """A worker's main function. Unless it was forked, its assignment is the first thing on the pipe."""
+    # Ctrl-C reaches the whole process group, and is the parent's to handle. Its handlers are not ours.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.set_wakeup_fd(-1)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    try:
+        try:
+            assignment = assignment or pipe.recv()
+            # A collection writes to every inherited object, which would make private copies of the parent's pages.
+            gc.freeze()
+            _set_up_as_torch_does(worker_id, assignment)
+        except Exception as error:
+            pipe.send(_sendable(error, worker_id))
+            pipe.recv()  # leaving now would be reported as a death, ahead of its cause
+            return
+        pipe.send(READY)
+        _Filler(worker_id, pipe, assignment).run()
+    except (EOFError, ConnectionError):
+        pass  # the parent has gone
+
+
+class _Filler:
+    def __init__(self, worker_id: int, pipe: Connection, assignment: Assignment) -> None:
+        self._id = worker_id
+        self._pipe = pipe
+        self._assignment = assignment
+        self._batches: list[Batch] = []
+
+    def run(self) -> None:
+        while (message := self._pipe.recv()) is not None:
+            if isinstance(message, Layout):
+                self._map_ring(message)
+                continue
+            slot, indices = message
+            try:
+                self._fill(slot, indices)
+            except Exception as error:
+                self._pipe.send(_sendable(error, self._id))
+            else:
+                self._pipe.send(slot)
+
+    def _fill(self, slot: int, indices: Sequence[Any]) -> None:
+        reading = Reading(self._assignment.dataset, indices)
+        if not self._batches:
+            self._pipe.send(Layout(reading.first(), self._assignment.batch_size))
+            layout = self._pipe.recv()
+            if layout is None:  # there was no room for the ring
+                raise SystemExit
+            self._map_ring(layout)
+        reading.fill(self._batches[slot])
+
+    def _map_ring(self, layout: Layout) -> None:
+        self._batches = [Batch(layout, layout.views(slot)) for slot in self._assignment.file.map(layout.slot_bytes)]
+
+
+def _set_up_as_torch_does(worker_id: int, assignment: Assignment) -> None:
+    """Seeds and `get_worker_info()`. torch has no public door to either, so a test compares both with DataLoader's."""
+    torch.set_num_threads(1)
+    seed = assignment.base_seed + worker_id
+    random.seed(seed)
+    torch.manual_seed(seed)
+    np.random.seed(torch_worker._generate_state(assignment.base_seed, worker_id))
+    torch_worker._worker_info = torch_worker.WorkerInfo(
+        id=worker_id, num_workers=assignment.num_workers, seed=seed, dataset=assignment.dataset
+    )
+    if assignment.init_fn is not None:
+        assignment.init_fn(worker_id)
+
+
+def _exit_with_parent() -> None:
+    """A worker that outlived a killed parent would keep the ring's memory, even while stuck inside the dataset."""
+    parent, parent_pid = multiprocessing.parent_process(), os.getppid()
+    assert parent is not None
+    # Processes forked later hold the parent's end of the sentinel open, so the sentinel alone is not enough.
+    while parent.is_alive() and os.getppid() == parent_pid:
+        parent.join(PARENT_POLL_S)
+    os._exit(1)
+
+
+def _sendable(error: Exception, worker_id: int) -> Exception:
+    """`error` with its traceback as a note, or a stand-in when it would not survive the pipe."""
+    note = f"Raised in RingLoader worker {worker_id}:\n{''.join(traceback.format_exception(error)).rstrip()}"
+    try:
+        sendable = pickle.loads(pickle.dumps(error))
+    except Exception:
+        sendable = None
+    # A StopIteration would end the caller's loop as if the epoch were over.
+    if type(sendable) is not type(error) or isinstance(error, StopIteration) or str(sendable) != str(error):
+        sendable = RuntimeError(f"{type(error).__name__}: {error}")
+    sendable.add_note(note)
+    return sendable
