@@ -39,6 +39,7 @@ def build_result(state: RunState) -> Result:
         "cause": cause and asdict(cause),
         "exit_code": state.exit_code,
         "created": spec.created,
+        "started": state.started,
         "duration_s": state.duration_s,
         "progress": asdict(state.progress),
         "peak": peak,

@@ -1,0 +1,131 @@
+"""A comparison as plain text cells, for the terminal, the dashboard and exports to lay out each in its own way."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from segtui.units import MISSING, format_number, format_value
+
+Row = Mapping[str, Any]
+GAP = "  "
+
+
+@dataclass(frozen=True)
+class Table:
+    """Nothing here is escaped or marked up. Labels and messages may hold whatever a user typed."""
+
+    header: list[str]
+    rows: list[list[str]]  # one for each of the comparison's rows, the label first
+    notes: list[str]  # to show under the table: failures, warnings, remarks, the recommendation and the gate
+
+
+def tabulate(comparison: Mapping[str, Any]) -> Table:
+    """Columns with nothing to show are left out, but for those up to the verdict."""
+    rows, base = comparison["rows"], comparison["baseline"]
+    baseline = None if base is None else rows[base]
+    speed = comparison["speed"]["name"]
+    columns = {
+        "variant": [row["label"] for row in rows],
+        "runs": [f"{row['processes']}/{row['planned']}" for row in rows],
+        _title(speed): [_speed(speed, row["speed"]) for row in rows],
+        "speed ratio (95%)": ["1" if row is baseline else _ratio(row) for row in rows],
+        "verdict": ["baseline" if row is baseline else _verdict(row) for row in rows],
+    }
+
+    def add(title: str, cell: Callable[[Row], str]) -> None:
+        cells = [cell(row) for row in rows]
+        if set(cells) - {"", MISSING}:
+            columns[title + " " * (title in columns)] = cells
+
+    def add_figure(title: str, key: str, name: str, ratio_title: str) -> None:
+        add(title, lambda row: format_value(name, row[key]["value"]))
+        add(f"{ratio_title} ratio (95%)", lambda row: _ratio(row[key]))
+
+    add_figure("peak RAM", "ram_bytes", "ram_bytes", "RAM")
+    add_figure("peak GPU", "gpu_bytes", "gpu_bytes", "GPU")
+    quality = comparison["quality"]["name"]
+    add_figure(_title(quality), "quality", quality, "quality")
+    for name in dict.fromkeys(name for row in rows for name in row["figures"]):
+        add(_title(name), lambda row: format_value(name, row["figures"].get(name)))  # noqa: B023 (called at once)
+    cells = [[_one_line(cell) for cell in row] for row in zip(*columns.values(), strict=True)]
+    return Table([_one_line(title) for title in columns], cells, [_one_line(note) for note in _notes(comparison)])
+
+
+def _title(name: str) -> str:
+    """Cells carry their own units."""
+    name = name.removesuffix(".median")
+    if name.endswith("_per_s"):
+        name = name.removesuffix("_per_s") + "/s"
+    return name.removesuffix("_s").removesuffix("_ms").removesuffix("_bytes").replace("_", " ")
+
+
+def _speed(name: str, speed: Row) -> str:
+    if speed["value"] is None:
+        return ""
+    spread = "" if speed["high"] is None else f" ±{(speed['high'] / speed['value'] - 1) * 100:.0f}%"
+    # An interval as wide as the figure itself is lopsided, and one number would misstate it.
+    return format_value(name, speed["value"]) + (spread if spread and speed["high"] < 1.5 * speed["value"] else "")
+
+
+def _ratio(figure: Row) -> str:
+    def shown(value: float) -> str:
+        return f"{value:.2f}" if 0.1 <= value < 10 else format_number(value)
+
+    if figure["ratio"] is None:
+        return ""
+    interval = "" if figure["low"] is None else f" ({shown(figure['low'])}-{shown(figure['high'])})"
+    return f"{shown(figure['ratio'])}x{interval}"
+
+
+def _verdict(row: Row) -> str:
+    if row["verdict"]:
+        return str(row["verdict"])
+    if row["status"] != "ok":
+        return str(row["status"])
+    return "withheld" if row["withheld"] else MISSING
+
+
+def _notes(comparison: Mapping[str, Any]) -> list[str]:
+    notes = []
+    for row in comparison["rows"]:
+        if row["cause"] and row["status"] not in ("running", "stopped"):
+            notes.append(f"{row['label']} {row['status']}: {row['cause']['message']} {row['cause']['advice']}".strip())
+        elif row["withheld"]:
+            notes.append(f"{row['label']}: speed-up withheld. {row['withheld']}")
+    notes += [f"Warning: {warning}" for warning in comparison["warnings"]]
+    notes += comparison["notes"]
+    if comparison["recommendation"]:
+        notes.append(f"Recommendation: {comparison['recommendation']}")
+    if gate := comparison["gate"]:
+        notes.append(f"Gate {'passed' if gate['passed'] else 'FAILED'}: {gate['message']}")
+    return notes
+
+
+def _one_line(text: str) -> str:
+    """Control characters from a run's name or error would otherwise reach the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def as_text(table: Table, width: int = 120) -> str:
+    """Aligned lines. Columns that do not fit continue in a block below, under the same labels."""
+    columns = [list(column) for column in zip(table.header, *table.rows, strict=True)]
+    blocks = [[columns[0]]]
+    for column in columns[1:]:
+        if len(blocks[-1]) > 1 and _width([*blocks[-1], column]) > width:
+            blocks.append([columns[0]])
+        blocks[-1].append(column)
+    parts = []
+    for block in blocks:
+        padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in block]
+        parts.append("\n".join(GAP.join(line).rstrip() for line in zip(*padded, strict=True)))
+    if table.notes:
+        wrapper = textwrap.TextWrapper(width, subsequent_indent=GAP, break_long_words=False, break_on_hyphens=False)
+        parts.append("\n".join(wrapper.fill(note) for note in table.notes))
+    return "\n\n".join(parts)
+
+
+def _width(columns: Sequence[Sequence[str]]) -> int:
+    return sum(max(map(len, column)) + len(GAP) for column in columns) - len(GAP)

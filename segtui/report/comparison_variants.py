@@ -1,0 +1,147 @@
+"""Which runs are repeats of one variant, and what to call each variant."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from segtui.config.resolve import combinations
+from segtui.record.files import read_json
+from segtui.record.folder import RunFolder
+from segtui.record.result import Result, load_result
+from segtui.record.spec import Spec
+from segtui.record.state import LIVE
+
+LONGEST_VALUE = 32
+MOST_NAMED_OPTIONS = 3
+
+
+@dataclass(frozen=True)
+class Arm:
+    """A variant with all its runs, however they ended. `options` holds only what sets it apart."""
+
+    label: str
+    options: dict[str, Any]
+    spec: Spec
+    runs: list[Result]
+    planned: int = 0
+    pooled: bool = False  # separate runs, taken as repeats because they differ in nothing
+
+    @property
+    def ok(self) -> list[Result]:
+        return [run for run in self.runs if run["status"] == "ok"]
+
+    @property
+    def finished(self) -> list[Result]:
+        """Runs that did all their work, whether or not they then passed their checks."""
+        return [run for run in self.runs if run["status"] == "ok" or failed_a_check(run)]
+
+    @property
+    def status(self) -> str:
+        statuses = [run["status"] for run in self.runs]
+        if any(status in LIVE for status in statuses):
+            return "running"
+        return next((status for status in statuses if status != "ok"), "ok" if statuses else "queued")
+
+
+def failed_a_check(run: Result) -> bool:
+    return run["status"] == "failed" and (run.get("cause") or {}).get("kind") == "check"
+
+
+def label_of(options: Mapping[str, Any]) -> str:
+    """`lr=0.0001 compile=true`, with values as they are typed after `--set`."""
+
+    def shown(value: Any) -> str:
+        text = value if isinstance(value, str) else "none" if value is None else json.dumps(value, ensure_ascii=False)
+        return text if len(text) <= LONGEST_VALUE else "..." + text[3 - LONGEST_VALUE :]  # paths differ at the end
+
+    return " ".join(f"{key}={shown(value)}" for key, value in options.items())
+
+
+def slot_file(sweep: RunFolder, variant: int, repeat: int) -> Path:
+    """A sweep's copy of the result of one of its runs, so that the sweep's folder can be compared on its own."""
+    return sweep.path / "variants" / f"{variant}.{repeat}.json"
+
+
+def slot_result(sweep: RunFolder, variant: int, repeat: int) -> Result | None:
+    """The result of one run of a sweep: from the run if it is still there, else the copy. None if it never began."""
+    copy = read_json(slot_file(sweep, variant, repeat))
+    if not copy or not isinstance(copy.get("id"), str) or "status" not in copy:
+        return None
+    run = RunFolder(sweep.path.parent / Path(copy["id"]).name)
+    if run.spec_file.is_file():
+        return load_result(run)
+    return {**copy, "status": "lost"} if copy["status"] in LIVE else copy
+
+
+def sweep_arms(spec: Spec, results: Mapping[tuple[int, int], Result | None]) -> list[Arm]:
+    """A sweep's variants, given the results so far by variant and repeat."""
+    variants = combinations(spec.sweep)
+    labels = _distinct([label_of(changes) or spec.name or spec.workload for changes in variants])
+    return [
+        Arm(label, changes, spec, [run for n in range(spec.repeats) if (run := results.get((index, n)))], spec.repeats)
+        for index, (label, changes) in enumerate(zip(labels, variants, strict=True))
+    ]
+
+
+def arms_of(folders: Sequence[RunFolder], *, separate: bool = False) -> list[Arm]:
+    """The variants among these runs and sweeps, in the order given. A run named twice counts once."""
+    folders = list({folder.path.resolve(): folder for folder in folders}.values())
+    arms: list[Arm] = []
+    sources: list[str] = []
+    singles: dict[str, int] = {}
+    specs = [folder.spec() for folder in folders]
+    results = [None if spec.is_sweep else load_result(folder) for folder, spec in zip(folders, specs, strict=True)]
+    # When all are alike, what differs is something we can't see, such as the code: that is the thing to compare.
+    separate = separate or (None not in results and len({_identity(result) for result in results if result}) == 1)
+    for folder, spec, result in zip(folders, specs, results, strict=True):
+        if result is None:
+            slots = [(v, n) for v in range(len(combinations(spec.sweep))) for n in range(spec.repeats)]
+            added = sweep_arms(spec, {slot: slot_result(folder, *slot) for slot in slots})
+        elif (known := singles.setdefault(_identity(result), len(arms))) < len(arms) and not separate:
+            arms[known] = replace(arms[known], runs=[*arms[known].runs, result], pooled=True)
+            continue
+        else:
+            added = [Arm("", {}, spec, [result])]
+        arms += added
+        sources += [folder.id] * len(added)
+    return arms if len(folders) == 1 and specs[0].is_sweep else _labelled(arms, sources)
+
+
+def _identity(run: Result) -> str:
+    keys = ("name", "workload", "device", "options", "hardware", "versions", "ranks")
+    return json.dumps([run.get(key) for key in keys], sort_keys=True)
+
+
+def _labelled(arms: Sequence[Arm], sources: Sequence[str]) -> list[Arm]:
+    """Name each by the options in which they differ, and by its run's name or id where that is not enough."""
+    settings = []
+    for arm in arms:
+        device = (arm.finished or arm.runs or [{}])[0].get("device") or arm.options.get("device", arm.spec.device)
+        settings.append({**arm.spec.options, **arm.options, "device": device})
+    shared = [key for key in settings[0] if all(key in other for other in settings)]
+    differing = [key for key in shared if any(other[key] != settings[0][key] for other in settings)]
+    options = [{key: setting[key] for key in differing} for setting in settings]
+    names = [arm.spec.name or arm.spec.workload for arm in arms]
+    labels = [
+        label_of(own if len(own) <= MOST_NAMED_OPTIONS else arm.options) for own, arm in zip(options, arms, strict=True)
+    ]
+    if len(set(names)) > 1:
+        labels = [f"{name} {label}".strip() for name, label in zip(names, labels, strict=True)]
+    counts = Counter(labels)
+    labels = [
+        label if label and counts[label] == 1 else f"{source} {label}".strip()
+        for label, source in zip(labels, sources, strict=True)
+    ]
+    return [
+        replace(arm, label=label, options=own) for arm, label, own in zip(arms, _distinct(labels), options, strict=True)
+    ]
+
+
+def _distinct(labels: Sequence[str]) -> list[str]:
+    counts = Counter(labels)
+    return [label if counts[label] == 1 else f"{label} #{index + 1}" for index, label in enumerate(labels)]
