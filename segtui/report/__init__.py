@@ -1,0 +1,1 @@
+"""What a run is shown as outside the dashboard: headless output, comparisons and exports."""
