@@ -22,6 +22,7 @@ from segtui.errors import InputError, SegtuiError
 
 EXIT_GRACE_S = 1.0
 LIVENESS_POLL_S = 0.5
+PICKLING_ERRORS = (pickle.PicklingError, AttributeError, TypeError)
 
 
 class Pool:
@@ -216,9 +217,13 @@ class _Parcel:
     def __reduce__(self) -> tuple[Any, ...]:
         try:
             self.contents = ForkingPickler.dumps(self._assignment)
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise InputError(
-                f"The dataset or worker_init_fn cannot be sent to a spawned worker: {error}.",
-                "Define classes and functions at the top level of a file, and open files inside the worker.",
-            ) from error
+        except PICKLING_ERRORS as error:
+            raise cannot_spawn(error) from error
         return type(None), ()
+
+
+def cannot_spawn(error: Exception) -> InputError:
+    return InputError(
+        f"The dataset, or a function that goes with it, cannot be sent to a spawned worker: {error}.",
+        "Define classes and functions at the top level of a file, and open files inside the worker.",
+    )

@@ -1,0 +1,70 @@
+"""Four ways to hold about 250 MB of samples: two that workers share, and two that they copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import TensorDataset, get_worker_info
+
+SAMPLES = 1280
+SIDE = 128
+SHAPE = (3, SIDE, SIDE)
+RECORDS = 1_000_000
+
+
+def shared() -> TensorDataset:
+    """Tensors in shared memory, which stay one copy under any start method."""
+    return TensorDataset(torch.rand(SAMPLES, *SHAPE).share_memory_(), torch.arange(SAMPLES).share_memory_())
+
+
+class Packed:
+    """One array. Forked workers only read its pages, so they share them. Spawned ones each get a copy."""
+
+    def __init__(self) -> None:
+        self.images = torch.rand(SAMPLES, *SHAPE).numpy()
+
+    def __len__(self) -> int:
+        return SAMPLES
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        return self.images[index], index
+
+
+class Objects:
+    """A million annotations as Python objects, like a COCO file after `json.load`. A sample draws its share of them."""
+
+    def __init__(self) -> None:
+        names = (f"annotation-{number:07}" for number in range(RECORDS))
+        self.records = list(zip(names, *torch.rand(3, RECORDS).tolist(), strict=True))
+
+    def __len__(self) -> int:
+        return SAMPLES
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        _, *columns = zip(*self.records[index::SAMPLES], strict=True)
+        x, y, score = np.array(columns)
+        image = np.zeros(SHAPE, np.float32)
+        image[:, (y * SIDE).astype(int), (x * SIDE).astype(int)] = score
+        return image, index
+
+
+class Copied:
+    """Each worker clones the data on its first read, as a dataset does that loads its file lazily."""
+
+    def __init__(self) -> None:
+        self.images = torch.rand(SAMPLES, *SHAPE).share_memory_()
+        self.cloned = False
+
+    def __len__(self) -> int:
+        return SAMPLES
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        if not self.cloned and get_worker_info() is not None:
+            self.images, self.cloned = self.images.clone(), True
+        return self.images[index], index
+
+
+MAKERS: dict[str, Callable[[], Any]] = {"shared": shared, "packed": Packed, "objects": Objects, "copied": Copied}
