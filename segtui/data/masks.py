@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -47,7 +48,7 @@ def read_mask(path: str | Path, *, void: bool = True) -> np.ndarray:
     return _recovered(pixels, path)
 
 
-def write_id_png(path: str | Path, ids: np.ndarray) -> None:
+def write_id_png(path: str | Path | BinaryIO, ids: np.ndarray) -> None:
     """Saves ids as a palette PNG like those of DAVIS, or as a 16-bit PNG when they go beyond 254."""
     highest = int(ids.max(initial=0))
     if highest >= 65535:

@@ -1,0 +1,109 @@
+"""From a decoder's logits to the masks worth keeping: stability at frame size, then box NMS."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import nms
+
+from segtui.data.rle import RunMask
+
+STABILITY_OFFSET = 1.0
+# Frame-sized logits exist only in strips of this many pixels: small enough for a CPU's cache, large on a GPU.
+CPU_STRIP_PIXELS = 1 << 18
+GPU_STRIP_PIXELS = 1 << 25
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where a model is prompted, and the thresholds that its masks must pass."""
+
+    points_per_side: int = 32
+    conf: float = 0.88
+    stability: float = 0.95
+    iou: float = 0.7
+
+    def points(self, width: float, height: float, device: torch.device) -> Tensor:
+        """[P, 2] as x, y: the centres of equal cells, row by row."""
+        steps = (torch.arange(self.points_per_side, device=device) + 0.5) / self.points_per_side
+        return torch.cartesian_prod(steps * height, steps * width).flip(1)
+
+
+class _Axis:
+    """Bilinear resizing along one axis, as `interpolate` does it without aligned corners."""
+
+    def __init__(self, source: int, target: int, device: torch.device) -> None:
+        place = ((torch.arange(target, device=device) + 0.5) * (source / target) - 0.5).clamp(min=0)
+        self.before = place.long()
+        self.after = (self.before + 1).clamp(max=source - 1)
+        self.share = place - self.before
+
+    def touching(self, sources: Tensor) -> range:
+        """The targets that draw on any source for which `sources` is true."""
+        found = (sources[self.before] | sources[self.after]).nonzero()[:, 0]
+        return range(int(found[0]), int(found[-1]) + 1) if len(found) else range(0)
+
+    def resize(self, values: Tensor, targets: range) -> Tensor:
+        """Rows of [S, M], which are cheap to gather where columns are not."""
+        part = slice(targets.start, targets.stop)
+        before, after = values.index_select(0, self.before[part]), values.index_select(0, self.after[part])
+        return before.lerp_(after, self.share[part, None])
+
+
+def stable_masks(logits: Tensor, scores: Tensor, height: int, width: int, stability: float) -> list[RunMask]:
+    """Those of `logits` [K, h, w] that, at frame size, change little when the threshold moves by the offset."""
+    if logits.device.type == "cpu" and len(logits) > 1:  # each alone has a smaller box to look at
+        pairs = zip(logits.split(1), scores.split(1), strict=True)
+        return [mask for one, score in pairs for mask in stable_masks(one, score, height, width, stability)]
+
+    down, across = _Axis(logits.shape[1], height, logits.device), _Axis(logits.shape[2], width, logits.device)
+    # Interpolation never exceeds its inputs, so nothing outside this box can count for anything.
+    highest = logits.amax(0)
+    rows = down.touching(highest.amax(1) > -STABILITY_OFFSET)
+    columns = across.touching(highest.amax(0) > -STABILITY_OFFSET)
+    if not rows or not columns:
+        return []
+    tall = down.resize(logits.transpose(0, 1).flatten(1), rows)
+    tall = tall.view(len(rows), len(logits), -1).permute(2, 1, 0).contiguous()  # [w, K, rows]: runs go down columns
+
+    inner, outer = (torch.zeros(len(logits), dtype=torch.int64, device=logits.device) for _ in range(2))
+    for strip in _strips(columns, tall):
+        values = _frame_logits(tall, across, strip)
+        inner += values.clone().gt_(STABILITY_OFFSET).sum(2).long().sum(0)
+        outer += values.gt_(-STABILITY_OFFSET).sum(2).long().sum(0)
+    ratios = inner / outer
+    stable = (ratios >= stability).nonzero()[:, 0]
+    if not len(stable):
+        return []
+
+    tall = tall[:, stable] if len(stable) < len(logits) else tall
+    found = []
+    for strip in _strips(columns, tall):
+        inside = F.pad(_frame_logits(tall, across, strip) > 0, (1, 1))
+        x, mask, y = (inside[..., 1:] ^ inside[..., :-1]).nonzero().unbind(1)
+        found.append(torch.stack([mask, (x + strip.start) * height + y + rows.start]))
+    owners, edges = torch.cat(found, dim=1).cpu().numpy()
+    details = zip(scores[stable].tolist(), ratios[stable].tolist(), strict=True)
+    masks = [RunMask(edges[owners == i], height, width, score, ratio) for i, (score, ratio) in enumerate(details)]
+    return [mask for mask in masks if len(mask.edges)]
+
+
+def _strips(columns: range, tall: Tensor) -> list[range]:
+    pixels = CPU_STRIP_PIXELS if tall.device.type == "cpu" else GPU_STRIP_PIXELS
+    step = max(1, pixels // tall[0].numel())
+    return [columns[start : start + step] for start in range(0, len(columns), step)]
+
+
+def _frame_logits(tall: Tensor, across: _Axis, strip: range) -> Tensor:
+    return across.resize(tall.flatten(1), strip).unflatten(1, tall.shape[1:])
+
+
+def suppress(masks: list[RunMask], iou: float) -> list[RunMask]:
+    """Best score first, without those whose box overlaps a better one's by more than `iou`."""
+    if not masks:
+        return []
+    boxes = torch.tensor([mask.corners for mask in masks], dtype=torch.float32)
+    return [masks[index] for index in nms(boxes, torch.tensor([mask.score for mask in masks]), iou).tolist()]

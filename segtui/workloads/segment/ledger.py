@@ -1,0 +1,133 @@
+"""Counts what became of each item, and keeps the run's progress, results and warnings up to date."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from typing import Any
+
+from segtui.record.files import atomic_write
+from segtui.worker.job import Job
+
+LISTED_FAILURES = 20
+PUBLISH_EVERY_S = 1.0
+
+
+class Ledger:
+    """Safe to call from the main thread and the writer's."""
+
+    def __init__(self, job: Job, total: int) -> None:
+        self._report, self._total = job.report, total
+        self._lock = threading.RLock()
+        self._counts = dict.fromkeys(("done", "skipped", "no_tracks", "failed"), 0)
+        self._masks = self._other_settings = 0
+        self._difference = ""
+        self._failures: list[dict[str, str]] = []
+        self._failures_path = job.artifacts / (
+            "failures.jsonl" if job.num_shards == 1 else f"failures.{job.shard}.jsonl"
+        )
+        self._published = 0.0
+        self._began = self._last_done = 0.0
+        self._settled_before = 0
+        if self._failures_path.exists():  # of an earlier attempt, and about to be tried again
+            with atomic_write(self._failures_path):
+                pass
+        self._phase("segmenting")
+
+    @property
+    def _settled(self) -> int:
+        return sum(self._counts.values())
+
+    def _phase(self, name: str) -> None:
+        self._report.phase(name, total=self._total, unit="items", done=self._settled)
+
+    def loading(self) -> None:
+        self._phase("loading the model")
+
+    def loaded(self) -> None:
+        self._phase("segmenting")
+        self._began = self._last_done = time.perf_counter()
+        self._settled_before = self._settled
+
+    def done(self, masks: int, model_s: float) -> None:
+        with self._lock:
+            now = time.perf_counter()
+            self._report.step(items=1, seconds=now - self._last_done, advance=0, masks=masks, model_s=model_s)
+            self._last_done = now
+            self._masks += masks
+            self._count("done", publish=not self._counts["done"])
+
+    def skipped(self, name: str, difference: str) -> None:
+        with self._lock:
+            if difference:
+                self._other_settings += 1
+                self._difference = self._difference or f"{name}: {difference}"
+            self._count("skipped")
+
+    def no_tracks(self) -> None:
+        self._count("no_tracks")
+
+    def failed(self, name: str, cause: str) -> None:
+        failure = {"item": name, "cause": cause}
+        with self._lock:
+            if len(self._failures) < LISTED_FAILURES:
+                self._failures.append(failure)
+                # A name that is not valid Unicode must not end the run.
+                print(f"failed: {name}: {cause}".encode(errors="backslashreplace").decode(), flush=True)
+            self._failures_path.parent.mkdir(exist_ok=True)
+            with self._failures_path.open("a") as file:
+                file.write(json.dumps(failure) + "\n")
+            if not self._counts["failed"]:
+                self._report.artifact(self._failures_path)
+            self._count("failed")
+
+    def _count(self, outcome: str, publish: bool = False) -> None:
+        with self._lock:
+            self._counts[outcome] += 1
+            eta_s = None
+            if self._counts["done"]:
+                # From the first item that needed the model: the skipping before it says nothing about what is left.
+                pace_s = (time.perf_counter() - self._began) / (self._settled - self._settled_before)
+                eta_s = pace_s * (self._total - self._settled)
+            self._report.progress(self._settled, eta_s=eta_s)
+            if publish or time.monotonic() - self._published > PUBLISH_EVERY_S:
+                self.publish()
+
+    def publish(self) -> None:
+        with self._lock:
+            self._published = time.monotonic()
+            self._report.results(**self.results())
+            if self._other_settings:
+                self._report.warn(
+                    "other-settings",
+                    f"{self._other_settings:,} skipped items were made with other settings ({self._difference}). "
+                    "Set overwrite=true to redo all with these.",
+                )
+
+    def results(self) -> dict[str, Any]:
+        done = self._counts["done"]
+        return {
+            "items": self._total,
+            **self._counts,
+            "other_settings": self._other_settings,
+            "masks": self._masks,
+            "items_per_s": done / (self._last_done - self._began) if done else None,
+        }
+
+    def conclude(self, run: str) -> None:
+        failed, missing = self._counts["failed"], self._counts["no_tracks"]
+        if missing and missing == self._total:
+            advice = "Check tracks_subdir and points_path, or set output to write mask files instead."
+            self._report.warn("no-tracks", f"No item has a track file. {advice}")
+        if not failed:
+            self._report.check("items", True, "No item failed.")
+            return
+        self._report.results(failures=self._failures)
+        first = self._failures[0]
+        self._report.check(
+            "items",
+            False,
+            f"{failed:,} of {self._total:,} items failed, the first being {first['item']}: {first['cause']} "
+            f"{self._failures_path.name} lists them all, and `segtui resume {run}` tries them again.",
+        )

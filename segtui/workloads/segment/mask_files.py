@@ -1,0 +1,90 @@
+"""The files of one item under `output`. The JSON is written last, so an item that has it is done."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from segtui.data.masks import write_id_png
+from segtui.data.overlay import overlay
+from segtui.data.rle import RunMask, id_map
+from segtui.errors import InputError
+from segtui.record.files import atomic_write
+from segtui.workloads.segment.items import IDS_SUFFIX, OVERLAY_SUFFIX, Item
+from segtui.workloads.segment.stamp import Stamp
+
+MASKS_SUFFIX = ".masks.json"
+SCHEMA = 1
+HEADER_BYTES = 1 << 16
+
+_REDO = "Set overwrite=true to replace it, or choose another output."
+
+
+class MaskFiles:
+    def __init__(self, item: Item, output: Path, stamp: Stamp, overlays: bool) -> None:
+        self._item, self._stamp, self._overlays = item, stamp, overlays
+        # The source's own extension stays in the name, so a.jpg and a.png cannot collide.
+        self._masks, self._ids, self._overlay = (
+            output / (item.name + suffix) for suffix in (MASKS_SUFFIX, IDS_SUFFIX, OVERLAY_SUFFIX)
+        )
+        self._frame: np.ndarray | None = None
+
+    def earlier(self, overwrite: bool) -> Stamp | None:
+        """How the item was done, or None if it is yet to do."""
+        try:
+            header = self._header()
+        except FileNotFoundError:
+            return None
+        stamp = Stamp.read(header)
+        if overwrite and stamp.run != self._stamp.run:
+            return None
+        if not stamp.settings:
+            raise InputError(f"{self._masks} is in the way, and is not one of segtui's mask files.", _REDO)
+        if self._item.source.exists() and header.get("source_bytes") != self._item.source.stat().st_size:
+            raise InputError(f"{self._masks} was made from another file of the same name, or an older one.", _REDO)
+        whole = self._ids.exists() and (not self._overlays or self._overlay.exists())
+        return stamp if whole or stamp.settings != self._stamp.settings else None
+
+    def _header(self) -> Any:
+        with self._masks.open("rb") as file:
+            line = file.readline(HEADER_BYTES)
+            try:
+                return json.loads(line.rstrip().removesuffix(b",") + b"}")
+            except (ValueError, RecursionError):
+                pass
+            try:  # somebody has reformatted it
+                return json.loads(line + file.read())
+            except (ValueError, RecursionError):
+                return None
+
+    def prepare(self, frame: np.ndarray) -> None:
+        self._masks.parent.mkdir(parents=True, exist_ok=True)
+        self._frame = frame
+
+    def write(self, masks: list[RunMask]) -> None:
+        assert self._frame is not None
+        height, width = self._frame.shape[:2]
+        ids = id_map(masks, height, width)
+        # Stopped half-way through an overwrite, the item must not pass for done with pictures of other masks.
+        self._masks.unlink(missing_ok=True)
+        with atomic_write(self._ids) as file:
+            write_id_png(file, ids)
+        if self._overlays:
+            with atomic_write(self._overlay) as file:
+                Image.fromarray(overlay(self._frame, ids)).save(file, format="JPEG", quality=90)
+        else:
+            self._overlay.unlink(missing_ok=True)
+        header = {"schema": SCHEMA, "source": self._item.name, "source_bytes": self._item.source.stat().st_size}
+        header |= {"width": width, "height": height, **asdict(self._stamp)}
+        rows = ",\n".join(
+            json.dumps({"id": number, "score": mask.score, "stability": mask.stability, **mask.to_coco()})
+            for number, mask in enumerate(masks, 1)
+        )
+        with atomic_write(self._masks) as file:
+            # One JSON document, whose first line is all that a rerun has to read.
+            file.write(f'{json.dumps(header)[:-1]},\n"masks": [\n{rows}\n]}}\n'.encode())

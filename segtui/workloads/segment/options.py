@@ -1,0 +1,102 @@
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from segtui.config.options import AnyPath, ExistingPath, ModelName, Options
+from segtui.errors import InputError
+from segtui.workloads.segment.weights import find_weights
+
+MANIFEST_SUFFIXES = (".json", ".jsonl", ".ndjson", ".txt")
+
+
+class SegmentOptions(Options):
+    data: ExistingPath = Field(description="An image, a clip, a folder of them, or a dataset root with a manifest.")
+    output: AnyPath | None = Field(
+        None, description="The folder for mask files. By default the run's own, where a later run will not look."
+    )
+    overlays: bool = Field(False, description="Also save each frame with its masks drawn on it.")
+    manifest: str | None = Field(
+        None, description="A list of the items, in `data` or by its path: JSON, JSON Lines or one path a line."
+    )
+    videos_subdir: str = Field("clips", description="Where the manifest's paths start. Without that folder, at `data`.")
+    tracks_subdir: str = Field("tracks", description="Holds `<stem>.npz` for entries that have no `points_path`.")
+    label_tracks: bool | None = Field(
+        None, description="Add object ids and weights to the track files. By default, with a manifest and no `output`."
+    )
+    model: ModelName = Field(
+        "facebook/sam2.1-hiera-tiny", description="A hub id, a checkpoint folder, or an ultralytics `.pt` file."
+    )
+    weights_dir: ExistingPath | None = Field(None, description="A folder in which to look for `model` first.")
+    imgsz: int | None = Field(
+        None, ge=32, le=4096, multiple_of=32, description="The side of the model's input. By default its own, or 1024."
+    )
+    points_per_side: int = Field(32, ge=1, le=256, description="The model is prompted with this many points squared.")
+    conf: float = Field(0.88, ge=0, le=1, description="Keep masks whose predicted IoU is above this.")
+    stability: float = Field(
+        0.95, ge=0, le=1, description="The least ratio of a frame-sized mask's areas at logits 1 and -1."
+    )
+    iou: float = Field(0.7, ge=0, le=1, description="Drop a mask whose box overlaps a better one's by more than this.")
+    min_area_frac: float = Field(0, ge=0, le=1, description="Drop masks smaller than this share of the frame.")
+    max_masks: int | None = Field(None, ge=0, description="Keep only this many masks, the largest. 0 keeps all.")
+    decoder: Literal["fast", "plain"] = Field(
+        "fast", description="`plain` runs SAM2's own forward pass, which gives the same masks in more time."
+    )
+    limit: int | None = Field(None, ge=1, description="Take only the first so many items, counted before sharding.")
+    overwrite: bool = Field(False, description="Redo items that are done, and replace their results.")
+    shard: int = Field(0, ge=0, description="Take `items[shard::num_shards]`. Ranks then split that share.")
+    num_shards: int = Field(1, ge=1, description="How many separate runs share the items.")
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.shard >= self.num_shards:
+            raise ValueError(f"shard is {self.shard}, but shards count from 0 and num_shards is {self.num_shards}")
+        if self.label_tracks and not self.has_manifest:
+            raise ValueError("label_tracks needs a manifest, such as videos2caption.json")
+        return self
+
+    @property
+    def _data_is_manifest(self) -> bool:
+        return self.data.suffix.lower() in MANIFEST_SUFFIXES and self.data.is_file()
+
+    @property
+    def has_manifest(self) -> bool:
+        return self.manifest is not None or self._data_is_manifest
+
+    @property
+    def labels_tracks(self) -> bool:
+        return self.has_manifest and self.output is None if self.label_tracks is None else self.label_tracks
+
+    @property
+    def writes_masks(self) -> bool:
+        return not self.labels_tracks or self.output is not None or self.overlays
+
+    @property
+    def root(self) -> Path:
+        return self.data if self.data.is_dir() else self.data.parent
+
+    def find_manifest(self) -> Path:
+        if self._data_is_manifest or self.manifest is None:
+            return self.data
+        if not self.data.is_dir():
+            raise InputError(f"{self.data} is a file, but a manifest is set.", "Set data to the dataset's root folder.")
+        name = os.path.expanduser(self.manifest)  # noqa: PTH111 (an unknown ~user must not raise)
+        # A bare name is never looked for in the current folder, which may be the root of another dataset.
+        for path in (self.data / name, *([Path(name).absolute()] if "/" in name else [])):
+            if path.is_file():
+                return path
+        raise InputError(
+            f"The manifest {self.data / name} does not exist.",
+            "Set manifest to a file in data or to its full path, or use the preset segment for plain files.",
+        )
+
+
+def preflight(options: SegmentOptions) -> None:
+    if options.has_manifest:
+        options.find_manifest()
+    if options.output is not None and options.output.exists() and not options.output.is_dir():
+        raise InputError(f"The output {options.output} is a file.", "Set output to a folder.")
+    find_weights(options.model, options.weights_dir)

@@ -1,0 +1,31 @@
+"""The model that the options name. Importing this loads torch, so a run with nothing to do never does."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from segtui.data.rle import RunMask
+from segtui.models.mask_filter import Grid
+from segtui.workloads.segment.options import SegmentOptions
+from segtui.workloads.segment.weights import ULTRALYTICS_SUFFIXES, find_weights
+
+
+class Segmenter(Protocol):
+    decoder: str
+
+    def __call__(self, image: np.ndarray) -> list[RunMask]: ...
+
+
+def load(options: SegmentOptions, device: torch.device) -> Segmenter:
+    grid = Grid(options.points_per_side, options.conf, options.stability, options.iou)
+    weights = find_weights(options.model, options.weights_dir)
+    if weights is not None and weights.is_file() and weights.suffix.lower() in ULTRALYTICS_SUFFIXES:
+        from segtui.models.yolo_masks import UltralyticsSegmenter
+
+        return UltralyticsSegmenter(weights, grid, device, options.imgsz)
+    from segtui.models.everything import load_segmenter
+
+    return load_segmenter(weights or options.model, grid, device, options.imgsz, fast=options.decoder == "fast")

@@ -1,0 +1,120 @@
+"""One item's `.npz` of point tracks. Its other members are copied as bytes, so none is ever unpickled."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+
+import numpy as np
+
+from segtui.data.rle import RunMask
+from segtui.errors import InputError
+from segtui.record.files import atomic_write
+from segtui.units import format_bytes
+from segtui.workloads.segment.items import Item
+from segtui.workloads.segment.stamp import Stamp
+from segtui.workloads.segment.tracks import misfit, object_ids, track_weights
+
+TRACKS, IDS, WEIGHTS = "tracks.npy", "object_ids.npy", "track_weights.npy"
+MOST_TRACK_BYTES = 2 << 30
+
+_AGAIN = "Extract its tracks again."
+
+
+class TrackFile:
+    def __init__(self, item: Item, stamp: Stamp) -> None:
+        assert item.tracks is not None
+        self._item, self._path, self._stamp = item, item.tracks, stamp
+        self._loaded: tuple[np.ndarray, int, int] | None = None
+
+    @contextmanager
+    def _open(self) -> Iterator[zipfile.ZipFile]:
+        try:
+            with zipfile.ZipFile(self._path) as archive:
+                yield archive
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
+            raise InputError(f"{self._path} is damaged, or is not an .npz file: {error}.", _AGAIN) from None
+
+    def earlier(self, overwrite: bool) -> Stamp | None:
+        """How the file was labelled, or None if it is yet to do. Only the archive's directory is read."""
+        with self._open() as archive:
+            if not {IDS, WEIGHTS} <= set(archive.namelist()):
+                return None
+            note = archive.getinfo(IDS).comment
+        try:
+            stamp = Stamp.read(json.loads(note))
+        except (ValueError, RecursionError):
+            stamp = Stamp()
+        return None if overwrite and stamp.run != self._stamp.run else stamp
+
+    def prepare(self, frame: np.ndarray) -> None:
+        """Find what is wrong with the tracks before the model spends any time on their frame."""
+        if self._item.shares_tracks:
+            raise InputError(
+                f"{self._path} is the track file of more than one entry of the manifest.",
+                "Give each clip its own points_path.",
+            )
+        if not os.access(folder := self._path.resolve().parent, os.W_OK):
+            raise InputError(f"The folder {folder} is not writable by you.", "Work on a copy, or change its mode.")
+        tracks, (height, width) = self._tracks(), frame.shape[:2]
+        if reason := misfit(tracks, height, width):
+            raise InputError(
+                f"{self._path} does not fit its clip: {reason}.", "Give tracks in pixels of the upright frame."
+            )
+        self._loaded = tracks, height, width
+
+    def _tracks(self) -> np.ndarray:
+        with self._open() as archive:
+            if TRACKS not in archive.namelist():
+                found = ", ".join(name.removesuffix(".npy") for name in archive.namelist()[:10]) or "nothing"
+                raise InputError(f'{self._path} has no array "tracks". It holds {found}.', _AGAIN)
+            if archive.getinfo(TRACKS).file_size > MOST_TRACK_BYTES:
+                raise InputError(f"{self._path} has more than {format_bytes(MOST_TRACK_BYTES)} of tracks, the limit.")
+            with archive.open(TRACKS) as member:
+                tracks = np.lib.format.read_array(member, allow_pickle=False)
+        if tracks.ndim != 3 or tracks.shape[2] != 2 or not len(tracks) or tracks.dtype.kind not in "fiu":
+            shape = f"{tracks.dtype} {list(tracks.shape)}"
+            raise InputError(f'{self._path}: "tracks" is {shape}, not numbers of shape [T, N, 2].', _AGAIN)
+        if not np.isfinite(tracks).all():
+            raise InputError(
+                f'{self._path}: "tracks" holds NaN or infinity.', "Fill in the positions of hidden points."
+            )
+        return tracks
+
+    def write(self, masks: list[RunMask]) -> None:
+        assert self._loaded is not None
+        tracks, height, width = self._loaded
+        labels = {
+            IDS: object_ids(tracks, masks, height, width),
+            "n_objects.npy": np.array(len(masks), np.int64),
+            WEIGHTS: track_weights(tracks),
+        }
+        # Resolved, so that a link keeps pointing at the labelled file.
+        with atomic_write(self._path.resolve()) as file, self._open() as old, zipfile.ZipFile(file, "w") as new:
+            new.comment = old.comment
+            for member in old.infolist():
+                if member.filename not in labels:
+                    with old.open(member) as source, new.open(_like(member), "w") as target:
+                        shutil.copyfileobj(source, target)
+            for name, array in labels.items():
+                member = zipfile.ZipInfo(name, time.localtime()[:6])
+                member.compress_type = old.getinfo(TRACKS).compress_type
+                if name == IDS:
+                    # A comment adds no array for readers to trip over, and goes if another program relabels the file.
+                    member.comment = json.dumps(asdict(self._stamp)).encode()
+                with new.open(member, "w") as target:
+                    np.lib.format.write_array(target, array)
+
+
+def _like(member: zipfile.ZipInfo) -> zipfile.ZipInfo:
+    copy = zipfile.ZipInfo(member.filename, member.date_time)
+    for name in ("compress_type", "comment", "external_attr", "file_size"):
+        setattr(copy, name, getattr(member, name))
+    return copy

@@ -1,0 +1,186 @@
+import errno
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from pycocotools import mask as coco_mask
+
+from segtui.data.images import read_image
+from segtui.data.masks import read_mask
+from segtui.errors import InputError, Stopped, UnavailableError
+from segtui.models.everything import GridSegmenter
+from tests.clip_datasets import HEIGHT, WIDTH, counts, save_picture
+from tests.tiny import save_tiny_sam2
+
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # in pycocotools.mask.decode
+
+
+@pytest.fixture
+def folders(tmp_path):
+    for seed, name in enumerate(["a.png", "a.JPG", "sub/é b/a.png"]):
+        save_picture(tmp_path / "in" / name, seed)
+    return {"data": tmp_path / "in", "output": tmp_path / "out"}
+
+
+def masks_in(path):
+    return json.loads(path.read_text())["masks"]
+
+
+def test_each_item_gets_coco_masks_an_id_png_and_an_overlay_in_a_mirrored_folder(segment, folders):
+    state = segment(**folders, overlays=True)
+    output = folders["output"]
+    assert (state.status, counts(state.results)) == ("ok", {"done": 3})
+    assert state.results["items_per_s"] == pytest.approx(state.mean_fps, rel=0.01)
+    assert (state.progress.done, state.progress.total, len(state.previews)) == (3, 3, 3)
+    assert {str(path.relative_to(output)) for path in output.rglob("*") if path.is_file()} == {
+        name + suffix
+        for name in ("a.png", "a.JPG", "sub/é b/a.png")
+        for suffix in (".masks.json", ".ids.png", ".overlay.jpg")
+    }
+    masks, ids = masks_in(output / "a.png.masks.json"), np.zeros((HEIGHT, WIDTH))
+    assert len(masks) > 1
+    assert [mask["score"] for mask in masks] == sorted((mask["score"] for mask in masks), reverse=True)
+    for mask in sorted(masks, key=lambda mask: (-mask["area"], -mask["id"])):
+        pixels = coco_mask.decode(mask["segmentation"])
+        assert (mask["area"], mask["bbox"]) == (pixels.sum(), coco_mask.toBbox(mask["segmentation"]).tolist())
+        ids[pixels > 0] = mask["id"]
+    assert np.array_equal(read_mask(output / "a.png.ids.png"), ids)
+
+
+def test_one_file_goes_to_the_runs_own_folder_by_default(segment, folders):
+    state = segment(data=folders["data"] / "a.png", decoder="plain")
+    assert masks_in(state.folder.artifacts / "masks/a.png.masks.json")
+    assert state.results["decoder"] == "plain"
+
+
+def test_min_area_frac_and_max_masks_keep_the_largest(segment, folders):
+    def areas(**options):
+        segment(**folders, overwrite=True, **options)
+        return sorted(mask["area"] for mask in masks_in(folders["output"] / "a.png.masks.json"))
+
+    every = areas()
+    assert areas(max_masks=2) == every[-2:]
+    assert areas(min_area_frac=(every[-1] - 0.5) / (WIDTH * HEIGHT)) == [area for area in every if area == every[-1]]
+    assert areas(conf=1) == []
+
+
+def test_a_rerun_does_only_what_is_left_and_never_takes_its_own_pictures_for_input(segment, folders):
+    inside = {"data": folders["data"], "output": folders["data"], "overlays": True}
+    assert counts(segment(**inside, limit=1).results) == {"done": 1}
+    assert counts(segment(**inside).results) == {"done": 2, "skipped": 1}
+    (folders["data"] / "a.png.ids.png").unlink()
+    assert counts(segment(**inside).results) == {"done": 1, "skipped": 2}
+    last = segment(**inside)
+    assert (counts(last.results), last.results["items_per_s"], last.warnings) == ({"skipped": 3}, None, [])
+
+
+def test_results_of_other_settings_are_reported_and_kept_until_overwrite(segment, folders):
+    segment(**folders, limit=2)
+    state = segment(**folders, conf=0.1)
+    assert (counts(state.results), state.results["other_settings"]) == ({"done": 1, "skipped": 2}, 2)
+    assert "conf was 0.0, now 0.1" in state.warnings[0]
+    redone = segment(**folders, conf=0.1, overwrite=True)
+    assert (counts(redone.results), redone.warnings) == ({"done": 3}, [])
+    assert counts(segment(resume=redone).results) == {"skipped": 3}
+
+
+def test_a_checkpoint_retrained_in_place_counts_as_other_settings(segment, folders, tmp_path):
+    options = {**folders, "model": "mine", "weights_dir": save_tiny_sam2(tmp_path / "weights/mine").parent}
+    assert counts(segment(**options).results) == {"done": 3}
+    save_tiny_sam2(tmp_path / "weights/mine", seed=1)
+    assert "model was mine@" in segment(**options).warnings[0]
+
+
+def test_another_file_of_the_same_name_does_not_pass_for_done(segment, folders):
+    segment(**folders)
+    save_picture(folders["data"] / "a.png", size=(300, 200))
+    (folders["output"] / "a.JPG.masks.json").write_text("my notes")
+    causes = [failure["cause"] for failure in segment(**folders).results["failures"]]
+    assert "not one of segtui's" in causes[0]
+    assert "another file of the same name" in causes[1]
+    assert (folders["output"] / "a.JPG.masks.json").read_text() == "my notes"
+
+
+def test_a_bad_item_is_recorded_the_rest_go_on_and_a_resume_retries_it(segment, folders):
+    (folders["data"] / "0.png").write_text("not a picture")
+    state = segment(**folders)
+    assert (state.status, counts(state.results)) == ("failed", {"done": 3, "failed": 1})
+    assert "0.png is not a readable image" in state.cause.message
+    assert json.loads((state.folder.artifacts / "failures.jsonl").read_text())["item"] == "0.png"
+
+    save_picture(folders["data"] / "0.png")
+    resumed = segment(resume=state)
+    assert (resumed.status, counts(resumed.results)) == ("ok", {"done": 1, "skipped": 3})
+    assert not (state.folder.artifacts / "failures.jsonl").read_text()
+
+
+def test_manifest_paths_from_elsewhere_are_written_inside_the_output(segment, folders, tmp_path):
+    outside = [save_picture(tmp_path / folder / "a.png") for folder in ("x", "y")]
+    (folders["data"] / "list.txt").write_text(f"../x/a.png\n{outside[1]}\nsub/e\u0301 b/a.png\n")
+    state = segment(data=folders["data"] / "list.txt", output=folders["output"])
+    assert counts(state.results) == {"done": 3}
+    assert len(list(folders["output"].rglob("*.masks.json"))) == len(list(tmp_path.rglob("*.masks.json"))) == 3
+
+
+def test_a_stop_saves_what_the_model_had_found(segment, folders, monkeypatch):
+    calls, call = iter([True, True, False]), GridSegmenter.__call__
+
+    def stopped_at_the_third(self, image):
+        if not next(calls):
+            raise Stopped
+        return call(self, image)
+
+    monkeypatch.setattr(GridSegmenter, "__call__", stopped_at_the_third)
+    state = segment(**folders)
+    assert (state.status, counts(state.results)) == ("stopped", {"done": 2})
+    assert len(list(folders["output"].rglob("*.masks.json"))) == 2
+
+
+def test_a_full_disk_ends_the_run_and_leaves_no_part_of_a_file(segment, folders, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    state = segment(**folders, limit=1)
+    shutil.rmtree(folders["output"])
+    monkeypatch.setattr(os, "fsync", full)
+    assert "No space left" in segment(resume=state).cause.message
+    assert not list(folders["output"].iterdir())
+
+
+def test_a_model_that_fails_on_everything_ends_the_run_early(segment, tmp_path, monkeypatch):
+    for index in range(15):
+        save_picture(tmp_path / f"{index}.png")
+    monkeypatch.setattr(GridSegmenter, "__call__", lambda *_: 1 / 0)
+    state = segment(data=tmp_path)
+    assert (state.cause.kind, counts(state.results)) == ("exception", {"failed": 10})
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"shard": 2, "num_shards": 2}, InputError, "count from 0"),
+        ({"manifest": "nothing.json"}, InputError, "nothing.json does not exist"),
+        ({"label_tracks": True}, InputError, "needs a manifest"),
+        ({"model": "FastSAM-s.pt"}, UnavailableError, "FastSAM-s.pt is not in"),
+    ],
+)
+def test_options_that_cannot_work_are_refused_before_the_run(segment, folders, options, error, message):
+    with pytest.raises(error, match=message):
+        segment(**folders, **options)
+
+
+def test_awkward_clips_give_three_named_failures_and_upright_masks(segment, test_data, tmp_path):
+    clips = test_data / "awkward-clips"
+    state = segment(data=clips, output=tmp_path)
+    causes = {failure["item"]: failure["cause"] for failure in state.results["failures"]}
+    assert list(causes) == ["audio-only.mp4", "empty.mp4", "truncated.mp4"]
+    assert "no video stream" in causes["audio-only.mp4"]
+    assert "0 bytes" in causes["empty.mp4"]
+    assert "cut short" in causes["truncated.mp4"]
+    assert state.results["done"] == len(list(clips.iterdir())) - 3
+    for name in ("plain", "rotated-90", "rotated-180", "rotated-270"):
+        ours, upright = (read_mask(tmp_path / f"{name}.{kind}.ids.png") for kind in ("mp4", "frame0.png"))
+        assert ours.shape == read_image(clips / f"{name}.frame0.png").shape[:2]
+        assert (ours == upright).mean() > 0.9
