@@ -79,7 +79,11 @@ def _open_shm(pids: Sequence[int]) -> int:
     """A batch on its way from a DataLoader worker is an open file that no process maps, so PSS misses it."""
     sizes = {}
     for pid in pids:
-        for link in Path(f"/proc/{pid}/fd").glob("*"):
+        try:
+            links = list(Path(f"/proc/{pid}/fd").iterdir())
+        except OSError:  # it has exited
+            continue
+        for link in links:
             with contextlib.suppress(OSError):  # closed meanwhile
                 if link.readlink().is_relative_to("/dev/shm"):
                     status = link.stat()

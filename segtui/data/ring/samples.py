@@ -9,24 +9,29 @@ import numpy as np
 import torch
 
 from segtui.data.ring.layout import SAME_SHAPE, Branch, Field, Layout, describe_field
+from segtui.data.ring.streaming import STREAM_FROM_BYTES, stream_copy
 from segtui.errors import InputError
 
 
 class Batch:
     """The tensors of one batch, written row by row. A value that is not like the first sample's is refused."""
 
-    def __init__(self, layout: Layout, tensors: Sequence[torch.Tensor]) -> None:
+    def __init__(self, layout: Layout, tensors: Sequence[torch.Tensor], in_ring: bool = False) -> None:
         self.layout = layout
+        self._streamed = [in_ring and field.nbytes >= STREAM_FROM_BYTES for field in layout.fields]
         self._columns = [
             tensor if field.kind == "tensor" else tensor.numpy()
             for field, tensor in zip(layout.fields, tensors, strict=True)
         ]
 
     def write(self, row: int, sample: Any, index: Any) -> None:
-        for field, column, value in zip(
-            self.layout.fields, self._columns, self.layout.leaves(sample, index), strict=True
+        values = self.layout.leaves(sample, index)
+        for field, column, streamed, value in zip(
+            self.layout.fields, self._columns, self._streamed, values, strict=True
         ):
-            column[row] = _checked(field, value, index)
+            value = _checked(field, value, index)
+            if not (streamed and value.dtype == column.dtype and stream_copy(column[row], value)):
+                column[row] = value
 
     def read_into(self, row: int, dataset: Any, index: Any) -> None:
         views = [column[row, ...] for column in self._columns]

@@ -98,7 +98,8 @@ class _Filler:
         reading.fill(self._batches[slot])
 
     def _map_ring(self, layout: Layout) -> None:
-        self._batches = [Batch(layout, layout.views(slot)) for slot in self._assignment.file.map(layout.slot_bytes)]
+        ring = self._assignment.file.map(layout.slot_bytes)
+        self._batches = [Batch(layout, layout.views(slot), in_ring=True) for slot in ring]
 
 
 def _set_up_as_torch_does(worker_id: int, assignment: Assignment) -> None:

@@ -67,7 +67,7 @@ def test_results_show_each_stage_and_each_worker(probe, own):
     assert results["samples"] == 64
     assert results["bytes_per_s"] == pytest.approx(results["samples_per_s"] * (3 * 128 * 128 * 4 + 8))
     assert results["shm_bytes"] > 250 * MB
-    assert {"worker_0_private_bytes", "worker_1_private_bytes"} <= set(state.metrics)
+    assert {"worker_0_private_bytes", "worker_1_private_bytes"} <= set(state.series_names)
 
 
 def test_without_workers_there_is_no_worker_figure(probe, own):

@@ -15,7 +15,7 @@ def variant(loader, workers, *rates):
 
 def test_the_recommendation_is_the_cheapest_of_the_fastest():
     variants = [variant("torch", 2, 50), variant("ring", 2, 97, 98, 10), variant("ring", 4, 100)]
-    assert review(variants).recommendation.startswith("Use ring 2: 97.0 samples/s, within 5% of the fastest (ring 4)")
+    assert review(variants).recommendation.startswith("Use ring 2: 97 samples/s, within 5% of the fastest (ring 4)")
 
 
 def test_torch_wins_a_tie_because_it_needs_no_change():
