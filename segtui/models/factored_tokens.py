@@ -114,18 +114,18 @@ class FactoredTokens:
         """[B, R, N]"""
         return _by_prompt(self.room[: len(self.values)].flatten(0, 1))
 
-    def select(self, prompts: slice | Tensor) -> FactoredTokens:
+    def select(self, prompts: Tensor) -> FactoredTokens:
         assert self.basis is not None and self.scale is not None
         values = tuple(v[prompts] for v in self.values)
         return FactoredTokens(
-            self.room[..., prompts, :], self.scratch, values, self.basis[prompts], self.scale[prompts]
+            self.room.index_select(3, prompts), self.scratch, values, self.basis[prompts], self.scale[prompts]
         )
 
     def read(self, queries: Tensor, keys: Projection, values: Projection) -> Tensor:
         """Token-to-image attention of scaled queries [B, T, H, D], before the output projection."""
         prompts, tokens, heads, _ = queries.shape
-        weights = self._scores(queries, keys)
-        torch.softmax(weights, dim=-1, out=weights)
+        scores = self._scores(queries, keys)
+        weights = torch.softmax(scores, dim=-1, out=scores if scores.is_cpu else None)
         if self.scale is not None:
             weights.mul_(self.scale)
         read = torch.baddbmm(values.of_rest, values.of_base, weights.flatten(1, 2).mT)

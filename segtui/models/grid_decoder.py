@@ -28,7 +28,7 @@ class Chunks:
     pixels: int  # of the image embedding, likewise
 
 
-CPU_CHUNKS = Chunks(prompts=16, upscaled=1, pixels=512)
+CPU_CHUNKS = Chunks(prompts=32, upscaled=4, pixels=256)
 GPU_CHUNKS = Chunks(prompts=128, upscaled=32, pixels=1 << 20)
 
 
@@ -82,12 +82,8 @@ class GridDecoder:
             if not len(rows):
                 continue
             for group in rows.split(self._chunks.upscaled):
-                # A slice is a view, where an index tensor would copy the attention maps.
-                pick = slice(int(group), int(group) + 1) if len(group) == 1 else group
-                yield (
-                    self._upscale(tokens[pick], prompts[pick], image.select(pick), passed[pick]),
-                    scores[pick][passed[pick]],
-                )
+                logits = self._upscale(tokens[group], prompts[group], image.select(group), passed[group])
+                yield logits, scores[group][passed[group]]
 
     def _prompts(self, points: Tensor) -> Tensor:
         labels = torch.ones(1, len(points), 1, dtype=torch.int, device=points.device)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-STRIP_TOKENS = 1024
+STRIP_TOKENS = 2048
 
 
 class HieraEncoder:
@@ -39,7 +39,7 @@ class HieraEncoder:
         stages = []
         for index, block in enumerate(self._backbone.blocks):
             rows = x.shape[1]
-            if block.window_size and x.device.type == "cpu":
+            if block.window_size and _in_strips(x):
                 rows = block.window_size * max(1, STRIP_TOKENS // (block.window_size * x.shape[2]))
             x = torch.cat([_block(block, strip) for strip in x.split(rows, dim=1)], dim=1)
             if index in self._backbone.stage_ends:
@@ -54,6 +54,10 @@ class HieraEncoder:
             _convolve(stages[1], lateral[1], decoder.conv_s1),
             _convolve(stages[2], lateral[2]) + top + self._model.no_memory_embedding,
         ]
+
+
+def _in_strips(x: Tensor) -> bool:
+    return x.device.type == "cpu" and not torch.compiler.is_compiling()  # it would compile every strip anew
 
 
 def _convolve(x: Tensor, first: Any, second: Any = None) -> Tensor:
@@ -72,7 +76,7 @@ def _block(block: Any, x: Tensor) -> Tensor:
     if block.dim != block.dim_out:
         x = _pool(block.proj(normed), block.query_stride)
     x = block.attn.proj(_attend(block, normed)[:, : x.shape[1], : x.shape[2]]).add_(x)
-    parts = x.split(STRIP_TOKENS // x.shape[2] or 1, dim=1) if x.device.type == "cpu" else [x]
+    parts = x.split(STRIP_TOKENS // x.shape[2] or 1, dim=1) if _in_strips(x) else [x]
     for part in parts:
         part.add_(block.mlp(block.layer_norm2(part)))
     return x

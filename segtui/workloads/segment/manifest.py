@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import json
 import re
@@ -27,7 +28,7 @@ class Entry(NamedTuple):
 
 
 def read_manifest(path: Path) -> list[Entry]:
-    # Each sweep of the collector would visit every entry so far, and there is nothing here for it to find.
+    # Each sweep of the collector would visit every entry so far, and find nothing.
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -81,19 +82,27 @@ class _Unusable(NamedTuple):
     why: str
 
 
+_NO_PATH = _Unusable('has no "path" that is text')
+
+
+@functools.lru_cache(maxsize=256)
+def _spellings(keys: tuple[str, ...]) -> tuple[str, str]:
+    """How an object with these keys writes `path` and `points_path`. A million entries have only a few sets of keys."""
+    written = {key.strip().lower(): key for key in reversed(keys)}
+    return written.get("path", "path"), written.get("points_path", "points_path")
+
+
 def _from_object(fields: dict[str, Any]) -> Entry | _Unusable:
-    if len(fields) > 1 or "path" not in fields:
-        fields = {key.strip().lower(): value for key, value in fields.items()}
-    path, points = fields.get("path"), fields.get("points_path")
+    path_key, points_key = _spellings(tuple(fields))
+    path = fields.get(path_key)
     if type(path) is not str or not (path := _clean(path)):
-        return _Unusable('has no "path" that is text')
+        return _NO_PATH
+    points = fields.get(points_key)
     if points is None:
         return Entry(path)
-    return (
-        Entry(path, _clean(points) or None)
-        if type(points) is str
-        else _Unusable('has a "points_path" that is not text')
-    )
+    if type(points) is not str:
+        return _Unusable('has a "points_path" that is not text')
+    return Entry(path, _clean(points) or None)
 
 
 def _entry(value: Any, path: Path, place: str) -> Entry:
