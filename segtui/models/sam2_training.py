@@ -41,6 +41,12 @@ def freeze(model: Sam2Model, train: str) -> dict[str, torch.nn.Parameter]:
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
+def keep_first_mask(model: Sam2Model) -> None:
+    """Stock SAM2 swaps an unsure mask for one of three others. Training leaves those behind, so turn that off."""
+    model.mask_decoder.dynamic_multimask_via_stability = False
+    model.config.mask_decoder_config.dynamic_multimask_via_stability = False
+
+
 def mask_logits(model: Sam2Model, images: torch.Tensor | Sequence[torch.Tensor], prompts: torch.Tensor) -> torch.Tensor:
     """Logits [B, P, S/4, S/4] for boxes [B, P, 4] or points [B, P, 2], given in pixels of the S x S input.
 

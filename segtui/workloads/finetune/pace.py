@@ -1,0 +1,67 @@
+"""Losses and speed, read from the device a few times a second and not at every step."""
+
+from __future__ import annotations
+
+import math
+import time
+
+import torch
+
+from segtui.errors import SegtuiError
+from segtui.worker.reporter import Reporter
+from segtui.workloads.finetune.checkpoint import LOWER_THE_RATE, Progress
+
+READ_EVERY_S = 0.25
+
+
+class Pace:
+    """Reading the losses waits for the device, so the time between two reads is that of finished work."""
+
+    def __init__(self, progress: Progress, steps_per_epoch: int, report: Reporter) -> None:
+        self._progress, self._steps_per_epoch, self._report = progress, steps_per_epoch, report
+        self._unread: list[tuple[torch.Tensor, int]] = []
+        self._warm = False
+        self.begin_epoch()
+
+    def begin_epoch(self) -> None:
+        self.seconds = self._loss_sum = 0.0
+        self.samples = 0
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        """Call after work that is not training, such as a checkpoint."""
+        self._since = time.perf_counter()
+
+    @property
+    def mean_loss(self) -> float:
+        return self._loss_sum / self.samples
+
+    def add(self, loss: torch.Tensor, samples: int) -> None:
+        self._progress.steps += 1
+        self._unread.append((loss, samples))
+        if not self._warm or time.perf_counter() - self._since >= READ_EVERY_S:
+            self.read()
+
+    def read(self) -> None:
+        """Reports the steps since the last read. Raises on the first whose loss was not finite."""
+        if not self._unread:
+            return
+        unread, self._unread = self._unread, []
+        losses = torch.stack([loss for loss, _ in unread]).tolist()
+        now, samples = time.perf_counter(), sum(count for _, count in unread)
+        seconds, self._since = now - self._since, now
+        first = self._progress.steps - len(unread) + 1
+        for number, (loss, (_, count)) in enumerate(zip(losses, unread, strict=True), start=first):
+            self._report.step(items=count, seconds=seconds * count / samples, loss=loss)
+            if not math.isfinite(loss):
+                message = (
+                    f"The loss became {loss} at step {number}, in epoch {(number - 1) // self._steps_per_epoch + 1}."
+                )
+                raise SegtuiError(message, LOWER_THE_RATE, kind="non-finite-loss")
+            self._loss_sum += loss * count
+        self.samples += samples
+        self.seconds += seconds
+        if self._warm:  # the first step of a process pays for allocation and for choosing kernels
+            self._progress.timed_samples += samples
+            self._progress.timed_s += seconds
+        self._warm = True

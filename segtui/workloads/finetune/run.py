@@ -1,0 +1,21 @@
+"""The data is listed before torch is imported, so that a missing mask is named at once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from segtui.worker.job import Job
+from segtui.workloads.finetune.options import FinetuneOptions
+from segtui.workloads.finetune.splits import list_data
+
+
+def run(options: FinetuneOptions, job: Job) -> dict[str, Any]:
+    job.report.phase("start")
+    job.report.results(weights=options.weights)
+    if options.weights == "random":
+        job.report.warn("random-weights", "The weights are random: times and memory are real, but IoU means nothing.")
+    listings = list_data(options, job)
+
+    from segtui.workloads.finetune.stages import finetune
+
+    return finetune(listings, options, job)

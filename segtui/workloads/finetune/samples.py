@@ -1,0 +1,133 @@
+"""What the model is fed. A sample is one object: its prompt and its mask, stretched as SAM2 stretches the image."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy import ndimage
+
+from segtui.data.images import read_image
+from segtui.data.survey import CheckedImage
+from segtui.models.sam2 import stretch
+from segtui.models.sam2_training import IGNORED
+
+
+def prompt_for(mask: np.ndarray, kind: str, size: int, rng: np.random.Generator | None = None) -> torch.Tensor:
+    """The object's box or a point on it, in pixels of the size x size input: a random point, or else the deepest."""
+    inside = mask > 0
+    rows, columns = np.flatnonzero(inside.any(axis=1)), np.flatnonzero(inside.any(axis=0))
+    left, top, right, bottom = columns[0], rows[0], columns[-1] + 1, rows[-1] + 1
+    scale = np.array([size / mask.shape[1], size / mask.shape[0]])
+    if kind == "box":
+        return torch.tensor([left, top, right - 1, bottom - 1] * np.tile(scale, 2), dtype=torch.float32)
+    crop = inside[top:bottom, left:right]
+    if rng is None:
+        place = ndimage.distance_transform_edt(np.pad(crop, 1))[1:-1, 1:-1].argmax()
+    else:
+        place = rng.choice(np.flatnonzero(crop))
+    row, column = divmod(int(place), crop.shape[1])
+    # SAM2 adds half a pixel of its own, so this lands on the centre of the pixel however far it is stretched.
+    return torch.tensor((np.array([left + column, top + row]) + 0.5) * scale - 0.5, dtype=torch.float32)
+
+
+def target_for(mask: np.ndarray, size: int) -> torch.Tensor:
+    """The share of each of size x size cells that the object covers. Nearest-neighbour would break thin objects up."""
+
+    def shares(region: np.ndarray) -> np.ndarray:
+        small = Image.fromarray(region.view(np.uint8) * np.uint8(255)).resize((size, size), Image.Resampling.BOX)
+        return np.asarray(small, np.float32) / 255
+
+    target = shares(mask > 0)
+    if (void := mask < 0).any():
+        labelled = shares(~void)
+        target = np.where((labelled < 0.5) & (target == 0), IGNORED, (target / np.maximum(labelled, 1e-6)).clip(0, 1))
+    return torch.from_numpy(target.astype(np.float32))
+
+
+class StretchedImages:
+    """The encoder's input, as uint8 [3, size, size]."""
+
+    def __init__(self, images: Sequence[CheckedImage], size: int) -> None:
+        self.images, self.size = images, size
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        return stretch(read_image(self.images[index].image), self.size)
+
+
+class ObjectSamples:
+    """Every object of the images, read from disk when asked for.
+
+    Index `epoch * len(self) + n` is object n again. The index seeds its point, which therefore changes from epoch to
+    epoch and does not depend on workers or on a resume.
+    """
+
+    def __init__(self, images: Sequence[CheckedImage], size: int, prompt: str, seed: int, *, pixels: bool) -> None:
+        self.images, self.size, self.prompt, self.seed = images, size, prompt, seed
+        self._pixels = StretchedImages(images, size) if pixels else None
+        self._starts = np.cumsum([0, *(len(image.ids) for image in images)])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def image_of(self, index: int) -> CheckedImage:
+        return self.images[self._image_number(index)]
+
+    def _image_number(self, index: int) -> int:
+        return int(np.searchsorted(self._starts, index % len(self), side="right")) - 1
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        number = self._image_number(index)
+        image = self.images[number]
+        (mask,) = image.labels.masks([image.ids[index % len(self) - self._starts[number]]])
+        sample = {
+            "prompt": prompt_for(mask, self.prompt, self.size, np.random.default_rng([self.seed, index]))[None],
+            "target": target_for(mask, self.size // 4)[None],
+        }
+        if self._pixels is not None:
+            sample["pixels"] = self._pixels[number]
+        return sample
+
+
+class SharedSamples:
+    """Samples decoded once into shared memory, where every worker reads the same copy."""
+
+    def __init__(self, samples: ObjectSamples) -> None:
+        self._count = len(samples)
+        self.tensors = {
+            name: torch.empty(self._count, *part.shape, dtype=part.dtype).share_memory_()
+            for name, part in samples[0].items()
+        }
+        for index in range(self._count):
+            for name, part in samples[index].items():
+                self.tensors[name][index] = part
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        return {name: tensor[index % self._count] for name, tensor in self.tensors.items()}
+
+
+class EpochOrder:
+    """A sampler whose shuffle depends only on the seed and the epoch, so that a resumed run can join it anywhere."""
+
+    def __init__(self, count: int, seed: int) -> None:
+        self._count, self._seed = count, seed
+        self.indices: list[int] = []
+        self.begin(0)
+
+    def begin(self, epoch: int, skip: int = 0) -> None:
+        shuffled = np.random.default_rng([self._seed, epoch]).permutation(self._count)
+        self.indices = (shuffled[skip:] + epoch * self._count).tolist()
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.indices)
+
+    def __len__(self) -> int:
+        return len(self.indices)

@@ -1,0 +1,106 @@
+"""Scores the model on held-out objects, at the full size of their images, and draws what it saw."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn import functional
+
+from segtui.data.images import read_image
+from segtui.data.masks import mask_iou
+from segtui.data.overlay import overlay
+from segtui.data.survey import CheckedImage
+from segtui.models.sam2 import input_size
+from segtui.models.sam2_training import TrainingStep, mask_logits
+from segtui.record.files import atomic_write
+from segtui.worker.job import Job
+from segtui.workloads.finetune.embeddings import Embeddings
+from segtui.workloads.finetune.options import FinetuneOptions
+from segtui.workloads.finetune.samples import prompt_for
+
+_OBJECTS_AT_ONCE = 4
+_OVERLAY_SIDE = 1024
+
+
+class Validation:
+    def __init__(
+        self,
+        images: Sequence[CheckedImage],
+        step: TrainingStep,
+        embeddings: Embeddings,
+        options: FinetuneOptions,
+        job: Job,
+    ) -> None:
+        self._images, self._step, self._embeddings = images, step, embeddings
+        self._options, self._job = options, job
+
+    def before(self) -> float | None:
+        """The stock model, as transformers runs it."""
+        self._job.report.phase("score before", len(self._images), "images")
+        return self._score("before", "before", self._options.overlays, advance=1)
+
+    def during(self, epoch: int) -> float | None:
+        return self._score("after", f"after epoch {epoch}", min(self._options.overlays, 1), advance=0)
+
+    def after(self) -> float | None:
+        self._job.report.phase("score after", len(self._images), "images")
+        return self._score("after", "after", self._options.overlays, advance=1)
+
+    def _score(self, kind: str, caption: str, drawn: int, advance: int) -> float | None:
+        self._step.model.eval()
+        ious: list[float] = []
+        for place, image in enumerate(self._images):
+            drawings = (_Drawing(image.shape), _Drawing(image.shape)) if place < drawn else None
+            for truth, predicted in self._predict(image):
+                ious.append(mask_iou(truth, predicted & (truth >= 0)))
+                if drawings:
+                    drawings[0].add(truth > 0)
+                    drawings[1].add(predicted)
+            if drawings:
+                if kind == "before":
+                    self._save(place, "labels", drawings[0], "labels")
+                self._save(place, kind, drawings[1], f"{caption}, IoU {statistics.fmean(ious[-len(image.ids) :]):.2f}")
+            self._job.report.step(advance=advance)
+        return statistics.fmean(ious) if ious else None
+
+    def _predict(self, image: CheckedImage) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each object's true and predicted mask."""
+        model, embeddings = self._step.model, self._embeddings.of(image)
+        masks = image.labels.masks(image.ids)
+        while truths := list(itertools.islice(masks, _OBJECTS_AT_ONCE)):
+            prompts = torch.stack([prompt_for(mask, self._options.prompt, input_size(model.config)) for mask in truths])
+            with torch.no_grad(), self._step.autocast():
+                logits = mask_logits(model, embeddings, prompts[None].to(self._step.device))
+            for truth, small in zip(truths, logits.float().split(1, dim=1), strict=True):
+                yield truth, (functional.interpolate(small, image.shape, mode="bilinear")[0, 0] > 0).cpu().numpy()
+
+    def _save(self, place: int, kind: str, drawing: _Drawing, caption: str) -> None:
+        source = self._images[place].image
+        picture = Image.fromarray(read_image(source))
+        picture.thumbnail((_OVERLAY_SIDE, _OVERLAY_SIDE))
+        ids = np.asarray(Image.fromarray(drawing.ids).resize(picture.size, Image.Resampling.NEAREST))
+        path = self._job.artifacts / "overlays" / f"{place + 1:02}-{source.stem[:48]}.{kind}.png"
+        path.parent.mkdir(exist_ok=True)
+        with atomic_write(path, sync=False) as file:
+            Image.fromarray(overlay(np.asarray(picture), ids)).save(file, format="PNG", compress_level=1)
+        self._job.report.artifact(path)
+        label = " (random weights)" if self._options.weights == "random" else ""
+        self._job.report.preview(path, f"{source.name}: {caption}{label}")
+
+
+class _Drawing:
+    """One id map of objects that may overlap, where the smaller stays on top."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.ids = np.zeros(shape, np.int32)
+        self._areas = [np.inf]
+
+    def add(self, mask: np.ndarray) -> None:
+        area, below = np.count_nonzero(mask), self.ids[mask]
+        self.ids[mask] = np.where(np.array(self._areas)[below] > area, len(self._areas), below)
+        self._areas.append(area)
