@@ -1,0 +1,81 @@
+"""What a printed name stands for: the training loss, another measurement, a counter, or nothing worth a chart."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+TRAINING = frozenset({"train", "training", "trn", "tr"})
+HELD_OUT = {
+    **dict.fromkeys(("val", "valid", "validate", "validating", "validation", "dev", "sanity"), "val"),
+    **dict.fromkeys(("eval", "evaluate", "evaluating", "evaluation"), "eval"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+STEPS = ("step", "global_step", "iter", "iteration", "it", "batch")
+TOTALS = ("total", "total_steps", "max_steps", "max_iter", "steps")
+SPEEDS = {
+    "fps": "frames/s",
+    "throughput": "items/s",
+    **{
+        f"{thing}_per_{second}": f"{thing}/s"
+        for thing in ("images", "imgs", "samples", "frames", "items")
+        for second in ("s", "sec", "second")
+    },
+}
+BOOKKEEPING = frozenset({*STEPS, *TOTALS, "epoch", "epochs", "v_num", "rank", "pid", "timestamp", "ts", "eta", "level"})
+
+QUALITY = r"loss|acc|iou|dice|map|f1|psnr|ssim|ppl|perplexity"
+_MEASURED = re.compile(rf"m?(?:{QUALITY})(?:es|uracy)?\d*")
+_SETTING = re.compile(r"weights?|scale|coeff?(?:icient)?|thr|thres|thresh(?:old)?|lambda|factor|type|fn|num|size|every")
+_PER_STEP = TRAINING | {"total", "step", "batch", "iter"}
+_AVERAGED = frozenset({"epoch", "avg", "average", "mean"})
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", text.lower())
+
+
+def split_of(text: str) -> str | None:
+    """`val`, `eval` or `test`, if the text speaks of held-out data."""
+    return next((HELD_OUT[word] for word in words(text) if word in HELD_OUT), None)
+
+
+def names_a_split(text: str) -> bool:
+    return text.lower() in TRAINING or text.lower() in HELD_OUT
+
+
+def in_split(name: str, split: str | None) -> str:
+    """A name that says nothing of its own split takes that of its surroundings."""
+    if not split or name in BOOKKEEPING or any(map(names_a_split, words(name))):
+        return name
+    return f"{split}_{name}"
+
+
+@lru_cache(maxsize=1024)
+def is_measured(name: str) -> bool:
+    """Whether the name is that of a result, such as `val_miou`, and not of a setting, such as `iou_threshold`."""
+    parts = words(name)
+    return name in SPEEDS or (any(map(_MEASURED.fullmatch, parts)) and not any(map(_SETTING.fullmatch, parts)))
+
+
+@lru_cache(maxsize=1024)
+def loss_rank(name: str) -> tuple[bool, int] | None:
+    """How well a name stands for the training loss, lowest best, or None if it does not."""
+    parts = words(name)
+    if [word for word in parts if word not in _PER_STEP and word not in _AVERAGED] != ["loss"]:
+        return None
+    return not _AVERAGED.isdisjoint(parts), len(parts)
+
+
+class LossName:
+    """Picks the one name that is charted as `loss`: the plain one, else the nearest, such as `train/loss`."""
+
+    def __init__(self) -> None:
+        self._chosen: str | None = None
+        self._rank = (True, 1000)
+
+    def rename(self, metrics: dict[str, float]) -> dict[str, float]:
+        for name in metrics:
+            if (rank := loss_rank(name)) is not None and (rank < self._rank or name == "loss"):
+                self._chosen, self._rank = name, min(rank, self._rank)
+        return {"loss" if name == self._chosen else name: value for name, value in metrics.items()}

@@ -1,0 +1,110 @@
+"""Tells the bar of a job's main work from the bars around it: downloads, validation, and a count of epochs."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from segtui.supervise.scrape.bars import Bar
+from segtui.supervise.scrape.names import TRAINING, split_of, words
+
+LONGEST_PHASE = 40
+
+_CHORE = re.compile(
+    r"\b(?:(?:down|up)?load(?:ing)?|fetching|writing|saving|scanning|caching|unzipping|extracting data|resolving"
+    r"|generating \w{1,16} split|tokeniz\w{1,5}|preparing|pre-?processing|indexing|copying|finding best)\b"
+    r"|^(?:map|filter)(?:$| \()",
+    re.IGNORECASE,
+)
+_PREDICTION = re.compile(r"\b(?:predict|infer|sampling)", re.IGNORECASE)
+_EPOCH = re.compile(r"\bepoch\W{0,4}(\d{1,9})(?: ?/ ?(\d{1,9}))?", re.IGNORECASE)
+
+
+class Role(Enum):
+    MAIN = auto()
+    HELD_OUT = auto()
+    CHORE = auto()
+    ASIDE = auto()  # a loop around the main one, or a nameless one within it
+
+
+@dataclass
+class _Loop:
+    total: float | None  # labels change from step to step, so a loop is known by its length
+    done: float
+    trains: bool = False
+    name: str = ""
+
+    @property
+    def open(self) -> bool:
+        return self.total is not None and self.done < self.total
+
+
+class Loops:
+    def __init__(self) -> None:
+        self._main: _Loop | None = None
+        self._outer: _Loop | None = None
+        self._latest: _Loop | None = None  # of the bars that could be the main one
+        self._finished: set[float | None] = set()
+
+    @property
+    def training(self) -> bool:
+        return self._main is not None and self._main.trains
+
+    @property
+    def counting(self) -> bool:
+        """Whether a bar is giving the progress."""
+        return self._main is not None and self._main.open
+
+    def place(self, bar: Bar, label: str, has_loss: bool) -> tuple[Role, str]:
+        """A bar's role and the name of its phase. `label` is the bar's own without the metrics in it."""
+        name = label[:LONGEST_PHASE].strip(" ,:|")
+        self._latest = None
+        if bar.unit in ("B", "iB", "bytes"):
+            return Role.CHORE, "Downloading" if not label or "." in label else name
+        if not has_loss and (chore := _CHORE.search(label)):
+            return Role.CHORE, chore[0].capitalize() if "/" in label else name
+        if split := split_of(label):
+            return Role.HELD_OUT, {"val": "Validation", "eval": "Evaluation", "test": "Test"}[split]
+        if self.training and not has_loss and _PREDICTION.search(label):
+            return Role.HELD_OUT, "Prediction"
+        epoch = _EPOCH.search(label)
+        loop = self._follow(bar, has_loss or bool(epoch) or not TRAINING.isdisjoint(words(label)))
+        if epoch:
+            loop.name = "Epoch " + "/".join(filter(None, epoch.groups()))
+        elif not loop.name:
+            loop.name = name
+        return Role.MAIN if loop is self._main else Role.ASIDE, loop.name or "Running"
+
+    def _follow(self, bar: Bar, trains: bool) -> _Loop:
+        main, outer = self._main, self._outer
+        if outer and outer.total == bar.total and bar.done:
+            return outer
+        if main and main.total == bar.total:
+            loop = main
+            if bar.done < main.done:
+                loop.name = ""
+        else:
+            loop = _Loop(bar.total, bar.done)
+            if main and main.open and not main.done:  # it began before the other's first step, so it is inside it
+                self._outer, self._main = main, loop
+            elif main is None or trains or not (main.trains or main.open):
+                self._main = loop
+        # Of nameless loops that take turns, the first to come round again is the training one.
+        again = bar.done == 0 and bar.total in self._finished and loop is self._main
+        loop.done, loop.trains = bar.done, loop.trains or trains or again
+        if bar.done == bar.total and len(self._finished) < 100:
+            self._finished.add(bar.total)
+        self._latest = loop
+        return loop
+
+    def saw_loss(self) -> None:
+        """A loss printed while a bar is under way marks that bar as the training one."""
+        if self._latest and self._latest.open and (self._latest is self._main or not self.training):
+            self._main, self._latest.trains = self._latest, True
+
+    def saw_trainer_evaluation(self) -> None:
+        """Hugging Face's Trainer names neither of its bars, and of the two the outer one trains."""
+        if self._outer:
+            self._main, self._outer = self._outer, None
+            self._main.trains = True
