@@ -53,6 +53,8 @@ def recover_ids(pixels: np.ndarray) -> np.ndarray | None:
         near.offer(number, np.where(around, distance, np.inf))
         anywhere.offer(number, distance)
         in_reach |= around
+    if np.mean(anywhere.distance[flat] > _NOISE**2 * pixels.shape[2]) > 0.05:  # gradients, or ids too close to part
+        return None
     return np.where(in_reach, near.ids, anywhere.ids)
 
 
@@ -79,4 +81,4 @@ def _flat_colours(flat_pixels: np.ndarray) -> list[np.ndarray]:
         if counts[alike].sum() >= _MIN_FLAT_PIXELS:
             colours.append(colour)
         left &= ~alike
-    return sorted(colours, key=tuple)
+    return sorted(colours, key=lambda colour: np.rint(colour / 32).tolist())  # coarse, so that noise cannot reorder

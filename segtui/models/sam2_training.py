@@ -9,6 +9,7 @@ from monai.losses import DiceCELoss
 from transformers import Sam2Model
 
 from segtui.errors import UnavailableError
+from segtui.models.first_mask import first_mask_logits
 
 IGNORED = -1.0  # a target pixel that counts neither for nor against the model
 
@@ -89,8 +90,9 @@ class TrainingStep:
         if not self.model.training:
             self.model.train()
         self.optimizer.zero_grad()
+        predict = mask_logits if isinstance(images, torch.Tensor) else first_mask_logits
         with self.autocast():
-            logits = mask_logits(self.model, images, prompts)
+            logits = predict(self.model, images, prompts)
         loss = mask_loss(logits, targets)
         self.scaler.scale(loss).backward()
         return loss.detach()

@@ -89,5 +89,9 @@ def _warn(splits: Splits, options: FinetuneOptions, report: Reporter) -> None:
         report.warn("leak", f"Held-out images that are also trained on: {leaked}. They flatter iou_after.")
     if options.val_fraction and not splits.val:
         report.warn("no-validation", "With one image nothing can be held out, so there is no IoU.")
+    if lossy := sum(image.labels.path.suffix.lower() in (".jpg", ".jpeg") for image in everything):
+        report.warn(
+            "jpeg-masks", f"Masks saved as JPEG: {lossy}. Their objects were recovered by colour; PNG is exact."
+        )
     if with_void := sum(image.has_void for image in everything):
         report.warn("void", f"Masks where 255 is read as unlabelled: {with_void}. Set void=false if it is an object.")

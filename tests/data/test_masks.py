@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from segtui.data.images import list_images
+from segtui.data.masks import PALETTE, VOID, mask_iou, read_mask, write_id_png
+from segtui.errors import InputError
+
+Y, X = np.mgrid[:120, :160]
+IDS = ((np.hypot(Y - 40, X - 40) < 25) * 1 + (np.hypot(Y - 75, X - 115) < 30) * 2).astype(np.uint8)
+ANY = (IDS > 0).astype(np.uint8)
+COLOURS = np.array([(0, 0, 0), (20, 200, 90), (250, 30, 160)], np.uint8)
+
+
+def palette(indices, colours):
+    picture = Image.fromarray(indices.astype(np.uint8))
+    picture.putpalette(np.asarray(colours, np.uint8).tobytes())
+    return picture
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def read_back(picture, name="mask.png", void=True, **options):
+        (picture if isinstance(picture, Image.Image) else Image.fromarray(picture)).save(tmp_path / name, **options)
+        return read_mask(tmp_path / name, void=void)
+
+    return read_back
+
+
+KINDS = {
+    "1-bit": (ANY > 0, ANY),
+    "0/1": (ANY, ANY),
+    "0/255": (ANY * 255, ANY),
+    "0/65535": (ANY.astype(np.uint16) * 65535, ANY),
+    "grey ids": (IDS, IDS),
+    "16-bit ids": (IDS.astype(np.uint16) * 255, IDS.astype(int) * 255),
+    "palette": (palette(IDS, PALETTE), IDS),
+    "palette with white first": (palette(1 - ANY, [(255, 255, 255), (0, 0, 0)]), ANY),
+    "grey palette 0/255": (Image.fromarray(ANY * 255).convert("P"), ANY),
+    "white RGB": (np.dstack([ANY * 255] * 3), ANY),
+    "RGB": (COLOURS[IDS], IDS),
+    "RGB in VOC colours": (PALETTE[IDS * 7], IDS * 7),
+    "RGBA over a clear white": (np.dstack([np.where(ANY[..., None], COLOURS[IDS], 255), ANY * 255]), IDS),
+    "black on a clear layer": (np.dstack([0 * ANY] * 3 + [ANY * 255]), ANY),
+    "empty": (0 * ANY, 0 * ANY),
+    "full": (0 * ANY + 255, 0 * ANY + 1),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_mask_gives_its_ids(saved, kind):
+    picture, expected = KINDS[kind]
+    ids = saved(picture)
+    assert ids.dtype == np.int32
+    assert np.array_equal(ids, expected)
+
+
+def test_float_masks_hold_ids_or_probabilities(saved):
+    assert np.array_equal(saved(IDS.astype(np.float32), "a.tif"), IDS)
+    assert np.array_equal(saved(ANY.astype(np.float32) * 0.8 + 0.1, "a.tif"), ANY)
+    with pytest.raises(InputError, match="fractions"):
+        saved(IDS.astype(np.float32) * 1.3, "a.tif")
+
+
+def test_255_is_void_beside_other_ids_or_in_cream(saved):
+    bordered, expected = np.where(Y < 3, 255, IDS), np.where(Y < 3, VOID, IDS.astype(int))
+    for picture in (bordered, palette(bordered, PALETTE), PALETTE[bordered]):
+        assert np.array_equal(saved(picture), expected)
+        assert np.array_equal(saved(picture, void=False), bordered)
+    assert np.array_equal(saved(palette(ANY * 255, PALETTE)), -ANY.astype(int))
+
+
+@pytest.mark.parametrize("quality", [30, 75, 95])
+@pytest.mark.parametrize(
+    ("picture", "expected"),
+    [(ANY * 255, ANY), (IDS * 127, IDS), (COLOURS[IDS], IDS), (PALETTE[IDS][..., ::-1].copy(), IDS)],
+    ids=["binary", "grey levels", "colours", "dark colours"],
+)
+def test_a_jpeg_mask_keeps_its_objects_without_specks(saved, picture, expected, quality):
+    ids = saved(picture, "mask.jpg", quality=quality)
+    assert np.array_equal(np.unique(ids), np.unique(expected))
+    for number in np.unique(expected)[1:]:
+        assert mask_iou(ids == number, expected == number) > 0.95
+        found, true = np.argwhere(ids == number), np.argwhere(expected == number)
+        assert np.abs([found.min(0) - true.min(0), found.max(0) - true.max(0)]).max() <= 2
+
+
+def test_a_jpeg_mask_saved_again_as_png_is_still_one_object(saved, tmp_path):
+    saved(ANY * 255, "mask.jpg")
+    assert mask_iou(ids := saved(Image.open(tmp_path / "mask.jpg")), ANY) > 0.99
+    assert ids.max() == 1
+
+
+@pytest.mark.parametrize("size", [(100, 70), (500, 400)])
+@pytest.mark.parametrize(("picture", "objects"), [(ANY * 255, 1), (COLOURS[IDS], 2)], ids=["binary", "colours"])
+def test_smooth_resizing_adds_no_objects(saved, picture, objects, size):
+    ids = saved(Image.fromarray(picture).resize(size, Image.Resampling.BILINEAR))
+    assert np.unique(ids).tolist() == list(range(objects + 1))
+
+
+def test_real_thin_cracks_survive_jpeg(saved, test_data):
+    for path in list_images(test_data / "cracks" / "val" / "masks"):
+        ids = saved(Image.open(path), "mask.jpg")
+        assert ids.max() == 1
+        assert mask_iou(ids, read_mask(path)) > 0.97
+
+
+@pytest.mark.parametrize("cell", [(6, 8), (3, 3), (120, 3)])
+def test_many_small_true_objects_are_not_taken_for_blur(saved, cell):
+    ids = ((Y // cell[0] * 53 + X // cell[1]) % 200).astype(np.uint8)
+    assert np.array_equal(saved(ids), ids)
+
+
+def test_what_cannot_be_a_mask_is_refused(saved):
+    noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    refused = {"photo.png": noise, "photo.jpg": noise, "small-ids.jpg": IDS, "gradient.png": X.astype(np.uint8)}
+    for name, picture in refused.items():
+        with pytest.raises(InputError, match=f"{name} has no distinct flat colours"):
+            saved(picture, name)
+
+
+@pytest.mark.parametrize("scale", [1, 127, 255, 30_000])
+def test_written_ids_read_back(tmp_path, scale):
+    ids = np.where(Y < 3, VOID, IDS.astype(np.int32) * scale)
+    write_id_png(tmp_path / "ids.png", ids)
+    assert np.array_equal(read_mask(tmp_path / "ids.png"), ids)
+
+
+def test_the_palette_is_that_of_voc():
+    assert PALETTE[[1, 2, 15, 255]].tolist() == [[128, 0, 0], [0, 128, 0], [192, 128, 128], [224, 224, 192]]
+
+
+def test_iou():
+    assert mask_iou(np.array([1, 1, 0, 0]), np.array([0, 1, 1, VOID])) == pytest.approx(1 / 3)
+    assert mask_iou(np.zeros(3), np.zeros(3)) == 1
