@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from segtui.units import MISSING, format_number, format_value
 
 Row = Mapping[str, Any]
-GAP = "  "
 
 
 @dataclass(frozen=True)
@@ -107,25 +105,3 @@ def _notes(comparison: Mapping[str, Any]) -> list[str]:
 def _one_line(text: str) -> str:
     """Control characters from a run's name or error would otherwise reach the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
-
-
-def as_text(table: Table, width: int = 120) -> str:
-    """Aligned lines. Columns that do not fit continue in a block below, under the same labels."""
-    columns = [list(column) for column in zip(table.header, *table.rows, strict=True)]
-    blocks = [[columns[0]]]
-    for column in columns[1:]:
-        if len(blocks[-1]) > 1 and _width([*blocks[-1], column]) > width:
-            blocks.append([columns[0]])
-        blocks[-1].append(column)
-    parts = []
-    for block in blocks:
-        padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in block]
-        parts.append("\n".join(GAP.join(line).rstrip() for line in zip(*padded, strict=True)))
-    if table.notes:
-        wrapper = textwrap.TextWrapper(width, subsequent_indent=GAP, break_long_words=False, break_on_hyphens=False)
-        parts.append("\n".join(wrapper.fill(note) for note in table.notes))
-    return "\n\n".join(parts)
-
-
-def _width(columns: Sequence[Sequence[str]]) -> int:
-    return sum(max(map(len, column)) + len(GAP) for column in columns) - len(GAP)

@@ -11,7 +11,7 @@ from typing import Any
 
 from segtui.config.resolve import combinations
 from segtui.record.files import read_json
-from segtui.record.folder import RunFolder
+from segtui.record.folder import RunFolder, runs_folder
 from segtui.record.result import Result, load_result
 from segtui.record.spec import Spec
 from segtui.record.state import LIVE
@@ -67,13 +67,18 @@ def slot_file(sweep: RunFolder, variant: int, repeat: int) -> Path:
     return sweep.path / "variants" / f"{variant}.{repeat}.json"
 
 
+def variant_folder(sweep: RunFolder, run_id: str) -> RunFolder | None:
+    """One of a sweep's runs: beside it or, if the sweep has been moved and then resumed, among our own."""
+    places = (RunFolder(root / Path(run_id).name) for root in (sweep.path.parent, runs_folder()))
+    return next((run for run in places if run.spec_file.is_file()), None)
+
+
 def slot_result(sweep: RunFolder, variant: int, repeat: int) -> Result | None:
     """The result of one run of a sweep: from the run if it is still there, else the copy. None if it never began."""
     copy = read_json(slot_file(sweep, variant, repeat))
     if not copy or not isinstance(copy.get("id"), str) or "status" not in copy:
         return None
-    run = RunFolder(sweep.path.parent / Path(copy["id"]).name)
-    if run.spec_file.is_file():
+    if run := variant_folder(sweep, copy["id"]):
         return load_result(run)
     return {**copy, "status": "lost"} if copy["status"] in LIVE else copy
 

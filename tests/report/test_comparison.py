@@ -10,7 +10,8 @@ from segtui.config.workload import Review, Workload
 from segtui.record.spec import Spec
 from segtui.report import comparison as module
 from segtui.report.comparison import compare
-from segtui.report.comparison_table import as_text, tabulate
+from segtui.report.comparison_table import tabulate
+from segtui.report.comparison_text import comparison_text
 from segtui.report.comparison_variants import Arm
 
 SPEC = Spec("toy", speed="items_per_s", quality="iou")
@@ -143,12 +144,12 @@ def test_the_gate(arms, passed, words):
 
 
 def test_text_fits_the_width_loses_no_cell_and_passes_no_control_character():
-    table = tabulate(compare([BASE, arm("[/b]\x1b[2J\n", 200)]))
-    text = as_text(table, 60)
+    comparison = compare([BASE, arm("[/b]\x1b[2J\n", 200)])
+    table, text = tabulate(comparison), comparison_text(comparison, 60)
     assert max(map(len, text.splitlines())) <= 60 and "\x1b" not in text
     assert all(cell.strip() in text for row in table.rows for cell in row)
 
 
 def test_showing_a_comparison_imports_nothing_heavy():
-    code = "import sys, segtui.report.comparison_table; sys.exit(bool({'scipy', 'pydantic', 'numpy'} & {*sys.modules}))"
+    code = "import sys, segtui.report.comparison_text; sys.exit(bool({'scipy', 'pydantic', 'numpy'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

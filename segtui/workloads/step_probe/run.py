@@ -1,0 +1,23 @@
+"""The step probe: search for a batch size if asked, then time steps at one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from segtui.worker.job import Job
+from segtui.workloads.step_probe.batch_search import find_batch_size
+from segtui.workloads.step_probe.options import StepProbeOptions
+
+
+def run(options: StepProbeOptions, job: Job) -> dict[str, Any]:
+    batch_size = options.batch_size
+    if options.find_batch_size and (largest := find_batch_size(options, job)) < batch_size:
+        job.report.warn(
+            "batch-size", f"The search did not reach a batch of {batch_size}: the forecast is for {largest}."
+        )
+        batch_size = largest
+
+    # Only now: with torch loaded, this process would hold RAM and a GPU context that belong to the search's trials.
+    from segtui.workloads.step_probe.probe import probe
+
+    return probe(options, job, batch_size)
