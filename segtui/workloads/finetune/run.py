@@ -10,12 +10,13 @@ from segtui.workloads.finetune.splits import list_data
 
 
 def run(options: FinetuneOptions, job: Job) -> dict[str, Any]:
-    job.report.phase("start")
     job.report.results(weights=options.weights)
     if options.weights == "random":
         job.report.warn("random-weights", "The weights are random: times and memory are real, but IoU means nothing.")
+    job.report.phase("list data")
     listings = list_data(options, job)
 
+    job.report.phase("import torch")
     from segtui.workloads.finetune.stages import finetune
 
     return finetune(listings, options, job)

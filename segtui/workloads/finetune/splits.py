@@ -43,6 +43,7 @@ def list_data(options: FinetuneOptions, job: Job) -> list[Listing]:
     """The training data, then the held-out data if there is any. Quick, because no picture is decoded yet."""
     data, val_data = options.data, options.val_data
     if data is None and options.images is None:
+        job.report.phase("generate images")
         data = job.artifacts / "data"
         write_cells(data, options.generate, size=options.generate_size, cells=options.generate_objects)
     elif data is not None and options.images is None and options.masks is None:
