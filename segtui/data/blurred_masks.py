@@ -25,7 +25,7 @@ def is_blurred(labels: np.ndarray) -> bool:
         for side in (first, second):
             touching += np.bincount(side, minlength=count)
             differing += np.bincount(side[first != second], minlength=count)
-    return np.count_nonzero(differing > 0.4 * touching) > count / 2
+    return int(np.count_nonzero(differing > 0.4 * touching)) > count / 2
 
 
 def recover_ids(pixels: np.ndarray) -> np.ndarray | None:

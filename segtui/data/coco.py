@@ -191,7 +191,9 @@ def _run_lengths(text: bytes) -> np.ndarray:
 def _usual_folders(path: Path) -> list[Path]:
     """Beside the file, or beside its folder as in annotations/instances_train2017.json and train2017/."""
     split = path.stem.removeprefix("instances_")
-    below = (split, f"images/{split}", "", "images", "JPEGImages", "data")
+    # Not for labels.json, say: labels/ would hold masks under the names of the images.
+    of_split = (split, f"images/{split}") if split.lower().startswith(("train", "val", "test")) else ()
+    below = (*of_split, "", "images", "JPEGImages", "data")
     folders = [root / name for root in (path.parent, path.absolute().parent.parent) for name in below]
     return [folder for folder in folders if folder.is_dir()]
 

@@ -67,7 +67,8 @@ def check_and_split(listings: list[Listing], options: FinetuneOptions, report: R
     splits = Splits(train, val, sum(part.empty_masks for part in surveys), sum(part.crowds for part in surveys))
     _warn(splits, options, report)
     counts = splits.counts()
-    print(f"train: {counts['train_objects']} objects in {len(train)} images; ", end="")
+    print(f"first image: {train[0].image}, labelled by {train[0].labels.path}")
+    print(f"train: {counts['train_objects']} objects in {len(train)} images")
     print(f"held out: {counts['val_objects']} objects in {len(val)} images", flush=True)
     return splits
 

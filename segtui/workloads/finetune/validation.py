@@ -101,6 +101,6 @@ class _Drawing:
         self._areas = [np.inf]
 
     def add(self, mask: np.ndarray) -> None:
-        area, below = np.count_nonzero(mask), self.ids[mask]
+        area, below = int(np.count_nonzero(mask)), self.ids[mask]
         self.ids[mask] = np.where(np.array(self._areas)[below] > area, len(self._areas), below)
         self._areas.append(area)
