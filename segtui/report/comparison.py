@@ -95,8 +95,11 @@ def _declared(paths: Iterable[str | None]) -> Measure | None:
 
 
 def _speed_measure(arms: Sequence[Arm]) -> Measure:
-    runs = [run for arm in arms for run in arm.ok]
-    return _declared(arm.spec.speed for arm in arms) or (FPS if len(FPS.rates(runs)) == len(runs) else DURATION)
+    """The workload's own figure. Unlike workloads share only FPS, and a silent command has only its duration."""
+    runs = [run for arm in arms for run in arm.finished]
+    if (declared := _declared(arm.spec.speed for arm in arms)) and (declared.rates(runs) or not runs):
+        return declared
+    return FPS if len(FPS.rates(runs)) == len(runs) else DURATION
 
 
 def _review(arms: Sequence[Arm], base: int) -> tuple[Review, dict[int, str]]:
@@ -130,7 +133,7 @@ def _row(arm: Arm, baseline: Sequence[Result], speed: Measure, quality: Measure)
     return {
         "label": arm.label,
         "options": arm.options,
-        "runs": [run["id"] for run in arm.runs],
+        "runs": [run["id"] for run in arm.runs if run["id"]],
         "status": arm.status,
         "cause": failure and {key: failure.get(key, "") for key in ("kind", "message", "advice")},
         "processes": len(speeds),

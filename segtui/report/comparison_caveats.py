@@ -25,9 +25,10 @@ def differences(arms: Sequence[Arm]) -> list[str]:
     for title, table in (("Hardware differs", "hardware"), ("Versions differ", "versions")):
         if changes := list(_changes([(label, run.get(table) or {}) for label, run in runs])):
             found.append(f"{title}: {'; '.join(changes)}.")
-    kinds = [(label, {"RAM": run.get("ram_kind"), "GPU": run.get("gpu_scope")}) for label, run in runs]
-    if changes := list(_changes(kinds)):
-        found.append(f"Memory was measured in different ways: {'; '.join(changes)}.")
+    methods = {"RAM": "ram_kind", "GPU memory": "gpu_scope", "speed": "fps_unit"}
+    used = [(label, {name: run.get(key) for name, key in methods.items()}) for label, run in runs]
+    if changes := list(_changes(used)):
+        found.append(f"They were measured in different ways: {'; '.join(changes)}.")
     if overlapping := _overlapping([run for _, run in runs]):
         found.append(
             f"{' and '.join(overlapping)} ran on one machine at the same time, and may have slowed each other."

@@ -117,12 +117,18 @@ class Sweep:
     def _run_slot(self, slot: Slot) -> Result:
         title = f"{self._arms()[slot[0]].label}, run {slot[1] + 1} of {self.spec.repeats}"
         self._phase(title)
-        run = self._start(slot)
+        try:
+            run = self._start(slot)
+        except SegtuiError as error:  # such as a file that only this variant names, deleted since the launch
+            self._say(f"{title}: can't start. {error}")
+            return self._keep_failure(slot, Cause(error.kind, error.message, error.advice))
         self._say(f"{title}: started as {run.id}")
         if time.monotonic() - self._published >= (len(self.slots) - FEW_RUNS) * PUBLISH_S_PER_RUN:
             self._publish()
         self._follow(run)
-        result = self._keep(slot, load_result(run)) if run.spec_file.exists() else self._keep_lost(slot)
+        if not run.spec_file.exists():
+            return self._keep_failure(slot, Cause("lost", f"The folder of {run.id} was deleted."))
+        result = self._keep(slot, load_result(run))
         self._say(f"{title}: {result['status']}. {(result['cause'] or {}).get('message', '')}".strip())
         return result
 
@@ -164,9 +170,9 @@ class Sweep:
         write_json(slot_file(self.folder, *slot), result)
         return result
 
-    def _keep_lost(self, slot: Slot) -> Result:
-        cause = asdict(Cause("lost", "Its folder was deleted."))
-        return self._keep(slot, {**(self.results[slot] or {}), "status": "lost", "cause": cause})
+    def _keep_failure(self, slot: Slot, cause: Cause) -> Result:
+        """For a slot that has no run to tell of it."""
+        return self._keep(slot, {"id": "", "status": "failed", "cause": asdict(cause), "duration_s": None})
 
     def _arms(self) -> list[Arm]:
         return sweep_arms(self.spec, self.results)
@@ -186,7 +192,7 @@ class Sweep:
                 "label": arm.label,
                 "options": arm.options,
                 "status": arm.status,
-                "runs": [{name: run.get(name) for name in RUN_FIELDS} for run in arm.runs],
+                "runs": [{name: run.get(name) for name in RUN_FIELDS} for run in arm.runs if run["id"]],
             }
             for arm in arms
         ]
@@ -208,9 +214,8 @@ class Sweep:
             self.writer.emit("check", name="fail-if-slower", passed=gate["passed"], message=gate["message"])
         if bad := [row for row in comparison["rows"] if row["status"] != "ok"]:
             first = bad[0]["cause"] or {"kind": "lost", "message": "", "advice": ""}
-            if len(bad) == len(self.variants) and {(row["cause"] or {}).get("kind") for row in bad} in (
-                {kind} for kind in HOPELESS
-            ):
+            alike = all((row["cause"] or {}).get("kind") == first["kind"] for row in comparison["rows"])
+            if alike and first["kind"] in HOPELESS:  # then it is the sweep's own fault, with its own exit code
                 return Outcome("unavailable" if first["kind"] == UnavailableError.kind else "failed", Cause(**first))
             message = (
                 f"{len(bad)} of {len(self.variants)} variants did not end well. {bad[0]['label']}: {first['message']}"

@@ -18,7 +18,7 @@ from segtui.units import format_bytes, format_duration, format_number
 from segtui.worker.job import Job
 from segtui.workloads.step_probe.forecast import total_steps
 from segtui.workloads.step_probe.options import StepProbeOptions
-from segtui.workloads.step_probe.trial import GPU, RAM, TIME, Trial, run_trial
+from segtui.workloads.step_probe.trial import ERROR, GPU, RAM, TIME, Trial, run_trial
 
 CLOSE_ENOUGH = 0.02  # a large batch is not worth a process for each last sample
 KILL_LAG_BYTES = 20_000_000  # what a trial can add between crossing its share and being killed
@@ -54,6 +54,10 @@ def find_batch_size(options: StepProbeOptions, job: Job) -> int:
         job.report.warn(
             "search-time", "The search ran out of time, so a larger batch may fit: raise search_time_limit_s."
         )
+    speeds = ", ".join(f"{format_number(trial.samples_per_s)} at {trial.batch_size}" for trial in fitting)
+    limit = {RAM: "RAM", GPU: "GPU memory", ERROR: "an error at the next size"}.get(str(limited_by), limited_by)
+    found = f"The largest that fits is {fitting[-1].batch_size}, limited by {limit}. Samples a second: {speeds}."
+    job.report.check("batch-size", True, found)
     return fitting[-1].batch_size
 
 

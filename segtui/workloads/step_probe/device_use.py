@@ -101,7 +101,7 @@ class DeviceUse:
 
         with warnings.catch_warnings():
             warnings.filterwarnings("always", message=".*MPS backend")
-            warnings.showwarning = note  # type: ignore[assignment]
+            warnings.showwarning = note
             torch.set_warn_always(True)  # otherwise torch names only the first operator that falls back
             try:
                 yield

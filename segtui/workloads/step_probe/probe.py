@@ -76,7 +76,7 @@ def _take_steps(
             steps.append(Step(seconds, wait.take()))
             use.saw_loss(loss)
             value = loss_value(loss)
-            times = {"step_s": seconds, "data_wait_s": steps[-1].wait_s} if items else {}
+            times: dict[str, Any] = {"step_s": seconds, "data_wait_s": steps[-1].wait_s} if items else {}
             job.report.step(items=items, seconds=seconds, loss=value, **times)
             if value is None:
                 job.report.warn("no-loss", "The step returns no loss, so nothing shows that it trains.")

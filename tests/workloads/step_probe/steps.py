@@ -1,0 +1,111 @@
+"""Training steps of known cost, as a user would write them."""
+
+import itertools
+import os
+import time
+
+import torch
+from torch.utils.data import DataLoader
+
+from segtui.data import RingLoader
+
+SAMPLE_BYTES = 50_000_000
+
+
+def linear(device, batch_size, work=lambda: None):
+    model = torch.nn.Linear(4, 1).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    inputs = torch.rand(batch_size, 4, device=device)
+
+    def step():
+        work()
+        optimizer.zero_grad()
+        loss = (model(inputs) - 1).square().mean()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def sleeping(seconds):
+    """Sleeps for each of `seconds` in turn. Tests replace the clock, so no time passes."""
+
+    def make_step(device, batch_size):
+        turns = itertools.cycle(seconds)
+        return linear(device, batch_size, lambda: time.sleep(next(turns)))
+
+    return make_step
+
+
+steady = sleeping([30, 2, 2, *[2.0, 2.1, 1.9, 2.0] * 5])
+heating = sleeping([1 + 0.05 * index for index in range(100)])
+stuttering = sleeping([1, 1, 1, 1, 11])
+
+
+class SlowSamples:
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        time.sleep(0.75)
+        return torch.zeros(4)
+
+
+def loading(device, batch_size, loader_class=DataLoader):
+    loader = loader_class(SlowSamples(), batch_size=batch_size, num_workers=0)
+    batches = (batch for _ in itertools.count() for batch in loader)
+    return linear(device, batch_size, lambda: (next(batches), time.sleep(0.5)))
+
+
+def ring_loading(device, batch_size):
+    return loading(device, batch_size, RingLoader)
+
+
+def one_epoch(device, batch_size):
+    batches = iter(DataLoader(range(8), batch_size=4))
+    return linear(device, batch_size, lambda: next(batches))
+
+
+def elsewhere(device, batch_size):
+    step = linear("meta", batch_size)
+    return lambda: float(step().numel())  # a meta tensor has no value to read
+
+
+def always_on_cpu(device, batch_size):
+    return linear("cpu", batch_size)
+
+
+def without_torch(device, batch_size):
+    return lambda: None
+
+
+def diverging(device, batch_size):
+    return iter([1.0, 1.0, 1.0, 1.0, float("nan")]).__next__
+
+
+def unreduced(device, batch_size):
+    return lambda: torch.zeros(batch_size)
+
+
+def returns_the_loss(device, batch_size):
+    return linear(device, batch_size)()
+
+
+def forgets_batch_size(device):
+    return linear(device, 1)
+
+
+def wants_a_batch(device, batch_size):
+    return lambda batch: 0.0
+
+
+def hungry(device, batch_size):
+    """Every sample costs SAMPLE_BYTES. Each process notes its PID, its batch and the RAM it began with."""
+    import psutil
+
+    step = linear(device, batch_size)
+    step()
+    with open(os.environ["STEP_LOG"], "a") as log:  # noqa: PTH123
+        print(os.getpid(), batch_size, psutil.Process().memory_info().rss, file=log)
+    return linear(device, batch_size, lambda: torch.ones(batch_size, SAMPLE_BYTES, dtype=torch.uint8, device=device))

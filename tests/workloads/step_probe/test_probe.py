@@ -1,0 +1,186 @@
+import time
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+from transformers import Sam2Model
+
+from segtui.config.presets import load_preset
+from segtui.config.resolve import options_of, resolve
+from segtui.errors import InputError
+from segtui.workloads.step_probe.device_use import DeviceUse
+from segtui.workloads.step_probe.forecast import total_steps
+from segtui.workloads.step_probe.options import StepProbeOptions
+from tests.tiny import save_tiny_sam2
+
+STEPS = Path(__file__).with_name("steps.py")
+
+
+@pytest.fixture
+def probe(run_workload, monkeypatch):
+    """Probe a function of steps.py, on a clock that moves only when a step sleeps."""
+    now = [0.0]
+
+    def perf_counter():
+        now[0] += 1e-7
+        return now[0]
+
+    monkeypatch.setattr(time, "perf_counter", perf_counter)
+    monkeypatch.setattr(time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
+    return lambda name, **options: run_workload(
+        "step-probe", **{"target": f"{STEPS}:{name}", "time_limit_s": 1000, **options}
+    )
+
+
+def warned(state):
+    return state.ranks[0].attempt.warnings
+
+
+@pytest.mark.parametrize("preset", ["lowlight-probe", "mps-probe"])
+def test_the_presets_plan_24_200_steps(preset):
+    options = options_of(resolve(load_preset(preset)))
+    assert (options.batch_size, options.image_size, options.iterations, options.reference_hours) == (4, 256, 10, 7.6)
+    assert total_steps(options, options.batch_size) == 24_200
+
+
+@pytest.mark.parametrize(
+    ("size", "drop_last", "steps"), [(10, True, 12), (10, False, 18), (8, False, 12), (1, False, 6)]
+)
+def test_a_last_smaller_batch_counts_unless_dropped(size, drop_last, steps):
+    assert total_steps(StepProbeOptions(dataset_size=size, drop_last=drop_last, epochs=3, configs=2), 4) == steps
+
+
+def test_the_forecast_is_steps_times_step_time_with_warm_up_left_out(probe):
+    state = probe("steady", dataset_size=400, epochs=9, reference_hours=1)
+    results = state.results
+    assert state.status == "ok" and results["total_steps"] == 900
+    assert results["step_s"] == pytest.approx({"median": 2, "low": 1.9, "high": 2.1}, rel=1e-4)
+    assert results["estimate_s"] == pytest.approx({"median": 1800, "low": 1710, "high": 1890}, rel=1e-4)
+    assert (results["warmup_s"], results["samples_per_s"], results["times_reference"]) == pytest.approx(
+        (34, 2, 0.5), rel=1e-4
+    )
+    assert (state.series("step_s").total.count, state.series("loss").total.count) == (10, 13)
+    assert results["drift"]["drifting"] is False and any("validation" in item for item in results["leaves_out"])
+    assert results["device"] == {"name": "cpu", "built": True, "available": True, "used": True, "cpu_fallbacks": None}
+
+
+def test_the_time_limit_cuts_steps_short_and_says_that_the_range_is_weak(probe):
+    state = probe("steady", time_limit_s=9)
+    assert (state.results["timed_steps"], state.results["drift"]["drifting"]) == (4, None)
+    assert "few-steps" in warned(state)
+
+
+@pytest.mark.parametrize(
+    ("budget", "status", "words"),
+    [("1h", "ok", "within the budget"), ("31m", "ok", "close"), ("10m", "failed", "would fit")],
+)
+def test_a_budget_is_a_check(probe, budget, status, words):
+    state = probe("steady", dataset_size=3600, budget=budget)
+    assert state.status == status and words in state.checks[-1].message
+
+
+def test_slow_steps_that_the_median_hides_still_count_against_the_budget(probe):
+    state = probe("stuttering", dataset_size=400, budget=200)
+    assert state.results["estimate_s"]["median"] == pytest.approx(100, rel=1e-4)
+    assert state.results["estimate_at_mean_s"] == pytest.approx(300, rel=1e-4)
+    assert state.status == "failed" and "uneven" in warned(state)
+
+
+def test_drifting_step_time_is_said(probe):
+    state = probe("heating")
+    assert state.results["drift"]["drifting"] and "rose" in warned(state)["drift"]
+
+
+@pytest.mark.parametrize("name", ["loading", "ring_loading"])
+def test_data_wait_is_told_from_compute(probe, name):
+    iterate = DataLoader.__iter__
+    state = probe(name, batch_size=2)
+    assert (state.results["data_wait_s"], state.results["compute_s"]) == pytest.approx((1.5, 0.5), rel=1e-3)
+    assert "75%" in warned(state)["data-wait"] and DataLoader.__iter__ is iterate
+
+
+def test_what_cannot_be_seen_is_null_and_said(probe):
+    state = probe("without_torch")
+    assert state.status == "ok" and {"no-loss", "device-used", "data-wait"} <= warned(state).keys()
+    assert (state.results["data_wait_s"], state.results["device"]["used"]) == (None, None)
+    assert any("optimiser" in item for item in state.results["leaves_out"])
+
+
+def test_a_model_left_on_another_device_fails_the_run(probe):
+    state = probe("elsewhere")
+    assert (state.status, state.results["device"]["used"]) == ("failed", False)
+    assert "on meta, not on cpu" in state.cause.message
+
+
+def test_a_missing_device_is_unavailable_with_advice(probe):
+    state = probe("steady", device="cuda:99")
+    assert (state.status, state.exit_code) == ("unavailable", 3) and state.cause.advice
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "words"),
+    [
+        ("diverging", "non-finite-loss", "nan at timing step 2"),
+        ("unreduced", "bad-input", "tensor of shape [4]"),
+        ("returns_the_loss", "bad-input", "returned a Tensor"),
+        ("forgets_batch_size", "bad-input", "function(device, batch_size)"),
+        ("wants_a_batch", "bad-input", "without arguments"),
+        ("one_epoch", "bad-input", "ran out of data at warm-up step 3"),
+    ],
+)
+def test_a_faulty_step_is_named(probe, name, kind, words):
+    cause = probe(name).cause
+    assert cause.kind == kind and words in cause.message
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"target": "lowlite"}, 'Did you mean "lowlight"'),
+        ({"image_size": 100}, "multiple of 32"),
+        ({"dataset_size": 3, "drop_last": True}, "no step to take"),
+        ({"budget": "soon"}, "not a duration"),
+        ({"target": "sam2", "train": "all", "cache_embeddings": True}, "cache_embeddings=false"),
+    ],
+)
+def test_bad_options_are_refused_before_the_run(run_workload, options, words):
+    with pytest.raises(InputError, match=words):
+        run_workload("step-probe", **options)
+
+
+def test_every_operator_that_mps_hands_to_the_cpu_is_named(monkeypatch):
+    monkeypatch.setattr(torch.mps, "current_allocated_memory", lambda: 1)
+    with DeviceUse(torch.device("mps")).watching() as use:
+        assert torch.is_warn_always_enabled()
+        for name in ("aten::b.out", "aten::a", "aten::a"):
+            warnings.warn(
+                f"The operator '{name}' is not currently supported on the MPS backend and will fall back to run on "
+                "the CPU. This may have performance implications.",
+                stacklevel=1,
+            )
+    assert use.as_dict()["cpu_fallbacks"] == ["aten::a", "aten::b.out"] and not torch.is_warn_always_enabled()
+
+
+def test_the_lowlight_preset_trains_and_labels_its_random_detector(run_workload):
+    state = run_workload("lowlight-probe", preset=True, image_size=32, warmup=1, iterations=2)
+    if state.status == "unavailable":
+        pytest.skip(state.cause.message)
+    assert (state.status, state.results["weights"]) == ("ok", "random")
+    assert state.results["trained_parameters"] == 4_844_803 + 86_464
+    assert 0 < state.results["data_wait_s"] < state.results["compute_s"]
+
+
+@pytest.mark.parametrize("options", [{}, {"cache_embeddings": True}, {"train": "all", "weights": "pretrained"}])
+def test_the_sam2_target_trains_what_was_asked(run_workload, tmp_path, options):
+    state = run_workload("step-probe", target="SAM2", model=save_tiny_sam2(tmp_path), batch_size=2, **options)
+    assert state.status == "ok" and state.series("loss").total.finite == 13
+    whole = sum(parameter.numel() for parameter in Sam2Model.from_pretrained(tmp_path).parameters())
+    assert (state.results["trained_parameters"] == whole) is (options.get("train") == "all")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("name", "used"), [("linear", True), ("always_on_cpu", False)])
+def test_use_of_cuda_is_seen(run_workload, name, used):
+    assert run_workload("step-probe", device="cuda", target=f"{STEPS}:{name}").results["device"]["used"] is used
