@@ -23,8 +23,8 @@ from segtui.workloads.step_probe.options import StepProbeOptions
 from segtui.workloads.step_probe.targets import build_target
 from segtui.workloads.step_probe.trial import GPU, RAM
 
-STEPS = 5
-TIME_LIMIT_S = 3
+STEPS = 30  # enough to drain what loader workers fetched ahead
+TIME_LIMIT_S = 2
 GPU_FULL = re.compile(r"(CUDA|HIP|MPS backend)( error:)? out of memory|_STATUS_ALLOC_FAILED|Invalid buffer size")
 RAM_FULL = re.compile(r"DefaultCPUAllocator|Cannot allocate memory|bad_alloc")
 
