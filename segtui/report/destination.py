@@ -12,9 +12,16 @@ from typing import BinaryIO
 from segtui.errors import InputError
 from segtui.record.files import atomic_write
 
+PICTURE_SUFFIXES = (".png", ".svg")
+
 
 def _unwritable(path: Path, error: OSError) -> InputError:
     return InputError(f"Can't write {path}: {error.strerror or error}.", "Choose another place, or make room there.")
+
+
+def expand_home(path: Path | str) -> Path:
+    """The shell leaves the `~` of `--output=~/x` alone."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises for a name such as ~draft.md)
 
 
 def check_destination(path: Path, overwrite: bool) -> None:

@@ -12,7 +12,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from segtui.errors import InputError
-from segtui.report.picture import ZOOM, render_png, render_svg, save_picture
+from segtui.report.picture import ZOOM, drawn_by_us, render_png, render_svg, save_picture
 from segtui.report.picture.shapes import HEIGHT, WIDTH
 from segtui.report.picture.window import BAR, PADDING
 
@@ -97,3 +97,13 @@ def test_the_extension_picks_the_format(tmp_path):
         save_picture(screen("a"), tmp_path / "a.jpg", "t")
     with pytest.raises(InputError, match="Can't write"):
         save_picture(screen("a"), tmp_path / "a.svg" / "b.svg", "t")
+
+
+def test_our_pictures_are_told_from_a_users_own(tmp_path):
+    for name in ("ours.png", "ours.svg"):
+        save_picture(screen("a"), tmp_path / name, "t")
+    Image.open(tmp_path / "ours.png").verify()
+    Image.new("RGB", (4, 4)).save(tmp_path / "theirs.png")
+    (tmp_path / "theirs.svg").write_text('<svg xmlns="http://www.w3.org/2000/svg"><title>segtui</title></svg>')
+    assert {path.name for path in tmp_path.iterdir() if drawn_by_us(path)} == {"ours.png", "ours.svg"}
+    assert not drawn_by_us(tmp_path / "missing.png")

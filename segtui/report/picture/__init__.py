@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import struct
+import zlib
 from pathlib import Path
 
 from rich.segment import Segment
 
 from segtui.errors import InputError
-from segtui.report.destination import open_destination
+from segtui.report.destination import PICTURE_SUFFIXES, open_destination
 from segtui.report.picture.glyphs import FONTS
-from segtui.report.picture.window import render_svg
+from segtui.report.picture.window import SIGNATURE, render_svg
 
-__all__ = ["PICTURE_SUFFIXES", "render_png", "render_svg", "save_picture"]
+__all__ = ["PICTURE_SUFFIXES", "drawn_by_us", "render_png", "render_svg", "save_picture"]
 
-PICTURE_SUFFIXES = (".png", ".svg")
 ZOOM = 2
+
+_PNG_HEADER_BYTES = 33
+_PNG_TEXT = b"tEXtSoftware\0segtui"
+_PNG_SIGNATURE = struct.pack(">I", len(_PNG_TEXT) - 4) + _PNG_TEXT + struct.pack(">I", zlib.crc32(_PNG_TEXT))
 
 
 def render_png(rows: list[list[Segment]], title: str) -> bytes:
@@ -22,7 +27,7 @@ def render_png(rows: list[list[Segment]], title: str) -> bytes:
 
     svg = render_svg(rows, title, selectable=False)
     # Only characters that the packaged fonts lack are left as text. They take a system font, or else show as a box.
-    return bytes(
+    png = bytes(
         resvg_py.svg_to_bytes(
             svg_string=svg,
             zoom=ZOOM,
@@ -30,6 +35,21 @@ def render_png(rows: list[list[Segment]], title: str) -> bytes:
             font_files=[str(FONTS / "regular.ttf")],
             monospace_family="JetBrains Mono",
         )
+    )
+    return png[:_PNG_HEADER_BYTES] + _PNG_SIGNATURE + png[_PNG_HEADER_BYTES:]
+
+
+def drawn_by_us(path: Path) -> bool:
+    """Whether the file is a picture that `save_picture` wrote."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            head = file.read(80)
+    except OSError:
+        return False
+    return head.startswith(_PNG_SIGNATURE, _PNG_HEADER_BYTES) or (
+        head.startswith(b"<svg") and SIGNATURE.encode() in head
     )
 
 

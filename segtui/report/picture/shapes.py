@@ -78,7 +78,8 @@ def _box_drawing(name: str) -> Shape:
         if dashed[3] == "HORIZONTAL":
             return Shape(tuple((start * WIDTH, y - half, end * WIDTH, y + half) for start, end in spans))
         return Shape(tuple((x - half, start * HEIGHT, x + half, end * HEIGHT) for start, end in spans))
-    arms, weight = {}, "LIGHT"
+    arms: dict[str, str] = {}
+    weight = "LIGHT"
     for part in name.split(" AND "):
         words = part.split()
         weight = next((word for word in words if word in _THICKNESS), weight)

@@ -19,6 +19,7 @@ PADDING = 14
 BAR = 38
 RADIUS = 10
 BUTTON_COLUMNS = 9
+SIGNATURE = 'class="segtui"'
 FIRST_BLOCK = "▀"
 
 _BUTTONS = ("#ff5f57", "#febc2e", "#28c840")
@@ -135,8 +136,8 @@ def render_svg(rows: list[list[Segment]], title: str, *, selectable: bool = True
 
     corner = f"a{RADIUS} {RADIUS} 0 0 1 {RADIUS}"
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-        f' font-family="monospace" font-size="{FONT_SIZE}" role="img">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" {SIGNATURE} width="{width}" height="{height}"'
+        f' viewBox="0 0 {width} {height}" font-family="monospace" font-size="{FONT_SIZE}" role="img">',
         f"<title>{escape(title, quote=False)}</title>",
         f'<rect width="{width}" height="{height}" rx="{RADIUS}" fill="{paper.hex}"/>',
         f'<path d="M0 {BAR}V{RADIUS}{corner} -{RADIUS}H{width - RADIUS}{corner} {RADIUS}V{BAR}z" fill="{bar.hex}"/>',

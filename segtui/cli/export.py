@@ -1,0 +1,61 @@
+"""`segtui export`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from segtui.cli.arguments import RUN
+from segtui.errors import InputError
+
+if TYPE_CHECKING:
+    from segtui.record.folder import RunFolder
+
+SMALLEST, DEFAULT, LARGEST = (80, 24), (120, 36), (400, 150)
+
+
+def _size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*[x×,]\s*(\d{1,9})\s*", text.lower(), re.ASCII)
+    if not match:
+        raise InputError(f'--size "{text}" is not a size.', "Write columns by rows, such as 120x36.")
+    size = int(match[1]), int(match[2])
+    if not all(low <= cells <= high for low, cells, high in zip(SMALLEST, size, LARGEST, strict=True)):
+        raise InputError(
+            f"--size {text} is out of range.", "It can be from {}x{} to {}x{}.".format(*SMALLEST, *LARGEST)
+        )
+    return size
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=RUN)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    required=True,
+    type=click.Path(path_type=Path, readable=False),
+    help="The file to write: .png, .svg, .html, .md, .csv or .json.",
+)
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@click.option("--size", metavar="COLUMNSxROWS", help="The dashboard's size in a .png or .svg. Default: 120x36.")
+def export(runs: tuple[RunFolder, ...], output: Path, force: bool, size: str | None) -> None:
+    """Save a run, a sweep or a comparison of several as a picture, a report or data."""
+    from segtui.record.output import clean
+    from segtui.report.destination import PICTURE_SUFFIXES, check_destination, expand_home
+    from segtui.report.export import format_of, write_export
+
+    path = expand_home(output)
+    if format_of(path) in PICTURE_SUFFIXES:
+        cells = DEFAULT if size is None else _size(size)
+        check_destination(path, force)
+        from segtui.tui.screenshot import save_screenshot
+
+        save_screenshot(list(dict.fromkeys(runs)), path, size=cells)
+    elif size is not None:
+        raise InputError(f"--size is for .png and .svg, and {path.name} is neither.", "Leave it out.")
+    else:
+        write_export(runs, path, overwrite=force)
+    click.echo(clean(str(path)))

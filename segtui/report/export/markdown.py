@@ -1,0 +1,98 @@
+"""The Markdown export, for a pull request: the findings first, and the setup folded away."""
+
+from __future__ import annotations
+
+import html
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+
+from segtui.record.output import clean
+from segtui.record.series import Series
+from segtui.record.state import RunState
+from segtui.report.comparison_table import Table
+from segtui.report.export.measures import measures
+from segtui.report.export.outline import outline_of
+from segtui.report.export.subject import Subject
+from segtui.units import format_value
+
+SPARK_COLUMNS = 16
+LEVELS = "▁▂▃▄▅▆▇█"
+
+_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]|(?<=\d)[.)](?= )|#$")
+_REFERENCE = re.compile(r"(?<![\w&])[@#](?=\w)")
+
+
+def escape(text: str) -> str:
+    """One line that renders as it reads, and that on GitHub neither mentions a person nor links to an issue."""
+    text = html.escape(" ".join(clean(text).split()), quote=False)
+    return _MARKUP.sub(lambda match: f"\\{match[0]}", _REFERENCE.sub(lambda match: f"{match[0]}&#8288;", text))
+
+
+def _grid(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(map(escape, row))} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]])
+
+
+def _table(table: Table) -> Iterator[str]:
+    yield _grid(table.header, table.rows)
+    if table.notes:
+        yield "\n".join(f"- {escape(note)}" for note in table.notes)
+
+
+def _sparkline(series: Series) -> str:
+    means = [point.mean for point in series.points() if point.values > point.nonfinite]
+    count = min(SPARK_COLUMNS, len(means))
+    columns = [
+        statistics.median_low(means[n * len(means) // count : (n + 1) * len(means) // count]) for n in range(count)
+    ]
+    if count < 2 or not 0 < (span := max(columns) - min(columns)) < float("inf"):
+        return ""
+    return "".join(LEVELS[round((value - min(columns)) / span * (len(LEVELS) - 1))] for value in columns)
+
+
+def _series(state: RunState) -> Iterator[str]:
+    keys, rows = ("first", "last", "min", "max"), []
+    for each in measures(state):
+        figures = each.series.summary()
+        title = f"{each.title} ({each.detail})" if each.detail else each.title
+        rows.append([title, *(format_value(each.name, figures[key]) for key in keys), _sparkline(each.series)])
+    if rows:
+        yield _grid(["series", *keys, "over time"], rows)
+
+
+def _folded(title: str, blocks: Sequence[str]) -> Iterator[str]:
+    yield from (f"<details><summary>{title}</summary>", *blocks, "</details>")
+
+
+def _blocks(subject: Subject) -> Iterator[str]:
+    outline = outline_of(subject)
+    yield f"## {escape(outline.title)}" + (f": {outline.status}" if outline.status else "")
+    yield escape(outline.description)
+    yield escape(" · ".join(outline.about))
+    for notice in outline.notices:
+        yield f"> **{escape(notice.title)}** {escape(f'{notice.text} {notice.advice}')}"
+    if outline.figures:
+        values = [f"{each.value} ({each.detail})" if each.detail else each.value for each in outline.figures]
+        yield _grid([each.name for each in outline.figures], [values])
+    if outline.comparison:
+        yield from _table(outline.comparison)
+    elif subject.own and subject.own.state:
+        yield from _series(subject.own.state)
+    if outline.results:
+        yield from ("### Results", _grid(["result", "value"], outline.results))
+    for title, table in outline.tables.items():
+        yield from (f"### {escape(title)}", *_table(table))
+    if outline.log:
+        text = "\n".join(outline.log)
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+        yield from _folded("End of the output", [f"{fence}text\n{text}\n{fence}"])
+    for title in ("Hardware", "Versions"):
+        facts = ", ".join(f"{key} {value}" for key, value in outline.setup[title])
+        yield f"**{title}:** {escape(facts) or 'not recorded'}"
+    yield from _folded("Options", [_grid(["option", "value"], outline.setup["Options"])])
+    yield f"<sub>{outline.signature}</sub>"
+
+
+def render(subject: Subject) -> Iterator[str]:
+    yield "\n\n".join(filter(None, _blocks(subject))) + "\n"

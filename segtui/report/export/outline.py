@@ -1,0 +1,253 @@
+"""What a report says, as plain text that is not yet escaped. HTML and Markdown each lay it out in their own way."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import segtui
+from segtui.record.output import OutputLines
+from segtui.record.result import Result
+from segtui.record.state import LIVE, Rank, RunState
+from segtui.report.comparison_table import Table, tabulate
+from segtui.report.export.subject import Member, Subject
+from segtui.report.summary import GPU_SCOPES, headline, status_word
+from segtui.units import MISSING, format_bytes, format_duration, format_number, format_value
+
+MOST_ROWS = 100
+LOG_LINES = 25
+MOST_ARTIFACTS = 8
+SCRAPED = ("command", "watch")  # their results only repeat their series
+
+Facts = list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Notice:
+    tone: str  # good, bad or warning
+    title: str
+    text: str
+    advice: str = ""
+
+
+@dataclass
+class Outline:
+    title: str
+    status: str = ""
+    description: str = ""
+    about: list[str] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    comparison: Table | None = None
+    results: Facts = field(default_factory=list)
+    tables: dict[str, Table] = field(default_factory=dict)
+    log: list[str] = field(default_factory=list)
+    setup: dict[str, Facts] = field(default_factory=dict)  # hardware, versions and options that all runs share
+    signature: str = ""
+
+
+def _date(t: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(t))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    notes = [f"The JSON export has {len(rows) - MOST_ROWS:,} more."] if len(rows) > MOST_ROWS else []
+    return Table(list(header), [list(row) for row in rows[:MOST_ROWS]], notes)
+
+
+def _setting(name: str, value: Any) -> str:
+    """Unrounded, and as it would be typed."""
+    if name == "command" and isinstance(value, list):
+        return shlex.join(map(str, value))
+    return (
+        value
+        if value and isinstance(value, str)
+        else "none"
+        if value is None
+        else json.dumps(value, ensure_ascii=False)
+    )
+
+
+def _setup(member: Member) -> dict[str, dict[str, str]]:
+    result = member.result
+    limits = member.state.spec.limits if member.state else {}
+    device = {} if result["device"] == "auto" else {"device": result["device"]}  # a command chooses its own, unseen
+    hardware = {key: value for key, value in (device | result["hardware"]).items() if key != "gpu_uuid"}
+    return {
+        "Hardware": {key.removesuffix("_bytes"): format_value(key, value) for key, value in hardware.items()},
+        "Versions": {key: str(value) for key, value in result["versions"].items()},
+        "Options": {"workload": result["workload"]}
+        | {key: _setting(key, value) for key, value in result["options"].items()}
+        | {f"limits.{key}": format_value(key, value) for key, value in limits.items()},
+    }
+
+
+def _add_setup(outline: Outline, subject: Subject) -> None:
+    """What all runs share is said once, and what differs in a table. A run that died early may lack some facts."""
+    members = subject.members or ([subject.own] if subject.own else [])
+    setups = [_setup(member) for member in members]
+    differing = []
+    for title in ("Hardware", "Versions", "Options"):
+        outline.setup[title] = []
+        for key in dict.fromkeys(key for setup in setups for key in setup[title]):
+            told = [
+                setup[title].get(key)
+                for setup, member in zip(setups, members, strict=True)
+                if key in setup[title] or member.result["status"] == "ok"
+            ]
+            if len(set(told)) == 1:
+                outline.setup[title].append((key, str(told[0])))
+            else:
+                differing.append((title, key))
+    if differing:
+        rows = [
+            (member.label, *(setup[title].get(key, MISSING) for title, key in differing))
+            for member, setup in zip(members, setups, strict=True)
+        ]
+        outline.tables["What differs"] = _table(["variant", *(key for _, key in differing)], list(dict.fromkeys(rows)))
+
+
+def _figures(result: Result) -> Iterator[Figure]:
+    stated = {} if result["workload"] in SCRAPED else result["headline"]
+    for key, value in stated.items():
+        random = "random weights" if result["options"].get("weights") == "random" else ""
+        yield Figure(key.removesuffix(".median"), format_value(key, value), random)
+    if result["duration_s"] is not None:
+        yield Figure("Duration", format_duration(result["duration_s"]), "so far" if result["status"] in LIVE else "")
+    if (ram := result["peak"]["ram_bytes"]) is not None:
+        yield Figure("Peak RAM", format_bytes(ram), f"{str(result['ram_kind'] or 'sum').upper()} of all processes")
+    if (gpu := result["peak"]["gpu_bytes"]) is not None:
+        yield Figure("Peak GPU memory", format_bytes(gpu), GPU_SCOPES.get(result["gpu_scope"], "").strip(" ()"))
+    if loss := result["metrics"]["loss"]:
+        yield Figure("Last loss", format_number(float(loss["last"])), f"from {format_number(float(loss['first']))}")
+    if (fps := result["metrics"]["fps"]) and not stated:  # a workload states its own speed
+        yield Figure("Mean speed", format_number(fps["mean"]), result.get("fps_unit") or "items/s")
+
+
+def _notices(result: Result, *, with_checks: bool) -> Iterator[Notice]:
+    if result["status"] in LIVE:
+        yield Notice("warning", "Not finished", f"It was still {result['status']} when this was written.")
+    if (cause := result["cause"]) and cause["kind"] != "check":
+        stopped = result["status"] == "stopped"
+        title = cause["kind"] if cause["kind"] == result["status"] else f"{result['status']}: {cause['kind']}"
+        last = f" Last seen: {format_value('last', cause['last'])}." if cause.get("last") and not stopped else ""
+        yield Notice("warning" if stopped else "bad", title.capitalize(), cause["message"], cause["advice"] + last)
+    for check in sorted(result["checks"], key=lambda check: check["passed"]) if with_checks else ():
+        tone, word = ("good", "Passed") if check["passed"] else ("bad", "Failed")
+        yield Notice(tone, f"{word}: {check['name']}", check["message"])
+    yield from (Notice("warning", "Warning", text) for text in result["warnings"])
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value) and "median" not in value
+
+
+def _grid(records: Sequence[Mapping[str, Any]], name: str) -> tuple[list[str], list[list[str]]]:
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    return keys, [[format_value(f"{name}.{key}", record.get(key)) for key in keys] for record in records]
+
+
+def _add_results(outline: Outline, results: Mapping[str, Any], prefix: str = "") -> None:
+    """A list or table of records gets a table of its own, and other nesting becomes dotted names."""
+    for key, value in results.items():
+        name = prefix + key
+        if isinstance(value, list) and value and all(map(_is_record, value)):
+            outline.tables[name] = _table(*_grid(value, name))
+        elif _is_record(value) and all(map(_is_record, value.values())):
+            keys, rows = _grid(list(value.values()), name)
+            outline.tables[name] = _table(["", *keys], [[label, *row] for label, row in zip(value, rows, strict=True)])
+        elif _is_record(value):
+            _add_results(outline, value, f"{name}.")
+        else:
+            outline.results.append((name, format_value(name, value)))
+
+
+def _relative(value: Any, folder: str) -> Any:
+    """Paths inside the run mean little to a reader elsewhere, and crowd out the figures."""
+    if isinstance(value, dict):
+        return {key: _relative(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_relative(item, folder) for item in value]
+    return value.removeprefix(f"{folder}/") if isinstance(value, str) else value
+
+
+def _log(state: RunState) -> list[str]:
+    """The end of the output of the first rank that did not end well."""
+    ended = next((rank.attempt for rank in state.ranks if rank.status in ("failed", "lost")), None)
+    for attempt in state.folder.attempts():
+        if ended and (attempt.rank, attempt.number) == (ended.rank, ended.number):
+            output = OutputLines(attempt.output, LOG_LINES)
+            output.poll()
+            return output.lines[-LOG_LINES:]
+    return []
+
+
+def _rank_row(rank: Rank) -> list[str]:
+    attempt, done = rank.attempt, rank.attempt.done
+    host = attempt.supervisor.host if attempt.supervisor else ""
+    return [str(attempt.rank), rank.status, host, format_number(rank.rate), format_number(done and round(done))]
+
+
+def _add_run(outline: Outline, result: Result, state: RunState) -> None:
+    outline.figures = list(_figures(result))
+    results = _relative(result["results"], result["dir"])
+    if result["workload"] not in SCRAPED:
+        _add_results(outline, results)
+    named = [*result["results"].values(), *(str(path) for path, _ in state.previews)]
+    artifacts = _relative([path for path in result["artifacts"] if path not in named], result["dir"])
+    if artifacts:
+        more = [f"and {len(artifacts) - MOST_ARTIFACTS} more"] if len(artifacts) > MOST_ARTIFACTS else []
+        outline.results.append(("artifacts", ", ".join(artifacts[:MOST_ARTIFACTS] + more)))
+    if len(state.ranks) > 1:
+        ranks = [_rank_row(rank) for rank in state.ranks]
+        outline.tables["Ranks"] = _table(["rank", "status", "host", "items/s", "done"], ranks)
+    outline.log = _log(state)
+
+
+def _add_runs(outline: Outline, subject: Subject) -> None:
+    columns: dict[str, Callable[[Member], str]] = {
+        "run": lambda member: member.result["id"] + ("" if member.state else " (deleted)"),
+        "variant": lambda member: member.label,
+        "status": lambda member: status_word(member.result),
+        "duration": lambda member: format_duration(member.result["duration_s"]),
+        "peak RAM": lambda member: format_bytes(member.result["peak"]["ram_bytes"]),
+        "result": lambda member: headline(member.result),
+    }
+    if not any(map(columns["result"], subject.members)):
+        del columns["result"]
+    if subject.members:
+        rows = [[cell(member) for cell in columns.values()] for member in subject.members]
+        outline.tables["Runs"] = _table(list(columns), rows)
+
+
+def outline_of(subject: Subject) -> Outline:
+    outline = Outline(subject.title, signature=f"Exported by segtui {segtui.__version__} on {_date(time.time())}.")
+    if subject.own and (state := subject.own.state):
+        result = subject.own.result
+        outline.status, outline.description = status_word(result), state.spec.description
+        outline.about = [result["id"], result["workload"], _date(state.started or state.spec.created)]
+        # A sweep's one check is its gate, which the comparison states.
+        outline.notices = list(_notices(result, with_checks=not subject.comparison))
+        if not subject.comparison:
+            _add_run(outline, result, state)
+    _add_setup(outline, subject)
+    if subject.comparison:
+        outline.about += [_counted(len(subject.variants), "variant"), _counted(len(subject.members), "run")]
+        outline.comparison = tabulate(subject.comparison)
+        _add_runs(outline, subject)
+    return outline

@@ -1,0 +1,39 @@
+"""The HTML export: one file with no script, which loads nothing from anywhere."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from segtui.record.output import clean
+from segtui.report.export import charts
+from segtui.report.export.outline import outline_of
+from segtui.report.export.overlays import overlays_of
+from segtui.report.export.subject import Subject
+
+
+def _printable(value: object) -> object:
+    return clean(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def render(subject: Subject) -> Iterator[str]:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        finalize=_printable,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["geometry"] = charts
+    drawn, left_out = charts.charts_of(subject)
+    return environment.get_template("page.html").generate(
+        outline=outline_of(subject),
+        charts=drawn,
+        left_out=left_out,
+        bars=charts.ratio_bars(subject.comparison) if subject.comparison else [],
+        overlays=overlays_of(subject),
+    )

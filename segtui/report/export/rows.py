@@ -1,0 +1,82 @@
+"""The CSV export: a row for every value in the event files, streamed, however long the run."""
+
+from __future__ import annotations
+
+import csv
+import heapq
+import io
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from segtui.record.attempt import AttemptState
+from segtui.record.clock import WorkClock
+from segtui.record.events import Aggregate, Event, plain
+from segtui.record.output import clean
+from segtui.record.state import RunState
+from segtui.record.tail import EventTail
+from segtui.report.export.subject import Member, Subject
+
+HEADER = (
+    *("run", "variant", "rank", "attempt", "time", "elapsed_s", "phase", "step"),
+    *("metric", "value", "min", "max", "last", "count", "nonfinite"),
+)
+ROWS_A_PIECE = 1000
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+
+@dataclass
+class _Replay(AttemptState):
+    """Reads events exactly as the dashboard does, but hands each value on instead of putting it in a bucket."""
+
+    taken: list[tuple[str, Aggregate]] = field(default_factory=list)
+
+    def _add(self, name: str, t: float, part: Aggregate) -> None:
+        self.taken.append((name, part))
+
+
+def _text(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    text = clean(text).replace("\n", " ")
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def _number(value: float | None) -> object:
+    return int(value) if value is not None and value.is_integer() and abs(value) < 2**53 else plain(value)
+
+
+def _events(path: Path) -> Iterator[tuple[str, Event]]:
+    """The file stays closed until its second event is due: a loader's workers may have left thousands of them."""
+    tail = EventTail(path)
+    if (first := next(tail.events(), None)) is not None:
+        yield path.stem, first
+        yield from ((path.stem, event) for event in tail.events())
+
+
+def _rows(member: Member, state: RunState) -> Iterator[tuple[object, ...]]:
+    clock = WorkClock(state)
+    folders = {(attempt.rank, attempt.number): attempt.path for attempt in state.folder.attempts()}
+    for attempt in state.attempts:
+        run = (_text(state.id), _text(member.label), attempt.rank, attempt.number)
+        # Starting from the final trust leaves out the printed values that logged ones went on to replace.
+        replay = _Replay(trust=dict(attempt.trust))
+        streams = map(_events, sorted(folders[attempt.rank, attempt.number].glob("*.jsonl")))
+        for writer, event in heapq.merge(*streams, key=lambda item: item[1]["t"]):
+            replay.apply(writer, event)
+            phase = _text(replay.phases[-1][1]) if replay.phases else ""
+            when = (event["t"], round(clock(event["t"]), 3), phase, _number(replay.done))
+            for name, part in replay.taken:
+                values = (part.mean, part.min, part.max) if part.finite else (part.last, None, None)
+                yield *run, *when, _text(name), *map(_number, (*values, part.last)), part.count, part.nonfinite
+            replay.taken.clear()
+
+
+def render(subject: Subject) -> Iterator[str]:
+    runs = (_rows(member, member.state) for member in subject.members if member.state)
+    rows = itertools.chain([HEADER], itertools.chain.from_iterable(runs))
+    while some := list(itertools.islice(rows, ROWS_A_PIECE)):
+        piece = io.StringIO()
+        csv.writer(piece).writerows(some)
+        yield piece.getvalue()
