@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from segtui.supervise.scrape.names import HELD_OUT, STEPS, TRAINING, in_split, is_measured, split_of
+from segtui.supervise.scrape.names import HELD_OUT, STEPS, TRAINING, in_split, is_measured, names_a_split, split_of
 
 DEEPEST = 4
 LONGEST_NAME = 64
@@ -46,7 +46,7 @@ def text_pairs(text: str) -> dict[str, float]:
     A word such as `val` holds for the pairs after it, so `val loss: 0.4 acc: 0.7` has neither `loss` nor `acc`.
     """
     found: list[tuple[str, str, float]] = []
-    totals: dict[str, float] = {}
+    counters: dict[str, float] = {}
     split, position = None, 0
     for match in _PAIR.finditer(text):
         name, value = match["name"].lower(), match["value"]
@@ -56,15 +56,18 @@ def text_pairs(text: str) -> dict[str, float]:
         position = match.end()
         for word in (*before, name):
             split = None if word in TRAINING else HELD_OUT.get(word, split)
-        if name in HELD_OUT or name.endswith(".py") or (match["of"] and name not in _COUNTERS):
+        if names_a_split(name) or name.endswith(".py") or (match["of"] and name not in _COUNTERS):
             continue
-        if match["of"]:
-            totals[f"{name}_total"] = number(match["of"])
-        last = before[-1] if before else ""
-        found.append((last, in_split(f"{last}_{name}" if last in _QUALIFIERS else name, split), number(value)))
+        if name in _COUNTERS:
+            counters.setdefault(name, number(value))
+            if match["of"]:
+                counters.setdefault(f"{name}_total", number(match["of"]))
+            continue
+        name = "_".join([*(word for word in before[-2:] if word in _QUALIFIERS), name])
+        found.append((before[-1] if before else "", in_split(name, split), number(value)))
     # In `G loss: 1.2 D loss: 0.4` only the word before tells the two apart.
     repeats = Counter(name for _, name, _ in found)
-    return {f"{word}_{name}" if word and repeats[name] > 1 else name: value for word, name, value in found} | totals
+    return {f"{word}_{name}" if word and repeats[name] > 1 else name: value for word, name, value in found} | counters
 
 
 def without_pairs(text: str) -> str:

@@ -16,8 +16,11 @@ from segtui.supervise.scrape.roles import Loops, Role
 from segtui.supervise.scrape.yolo import YoloTables, predicted
 
 MOST_REMEMBERED = 512
+EARLIEST_DATE = 1e9  # a larger time is a Unix time, not a duration
 
-_HINT = re.compile(rf"{names.QUALITY}|/s|s/[isb]|fps|throughput|_per_s|step|iter|epoch|^ *all |^image |^video ")
+# Plain searches are several times faster than one expression, and most lines have none of these.
+_HINTS = (*names.QUALITY.split("|"), "step", "iter", "batch", "epoch", "fps", "throughput", "_per_s")
+_YOLO_STARTS = ("all ", "image ", "video ")
 _SETTINGS_DUMP = re.compile(r"""=(?:True|False|None)\b|Namespace\(""")
 
 Values = dict[str, float]
@@ -34,9 +37,14 @@ class Reading:
     total: float | None = None
     eta_s: float | None = None
     phase: str | None = None
+    aside: bool = False  # the progress is that of a download or of validation, so its pace is not the job's speed
 
 
 _NOTHING = Reading()
+
+
+def _promising(line: str) -> bool:
+    return any(map(line.lower().__contains__, _HINTS)) or line.lstrip().startswith(_YOLO_STARTS)
 
 
 def _same(value: float, other: float | None) -> bool:
@@ -70,7 +78,9 @@ def _metrics(values: Values) -> Values:
     return {
         name: value
         for name, value in values.items()
-        if name.removesuffix("_total") not in names.BOOKKEEPING and name not in names.SPEEDS
+        if name.removesuffix("_total") not in names.BOOKKEEPING
+        and name not in names.SPEEDS
+        and not (name.endswith("time") and value > EARLIEST_DATE)
     }
 
 
@@ -109,7 +119,7 @@ class OutputParser:
         if self._wrapping is not None and line.startswith("  "):
             return Reading(self._redrawn(text_pairs(line), own, self._wrapping))
         self._wrapping = None
-        if not own and not _HINT.search(line.lower()):
+        if not own and not _promising(line):
             self._text = ""
             return _NOTHING
         return self._read_text(line, own)
@@ -123,6 +133,7 @@ class OutputParser:
         reading = Reading(self._redrawn({} if role is Role.CHORE else values, own, split))
         if self._moved(role, phase, bar):
             reading = replace(reading, done=bar.done, total=bar.total, eta_s=bar.eta_s, phase=phase)
+            reading = replace(reading, aside=role is not Role.MAIN)
             if role is Role.MAIN:
                 speed = _speed(values, bar.postfix) or (bar.rate, f"{bar.unit}/s")
                 reading = self._with_own(self._with_speed(reading, *speed), own)

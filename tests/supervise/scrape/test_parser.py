@@ -53,6 +53,9 @@ def bar(done, total, rate=2.0, label="", postfix=""):
             "train loss: 0.3 acc: 0.8 | val loss: 0.4 acc: 0.7",
             {"loss": 0.3, "acc": 0.8, "val_loss": 0.4, "val_acc": 0.7},
         ),
+        ("current epoch: 2 mean dice: 0.5 best mean dice: 0.6 at epoch: 1", {"dice": 0.5, "best_dice": 0.6}),
+        ("Train: 0 [  50/1251 (  4%)]  Loss: 6.91 (6.92)", {"loss": 6.91}),
+        ('{"loss": 0.5, "time": 1712345678.1, "data_time": 0.25}', {"loss": 0.5, "data_time": 0.25}),
         ("new best loss: 0.2", {"best_loss": 0.2}),
         ("G loss: 1.5 D loss: 0.5", {"g_loss": 1.5, "d_loss": 0.5}),
         ("train_loss=0.3", {"loss": 0.3}),
@@ -152,7 +155,7 @@ def test_a_number_cut_off_by_the_terminals_edge_is_left_out():
 )
 def test_other_bars_give_progress_but_no_speed(label):
     (reading,) = read(bar(1, 3, label=label))
-    assert (reading.done, reading.rate) == (1, None)
+    assert (reading.done, reading.rate, reading.aside) == (1, None, True)
 
 
 def test_the_inner_of_two_nameless_bars_is_the_work():
