@@ -43,7 +43,12 @@ def test_each_stored_frame_comes_once_as_eight_bit_rgb(test_data, name):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("empty.mp4", "empty"), ("audio-only.mp4", "no video stream"), ("truncated.mp4", "cut short"), ("no.mp4", "exist")],
+    [
+        ("empty.mp4", "empty"),
+        ("audio-only.mp4", "no video stream"),
+        ("truncated.mp4", "cut short"),
+        ("no.mp4", "exist"),
+    ],
 )
 def test_a_bad_file_is_named_with_its_cause(test_data, name, cause):
     with pytest.raises(InputError, match=f"{name}.*{cause}"):

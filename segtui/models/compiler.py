@@ -1,0 +1,180 @@
+"""torch.compile for the parts of a model, with an account of what it did.
+
+torch recompiles, and even gives up and runs a part uncompiled, without failing. Either makes a timing meaningless.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import shutil
+import time
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._dynamo import callback_handler
+from torch._dynamo.exc import BackendCompilerFailed
+from torch._dynamo.utils import counters
+from torch._inductor import cpp_builder
+from torch._inductor.exc import InvalidCxxCompiler
+from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+from torch.utils._pytree import tree_map_only
+
+from segtui.errors import UnavailableError
+
+BACKEND = "inductor"
+_WITHOUT_CUDA_GRAPHS = {"reduce-overhead": "default", "max-autotune": "max-autotune-no-cudagraphs"}
+_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
+_INSTALL = "Install one (`apt install g++`, `conda install cxx-compiler` or `xcode-select --install`)"
+
+
+def require_toolchain(device: torch.device) -> None:
+    """Fail now, and not minutes into a run, when torch.compile cannot build code for this device."""
+    if device.type == "cpu":
+        try:
+            cpp_builder.get_cpp_compiler()
+        except (InvalidCxxCompiler, OSError):
+            raise UnavailableError(
+                f'torch.compile needs a C++ compiler, and "{os.environ.get("CXX", "g++")}" does not run here.',
+                f"{_INSTALL}, point CXX at it, or set compile=false.",
+            ) from None
+    elif device.type == "cuda":
+        if importlib.util.find_spec("triton") is None:
+            raise UnavailableError(
+                "torch.compile needs Triton on CUDA, and it is not installed.",
+                "Install torch's own CUDA build, which includes it, or set compile=false.",
+            )
+        if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+            raise UnavailableError(
+                "torch.compile needs a C compiler on CUDA, and there is none.",
+                f"{_INSTALL}, point CC at it, or set compile=false.",
+            )
+
+
+def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, bool]:
+    # The flag is a constant True in a compiled graph, and False whenever torch runs this Python instead.
+    return function(*args, **kwargs), torch.compiler.is_compiling()
+
+
+def _totals() -> dict[str, int]:
+    return {
+        "graph_breaks": sum(counters["graph_break"].values()),
+        "cache_hits": counters["inductor"]["fxgraph_cache_hit"],
+        "cache_misses": counters["inductor"]["fxgraph_cache_miss"] + counters["inductor"]["fxgraph_cache_bypass"],
+        "cuda_graphs_skipped": counters["inductor"]["cudagraph_skips"],
+    }
+
+
+class Compiler:
+    """Compiles parts, and watches for compilation while it is entered. With `mode` None it only watches."""
+
+    def __init__(self, mode: str | None, device: torch.device, cache: Path | None = None) -> None:
+        self.mode = mode
+        self._cuda_graphs = device.type == "cuda" and mode in _WITHOUT_CUDA_GRAPHS
+        self._cache = cache
+        self._running: str | None = None
+        self._timing = False
+        self._started = 0.0
+        self._seconds = 0.0
+        self._ran: dict[str, bool] = {}  # for each part called so far, whether it always ran compiled
+        self._recompiled: list[str] = []
+        self._before = _totals()
+        if mode is not None:
+            require_toolchain(device)
+
+    def __enter__(self) -> Compiler:
+        # torch writes its own default into the variable. Its build commands break on a path with a space.
+        ours = self._cache and os.environ.get(_CACHE_VARIABLE, default_cache_dir()) == default_cache_dir()
+        if self.mode is not None and ours and " " not in str(self._cache):
+            os.environ[_CACHE_VARIABLE] = str(self._cache)
+        callback_handler.register_start_callback(self._on_start)
+        callback_handler.register_end_callback(self._on_end)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        callback_handler.remove_start_callback(self._on_start)
+        callback_handler.remove_end_callback(self._on_end)
+
+    def compile(self, name: str, owner: object, method: str = "forward", *, varies: bool = False) -> None:
+        """Replace `owner.method` with its compiled form. Compiling a whole model would reach only its `forward`.
+
+        A part whose size `varies` from frame to frame gets no CUDA graph, because each size would record its own.
+        """
+        if self.mode is None:
+            return
+        function = getattr(owner, method)
+        # torch counts recompiles, and learns which sizes vary, for each code object. So each part gets its own.
+        label = f"{name}_{method}".replace(" ", "_")
+        entry = types.FunctionType(_call.__code__.replace(co_name=label, co_qualname=label), globals())
+        mode = _WITHOUT_CUDA_GRAPHS.get(self.mode, self.mode) if varies else self.mode
+        compiled = torch.compile(entry, backend=BACKEND, mode=None if mode == "default" else mode)
+
+        @functools.wraps(function)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            self._running = name
+            if self._cuda_graphs:
+                torch.compiler.cudagraph_mark_step_begin()
+            try:
+                outputs, was_compiled = compiled(function, *args, **kwargs)
+            except BackendCompilerFailed as error:
+                if isinstance(error.inner_exception, (MemoryError, torch.OutOfMemoryError)):
+                    raise error.inner_exception from None
+                raise _failure(name, error) from error
+            finally:
+                self._running = None
+            self._ran[name] = self._ran.get(name, True) and was_compiled
+            # A CUDA graph writes its next outputs over these.
+            return tree_map_only(torch.Tensor, torch.clone, outputs) if self._cuda_graphs else outputs
+
+        setattr(owner, method, run)
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        """Any compilation inside this block, or recording of a CUDA graph, counts as a recompile."""
+        self._timing = True
+        try:
+            yield
+        finally:
+            self._timing = False
+
+    def account(self) -> dict[str, Any]:
+        """What happened so far, for a result. What does not apply to an uncompiled run is None."""
+        since = {name: count - self._before[name] for name, count in _totals().items()}
+        enabled = self.mode is not None
+        cache = None
+        if since["cache_hits"] or since["cache_misses"]:
+            cache = "warm" if not since["cache_misses"] else "partly warm" if since["cache_hits"] else "cold"
+        return {
+            "enabled": enabled,
+            "mode": self.mode,
+            "seconds": self._seconds if enabled else None,
+            "cache": cache,
+            "graph_breaks": since["graph_breaks"] if enabled else None,
+            "cuda_graphs_skipped": since["cuda_graphs_skipped"] if self._cuda_graphs else None,
+            "recompiles": len(self._recompiled),
+            "recompiled": sorted(set(self._recompiled)),
+            "compiled": sorted(name for name, compiled in self._ran.items() if compiled),
+            "fell_back": sorted(name for name, compiled in self._ran.items() if not compiled),
+        }
+
+    def _on_start(self, _: object) -> None:
+        self._started = time.perf_counter()
+        if self._timing:
+            self._recompiled.append(self._running or "other code")
+
+    def _on_end(self, _: object) -> None:
+        self._seconds += time.perf_counter() - self._started
+
+
+def _failure(name: str, error: BackendCompilerFailed) -> UnavailableError:
+    lines = str(error.inner_exception).strip().splitlines() or [type(error.inner_exception).__name__]
+    reason = next((line for line in lines if "error:" in line), lines[0]).strip()[:300]
+    advice = (
+        "Install Python's headers (`apt install python3-dev`)" if "Python.h" in reason else "Try another compile_mode"
+    )
+    return UnavailableError(f"torch.compile could not build the {name}: {reason}", f"{advice}, or set compile=false.")

@@ -1,0 +1,130 @@
+"""The passes over a video: warm-up, then timed rounds, of which the first is recorded."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from segtui.data.read_ahead import read_ahead
+from segtui.models.prompt import Prompt
+from segtui.models.sam2 import stretch
+from segtui.models.sam2_video import Sam2Tracker
+from segtui.models.tracking import Tracker
+from segtui.worker.job import Job
+from segtui.worker.timing import Stopwatch, summarize, timed
+from segtui.workloads.track.clip import Clip, Truth
+from segtui.workloads.track.options import TrackOptions
+from segtui.workloads.track.recorder import Recorder
+from segtui.workloads.track.review import compile_fault
+from segtui.workloads.track.score import Score
+from segtui.workloads.track.setup import compiler_for, is_sam3, precision_of, sam2_for, statistics_ms
+
+# Memory attention's input grows for 16 frames, and a compiler or a GPU may prepare each size anew.
+_FRAMES_TO_SETTLE = 18
+
+
+def track(options: TrackOptions, job: Job, clip: Clip, truth: Truth, prompts: Mapping[int, Prompt]) -> dict[str, Any]:
+    sam3, precision = is_sam3(options), precision_of(options, job.device)
+    score = Score(truth, None if sam3 else list(prompts))
+    with compiler_for(options, job) as compiler:
+        if sam3:
+            tracker = _sam3_tracker(options, job, clip, precision)
+        else:
+            tracker = Sam2Tracker(sam2_for(options, job), prompts, clip.shape, precision)
+        tracker.compile(compiler)
+        with Stopwatch(job.device) as warm_up:
+            _warm_up(tracker, clip, options, job)
+
+        job.report.phase("track", total=clip.length and clip.length * options.rounds, unit="frames")
+        started = time.perf_counter()
+        with compiler.timing():
+            with Recorder(job, clip, score, video=options.overlay) as recorder:
+                job.report.results(masks=str(recorder.folder))
+                rounds = [_timed_round(tracker, clip, job, recorder)]
+            wall_s, labels = time.perf_counter() - started, tracker.labels()
+            job.report.progress(recorder.count, total=recorder.count * options.rounds)
+            rounds += [_timed_round(tracker, clip, job) for _ in range(options.rounds - 1)]
+
+    rates = summarize([len(seconds) / sum(seconds) for seconds in rounds])
+    results = {
+        "fps": rates.median,
+        "fps_interval": None if rates.low is None else [rates.low, rates.high],
+        "end_to_end_fps": recorder.count / wall_s,
+        "frame_ms": statistics_ms([one for seconds in rounds for one in seconds]),
+        **score.results(),
+        "objects": len(labels),
+        **({"labels": {str(number): text for number, text in sorted(labels.items())}} if sam3 else {}),
+        "frames": recorder.count,
+        "masks": str(recorder.folder),
+        "precision": precision,
+        "weights": options.weights,
+        "warmup_s": warm_up.seconds,
+        "compile": compiler.account() if options.compile else None,
+    }
+    if not recorder.found_anything:
+        advice = "The tracker never ran, so fps is the detector's. Try other text or a lower min_score." if sam3 else ""
+        job.report.warn("no-objects", f"Every mask is empty. {advice}".strip())
+    if options.truth and results["mean_iou"] is None:
+        job.report.warn("no-truth", f"{options.truth} has no object on any tracked frame, so there is no mean_iou.")
+    if fault := compile_fault(results["compile"]):
+        job.report.warn("compile", fault)
+    return results
+
+
+def _sam3_tracker(options: TrackOptions, job: Job, clip: Clip, precision: str) -> Tracker:
+    from segtui.models.sam3 import Sam3Tracker, load_sam3  # SAM2 need not wait for its imports
+
+    model, processor = load_sam3(options.model, job.device)
+    if options.min_score is not None:
+        model.score_threshold_detection = model.new_det_thresh = options.min_score
+    return Sam3Tracker(model, processor, options.text or ["circle"], clip.shape, precision, options.max_objects)
+
+
+def _warm_up(tracker: Tracker, clip: Clip, options: TrackOptions, job: Job) -> None:
+    name = "compile and warm up" if options.compile else "warm up"
+    if options.warmup == "full":
+        job.report.phase(f"{name} every object count")
+        (first,) = clip.frames(1)
+        tracker.warm_up_object_counts(stretch(first, tracker.size))
+    if not options.warmup_rounds:
+        return
+    frames = options.warmup_frames or (_FRAMES_TO_SETTLE if options.compile or job.device.type != "cpu" else 2)
+    job.report.phase(name, total=options.warmup_rounds * min(frames, clip.length or frames), unit="frames")
+    for _ in range(options.warmup_rounds):
+        tracker.start()
+        for frame in clip.frames(frames):
+            tracker.step(stretch(frame, tracker.size))
+            job.report.step()
+        tracker.finish()
+
+
+def _timed_round(tracker: Tracker, clip: Clip, job: Job, recorder: Recorder | None = None) -> list[float]:
+    """The model's seconds for each frame: from pixels in host memory to a full-size mask in host memory."""
+    seconds: list[float] = []
+    waiting: deque[np.ndarray] = deque()  # frames whose masks lag
+
+    def record(masks: list[np.ndarray]) -> None:
+        for ids in masks:
+            frame = waiting.popleft()
+            if recorder:
+                recorder.add(frame, ids)
+
+    tracker.start()
+    with closing(read_ahead((frame, stretch(frame, tracker.size)) for frame in clip.frames())) as frames:
+        for frame, pixels in frames:
+            with Stopwatch(job.device) as watch:
+                masks = tracker.step(pixels)
+            seconds.append(watch.seconds)
+            job.report.step(items=1, seconds=watch.seconds, frame_ms=1000 * watch.seconds)
+            waiting.append(frame)
+            record(masks)
+    masks, lagging_s = timed(tracker.finish, job.device)
+    for back in range(1, len(masks) + 1):  # the last frames' share of the work
+        seconds[-back] += lagging_s / len(masks)
+    record(masks)
+    return seconds

@@ -1,0 +1,63 @@
+"""From options to a loaded model, its precision and its compiler, for `track` and `frame-latency` alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from transformers import AutoConfig
+
+from segtui.errors import InputError
+from segtui.models.compiler import Compiler
+from segtui.models.hub import load_pretrained, model_folder
+from segtui.models.sam2_video import load_sam2_video
+from segtui.worker.job import Job
+from segtui.worker.timing import summarize
+from segtui.workloads.track.options import VideoOptions
+
+_ONLY_FOR = {"SAM2": ("points", "boxes", "mask", "image_size"), "SAM3": ("text", "min_score", "max_objects")}
+_EXAMPLES = {"SAM2": "facebook/sam2.1-hiera-tiny", "SAM3": "facebook/sam3"}
+
+
+def is_sam3(options: VideoOptions) -> bool:
+    """Which family the model is of. Options meant for the other one are refused, not ignored."""
+    if model_folder(options.model) is None and options.model.startswith("facebook/sam"):
+        kind = options.model.removeprefix("facebook/")  # this needs neither the network nor access
+    else:
+        kind = load_pretrained(AutoConfig, options.model, trust_remote_code=False).model_type
+    if not kind.startswith(("sam2", "sam3")):
+        raise InputError(f"{options.model} is neither SAM2 nor SAM3.", f"Choose one such as {_EXAMPLES['SAM2']}.")
+    family, other = ("SAM3", "SAM2") if kind.startswith("sam3") else ("SAM2", "SAM3")
+    misplaced = [name for name in _ONLY_FOR[other] if getattr(options, name, None) is not None]
+    if family == "SAM3" and options.weights == "random":
+        misplaced.append("weights=random")
+    if misplaced:
+        raise InputError(
+            f"{misplaced[0]} is for {other}, but {options.model} is {family}.",
+            f"Prompt it with {'text' if family == 'SAM3' else 'points'}, or set model={_EXAMPLES[other]}.",
+        )
+    return family == "SAM3"
+
+
+def precision_of(options: VideoOptions, device: torch.device) -> str:
+    if options.precision != "auto":
+        return options.precision
+    return "bf16" if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+
+
+def compiler_for(options: VideoOptions, job: Job) -> Compiler:
+    mode: str = options.compile_mode
+    if mode == "auto":
+        mode = "max-autotune" if job.device.type == "cuda" else "default"
+    return Compiler(mode if options.compile else None, job.device, job.cache / "inductor")
+
+
+def sam2_for(options: VideoOptions, job: Job) -> Any:
+    torch.manual_seed(options.seed)
+    return load_sam2_video(options.model, options.weights, job.device, options.image_size)
+
+
+def statistics_ms(seconds: Sequence[float]) -> dict[str, float]:
+    timing = summarize(seconds, scale=1000)
+    return {"median": timing.median, "min": timing.min, "p95": timing.p95}
