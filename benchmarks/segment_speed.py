@@ -123,7 +123,7 @@ def main() -> None:
         "pipeline": in_fresh_process(pipeline, {}, *arguments),
     }
     found, expected = arms["ours"]["masks"], arms["plain_loop"]["masks"]
-    agreement = min((max((mask_iou(one, other) for other in found), default=0) for one in expected), default=1)
+    agreement = min((max((mask_iou(one, other) for other in found), default=0) for one in expected), default=0)
     finish(
         "segment_speed",
         Figure("speed-up over the pipeline", arms["pipeline"]["frame_s"] / arms["ours"]["frame_s"], at_least=7),

@@ -42,14 +42,15 @@ class Items:
                 self._folder = self._root / options.videos_subdir
         else:
             listed = _files(options.data) if options.data.is_dir() else [Entry(options.data.name)]
-        # A repeated entry would be done twice, by two ranks at once.
-        entries = list(dict.fromkeys(listed))
-        self.repeated = len(listed) - len(entries)
         self._tracks = os.path.normpath(self._root / options.tracks_subdir) if options.labels_tracks else None
         self._shared_tracks: set[str] = set()
-        if self._tracks is not None:
-            claims = Counter(map(self._tracks_of, entries))
+        entries = listed
+        if self._tracks is None or len(set(map(self._tracks_of, listed))) < len(listed):
+            # A repeated entry would be done twice, by two ranks at once.
+            entries = list(dict.fromkeys(listed))
+            claims = Counter(map(self._tracks_of, entries if self._tracks else []))
             self._shared_tracks = {path for path, count in claims.items() if count > 1}
+        self.repeated = len(listed) - len(entries)
         self._entries = entries[: options.limit][options.shard :: options.num_shards][rank::ranks]
 
     def __len__(self) -> int:

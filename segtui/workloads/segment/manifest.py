@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import json
 import re
 from pathlib import Path
@@ -17,6 +16,8 @@ MOST_BYTES = 4 << 30
 _FORM = 'A manifest is a list of paths, or of entries such as {"path": "a.mp4"}.'
 _LOOKS_LIKE_JSON = re.compile(r'\s*(\{\s*"|\[\s*["{\[\]])')
 _FILLED = re.compile(r"\S")
+_REMARKS = ("#", "// ", "```")
+_PREAMBLE = re.compile(rf"(?:\s*+(?:{'|'.join(_REMARKS)}).*)*+")
 
 
 class Entry(NamedTuple):
@@ -28,14 +29,7 @@ class Entry(NamedTuple):
 
 
 def read_manifest(path: Path) -> list[Entry]:
-    # Each sweep of the collector would visit every entry so far, and find nothing.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        entries = _parse(read_text(path, MOST_BYTES), path)
-    finally:
-        if collecting:
-            gc.enable()
+    entries = _parse(read_text(path, MOST_BYTES), path)
     if not entries:
         raise InputError(f"The manifest {path} lists nothing.", _FORM)
     if all(entry.problem for entry in entries):
@@ -44,12 +38,14 @@ def read_manifest(path: Path) -> list[Entry]:
 
 
 def _parse(text: str, path: Path) -> list[Entry]:
+    if (preamble := _PREAMBLE.match(text)) and preamble[0]:  # blanked, so that lines keep their numbers
+        text = "\n" * preamble[0].count("\n") + text[preamble.end() :].rstrip().removesuffix("```")
     suffix, start = path.suffix.lower(), _FILLED.search(text)
     if start is None:
         return []
     if not (_LOOKS_LIKE_JSON.match(text) or (suffix == ".json" and start[0] in "[{") or suffix == ".jsonl"):
         lines = (line.strip() for line in text.split("\n"))
-        return [Entry(_clean(line.strip('"'))) for line in lines if line and line[0] != "#"]
+        return [Entry(_clean(line.strip('"'))) for line in lines if line and not line.startswith(_REMARKS)]
     # Captions are most of a manifest, so each entry is cut down as soon as it is parsed.
     decoder = json.JSONDecoder(object_hook=_from_object, strict=False)
     try:
@@ -69,7 +65,7 @@ def _parse(text: str, path: Path) -> list[Entry]:
 def _json_lines(text: str, path: Path, decoder: json.JSONDecoder) -> list[Entry]:
     entries = []
     for number, line in enumerate(text.split("\n"), 1):
-        if line := line.strip():
+        if (line := line.strip().removesuffix(",")) and not line.startswith(_REMARKS):
             try:
                 value = decoder.decode(line)
             except (ValueError, RecursionError):
@@ -99,7 +95,7 @@ def _from_object(fields: dict[str, Any]) -> Entry | _Unusable:
         return _NO_PATH
     points = fields.get(points_key)
     if points is None:
-        return Entry(path)
+        return tuple.__new__(Entry, (path, None, None))  # a third of the time of Entry(path)
     if type(points) is not str:
         return _Unusable('has a "points_path" that is not text')
     return Entry(path, _clean(points) or None)

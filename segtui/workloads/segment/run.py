@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import errno
+import gc
 import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -52,7 +54,8 @@ class Task:
 def run(options: SegmentOptions, job: Job) -> dict[str, Any]:
     job.report.phase("listing items")
     preflight(options)
-    items = Items(options, job.shard, job.num_shards)
+    with _collector_paused():
+        items = Items(options, job.shard, job.num_shards)
     if items.repeated:
         job.report.warn("repeated", f"{items.repeated:,} entries of the manifest repeat another, and count once.")
     ledger = Ledger(job, len(items))
@@ -140,9 +143,10 @@ class Pipeline:
     def _segment(self, name: str, frame: np.ndarray) -> tuple[list[RunMask], float] | None:
         if self._segmenter is None:
             self._ledger.loading()
-            from segtui.workloads.segment.segmenter import load
+            with _collector_paused():
+                from segtui.workloads.segment.segmenter import load
 
-            self._segmenter = load(self._options, self._job.device)
+                self._segmenter = load(self._options, self._job.device)
             self._job.report.results(decoder=self._segmenter.decoder)
             self._ledger.loaded()
         start = time.perf_counter()
@@ -182,6 +186,18 @@ class Pipeline:
         with atomic_write(path, sync=False) as file:
             picture.save(file, format="JPEG", quality=90)
         self._job.report.preview(path, f"{task.name}: {len(masks)} masks")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """While a manifest or torch is loaded, each sweep would visit a million objects that are all there to stay."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _largest(masks: list[RunMask], options: SegmentOptions) -> list[RunMask]:

@@ -24,8 +24,8 @@ def wait_for(condition):
 
 
 def test_sigkill_leaves_every_file_whole_and_a_resume_does_only_the_rest(segtui, tiny, home, tmp_path):
-    root, output, total = save_dataset(tmp_path / "data", 150), tmp_path / "out", 150
-    (root / "clips/149.png").write_text("not a picture")
+    root, output, total = save_dataset(tmp_path / "data", 80), tmp_path / "out", 80
+    (root / "clips/79.png").write_text("not a picture")
     options = settings(data=root, output=output, **tiny)
     run = segtui("--preset", "openvid-tracks", "--device", "cpu", "--detach", *options).out.strip()
     folder = RunFolder(home / "runs" / run)

@@ -17,6 +17,8 @@ FORMS = {
     "lines.json": "\n".join(json.dumps({"path": path, "points_path": None}) for path in PATHS),
     "untidy.JSON": '[{" Path ": " a b.mp4 ", "POINTS_PATH": ""}, {"PATH": ".\\\\sub\\\\é.mp4"}]',
     "plain.txt": '# clips\n  a b.mp4 \n\n"sub/é.mp4"\n',
+    "pasted.json": f"// exported today\n```json\n{json.dumps(PATHS)}\n```\n",
+    "commas.jsonl": "# clips\n" + "".join(json.dumps({"path": path}) + ",\n" for path in PATHS),
     "no-suffix": json.dumps(PATHS),
 }
 
