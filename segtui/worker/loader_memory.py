@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import multiprocessing
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -114,7 +114,8 @@ def start_workers(loader: Any) -> list[int]:
     return sorted(child.pid for child in set(multiprocessing.active_children()) - before if child.pid)
 
 
-def measure_empty_worker(loader: Any) -> ProcessMemory | None:
+@contextlib.contextmanager
+def empty_worker(loader: Any) -> Iterator[ProcessMemory | None]:
     """What one worker of this kind of loader costs here with nothing to load. A spawned one imports torch anew."""
     empty = type(loader)(
         _Empty(_classes_of(loader.dataset)),
@@ -127,7 +128,7 @@ def measure_empty_worker(loader: Any) -> ProcessMemory | None:
         (pid,) = start_workers(empty)
         for _ in empty:
             pass
-        return read_process(pid)
+        yield read_process(pid)
     finally:
         stop_workers(empty)
 

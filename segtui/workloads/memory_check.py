@@ -12,21 +12,23 @@
             memory.stage(f"epoch {epoch + 1}")
         results |= memory.finish()               # reports the check; call it before the loader is closed
 
-Keep this order. Workers forked after the model is loaded are left owning its old pages as training changes them.
+Keep this order. Workers forked after the model is loaded keep its old pages alive as training changes them.
 """
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from segtui.units import format_bytes
+from segtui.worker.heap_trim import HeapTrimmer
 from segtui.worker.loader_memory import (
     ProcessMemory,
     TreeMemory,
-    measure_empty_worker,
+    empty_worker,
     read_tree,
     start_method,
     start_workers,
@@ -45,6 +47,8 @@ class MemoryCheck:
         self._loader: Any = None
         self._pids: list[int] = []
         self._empty_worker: ProcessMemory | None = None
+        self._companion = contextlib.ExitStack()
+        self._trimmer: HeapTrimmer | None = None
         self._stages: dict[str, TreeMemory] = {}
         self._peaks: dict[str, int] = {}
         self._lock = threading.Lock()
@@ -59,6 +63,7 @@ class MemoryCheck:
         self._done.set()
         if self._sampler.is_alive():
             self._sampler.join()
+        self._companion.close()
 
     def stage(self, name: str) -> None:
         """Record the RAM of the whole process tree at the end of a stage."""
@@ -76,7 +81,12 @@ class MemoryCheck:
         """
         self._loader = loader
         if loader.num_workers:
-            self._empty_worker = measure_empty_worker(loader)
+            self._empty_worker = self._companion.enter_context(empty_worker(loader))
+            # A page that the parent rewrites leaves its old version with the forked workers. In a lone worker that
+            # would look private, so the empty one stays to share it.
+            if loader.num_workers > 1 or start_method(loader) != "fork":
+                self._companion.close()
+            self._trimmer = HeapTrimmer(loader)
             self._pids = start_workers(loader)
         if warm_up:
             warm_up()
@@ -85,12 +95,12 @@ class MemoryCheck:
 
     def finish(self, batch_bytes: int | None = None) -> dict[str, Any]:
         """Report the check and return the results. A RingLoader knows its `batch_bytes`, a DataLoader does not."""
-        self.__exit__()
         evidence = self._evidence(batch_bytes or getattr(self._loader, "batch_bytes", None) or 0)
+        self.__exit__()
         if evidence:
             self._report.check(CHECK, *judge_copies(evidence, self._tolerance))
         elif self._pids:
-            self._report.warn(CHECK, f"{CHECK} was not checked: this system does not show a worker's private memory.")
+            self._report.warn(CHECK, f"{CHECK} was not checked: the workers' private memory could not be read.")
         else:
             self._report.check(CHECK, True, "There are no workers, so nothing can be copied.")
         return {
@@ -121,19 +131,21 @@ class MemoryCheck:
             cost = time.thread_time() - began
 
     def _evidence(self, batch_bytes: int) -> Evidence | None:
-        seen = [stage.workers for stage in self._stages.values() if stage.workers]
-        histories = [[worker for worker in history if worker] for history in zip(*seen, strict=True)]
-        if self._empty_worker is None or not histories or not all(histories):
+        if self._empty_worker is None or self._trimmer is None:
+            return None
+        self._trimmer.trim(self._pids)
+        at_rest = [worker for worker in self._read().workers if worker]
+        if len(at_rest) < len(self._pids):
             return None
         method = start_method(self._loader)
-        heap = _most(worker.heap for history in histories for worker in history)
+        heap = _most(worker.heap for stage in self._stages.values() for worker in stage.workers if worker)
         began = self._empty_worker.heap
         before, after = self._stages["start"].own_heap, self._stages["loader"].own_heap
         if method != "fork" and began is not None and before is not None and after is not None:
             began += after - before  # the dataset, which a forked empty worker has inherited and a spawned one lacks
         return Evidence(
             start_method=method,
-            private=tuple(max(worker.private for worker in history) for history in histories),
+            private=tuple(worker.private for worker in at_rest),
             empty_worker=self._empty_worker.private,
             buffers=(self._loader.prefetch_factor + 1) * batch_bytes,  # those prefetched, and the samples of one more
             peak_pss=self._peaks.get("pss"),

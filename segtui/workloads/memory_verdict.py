@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from segtui.units import format_bytes
 
 CHECK = "no-worker-copies"
-# What a worker may hold unexplained. The C allocator alone keeps up to this much of what a decoder has freed.
+# What a worker may hold unexplained. Libraries that it loads on first use take some of this.
 TOLERANCE_BYTES = 64 * 2**20
 
 _CAUSES = {
@@ -33,7 +33,7 @@ class Evidence:
     """Sizes are in bytes, and None where the system does not tell."""
 
     start_method: str
-    private: tuple[int, ...]  # each worker's USS at rest: the most it kept at the end of any stage
+    private: tuple[int, ...]  # each worker's USS at the end, idle and with its freed memory handed back
     empty_worker: int  # the USS of a worker with nothing to load
     buffers: int  # the batches that one worker may be holding
     peak_pss: int | None  # of the whole tree
@@ -85,7 +85,7 @@ def judge_copies(evidence: Evidence, tolerance: int = TOLERANCE_BYTES) -> tuple[
     if evidence.excess_by_uss > tolerance:
         message += " The rest is pages of mapped files, which belong to the system's cache."
     elif (brief := evidence.excess_by_pss or 0) > tolerance:
-        message += f" While it works it takes up to {format_bytes(brief)} more, and gives that back."
+        message += f" While it works it takes up to {format_bytes(brief)} more, which it frees again."
     elif evidence.copied:
         message += f" Up to {format_bytes(tolerance)} more is tolerated."
     return True, message

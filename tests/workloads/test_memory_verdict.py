@@ -19,7 +19,7 @@ def test_a_failure_says_what_more_workers_would_need():
 
 def test_a_peak_that_is_given_back_passes_with_a_remark():
     passed, message = judge_copies(replace(QUIET, peak_added_heap=COPYING.peak_added_heap))
-    assert passed and "500 MB more, and gives that back" in message
+    assert passed and "500 MB more, which it frees again" in message
 
 
 def test_without_pss_the_private_memory_decides():

@@ -69,7 +69,7 @@ class SharedFile:
             f"but {self._folder} has {format_bytes(shutil.disk_usage(self._folder).free)} free.",
             "Lower the batch size, the number of workers or prefetch_factor, "
             "or enlarge /dev/shm (in Docker: --shm-size).",
-            kind="shm",
+            kind="shm-full",
         )
 
 

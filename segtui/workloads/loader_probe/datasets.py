@@ -15,9 +15,13 @@ SHAPE = (3, SIDE, SIDE)
 RECORDS = 1_000_000
 
 
+def _shared_images() -> torch.Tensor:
+    return torch.empty(SAMPLES, *SHAPE).share_memory_().uniform_()  # filled after the move, or RAM would peak at double
+
+
 def shared() -> TensorDataset:
     """Tensors in shared memory, which stay one copy under any start method."""
-    return TensorDataset(torch.rand(SAMPLES, *SHAPE).share_memory_(), torch.arange(SAMPLES).share_memory_())
+    return TensorDataset(_shared_images(), torch.arange(SAMPLES).share_memory_())
 
 
 class Packed:
@@ -55,7 +59,7 @@ class Copied:
     """Each worker clones the data on its first read, as a dataset does that loads its file lazily."""
 
     def __init__(self) -> None:
-        self.images = torch.rand(SAMPLES, *SHAPE).share_memory_()
+        self.images = _shared_images()
         self.cloned = False
 
     def __len__(self) -> int:

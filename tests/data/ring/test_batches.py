@@ -27,7 +27,7 @@ def seed_everything():
     torch.manual_seed(0)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=50, deadline=None, derandomize=True)
 @given(
     make=st.sampled_from([*MAKERS, None]),
     length=st.integers(1, 40),

@@ -89,10 +89,21 @@ def test_pages_of_a_mapped_file_are_not_copies(probe, own, tmp_path):
 def test_large_temporaries_and_large_batches_are_not_copies(probe, own):
     dataset = own("""
         class make:
-            def __len__(self): return 6
-            def __getitem__(self, index): return torch.ones(50_000_000)[:6_000_000].clone()
+            def __len__(self): return 12
+            def __getitem__(self, index): return torch.ones(30_000_000)[:6_000_000].clone()
     """)
-    (check,) = probe(dataset=dataset, workers=1, batch_size=2).checks
+    (check,) = probe(dataset=dataset, workers=1, batch_size=2, tolerance=0).checks
+    assert check.passed, check.message
+
+
+@pytest.mark.parametrize("loader", ["torch", "ring"])
+def test_pages_that_the_parent_rewrites_are_not_a_lone_workers_copies(probe, own, loader):
+    dataset = own("""
+        weights = torch.zeros(50_000_000)
+        def make(): return torch.zeros(40, 3)
+        def train(): weights.add_(1)
+    """)
+    (check,) = probe(dataset=dataset, model=dataset.replace(":make", ":train"), workers=1, loader=loader).checks
     assert check.passed, check.message
 
 
