@@ -1,0 +1,1 @@
+"""The dashboard. It only reads run folders: closing it never touches a run."""

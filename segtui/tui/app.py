@@ -1,0 +1,206 @@
+"""The application: its screens, its look, and its life in a terminal that may vanish."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import gc
+import os
+import shlex
+import signal
+import sys
+import termios
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from textual import events
+from textual.app import App, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.filter import LineFilter
+from textual.screen import Screen
+
+from segtui.errors import SegtuiError
+from segtui.record.folder import RunFolder, runs_folder
+from segtui.record.output import clean
+from segtui.record.reader import read_run
+from segtui.tui.look import DARK, LIGHT, TERMINAL, Look, LookFilter, themes
+from segtui.tui.repaint import ShownCells
+
+if TYPE_CHECKING:
+    from segtui.tui.draft import Draft
+
+HANG_UP_CHECK_S = 0.25
+
+
+def screen_of(folders: Sequence[RunFolder]) -> Screen[None]:
+    if len(folders) == 1 and not folders[0].spec().is_sweep:
+        from segtui.tui.screens.run import RunScreen
+
+        return RunScreen(folders[0])
+    from segtui.tui.screens.compare import CompareScreen
+
+    return CompareScreen(folders)
+
+
+class Dashboard(App[None]):
+    TITLE = "segtui"
+    CSS_PATH = "app.tcss"
+    ALLOW_SELECT = False
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (110, "wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "short"), (30, "tall")]  # noqa: RUF012
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("question_mark,f1", "app.help", "help", key_display="?", tooltip="Show every key"),
+        Binding("q", "app.quit", "quit", tooltip="Leave the dashboard. Runs go on"),
+        Binding("ctrl+c", "app.quit", show=False, priority=True),
+        Binding("ctrl+l", "repaint", show=False),
+    ]
+
+    def __init__(self, folders: Sequence[RunFolder] = (), look: Look | None = None) -> None:
+        self.look = look or Look.detect()
+        self._shown = ShownCells()
+        self._look_filters: dict[tuple[bool, bool], list[LineFilter]] = {}
+        super().__init__()
+        self.no_color = not self.look.colours
+        self.animation_level = "none"
+        self.watched = list(folders)  # to tell, on quitting, how to come back to them
+        self._first = list(folders)
+        for theme in themes():
+            self.register_theme(theme)
+        self.theme = self.look.theme
+
+    def get_theme_variable_defaults(self) -> dict[str, str]:
+        return {"muted": "#8d93a1"}
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        dark, native = kind = (self.current_theme.dark, self.native_ansi_color)
+        if kind not in self._look_filters:
+            self._look_filters[kind] = [LookFilter(self.look, dark=dark, native=native)]
+        return self._look_filters[kind]
+
+    def on_mount(self) -> None:
+        self.app_resume_signal.subscribe(self, lambda _: self.action_repaint())
+        self.open_runs(self._first) if self._first else self.action_home()
+
+    def on_ready(self) -> None:
+        if not self.is_headless:
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
+            gc.freeze()  # what start-up made stays, and need not be walked by every collection
+            gc.enable()
+
+    def _display(self, screen: Screen[Any], renderable: Any) -> None:
+        if self._running and not (self._batch_count or self.is_headless):
+            renderable = self._shown.changes(renderable, self.console)
+        super()._display(screen, renderable)
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.action_repaint()
+
+    def action_repaint(self) -> None:
+        self._shown.forget()
+        if self.screen_stack:
+            self.screen.refresh()
+
+    def tell(self, text: str) -> None:
+        self.notify(clean(text), markup=False)
+
+    def complain(self, error: Exception) -> None:
+        text = str(error) if isinstance(error, SegtuiError | OSError) else f"{type(error).__name__}: {error}"
+        self.notify(clean(text), title="That did not work", severity="error", timeout=12, markup=False)
+
+    def open_runs(self, folders: Sequence[RunFolder]) -> Screen[None] | None:
+        try:
+            screen = screen_of(folders)
+        except SegtuiError as error:
+            self.complain(error)
+            return None
+        self.watched += folders
+        self.push_screen(screen)
+        return screen
+
+    def open_form(self, draft: Callable[[], Draft]) -> None:
+        from segtui.tui.screens.form import FormScreen
+
+        try:
+            self.push_screen(FormScreen(draft()), lambda folder: self.open_runs([folder]) if folder else None)
+        except SegtuiError as error:
+            self.complain(error)
+
+    def go_back(self) -> None:
+        self.pop_screen() if len(self.screen_stack) > 2 else self.action_home()
+
+    def action_home(self) -> None:
+        from segtui.tui.screens.home import HomeScreen
+
+        while len(self.screen_stack) > 1 and not isinstance(self.screen, HomeScreen):
+            self.pop_screen()
+        if not isinstance(self.screen, HomeScreen):
+            self.push_screen(HomeScreen())
+
+    def action_help(self) -> None:
+        from segtui.tui.screens.help import Help
+
+        self.push_screen(Help())
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        """What the keys of this screen do, by name."""
+        for node, binding, _, tooltip in {
+            item.binding.action: item for item in screen.active_bindings.values()
+        }.values():
+            if tooltip and binding.action != "command_palette":
+                name = f"{binding.description.capitalize()} ({binding.key_display or self.get_key_display(binding)})"
+                yield SystemCommand(name.replace("[ ]", "brackets"), tooltip, _caller(node, binding.action))
+        for name in getattr(screen, "pages", ()):
+            yield SystemCommand(f"Show {name}", "Go to that tab", _caller(screen, f"page({name!r})"))
+        yield SystemCommand("Home", "The presets and the history", self.action_home)
+        for title, theme in (("Dark theme", DARK), ("Light theme", LIGHT), ("Terminal's colours", TERMINAL)):
+            if theme != self.theme and self.look.colours >= 256:
+                yield SystemCommand(title, "For now: SEGTUI_THEME sets it for good", _caller(self, f"use({theme!r})"))
+
+    def action_use(self, theme: str) -> None:
+        self.theme = theme
+
+
+def _caller(node: Any, action: str) -> Callable[[], Any]:
+    return lambda: node.call_later(node.run_action, action)
+
+
+def _exit_with_terminal() -> None:
+    """Textual reads a dead terminal in a busy loop. SIGHUP is not enough: it may be ignored, or never sent."""
+    with contextlib.suppress(termios.error):
+        while termios.tcgetattr(0):
+            time.sleep(HANG_UP_CHECK_S)
+    os._exit(128 + signal.SIGHUP)
+
+
+def farewell(watched: Sequence[RunFolder]) -> str:
+    lines, last = [], None
+    for folder in dict.fromkeys(watched):
+        with contextlib.suppress(SegtuiError):  # it has been deleted
+            state = read_run(folder)
+            name = shlex.quote(folder.id if folder.path.parent == runs_folder() else str(folder.path))
+            last = f"{folder.id}: {state.status}. To come back: segtui attach {name}"
+            if state.live:
+                lines += [f"{folder.id} goes on without the dashboard."]
+                lines += [f"  to come back: segtui attach {name}", f"  to stop it:   segtui stop {name}"]
+    return clean("\n".join(lines) or last or "To come back: segtui")
+
+
+def run_dashboard(folder: RunFolder | None = None, *, launched: bool = False) -> None:
+    """The dashboard on one run or, with None, on the presets and the history. `launched` says that the run is new."""
+    if folder:
+        folder.spec()  # a damaged run is a plain error, before the screen is taken over
+    gc.disable()  # until the first screen is up
+    app = Dashboard([folder] if folder else [])
+    if launched:
+        app.call_later(app.tell, "q leaves the dashboard, and the run goes on.")
+    if os.isatty(0):
+        threading.Thread(target=_exit_with_terminal, name="segtui-hang-up", daemon=True).start()
+    try:
+        app.run()
+    finally:
+        gc.enable()
+    print(farewell(app.watched), file=sys.stderr)
+    if app.return_code:
+        raise SegtuiError("The dashboard failed, as shown above. Runs are not affected.")

@@ -1,0 +1,1 @@
+"""Charts as lines of text, with no knowledge of Textual."""

@@ -1,0 +1,113 @@
+"""Round numbers for a chart's axes. They also hold the scale still between updates, so that few cells change."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+LARGEST = 1e300  # beyond this, the distance between two values overflows
+SMALLEST = 1e-300
+
+_MINUTE, _HOUR, _DAY = 60, 3600, 86400
+_TIME_STEPS = (
+    *(0.5, 1, 2, 5, 10, 15, 30),
+    *(_MINUTE * n for n in (1, 2, 5, 10, 15, 30)),
+    *(_HOUR * n for n in (1, 2, 3, 6, 12)),
+    *(_DAY * n for n in (1, 2, 7, 14, 28, 364)),
+)
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float  # both are logarithms on a log scale
+    high: float
+    ticks: tuple[tuple[float, str], ...]
+    log: bool = False
+
+    def share(self, value: float) -> float:
+        """0 at the bottom and 1 at the top."""
+        value = math.log10(max(value, SMALLEST)) if self.log else value
+        return (min(max(value, self.low), self.high) - self.low) / (self.high - self.low)
+
+
+def _unit(metric: str, size: float) -> tuple[float, str]:
+    """What to divide values of this size by, and the suffix that then goes with them."""
+    if metric.endswith(("_bytes", "bytes_per_s")):
+        power = min(max(int(math.log10(max(size, 1)) // 3), 0), 4)
+        return 1000.0**power, ("B", "kB", "MB", "GB", "TB")[power]
+    if metric.endswith("_percent"):
+        return 1, "%"
+    if metric.endswith("_ms"):
+        return 1, "ms"
+    if metric.endswith("_s") and not metric.endswith("_per_s"):
+        return (0.001, "ms") if size < 1 else (1, "s")
+    return (1e6, "M") if 1e6 <= size < 1e10 else (1e3, "k") if 1e4 <= size < 1e6 else (1, "")
+
+
+def _label(metric: str, value: float, size: float, step: float) -> str:
+    if not value:
+        return "0"
+    divisor, suffix = _unit(metric, size)
+    if 1e-3 <= size / divisor < 1e5:
+        decimals = max(-math.floor(math.log10(step / divisor) + 1e-9), 0)
+        return f"{value / divisor:.{decimals}f}{suffix}"
+    digits = max(math.floor(math.log10(abs(value)) + 1e-9) - math.floor(math.log10(step) + 1e-9), 0)
+    return f"{value / divisor:.{digits}e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e") + suffix
+
+
+def linear_scale(metric: str, low: float, high: float, rows: int) -> Scale:
+    low, high = (min(max(value, -LARGEST), LARGEST) for value in (low, high))
+    size = max(abs(low), abs(high))
+    if size < SMALLEST * 1e10:
+        low, high = 0.0, 1.0
+    elif high - low <= size * 1e-6:  # a constant goes in the middle
+        low, high = low - size / 10, high + size / 10
+    # The range is rounded in fine steps, so that the curve fills the chart, and labelled in coarser ones.
+    step = _round_step((high - low) / 10)
+    first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+    low, high, size = first * step, last * step, max(abs(first), abs(last)) * step
+    coarse = _round_step((high - low) / max(min(rows / 2.2, 3 + rows / 8), 2.5))
+    values = [n * coarse for n in range(math.ceil(low / coarse - 1e-9), math.floor(high / coarse + 1e-9) + 1)]
+    if len(values) < 2 or (len(values) == 2 and rows < 7):
+        values, coarse = [low, high], step
+    return Scale(low, high, tuple((value, _label(metric, value, size, coarse)) for value in values))
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(power * n for n in (1, 2, 5, 10) if power * n >= least * (1 - 1e-9))
+
+
+def log_scale(metric: str, low: float, high: float, rows: int) -> Scale:
+    """For positive values."""
+    low, high = (min(max(value, SMALLEST * 1e10), LARGEST) for value in (low, high))
+    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 2)
+    steps = [n * 10.0**power for power in (decades[0] - 1, *decades) for n in ((1, 2, 5) if len(decades) < 6 else (1,))]
+    bottom = max(value for value in steps if value <= low)
+    top = min(value for value in steps if value >= high and value > bottom)
+    values = [value for value in steps if bottom <= value <= top]
+    values = values[:: math.ceil(len(values) / max(rows // 2 + 1, 2))]
+    ticks = tuple((value, _label(metric, value, value, value)) for value in (values if values[1:] else (bottom, top)))
+    return Scale(math.log10(bottom), math.log10(top), ticks, log=True)
+
+
+def room_to_grow(seconds: float) -> float:
+    """Where the time axis of a live run ends: a little ahead, so that the curve grows and is not squeezed each second."""
+    seconds = max(seconds, 10)
+    step = _round_step(seconds / 12)
+    return math.ceil(seconds / step) * step
+
+
+def time_label(seconds: float) -> str:
+    if seconds < _MINUTE:
+        return f"{round(seconds, 1):g}s"
+    minutes, rest = divmod(round(seconds, 1), _MINUTE)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    return "".join(f"{round(n, 1):g}{unit}" for n, unit in zip((days, hours, minutes, rest), "dhms", strict=True) if n)
+
+
+def time_ticks(start: float, end: float, columns: int) -> list[tuple[float, str]]:
+    least = (end - start) / max(min(columns / 7, 4 + columns / 25), 1)
+    step = next((step for step in _TIME_STEPS if step >= least), least)
+    return [(n * step, time_label(n * step)) for n in range(math.ceil(start / step), math.floor(end / step) + 1)]

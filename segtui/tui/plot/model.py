@@ -1,0 +1,88 @@
+"""What a chart shows, and which stretch of time."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from operator import itemgetter
+
+from rich.style import Style
+
+from segtui.record.series import Point
+
+SHORTEST_SPAN_S = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A series in seconds since its run began. The extremes and the mean are None if no value was finite."""
+
+    points: Sequence[Point]
+    first: float
+    last: float
+    min: float | None
+    max: float | None
+    mean: float | None
+    count: int
+    nonfinite: int
+
+    def index(self, t: float) -> int:
+        return bisect_left(self.points, t, key=itemgetter(0))
+
+    def nearest(self, t: float) -> Point:
+        index = self.index(t)
+        return min(self.points[max(index - 1, 0) : index + 1], key=lambda point: abs(point.t - t))
+
+
+@dataclass(frozen=True)
+class Trace:
+    curve: Curve
+    style: Style
+    label: str = ""  # a letter, where several share a chart
+
+
+@dataclass(frozen=True)
+class Plot:
+    metric: str  # its ending gives the unit
+    title: str
+    detail: str = ""  # what exactly is measured
+    traces: Sequence[Trace] = ()
+    empty: str = ""  # why there are no traces
+    amount: bool = False  # the axis starts at zero, and the area is filled
+    ceiling: tuple[float, str] | None = None
+    phases: Sequence[tuple[float, str]] = ()
+    mean: float | None = None
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The stretch of time that all charts of a screen show, and the cursor in it."""
+
+    total: float = 1.0
+    span: float | None = None  # None shows everything
+    end: float | None = None  # None follows the latest values
+    cursor: float | None = None
+
+    @property
+    def window(self) -> tuple[float, float]:
+        if self.span is None or self.span >= self.total:
+            return 0.0, self.total
+        end = min(max(self.total if self.end is None else self.end, self.span), self.total)
+        return end - self.span, end
+
+    def zoomed(self, factor: float) -> Timeline:
+        """Around the cursor, or else towards the latest values."""
+        start, end = self.window
+        span = max((end - start) * factor, SHORTEST_SPAN_S)
+        if span >= self.total:
+            return replace(self, span=None, end=None)
+        if self.cursor is None:
+            return replace(self, span=span)
+        return replace(self, span=span, end=self.cursor + (end - self.cursor) * span / (end - start))
+
+    def moved(self, share: float) -> Timeline:
+        """With the cursor further on by a share of the window, which follows it."""
+        start, end = self.window
+        cursor = end if self.cursor is None else min(max(self.cursor + share * (end - start), 0), self.total)
+        return replace(self, cursor=cursor, end=end + min(cursor - start, 0) + max(cursor - end, 0))

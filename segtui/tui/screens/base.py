@@ -1,0 +1,115 @@
+"""What the history and the screens of runs share: a feed, and the things that can be done to a run."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
+
+from textual import work
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+
+from segtui.errors import SegtuiError
+from segtui.record.folder import RunFolder
+from segtui.record.state import LIVE
+from segtui.tui.feed import Feed
+
+if TYPE_CHECKING:
+    from segtui.tui.app import Dashboard
+
+Snapshot = TypeVar("Snapshot")
+
+RESUMABLE = ("failed", "stopped", "lost", "unavailable")
+
+
+class FedScreen(Screen[None], Generic[Snapshot]):
+    """It reads only while it is the screen on top."""
+
+    RUN_KEYS: ClassVar[list[BindingType]] = [
+        Binding("x", "stop", "stop", tooltip="Stop this run"),
+        Binding("r", "resume", "resume", tooltip="Continue this run from where it ended"),
+        Binding("e", "export", "export", tooltip="Save a report, a picture or the figures"),
+        Binding("a", "again", "again", tooltip="Run it again with changes"),
+    ]
+
+    def __init__(self, read: Callable[[], Snapshot | None]) -> None:
+        super().__init__()
+        self.feed = Feed(read, self)
+        self._offered: object = None
+
+    @property
+    def dashboard(self) -> Dashboard:
+        return cast("Dashboard", self.app)
+
+    def show(self, snapshot: Snapshot) -> None:
+        raise NotImplementedError
+
+    def target(self) -> tuple[RunFolder, str] | None:
+        """The run that the keys act on, and its status."""
+        return None
+
+    def on_mount(self) -> None:
+        self.feed.start()
+        self.update()
+
+    def on_unmount(self) -> None:
+        self.feed.close()
+
+    def on_screen_suspend(self) -> None:
+        self.feed.pause()
+
+    def on_screen_resume(self) -> None:
+        self.feed.resume()
+
+    def on_fresh(self) -> None:
+        self.update()
+
+    def on_broken(self) -> None:
+        if self.feed.error:
+            self.dashboard.complain(self.feed.error)
+
+    def update(self) -> None:
+        if self.feed.latest is not None:
+            self.show(self.feed.latest)
+        if (offered := self.target()) != self._offered:
+            self._offered = offered
+            self.refresh_bindings()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        status = target[1] if (target := self.target()) else None
+        return {"stop": status in LIVE, "resume": status in RESUMABLE, "again": bool(status)}.get(action, True)
+
+    async def attempt(self, deed: Callable[..., Any], *arguments: Any) -> bool:
+        """Do something that touches the disk, and say why if it fails."""
+        try:
+            await asyncio.to_thread(deed, *arguments)
+        except (SegtuiError, OSError) as error:
+            self.dashboard.complain(error)
+            return False
+        finally:
+            self.feed.wake()
+        return True
+
+    @work
+    async def action_stop(self) -> None:
+        from segtui.supervise import control
+        from segtui.tui.screens.dialogs import Choose
+
+        if target := self.target():
+            question = f"Stop {target[0].id}? It can be resumed."
+            if await self.app.push_screen_wait(Choose("Stop", question, {"y": "stop it"})):
+                await self.attempt(control.stop, target[0], False)
+
+    @work(exclusive=True, group="resume")
+    async def action_resume(self) -> None:
+        from segtui.supervise import control
+
+        if (target := self.target()) and await self.attempt(control.resume, target[0]):
+            self.dashboard.watched.append(target[0])
+
+    def action_again(self) -> None:
+        from segtui.tui.draft import Draft
+
+        if target := self.target():
+            self.dashboard.open_form(lambda: Draft.of_run(target[0]))

@@ -1,0 +1,169 @@
+"""A sweep, or several runs: the table of ratios, their curves overlaid, and the options in which they differ."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+from textual.containers import Vertical
+
+from segtui.record.folder import RunFolder
+from segtui.report.comparison_table import tabulate
+from segtui.tui.banner import banner, check_lines, checks_tally, heading, outcome, run_heading
+from segtui.tui.comparing import ComparisonSnapshot, ComparisonSource
+from segtui.tui.grid import Column, in_blocks, lay_out
+from segtui.tui.lines import (
+    BAD,
+    BOLD,
+    GOOD,
+    MUTED,
+    PLAIN,
+    TRACES,
+    WARN,
+    Line,
+    hanging,
+    ink,
+    pairs,
+    sections,
+    status_mark,
+)
+from segtui.tui.pages import options_page, setting
+from segtui.tui.plots import chartable, letter, overlaid_plot
+from segtui.tui.screens.tabbed import TabbedScreen
+from segtui.tui.widgets.table import Table
+from segtui.tui.widgets.text import Document
+from segtui.units import MISSING
+
+Member = tuple[int, RunFolder]
+
+ESSENTIAL_COLUMNS = 5  # up to the verdict
+_VERDICTS = {"faster": GOOD + BOLD, "slower": BAD + BOLD, "baseline": MUTED, "failed": BAD, "withheld": WARN}
+
+
+def _key(index: int) -> Line:
+    return [ink(f"{letter(index)} ", TRACES[index % len(TRACES)] + BOLD)]
+
+
+def _cells(comparison: Mapping[str, Any]) -> tuple[list[str], list[list[Line]], list[str]]:
+    table, rows = tabulate(comparison), []
+    for index, (row, (label, runs, *rest)) in enumerate(zip(comparison["rows"], table.rows, strict=True)):
+        figures = ([ink(cell, _VERDICTS.get(cell, PLAIN))] for cell in rest)
+        rows.append([[*_key(index), ink(label)], [status_mark(row["status"]), ink(f" {runs}")], *figures])
+    return table.header, rows, table.notes
+
+
+def _notes(notes: Sequence[str], width: int) -> list[Line]:
+    styled = ((note, WARN if note.startswith("Warning") else MUTED) for note in notes)
+    return [line for note, style in styled for line in hanging([ink("· ", MUTED)], note, width, style)]
+
+
+def brief_table(comparison: Mapping[str, Any] | None, width: int) -> list[Line]:
+    if comparison is None:
+        return [[ink("No variant has started yet.", MUTED)]]
+    header, rows, notes = _cells(comparison)
+    columns = [Column(header[0], least=20)] + [
+        Column(name, spare=0 if index < ESSENTIAL_COLUMNS else index + 100 * ("ratio" in name))
+        for index, name in enumerate(header[1:], 1)
+    ]
+    return lay_out(columns, rows, width) + _notes(notes, width)
+
+
+def results_page(snapshot: ComparisonSnapshot, width: int) -> list[Line]:
+    header, rows, notes = _cells(snapshot.comparison) if snapshot.comparison else ([], [], [])
+    sweep = snapshot.sweep
+    return sections(
+        ("Why it ended", outcome(sweep, width) if sweep and sweep.cause else []),
+        ("Checks", check_lines(sweep.checks if sweep else [], width)),
+        ("", in_blocks(header, rows, width) if rows else []),
+        ("", _notes(notes, width)),
+    )
+
+
+def differences_page(snapshot: ComparisonSnapshot, width: int) -> list[Line]:
+    runs = {index: group[-1] for index, group in enumerate(snapshot.groups) if group}
+    settings = [
+        {
+            "workload": run.spec.workload,
+            "device": run.device,
+            **run.spec.options,
+            **run.spec.limits,
+            **run.info.get("hardware", {}),
+            **run.info.get("versions", {}),
+        }
+        for run in runs.values()
+    ]
+    names = dict.fromkeys(name for each in settings for name in each)
+    values = {name: [setting(each[name]) if name in each else MISSING for each in settings] for name in names}
+    differing = [
+        line
+        for name, texts in values.items()
+        if len(set(texts)) > 1
+        for line in [[ink(name, BOLD)]]
+        + [
+            row
+            for index, text in zip(runs, texts, strict=True)
+            for row in hanging([ink("  "), *_key(index)], text, width)
+        ]
+    ]
+    same = pairs(((name, texts[0]) for name, texts in values.items() if len(set(texts)) == 1), width)
+    return sections(("Different", differing or [[ink("Nothing that segtui records.", MUTED)]]), ("The same", same))
+
+
+class CompareScreen(TabbedScreen[ComparisonSnapshot]):
+    def __init__(self, folders: Sequence[RunFolder]) -> None:
+        self.source = ComparisonSource(folders)
+        super().__init__(self.source.read, folders)
+        self.table = Document("Comparison", id="comparison")
+        self.options, self.results = Document("Options"), Document("Results")
+        columns = [Column("variant", least=16), Column("run", least=8)]
+        self.members = Table[Member]("Runs", columns, self._member_cells, itemgetter(1))
+        self.members.empty = "No run has started yet."
+        self.pages = {
+            "charts": Vertical(self.table, self.charts),
+            "runs": self.members,
+            **({"log": self.output} if len(folders) == 1 else {}),
+            "options": self.options,
+            "results": self.results,
+        }
+        self._labels: list[str] = []
+
+    def target(self) -> tuple[RunFolder, str] | None:
+        sweep = self.feed.latest and self.feed.latest.sweep
+        return (sweep.folder, sweep.status) if sweep else None
+
+    def metrics(self) -> list[str]:
+        return chartable(self.feed.latest.runs if self.feed.latest else [])
+
+    def want(self, metrics: Sequence[str] | None) -> None:
+        self.source.wanted = self.charts.metrics
+
+    def _member_cells(self, member: Member) -> list[Line]:
+        return [[*_key(member[0]), ink(self._labels[member[0]])], [ink(member[1].id, MUTED)]]
+
+    def show(self, snapshot: ComparisonSnapshot) -> None:
+        sweep, runs = snapshot.sweep, snapshot.runs
+        if sweep:
+            self.heading.show(lambda width: [run_heading(sweep, width), *banner(sweep, width, self.banner_lines)])
+        else:
+            self.heading.show(lambda width: [heading("comparison", [f"{len(snapshot.members)} runs"], [], width)])
+        self.tabs.show(partial(self.tab_line, checks_tally(sweep.checks if sweep else [])))
+        match self.page:
+            case "charts":
+                self.table.show(partial(brief_table, snapshot.comparison))
+                longest = max((run.duration_s or 0 for run in runs), default=0)
+                self.charts.show(partial(overlaid_plot, snapshot.groups), longest, any(run.live for run in runs))
+            case "runs":
+                self._labels = [row["label"] for row in snapshot.comparison["rows"]] if snapshot.comparison else []
+                self.members.show(snapshot.members)
+            case "log" if sweep:
+                self.output.show(sweep.log, "Log")
+            case "options":
+                self.options.show(partial(options_page, sweep) if sweep else partial(differences_page, snapshot))
+            case "results":
+                self.results.show(partial(results_page, snapshot))
+
+    def on_table_chosen(self) -> None:
+        if member := self.members.current:
+            self.dashboard.open_runs([member[1]])

@@ -1,0 +1,110 @@
+"""One run, live or finished."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from operator import attrgetter
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+
+from segtui.record.folder import RunFolder
+from segtui.tui.banner import banner, checks_tally, run_heading
+from segtui.tui.lines import joined
+from segtui.tui.machine import RANK_COLUMNS, processes_page, rank_cells, rank_tally, trouble_first
+from segtui.tui.pages import options_page, results_page, summary
+from segtui.tui.plots import chartable, run_plot
+from segtui.tui.screens.tabbed import TabbedScreen
+from segtui.tui.snapshot import RankRow, RunSnapshot, RunSource
+from segtui.tui.widgets.log import Log
+from segtui.tui.widgets.preview import Preview
+from segtui.tui.widgets.table import Table
+from segtui.tui.widgets.text import Document
+
+
+class RunScreen(TabbedScreen[RunSnapshot]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("left_square_bracket", "step_preview(-1)", "masks", key_display="[ ]", tooltip="The previous overlay"),
+        Binding("right_square_bracket", "step_preview(1)", show=False),
+    ]
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.source = RunSource(folder)
+        super().__init__(self.source.read, [folder])
+        self.tail, self.thumbnail, self.summary = (
+            Log(id="tail"),
+            Preview(id="thumbnail"),
+            Document("Status", id="status"),
+        )
+        self.masks, self.processes = Preview(), Document("Processes")
+        self.options, self.results = Document("Options"), Document("Results")
+        self.ranks = Table[RankRow]("Ranks", RANK_COLUMNS, rank_cells, attrgetter("rank"))
+        self.preview_index: int | None = None
+        self.thumbnail.can_focus = self.thumbnail.display = False
+        main, side = Vertical(self.charts, self.tail), Vertical(self.thumbnail, self.summary, id="side")
+        self.pages = {
+            "charts": Horizontal(main, side),
+            "masks": self.masks,
+            "processes": self.processes,
+            "log": self.output,
+            "options": self.options,
+            "results": self.results,
+            **({"ranks": self.ranks} if self.source.spec.ranks > 1 else {}),
+        }
+
+    def target(self) -> tuple[RunFolder, str] | None:
+        return (run.folder, run.status) if (run := self.feed.latest) else None
+
+    def metrics(self) -> list[str]:
+        return chartable([run] if (run := self.feed.latest) else [])
+
+    def want(self, metrics: Sequence[str] | None) -> None:
+        self.source.wanted = metrics
+
+    def show(self, run: RunSnapshot) -> None:
+        several = len(run.ranks) > 1
+        self.heading.show(lambda width: [run_heading(run, width), *banner(run, width, self.banner_lines)])
+        self.tabs.show(partial(self.tab_line, checks_tally(run.checks)))
+        if self.thumbnail.display != bool(run.previews):
+            self.thumbnail.display = bool(run.previews)
+            self.refresh_bindings()
+        of_rank = f" of rank {run.rank}" * several
+        match self.page:
+            case "charts":
+                self.charts.show(partial(run_plot, run), run.duration_s or 0, run.live)
+                self.tail.show(run.log, f"Log{of_rank}")
+                self.thumbnail.show(run.previews, self.preview_index)
+                self.summary.show(partial(summary, run))
+            case "masks":
+                self.masks.show(run.previews, self.preview_index)
+            case "processes":
+                self.processes.title = f"Processes{of_rank}" + ("" if run.live else ", as last sampled")
+                self.processes.show(partial(processes_page, run))
+            case "log":
+                self.output.show(run.log, f"Log{of_rank}")
+            case "options":
+                self.options.show(partial(options_page, run))
+            case "results":
+                self.results.show(partial(results_page, run))
+            case "ranks":
+                self.ranks.corner = joined(rank_tally(run), "  ")
+                self.ranks.show(sorted(run.ranks, key=trouble_first))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "step_preview":
+            return bool(self.feed.latest and self.feed.latest.previews)
+        return super().check_action(action, parameters)
+
+    def action_step_preview(self, step: int) -> None:
+        last = len(self.feed.latest.previews) - 1 if self.feed.latest else 0
+        index = max((last if self.preview_index is None else self.preview_index) + step, 0)
+        self.preview_index = None if index >= last else index
+        in_view = self.page == "charts" and self.thumbnail.size
+        self.update() if in_view else self.action_page("masks")
+
+    def on_table_chosen(self) -> None:
+        if rank := self.ranks.current:
+            self.source.rank = rank.rank
+            self.action_page("log")

@@ -1,0 +1,163 @@
+"""The frame of a run's screen and a comparison's: a heading, tabs, charts on the first page, and exports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from textual import events, work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widget import Widget
+
+from segtui.record.folder import RunFolder
+from segtui.tui.lines import ACCENT, BOLD, MUTED, SELECTED, Line, clickable, first_that_fits, gap, ink, spread, width_of
+from segtui.tui.plots import TITLES
+from segtui.tui.repaint import screen_rows
+from segtui.tui.screens.base import FedScreen, Snapshot
+from segtui.tui.widgets.charts import Charts
+from segtui.tui.widgets.keys import KeyBar
+from segtui.tui.widgets.log import Log
+from segtui.tui.widgets.text import Lines
+
+
+class TabbedScreen(FedScreen[Snapshot]):
+    AUTO_FOCUS = ".chosen"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "back", "back", tooltip="Go to the presets and the history"),
+        *FedScreen.RUN_KEYS,
+        *(Binding(str(number), f"tab({number - 1})", show=False) for number in range(1, 8)),
+        Binding("slash", "search", "search the log", show=False, tooltip="Find text in the job's output"),
+    ]
+
+    def __init__(self, read: Callable[[], Snapshot | None], folders: Sequence[RunFolder]) -> None:
+        super().__init__(read)
+        self.folders = list(folders)
+        self.heading, self.tabs = Lines(id="heading"), Lines(id="tabs")
+        self.charts, self.output = Charts(), Log()
+        self.pages: dict[str, Widget] = {}
+        self.page = "charts"
+
+    def metrics(self) -> list[str]:
+        """Those that could be charted."""
+        raise NotImplementedError
+
+    def want(self, metrics: Sequence[str] | None) -> None:
+        """Have these read from now on. None is all."""
+        raise NotImplementedError
+
+    @property
+    def stem(self) -> str:
+        return self.folders[0].id if len(self.folders) == 1 else "comparison"
+
+    @property
+    def banner_lines(self) -> int:
+        return max(self.app.size.height // 7, 3)
+
+    def compose(self) -> ComposeResult:
+        yield from (self.heading, self.tabs)
+        for name, page in self.pages.items():
+            page.display = name == self.page
+            yield page.add_class("page")
+        yield KeyBar()
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.update()
+
+    def tab_line(self, corner: Line, width: int) -> list[Line]:
+        def labelled(space: str, short: bool) -> Line:
+            line = [gap(1)]
+            for number, name in enumerate(self.pages, 1):
+                title = name.capitalize()[: 4 if short and name != self.page else None]
+                label = [ink(f"{space}{number}", ACCENT), ink(f" {title} ", MUTED)]
+                if name == self.page:
+                    label = [ink(f"{space}▸ {title} ", SELECTED + BOLD)]
+                line += clickable(label, f"screen.page({name!r})")
+            return line
+
+        tabs = first_that_fits(
+            [labelled(" ", False), labelled("", False), labelled("", True)], width - width_of(corner) - 2
+        )
+        return [spread(tabs, [*corner, gap(1)], width)]
+
+    def action_tab(self, index: int) -> None:
+        if index < len(self.pages):
+            self.action_page(list(self.pages)[index])
+
+    def action_page(self, name: str) -> None:
+        self.page = name
+        for other, page in self.pages.items():
+            page.display = other == name
+        self.set_focus(self.charts.chosen if name == "charts" else self.pages[name])
+        self._follow_page()
+
+    def _follow_page(self) -> None:
+        self.want(None if self.page == "results" else self.charts.metrics)
+        self.feed.wake()
+        self.update()
+
+    def action_back(self) -> None:
+        """Undoes one thing at a time, and leaves when there is nothing to undo."""
+        if self.page != "charts":
+            self.action_page("charts")
+        elif not self.charts.let_go():
+            self.action_maximise() if self.has_class("maximised") else self.dashboard.go_back()
+
+    def action_maximise(self) -> None:
+        self.toggle_class("maximised")
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return "log" in self.pages if action == "search" else super().check_action(action, parameters)
+
+    @work
+    async def action_choose_metric(self) -> None:
+        from segtui.tui.screens.dialogs import Pick
+
+        chart, names = self.charts.chosen, self.metrics()
+        rows = [
+            [[ink(TITLES.get(name, name))], [ink("shown" * (name in self.charts.metrics), MUTED)]] for name in names
+        ]
+        if rows and (index := await self.app.push_screen_wait(Pick("Chart a metric", rows))) is not None:
+            chart.metric = names[index]
+            self._follow_page()
+
+    @work
+    async def action_search(self) -> None:
+        from segtui.tui.screens.dialogs import Ask
+
+        self.action_page("log")
+        if (text := await self.app.push_screen_wait(Ask("Search the log", "Plain text, in any case."))) is not None:
+            self.output.search(text)
+
+    @work
+    async def action_export(self) -> None:
+        from segtui.report.destination import PICTURE_SUFFIXES, expand_home
+        from segtui.report.export import format_of, write_export
+        from segtui.report.picture import save_picture
+        from segtui.tui.screens.dialogs import AskExport, Choose
+
+        rows = screen_rows(self)
+        if (name := await self.app.push_screen_wait(AskExport(self.stem))) is None:
+            return
+        path = expand_home(Path(name.strip())).absolute()
+        taken = _exists(path)
+        if taken and not await self.app.push_screen_wait(Choose("Export", f"{path} exists.", {"y": "replace it"})):
+            return
+        if format_of(path) in PICTURE_SUFFIXES:
+            saved = await self.attempt(save_picture, rows, path, self.picture_title)
+        else:
+            saved = await self.attempt(write_export, self.folders, path, taken)
+        if saved:
+            self.dashboard.tell(f"Saved {path}")
+
+    @property
+    def picture_title(self) -> str:
+        return f"segtui attach {self.stem}" if len(self.folders) == 1 else "segtui compare"
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # writing it will say why
+        return False

@@ -1,0 +1,146 @@
+"""The four charts of a screen, which share one stretch of time and one cursor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import ClassVar, cast
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+
+from segtui.tui.lines import Line
+from segtui.tui.plot.axes import room_to_grow
+from segtui.tui.plot.chart import Drawing, Manner, draw_chart
+from segtui.tui.plot.model import Plot, Timeline
+from segtui.tui.snapshot import MAIN_CHARTS
+from segtui.tui.widgets.panel import Panel
+
+SMOOTHINGS = (0.0, 0.6, 0.9, 0.98)
+ZOOM = 2
+
+
+class Chart(Panel, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("m,enter", "screen.maximise", "maximise", tooltip="Fill the screen with this chart"),
+        Binding("plus,equals_sign", f"zoom({1 / ZOOM})", "zoom", key_display="+ -", tooltip="Zoom in on time"),
+        Binding("minus", f"zoom({ZOOM})", show=False),
+        Binding("left", "cursor(-1)", "cursor", key_display="← →"),
+        Binding("right", "cursor(1)", show=False),
+        Binding("shift+left", "cursor(-8)", show=False),
+        Binding("shift+right", "cursor(8)", show=False),
+        Binding("up", "app.focus_previous", show=False),
+        Binding("down", "app.focus_next", show=False),
+        Binding("s", "smooth", "smooth", tooltip="Average this chart over more values"),
+        Binding("l", "log_scale", "log", tooltip="Switch this chart to a log scale and back"),
+        Binding("c", "screen.choose_metric", "metric", tooltip="Chart any other metric here"),
+        Binding("0", "reset", show=False),
+    ]
+
+    def __init__(self, metric: str) -> None:
+        super().__init__()
+        self.metric, self.manner = metric, Manner()
+        self._plot = Plot(metric, "", empty="Opening…")
+        self._drawing = Drawing([])
+        self._drawn_from: object = None
+
+    @property
+    def charts(self) -> Charts:
+        return cast(Charts, self.parent)
+
+    def show(self, plot: Plot) -> None:
+        self._plot = plot
+        self.redraw()
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        manner = replace(self.manner, shades=self.look.shades, border=self.border)
+        inputs = (self._plot, self.charts.timeline, manner, width, height)
+        if inputs != self._drawn_from:
+            self._drawing, self._drawn_from = draw_chart(*inputs), inputs
+        return self._drawing.lines
+
+    def action_zoom(self, factor: float) -> None:
+        self.charts.move_to(self.charts.timeline.zoomed(factor))
+
+    def action_cursor(self, columns: int) -> None:
+        self.charts.move_to(self.charts.timeline.moved(columns / (len(self._drawing.columns) or 40)))
+
+    def action_smooth(self) -> None:
+        following = SMOOTHINGS[(SMOOTHINGS.index(self.manner.smoothing) + 1) % len(SMOOTHINGS)]
+        self.manner = replace(self.manner, smoothing=following)
+        self.redraw()
+
+    def action_log_scale(self) -> None:
+        self.manner = replace(self.manner, log=not self.manner.log)
+        self.redraw()
+
+    def action_reset(self) -> None:
+        self.manner = Manner()
+        self.charts.move_to(Timeline(self.charts.timeline.total))
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        timeline, columns = self.charts.timeline, self._drawing.columns
+        if event.x in columns:
+            start, end = timeline.window
+            cursor = start + (end - start) * (columns.index(event.x) + 0.5) / len(columns)
+            self.charts.move_to(replace(timeline, cursor=cursor))
+
+    def on_leave(self) -> None:
+        self.charts.move_to(replace(self.charts.timeline, cursor=None))
+
+    def on_mouse_scroll_up(self) -> None:
+        self.action_zoom(1 / ZOOM)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.action_zoom(ZOOM)
+
+    def on_focus(self) -> None:
+        self.charts.choose(self)
+
+    async def on_click(self, event: events.Click) -> None:
+        if event.chain == 2:
+            await self.run_action("screen.maximise")
+
+
+class Charts(Container):
+    def __init__(self) -> None:
+        super().__init__()
+        self.timeline = Timeline()
+        self._seconds = self.timeline.total
+        self.each = [Chart(metric) for metric in MAIN_CHARTS]
+        self.chosen = self.each[0]
+        self.choose(self.each[-1])
+
+    def compose(self) -> ComposeResult:
+        yield from self.each
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return tuple(chart.metric for chart in self.each)
+
+    def choose(self, chart: Chart) -> None:
+        self.chosen.remove_class("chosen")
+        self.chosen = chart.add_class("chosen")
+
+    def show(self, plot_of: Callable[[str], Plot], seconds: float, live: bool) -> None:
+        plots = [plot_of(chart.metric) for chart in self.each]
+        seconds = max([seconds, 1e-3, *(trace.curve.points[-1].t for plot in plots for trace in plot.traces)])
+        whole = self.timeline.span is None
+        self.timeline = replace(self.timeline, total=room_to_grow(seconds) if live and whole else seconds)
+        self._seconds = seconds
+        for chart, plot in zip(self.each, plots, strict=True):
+            chart.show(plot)
+
+    def let_go(self) -> bool:
+        """Take away the cursor or else the zoom, and say whether there was one."""
+        before = self.timeline
+        self.move_to(Timeline(before.total) if before.cursor is None else replace(before, cursor=None))
+        return before.cursor is not None or before.span is not None
+
+    def move_to(self, timeline: Timeline) -> None:
+        # Zoomed in, the window ends at the latest value and not in the room that was left to grow into.
+        self.timeline = timeline if timeline.span is None else replace(timeline, total=self._seconds)
+        for chart in self.each:
+            chart.redraw()

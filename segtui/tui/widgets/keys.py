@@ -1,0 +1,32 @@
+"""The footer: the keys that work now, each of which can be clicked. Help and quit always fit."""
+
+from __future__ import annotations
+
+from textual.binding import Binding
+
+from segtui.tui.lines import ACCENT, BOLD, MUTED, Line, clickable, gap, ink, spread, width_of
+from segtui.tui.widgets.panel import Panel
+
+ALWAYS = ("app.help", "app.quit")
+
+
+class KeyBar(Panel):
+    def on_mount(self) -> None:
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.redraw())
+
+    def _entry(self, binding: Binding) -> Line:
+        key = binding.key_display or self.app.get_key_display(binding)
+        entry = [ink(f" {key} ", ACCENT + BOLD), ink(f"{binding.description} ", MUTED)]
+        return clickable(entry, f"app.simulate_key({binding.key!r})")
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        shown: dict[str, Binding] = {}
+        for active in self.screen.active_bindings.values():
+            if active.binding.show and active.binding.description:
+                shown.setdefault(active.binding.action, active.binding)
+        right = [segment for action in ALWAYS if action in shown for segment in self._entry(shown.pop(action))]
+        left = [gap(0)]
+        for entry in map(self._entry, shown.values()):
+            if width_of(left + entry + right) < width:
+                left += entry
+        return [spread(left, right, width)]

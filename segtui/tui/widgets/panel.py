@@ -1,0 +1,117 @@
+"""The base of our widgets: one that draws whole lines, only while it can be seen, and repaints those that differ."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar, cast
+
+from rich.style import Style
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region, Size
+from textual.strip import Strip
+from textual.widget import Widget
+
+from segtui.tui.lines import ACCENT, FAINT, MUTED, Line, ink
+from segtui.tui.look import Look
+
+if TYPE_CHECKING:
+    from segtui.tui.app import Dashboard
+
+WHEEL_LINES = 3
+
+
+class Panel(Widget):
+    ALLOW_SELECT = False
+
+    def __init__(self, *, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._lines: list[Line] = []
+        self._drawn_at: Size | None = None
+        self.auto_links = False
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        raise NotImplementedError
+
+    @property
+    def look(self) -> Look:
+        return cast("Dashboard", self.app).look
+
+    @property
+    def border(self) -> Style:
+        return ACCENT if self.has_focus else FAINT
+
+    def redraw(self) -> None:
+        """Call this when what `draw` would return may have changed."""
+        size, before = self.size if self.is_mounted else None, self._lines
+        if not size or size != self._drawn_at or not all(node.display for node in self.ancestors_with_self):
+            self._drawn_at = None
+            self.refresh()
+            return
+        self._lines = after = self.draw(*size)
+        changed = [Region(0, y, size.width, 1) for y in range(size.height) if before[y : y + 1] != after[y : y + 1]]
+        if changed:
+            self.refresh(*changed)
+
+    def measure_again(self) -> None:
+        """For a panel whose height follows its content."""
+        self.clear_cached_dimensions()
+        self.refresh(layout=True)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self._drawn_at != (size := self.size):
+            self._drawn_at, self._lines = size, self.draw(*size)
+        return super().render_lines(crop)
+
+    def render_line(self, y: int) -> Strip:
+        line = [segment for segment in self._lines[y] if segment.text] if y < len(self._lines) else []
+        return Strip(line).apply_style(self.visual_style.rich_style)
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        self.redraw()
+
+    def watch_mouse_hover(self, _hover: bool) -> None:
+        """No style depends on it, so there is nothing to repaint."""
+
+    async def on_click(self, event: events.Click) -> None:
+        if action := event.style.meta.get("action"):
+            await self.run_action(action)
+
+
+class ScrollingPanel(Panel, can_focus=True):
+    """A panel with more lines than fit. Subclasses set `length` and `page` as they draw."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "move(-1)", show=False),
+        Binding("down,j", "move(1)", show=False),
+        Binding("pageup", "turn(-1)", show=False),
+        Binding("pagedown", "turn(1)", show=False),
+        Binding("home,g", "move(-1_000_000)", show=False),
+        Binding("end,G", "move(1_000_000)", show=False),
+    ]
+
+    top = 0
+    length = 0
+    page = 1
+
+    def visible_part(self, length: int, page: int) -> slice:
+        self.length, self.page = length, max(page, 1)
+        self.top = max(min(self.top, length - self.page), 0)
+        return slice(self.top, self.top + self.page)
+
+    def position(self) -> Line:
+        if self.length <= self.page:
+            return []
+        return [ink(f"{self.top + 1:,}-{self.top + self.page:,} of {self.length:,}", MUTED)]
+
+    def action_move(self, lines: int) -> None:
+        self.top = max(min(self.top + lines, self.length - self.page), 0)
+        self.redraw()
+
+    def action_turn(self, pages: int) -> None:
+        self.action_move(pages * self.page)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.action_move(WHEEL_LINES)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.action_move(-WHEEL_LINES)

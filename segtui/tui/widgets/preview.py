@@ -1,0 +1,105 @@
+"""A run's mask overlays in half-block colour, which needs nothing of SSH or tmux but text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import groupby
+from pathlib import Path
+from typing import ClassVar
+
+from rich.color import Color
+from rich.segment import Segment
+from rich.style import Style
+from textual.binding import Binding, BindingType
+
+from segtui.tui.lines import BOLD, MUTED, PLAIN, Line, centred, clickable, framed, ink, notice, wrap
+from segtui.tui.look import Look
+from segtui.tui.widgets.panel import Panel
+
+MOST_PIXELS = 64_000_000
+RAMP = " .:-=+*#%@"
+
+
+@lru_cache(4)
+def picture_lines(path: Path, written: int, columns: int, rows: int, look: Look) -> list[Line]:
+    """As large as fits. A cell is two pixels, one above the other, or one where there is no half block to draw."""
+    from PIL import Image  # most runs have no picture, and the dashboard starts sooner without it
+
+    try:
+        with Image.open(path, formats=("PNG", "JPEG")) as opened:
+            if opened.width * opened.height > MOST_PIXELS:
+                raise OSError("it is too large")
+            scale = min(columns / opened.width, 2 * rows / opened.height)
+            columns, rows = max(round(opened.width * scale), 1), max(round(opened.height * scale / 2), 1)
+            halves = 2 if look.unicode and look.colours else 1
+            opened.draft("RGB", (columns, rows * 2))
+            image = opened.convert("RGB").resize((columns, rows * halves), Image.Resampling.BOX)
+    except (SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise OSError(str(error)) from error
+    if not look.colours:
+        text = "".join(RAMP[value * len(RAMP) // 256] for value in image.convert("L").tobytes())
+        return [[Segment(text[y * columns : (y + 1) * columns], PLAIN)] for y in range(rows)]
+    data = image.tobytes()
+    pixels = [data[index : index + 3] for index in range(0, len(data), 3)]
+    lines = []
+    for y in range(0, rows * halves, halves):
+        upper, lower = (pixels[row * columns : (row + 1) * columns] for row in (y, y + halves - 1))
+        line = []
+        for (above, below), same in groupby(zip(upper, lower, strict=True)):
+            style = Style.from_color(Color.from_rgb(*above), Color.from_rgb(*below))
+            line.append(Segment((" " if above == below else "▀") * len(list(same)), style))
+        lines.append(line)
+    return lines
+
+
+class Preview(Panel, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("left", "screen.step_preview(-1)", "previous"),
+        Binding("right", "screen.step_preview(1)", "next"),
+        Binding("end", "screen.step_preview(1_000_000)", "latest"),
+    ]
+
+    previews: Sequence[tuple[Path, str]] = ()
+    index: int | None = None  # None follows the latest
+    _drawn: tuple[object, list[Line]] = (None, [])
+
+    def show(self, previews: Sequence[tuple[Path, str]], index: int | None) -> None:
+        changed = (previews[-1:], index) != (self.previews[-1:], self.index)
+        self.previews, self.index = previews, index
+        self.redraw()
+        if changed and self.styles.is_auto_height:
+            self.measure_again()
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        return len(self._body(width - 4, container.height * 3 // 5 - 2)) + 2 if self.previews else 0
+
+    @property
+    def _position(self) -> int:
+        return len(self.previews) - 1 if self.index is None else min(self.index, len(self.previews) - 1)
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        title = [ink("Masks", BOLD)]
+        if not self.previews:
+            body = notice("No overlay has been saved.", width - 4, height - 2)
+            return framed(body, width, height, title, style=self.border)
+        body = self._body(width - 4, height - 2)
+        inputs = (body, self._position, len(self.previews), width, height, self.has_focus)
+        if inputs != self._drawn[0]:
+            corner = [
+                *clickable([ink("← ", MUTED)], "screen.step_preview(-1)"),
+                ink(f"{self._position + 1}/{len(self.previews)}"),
+                *clickable([ink(" →", MUTED)], "screen.step_preview(1)"),
+            ]
+            body = [*[[]] * ((height - 2 - len(body)) // 2), *(centred(line, width - 4) for line in body)]
+            self._drawn = inputs, framed(body, width, height, title, corner=corner, style=self.border)
+        return self._drawn[1]
+
+    def _body(self, width: int, height: int) -> list[Line]:
+        path, caption = self.previews[self._position]
+        words = wrap(caption or path.name, width, MUTED)[:3]
+        try:
+            room = max(width, 1), max(height - len(words), 1)
+            return [*picture_lines(path, path.stat().st_mtime_ns, *room, self.look), *words]
+        except OSError as error:
+            return wrap(f"{path.name} can't be shown: {error.strerror or 'it is damaged or too large'}.", width, MUTED)
