@@ -101,6 +101,7 @@ def results_page(run: RunSnapshot, width: int) -> list[Line]:
 def summary(run: RunSnapshot, width: int) -> list[Line]:
     """The checks, the results that are short enough, and what the machine is doing."""
     shown = ((name, format_value(name, value)) for name, value in _flat(run.results) if type(value) in (int, float))
+    shown = sorted(shown, key=lambda item: item[0] not in run.spec.headline)
     results = [
         spread([ink(name, MUTED)], [ink(text, BOLD)], width) for name, text in shown if len(text) <= LONGEST_FIGURE
     ]

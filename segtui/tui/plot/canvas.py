@@ -10,7 +10,7 @@ from rich.style import Style
 
 from segtui.tui.lines import PLAIN, Line
 
-FILL, GUIDE, RANGE, CURVE, TEXT = range(1, 6)
+PHASE, FILL, GUIDE, RANGE, CURVE, TEXT = range(1, 7)
 
 _DOTS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
 # The dots from one row of a cell to another, for its left and its right half.

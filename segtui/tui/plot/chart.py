@@ -25,7 +25,7 @@ from segtui.tui.lines import (
     width_of,
 )
 from segtui.tui.plot.axes import Scale, linear_scale, log_scale, time_label, time_ticks
-from segtui.tui.plot.canvas import GUIDE, RANGE, Canvas
+from segtui.tui.plot.canvas import GUIDE, PHASE, RANGE, Canvas
 from segtui.tui.plot.model import Plot, Timeline, Trace
 from segtui.tui.plot.trace import dot_column, dot_row, draw_trace, in_window
 from segtui.units import format_value
@@ -119,13 +119,13 @@ def _mark_phases(canvas: Canvas, plot: Plot, window: tuple[float, float]) -> Non
     columns = columns[::stride]
     for column, following in zip(columns, [*columns[1:], canvas.columns], strict=False):
         for row in range(canvas.rows if column else 0):
-            canvas.write(column, row, "┊", FAINT, GUIDE)
+            canvas.write(column, row, "┊", FAINT, PHASE)
         name = marks[column]
         if len(name) > (room := following - column - 1):
             name = name[: room - 1] + "…" if room >= 6 else ""
-        for row in (canvas.rows - 1, 0):
-            if name and canvas.free(column + 1, row, len(name)):
-                canvas.write(column + 1, row, name, MUTED)
+        for row in (0, canvas.rows - 1):
+            if name and canvas.free(column, row, len(name) + 1):
+                canvas.write(column, row, f"┊{name}", MUTED)
                 break
 
 

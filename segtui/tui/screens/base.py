@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
 from textual import work
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 from textual.screen import Screen
 
 from segtui.errors import SegtuiError
@@ -26,7 +26,7 @@ RESUMABLE = ("failed", "stopped", "lost", "unavailable")
 class FedScreen(Screen[None], Generic[Snapshot]):
     """It reads only while it is the screen on top."""
 
-    RUN_KEYS: ClassVar[list[BindingType]] = [
+    RUN_KEYS: ClassVar[list[Binding]] = [
         Binding("x", "stop", "stop", tooltip="Stop this run"),
         Binding("r", "resume", "resume", tooltip="Continue this run from where it ended"),
         Binding("e", "export", "export", tooltip="Save a report, a picture or the figures"),

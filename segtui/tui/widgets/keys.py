@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from textual.binding import Binding
 
-from segtui.tui.lines import ACCENT, BOLD, MUTED, Line, clickable, gap, ink, spread, width_of
+from segtui.tui.lines import ACCENT, BOLD, MUTED, Line, clickable, ink, spread, width_of
 from segtui.tui.widgets.panel import Panel
 
 ALWAYS = ("app.help", "app.quit")
+# The first to give way in a narrow terminal. The help and the palette still list them.
+LESSER = (
+    *("log_scale", "smooth", "screen.choose_metric", "step_preview(-1)", "again", "screen.again"),
+    *("cursor(-1)", "screen.export", "screen.delete", "copy"),
+)
 
 
 class KeyBar(Panel):
@@ -25,8 +30,8 @@ class KeyBar(Panel):
             if active.binding.show and active.binding.description:
                 shown.setdefault(active.binding.action, active.binding)
         right = [segment for action in ALWAYS if action in shown for segment in self._entry(shown.pop(action))]
-        left = [gap(0)]
-        for entry in map(self._entry, shown.values()):
-            if width_of(left + entry + right) < width:
-                left += entry
-        return [spread(left, right, width)]
+        entries = {action: self._entry(binding) for action, binding in shown.items()}
+        for action in [*LESSER, *reversed(entries)]:
+            if sum(map(width_of, [right, *entries.values()])) >= width:
+                entries.pop(action, None)
+        return [spread([segment for entry in entries.values() for segment in entry], right, width)]

@@ -1,0 +1,42 @@
+"""What the home screen says of the preset or the run under the cursor."""
+
+from __future__ import annotations
+
+import shlex
+
+from segtui.record.attempt import Check
+from segtui.tui.banner import check_lines, figures
+from segtui.tui.catalogue import Offer
+from segtui.tui.history import Entry
+from segtui.tui.lines import ACCENT, BAD, BOLD, MUTED, WARN, Line, hanging, ink, pairs, sections, wrap
+from segtui.tui.pages import setting
+
+
+def offer_details(offer: Offer, width: int) -> list[Line]:
+    mark = ink("○ ", WARN) if offer.fillable else ink("✗ ", BAD)
+    reason = f"It {offer.why_not}, which the form asks for." if offer.fillable else offer.why_not
+    why = hanging([mark], reason, width, WARN if offer.fillable else BAD) if reason else []
+    if (preset := offer.preset) is None:
+        return why
+    settings = {key.removeprefix("options."): value for key, value in preset.values.items() if key != "description"}
+    command = f"segtui --preset {shlex.quote(offer.name)}" if preset.path else "segtui run -- COMMAND"
+    return sections(
+        ("", wrap(preset.description, width) if preset.description else []),
+        ("", why),
+        ("", hanging([ink("$ ", MUTED)], command, width, ACCENT)),
+        ("", pairs(((name, setting(value)) for name, value in settings.items()), width)),
+    )
+
+
+def entry_details(entry: Entry, width: int) -> list[Line]:
+    if (result := entry.result) is None:
+        return wrap(entry.problem, width, BAD)
+    cause = result["cause"]
+    why = wrap(cause["message"], width, BOLD) + wrap(cause["advice"], width, MUTED) if cause else []
+    options = ((name, setting(value)) for name, value in result["options"].items() if value not in (None, []))
+    return sections(
+        ("", why),
+        ("", figures(list(result["headline"].items()), width)),
+        ("", check_lines([Check(**check) for check in result["checks"]], width)),
+        ("", pairs(options, width)),
+    )

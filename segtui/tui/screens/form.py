@@ -1,0 +1,178 @@
+"""Sets up a run: every option of its workload, checked as it is typed. It gives the folder of the run that it starts."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar, cast
+
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+from textual.screen import Screen
+
+from segtui.errors import SegtuiError
+from segtui.record.folder import RunFolder
+from segtui.record.spec import Spec
+from segtui.supervise import availability, control, launch, machine
+from segtui.tui.banner import heading, shortened
+from segtui.tui.draft import Draft, preset_path
+from segtui.tui.lines import BAD, BOLD, GOOD, MUTED, Line, clickable, cut, framed, gap, hanging, ink, wrap
+from segtui.tui.screens.dialogs import Ask, Choose
+from segtui.tui.widgets.fields import FieldRow
+from segtui.tui.widgets.keys import KeyBar
+from segtui.tui.widgets.text import Lines
+
+if TYPE_CHECKING:
+    from segtui.tui.app import Dashboard
+
+HELP_LINES = 2
+LONGEST_LABEL = 22
+
+
+class Fields(VerticalScroll, can_focus=False, inherit_bindings=False):
+    """The arrow keys move between its rows, and it scrolls after them."""
+
+
+class FormScreen(Screen[RunFolder | None]):
+    AUTO_FOCUS = ""
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter,ctrl+r", "run", "run", key_display="enter", priority=True, tooltip="Start this run"),
+        Binding("down", "app.focus_next", "field", key_display="↑ ↓"),
+        Binding("up", "app.focus_previous", show=False),
+        Binding("ctrl+s", "save", "save preset", tooltip="Keep these options under a name"),
+        Binding("ctrl+y", "copy", "copy command", tooltip="Copy the command line that does the same"),
+        Binding("escape", "dismiss(None)", "back", tooltip="Leave without starting anything"),
+    ]
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__()
+        self.draft = draft
+        devices, width = machine.devices(), min(max(len(field.name) for field in draft.fields), LONGEST_LABEL)
+        self.rows = [FieldRow(field, draft.texts[field.key], devices, width) for field in draft.fields]
+        self.below = Lines()
+        self.problems: dict[str, str] = {}
+        self._device_problem: tuple[str, str | None] = ("auto", None)
+        self._starting = False
+
+    @property
+    def dashboard(self) -> Dashboard:
+        return cast("Dashboard", self.app)
+
+    def compose(self) -> ComposeResult:
+        yield Lines(self._heading)
+        fields = Fields(*self.rows)
+        fields.border_title = "Options"
+        yield from (fields, self.below, KeyBar())
+
+    def on_mount(self) -> None:
+        self._validate()
+        self._focus_problem()
+
+    def _heading(self, width: int) -> list[Line]:
+        draft = self.draft
+        about = shortened(wrap(draft.base.description or draft.workload.summary, width - 2, MUTED), 2, width - 2)
+        return [heading(draft.name, ["new run", draft.workload.name], [], width), *([gap(1), *line] for line in about)]
+
+    def _validate(self) -> None:
+        self.problems, device = self.draft.problems(), self.draft.texts["device"]
+        if device != self._device_problem[0]:
+            self._device_problem = device, availability.missing_device(device)
+        self._mark()
+
+    def _mark(self) -> None:
+        changes, problems = self.draft.changes(), dict(self.problems)
+        # Only torch has the last word on a device, and Slurm's nodes have their own: this warns, and forbids nothing.
+        if (reason := self._device_problem[1]) and self.draft.texts.get("slurm") != "true":
+            problems.setdefault("device", f"Not available here: {reason}.")
+        for row in self.rows:
+            row.mark(row.editor is self.focused, row.field.key in changes, problems.get(row.field.key, ""))
+        self.below.show(self._help_and_command)
+
+    def _focus_problem(self) -> None:
+        self.set_focus(next((row for row in self.rows if row.field.key in self.problems), self.rows[0]).editor)
+
+    def _help_and_command(self, width: int) -> list[Line]:
+        field = next((row.field for row in self.rows if row.editor is self.focused), self.rows[0].field)
+        text = field.help + " Tab completes a path." * (field.kind == "path")
+        most = HELP_LINES + (width < 110)
+        lines = shortened(hanging([ink(f" {field.name}  ", BOLD)], text, width - 1, MUTED), most, width)
+        lines += [[]] * (most - len(lines))
+        command = self.draft.command_line() or "Save it as a preset to run it from the command line."
+        body = shortened(wrap(command, width - 4), 4, width - 4)
+        if general := self.problems.get(""):
+            body += shortened(hanging([ink("✗ ", BAD)], general, width - 4, BAD), 4, width - 4)
+        state = clickable([ink("✓ enter runs it", GOOD + BOLD)], "screen.run")
+        if self.problems:
+            state = [ink(f"✗ {len(self.problems)} to fix", BAD)]
+        title = [ink("Command line", BOLD)]
+        return [*(cut(line, width) for line in lines), *framed(body, width, len(body) + 2, title, corner=state)]
+
+    def on_field_row_edited(self, message: FieldRow.Edited) -> None:
+        if self.draft.texts[message.key] != message.text:
+            self.draft.texts[message.key] = message.text
+            self._validate()
+
+    def on_descendant_focus(self) -> None:
+        self._mark()
+        for row in self.rows:
+            if row.editor is self.focused:
+                self.call_after_refresh(row.scroll_visible, animate=False)
+
+    def _ready(self) -> bool:
+        for row in self.rows:  # what was typed last may not have been reported yet
+            self.draft.texts[row.field.key] = row.text
+        self._validate()
+        if self.problems:
+            self._focus_problem()
+        return not self.problems
+
+    def _checked_spec(self) -> Spec:
+        spec = self.draft.spec()
+        availability.require_device(spec)
+        return spec
+
+    @work
+    async def action_run(self) -> None:
+        if self._starting or not self._ready():
+            return
+        self._starting = True
+        try:
+            spec = await asyncio.to_thread(self._checked_spec)
+            if spec.slurm is None and (busy := await asyncio.to_thread(control.busy_with, spec.device)):
+                ids = [result["id"] for result in busy]
+                named = ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if ids[3:] else "")
+                question = f"This device is in use by {named}. Two runs at once spoil the timings of both."
+                choices = {"y": "queue this run", "r": "run it now"}
+                if (answer := await self.app.push_screen_wait(Choose("The device is busy", question, choices))) is None:
+                    return
+                spec = replace(spec, after=ids) if answer == "y" else spec
+            self.dismiss(await asyncio.to_thread(launch.start, spec))
+        except (SegtuiError, OSError) as error:
+            self.problems = {"": str(error)}
+            self._mark()
+        finally:
+            self._starting = False
+
+    @work
+    async def action_save(self) -> None:
+        if not self._ready():
+            return
+        hint = "A name, for your own presets, or a path that ends in .toml."
+        name = await self.app.push_screen_wait(Ask("Save as a preset", hint, f"my-{self.draft.base.name}", preset_path))
+        if name is None:
+            return
+        taken = os.path.isfile(path := preset_path(name))  # noqa: PTH113 (this one never raises)
+        if not taken or await self.app.push_screen_wait(Choose("Save", f"{path} exists.", {"y": "replace it"})):
+            try:
+                self.draft.save(path, overwrite=taken)
+                self.dashboard.tell(f"Saved {path}")
+            except SegtuiError as error:
+                self.dashboard.complain(error)
+
+    def action_copy(self) -> None:
+        if command := self.draft.command_line():
+            self.app.copy_to_clipboard(command)
+            self.dashboard.tell("Copied, if your terminal allows it (OSC 52).")

@@ -1,0 +1,239 @@
+"""Bare `segtui`: the presets to launch, and every run there has been."""
+
+from __future__ import annotations
+
+import time
+from functools import partial
+from operator import attrgetter
+from typing import ClassVar
+
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+from textual.widgets import Input
+from textual.worker import get_current_worker
+
+from segtui.record.folder import RunFolder
+from segtui.record.state import LIVE
+from segtui.report import summary
+from segtui.tui.banner import heading
+from segtui.tui.catalogue import Offer, checked, offers
+from segtui.tui.grid import Column
+from segtui.tui.history import Entry, HistorySource
+from segtui.tui.lines import ACCENT, BAD, BOLD, GOOD, MUTED, PLAIN, WARN, Line, bar, ink, joined, status_word
+from segtui.tui.overview import entry_details, offer_details
+from segtui.tui.screens.base import FedScreen
+from segtui.tui.widgets.keys import KeyBar
+from segtui.tui.widgets.table import Table
+from segtui.tui.widgets.text import Document, Lines
+from segtui.units import format_bytes, format_duration
+
+OFFER_COLUMNS = (Column(""), Column("", least=10), Column("", least=10))
+RUN_COLUMNS = (
+    Column(""),
+    Column("run", least=17),
+    Column("status"),
+    Column("device", least=6),
+    Column("started", spare=1),
+    Column("took", right=True),
+    Column("peak RAM", right=True, spare=2),
+    Column("result", least=24),
+)
+
+
+def offer_cells(offer: Offer) -> list[Line]:
+    mark = ink("✓", GOOD) if offer.checked else ink(" ")
+    about = [ink(offer.preset.description if offer.preset else "", MUTED if offer.why_not else PLAIN)]
+    if offer.why_not:
+        mark = ink("○", WARN) if offer.fillable else ink("✗", BAD)
+        about = joined([[ink(offer.why_not, WARN if offer.fillable else BAD)], about])
+    return [[mark], [ink(offer.name, BOLD)], about]
+
+
+def started(created: float) -> str:
+    then, now = time.localtime(created), time.localtime()
+    return time.strftime("%H:%M" if then[:3] == now[:3] else "%d %b %H:%M" if then[0] == now[0] else "%d %b %Y", then)
+
+
+class Runs(Table[Entry]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("space", "screen.pick", "pick", tooltip="Mark this run, to compare, export or delete several"),
+        Binding("c", "screen.compare", "compare", tooltip="Overlay the picked runs"),
+        Binding("d,delete", "screen.delete", "delete", tooltip="Delete this run, or the picked ones, after asking"),
+        *(Binding(key.key, f"screen.{key.action}", key.description, tooltip=key.tooltip) for key in FedScreen.RUN_KEYS),
+    ]
+
+
+class HomeScreen(FedScreen[list[Entry]]):
+    AUTO_FOCUS = ""
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("tab", "switch", "presets/runs"),
+        Binding("slash", "filter", "filter", tooltip="Show only the runs that have certain words"),
+        Binding("escape", "clear", show=False),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__(HistorySource().read)
+        self.heading = Lines(lambda width: [heading("", [], [], width)])
+        self.presets = Table[Offer]("Launch", OFFER_COLUMNS, offer_cells, attrgetter("name"), id="presets")
+        self.runs = Runs("Runs", RUN_COLUMNS, self._run_cells, attrgetter("folder"), id="runs")
+        self.details = Document("", id="details")
+        self.query_input = Input(placeholder="Filter by name, status, device or option=value", compact=True)
+        self.query_input.display = self.query_input.cursor_blink = self.details.can_focus = False
+        self.picked: list[RunFolder] = []
+        self._placed = False
+
+    def compose(self) -> ComposeResult:
+        yield from (
+            self.heading,
+            Horizontal(self.presets, self.details, id="top"),
+            self.query_input,
+            self.runs,
+            KeyBar(),
+        )
+
+    def on_screen_resume(self) -> None:
+        self.presets.show(self.presets.rows or offers())
+        self.call_after_refresh(self._check_machine)
+
+    @work(thread=True, exclusive=True)
+    def _check_machine(self) -> None:
+        """After the first paint: this loads every workload's options and asks the GPUs."""
+        from segtui.supervise.machine import devices
+
+        found = [device for device in devices() if device.available and device.free_bytes is not None]
+        free = joined([ink(f"{each.name} "), ink(f"{format_bytes(each.free_bytes)} free", MUTED)] for each in found[:3])
+        rows = [checked(offer) for offer in offers()]
+        if not get_current_worker().is_cancelled:
+            self.call_later(self._show_machine, rows, free)
+
+    def _show_machine(self, rows: list[Offer], free: Line) -> None:
+        self.heading.show(lambda width: [heading("", ["train and run segmentation models"], free, width)])
+        self.presets.show(rows)
+        self.update()
+
+    def target(self) -> tuple[RunFolder, str] | None:
+        entry = self.runs.current
+        return (entry.folder, entry.status) if entry and entry.result else None
+
+    def _run_cells(self, entry: Entry) -> list[Line]:
+        mark = [ink("■", ACCENT)] if entry.folder in self.picked else []
+        if (result := entry.result) is None:
+            return [mark, [ink(entry.folder.id)], [status_word("damaged")], [], [], [], [], [ink(entry.problem, MUTED)]]
+        progress, outcome = result["progress"], [ink(summary.headline(result))]
+        if entry.status in LIVE and progress["total"]:
+            share = min((progress["done"] or 0) / progress["total"], 1)
+            outcome = [*bar(share, 10), ink(f" {int(share * 100)}% {progress['phase']}")]
+        elif result["cause"] and entry.status != "stopped":
+            outcome.append(ink(f": {result['cause']['message'][:300]}", MUTED))
+        code, _, name = entry.folder.id.partition("-")
+        return [
+            mark,
+            [ink(code, MUTED), ink(f" {result['name'][:32] or name}")],
+            [status_word(summary.status_word(result))],
+            [ink(result["device"][:12])],
+            [ink(started(result["created"]), MUTED)],
+            [ink("" if result["duration_s"] is None else format_duration(result["duration_s"]))],
+            [ink("" if result["peak"]["ram_bytes"] is None else format_bytes(result["peak"]["ram_bytes"]))],
+            outcome,
+        ]
+
+    def show(self, entries: list[Entry]) -> None:
+        query, ids = self.query_input.value.strip(), {entry.folder.id for entry in entries}
+        self.picked = [folder for folder in self.picked if folder.id in ids]
+        rows = [entry for entry in entries if (entry.matches(query) if query else entry.parent not in ids)]
+        live = sum(entry.status in LIVE for entry in rows)
+        counts = {"picked": len(self.picked), "live": live, "found" if query else "in all": len(rows)}
+        self.runs.corner = joined([ink(f"{count:,} {name}", MUTED)] for name, count in counts.items() if count)
+        self.runs.empty = "No run has those words." if query else "No runs yet. Choose a preset above and press enter."
+        self.runs.show(rows)
+        if not self._placed:
+            self._placed = True
+            self.set_focus(self.runs if rows else self.presets)
+        self._show_details()
+
+    def _show_details(self) -> None:
+        entry, offer = self.runs.current, self.presets.current
+        self.set_class(self.focused is self.presets, "launching")
+        if self.focused is not self.presets and entry:
+            self.details.title = entry.folder.id
+            self.details.show(partial(entry_details, entry))
+        elif offer:
+            self.details.title = offer.name
+            self.details.show(partial(offer_details, offer))
+
+    def on_descendant_focus(self) -> None:
+        self._show_details()
+
+    def on_table_moved(self) -> None:
+        self.update()
+
+    def on_table_chosen(self, message: Table.Chosen) -> None:
+        if message.table is self.runs and (entry := self.runs.current):
+            self.dashboard.open_runs([entry.folder])
+        elif message.table is self.presets and (offer := self.presets.current):
+            from segtui.config.presets import load_preset
+            from segtui.tui.draft import Draft
+
+            self.dashboard.open_form(lambda: Draft(offer.preset or load_preset(offer.name)))
+
+    def action_switch(self) -> None:
+        self.set_focus(self.runs if self.focused is not self.runs else self.presets)
+
+    def action_filter(self) -> None:
+        self.query_input.display = True
+        self.set_focus(self.query_input)
+
+    def on_input_changed(self) -> None:
+        self.update()
+
+    def on_input_submitted(self) -> None:
+        self.set_focus(self.runs)
+
+    def action_clear(self) -> None:
+        if self.query_input.display:
+            self.set_focus(self.runs)
+            self.query_input.value, self.query_input.display = "", False
+        else:
+            self.picked = []
+        self.update()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return (
+            bool(self.runs.rows) if action in ("pick", "delete", "export") else super().check_action(action, parameters)
+        )
+
+    def action_pick(self) -> None:
+        if entry := self.runs.current:
+            self.picked.remove(entry.folder) if entry.folder in self.picked else self.picked.append(entry.folder)
+            self.runs.action_move(1)
+
+    @property
+    def _chosen(self) -> list[RunFolder]:
+        return list(self.picked) or ([self.runs.current.folder] if self.runs.current else [])
+
+    def action_compare(self) -> None:
+        if len(self.picked) > 1:
+            self.dashboard.open_runs(self._chosen)
+        else:
+            self.dashboard.tell("Pick two runs or more with space. The first is the baseline.")
+
+    def action_export(self) -> None:
+        if screen := self.dashboard.open_runs(self._chosen):
+            screen.call_after_refresh(screen.run_action, "export")
+
+    @work
+    async def action_delete(self) -> None:
+        from segtui.supervise import control
+        from segtui.tui.screens.dialogs import Choose
+
+        folders = self._chosen
+        named = ", ".join(folder.id for folder in folders[:6]) + (
+            f" and {len(folders) - 6} more" if folders[6:] else ""
+        )
+        question = f"Delete {named}? Checkpoints, other files and a sweep's runs go too, and that can't be undone."
+        if await self.app.push_screen_wait(Choose("Delete", question, {"y": "delete"})):
+            for folder in folders:
+                if folder.path.exists():  # it may have gone with its sweep
+                    await self.attempt(control.remove, folder)
