@@ -78,6 +78,10 @@ def _table(model: type[Model], preset: Preset, table: str) -> Model:
     return _validate(model, f"[{table}]", preset, {name: f"{table}.{name}" for name in values}, values)
 
 
+def limits_of(preset: Preset) -> dict[str, float]:
+    return _table(Limits, preset, "limits").recorded()
+
+
 def _device(preset: Preset, key: str, value: object) -> str:
     try:
         return parse_device(value)
@@ -143,7 +147,7 @@ def resolve(preset: Preset, *, name: str | None = None, slurm: bool = False, pre
         description=preset.description,
         device=_device(preset, "device", preset.values.get("device", "auto")),
         options=dumps[0],
-        limits=_table(Limits, preset, "limits").recorded(),
+        limits=limits_of(preset),
         sweep=sweep,
         repeats=repeats,
         fail_if_slower=launch.fail_if_slower,

@@ -26,7 +26,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Variant:
-    """One arm of a comparison: the options that set it apart, and the results (as `--json`) of its runs that ended ok."""
+    """One arm of a comparison: the options that set it apart, and the results of its runs that ended ok."""
 
     label: str
     options: Mapping[str, Any]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict, dataclass, field, fields
+from enum import IntEnum
 from typing import Any
 
 from segtui.record.events import Aggregate, Event
@@ -16,6 +17,15 @@ ENDINGS = ("ok", "failed", "stopped", "unavailable")
 MOST_SERIES = 128
 MOST_KEPT = 500  # phases, previews and artifacts
 RATE_MARKS = 60
+
+
+class Trust(IntEnum):
+    """How a figure was come by. One from a better source replaces those from a worse, so that they never mix."""
+
+    LINES_COUNTED = 0
+    STEPS_COUNTED = 1
+    PRINTED = 2
+    LOGGED = 3
 
 
 @dataclass(frozen=True)
@@ -98,6 +108,7 @@ class AttemptState:
     marks: list[list[float]] = field(default_factory=list)  # recent (time, done), for the time left
     series: dict[str, Series] = field(default_factory=dict)
     shares: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # name, writer: value, valid until
+    trust: dict[str, int] = field(default_factory=dict)
     rate_sum: float = 0.0
     rate_seconds: float = 0.0
     dropped: int = 0
@@ -138,28 +149,47 @@ class AttemptState:
             both_tables = isinstance(value, dict) and isinstance(self.info.get(key), dict)
             self.info[key] = {**self.info[key], **value} if both_tables else value
 
+    def _trusts(self, name: str, body: Event) -> bool:
+        trust = int(body.get("trust", Trust.LOGGED))
+        if trust > self.trust.get(name, trust):
+            self.series.pop(name, None)
+            if name == "fps":
+                self.shares.pop(name, None)
+                self.info.pop("fps_unit", None)
+                self.rate_sum = self.rate_seconds = 0.0
+        if name in self.trust or len(self.trust) < 2 * MOST_SERIES:
+            self.trust[name] = max(trust, self.trust.get(name, trust))
+        return trust >= self.trust.get(name, trust)
+
     def _on_phase(self, writer: str, t: float, body: Event) -> None:
         name, total, done = str(body["name"]), _optional(body.get("total")), _optional(body.get("done"))
+        if not self._trusts(":phase", body):
+            return
         if not self.phases or self.phases[-1][1] != name:
             _keep(self.phases, [t, name])
-        self.done, self.total, self.unit, self.stated_eta_s = done, total, str(body.get("unit", "")), None
-        self.marks, self.active = [] if done is None else [[t, done]], t
+        if int(body.get("trust", Trust.LOGGED)) >= self.trust.get(":progress", 0):
+            self.done, self.total, self.unit, self.stated_eta_s = done, total, str(body.get("unit", "")), None
+            self.marks = [] if done is None else [[t, done]]
+        self.active = t if self.started else self.active
 
     def _on_metrics(self, writer: str, t: float, body: Event) -> None:
         self.active = max(self.active, t)
         for name, stored in body.get("values", {}).items():
-            self._add(name, t, Aggregate.load(stored))
+            if self._trusts(name, body):
+                self._add(name, t, Aggregate.load(stored))
         for name, value in body.get("gauges", {}).items():
             self._share(name, writer, t, _finite(value), 1e9)
-        if (seconds := _finite(body.get("seconds", 0))) > 0:
+        if (seconds := _finite(body.get("seconds", 0))) > 0 and self._trusts("fps", body):
             rate = self._share("fps", writer, t, _finite(body["items"]) / seconds, max(2 * seconds, 2.0))
             self.rate_sum += rate * seconds
             self.rate_seconds += seconds
-        if "total" in body:
-            self.total = _optional(body["total"])
-        if "done" in body:
-            self._advance(t, _finite(body["done"]))
-            self.stated_eta_s = _optional(body.get("eta_s"))
+            if body.get("unit"):
+                self.info["fps_unit"] = str(body["unit"])
+        if ("total" in body or "done" in body) and self._trusts(":progress", body):
+            self.total = _optional(body.get("total", self.total))
+            if "done" in body:
+                self._advance(t, _finite(body["done"]))
+                self.stated_eta_s = _optional(body.get("eta_s"))
 
     def _advance(self, t: float, done: float) -> None:
         if self.done is not None and done < self.done:

@@ -43,7 +43,7 @@ def decode(line: bytes) -> Event | None:
 
 
 class Aggregate:
-    """What is kept of a stretch of values. `first` and `last` may be non-finite; the sum and extremes leave those out."""
+    """What is kept of a stretch of values. Only `first` and `last` may be NaN or infinite."""
 
     __slots__ = ("count", "first", "last", "max", "min", "nonfinite", "sum")
 

@@ -83,7 +83,7 @@ class RunReader:
     def poll(self) -> RunState:
         self.changed = False
         for attempt in self.folder.attempts():
-            if attempt.rank >= self.spec.ranks:
+            if attempt.rank >= (1 if self.spec.is_sweep else self.spec.ranks):
                 continue
             if (reader := self._readers.get(attempt)) is None:
                 reader = self._readers[attempt] = AttemptReader(attempt)
@@ -94,7 +94,10 @@ class RunReader:
         readers = [reader for _, reader in sorted(self._readers.items())]
         latest = {reader.attempt.rank: reader for reader in readers}
         now = time.time()
-        ranks = [self._rank(index, latest.get(index), now) for index in range(max(self.spec.ranks, 1))]
+        ranks = [
+            self._rank(index, latest.get(index), now)
+            for index in range(1 if self.spec.is_sweep else max(self.spec.ranks, 1))
+        ]
         statuses = [rank.status for rank in ranks]
         self.changed |= statuses != self._statuses
         self._statuses = statuses
@@ -108,6 +111,9 @@ class RunReader:
         if state.outcome:
             requeued = state.outcome.cause is not None and state.outcome.cause.kind == REQUEUED
             return Rank(state, "queued" if requeued and self._in_slurm() else state.outcome.status)
+        watched = status == "unsupervised" and self.spec.workload == "watch"  # with no supervisor there is no run
+        if status == "lost" or watched:
+            status = "stopped" if self.folder.stop_file.exists() else "lost"
         return Rank(state, status or self._unstarted(reader, now))
 
     def _in_slurm(self) -> bool | None:

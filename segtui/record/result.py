@@ -44,6 +44,7 @@ def build_result(state: RunState) -> Result:
         "progress": asdict(state.progress),
         "peak": peak,
         "ram_kind": state.sample.get("ram_kind"),
+        "fps_unit": state.info.get("fps_unit"),
         "gpu_scope": None if peak["gpu_bytes"] is None else state.gpu_memory[1],
         "metrics": {"loss": {}, "fps": {}, **metrics},
         "results": state.results,

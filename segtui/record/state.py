@@ -97,7 +97,7 @@ class RunState:
         if attempt.outcome and attempt.outcome.cause:
             cause = attempt.outcome.cause
         elif self.status == "stopped":
-            cause = Cause("stopped", "It was stopped before it started.")
+            cause = Cause("stopped", "It was stopped on request.", "", last_figures(attempt))
         else:
             what = "Its supervisor and its job are gone, and neither recorded how it ended."
             if attempt.supervisor is None:
@@ -249,7 +249,7 @@ class RunState:
 
     @property
     def gpu_memory(self) -> tuple[Series | None, str]:
-        """The best GPU memory figure and its scope: `process`, `torch` (its allocator's own) or `device` (all users)."""
+        """The best GPU memory figure and its scope: `process`, `torch` (its allocator) or `device` (all users)."""
         scope = self.sample.get("gpu_scope")
         if scope != "process" and (own := self.series("torch_reserved_bytes")):
             return own, "torch"

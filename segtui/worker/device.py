@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 
@@ -61,3 +62,10 @@ def device_facts(device: torch.device) -> dict[str, object]:
     elif device.type == "mps":
         facts |= {"gpu": "Apple GPU (MPS)", "gpu_memory_bytes": torch.mps.recommended_max_memory()}
     return facts
+
+
+if __name__ == "__main__":  # for `segtui doctor`, which does not import torch itself
+    import torchvision  # noqa: F401 (it fails here if it was built for another torch)
+
+    why_not = {kind: why_unavailable(kind) for kind in ("cuda", "mps")}
+    print(json.dumps({"auto": str(select_device("auto")), "cuda_version": torch.version.cuda, "why_not": why_not}))

@@ -1,0 +1,165 @@
+"""Commands that start runs: `--preset`, `run`, `watch` and `resume`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from segtui.cli.arguments import RUN, json_option
+from segtui.errors import InputError
+
+if TYPE_CHECKING:
+    from segtui.config.presets import Preset
+    from segtui.record.folder import RunFolder
+
+Decorator = Callable[[Any], Any]
+
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+viewing_options = _together(
+    click.option("--tui", is_flag=True, help="Watch it in the dashboard."),
+    click.option("--detach", is_flag=True, help="Print the run's id and return."),
+    json_option,
+    click.option("--screenshot", metavar="FILE", type=Path, help="Save the final dashboard as .png or .svg."),
+    click.option("--force", is_flag=True, help="Let --screenshot replace a file that is not one of segtui's."),
+)
+limit_options = _together(
+    click.option("--name", help="A name for the run."),
+    click.option("--max-ram", metavar="SIZE", help="Stop the run when it holds more RAM, such as 2GB."),
+    click.option("--max-gpu", metavar="SIZE", help="Stop the run when it holds more GPU memory."),
+    click.option("--max-time", metavar="TIME", help="Stop the run after this long, such as 90m."),
+)
+launch_options = _together(
+    click.option("--device", metavar="DEVICE", help="auto, cpu, mps, cuda or cuda:N."),
+    click.option("--set", "sets", metavar="KEY=VALUE", multiple=True, help="One workload option. Repeatable."),
+    click.option("--sweep", metavar="KEY=A,B", multiple=True, help="A run per combination, then a comparison."),
+    click.option("--repeats", metavar="N", help="Runs of each variant of a sweep (3)."),
+    click.option("--fail-if-slower", metavar="5%", help="Fail if a variant is that much slower than the first."),
+    click.option("--procs", metavar="N", help="Split the work over N processes, spread over the GPUs."),
+    click.option("--slurm", is_flag=True, help="Submit it to Slurm, as the preset's [slurm] table says."),
+    click.option("--queue", is_flag=True, help="Wait for other runs on the same device to end first."),
+    limit_options,
+    viewing_options,
+)
+
+
+def open_dashboard(folder: RunFolder | None, launched: bool = False) -> None:
+    require_terminal()
+    from segtui.tui.app import run_dashboard
+
+    run_dashboard(folder, launched=launched)
+
+
+def require_terminal() -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        advice = "Over SSH use `ssh -t`. Without one, use `segtui --preset NAME`, `segtui show` or `segtui export`."
+        raise InputError("The dashboard needs a terminal.", advice)
+
+
+def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code: bool = False) -> int:
+    from dataclasses import replace
+
+    from segtui.cli.viewing import Viewing
+    from segtui.config.overrides import apply_flags
+    from segtui.config.presets import load_preset
+    from segtui.config.resolve import resolve
+    from segtui.record.folder import create_run
+    from segtui.supervise import availability, control, join, launch, slurm
+
+    viewing = Viewing.from_flags(flags, own_exit_code)
+    loaded = load_preset(preset) if isinstance(preset, str) else preset
+    spec = resolve(apply_flags(loaded, flags), name=flags["name"], slurm=flags["slurm"])
+    availability.require_device(spec)
+    if flags["queue"]:
+        spec = replace(spec, after=[result["id"] for result in control.busy_with(spec.device)])
+    place = slurm.place()
+    if place and spec.slurm is None and spec.ranks == 1 and not spec.is_sweep:
+        if flags["procs"] is None and join.shares_run(spec, place):
+            folder = join.join(spec, place)
+            return viewing.wait_for_rank(folder, place.rank, join.start_attached(folder, place.rank, place.local_rank))
+        if not (viewing.detach or viewing.tui or sys.stdin.isatty()):
+            folder = create_run(spec)
+            join.start_attached(folder, 0, place.local_rank)
+            return viewing.show(folder)
+    return viewing.show(launch.start(spec))
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--tensorboard", metavar="DIR", help="Follow the scalars in this folder instead of the output.")
+@click.option("--pattern", multiple=True, metavar="REGEX", help="Read metrics from its output by named groups.")
+@launch_options
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(command: tuple[str, ...], tensorboard: str | None, pattern: tuple[str, ...], **flags: Any) -> int:
+    """Run your own command, unmodified: segtui run -- python train.py"""
+    from segtui.config.presets import Preset
+
+    values = {"workload": "command", "options.command": list(command), "options.patterns": list(pattern)}
+    script = next((word for word in command if word.endswith((".py", ".sh")) and " " not in word), command[0])
+    preset = Preset(Path(script).name).override({**values, "options.tensorboard": tensorboard})
+    return launch_preset(preset, flags, own_exit_code=True)
+
+
+@click.command()
+@click.argument("pid", type=click.IntRange(min=1, max=2**31 - 1))
+@click.option("--tensorboard", metavar="DIR", type=Path, help="Follow the scalars in this folder.")
+@limit_options
+@viewing_options
+def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
+    """Record a process tree that is already running.
+
+    Stopping the run ends the recording and leaves the process alone. Only a limit that you set ends the process.
+    """
+    from dataclasses import asdict
+
+    import psutil
+
+    from segtui.cli.viewing import Viewing
+    from segtui.config.overrides import apply_flags
+    from segtui.config.presets import Preset
+    from segtui.config.resolve import limits_of
+    from segtui.record.identity import Identity
+    from segtui.record.spec import Spec
+    from segtui.supervise import launch
+
+    viewing = Viewing.from_flags(flags)
+    try:
+        name, identity = psutil.Process(pid).name(), Identity.of(pid)
+    except psutil.Error:
+        name, identity = "", None
+    if identity is None or pid == os.getpid():
+        raise InputError(f"There is no running process {pid} that you may watch.", "`ps` or `nvidia-smi` shows PIDs.")
+    spec = Spec(
+        "watch",
+        name=flags["name"] or f"{name} {pid}",
+        options={"process": asdict(identity), "tensorboard": tensorboard and str(tensorboard.expanduser().absolute())},
+        limits=limits_of(apply_flags(Preset("watch"), flags)),
+        speed="items_per_s",
+        headline=["loss", "items_per_s"],
+    )
+    return viewing.show(launch.start(spec))
+
+
+@click.command()
+@click.argument("folder", metavar="RUN", type=RUN)
+@viewing_options
+def resume(folder: RunFolder, **flags: Any) -> int:
+    """Continue a run that was stopped, failed or was lost."""
+    from segtui.cli.viewing import Viewing
+    from segtui.supervise import control
+
+    viewing = Viewing.from_flags(flags)
+    control.resume(folder)
+    return viewing.show(folder)

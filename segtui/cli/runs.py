@@ -1,0 +1,106 @@
+"""Commands that look at runs, stop them and delete them."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from segtui.cli.arguments import RUN, json_option, print_json
+from segtui.cli.launch import open_dashboard
+from segtui.errors import InputError, SegtuiError
+
+if TYPE_CHECKING:
+    from segtui.record.folder import RunFolder
+
+
+@click.command()
+@click.argument("folder", metavar="[RUN]", type=RUN, default="last")
+def attach(folder: RunFolder) -> None:
+    """Open the dashboard on one run (by default the newest)."""
+    folder.spec()  # a run that can't be opened is better explained before the screen is taken over
+    open_dashboard(folder)
+
+
+@click.command("list")
+@click.option("--all", "-a", "everything", is_flag=True, help="Include the variants of sweeps.")
+@json_option
+def list_(everything: bool, as_json: bool) -> None:
+    """List runs, newest first."""
+    from segtui.record.output import clean
+    from segtui.record.result import list_results
+    from segtui.report.summary import listing
+
+    results, errors = list_results()
+    for error in errors:
+        click.echo(clean(f"segtui: {error}"), err=True)
+    if as_json:
+        print_json(results)
+    else:
+        click.echo(listing([result for result in results if everything or not result["parent"]]))
+
+
+@click.command()
+@click.argument("folder", metavar="[RUN]", type=RUN, default="last")
+@json_option
+def show(folder: RunFolder, as_json: bool) -> None:
+    """Print a run's result."""
+    from segtui.cli.viewing import print_result
+    from segtui.record.reader import read_run
+
+    print_result(read_run(folder), as_json)
+
+
+@click.command()
+@click.argument("folder", metavar="[RUN]", type=RUN, default="last")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
+@click.option("--rank", type=click.IntRange(min=0), help="Only this rank's output.")
+def logs(folder: RunFolder, follow: bool, rank: int | None) -> None:
+    """Print a run's output, as plain text."""
+    from segtui.record.reader import RunReader
+    from segtui.report.headless import Echo
+
+    reader, echo = RunReader(folder), Echo(folder, rank, whole=True)
+    if rank is not None and rank >= reader.spec.ranks:
+        raise InputError(f"{folder.id} has no rank {rank}.", f"Its last is {reader.spec.ranks - 1}.")
+    while True:
+        going = follow and reader.poll().live
+        for line in echo.lines(final=not going):
+            sys.stdout.write(line + "\n")
+        sys.stdout.flush()
+        if not going:
+            return
+        time.sleep(0.25)
+
+
+@click.command()
+@click.argument("folder", metavar="RUN", type=RUN)
+def stop(folder: RunFolder) -> None:
+    """Stop a run: TERM, a grace period, then KILL."""
+    from segtui.record.reader import read_run
+    from segtui.supervise import control
+
+    if not (state := read_run(folder)).live:
+        click.echo(f"{folder.id} has already ended: {state.status}")
+        return
+    if (state := control.stop(folder)).live:
+        raise SegtuiError(
+            f"{folder.id} has been asked to stop, but has not ended yet.", "`segtui show` tells when it has."
+        )
+    click.echo(f"{folder.id}: {state.status}")
+
+
+@click.command()
+@click.argument("folders", metavar="RUN...", type=RUN, nargs=-1, required=True)
+@click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
+def rm(folders: tuple[RunFolder, ...], yes: bool) -> None:
+    """Delete finished runs, with their checkpoints and other artifacts."""
+    from segtui.supervise import control
+
+    for folder in dict.fromkeys(folders):
+        if not folder.path.exists():  # it went with its sweep
+            continue
+        if yes or not sys.stdin.isatty() or click.confirm(f"Delete {folder.id} and its artifacts?"):
+            click.echo("\n".join(f"deleted {run_id}" for run_id in control.remove(folder)))

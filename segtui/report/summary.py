@@ -1,0 +1,93 @@
+"""Results as plain text: one run's summary, and the list of runs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from segtui.record.output import clean
+from segtui.record.result import Result
+from segtui.report.columns import columns
+from segtui.units import format_bytes, format_duration, format_number, format_value
+
+MOST_ARTIFACTS = 6
+LONGEST_VALUE = 400
+GPU_SCOPES = {"device": " (device-wide)", "torch": " (reserved by torch)"}
+
+
+def status_word(result: Result) -> str:
+    return result["status"] if result["supervised"] else "unsupervised"
+
+
+def headline(result: Result) -> str:
+    """A run's outcome in a few words."""
+    if result["cause"] and result["status"] != "stopped":
+        return str(result["cause"]["kind"])
+    figures = [f"{key.removesuffix('.median')} {format_value(key, value)}" for key, value in result["headline"].items()]
+    if figures and result["options"].get("weights") == "random":
+        figures.append("random weights")
+    return ", ".join(figures) or (result["progress"]["phase"] if result["status"] in ("running", "queued") else "")
+
+
+def _measured(result: Result) -> list[tuple[str, str]]:
+    peak, loss, fps = result["peak"], result["metrics"]["loss"], result["metrics"]["fps"]
+    rows = []
+    if peak["ram_bytes"] is not None:
+        rows.append(
+            ("peak RAM", f"{format_bytes(peak['ram_bytes'])} ({str(result['ram_kind']).upper()} of all its processes)")
+        )
+    if peak["gpu_bytes"] is not None:
+        rows.append(("peak GPU", format_bytes(peak["gpu_bytes"]) + GPU_SCOPES.get(result["gpu_scope"], "")))
+    if loss:
+        first, last = (format_number(float(loss[key])) for key in ("first", "last"))
+        rows.append(("loss", f"{first} at first, {last} at last, {format_number(loss['min'])} at best"))
+    if fps and result["workload"] in ("command", "watch"):  # a workload states its own speed, phase by phase
+        rows.append(("speed", f"{format_number(fps['mean'])} {result.get('fps_unit') or 'items/s'} on average"))
+    return rows
+
+
+def summary(result: Result) -> str:
+    took = "" if result["duration_s"] is None else f" after {format_duration(result['duration_s'])}"
+    device = "" if result["device"] == "auto" else f" on {result['device']}"
+    lines = [clean(f"{result['id']}: {status_word(result)}{took} ({result['workload']}{device})")]
+    rows = []
+    if cause := result["cause"]:
+        rows.append((cause["kind"], f"{cause['message']}\n{cause['advice']}".strip()))
+        if cause["last"] and result["status"] != "unavailable" and cause["kind"] not in ("bad-input", "check"):
+            rows.append(("last seen", format_value("last", cause["last"])))
+    rows += _measured(result)
+    if result["workload"] not in ("command", "watch"):
+        shown = {key: format_value(key, value) for key, value in result["results"].items()}
+        rows += [(key, text if len(text) <= LONGEST_VALUE else "(see --json)") for key, text in shown.items()]
+    rows += [
+        ("passed" if check["passed"] else "FAILED", f"{check['name']}: {check['message']}")
+        for check in result["checks"]
+    ]
+    rows += [("warning", text) for text in result["warnings"]]
+    if artifacts := [path for path in result["artifacts"] if path not in result["results"].values()]:
+        more = [f"and {len(artifacts) - MOST_ARTIFACTS} more"] if len(artifacts) > MOST_ARTIFACTS else []
+        rows.append(("artifacts", "\n".join(artifacts[:MOST_ARTIFACTS] + more)))
+    lines.append(columns([*rows, ("folder", result["dir"])], indent="  "))
+    if result.get("comparison"):
+        from segtui.report.comparison_table import as_text, tabulate
+
+        lines += ["", as_text(tabulate(result["comparison"]))]
+    return "\n".join(lines)
+
+
+def listing(results: Sequence[Result]) -> str:
+    if not results:
+        return "No runs yet. Start one with `segtui --preset quickstart`."
+    rows = [
+        (
+            result["id"],
+            status_word(result),
+            result["workload"],
+            result["device"],
+            time.strftime("%Y-%m-%d %H:%M", time.localtime(result["created"])),
+            "" if result["duration_s"] is None else format_duration(result["duration_s"]),
+            headline(result).replace("\n", " "),
+        )
+        for result in results
+    ]
+    return columns([("ID", "STATUS", "WORKLOAD", "DEVICE", "STARTED", "TOOK", "RESULT"), *rows])

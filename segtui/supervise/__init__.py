@@ -1,0 +1,1 @@
+"""Starting runs, watching them from outside, and recording how they end. Nothing here imports torch."""

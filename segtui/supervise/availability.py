@@ -1,0 +1,38 @@
+"""Whether a preset can run on this machine, answered quickly and without torch."""
+
+from __future__ import annotations
+
+from segtui.config.presets import Preset
+from segtui.config.resolve import OptionError, resolve
+from segtui.errors import SegtuiError, UnavailableError
+from segtui.record.spec import Spec
+from segtui.supervise.machine import devices
+
+
+def missing_device(name: str) -> str | None:
+    kind = name.partition(":")[0]
+    found = [device for device in devices() if device.name.partition(":")[0] == kind]
+    if not found or any(device.available and name in (kind, device.name) for device in found):
+        return None
+    return found[0].reason or f"the last visible GPU is {found[-1].name}"
+
+
+def require_device(spec: Spec) -> None:
+    """For a user's own command. A workload's worker asks torch, which also knows ROCm and Jetson GPUs."""
+    if spec.workload == "command" and spec.slurm is None and (reason := missing_device(spec.device)):
+        raise UnavailableError(f"The device {spec.device} is not available: {reason}.", "Leave out --device.")
+
+
+def why_not(preset: Preset) -> str | None:
+    """Why a preset can't run as it stands, in a few words, or None."""
+    device = str(preset.values.get("device", "auto")).strip().lower()
+    if reason := missing_device(device):
+        return f"needs {device}: {reason}"
+    try:
+        resolve(preset)
+    except OptionError as error:
+        needed = [name for name, problem in error.problems.items() if problem.startswith(f"{name} is needed")]
+        return f"needs {' and '.join(needed)}" if needed else next(iter(error.problems.values()))
+    except SegtuiError as error:
+        return error.message
+    return None

@@ -1,0 +1,124 @@
+"""Turns what a user's command prints, or writes for TensorBoard, into events."""
+
+from __future__ import annotations
+
+import time
+from itertools import starmap
+from pathlib import Path
+from typing import Any
+
+from segtui.record.attempt import Trust
+from segtui.record.events import Aggregate
+from segtui.record.output import OutputTail
+from segtui.record.writer import EventWriter
+from segtui.supervise.scrape import LossName, OutputParser
+
+READ_BYTES = 64_000  # a tick's worth: in a flood, parsing must not take the job's core
+
+
+class Pace:
+    """Measures a rate from a counter that is seen to advance."""
+
+    def __init__(self) -> None:
+        self._last: tuple[float, float] | None = None
+
+    def advance(self, t: float, count: float) -> dict[str, float]:
+        last = self._last
+        if last and count >= last[1] and (count == last[1] or t - last[0] < 0.4):
+            return {}
+        self._last = (t, count)
+        return {"items": count - last[1], "seconds": t - last[0]} if last and count > last[1] else {}
+
+
+class OutputListener:
+    def __init__(self, path: Path, patterns: list[str], writer: EventWriter, *, from_end: bool = False) -> None:
+        self._tail = OutputTail(path, most_bytes=READ_BYTES)
+        self._parser = OutputParser(patterns)
+        self._writer = writer
+        self._partial = self._phase = ""
+        self._steps, self._lines = Pace(), Pace()
+        self._losses = 0
+        self._rated = time.time()
+        if from_end:  # what it printed before we came has no times
+            self._tail.read()
+
+    def poll(self, final: bool = False) -> None:
+        pieces = self._tail.read()
+        # An unfinished line may end in half a number, unless it has stopped growing or is a bar that has closed.
+        partial = self._tail.partial
+        if partial and (final or partial == self._partial or partial.endswith("]")):
+            pieces.append((partial, False))
+        self._partial = partial
+        values: dict[str, Aggregate] = {}
+        event: dict[str, Any] = {}
+        rates: list[float] = []
+        steps: float | None = None
+        for reading in filter(None, starmap(self._parser.parse, pieces)):
+            if reading.phase and reading.phase != self._phase:
+                self._phase = reading.phase
+                self._writer.emit("phase", name=reading.phase, trust=Trust.PRINTED)
+                event = {key: value for key, value in event.items() if key == "unit"}
+            for name, value in reading.metrics.items():
+                values.setdefault(name, Aggregate()).add(value)
+            self._losses += "loss" in reading.metrics
+            if reading.done is not None:
+                event |= {"done": reading.done, "total": reading.total, "eta_s": reading.eta_s}
+                steps = None if reading.aside else reading.done
+            if reading.rate is not None:
+                rates.append(reading.rate)
+                event["unit"] = reading.rate_unit
+        self._emit(values, event, rates, steps)
+
+    def _emit(
+        self, values: dict[str, Aggregate], event: dict[str, Any], rates: list[float], steps: float | None
+    ) -> None:
+        now = time.time()
+        if rates:
+            seconds = max(min(now - self._rated, 1 / max(rates[-1], 1e-9) + 1), 1e-3)
+            event |= {"items": sum(rates) / len(rates) * seconds, "seconds": seconds}
+            self._rated = now
+        elif steps is not None:
+            if pace := self._steps.advance(now, steps):
+                self._writer.emit("metrics", **pace, unit="steps/s", trust=Trust.STEPS_COUNTED)
+        elif "loss" in values and not self._tail.skipped and (pace := self._lines.advance(now, self._losses)):
+            self._writer.emit("metrics", **pace, unit="loss lines/s", trust=Trust.LINES_COUNTED)
+        if values:
+            event["values"] = {name: aggregate.dump() for name, aggregate in values.items()}
+        if event:
+            self._writer.emit("metrics", **event, trust=Trust.PRINTED)
+
+
+class TensorBoardListener:
+    """Scalars written since the job started. The tag that best reads as the training loss is charted as `loss`."""
+
+    def __init__(self, folder: Path, writer: EventWriter) -> None:
+        from segtui.supervise.scrape.tensorboard import TensorBoardTail
+
+        self._tail = TensorBoardTail(folder, since=time.time() - 1)
+        self._writer = writer
+        self._loss = LossName()
+        self._steps = Pace()
+
+    def poll(self, final: bool = False) -> None:
+        if final:
+            self._tail.search_now()
+        self._take(self._tail.read())
+        while final and self._tail.behind:
+            self._writer.flush()
+            self._take(self._tail.read())
+
+    def _take(self, scalars: list[tuple[float, int, str, float]]) -> None:
+        # Writers flush minutes late, so events take the scalars' own times, half a second's worth to an event.
+        events: dict[int, dict[str, Any]] = {}
+        for t, step, tag, value in sorted(scalars, key=lambda scalar: scalar[0]):
+            (name,) = self._loss.rename({tag: value})
+            event = events.setdefault(int(t * 2), {"values": {}})
+            event["t"] = t
+            event["values"].setdefault(name, Aggregate()).add(value)
+            if name == "loss":
+                event["done"] = step
+        for event in events.values():
+            event["values"] = {name: aggregate.dump() for name, aggregate in event["values"].items()}
+            if "done" in event:
+                event |= {**self._steps.advance(event["t"], event["done"]), "unit": "steps/s"}
+            self._writer.emit("metrics", **event, trust=Trust.PRINTED)

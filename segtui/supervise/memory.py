@@ -1,0 +1,100 @@
+"""RAM: what a process really holds, and the real ceiling above it."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+SHM = Path("/dev/shm")
+_NO_LIMIT = 1 << 60  # cgroup v1 writes "none" as a number near 2**63
+
+
+@dataclass(frozen=True)
+class Held:
+    rss: int
+    pss: int | None = None  # shared pages divided among their sharers, so a tree's sum is true
+    uss: int | None = None  # pages that no other process maps
+
+
+def read_held(process: psutil.Process) -> Held:
+    try:
+        full = process.memory_full_info()
+    except psutil.AccessDenied:
+        return Held(process.memory_info().rss)
+    return Held(full.rss, getattr(full, "pss", None), full.uss)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+@dataclass(frozen=True)
+class Cgroup:
+    """A process's memory cgroup and its ancestors, nearest first."""
+
+    folders: tuple[Path, ...] = ()
+    version: int = 2
+
+    @classmethod
+    def of(cls, pid: int | str = "self", proc: Path = Path("/proc")) -> Cgroup:
+        rows = [line.split(":", 2) for line in _read(proc / str(pid) / "cgroup").splitlines() if line.count(":") >= 2]
+        first = [path for _, controllers, path in rows if "memory" in controllers.split(",")]
+        paths, version = (first, 1) if first else ([path for number, _, path in rows if number == "0"], 2)
+        for line in _read(proc / "self" / "mountinfo").splitlines() if paths else []:
+            mount, _, source = (part.split() for part in line.partition(" - "))
+            if source[0] == "cgroup2" if version == 2 else source[0] == "cgroup" and "memory" in source[-1].split(","):
+                # A container mounts its own part of the hierarchy, so the path starts below the mount's root.
+                path, root, point = Path(paths[0]), mount[3], Path(mount[4])
+                inside = path.relative_to(root) if path.is_relative_to(root) and ".." not in path.parts else Path()
+                return cls(tuple(point / part for part in (inside, *inside.parents)), version)
+        return cls()
+
+    def limit(self) -> int | None:
+        """The smallest limit on the way up is the one that holds."""
+        name = "memory.limit_in_bytes" if self.version == 1 else "memory.max"
+        texts = [_read(folder / name).strip() for folder in self.folders]
+        return min((int(text) for text in texts if text.isdigit() and int(text) < _NO_LIMIT), default=None)
+
+    def oom_kills(self) -> int | None:
+        for folder in self.folders:
+            for line in _read(folder / ("memory.oom_control" if self.version == 1 else "memory.events")).splitlines():
+                if line.startswith("oom_kill "):
+                    return int(line.split()[1])
+        return None
+
+    def ceiling(self) -> tuple[int, str]:
+        """The most RAM that the process can get, and whether its `cgroup` or the `machine` sets that."""
+        machine, limit = psutil.virtual_memory().total, self.limit()
+        return (limit, "cgroup") if limit is not None and limit < machine else (machine, "machine")
+
+    def free(self) -> int:
+        """RAM that a new job could take. A cgroup's usage includes page cache, which the kernel would give back."""
+        free = psutil.virtual_memory().available
+        names = (
+            ("memory.limit_in_bytes", "memory.usage_in_bytes")
+            if self.version == 1
+            else ("memory.max", "memory.current")
+        )
+        cache = ("total_inactive_file", "total_active_file") if self.version == 1 else ("inactive_file", "active_file")
+        for folder in self.folders:
+            with contextlib.suppress(ValueError):
+                limit, used = (int(_read(folder / name)) for name in names)
+                stat = dict(line.split() for line in _read(folder / "memory.stat").splitlines())
+                free = min(free, max(limit - used + sum(int(stat.get(key, 0)) for key in cache), 0))
+        return free
+
+
+def shared_memory() -> tuple[int, int] | tuple[None, None]:
+    """Used and total bytes of /dev/shm, which every process that mounts it shares."""
+    try:
+        usage = shutil.disk_usage(SHM)
+    except OSError:
+        return None, None
+    return usage.used, usage.total

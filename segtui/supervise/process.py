@@ -1,0 +1,147 @@
+"""The job as its supervisor holds it: one that we start, or one that was already running."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import pty
+import subprocess
+import sys
+import termios
+import tty
+from pathlib import Path
+
+from segtui.errors import InputError
+from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
+from segtui.record.folder import Attempt, RunFolder, cache_folder
+from segtui.record.identity import Identity
+from segtui.record.secrets import reveal
+from segtui.record.spec import Spec
+from segtui.supervise.machine import usable_cores
+from segtui.supervise.tree import ProcessTree, adopt_orphans
+
+PACKAGE = Path(__file__).resolve().parent.parent
+CONSOLE_SIZE = (50, 200)  # wide, so that bars are not cut before their loss
+SCRIBE_WAIT_S = 5
+
+_SCRIBE = "import sys; sys.path.append(sys.argv[1]); from segtui.supervise.scribe import *; transcribe(sys.argv[2])"
+_QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+
+def module_command(module: str, *arguments: object) -> list[str]:
+    """-P keeps the user's current folder, with its own `random.py` or `data/`, off our import path."""
+    return [sys.executable, "-P", "-m", module, *map(str, arguments)]
+
+
+def _importable() -> list[str]:
+    """A folder that holds segtui and nothing else, so that `segtui.log` works in the command's own Python."""
+    folder = cache_folder() / "importable" / hashlib.sha256(bytes(PACKAGE)).hexdigest()[:12]
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "segtui").symlink_to(PACKAGE)
+    return [str(folder)] if (folder / "segtui").exists() else []
+
+
+def _environment(folder: RunFolder, spec: Spec, attempt: Attempt) -> dict[str, str]:
+    environment = {"PYTHONUNBUFFERED": "1", **spec.environment, **os.environ}
+    if spec.workload == "command":
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *_importable()]))
+        environment["PAGER"] = environment["GIT_PAGER"] = "cat"  # it has a console, but nobody to press a key
+        kind, _, index = spec.device.partition(":")
+        if kind == "cpu":
+            environment["CUDA_VISIBLE_DEVICES"] = ""
+        elif index:
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+            environment["CUDA_VISIBLE_DEVICES"] = visible[int(index)] if visible[int(index) :] and visible[0] else index
+    else:
+        environment = {**_QUIET, **environment}
+        if spec.ranks > 1 and not folder.slurm_file.exists() and spec.slurm is None:
+            environment.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // spec.ranks, 1)))
+    return {**environment, RUN_DIR_VARIABLE: str(folder.path), ATTEMPT_DIR_VARIABLE: str(attempt.path)}
+
+
+class StartedJob:
+    def __init__(self, folder: RunFolder, spec: Spec, attempt: Attempt, local_rank: int) -> None:
+        self.output: Path | None = attempt.output
+        self.code: int | None = None
+        self._attempt = attempt
+        adopting = adopt_orphans()
+        self._console, terminal = pty.openpty()
+        tty.setraw(terminal)
+        termios.tcsetwinsize(terminal, CONSOLE_SIZE)
+        own = spec.workload == "command"
+        command = reveal(spec.options["command"]) if own else module_command("segtui.worker", local_rank)
+        cwd = (spec.options.get("cwd") if own else None) or spec.cwd
+        try:
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", command] if isinstance(command, str) else command,
+                stdin=subprocess.DEVNULL,
+                stdout=terminal,
+                stderr=terminal,
+                cwd=cwd if own or Path(cwd).is_dir() else None,
+                env=_environment(folder, spec, attempt),
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise InputError(f"Can't start {error.filename or command[0]}: {error.strerror}.") from error
+        else:
+            # A job that has already exited has no start time left to read, and matches no process.
+            ours = Identity.of(os.getpid())
+            assert ours
+            main = Identity.of(self._process.pid) or Identity(ours.host, ours.boot, self._process.pid, "")
+            self.tree = ProcessTree(main, adopter=os.getpid() if adopting else None)
+            self._adopting = adopting
+            self._start_scribe()
+        finally:
+            os.close(terminal)
+
+    def _start_scribe(self) -> None:
+        command = [sys.executable, "-I", "-S", "-c", _SCRIBE, str(PACKAGE.parent), str(self._attempt.output)]
+        self._scribe = subprocess.Popen(command, stdin=self._console, stdout=subprocess.DEVNULL, start_new_session=True)
+        self.tree.excluded.add(self._scribe.pid)
+
+    def running(self) -> bool:
+        """Also reaps adopted orphans, and replaces a scribe that was killed."""
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                for child in (self._process, self._scribe):
+                    if child.pid == ended[0]:
+                        child.returncode = os.waitstatus_to_exitcode(ended[1])
+        if (self._scribe.returncode or 0) < 0:
+            self._start_scribe()
+        self.code = self._process.returncode
+        return self.code is None
+
+    def gather(self) -> None:
+        if not self._adopting:
+            self.tree.find_strays(self._attempt.path)
+
+    def close(self) -> None:
+        """Once the tree is gone: wait until its last words are in the log."""
+        self.running()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._scribe.wait(SCRIBE_WAIT_S)
+
+
+class WatchedJob:
+    """Somebody else's process. Its exit status goes to its own parent, so we never learn it."""
+
+    code = None
+
+    def __init__(self, spec: Spec) -> None:
+        main = Identity(**spec.options["process"])
+        if not main.alive():
+            raise InputError(f"Process {main.pid} is no longer running.")
+        self.tree = ProcessTree(main)
+        redirected = Path(f"/proc/{main.pid}/fd/1")
+        self.output = redirected.resolve() if os.path.isfile(redirected) else None  # noqa: PTH113 (never raises)
+
+    def running(self) -> bool:
+        return bool(self.tree.main.alive())
+
+    def gather(self) -> None:
+        """It carries no mark by which strays could be found."""
+
+    def close(self) -> None:
+        """Nothing of ours is attached to it."""

@@ -1,0 +1,299 @@
+"""The supervisor of one rank: starts its job, samples it from outside, and records how it ended.
+
+Started as `python -m segtui.supervise.supervisor RUN_FOLDER RANK LOCAL_RANK`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import shutil
+import signal
+import sys
+import time
+import traceback
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from segtui.config.workload import load_named
+from segtui.errors import InputError, SegtuiError
+from segtui.record.attempt import Cause, Outcome
+from segtui.record.folder import Attempt, RunFolder
+from segtui.record.identity import Identity
+from segtui.record.output import OutputLines
+from segtui.record.reader import REQUEUED, AttemptReader, read_run
+from segtui.record.result import cache_result
+from segtui.record.secrets import conceal
+from segtui.record.state import last_figures
+from segtui.record.writer import EventWriter
+from segtui.supervise import slurm
+from segtui.supervise.cause import Evidence, diagnose
+from segtui.supervise.listener import OutputListener, TensorBoardListener
+from segtui.supervise.machine import hardware, versions
+from segtui.supervise.memory import Cgroup, shared_memory
+from segtui.supervise.process import StartedJob, WatchedJob
+from segtui.supervise.sampler import Sampler
+from segtui.supervise.turn import wait_for_turn
+from segtui.supervise.watchdog import Watchdog
+
+TICK_S = 0.5
+QUICK_TICK_S = 0.1  # while a job is young, or has a RAM limit to overshoot
+WARNINGS_S = 2.0
+SUMMARY_S = 30.0
+RESERVE_BYTES = 256_000  # given back when the job ends, so that its end can be recorded on a full disk
+NEARLY_FULL_BYTES = 1_000_000
+
+
+class Supervisor:
+    def __init__(self, folder: RunFolder, attempt: Attempt, local_rank: int) -> None:
+        self.folder, self.spec, self.attempt, self.local_rank = folder, folder.spec(), attempt, local_rank
+        self.writer = EventWriter(attempt.events)
+        self.reader = AttemptReader(attempt)
+        self.watchdog = Watchdog(self.spec.limits)
+        self.signalled: int | None = None
+        self._listeners: list[OutputListener | TensorBoardListener] = []
+        self._due: dict[str, float] = {}
+        self._shm_full_at = 0.0
+        self._reserve = attempt.path / ".reserve"
+        # Any signal, the job's exit among them, ends a pause at once.
+        self._wake, waker = os.pipe()
+        os.set_blocking(waker, False)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGHUP, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR2):
+            signal.signal(number, self._on_signal)
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        self.signalled = self.signalled or number
+
+    def _pause(self, seconds: float) -> None:
+        if select.select([self._wake], [], [], seconds)[0]:
+            os.read(self._wake, 4096)
+            time.sleep(0.01)  # a job that sheds orphans by the thousand must not set our pace
+
+    def _every(self, name: str, seconds: float) -> bool:
+        if (now := time.monotonic()) < self._due.get(name, 0):
+            return False
+        self._due[name] = now + seconds
+        return True
+
+    def _sync(self) -> None:
+        """Write our events, and read everybody's: we judge by the same state that viewers see."""
+        self.writer.flush()
+        self.reader.poll()
+
+    def run(self) -> Outcome:
+        self.writer.emit("start", supervisor=asdict(Identity.of(os.getpid())))  # type: ignore[arg-type]
+        self.writer.flush()
+        with contextlib.suppress(OSError):
+            self._reserve.write_bytes(os.urandom(RESERVE_BYTES))
+        try:
+            wait_for_turn(self.spec.after, self.writer, lambda: self._stop_request() is not None)
+            outcome = self._stop_request() or self._supervise()
+        except SegtuiError as error:
+            outcome = Outcome("failed", Cause(error.kind, error.message, error.advice))
+        self._record(outcome)
+        return outcome
+
+    def _stop_request(self) -> Outcome | None:
+        if self.folder.stop_file.exists():
+            return Outcome("stopped", Cause("stopped", "It was stopped on request."))
+        if self.signalled is None:
+            return None
+        advice = f"`segtui resume {self.folder.id}` continues it."
+        if slurm.inside_job() and self.signalled != signal.SIGINT:
+            return Outcome("stopped", Cause(REQUEUED, "Slurm preempted or cancelled it, or its time ran out.", advice))
+        return Outcome(
+            "stopped", Cause("stopped", f"Its supervisor got {signal.Signals(self.signalled).name}.", advice)
+        )
+
+    def _supervise(self) -> Outcome:
+        spec = self.spec
+        self.writer.emit("info", hardware=hardware(), versions=versions(), ram_free_bytes=Cgroup.of().free())
+        job = (
+            WatchedJob(spec)
+            if spec.workload == "watch"
+            else StartedJob(self.folder, spec, self.attempt, self.local_rank)
+        )
+        self.writer.emit("start", job=asdict(job.tree.main))
+        self.writer.flush()
+        sampler = Sampler(job.tree, spec.limits.get("ram_bytes"), spec.sample_s)
+        oom_kills = sampler.cgroup.oom_kills()
+        self._listen(job)
+        ordered, began = None, time.monotonic()
+        while job.running() and not (ordered := self._stop_request() or self._breach()):
+            self._observe(job, sampler)
+            quick = "ram_bytes" in spec.limits or time.monotonic() - began < 2
+            self._pause(min(QUICK_TICK_S if quick else TICK_S, spec.sample_s or TICK_S))
+        disk_full = self._disk_full()
+        self._note_shm()
+        self._reserve.unlink(missing_ok=True)
+        if isinstance(job, StartedJob) or (ordered and ordered.status == "failed"):
+            self._end_tree(job, sampler)
+        job.close()
+        for listener in self._listeners:
+            listener.poll(final=True)
+        self._sync()
+        # A scheduler signals the job and us together, and the job may be the quicker.
+        if ordered := ordered or (self._stop_request() if job.code != 0 else None):
+            return replace(ordered, exit_code=diagnose(Evidence(job.code)).exit_code)
+        now_kills, state, log = (
+            sampler.cgroup.oom_kills(),
+            self.reader.state,
+            OutputLines(self.attempt.output, keep=400),
+        )
+        log.poll()
+        evidence = Evidence(
+            code=job.code,
+            lines=log.lines,
+            reported=state.reported,
+            oom_kills=None if oom_kills is None or now_kills is None else now_kills - oom_kills,
+            shm_full=time.time() - self._shm_full_at < 10,
+            disk_full=disk_full,
+            loss=state.series["loss"].total.last if "loss" in state.series else None,
+        )
+        if isinstance(job, WatchedJob):
+            self._warn("watched", "Only its parent sees a watched process's exit code: ok here means that it ended.")
+        outcome = diagnose(evidence)
+        return self._judge(outcome) if outcome.status == "ok" else outcome
+
+    def _listen(self, job: StartedJob | WatchedJob) -> None:
+        options = self.spec.options
+        if self.spec.workload not in ("command", "watch"):
+            return
+        if options.get("tensorboard"):
+            self._listeners.append(TensorBoardListener(Path(options["tensorboard"]), self.writer))
+        elif job.output and options.get("parse_output", True):
+            patterns = options.get("patterns", [])
+            self._listeners.append(
+                OutputListener(job.output, patterns, self.writer, from_end=isinstance(job, WatchedJob))
+            )
+
+    def _observe(self, job: StartedJob | WatchedJob, sampler: Sampler) -> None:
+        """One tick. A fault in here costs telemetry, and must not cost the job its supervisor."""
+        try:
+            if sample := sampler.sample(self.reader.state.info):
+                self.writer.emit("sample", **sample)
+            if self._every("listen", TICK_S * 0.9):
+                self._note_shm()
+                for listener in self._listeners:
+                    listener.poll()
+            self._sync()
+            if self._every("warnings", WARNINGS_S):
+                self._raise_warnings(job.output)
+            if self._every("summary", SUMMARY_S):
+                self.reader.save_summary()
+        except Exception:
+            self.writer.dropped += 1
+            if self._every("traceback", 600):
+                with contextlib.suppress(OSError):
+                    traceback.print_exc()
+
+    def _raise_warnings(self, output: Path | None) -> None:
+        printed = 0.0
+        with contextlib.suppress(OSError):
+            printed = output.stat().st_mtime if output else 0.0
+        for key, message in self.watchdog.warnings(self.reader.state, time.time(), printed).items():
+            if message != self.reader.state.warnings.get(key, "") and (not message or self._every(key, 10)):
+                self._warn(key, message)
+
+    def _warn(self, key: str, message: str) -> None:
+        self.writer.emit("info", warning={"key": key, "message": message})
+
+    def _breach(self) -> Outcome | None:
+        cause = self.watchdog.breach(self.reader.state, time.time())
+        return cause and Outcome("failed", cause)
+
+    def _end_tree(self, job: StartedJob | WatchedJob, sampler: Sampler) -> None:
+        def pause(seconds: float) -> bool:
+            """A job that goes on growing towards the kernel's limit loses the rest of its grace period."""
+            self._pause(seconds)
+            job.running()
+            if sample := sampler.sample(self.reader.state.info):
+                self.writer.emit("sample", **sample)
+                self.writer.flush()
+            ceiling, limit = self.reader.state.sample.get("ram_limit_bytes"), self.spec.limits.get("ram_bytes")
+            return bool(sample and ceiling and limit and sample["ram_bytes"] > min(1.5 * limit, 0.95 * ceiling))
+
+        job.gather()
+        if stuck := job.tree.terminate(self.spec.limits.get("grace_s", 10), pause):
+            pids = ", ".join(str(member.pid) for member in stuck)
+            self._warn("stuck", f"Even KILL did not end process {pids}: it is stuck in a driver or a file system.")
+
+    def _note_shm(self) -> None:
+        used, total = shared_memory()
+        if used is not None and total and used > 0.95 * total:
+            self._shm_full_at = time.time()
+
+    def _disk_full(self) -> bool:
+        for folder in (self.spec.cwd, self.attempt.path):
+            with contextlib.suppress(OSError):
+                usage = shutil.disk_usage(folder)
+                if usage.total and usage.free < min(NEARLY_FULL_BYTES, usage.total / 20):
+                    return True
+        return False
+
+    def _judge(self, outcome: Outcome) -> Outcome:
+        if self.spec.judge:
+            try:
+                verdict = load_named(self.spec.judge)(read_run(self.folder))
+            except Exception as error:
+                traceback.print_exc()
+                message = f"The workload's judge failed: {type(error).__name__}: {error}"
+                return replace(outcome, status="failed", cause=Cause("exception", message))
+            self.writer.emit("info", results=dict(verdict.results))
+            for check in verdict.checks:
+                self.writer.emit("check", **asdict(check))
+            self._sync()
+        if failed := [check for check in self.reader.state.checks.values() if not check.passed]:
+            message = " ".join(f"The check {check.name} failed: {check.message}" for check in failed)
+            return replace(outcome, status="failed", cause=Cause("check", message))
+        return outcome
+
+    def _record(self, outcome: Outcome) -> None:
+        self._reserve.unlink(missing_ok=True)
+        self._sync()
+        state = self.reader.state
+        if self.spec.workload in ("command", "watch"):
+            self.writer.emit("info", results=_command_results(state.series, state.rate_sum, state.rate_seconds))
+        final = self.watchdog.warnings(state, state.active, 0)
+        for key in ("non-finite-loss", "stall") if outcome.status == "ok" else ("non-finite-loss",):
+            if final[key] != state.warnings.get(key, ""):
+                self._warn(key, final[key])
+        if outcome.cause:
+            outcome = replace(outcome, cause=replace(outcome.cause, last=last_figures(state)))
+        self.writer.emit("end", **conceal(asdict(outcome)))
+        self.writer.close()
+        self.reader.poll()
+        self.reader.save_summary()
+        cache_result(self.folder)
+
+
+def _command_results(series: dict[str, Any], rate_sum: float, rate_seconds: float) -> dict[str, float | None]:
+    return {
+        "loss": series["loss"].total.last if "loss" in series else None,
+        "items_per_s": rate_sum / rate_seconds if rate_seconds else None,
+    }
+
+
+def main(path: str, rank: str, local_rank: str) -> int:
+    folder = RunFolder(Path(path))
+    earlier = [AttemptReader(attempt) for attempt in folder.attempts() if attempt.rank == int(rank)][-1:]
+    if earlier and earlier[0].state.outcome and earlier[0].state.outcome.status == "ok":
+        return 0  # a requeue restarts every rank, and this one had finished
+    try:
+        supervisor = Supervisor(folder, folder.claim_attempt(int(rank)), int(local_rank))
+    except InputError as error:
+        print(error, file=sys.stderr)
+        return error.exit_code
+    outcome = supervisor.run()
+    if supervisor.signalled == signal.SIGUSR2 and outcome.cause and outcome.cause.kind == REQUEUED:
+        slurm.requeue(supervisor.spec)
+    return 0 if outcome.status == "ok" else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

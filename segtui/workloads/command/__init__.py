@@ -1,0 +1,15 @@
+"""The user's own command. The supervisor starts it directly, so there is no `run` function and no worker."""
+
+from segtui.config.workload import Workload
+from segtui.workloads.command.options import CommandOptions, require_program
+
+WORKLOAD = Workload(
+    name="command",
+    summary="Run your own command, unmodified",
+    options=CommandOptions,
+    run="",
+    speed="items_per_s",
+    quality="loss",
+    headline=("loss", "items_per_s"),
+    preflight=require_program,
+)
