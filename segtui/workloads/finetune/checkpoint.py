@@ -87,6 +87,7 @@ class Checkpoints:
                 sam2_processor(self._step.model.config).save_pretrained(staging)
             (staging / "training.json").write_text(json.dumps(facts, indent=1) + "\n", encoding="utf-8")
             for path in staging.iterdir():
+                shutil.copymode(staging / "training.json", path)  # safetensors ignores the umask, and locks a team out
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
             if self.model_folder.exists():

@@ -88,7 +88,7 @@ class Validation:
         path.parent.mkdir(exist_ok=True)
         with atomic_write(path, sync=False) as file:
             Image.fromarray(overlay(np.asarray(picture), ids)).save(file, format="PNG", compress_level=1)
-        self._job.report.artifact(path)
+        self._job.report.artifact(path.parent)
         label = " (random weights)" if self._options.weights == "random" else ""
         self._job.report.preview(path, f"{source.name}: {caption}{label}")
 

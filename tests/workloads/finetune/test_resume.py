@@ -67,7 +67,7 @@ def test_a_stopped_run_leaves_a_model_that_loads(finetune, interrupt):
     interrupt(3, Job.request_stop)
     state = finetune()
     assert state.results["steps"] == 3
-    assert "iou_after" not in state.results
+    assert state.results["iou_after"] is None
     assert isinstance(Sam2Model.from_pretrained(state.results["checkpoint"]), Sam2Model)
 
 

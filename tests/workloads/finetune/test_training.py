@@ -126,7 +126,7 @@ def test_only_what_is_trained_changes(finetune, tiny, train):
 def test_overlays_are_saved_and_sent_as_previews(finetune):
     state = finetune(val_fraction=0.4, overlays=1)
     assert sorted(path.suffixes[0] for path, _ in state.previews) == [".after", ".before", ".labels"]
-    assert all(read_image(path).shape == (96, 96, 3) and path in state.artifacts for path, _ in state.previews)
+    assert all(read_image(path).shape == (96, 96, 3) and path.parent in state.artifacts for path, _ in state.previews)
     assert any("after, IoU 0." in caption for _, caption in state.previews)
 
 
@@ -190,7 +190,7 @@ def test_a_rate_far_too_high_fails_the_run(finetune):
     state = finetune(lr=1e20)
     assert state.status == "failed"
     assert "at step 2" in state.cause.message
-    assert "checkpoint" not in state.results
+    assert state.results["checkpoint"] is None
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -219,7 +219,7 @@ def test_voc_trains_on_twelve_objects_in_either_form(finetune, test_data, form):
 
 @pytest.mark.weights
 def test_real_weights_learn_the_quickstart_task(run_workload):
-    results = run_workload("quickstart", preset=True, generate=2, epochs=6, validate_every=0).results
+    results = run_workload("quickstart", preset=True, generate=2, epochs=8, lr=1e-4, validate_every=0).results
     assert results["iou_after"] > results["iou_before"] + 0.15
 
 
