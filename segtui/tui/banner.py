@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from segtui.record.attempt import Check
 from segtui.record.result import lookup
@@ -115,18 +116,23 @@ def headline(run: RunSnapshot) -> list[tuple[str, object]]:
     return [*found, ("weights", "random")] if found and run.spec.options.get("weights") == "random" else found
 
 
-def outcome(run: RunSnapshot, width: int, *, whole: bool = True) -> list[Line]:
-    """How it ended. Unless `whole`, a long message is cut so that the advice is still seen."""
+def sweep_verdict(comparison: Mapping[str, Any]) -> str:
+    if comparison["recommendation"]:
+        return str(comparison["recommendation"])
+    judged = sorted((row for row in comparison["rows"] if row["verdict"]), key=lambda row: -row["ratio"])
+    said = (f"{row['label']}: {row['verdict']}, {format_number(row['ratio'])}x the speed." for row in judged[:3])
+    return " ".join(said) or "No speed-up is stated."
+
+
+def outcome(run: RunSnapshot, width: int, most: int = 1_000_000) -> list[Line]:
+    """How it ended. A long message is cut so that the advice is still among the first `most` lines."""
     if (cause := run.cause) is None:
         if comparison := run.info.get("comparison"):
-            rows = comparison["rows"]
-            verdicts = [[ink(f"{row['label']}: ", MUTED), ink(row["verdict"], BOLD)] for row in rows if row["verdict"]]
-            return flowed(verdicts, width) + (wrap(text, width) if (text := comparison["recommendation"]) else [])
+            return wrap(sweep_verdict(comparison), width, BOLD)
         said = [text for key in ("verdict", "recommendation") if isinstance(text := run.results.get(key), str)]
         return figures(headline(run), width) + [line for text in said for line in wrap(text, width)]
-    message = wrap(cause.message, width, BOLD)
-    lines = message if whole else shortened(message, 2, width)
-    lines += hanging([ink("→ ", ACCENT)], cause.advice, width) if cause.advice else []
+    advice = hanging([ink("→ ", ACCENT)], cause.advice, width) if cause.advice else []
+    lines = shortened(wrap(cause.message, width, BOLD), max(most - len(advice), 2), width) + advice
     if cause.last and cause.kind not in ("bad-input", "unavailable", "check"):
         lines += figures(
             [(f"last {name}" if not index else name, value) for index, (name, value) in enumerate(cause.last.items())],
@@ -149,8 +155,9 @@ def banner(run: RunSnapshot, width: int, most: int) -> list[Line]:
     word = status_word(run.status)
     style = word.style or PLAIN
     kind = f": {run.cause.kind}" if run.cause and run.cause.kind != run.status else ""
-    body = outcome(run, width - 4, whole=False) or check_lines(run.checks, width - 4) or [[ink("It ended well.")]]
-    note = clickable([ink("more under Results", MUTED)], "screen.page('results')") if len(body) > most else []
+    body = outcome(run, width - 4, most) or check_lines(run.checks, width - 4) or [[ink("It ended well.")]]
+    more = max(len(body), len(outcome(run, width - 4))) > most
+    note = clickable([ink("more under Results", MUTED)], "screen.page('results')") if more else []
     body = shortened(body, most, width - 4)
     title = [ink(word.text + kind, style + BOLD)]
     return [*framed(body, width, len(body) + 2, title, note=note, style=style), *warnings]

@@ -31,6 +31,7 @@ COMMAND = "options.command"
 
 _FLAGGED = ("device", "repeats", "procs", "fail_if_slower", "limits.max_ram", "limits.max_gpu", "limits.max_time")
 _SHELL = re.compile(r"[|&;<>$`*?~(){}]|^\s*\w+=")
+_UNITS = {"size": {"GB": 10**9, "GiB": 2**30, "MB": 10**6, "MiB": 2**20}, "duration": {"h": 3600, "m": 60, "s": 1}}
 _UNQUOTED = ("integer", "number", "true or false", "list", "table")
 
 
@@ -54,6 +55,14 @@ def _text(preset: Preset, key: str, model: type[Options], default: Any) -> str:
     if key in preset.values and (located := model.located(key.rpartition(".")[2])):
         value = located.anchor(value, preset.origins[key].base)
     return shlex.join(value) if key == COMMAND and isinstance(value, list) else as_typed(value)
+
+
+def _with_unit(text: str, kind: str) -> str:
+    """`2GB` for 2000000000 and `5m` for 300, where that is exact."""
+    number = text.removesuffix(".0")
+    whole = int(number) if number.isascii() and number.isdigit() and len(number) < 20 else 0
+    exact = (f"{whole // size}{unit}" for unit, size in _UNITS.get(kind, {}).items() if whole and not whole % size)
+    return next(exact, text)
 
 
 def _sweep_text(preset: Preset, model: type[Options]) -> str:
@@ -88,7 +97,7 @@ class Draft:
                     [True, False] if option.kind == "true or false" else option.choices * (option.kind == "choice")
                 )
                 texts = tuple(map(as_typed, [None] * (clearable and bool(choices)) + choices))
-                text = _text(preset, key, model, option.default)
+                text = _with_unit(_text(preset, key, model, option.default), option.kind)
                 yield Field(key, option.kind, option.description, text, texts, clearable, option.required)
 
         model, device = self.workload.options, str(preset.values.get("device", "auto")).strip().lower()
@@ -123,8 +132,6 @@ class Draft:
 
     def _means_the_same(self, spec: Spec, field: Field) -> bool:
         """Whether the preset's own words give this run's value, as `8h` gives 28800."""
-        if field.key == "limits.grace":
-            return field.preset_text.removesuffix(".0") == self.texts[field.key]
         if not field.key.startswith("options.") or field.key in (COMMAND, "options.cwd"):
             return False
         try:

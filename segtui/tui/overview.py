@@ -14,7 +14,7 @@ from segtui.tui.pages import setting
 
 def offer_details(offer: Offer, width: int) -> list[Line]:
     mark = ink("○ ", WARN) if offer.fillable else ink("✗ ", BAD)
-    reason = f"It {offer.why_not}, which the form asks for." if offer.fillable else offer.why_not
+    reason = f"{str(offer.why_not).rstrip('.')}. Enter opens the form." if offer.fillable else offer.why_not
     why = hanging([mark], reason, width, WARN if offer.fillable else BAD) if reason else []
     if (preset := offer.preset) is None:
         return why

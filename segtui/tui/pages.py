@@ -101,9 +101,11 @@ def results_page(run: RunSnapshot, width: int) -> list[Line]:
 def summary(run: RunSnapshot, width: int) -> list[Line]:
     """The checks, the results that are short enough, and what the machine is doing."""
     shown = ((name, format_value(name, value)) for name, value in _flat(run.results) if type(value) in (int, float))
-    shown = sorted(shown, key=lambda item: item[0] not in run.spec.headline)
+    first = {name: place - len(run.spec.headline) for place, name in enumerate(run.spec.headline)}
     results = [
-        spread([ink(name, MUTED)], [ink(text, BOLD)], width) for name, text in shown if len(text) <= LONGEST_FIGURE
+        spread([ink(name, MUTED)], [ink(text, BOLD)], width)
+        for name, text in sorted(shown, key=lambda item: first.get(item[0], 0))
+        if len(text) <= LONGEST_FIGURE
     ]
     return sections(
         ("", rank_map(run, width)),

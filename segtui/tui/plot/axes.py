@@ -108,6 +108,6 @@ def time_label(seconds: float) -> str:
 
 
 def time_ticks(start: float, end: float, columns: int) -> list[tuple[float, str]]:
-    least = (end - start) / max(min(columns / 7, 4 + columns / 25), 1)
+    least = (end - start) / max(min(columns / 8, 4 + columns / 25), 1)
     step = next((step for step in _TIME_STEPS if step >= least), least)
     return [(n * step, time_label(n * step)) for n in range(math.ceil(start / step), math.floor(end / step) + 1)]

@@ -32,18 +32,27 @@ class Canvas:
         first, last = top >> 2, bottom >> 2
         for row in range(first, last + 1):
             held = self._layers[row][column]
-            if held <= layer:
+            if held <= layer or (layer == FILL and held < TEXT):  # a fill leaves no holes beside its line
                 dots = runs[top & 3 if row == first else 0][bottom & 3 if row == last else 3]
-                if held == layer:
+                if held >= layer:
                     dots |= self._dots[row][column]
+                else:
+                    self._layers[row][column] = layer
                 self._dots[row][column], self._text[row][column] = dots, _BRAILLE[dots]
-                self._layers[row][column], self._styles[row][column] = layer, style
+                if held <= layer:
+                    self._styles[row][column] = style
 
     def write(self, column: int, row: int, text: str, style: Style, layer: int = TEXT) -> None:
         for at, character in enumerate(text[: max(self.columns - column, 0)], column):
             if at >= 0 and self._layers[row][at] <= layer:
                 self._text[row][at] = character if cell_len(character) == 1 else "?"
                 self._layers[row][at], self._styles[row][at] = layer, style
+
+    def label(self, column: int, row: int, text: str, style: Style) -> None:
+        """There or, if another label is, just to the left."""
+        while column > 0 and TEXT in self._layers[row][column : column + len(text)]:
+            column -= 1
+        self.write(column, row, text, style)
 
     def free(self, column: int, row: int, length: int) -> bool:
         """Whether text there would hide nothing that matters."""

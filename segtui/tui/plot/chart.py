@@ -63,10 +63,12 @@ def draw_chart(plot: Plot, timeline: Timeline, manner: Manner, width: int, heigh
         return Drawing([top])
     canvas = Canvas(columns, rows)
     fill = plot.amount and manner.shades and len(shown) == 1
+    ends = {}
     for trace, points in zip(plot.traces, shown, strict=True):
-        end = draw_trace(canvas, points, window, scale, trace.style, fill=fill)
-        if end and trace.label:
-            canvas.write(min(end[0] + 1, columns - len(trace.label)), end[1], trace.label, trace.style + BOLD)
+        if (end := draw_trace(canvas, points, window, scale, trace.style, fill=fill)) and trace.label:
+            ends[trace.label] = (*end, trace.style)
+    for label, (column, row, style) in ends.items():
+        canvas.label(min(column + 1, columns - len(label)), row, label, style + BOLD)
     _mark_ceiling(canvas, plot, scale)
     _mark_phases(canvas, plot, window)
     if timeline.cursor is not None and window[0] <= timeline.cursor <= window[1]:

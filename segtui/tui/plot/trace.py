@@ -87,7 +87,6 @@ def draw_trace(
     if fill:
         for x, y in heights.items():
             canvas.stroke(x, y, canvas.rows * 4 - 1, FILL, dim)
-            canvas.stroke(x, y, y | 3, CURVE, style)  # the line's own cell has one colour, and must leave no gap
     for x in broken:
         canvas.write(x >> 1, 0, "×", BAD + BOLD)
     if not columns:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import itemgetter
+from os.path import commonprefix
 from typing import Any
 
 from textual.containers import Vertical
@@ -39,6 +40,7 @@ from segtui.units import MISSING
 Member = tuple[int, RunFolder]
 
 ESSENTIAL_COLUMNS = 5  # up to the verdict
+SHARED_KEPT = 9
 _VERDICTS = {"faster": GOOD + BOLD, "slower": BAD + BOLD, "baseline": MUTED, "failed": BAD, "withheld": WARN}
 
 
@@ -46,9 +48,12 @@ def _key(index: int) -> Line:
     return [ink(f"{letter(index)} ", TRACES[index % len(TRACES)] + BOLD)]
 
 
-def _cells(comparison: Mapping[str, Any]) -> tuple[list[str], list[list[Line]], list[str]]:
+def _cells(comparison: Mapping[str, Any], *, brief: bool = False) -> tuple[list[str], list[list[Line]], list[str]]:
+    """`brief` drops a long start that all labels share, so that a cut one still shows what sets it apart."""
     table, rows = tabulate(comparison), []
+    shared = len(commonprefix([row[0] for row in table.rows])) if brief and len(table.rows) > 1 else 0
     for index, (row, (label, runs, *rest)) in enumerate(zip(comparison["rows"], table.rows, strict=True)):
+        label = f"…{label[shared - SHARED_KEPT :]}" if shared > 2 * SHARED_KEPT else label
         figures = ([ink(cell, _VERDICTS.get(cell, PLAIN))] for cell in rest)
         rows.append([[*_key(index), ink(label)], [status_mark(row["status"]), ink(f" {runs}")], *figures])
     return table.header, rows, table.notes
@@ -62,7 +67,7 @@ def _notes(notes: Sequence[str], width: int) -> list[Line]:
 def brief_table(comparison: Mapping[str, Any] | None, width: int) -> list[Line]:
     if comparison is None:
         return [[ink("No variant has started yet.", MUTED)]]
-    header, rows, notes = _cells(comparison)
+    header, rows, notes = _cells(comparison, brief=True)
     columns = [Column(header[0], least=20)] + [
         Column(name, spare=0 if index < ESSENTIAL_COLUMNS else index + 100 * ("ratio" in name))
         for index, name in enumerate(header[1:], 1)

@@ -17,7 +17,7 @@ from textual.worker import get_current_worker
 from segtui.record.folder import RunFolder
 from segtui.record.state import LIVE
 from segtui.report import summary
-from segtui.tui.banner import heading
+from segtui.tui.banner import heading, sweep_verdict
 from segtui.tui.catalogue import Offer, checked, offers
 from segtui.tui.grid import Column
 from segtui.tui.history import Entry, HistorySource
@@ -127,6 +127,8 @@ class HomeScreen(FedScreen[list[Entry]]):
             outcome = [*bar(share, 10), ink(f" {int(share * 100)}% {progress['phase']}")]
         elif result["cause"] and entry.status != "stopped":
             outcome.append(ink(f": {result['cause']['message'][:300]}", MUTED))
+        elif result.get("comparison") and entry.status == "ok":
+            outcome = [ink(sweep_verdict(result["comparison"]))]
         code, _, name = entry.folder.id.partition("-")
         return [
             mark,

@@ -15,7 +15,7 @@ from segtui.tui.lines import Line
 from segtui.tui.plot.axes import room_to_grow
 from segtui.tui.plot.chart import Drawing, Manner, draw_chart
 from segtui.tui.plot.model import Plot, Timeline
-from segtui.tui.snapshot import MAIN_CHARTS
+from segtui.tui.snapshot import GPU, MAIN_CHARTS
 from segtui.tui.widgets.panel import Panel
 
 SMOOTHINGS = (0.0, 0.6, 0.9, 0.98)
@@ -39,8 +39,8 @@ class Chart(Panel, can_focus=True):
         Binding("0", "reset", show=False),
     ]
 
-    def __init__(self, metric: str) -> None:
-        super().__init__()
+    def __init__(self, metric: str, *, id: str) -> None:
+        super().__init__(id=id)
         self.metric, self.manner = metric, Manner()
         self._plot = Plot(metric, "", empty="Opening…")
         self._drawing = Drawing([])
@@ -109,7 +109,7 @@ class Charts(Container):
         super().__init__()
         self.timeline = Timeline()
         self._seconds = self.timeline.total
-        self.each = [Chart(metric) for metric in MAIN_CHARTS]
+        self.each = [Chart(metric, id=f"chart-{index}") for index, metric in enumerate(MAIN_CHARTS)]
         self.chosen = self.each[0]
         self.choose(self.each[-1])
 
@@ -130,6 +130,7 @@ class Charts(Container):
         whole = self.timeline.span is None
         self.timeline = replace(self.timeline, total=room_to_grow(seconds) if live and whole else seconds)
         self._seconds = seconds
+        self.set_class(self.metrics[1] == GPU and not plots[1].traces, "no-gpu")
         for chart, plot in zip(self.each, plots, strict=True):
             chart.show(plot)
 

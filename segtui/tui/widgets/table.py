@@ -19,7 +19,7 @@ Row = TypeVar("Row")
 
 
 class Table(ScrollingPanel, Generic[Row]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "choose", "open")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "choose", "open", key_display="enter")]
 
     @dataclass
     class Moved(Message):
