@@ -90,7 +90,7 @@ def save_tiny_sam3(folder, seed=0, **changes):
         "high_conf_thresh": 0.0,
         "high_iou_thresh": 0.0,
         "trk_assoc_iou_thresh": 0.0,
-        "assoc_iou_thresh": 0.0,
+        "assoc_iou_thresh": 0.01,
         "hotstart_delay": 5,
         "hotstart_unmatch_thresh": 5,
         "hotstart_dup_thresh": 3,

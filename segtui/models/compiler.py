@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
-import shutil
 import time
 import types
 from collections.abc import Callable, Iterator
@@ -20,40 +19,25 @@ import torch
 from torch._dynamo import callback_handler
 from torch._dynamo.exc import BackendCompilerFailed
 from torch._dynamo.utils import counters
-from torch._inductor import cpp_builder
-from torch._inductor.exc import InvalidCxxCompiler
 from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 from torch.utils._pytree import tree_map_only
 
 from segtui.errors import UnavailableError
+from segtui.models.toolchain import require_cpp_compiler
 
 BACKEND = "inductor"
 _WITHOUT_CUDA_GRAPHS = {"reduce-overhead": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 _CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
-_INSTALL = "Install one (`apt install g++`, `conda install cxx-compiler` or `xcode-select --install`)"
 
 
-def require_toolchain(device: torch.device) -> None:
-    """Fail now, and not minutes into a run, when torch.compile cannot build code for this device."""
-    if device.type == "cpu":
-        try:
-            cpp_builder.get_cpp_compiler()
-        except (InvalidCxxCompiler, OSError):
-            raise UnavailableError(
-                f'torch.compile needs a C++ compiler, and "{os.environ.get("CXX", "g++")}" does not run here.',
-                f"{_INSTALL}, point CXX at it, or set compile=false.",
-            ) from None
-    elif device.type == "cuda":
-        if importlib.util.find_spec("triton") is None:
-            raise UnavailableError(
-                "torch.compile needs Triton on CUDA, and it is not installed.",
-                "Install torch's own CUDA build, which includes it, or set compile=false.",
-            )
-        if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
-            raise UnavailableError(
-                "torch.compile needs a C compiler on CUDA, and there is none.",
-                f"{_INSTALL}, point CC at it, or set compile=false.",
-            )
+def _require_toolchain(device: torch.device) -> None:
+    """Fail now, and not minutes into a run."""
+    require_cpp_compiler()
+    if device.type == "cuda" and importlib.util.find_spec("triton") is None:
+        raise UnavailableError(
+            "torch.compile needs Triton on CUDA, and it is not installed.",
+            "Install torch's own CUDA build, which includes it, or set compile=false.",
+        )
 
 
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, bool]:
@@ -85,7 +69,7 @@ class Compiler:
         self._recompiled: list[str] = []
         self._before = _totals()
         if mode is not None:
-            require_toolchain(device)
+            _require_toolchain(device)
 
     def __enter__(self) -> Compiler:
         # torch writes its own default into the variable. Its build commands break on a path with a space.

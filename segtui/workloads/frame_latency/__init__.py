@@ -1,5 +1,6 @@
 from segtui.config.workload import Workload
 from segtui.workloads.frame_latency.options import FrameLatencyOptions
+from segtui.workloads.track.options import preflight
 
 WORKLOAD = Workload(
     name="frame-latency",
@@ -9,4 +10,5 @@ WORKLOAD = Workload(
     review="segtui.workloads.track.review:review",
     speed="fps",
     headline=("frame_ms.median", "fps"),
+    preflight=preflight,
 )

@@ -76,10 +76,10 @@ def run(options: FrameLatencyOptions, job: Job) -> dict[str, Any]:
     job.report.check("no recompiles", not recompiled, recompiled or "Nothing was compiled during timing.")
     if account["fell_back"]:
         job.report.warn("compile", compile_fault(account))
-    latency = {f"k{count}": _statistics(times) for count, times in served.items()}
+    latency = {f"k{count}_{part}": ms for count, times in served.items() for part, ms in _statistics(times).items()}
     return {
-        "latency": latency,
-        "frame_ms": latency[f"k{most}"]["total_ms"],
+        **latency,
+        "frame_ms": latency[f"k{most}_total_ms"],
         "fps": options.frames / sum(times.total_s for times in served[most]),
         "frames": options.frames,
         "recompiles": account["recompiles"],

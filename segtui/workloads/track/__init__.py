@@ -1,5 +1,5 @@
 from segtui.config.workload import Workload
-from segtui.workloads.track.options import TrackOptions
+from segtui.workloads.track.options import TrackOptions, preflight
 
 WORKLOAD = Workload(
     name="track",
@@ -10,4 +10,5 @@ WORKLOAD = Workload(
     speed="fps",
     quality="mean_iou",
     headline=("fps", "mean_iou"),
+    preflight=preflight,
 )

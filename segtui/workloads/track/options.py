@@ -8,6 +8,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from segtui.config.options import ExistingPath, ModelName, NameOrPath, Options
+from segtui.models.toolchain import require_cpp_compiler
 from segtui.workloads.track.prompt_fields import MOST_OBJECTS, Boxes, Points
 
 CIRCLES = "circles"
@@ -101,3 +102,8 @@ class TrackOptions(VideoOptions):
         if self.video == CIRCLES and self.truth:
             raise ValueError("truth needs a video of your own: circles bring their own truth")
         return self
+
+
+def preflight(options: VideoOptions) -> None:
+    if options.compile:
+        require_cpp_compiler()
