@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from segtui.record.output import clean
 from segtui.record.result import Result
@@ -12,6 +13,14 @@ from segtui.units import format_bytes, format_duration, format_number, format_va
 
 MOST_ARTIFACTS = 6
 LONGEST_VALUE = 400
+LAST = {
+    "loss": "loss",
+    "fps": "speed",
+    "ram_bytes": "RAM",
+    "ram_limit_bytes": "RAM ceiling",
+    "gpu_bytes": "GPU memory",
+    "shm_bytes": "/dev/shm",
+}
 GPU_SCOPES = {"device": " (device-wide)", "torch": " (reserved by torch)"}
 
 
@@ -27,6 +36,18 @@ def headline(result: Result) -> str:
     if figures and result["options"].get("weights") == "random":
         figures.append("random weights")
     return ", ".join(figures) or (result["progress"]["phase"] if result["status"] in ("running", "queued") else "")
+
+
+def last_seen(figures: Mapping[str, Any]) -> str:
+    """A cause's last figures in words."""
+    parts = [str(figures["phase"])] if "phase" in figures else []
+    if "done" in figures:
+        parts.append(
+            "step " + " of ".join(format_value(key, figures[key]) for key in ("done", "total") if key in figures)
+        )
+    return ", ".join(
+        parts + [f"{label} {format_value(key, figures[key])}" for key, label in LAST.items() if key in figures]
+    )
 
 
 def _measured(result: Result) -> list[tuple[str, str]]:
@@ -54,7 +75,7 @@ def summary(result: Result) -> str:
     if cause := result["cause"]:
         rows.append((cause["kind"], f"{cause['message']}\n{cause['advice']}".strip()))
         if cause["last"] and result["status"] != "unavailable" and cause["kind"] not in ("bad-input", "check"):
-            rows.append(("last seen", format_value("last", cause["last"])))
+            rows.append(("last seen", last_seen(cause["last"])))
     rows += _measured(result)
     if result["workload"] not in ("command", "watch"):
         shown = {key: format_value(key, value) for key, value in result["results"].items()}
@@ -69,9 +90,9 @@ def summary(result: Result) -> str:
         rows.append(("artifacts", "\n".join(artifacts[:MOST_ARTIFACTS] + more)))
     lines.append(columns([*rows, ("folder", result["dir"])], indent="  "))
     if result.get("comparison"):
-        from segtui.report.comparison_table import as_text, tabulate
+        from segtui.report.comparison_text import comparison_text
 
-        lines += ["", as_text(tabulate(result["comparison"]))]
+        lines += ["", comparison_text(result["comparison"])]
     return "\n".join(lines)
 
 
