@@ -115,6 +115,13 @@ def test_sam3_finds_labels_and_writes_a_mask_for_every_frame(run_workload, sam3)
     assert set(np.unique(read_mask(mask_files(results)[-1]))) - {0} <= set(map(int, results["labels"]))
 
 
+@pytest.mark.parametrize("family", ["sam2", "sam3"])
+def test_bf16_tracks_too(run_workload, request, family):
+    options = {"model": request.getfixturevalue(family), "frames": 6, "warmup_rounds": 0, **CIRCLES}
+    results = results_of(run_workload("track", precision="BF16", **options))
+    assert results["precision"] == "bf16" and read_mask(mask_files(results)[-1]).any()
+
+
 def test_sam3_warns_when_its_tracker_never_ran(run_workload, sam3):
     state = run_workload("track", model=sam3, frames=2, min_score=1, **CIRCLES)
     assert (results_of(state)["objects"], state.results["mean_iou"]) == (0, 0)

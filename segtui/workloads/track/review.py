@@ -17,7 +17,7 @@ from segtui.workloads.track.overlaps import Overlaps
 AGREEMENT = 0.98  # the least mean IoU between two arms that still did the same job
 _MOST_FRAMES = 200  # compared, spread over the video
 # Variants that differ only in these should give the same masks.
-_SPEED_ONLY = {"compile", "compile_mode", "warmup", "warmup_rounds", "rounds"}
+_SPEED_ONLY = {"compile", "compile_mode", "warmup", "warmup_rounds", "warmup_frames", "rounds"}
 
 
 def compile_fault(account: Mapping[str, Any] | None) -> str:
