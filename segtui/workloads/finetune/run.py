@@ -13,6 +13,7 @@ def run(options: FinetuneOptions, job: Job) -> dict[str, Any]:
     if not job.attempt:  # so that a run which ends early still has these, as null
         job.report.results(iou_before=None, iou_after=None, samples_per_s=None, checkpoint=None)
     job.report.results(weights=options.weights)
+    job.report.info(fps_unit="samples/s")
     if options.weights == "random":
         job.report.warn("random-weights", "The weights are random: times and memory are real, but IoU means nothing.")
     job.report.phase("list data")
