@@ -50,7 +50,7 @@ class Stopped(BaseException):
     """Raised in a workload's main thread when its run is asked to stop."""
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
+def did_you_mean(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:
     """A question that offers the nearest choice, or "" when none is near."""
-    nearest = difflib.get_close_matches(word.lower(), list(choices), n=1)
+    nearest = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=likeness)
     return f'Did you mean "{nearest[0]}"?' if nearest else ""

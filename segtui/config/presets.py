@@ -141,7 +141,8 @@ def parse_preset(text: str, origin: Origin) -> dict[str, Any]:
             kind = f"a table: start it with [{key}]" if key in TABLES else "a single value"
             raise InputError(f"{origin.of(key)}: {key} must be {kind}.")
         else:
-            advice = did_you_mean(key, (*TABLES, *SCALARS, "extends")) or "A workload's options go under [options]."
+            guess = did_you_mean(key, (*TABLES, *SCALARS, "extends"), likeness=0.75)
+            advice = guess or "A workload's options go under [options]."
             raise InputError(f'{origin.of(key)}: "{written}" is not a preset key.', advice)
         for name, item in entries:
             if name in values:

@@ -18,7 +18,8 @@ _KILLED = re.compile(r"\bKilled\b|SIGKILL|exit ?code\s*:?\s*-9|signal 9")
 _SYMPTOMS = (
     (
         "gpu-oom",
-        r"(CUDA|HIP|MPS backend) (error: )?out of memory|(CUBLAS|CUDNN)_STATUS_ALLOC_FAILED|torch\.(cuda\.)?OutOfMemory",
+        r"(CUDA|HIP|MPS backend) (error: )?out of memory"
+        r"|(CUBLAS|CUDNN)_STATUS_ALLOC_FAILED|torch\.(cuda\.)?OutOfMemory",
         "Use a smaller batch or bf16, and check that nobody else holds the GPU. "
         "The step-probe workload's find_batch_size finds the largest batch that fits.",
     ),
@@ -41,7 +42,7 @@ _SYMPTOMS = (
 )
 _ADVICE = {kind: advice for kind, _, advice in _SYMPTOMS}
 _SIGNAL_ADVICE = {
-    "SIGKILL": "The cgroup counted no out-of-memory kill, so look for a person, a scheduler or a daemon such as earlyoom.",
+    "SIGKILL": "The cgroup counted no out-of-memory kill: look for a person, a scheduler or a daemon like earlyoom.",
     "SIGTERM": "Something other than segtui asked it to end: a person, a scheduler or a shutdown.",
     "SIGSEGV": "Native code crashed. Run it with PYTHONFAULTHANDLER=1 to see where, and check that libraries match.",
     "SIGABRT": "Native code gave up. Its last message is in the log.",
@@ -111,10 +112,10 @@ def _why(evidence: Evidence, exit_code: int | None) -> Cause | None:
             else None
         )
     error = _final_error(evidence, lines)
-    for kind, pattern, advice in _SYMPTOMS if code != -signal.SIGKILL else ():
+    for kind, pattern, _ in _SYMPTOMS if code != -signal.SIGKILL else ():
         if said := next((line for line in ([error] if error else lines[-5:]) if re.search(pattern, line)), None):
             kind = "shm-full" if kind == "disk-full" and evidence.shm_full and not evidence.disk_full else kind
-            return Cause(kind, said.strip()[:1000], _ADVICE[kind] if kind != "disk-full" else advice)
+            return Cause(kind, said.strip()[:1000], _ADVICE[kind])
     if evidence.shm_full and (exit_code == 128 + signal.SIGBUS or "Bus error" in (error or "")):
         return Cause("shm-full", "It hit a bus error with /dev/shm full.", _ADVICE["shm-full"])
     if code < 0:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import pty
 import subprocess
 import sys
 import termios
 import tty
+from dataclasses import dataclass
 from pathlib import Path
 
 from segtui.errors import InputError
@@ -61,6 +63,15 @@ def _environment(folder: RunFolder, spec: Spec, attempt: Attempt) -> dict[str, s
     return {**environment, RUN_DIR_VARIABLE: str(folder.path), ATTEMPT_DIR_VARIABLE: str(attempt.path)}
 
 
+@dataclass(frozen=True)
+class Unlogged:
+    """Output that is not in the log."""
+
+    capped: int = 0
+    unwritten: int = 0
+    last_words: str = ""
+
+
 class StartedJob:
     def __init__(self, folder: RunFolder, spec: Spec, attempt: Attempt, local_rank: int) -> None:
         self.output: Path | None = attempt.output
@@ -98,7 +109,7 @@ class StartedJob:
 
     def _start_scribe(self) -> None:
         command = [sys.executable, "-I", "-S", "-c", _SCRIBE, str(PACKAGE.parent), str(self._attempt.output)]
-        self._scribe = subprocess.Popen(command, stdin=self._console, stdout=subprocess.DEVNULL, start_new_session=True)
+        self._scribe = subprocess.Popen(command, stdin=self._console, stdout=subprocess.PIPE, start_new_session=True)
         self.tree.excluded.add(self._scribe.pid)
 
     def running(self) -> bool:
@@ -117,11 +128,13 @@ class StartedJob:
         if not self._adopting:
             self.tree.find_strays(self._attempt.path)
 
-    def close(self) -> None:
+    def close(self) -> Unlogged:
         """Once the tree is gone: wait until its last words are in the log."""
         self.running()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._scribe.wait(SCRIBE_WAIT_S)
+        try:
+            return Unlogged(**json.loads(self._scribe.communicate(timeout=SCRIBE_WAIT_S)[0]))
+        except (subprocess.TimeoutExpired, ValueError):
+            return Unlogged()
 
 
 class WatchedJob:
@@ -143,5 +156,5 @@ class WatchedJob:
     def gather(self) -> None:
         """It carries no mark by which strays could be found."""
 
-    def close(self) -> None:
-        """Nothing of ours is attached to it."""
+    def close(self) -> Unlogged:
+        return Unlogged()

@@ -8,6 +8,7 @@ the job can still print after its supervisor has died.
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import select
 import signal
@@ -15,9 +16,9 @@ from pathlib import Path
 
 from segtui.record.output import SEGMENT_BYTES, segments
 from segtui.record.secrets import secrets
-from segtui.record.writer import EventWriter
 
 BACKLOG_BYTES = 1_000_000
+LAST_WORDS_BYTES = 8000
 RETRY_S = 0.5
 
 
@@ -91,18 +92,11 @@ def transcribe(output: str) -> None:
             break
         log.write(redactor.feed(data))
     log.write(redactor.held)
-    if log.backlog:
-        select.select([], [], [], RETRY_S)  # the supervisor is freeing its reserve
-        log.write(b"")
-    _report(log, EventWriter(Path(output).with_name(f"scribe-{os.getpid()}.jsonl")))
-
-
-def _report(log: RotatingLog, writer: EventWriter) -> None:
-    losses = {
-        "log-capped": (log.rotated_away, "were dropped from the middle of the log, to cap its size"),
-        "log-unwritten": (log.unwritten + len(log.backlog), "could not be written to the log"),
+    # To the supervisor rather than the disk, which may be why there is something to tell.
+    report = {
+        "capped": log.rotated_away,
+        "unwritten": log.unwritten + len(log.backlog),
+        "last_words": log.backlog[-LAST_WORDS_BYTES:].decode(errors="replace"),
     }
-    for key, (count, what) in losses.items():
-        if count:
-            writer.emit("info", warning={"key": key, "message": f"{count:,} bytes of output {what}."})
-            writer.close()
+    with contextlib.suppress(OSError):
+        os.write(1, json.dumps(report).encode())

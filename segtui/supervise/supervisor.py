@@ -22,7 +22,7 @@ from segtui.errors import InputError, SegtuiError
 from segtui.record.attempt import Cause, Outcome
 from segtui.record.folder import Attempt, RunFolder
 from segtui.record.identity import Identity
-from segtui.record.output import OutputLines
+from segtui.record.output import OutputLines, clean
 from segtui.record.reader import REQUEUED, AttemptReader, read_run
 from segtui.record.result import cache_result
 from segtui.record.secrets import conceal
@@ -33,7 +33,7 @@ from segtui.supervise.cause import Evidence, diagnose
 from segtui.supervise.listener import OutputListener, TensorBoardListener
 from segtui.supervise.machine import hardware, versions
 from segtui.supervise.memory import Cgroup, shared_memory
-from segtui.supervise.process import StartedJob, WatchedJob
+from segtui.supervise.process import StartedJob, Unlogged, WatchedJob
 from segtui.supervise.sampler import Sampler
 from segtui.supervise.turn import wait_for_turn
 from segtui.supervise.watchdog import Watchdog
@@ -128,12 +128,12 @@ class Supervisor:
             self._observe(job, sampler)
             quick = "ram_bytes" in spec.limits or time.monotonic() - began < 2
             self._pause(min(QUICK_TICK_S if quick else TICK_S, spec.sample_s or TICK_S))
-        disk_full = self._disk_full()
+        disk_full = _is_full(Path(spec.cwd))
         self._note_shm()
-        self._reserve.unlink(missing_ok=True)
         if isinstance(job, StartedJob) or (ordered and ordered.status == "failed"):
             self._end_tree(job, sampler)
-        job.close()
+        unlogged = job.close()
+        self._report_losses(unlogged)
         for listener in self._listeners:
             listener.poll(final=True)
         self._sync()
@@ -148,7 +148,7 @@ class Supervisor:
         log.poll()
         evidence = Evidence(
             code=job.code,
-            lines=log.lines,
+            lines=log.lines + clean(unlogged.last_words).splitlines(),
             reported=state.reported,
             oom_kills=None if oom_kills is None or now_kills is None else now_kills - oom_kills,
             shm_full=time.time() - self._shm_full_at < 10,
@@ -228,13 +228,14 @@ class Supervisor:
         if used is not None and total and used > 0.95 * total:
             self._shm_full_at = time.time()
 
-    def _disk_full(self) -> bool:
-        for folder in (self.spec.cwd, self.attempt.path):
-            with contextlib.suppress(OSError):
-                usage = shutil.disk_usage(folder)
-                if usage.total and usage.free < min(NEARLY_FULL_BYTES, usage.total / 20):
-                    return True
-        return False
+    def _report_losses(self, unlogged: Unlogged) -> None:
+        if unlogged.capped:
+            self._warn("log-capped", f"{unlogged.capped:,} bytes were dropped from the middle of the log, to cap it.")
+        if unlogged.unwritten:
+            self._warn("log-unwritten", f"{unlogged.unwritten:,} bytes of output could not be written to the log.")
+        if _is_full(self.attempt.path):
+            self._warn("disk-full", "The run's disk was full when it ended, so its last metrics may be missing.")
+        self._reserve.unlink(missing_ok=True)
 
     def _judge(self, outcome: Outcome) -> Outcome:
         if self.spec.judge:
@@ -270,6 +271,14 @@ class Supervisor:
         self.reader.poll()
         self.reader.save_summary()
         cache_result(self.folder)
+
+
+def _is_full(folder: Path) -> bool:
+    try:
+        usage = shutil.disk_usage(folder)
+    except OSError:
+        return False
+    return usage.free < min(NEARLY_FULL_BYTES, usage.total / 20)
 
 
 def _command_results(series: dict[str, Any], rate_sum: float, rate_seconds: float) -> dict[str, float | None]:

@@ -1,0 +1,57 @@
+import tempfile
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from segtui.record.output import LONGEST_LINE, OutputLines, OutputTail, segments
+from segtui.supervise import scribe
+
+
+def lines_of(chunks):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "output.log")
+        log = OutputLines(path)
+        for chunk in chunks:
+            with path.open("ab") as file:
+                file.write(chunk)
+            log.poll()
+        return log.lines
+
+
+def test_a_redrawn_bar_leaves_one_line():
+    assert lines_of([b"start\r", b"\n\r 1%", b"\r 50%\r", b"100%\nnext\r"]) == ["start", "100%", "next"]
+
+
+def test_escape_sequences_go_and_markup_stays_text():
+    assert lines_of([b"\x1b[31mred\x1b[0m \x1b]0;title\x07[/bold] \x00\xff\n"]) == ["red [/bold] \ufffd"]
+
+
+@given(st.lists(st.binary(max_size=30) | st.sampled_from([b"\r", b"\n", b"\x1b[", b"\x1b]", b"\xc2\x9b"]), max_size=20))
+def test_any_bytes_give_the_same_harmless_lines_however_they_arrive(chunks):
+    lines = lines_of(chunks)
+    assert lines == lines_of([b"".join(chunks)])
+    assert not any(ord(c) < 32 or 127 <= ord(c) < 160 for line in lines for c in line)
+
+
+def test_a_reader_follows_rotations_without_losing_a_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(scribe, "SEGMENT_BYTES", 100)
+    log, tail, seen = scribe.RotatingLog(tmp_path / "output.log"), OutputTail(tmp_path / "output.log"), []
+    for number in range(200):
+        log.write(b"line %d\n" % number)
+        seen += tail.read() if number % 7 == 3 else []
+    assert [text for text, _ in seen + tail.read()] == [f"line {number}" for number in range(200)]
+    assert sorted(tmp_path.iterdir()) == sorted(segments(tmp_path / "output.log"))
+    assert (tmp_path / "output.first.log").read_text().startswith("line 0\n")
+
+
+def test_an_endless_line_is_cut():
+    assert [len(line) for line in lines_of([b"x" * 100_000] * 5 + [b"\nend\n"])] == [LONGEST_LINE, 3]
+
+
+def test_a_secret_is_replaced_wherever_a_read_cuts_it(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_hf_abcdefgh")
+    text = b"hf_ token hf_hf_hf_abcdefgh end\n"
+    for cut in range(len(text)):
+        redactor = scribe.Redactor()
+        assert redactor.feed(text[:cut]) + redactor.feed(text[cut:]) == b"hf_ token hf_<secret:HF_TOKEN> end\n"

@@ -1,0 +1,78 @@
+import math
+import random
+
+import pytest
+
+from segtui.record.attempt import AttemptState
+from segtui.supervise.watchdog import Watchdog
+
+MB = 1e6
+
+
+def warnings_over(shape, seconds=900, noise=3 * MB):
+    """The RAM warning at each tenth second of a run whose memory follows `shape`."""
+    state, watchdog, jitter, seen = AttemptState(), Watchdog({}), random.Random(1), {}
+    for t in range(seconds):
+        used = 1000 * MB + shape(t) + jitter.uniform(0, noise)
+        state.apply("supervisor", {"t": t, "ev": "sample", "ram_bytes": used, "ram_limit_bytes": 8000 * MB})
+        if t % 10 == 9:
+            seen[t] = watchdog.warnings(state, t, 0)["ram-growth"]
+    return seen
+
+
+def test_a_leak_is_found_early_with_the_time_to_the_ceiling():
+    seen = warnings_over(lambda t: 2 * MB * t, noise=0)
+    assert all(message for t, message in seen.items() if t > 30)
+    assert seen[499] == "RAM is growing steadily, by 120 MB a minute. At that pace it reaches 8.00 GB in 50m 01s."
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [lambda t: MB * t + 20 * MB * (t % 15), lambda t: 40 * MB * (t // 30), lambda t: 2 * MB * max(t - 250, 0)],
+    ids=["under a sawtooth", "an epoch at a time", "starting late"],
+)
+def test_less_plain_leaks_are_found(shape):
+    assert warnings_over(shape)[899]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda t: 0,
+        lambda t: 50 * MB * (t % 7),
+        lambda t: 20 * MB * (t % 25),
+        lambda t: 100 * MB * min(t, 25),
+        lambda t: 3000 * MB * (1 - math.exp(-t / 20)),
+        lambda t: 2000 * MB * (t > 200),
+    ],
+    ids=["flat", "quick sawtooth", "slow sawtooth", "ramp", "flattening ramp", "one step"],
+)
+def test_these_are_never_called_leaks(shape):
+    assert not any(warnings_over(shape).values())
+
+
+def test_a_long_first_tooth_is_withdrawn_and_later_teeth_pass():
+    assert not any(message for t, message in warnings_over(lambda t: 5 * MB * (t % 100)).items() if t > 100)
+
+
+def test_a_stall_is_judged_by_the_jobs_own_pace():
+    def stalled(gap_s, quiet_s, cpu):
+        state, watchdog = AttemptState(), Watchdog({})
+        for t in range(1, 5 * gap_s, gap_s):
+            state.apply("job", {"t": t, "ev": "metrics", "values": {"loss": 1.0}})
+            watchdog.warnings(state, t, 0)
+        state.apply("supervisor", {"t": t, "ev": "sample", "cpu_percent": cpu})
+        return watchdog.warnings(state, t + quiet_s, 0)["stall"]
+
+    assert "idle" in stalled(1, 45, cpu=0)
+    assert "busy" in stalled(1, 700, cpu=100)
+    assert not stalled(1, 45, cpu=100)
+    assert not stalled(300, 700, cpu=0)
+
+
+def test_a_gpu_limit_ignores_other_peoples_memory():
+    for scope, breached in (("device", False), ("process", True)):
+        state, watchdog = AttemptState(), Watchdog({"gpu_bytes": 1e9})
+        state.apply("supervisor", {"t": 1, "ev": "sample", "gpu_bytes": 2e9, "gpu_scope": scope})
+        assert bool(watchdog.breach(state, 1)) == breached
+        assert bool(watchdog.warnings(state, 1, 0)["gpu-limit"]) != breached
