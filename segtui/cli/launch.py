@@ -105,10 +105,10 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
 def run(command: tuple[str, ...], tensorboard: str | None, pattern: tuple[str, ...], **flags: Any) -> int:
     """Run your own command, unmodified: segtui run -- python train.py"""
     from segtui.config.presets import Preset
+    from segtui.workloads.command.options import name_of
 
     values = {"workload": "command", "options.command": list(command), "options.patterns": list(pattern)}
-    script = next((word for word in command if word.endswith((".py", ".sh")) and " " not in word), command[0])
-    preset = Preset(Path(script).name).override({**values, "options.tensorboard": tensorboard})
+    preset = Preset(name_of(command)).override({**values, "options.tensorboard": tensorboard})
     return launch_preset(preset, flags, own_exit_code=True)
 
 

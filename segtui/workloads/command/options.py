@@ -3,6 +3,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+from collections.abc import Sequence
 
 from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
 
@@ -42,6 +43,12 @@ class CommandOptions(Options):
             if not named:
                 raise ValueError(f"{pattern} has no named group, such as (?P<loss>[0-9.]+)")
         return patterns
+
+
+def name_of(command: Sequence[str]) -> str:
+    """What to call its run: the script's name, or else the program's."""
+    scripts = (word for word in command if word.endswith((".py", ".sh")) and " " not in word)
+    return next(scripts, command[0]).rpartition("/")[2]
 
 
 def require_program(options: CommandOptions) -> None:
