@@ -35,7 +35,7 @@ def shares_run(spec: Spec, place: Place) -> bool:
 def join(spec: Spec, place: Place) -> RunFolder:
     if place.rank < 0:
         advice = "Use a range such as --array=0-7, or set the options shard and num_shards yourself."
-        raise InputError("The ids of this job array are not evenly spaced, so a task can't tell its shard.", advice)
+        raise InputError("The ids of this job array are not a range, so a task can't tell its shard.", advice)
     # One script may start several runs, which their options tell apart.
     digest = hashlib.sha256(json.dumps([spec.workload, spec.options], sort_keys=True).encode()).hexdigest()[:4]
     folder = create_run(replace(spec, ranks=place.ranks), f"slurm{place.key}-{digest}-{slug(spec.name)}")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import math
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,13 +85,24 @@ def _parameters(spec: Spec) -> dict[str, Any]:
     return {key: value for key, value in parameters.items() if value is not None or key == "wckey"}
 
 
+@contextlib.contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """A job submitted from inside another would inherit its task count and CPU binding."""
+    names = [name for name in os.environ if name.startswith("SLURM_") and name != "SLURM_CONF"] if inside_job() else []
+    hidden = {name: os.environ.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
 def submit(folder: RunFolder, spec: Spec) -> None:
     import submitit
 
     executor = submitit.SlurmExecutor(folder=folder.path / "slurm")
     executor.update_parameters(**_parameters(spec))
     try:
-        with submitit.helpers.clean_env():  # when submitted from inside another job, none of its settings leak in
+        with _outside_any_job(), contextlib.redirect_stderr(io.StringIO()):  # its error says the same
             job = executor.submit(_become_supervisor, str(folder.path))
     except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
         said = " ".join(line for line in str(error).splitlines() if line.strip())

@@ -126,7 +126,8 @@ def with_small_disk(folder, size, script, *arguments):
 
 
 def test_a_full_dev_shm_is_named():
-    code = "from multiprocessing.shared_memory import SharedMemory as S; s = S(create=True, size=10**7); s.buf[:] = bytes(10**7)"
+    code = "from multiprocessing.shared_memory import SharedMemory\n"
+    code += "block = SharedMemory(create=True, size=10**7); block.buf[:] = bytes(10**7)"
     done = with_small_disk("/dev/shm", "1m", '"$1" -m segtui run -- "$1" -c "$2"', sys.executable, code)
     assert "shm-full" in done.stdout
 

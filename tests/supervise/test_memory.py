@@ -15,7 +15,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="PSS and cgroups
 
 
 def test_a_parent_with_four_forked_sleepers_counts_its_memory_once():
-    code = "import os, time\nheld = os.urandom(1000) * 200_000\nfor _ in range(4):\n    if not os.fork(): break\ntime.sleep(99)"
+    code = "import os, time\nheld = os.urandom(1000) * 200_000\n"
+    code += "for _ in range(4):\n    if not os.fork(): break\ntime.sleep(99)"
     folder = start_python(code)
     state = state_when(folder, lambda state: len(state.sample.get("processes", [])) == 5)
     control.stop(folder)

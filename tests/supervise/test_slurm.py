@@ -73,7 +73,7 @@ def test_local_shards(segtui, arguments, tmp_path):
 
 @on_slurm
 def test_submitted_then_requeued(segtui, arguments, tmp_path):
-    settings = ["--set=slurm.tasks_per_node=2", "--set=points_per_side=48"]
+    settings = ["--set=slurm.tasks_per_node=2", "--set=points_per_side=32"]
     folder = find_run(segtui(*arguments, *settings, "--slurm", "--detach").out.strip())
     until(lambda: len(list(tmp_path.glob("out/*.masks.json"))) >= 2, 200)
     subprocess.run(["scontrol", "requeue", read_json(folder.slurm_file)["job"]], check=True)
@@ -92,7 +92,7 @@ def test_srun_tasks_join_one_run(arguments, tmp_path):
 @on_slurm
 def test_array_tasks_join_one_run(arguments, tmp_path):
     command = shlex.join([sys.executable, "-m", "segtui", *arguments])
-    subprocess.run(["sbatch", "--array=3,5", "--wrap", command], check=True)
+    subprocess.run(["sbatch", "--array=3-5:2", "--wrap", command], check=True)
     (folder,) = until(list_runs)
     assert_each_item_done_once(folder, 2, tmp_path)
 

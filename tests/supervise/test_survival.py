@@ -94,7 +94,8 @@ def test_stop_ends_a_loader_worker_stuck_in_getitem():
         "class Stuck(torch.utils.data.Dataset):\n"
         "    def __len__(self): return 1\n"
         "    def __getitem__(self, index):\n"
-        "        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]); signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+        "        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])\n"
+        "        signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
         "        print('stuck', os.getpid(), flush=True); ctypes.PyDLL(None).sleep(300)\n"
         "list(torch.utils.data.DataLoader(Stuck(), num_workers=1))"
     )
