@@ -69,9 +69,15 @@ class Terminal:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.process.kill()
-        self.process.wait()
-        os.close(self._ours)
+        if self.process.poll() is None:
+            self.process.kill()
+            self.process.wait()
+        self.hang_up()
+
+    def hang_up(self) -> None:
+        if self._ours >= 0:
+            os.close(self._ours)
+            self._ours = -1
 
     def _read(self, seconds: float) -> bytes:
         return os.read(self._ours, 1 << 16) if select.select([self._ours], [], [], max(seconds, 0))[0] else b""

@@ -51,7 +51,8 @@ class Dashboard(App[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (110, "wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "short"), (30, "tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("question_mark,f1", "app.help", "help", key_display="?", tooltip="Show every key"),
+        Binding("question_mark", "app.help", "help", key_display="?", tooltip="Show every key"),
+        Binding("f1", "app.help", "help", tooltip="Show every key"),  # for where a field would take the question mark
         Binding("q", "app.quit", "quit", tooltip="Leave the dashboard. Runs go on"),
         Binding("ctrl+c", "app.quit", show=False, priority=True),
         Binding("ctrl+l", "repaint", show=False),
@@ -65,7 +66,7 @@ class Dashboard(App[None]):
         self.no_color = not self.look.colours
         self.animation_level = "none"
         self.watched = list(folders)  # to tell, on quitting, how to come back to them
-        self._first = list(folders)
+        self._first = list(dict.fromkeys(folders))
         for theme in themes():
             self.register_theme(theme)
         self.theme = self.look.theme
@@ -122,8 +123,12 @@ class Dashboard(App[None]):
     def open_form(self, draft: Callable[[], Draft]) -> None:
         from segtui.tui.screens.form import FormScreen
 
+        def watch(folder: RunFolder | None) -> None:
+            if folder:
+                self.open_runs([folder])
+
         try:
-            self.push_screen(FormScreen(draft()), lambda folder: self.open_runs([folder]) if folder else None)
+            self.push_screen(FormScreen(draft()), watch)
         except SegtuiError as error:
             self.complain(error)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from segtui.record.folder import RunFolder
 from segtui.report.comparison_variants import variant_folder
+from segtui.tui.history import Entry, HistorySource
 from segtui.tui.snapshot import MAIN_CHARTS, RunSnapshot, RunSource
 
 MOST_CURVES = 12  # beyond this, only the latest repeat of each variant is drawn
@@ -19,7 +20,7 @@ class ComparisonSnapshot:
     sweep: RunSnapshot | None
     comparison: Mapping[str, Any] | None  # None until a sweep has begun
     groups: list[list[RunSnapshot]]  # for each of its rows, the runs that are drawn
-    members: list[tuple[int, RunFolder]]  # all the runs, each with its row
+    members: list[tuple[int, Entry]]  # all the runs, each with its row
 
     @property
     def runs(self) -> list[RunSnapshot]:
@@ -34,6 +35,8 @@ class ComparisonSource:
         self._latest: dict[RunFolder, RunSnapshot] = {}
         self._compared: tuple[object, Mapping[str, Any] | None] = (None, None)
         self._changed = False
+        self._rows: dict[RunFolder, int] = {}
+        self._history, self._members = HistorySource(lambda: self._rows), list[tuple[int, Entry]]()
 
     def _follow(self, folder: RunFolder) -> RunSnapshot:
         source = self._sources[folder] = self._sources.get(folder) or RunSource(folder, logs=False)
@@ -50,8 +53,11 @@ class ComparisonSource:
         found = [list(filter(None, map(self._find, row["runs"]))) for row in (comparison["rows"] if comparison else [])]
         drawn = found if sum(map(len, found)) <= MOST_CURVES else [folders[-1:] for folders in found[:MOST_VARIANTS]]
         groups = [[self._follow(folder) for folder in folders] for folders in drawn]
-        members = [(index, folder) for index, folders in enumerate(found) for folder in folders]
-        return ComparisonSnapshot(sweep, comparison, groups, members) if self._changed else None
+        self._rows = {folder: index for index, folders in enumerate(found) for folder in folders}
+        if (entries := self._history.read()) is not None:
+            members = ((self._rows[entry.folder], entry) for entry in reversed(entries))
+            self._members, self._changed = sorted(members, key=lambda member: member[0]), True
+        return ComparisonSnapshot(sweep, comparison, groups, self._members) if self._changed else None
 
     def _compare(self, given: Sequence[RunSnapshot]) -> Mapping[str, Any] | None:
         from segtui.report.comparison import compare_runs  # a sweep brings its own, and is spared this import

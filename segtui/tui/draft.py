@@ -1,4 +1,4 @@
-"""A run that is being set up in the form. It is held as command-line flags, so the command shown is the one that runs."""
+"""A run being set up in the form. It is held as command-line flags, so the command shown is the one that runs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from segtui.config.describe import as_typed, describe_options
 from segtui.config.options import Options
 from segtui.config.overrides import apply_flags
 from segtui.config.presets import Preset, list_presets, load_preset, normal_key, user_folder
-from segtui.config.resolve import OptionError, preset_of, resolve, workload_of
+from segtui.config.resolve import SWEEP_REPEATS, OptionError, preset_of, resolve, workload_of
 from segtui.config.tables import Launch, Limits, Slurm
 from segtui.errors import InputError, SegtuiError
 from segtui.record.folder import RunFolder
@@ -26,6 +26,7 @@ from segtui.record.spec import Spec
 from segtui.report.destination import expand_home, open_destination
 from segtui.report.presets import annotated
 from segtui.tui.catalogue import OWN_COMMAND
+from segtui.workloads.command.options import name_of
 
 COMMAND = "options.command"
 
@@ -84,7 +85,7 @@ def _words(line: str) -> list[str]:
 
 class Draft:
     def __init__(self, base: Preset, *, slurm: bool = False) -> None:
-        self.base, self.name = base, base.name
+        self.base, self._name = base, ""
         self.workload = workload_of(base)
         self.fields = self._fields(base, slurm or bool(base.table("slurm")))
         self.texts = {field.key: field.preset_text for field in self.fields}
@@ -127,11 +128,13 @@ class Draft:
             if field.key in draft.texts and not draft._means_the_same(spec, field):
                 draft.texts[field.key] = field.preset_text
         draft.texts |= {"slurm": "true"} if slurm else {}
-        draft.name = spec.name
+        draft._name = "" if spec.name == draft.name else spec.name
         return draft
 
     def _means_the_same(self, spec: Spec, field: Field) -> bool:
         """Whether the preset's own words give this run's value, as `8h` gives 28800."""
+        if field.key == "repeats":
+            return bool(spec.sweep) and spec.repeats == SWEEP_REPEATS and not self.texts[field.key]
         if not field.key.startswith("options.") or field.key in (COMMAND, "options.cwd"):
             return False
         try:
@@ -139,6 +142,11 @@ class Draft:
         except ValidationError:
             return False
         return field.name in spec.sweep or options.model_dump(mode="json")[field.name] == spec.options.get(field.name)
+
+    @property
+    def name(self) -> str:
+        words = _words(self.texts[COMMAND].strip()) if self.base is OWN_COMMAND else []
+        return self._name or (name_of(words) if words else self.base.name)
 
     @property
     def _sweeps(self) -> list[str]:
@@ -203,10 +211,8 @@ class Draft:
         words += [word for name, text in flags.items() for word in (f"--{name.replace('_', '-')}", text)]
         words += [word for text in sets if not (own and text.startswith("command=")) for word in ("--set", text)]
         words += [word for text in sweeps for word in ("--sweep", text)]
-        words += ["--slurm"] * (self.texts.get("slurm") == "true") + ["--name", self.name] * (
-            self.name != self.base.name
-        )
-        return shlex.join(words + ["--", *_words(self.texts[COMMAND].strip())] if own else words)
+        words += ["--slurm"] * (self.texts.get("slurm") == "true") + ["--name", self.name] * bool(self._name)
+        return shlex.join([*words, "--", *_words(self.texts[COMMAND].strip())] if own else words)
 
     def save(self, path: Path, *, overwrite: bool) -> None:
         """With numbers and lists as TOML's own, and not as the text that was typed."""

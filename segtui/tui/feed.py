@@ -72,6 +72,6 @@ class Feed(Generic[Snapshot]):
             self._first.set()
             self._woken.wait(min(max(INTERVAL_S, cost * REST), LONGEST_WAIT_S))
             while self._paused and not self._closed:
-                self._woken.clear()
                 self._woken.wait(LONGEST_WAIT_S)
+                self._woken.clear()
             self._woken.clear()

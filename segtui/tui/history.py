@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,14 +49,15 @@ class Entry:
 
 
 class HistorySource:
-    def __init__(self) -> None:
+    def __init__(self, folders: Callable[[], Iterable[RunFolder]] = list_runs) -> None:
+        self._folders = folders
         self._known: dict[str, tuple[object, Entry]] = {}
         self._readers: dict[str, RunReader] = {}
         self._entries: list[Entry] | None = None
 
     def read(self) -> list[Entry] | None:
         """Newest first, or None if nothing has changed."""
-        self._known = {folder.id: self._entry(folder) for folder in list_runs()}
+        self._known = {folder.id: self._entry(folder) for folder in self._folders()}
         self._readers = {name: reader for name, reader in self._readers.items() if self._is_live(name)}
         entries = sorted((entry for _, entry in self._known.values()), key=lambda entry: -entry.created)
         if entries == self._entries:

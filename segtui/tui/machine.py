@@ -15,13 +15,16 @@ from segtui.tui.lines import (
     BOLD,
     MUTED,
     TRACES,
+    WARN,
     Line,
     bar,
+    clickable,
     fit,
     flowed,
     gap,
     hanging,
     ink,
+    joined,
     sections,
     status_mark,
     status_word,
@@ -33,6 +36,7 @@ from segtui.units import MISSING, format_bytes, format_duration, format_number
 NEARLY_FULL = 0.9
 WIDEST_GAUGE = 72
 MOST_MAP_LINES = 10
+TORCH_MEMORY = {kind: f"torch_{kind}_bytes" for kind in ("allocated", "reserved", "peak")}
 
 RANK_COLUMNS = (
     Column("rank", right=True),
@@ -98,11 +102,9 @@ def _gpu(gpu: Mapping[str, Any], width: int) -> list[Line]:
 
 def _gpus(run: RunSnapshot, width: int) -> list[Line]:
     lines = [line for gpu in run.sample.get("gpus") or [] for line in _gpu(gpu, width)]
-    own = {name.split("_")[1]: value for name, value in run.torch_memory.items() if name.endswith("_bytes")}
-    if run.sample.get("gpu_scope") == "process":
-        own = {"this run's processes": run.sample.get("gpu_bytes"), **own}  # type: ignore[dict-item]
-    named = ((name if " " in name else f"torch {name}", value) for name, value in own.items())
-    lines += flowed(([ink(f"{name} ", MUTED), ink(format_bytes(value))] for name, value in named), width)
+    own = {"this run's processes": run.sample.get("gpu_bytes")} if run.sample.get("gpu_scope") == "process" else {}
+    own |= {f"torch {kind}": run.latest[name] for kind, name in TORCH_MEMORY.items() if name in run.latest}
+    lines += flowed(([ink(f"{name} ", MUTED), ink(format_bytes(value))] for name, value in own.items()), width)
     if reason := run.sample.get("gpu_reason"):
         lines += hanging([ink("NVML n/a: " if lines else "n/a: ", MUTED)], reason, width, MUTED)
     return lines
@@ -142,6 +144,14 @@ def processes_page(run: RunSnapshot, width: int) -> list[Line]:
 def rank_tally(run: RunSnapshot) -> list[Line]:
     counts = Counter(rank.status for rank in run.ranks)
     return [[status_mark(status), ink(f" {count} {status}")] for status, count in counts.most_common()]
+
+
+def rank_trouble(run: RunSnapshot) -> Line:
+    """A count of the dead and slow ranks, short enough to be on every page."""
+    counts = Counter(rank.status for rank in run.ranks if rank.status in _TROUBLE_FIRST and len(run.ranks) > 1)
+    slow = counts.pop("slow", 0) + counts.pop("unsupervised", 0)
+    parts = [[ink(f"✗ {counts.total()}", BAD + BOLD)] * bool(counts), [ink(f"! {slow}", WARN + BOLD)] * bool(slow)]
+    return clickable(joined(parts, " "), "screen.page('ranks')")
 
 
 def rank_map(run: RunSnapshot, width: int) -> list[Line]:

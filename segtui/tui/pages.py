@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from segtui.record.attempt import SAMPLED
 from segtui.tui.banner import check_lines, outcome, warning_lines
 from segtui.tui.grid import Column, in_blocks, lay_out
 from segtui.tui.lines import BOLD, MUTED, Line, ink, pairs, sections, spread, wrap
 from segtui.tui.machine import gauges, rank_map
-from segtui.tui.snapshot import GPU, RunSnapshot
+from segtui.tui.snapshot import MAIN_CHARTS, RunSnapshot
 from segtui.units import format_number, format_value
 
 MOST_ROWS = 200
-LONGEST_FIGURE = 28
 
 
 def setting(value: Any) -> str:
@@ -35,7 +35,10 @@ def options_page(run: RunSnapshot, width: int) -> list[Line]:
 
     return sections(
         ("", wrap(spec.description, width) if spec.description else []),
-        ("Options", table({name: value for name, value in spec.options.items() if name not in spec.sweep})),
+        (
+            f"Options of {spec.workload}",
+            table({name: value for name, value in spec.options.items() if name not in spec.sweep}),
+        ),
         ("Sweep", table(spec.sweep)),
         ("Limits", table(spec.limits, exact=False)),
         ("Slurm", table({name: value for name, value in (spec.slurm or {}).items() if value})),
@@ -72,8 +75,8 @@ def _metrics(run: RunSnapshot, width: int) -> list[Line]:
             *([ink(format_value(name, getattr(curve, key)))] for key in headings),
             [ink(format_number(curve.count))],
         ]
-        for name in run.metrics
-        if name != GPU and (curve := run.curves.get(name))
+        for name in sorted(run.metrics, key=lambda name: name in SAMPLED)
+        if (curve := run.curves.get(name))
     ]
     columns = [Column("", least=12), *(Column(name, right=True) for name in (*headings, "values"))]
     return lay_out(columns, rows, width) if rows else []
@@ -91,7 +94,7 @@ def results_page(run: RunSnapshot, width: int) -> list[Line]:
         ("Why it ended", outcome(run, width) if run.cause else []),
         ("Checks", check_lines(run.checks, width)),
         ("Warnings", warning_lines(run.warnings, width)),
-        ("Results so far" if run.live else "Results", pairs(plain, width)),
+        ("Reported so far" if run.live else "Reported", pairs(plain, width)),
         *((name, _records(value, width)) for name, value in flat if _is_records(value)),
         ("Metrics", _metrics(run, width)),
         ("Files", files and wrap(f"in {run.folder.path}", width, MUTED) + files),
@@ -99,17 +102,18 @@ def results_page(run: RunSnapshot, width: int) -> list[Line]:
 
 
 def summary(run: RunSnapshot, width: int) -> list[Line]:
-    """The checks, the results that are short enough, and what the machine is doing."""
-    shown = ((name, format_value(name, value)) for name, value in _flat(run.results) if type(value) in (int, float))
-    first = {name: place - len(run.spec.headline) for place, name in enumerate(run.spec.headline)}
-    results = [
-        spread([ink(name, MUTED)], [ink(text, BOLD)], width)
-        for name, text in sorted(shown, key=lambda item: first.get(item[0], 0))
-        if len(text) <= LONGEST_FIGURE
-    ]
+    """The checks, what the machine is doing, the results that are plain numbers, and metrics that have no chart."""
+
+    def column(named: Iterable[tuple[str, object]]) -> list[Line]:
+        return [spread([ink(name, MUTED)], [ink(format_value(name, value), BOLD)], width) for name, value in named]
+
+    results = {name: value for name, value in _flat(run.results) if type(value) in (int, float)}
+    results = {name: results[name] for name in run.spec.headline if name in results} | results
+    charted = (*MAIN_CHARTS, *SAMPLED, *results)
     return sections(
         ("", rank_map(run, width)),
         ("", check_lines(run.checks, width)),
-        ("", gauges(run, width) if run.live or not results else []),
-        ("", results),
+        ("", gauges(run, width) if run.live or run.cause or not results else []),
+        ("", column(item for item in run.latest.items() if item[0] not in charted and (run.live or not results))),
+        ("", column(results.items())),
     )

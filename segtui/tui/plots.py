@@ -93,7 +93,7 @@ def run_plot(run: RunSnapshot, metric: str) -> Plot:
 
 def overlaid_plot(groups: Sequence[Sequence[RunSnapshot]], metric: str) -> Plot:
     """Each group has a letter and a colour: one run, or the repeats of a sweep's variant."""
-    traces, details, first = [], {}, None
+    traces, details, first = [], dict[str, None](), None
     for index, runs in enumerate(groups):
         for run in runs:
             first = first or run

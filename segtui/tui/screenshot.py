@@ -13,27 +13,40 @@ from segtui.report.picture import save_picture
 from segtui.tui.app import Dashboard
 from segtui.tui.look import Look
 from segtui.tui.repaint import screen_rows
-from segtui.tui.screens.tabbed import TabbedScreen
+from segtui.tui.screens.base import FedScreen
+from segtui.tui.screens.tabbed import picture_title
+
+SIZE = (120, 36)
 
 
-async def _capture(folders: Sequence[RunFolder], size: tuple[int, int]) -> tuple[list[list[Segment]], str]:
+async def _capture(folders: Sequence[RunFolder], size: tuple[int, int], keys: Sequence[str]) -> list[list[Segment]]:
     app = Dashboard(folders, Look())
     async with app.run_test(size=size) as pilot:
         screen = app.screen
-        assert isinstance(screen, TabbedScreen)
+        assert isinstance(screen, FedScreen)
         while screen.feed.latest is None and screen.feed.error is None:
             await asyncio.sleep(0.02)
-        if screen.feed.latest is not None:
-            screen.feed.close()
-            screen.update()
-            await pilot.pause()
-            return screen_rows(screen), screen.picture_title
-    raise screen.feed.error or AssertionError
+        screen.feed.close()
+        screen.update()
+        await pilot.pause()
+        await app.workers.wait_for_complete()
+        await pilot.press(*keys)
+        await pilot.pause()
+        rows = screen_rows(app.screen)
+    if screen.feed.error:
+        raise screen.feed.error
+    return rows
 
 
-def save_screenshot(folders: Sequence[RunFolder], path: Path, size: tuple[int, int] = (120, 36)) -> None:
-    """One run, a sweep or a comparison, as .png or .svg."""
+def capture(
+    folders: Sequence[RunFolder], size: tuple[int, int] = SIZE, keys: Sequence[str] = ()
+) -> list[list[Segment]]:
+    """The screen of these runs, or with none the home screen, after these keys. Always in full colour."""
     for folder in folders:
-        folder.spec()
-    rows, title = asyncio.run(_capture(folders, size))
-    save_picture(rows, path, title)
+        folder.spec()  # a damaged run is a plain error
+    return asyncio.run(_capture(folders, size, keys))
+
+
+def save_screenshot(folders: Sequence[RunFolder], path: Path, size: tuple[int, int] = SIZE) -> None:
+    """One run, a sweep or a comparison, as .png or .svg."""
+    save_picture(capture(folders, size), path, picture_title(folders))

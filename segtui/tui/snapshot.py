@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from bisect import bisect_right
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from segtui.record.attempt import Cause, Check
+from segtui.record.clock import WorkClock
 from segtui.record.folder import RunFolder
 from segtui.record.output import OutputLines
 from segtui.record.reader import RunReader
@@ -18,7 +17,7 @@ from segtui.record.spec import Spec
 from segtui.record.state import Progress, Rank, RunState
 from segtui.tui.plot.model import Curve
 
-GPU = "gpu_memory"  # whichever figure `RunState.gpu_memory` chose
+GPU = ":gpu"  # whichever figure `RunState.gpu_memory` chose, under a name that no job would log
 MAIN_CHARTS = ("ram_bytes", GPU, "fps", "loss")
 LOG_LINES = 5000
 LOGGED_ATTEMPTS = 3
@@ -59,31 +58,12 @@ class RunSnapshot:
     metrics: list[str]  # all that can be charted
     curves: Mapping[str, Curve]  # those that were asked for
     gpu_scope: str
-    torch_memory: Mapping[str, float]
+    latest: Mapping[str, float]  # the last value of each metric
     mean_fps: float | None
     ranks: list[RankRow]
-    rank: int  # whose sample and log these are
+    rank: int  # whose latest values, sample and log these are
     sample: Mapping[str, Any]
     log: list[str]
-
-
-class WorkClock:
-    """Turns wall time into seconds of work, so that the night between a stop and a resume takes no room on a chart."""
-
-    def __init__(self, state: RunState) -> None:
-        self.starts: list[float] = []
-        self._shifts: list[float] = []
-        covered = -math.inf
-        for start, end in sorted((held.started, held.updated) for held in state.attempts if held.started):
-            if start > covered:
-                self._shifts.append(self._shifts[-1] + start - covered if self.starts else start)
-                self.starts.append(start)
-            covered = max(covered, end)
-        if not self.starts:
-            self.starts, self._shifts = [state.spec.created], [state.spec.created]
-
-    def __call__(self, t: float) -> float:
-        return max(t - self._shifts[max(bisect_right(self.starts, t) - 1, 0)], 0.0)
 
 
 def _curve(series: Series, clock: WorkClock) -> Curve:
@@ -132,7 +112,6 @@ class RunSource:
         clock, own = WorkClock(state), state.ranks[rank].attempt
         names = {*MAIN_CHARTS, *state.series_names} if wanted is None else wanted
         resumes = [(t, "resumed") for t in clock.starts[1:]]
-        torch = {name: held.total.last for name, held in own.series.items() if name.startswith("torch_")}
         return RunSnapshot(
             folder=state.folder,
             spec=state.spec,
@@ -154,7 +133,7 @@ class RunSource:
             metrics=state.series_names,
             curves={name: curve for name in names if (curve := self._curve(state, name, clock))},
             gpu_scope=state.gpu_memory[1],
-            torch_memory=torch,
+            latest={name: held.total.last for name, held in own.series.items()},
             mean_fps=state.mean_fps,
             ranks=[_rank_row(each, each.attempt.rank in state.stragglers) for each in state.ranks],
             rank=rank,

@@ -92,7 +92,7 @@ def log_scale(metric: str, low: float, high: float, rows: int) -> Scale:
 
 
 def room_to_grow(seconds: float) -> float:
-    """Where the time axis of a live run ends: a little ahead, so that the curve grows and is not squeezed each second."""
+    """Where the time axis of a live run ends: a little ahead, so that the curve is not squeezed each second."""
     seconds = max(seconds, 10)
     step = _round_step(seconds / 12)
     return math.ceil(seconds / step) * step

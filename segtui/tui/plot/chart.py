@@ -58,7 +58,7 @@ def draw_chart(plot: Plot, timeline: Timeline, manner: Manner, width: int, heigh
     shown = [in_window(trace.curve, *window, manner.smoothing) for trace in plot.traces]
     scale = _scale(plot, [point for points in shown for point in points], manner.log, rows)
     margin = max([LABEL_COLUMNS, *(len(label) for _, label in scale.ticks)]) + 1
-    columns, top = width - margin - 3, _top(plot, timeline, manner, width)
+    columns, (top, left_out) = width - margin - 3, _top(plot, timeline, manner, width)
     if rows < 1 or columns < 4:
         return Drawing([top])
     canvas = Canvas(columns, rows)
@@ -70,6 +70,8 @@ def draw_chart(plot: Plot, timeline: Timeline, manner: Manner, width: int, heigh
     for label, (column, row, style) in ends.items():
         canvas.label(min(column + 1, columns - len(label)), row, label, style + BOLD)
     _mark_ceiling(canvas, plot, scale)
+    if left_out:
+        _note(canvas, f" {left_out} ", 0, MUTED)
     _mark_phases(canvas, plot, window)
     if timeline.cursor is not None and window[0] <= timeline.cursor <= window[1]:
         for row in range(rows):
@@ -108,8 +110,13 @@ def _mark_ceiling(canvas: Canvas, plot: Plot, scale: Scale) -> None:
         canvas.write(0, row, "╌" * canvas.columns, WARN + Style(dim=True), GUIDE)
     else:
         text = f" ↑{text}"
+    _note(canvas, text, row, style)
+
+
+def _note(canvas: Canvas, text: str, row: int, style: Style) -> None:
+    """At either side of this row or else of the lowest one in which it hides no curve."""
     right = canvas.columns - len(text)
-    places = [(column, at) for at in range(row, canvas.rows) for column in (0, right)]
+    places = [(column, at) for at in (row, *range(canvas.rows - 1, row, -1)) for column in (right, 0)]
     column, row = next((place for place in places if canvas.free(*place, len(text))), (right, canvas.rows - 1))
     canvas.write(column, row, text, style)
 
@@ -154,9 +161,9 @@ def _figure(plot: Plot, value: float | None) -> str:
     return format_value(plot.metric, value) + ("%" if plot.metric.endswith("_percent") else "")
 
 
-def _top(plot: Plot, timeline: Timeline, manner: Manner, width: int) -> Line:
-    """The title and the figures. Where they don't all fit, the least needed go first."""
-    trace, cursor = plot.traces[0], timeline.cursor
+def _top(plot: Plot, timeline: Timeline, manner: Manner, width: int) -> tuple[Line, str]:
+    """The title and as many figures as fit, and the peak if it is not among them."""
+    trace, cursor, peak = plot.traces[0], timeline.cursor, list[Segment]()
     name = [ink(plot.title, BOLD if trace.label else trace.style + BOLD)]
     modes = ["log"] * manner.log + [f"smooth {manner.smoothing:g}"] * bool(manner.smoothing)
     title = [*name, *(ink(f" {word}", MUTED) for word in [plot.detail] if word), *(ink(f" {m}", WARN) for m in modes)]
@@ -182,4 +189,5 @@ def _top(plot: Plot, timeline: Timeline, manner: Manner, width: int) -> Line:
     figures = first_that_fits([joined([when, *parts], "  ") for parts in choices], width - width_of(title) - 7)
     if not trace.label and width_of(figures) < width_of(now):
         figures = now
-    return edge("╭╮", title, figures, width, manner.border)
+    left_out = "".join(segment.text for segment in peak if peak[0] not in figures)
+    return edge("╭╮", title, figures, width, manner.border), left_out

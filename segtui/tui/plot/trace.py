@@ -1,4 +1,4 @@
-"""Draws one curve on a canvas: its mean as a line, and behind it the extremes, so that a spike is never averaged away."""
+"""Draws one curve: its mean as a line, and behind it the extremes, so that a spike is never averaged away."""
 
 from __future__ import annotations
 

@@ -97,7 +97,7 @@ class FedScreen(Screen[None], Generic[Snapshot]):
         from segtui.tui.screens.dialogs import Choose
 
         if target := self.target():
-            question = f"Stop {target[0].id}? It can be resumed."
+            question = f"Stop {target[0].id}? What it has recorded is kept."
             if await self.app.push_screen_wait(Choose("Stop", question, {"y": "stop it"})):
                 await self.attempt(control.stop, target[0], False)
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from operator import itemgetter
-from os.path import commonprefix
 from typing import Any
 
 from textual.containers import Vertical
 
 from segtui.record.folder import RunFolder
 from segtui.report.comparison_table import tabulate
+from segtui.report.summary import headline
 from segtui.tui.banner import banner, check_lines, checks_tally, heading, outcome, run_heading
 from segtui.tui.comparing import ComparisonSnapshot, ComparisonSource
 from segtui.tui.grid import Column, in_blocks, lay_out
+from segtui.tui.history import Entry
 from segtui.tui.lines import (
     BAD,
     BOLD,
@@ -29,15 +29,16 @@ from segtui.tui.lines import (
     pairs,
     sections,
     status_mark,
+    status_word,
 )
 from segtui.tui.pages import options_page, setting
 from segtui.tui.plots import chartable, letter, overlaid_plot
 from segtui.tui.screens.tabbed import TabbedScreen
 from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Document
-from segtui.units import MISSING
+from segtui.units import MISSING, format_duration
 
-Member = tuple[int, RunFolder]
+Member = tuple[int, Entry]
 
 ESSENTIAL_COLUMNS = 5  # up to the verdict
 SHARED_KEPT = 9
@@ -51,7 +52,8 @@ def _key(index: int) -> Line:
 def _cells(comparison: Mapping[str, Any], *, brief: bool = False) -> tuple[list[str], list[list[Line]], list[str]]:
     """`brief` drops a long start that all labels share, so that a cut one still shows what sets it apart."""
     table, rows = tabulate(comparison), []
-    shared = len(commonprefix([row[0] for row in table.rows])) if brief and len(table.rows) > 1 else 0
+    letters = zip(*(row[0] for row in table.rows), strict=False)
+    shared = next((at for at, same in enumerate(letters) if len(set(same)) > 1), 0) if brief else 0
     for index, (row, (label, runs, *rest)) in enumerate(zip(comparison["rows"], table.rows, strict=True)):
         label = f"…{label[shared - SHARED_KEPT :]}" if shared > 2 * SHARED_KEPT else label
         figures = ([ink(cell, _VERDICTS.get(cell, PLAIN))] for cell in rest)
@@ -122,8 +124,14 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
         super().__init__(self.source.read, folders)
         self.table = Document("Comparison", id="comparison")
         self.options, self.results = Document("Options"), Document("Results")
-        columns = [Column("variant", least=16), Column("run", least=8)]
-        self.members = Table[Member]("Runs", columns, self._member_cells, itemgetter(1))
+        columns = [
+            Column("variant", least=16),
+            Column("run"),
+            Column("status"),
+            Column("took", right=True),
+            Column("result", least=8),
+        ]
+        self.members = Table[Member]("Runs", columns, self._member_cells, lambda member: member[1].folder)
         self.members.empty = "No run has started yet."
         self.pages = {
             "charts": Vertical(self.table, self.charts),
@@ -145,7 +153,14 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
         self.source.wanted = self.charts.metrics
 
     def _member_cells(self, member: Member) -> list[Line]:
-        return [[*_key(member[0]), ink(self._labels[member[0]])], [ink(member[1].id, MUTED)]]
+        index, entry = member
+        return [
+            [*_key(index), ink(self._labels[index])],
+            [ink(entry.folder.id.partition("-")[0], MUTED)],
+            [status_word(entry.status)],
+            [ink(format_duration(entry.result["duration_s"] if entry.result else None))],
+            [ink(headline(entry.result) if entry.result else entry.problem)],
+        ]
 
     def show(self, snapshot: ComparisonSnapshot) -> None:
         sweep, runs = snapshot.sweep, snapshot.runs
@@ -171,4 +186,4 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
 
     def on_table_chosen(self) -> None:
         if member := self.members.current:
-            self.dashboard.open_runs([member[1]])
+            self.dashboard.open_runs([member[1].folder])

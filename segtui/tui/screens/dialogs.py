@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from textual import events
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.content import Content
@@ -76,6 +76,11 @@ class Choose(Dialog[str]):
         if event.key in self._choices or event.key == "n":
             event.stop()
             self.action_answer(event.key if event.key in self._choices else None)
+
+
+async def may_replace(app: App[Any], path: Path) -> bool:
+    answer = await app.push_screen_wait(Choose("Replace", f"{path} exists.", {"y": "replace it"}))
+    return answer is not None
 
 
 class Ask(Dialog[str]):

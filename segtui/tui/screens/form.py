@@ -1,4 +1,4 @@
-"""Sets up a run: every option of its workload, checked as it is typed. It gives the folder of the run that it starts."""
+"""Sets up a run, checking each option as it is typed. It gives the folder of the run that it starts."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from segtui.supervise import availability, control, launch, machine
 from segtui.tui.banner import heading, shortened
 from segtui.tui.draft import Draft, preset_path
 from segtui.tui.lines import BAD, BOLD, GOOD, MUTED, Line, clickable, cut, framed, gap, hanging, ink, wrap
-from segtui.tui.screens.dialogs import Ask, Choose
+from segtui.tui.screens.dialogs import Ask, Choose, may_replace
 from segtui.tui.widgets.fields import FieldRow
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.text import Lines
@@ -74,7 +74,7 @@ class FormScreen(Screen[RunFolder | None]):
     def _heading(self, width: int) -> list[Line]:
         draft = self.draft
         about = shortened(wrap(draft.base.description or draft.workload.summary, width - 2, MUTED), 2, width - 2)
-        return [heading(draft.name, ["new run", draft.workload.name], [], width), *([gap(1), *line] for line in about)]
+        return [heading(draft.base.name, ["new run", draft.workload.name], [], width), *([gap(1), *line] for line in about)]
 
     def _validate(self) -> None:
         self.problems, device = self.draft.problems(), self.draft.texts["device"]
@@ -165,7 +165,7 @@ class FormScreen(Screen[RunFolder | None]):
         if name is None:
             return
         taken = os.path.isfile(path := preset_path(name))  # noqa: PTH113 (this one never raises)
-        if not taken or await self.app.push_screen_wait(Choose("Save", f"{path} exists.", {"y": "replace it"})):
+        if not taken or await may_replace(self.app, path):
             try:
                 self.draft.save(path, overwrite=taken)
                 self.dashboard.tell(f"Saved {path}")

@@ -97,7 +97,7 @@ class HomeScreen(FedScreen[list[Entry]]):
         self.presets.show(self.presets.rows or offers())
         self.call_after_refresh(self._check_machine)
 
-    @work(thread=True, exclusive=True)
+    @work(thread=True, exclusive=True, group="machine")
     def _check_machine(self) -> None:
         """After the first paint: this loads every workload's options and asks the GPUs."""
         from segtui.supervise.machine import devices

@@ -13,7 +13,7 @@ from textual.containers import Horizontal, Vertical
 from segtui.record.folder import RunFolder
 from segtui.tui.banner import banner, checks_tally, run_heading
 from segtui.tui.lines import joined
-from segtui.tui.machine import RANK_COLUMNS, processes_page, rank_cells, rank_tally, trouble_first
+from segtui.tui.machine import RANK_COLUMNS, processes_page, rank_cells, rank_tally, rank_trouble, trouble_first
 from segtui.tui.pages import options_page, results_page, summary
 from segtui.tui.plots import chartable, run_plot
 from segtui.tui.screens.tabbed import TabbedScreen
@@ -66,7 +66,7 @@ class RunScreen(TabbedScreen[RunSnapshot]):
     def show(self, run: RunSnapshot) -> None:
         several = len(run.ranks) > 1
         self.heading.show(lambda width: [run_heading(run, width), *banner(run, width, self.banner_lines)])
-        self.tabs.show(partial(self.tab_line, checks_tally(run.checks)))
+        self.tabs.show(partial(self.tab_line, rank_trouble(run) or checks_tally(run.checks)))
         if self.thumbnail.display != bool(run.previews):
             self.thumbnail.display = bool(run.previews)
             self.refresh_bindings()

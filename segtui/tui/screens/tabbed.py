@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import ClassVar
@@ -25,7 +26,7 @@ from segtui.tui.widgets.text import Lines
 class TabbedScreen(FedScreen[Snapshot]):
     AUTO_FOCUS = ".chosen"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape", "back", "back", tooltip="Go to the presets and the history"),
+        Binding("escape", "back", "back", tooltip="Go back, towards the presets and the history"),
         *FedScreen.RUN_KEYS,
         *(Binding(str(number), f"tab({number - 1})", show=False) for number in range(1, 8)),
         Binding("slash", "search", "search the log", show=False, tooltip="Find text in the job's output"),
@@ -46,10 +47,6 @@ class TabbedScreen(FedScreen[Snapshot]):
     def want(self, metrics: Sequence[str] | None) -> None:
         """Have these read from now on. None is all."""
         raise NotImplementedError
-
-    @property
-    def stem(self) -> str:
-        return self.folders[0].id if len(self.folders) == 1 else "comparison"
 
     @property
     def banner_lines(self) -> int:
@@ -135,29 +132,22 @@ class TabbedScreen(FedScreen[Snapshot]):
         from segtui.report.destination import PICTURE_SUFFIXES, expand_home
         from segtui.report.export import format_of, write_export
         from segtui.report.picture import save_picture
-        from segtui.tui.screens.dialogs import AskExport, Choose
+        from segtui.tui.screens.dialogs import AskExport, may_replace
 
-        rows = screen_rows(self)
-        if (name := await self.app.push_screen_wait(AskExport(self.stem))) is None:
+        rows, stem = screen_rows(self), self.folders[0].id if len(self.folders) == 1 else "comparison"
+        if (name := await self.app.push_screen_wait(AskExport(stem))) is None:
             return
         path = expand_home(Path(name.strip())).absolute()
-        taken = _exists(path)
-        if taken and not await self.app.push_screen_wait(Choose("Export", f"{path} exists.", {"y": "replace it"})):
+        taken = os.path.isfile(path)  # noqa: PTH113 (this one never raises)
+        if taken and not await may_replace(self.app, path):
             return
         if format_of(path) in PICTURE_SUFFIXES:
-            saved = await self.attempt(save_picture, rows, path, self.picture_title)
+            saved = await self.attempt(save_picture, rows, path, picture_title(self.folders))
         else:
             saved = await self.attempt(write_export, self.folders, path, taken)
         if saved:
             self.dashboard.tell(f"Saved {path}")
 
-    @property
-    def picture_title(self) -> str:
-        return f"segtui attach {self.stem}" if len(self.folders) == 1 else "segtui compare"
 
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # writing it will say why
-        return False
+def picture_title(folders: Sequence[RunFolder]) -> str:
+    return f"segtui attach {folders[0].id}" if len(folders) == 1 else "segtui"

@@ -12,6 +12,7 @@ from rich.color import Color
 from rich.segment import Segment
 from rich.style import Style
 from textual.binding import Binding, BindingType
+from textual.geometry import Size
 
 from segtui.tui.lines import BOLD, MUTED, PLAIN, Line, centred, clickable, framed, ink, notice, wrap
 from segtui.tui.look import Look

@@ -1,0 +1,95 @@
+"""Draws the README's pictures (docs/images/) from real runs, which it makes in a temporary folder.
+
+    python scripts/pictures.py [--quickstart RUN_FOLDER] [--sweep RUN_FOLDER]
+
+It takes a few minutes, and less when it is given finished runs to use.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from segtui.record.folder import RunFolder, runs_folder
+from segtui.report.picture import render_png
+from segtui.tui.screenshot import capture
+
+IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
+WIDTH = 1660
+SWEEP = ["--preset", "lowlight-probe", "--set", "iterations=40", "--set", "image_size=64", "--sweep", "batch_size=1,4"]
+
+# A real and common mistake: keeping each step's loss keeps its tensors too.
+LEAKY_TRAINING = """
+import torch
+from tqdm import trange
+
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Conv2d(3, 16, 5, padding=2), torch.nn.ReLU(), torch.nn.Conv2d(16, 1, 1))
+optimiser, outputs = torch.optim.Adam(model.parameters(), 2e-3), []
+for step in (bar := trange(5000)):
+    images = torch.randn(8, 3, 128, 128)
+    masks = (torch.nn.functional.avg_pool2d(images[:, :1], 5, 1, 2) > 0).float()
+    outputs.append(model(images))
+    loss = torch.nn.functional.binary_cross_entropy_with_logits(outputs[-1], masks)
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+    bar.set_postfix(loss=loss.item())
+"""
+
+
+def run(arguments: Sequence[str], status: str, given: Path | None = None) -> RunFolder:
+    if given:
+        return RunFolder(shutil.copytree(given, runs_folder() / given.name))
+    place = 1 if arguments[0] == "run" else 0
+    command = [sys.executable, "-m", "segtui", *arguments[:place], "--json", *arguments[place:]]
+    result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
+    if result["status"] != status:
+        sys.exit(f"segtui {' '.join(arguments)} ended as {result['status']}: {result['cause']}")
+    return RunFolder(Path(result["dir"]))
+
+
+def draw(name: str, title: str, folders: Sequence[RunFolder], size: tuple[int, int], keys: Sequence[str] = ()) -> None:
+    rows = capture(folders, size, keys)
+    text = "\n".join("".join(segment.text for segment in row) for row in rows)
+    if private := re.search(rf"\s/(?!dev/)\w+/\S*|\b{re.escape(os.uname().nodename)}\b", text):
+        sys.exit(f"{name}.png would show {private[0].strip()}, which belongs to this machine.")
+    picture = Image.open(io.BytesIO(render_png(rows, title))).convert("RGBA")
+    picture = picture.resize((WIDTH, picture.height * WIDTH // picture.width), Image.Resampling.LANCZOS)
+    picture.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(
+        IMAGES / f"{name}.png", optimize=True
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name in ("quickstart", "sweep"):
+        parser.add_argument(f"--{name}", type=lambda text: Path(text).resolve(), metavar="RUN_FOLDER")
+    given = parser.parse_args()
+    IMAGES.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as home:
+        os.environ |= {"SEGTUI_HOME": home, "XDG_CONFIG_HOME": home}
+        os.chdir(home)
+        Path("train.py").write_text(LEAKY_TRAINING)
+        leak = run(["run", "--max-ram", "1GB", "--", sys.executable, "train.py"], "failed")
+        sweep = run(SWEEP, "ok", given.sweep)
+        quickstart = run(["--preset", "quickstart"], "ok", given.quickstart)
+        draw("dashboard", "segtui --preset quickstart --tui", [quickstart], (120, 36))
+        draw("death", "segtui run --max-ram 1GB --tui -- python train.py", [leak], (120, 32))
+        draw("sweep", "segtui --preset lowlight-probe --sweep batch_size=1,4 --tui", [sweep], (120, 36))
+        draw("launcher", "segtui", [], (120, 28), ["tab"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from segtui.record.events import Aggregate
+from segtui.record.series import Series
+from segtui.tui.lines import ACCENT, width_of
+from segtui.tui.plot.axes import linear_scale, log_scale, time_label
+from segtui.tui.plot.chart import Manner, draw_chart
+from segtui.tui.plot.model import Curve, Plot, Timeline, Trace
+
+
+def curve_of(series):
+    figures = series.summary()
+    return Curve(
+        series.points(), *(figures[key] for key in ("first", "last", "min", "max", "mean", "count", "nonfinite"))
+    )
+
+
+def drawn(values, size=(60, 12), timeline=None, amount=False, **manner):
+    series = Series()
+    for t, value in enumerate(values):
+        series.add(t, value if isinstance(value, Aggregate) else Aggregate.of(value))
+    plot = Plot("loss", "Loss", traces=[Trace(curve_of(series), ACCENT)], amount=amount, phases=[(0, "train")])
+    lines = draw_chart(plot, timeline or Timeline(max(len(values) - 1, 1)), Manner(**manner), *size).lines
+    assert {width_of(line) for line in lines} == {size[0]}
+    return ["".join(segment.text for segment in line) for line in lines]
+
+
+def inked_rows(lines):
+    return [y for y, line in enumerate(lines) if any("\u2800" < character <= "\u28ff" for character in line)]
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.floats(), min_size=1, max_size=12),
+    st.tuples(st.integers(8, 90), st.integers(2, 30)),
+    st.lists(st.sampled_from([-0.3, 0.2, 0.5, 2]), max_size=4),
+    *[st.booleans()] * 3,
+)
+def test_any_values_give_a_chart_of_the_size_asked_for(values, size, moves, amount, log, smooth):
+    timeline = Timeline(max(len(values) - 1, 1))
+    for move in moves:
+        timeline = timeline.zoomed(move) if move > 0.4 else timeline.moved(move)
+    assert len(drawn(values, size, timeline, amount, log=log, smoothing=0.9 * smooth)) in (1, size[1])
+
+
+def test_a_constant_is_a_line_in_the_middle():
+    assert inked_rows(drawn([3.0] * 9)) in ([5], [6])
+
+
+def test_one_point_is_a_mark_that_can_be_seen():
+    assert "●" in "".join(drawn([0.5]))
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
+def test_a_value_that_is_not_finite_is_marked_and_counted_and_leaves_the_scale_alone(bad):
+    lines = drawn([1, 2, bad, 2, 1], (80, 12))
+    assert "× 1 not finite" in lines[0] and "peak 2" in lines[0] and "×" in lines[1]
+    assert inked_rows(lines) == list(range(1, 11))
+
+
+def test_one_spike_among_a_million_values_reaches_the_top():
+    flat, spiked = Aggregate.load([200, 200, 1, 1, 1, 1, 0]), Aggregate.load([200, 299, 1, 100, 1, 1, 0])
+    assert inked_rows(drawn([flat] * 1234 + [spiked] + [flat] * 3765))[0] == 1
+
+
+def test_the_cursor_reads_the_value_at_its_time():
+    assert "at 2s  7.00" in drawn([1.0, 3.0, 7.0, 2.0], timeline=Timeline(3, cursor=2.1))[0]
+
+
+def test_zooming_keeps_the_cursor_in_view_and_ends_at_the_whole_run():
+    timeline = Timeline(100, cursor=20).zoomed(0.5).zoomed(0.5)
+    assert timeline.window == (15, 40)
+    assert timeline.moved(-0.4).window == (10, 35)
+    assert timeline.zoomed(8).window == (0, 100)
+
+
+@pytest.mark.parametrize(
+    ("scale", "labels"),
+    [
+        (linear_scale("ram_bytes", 0, 1.9e9, 12), ["0", "0.5GB", "1.0GB", "1.5GB", "2.0GB"]),
+        (linear_scale("loss", 1.0001, 1.0003, 8), ["1.0001", "1.0002", "1.0003"]),
+        (linear_scale("lr", 0, 2e-5, 8), ["0", "1e-5", "2e-5"]),
+        (linear_scale("step_s", 0, 0.2, 8), ["0", "100ms", "200ms"]),
+        (log_scale("loss", 0.01, 0.1, 12), ["0.01", "0.02", "0.05", "0.1"]),
+    ],
+)
+def test_axes_have_round_labels_with_units(scale, labels):
+    assert [label for _, label in scale.ticks] == labels
+
+
+def test_time_labels():
+    assert [time_label(t) for t in (0, 90, 7200, 90000)] == ["0s", "1m30s", "2h", "1d1h"]

@@ -1,0 +1,97 @@
+"""The real command in a pseudo-terminal: what it sends, and how it ends."""
+
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from rich.console import Console
+from rich.segment import Segment
+from textual.strip import Strip
+
+from benchmarks.dashboard import SEGTUI, Terminal
+from segtui.record.folder import find_run
+from segtui.record.reader import read_run
+from segtui.tui.lines import BAD, GOOD
+from segtui.tui.look import Look
+from segtui.tui.repaint import ShownCells
+from tests.tui import recorded
+
+SLEEPER = ["run", "--detach", "--", sys.executable, "-c", "import time; time.sleep(600)"]
+
+
+@pytest.mark.usefixtures("real_runs")
+def test_quitting_detaches_and_says_how_to_come_back(segtui):
+    segtui(*SLEEPER)
+    folder = find_run("last")
+    with Terminal([*SEGTUI, "attach"]) as terminal:
+        terminal.wait_for("running")
+        terminal.wait_for(f"to come back: segtui attach {folder.id}", key="q")
+        assert terminal.process.wait(30) == 0
+    assert read_run(folder).status == "running"
+
+
+@pytest.mark.usefixtures("real_runs")
+def test_the_viewer_exits_when_its_terminal_goes_even_with_no_signal(segtui):
+    segtui(*SLEEPER)
+    with Terminal([*SEGTUI, "attach"]) as terminal:  # not its controlling terminal, so no SIGHUP is sent
+        terminal.wait_for("running")
+        terminal.hang_up()
+        assert terminal.process.wait(30) == 128 + signal.SIGHUP
+    assert read_run(find_run("last")).status == "running"
+
+
+def test_a_finished_run_sends_nothing_and_sigterm_restores_the_terminal():
+    recorded.finished_run()
+    with Terminal([*SEGTUI, "attach"]) as terminal:
+        terminal.wait_for("peak")
+        while terminal.drain(1):
+            pass
+        assert terminal.drain(2.5) == 0
+        terminal.process.terminate()
+        terminal.wait_for("\x1b[?1049l")
+
+
+def test_attach_starts_without_the_heavy_libraries():
+    script = f"""
+import asyncio, sys
+from tests.tui.driving import opened
+from segtui.record.folder import find_run
+async def main():
+    async with opened(find_run({recorded.finished_run().id!r})): pass
+asyncio.run(main())
+print(sorted({{"pydantic", "numpy", "scipy", "PIL", "torch"}} & set(sys.modules)))
+"""
+    root = Path(__file__).parents[2]
+    assert subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_only_cells_that_changed_are_sent():
+    shown, console = ShownCells(), Console(force_terminal=True, color_system="standard")
+
+    def sent(text, style=GOOD):
+        return re.sub(r"\x1b\[[0-9;]*m", "", shown.put(2, 4, Strip([Segment(text, style)]), console))
+
+    assert sent("loss 0.51 at step 10") == "\x1b[5;3Hloss 0.51 at step 10"
+    assert sent("loss 0.51 at step 10") == ""
+    assert sent("loss 0.52 at step 11") == "\x1b[5;11H2\x1b[5;22H1"
+    assert sent("loss", BAD) == "\x1b[5;3Hloss"
+    assert sent("日本") == "\x1b[5;3H日本"
+    assert sent("loss", BAD) == "\x1b[5;3Hloss"
+
+
+@pytest.mark.parametrize(
+    ("environment", "look"),
+    [
+        ({"TERM": "tmux-256color", "LANG": "en_GB.UTF-8"}, Look()),
+        ({"TERM": "xterm", "COLORTERM": "truecolor", "COLORFGBG": "0;15"}, Look(light=True)),
+        ({"TERM": "screen", "LANG": "C.UTF-8", "LC_ALL": "C"}, Look(16, unicode=False)),
+        ({"TERM": "linux", "LANG": "C.UTF-8"}, Look(16, unicode=False)),
+        ({"TERM": "xterm-256color", "NO_COLOR": "1"}, Look(0)),
+        ({"TERM": "xterm-256color", "SEGTUI_THEME": "light", "SEGTUI_ASCII": "1"}, Look(unicode=False, light=True)),
+    ],
+)
+def test_the_look_follows_the_environment(environment, look):
+    assert Look.detect(environment) == look
