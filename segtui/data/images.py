@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import struct
 import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from segtui.errors import InputError
 
@@ -18,6 +19,15 @@ MAX_PIXELS = 170_000_000
 # Pillow goes by content, not by name, and hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 _TOO_LARGE = f"The limit is {MAX_PIXELS // 1_000_000} million pixels: scale it down or cut it into tiles."
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def open_upright(path: str | Path) -> Image.Image:
@@ -29,8 +39,7 @@ def open_upright(path: str | Path) -> Image.Image:
             if picture.width * picture.height > MAX_PIXELS:
                 raise InputError(f"{path} is {picture.width}x{picture.height} pixels.", _TOO_LARGE)
             picture.load()
-            ImageOps.exif_transpose(picture, in_place=True)
-            return picture
+            return _upright(picture)
     except Image.DecompressionBombError:
         raise InputError(f"{path} has too many pixels.", _TOO_LARGE) from None
     except FileNotFoundError:
@@ -43,6 +52,19 @@ def open_upright(path: str | Path) -> Image.Image:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
         raise InputError(f"{path} is damaged: {error}.", "Replace or remove it.") from None
+
+
+def _upright(picture: Image.Image) -> Image.Image:
+    """Pillow's exif_transpose also rewrites every other tag, and fails on the ill-typed ones that cameras leave."""
+    try:
+        turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, struct.error):  # viewers show a picture with unreadable EXIF as it is
+        return picture
+    if turn is None:
+        return picture
+    turned = picture.transpose(turn)
+    turned.format = picture.format
+    return turned
 
 
 def read_image(path: str | Path) -> np.ndarray:

@@ -54,6 +54,14 @@ def test_orientation_is_applied_once(tmp_path, name):
     assert np.array_equal(read_image(tmp_path / name), COLOUR)
 
 
+def test_faulty_exif_does_not_make_a_picture_damaged(tmp_path):
+    orientation, resolution_as_text = struct.pack("<HHII", 0x112, 3, 1, 6), struct.pack("<HHI4s", 0x11A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_as_text + bytes(4)
+    Image.fromarray(np.rot90(COLOUR)).save(tmp_path / "ill-typed.png", exif=exif)
+    Image.fromarray(COLOUR).save(tmp_path / "unreadable.png", exif=b"Exif\0\0nonsense")
+    assert all(np.array_equal(read_image(path), COLOUR) for path in tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("side", [13_200, 60_000])
 def test_a_decompression_bomb_is_refused_unread(tmp_path, side):
     Image.new("1", (8, 8)).save(tmp_path / "bomb.png")
