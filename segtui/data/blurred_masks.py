@@ -13,11 +13,12 @@ _MAX_COLOURS = 64
 _REACH = 8  # JPEG's block size: how far its ringing carries from an edge
 
 
-def is_blurred(labels: np.ndarray) -> bool:
-    """Whether most values of this [H, W] map of 0..n are in-between shades along edges, and not regions."""
+def is_blurred(labels: np.ndarray, top_is_white: bool) -> bool:
+    """Whether most values of this [H, W] map of 0..n are in-between shades along edges, and not regions.
+
+    A few values are enough only between black and white: elsewhere they may well be hairlines.
+    """
     count = int(labels.max()) + 1
-    if count <= 8:
-        return False
     touching, differing = np.zeros(count), np.zeros(count)
     for first, second in ((labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])):
         both = (first > 0) & (second > 0)
@@ -25,7 +26,19 @@ def is_blurred(labels: np.ndarray) -> bool:
         for side in (first, second):
             touching += np.bincount(side, minlength=count)
             differing += np.bincount(side[first != second], minlength=count)
-    return int(np.count_nonzero(differing > 0.4 * touching)) > count / 2
+    scattered = differing > 0.4 * touching
+    if count > 8 and np.count_nonzero(scattered) > count / 2:
+        return True
+    return top_is_white and bool((scattered | _on_slopes(labels, count))[1:-1].mean() > 0.5)
+
+
+def _on_slopes(labels: np.ndarray, count: int) -> np.ndarray:
+    """For each value, whether its pixels mostly lie between a darker and a brighter neighbour."""
+    between = np.zeros(labels.shape, bool)
+    for rows, marks in ((labels, between), (labels.T, between.T)):
+        steps = np.sign(np.diff(rows, axis=0))
+        marks[1:-1] |= steps[1:] * steps[:-1] > 0
+    return np.bincount(labels[between], minlength=count) > 0.75 * np.bincount(labels.ravel(), minlength=count)
 
 
 def recover_ids(pixels: np.ndarray) -> np.ndarray | None:

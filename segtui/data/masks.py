@@ -35,7 +35,7 @@ def read_mask(path: str | Path, *, void: bool = True) -> np.ndarray:
     picture = open_upright(path)
     if picture.mode.startswith(("I", "F")):
         return _settle_top(_whole_numbers(np.asarray(picture), path), 65535, void)
-    if picture.mode == "P" and _indices_are_ids(picture):
+    if picture.mode == "P" and _indices_are_ids(picture) and not _is_blurred_palette(picture):
         ids = np.asarray(picture).astype(np.int32)
         cream = (picture.getpalette() or [])[765:] == PALETTE[255].tolist()
         return np.where(ids == 255, VOID, ids) if cream and void else _settle_top(ids, 255, void)
@@ -124,12 +124,24 @@ def _colour_ids(pixels: np.ndarray, void: bool) -> np.ndarray:
 def _is_blurred(ids: np.ndarray) -> bool:
     labels = np.maximum(ids, 0)
     used = np.bincount(labels.ravel()) > 0
-    if np.count_nonzero(used) <= 8:
+    # Halving a 0/255 mask leaves only three greys, and its object would pass for void around them.
+    soft_binary = len(used) == 256 and bool(used[64:255].any())
+    if np.count_nonzero(used) <= 8 and not soft_binary:
         return False
     from segtui.data.blurred_masks import is_blurred  # SciPy takes a while to import, and few masks need it
 
     used[0] = True
-    return is_blurred((np.cumsum(used) - 1)[labels])
+    return is_blurred((np.cumsum(used) - 1)[labels], soft_binary)
+
+
+def _is_blurred_palette(picture: Image.Image) -> bool:
+    """GIF writers and PNG optimisers give each shade of a blurred mask an index of its own."""
+    colours = np.array(picture.getpalette() or [0, 0, 0]).reshape(-1, 3)
+    if np.array_equal(colours[:3], PALETTE[:3]):
+        return False
+    grey = (colours == colours[:, :1]).all()
+    shades = colours[:, 0] if grey else np.unique(_pack(colours), return_inverse=True)[1]
+    return _is_blurred(shades.take(np.asarray(picture), mode="clip"))
 
 
 def _recovered(pixels: np.ndarray, path: str | Path) -> np.ndarray:

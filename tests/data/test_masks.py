@@ -98,6 +98,31 @@ def test_smooth_resizing_adds_no_objects(saved, picture, objects, size):
     assert np.unique(ids).tolist() == list(range(objects + 1))
 
 
+@pytest.mark.parametrize("shape", [ANY, (abs(Y - 60) < 30) & (abs(X - 80) < 40)], ids=["discs", "box"])
+def test_a_halved_binary_mask_is_one_object_and_not_void_in_three_outlines(saved, shape):
+    halved = Image.fromarray(shape.astype(np.uint8) * 255).reduce(2)
+    ids = saved(halved)
+    assert np.unique(ids).tolist() == [0, 1]
+    assert ids[np.asarray(halved) == 255].all()
+
+
+@pytest.mark.parametrize("name", ["mask.gif", "mask.png"])
+def test_a_blurred_mask_with_a_palette_is_one_object(saved, name):
+    blurred = Image.fromarray(ANY * 255).resize((500, 400), Image.Resampling.BILINEAR)
+    assert np.unique(saved(blurred.convert("P"), name)).tolist() == [0, 1]
+
+
+def test_true_greys_and_hairlines_beside_255_stay_objects(saved):
+    hairlines = np.select([Y == 10, Y == 20, Y < 30], [1, 2, 255]).astype(np.uint8)
+    for ids in (np.where(Y < 3, 255, IDS * 85), hairlines):
+        assert np.array_equal(saved(ids, void=False), ids)
+
+
+def test_real_thin_cracks_stay_one_object_when_halved(saved, test_data):
+    for path in list_images(test_data / "cracks" / "val" / "masks"):
+        assert np.unique(saved(Image.open(path).convert("L").reduce(2))).tolist() == [0, 1]
+
+
 def test_real_thin_cracks_survive_jpeg(saved, test_data):
     for path in list_images(test_data / "cracks" / "val" / "masks"):
         ids = saved(Image.open(path), "mask.jpg")
