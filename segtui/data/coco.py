@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +23,7 @@ MAX_FILE_BYTES = 4_000_000_000
 
 _COMPRESSED_RLE = re.compile(rb"(?:[P-o]{0,6}+[0-O])++")
 _EXPORT_AGAIN = "Correct it, or export the labels again as COCO instance segmentation."
+_SET_IMAGES = "Set images (val_images for held-out data) to the folder that the file names start from."
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +35,7 @@ class CocoShapes:
     counts: list[bytes] = field(default_factory=list)
 
     def contents(self) -> Contents:
-        return Contents(self.shape, range(1, len(self.counts) + 1))
+        return Contents(self.shape, range(1, len(self.counts) + 1), zlib.crc32(b" ".join(self.counts)))
 
     def masks(self, ids: Iterable[int]) -> Iterator[np.ndarray]:
         for number in ids:
@@ -204,19 +206,22 @@ class _ImageFinder:
     def __init__(self, folders: list[Path]) -> None:
         self._folders = folders
         self._names: dict[Path, dict[str, Path]] = {}
+        self._taken: dict[Path, tuple[str, str]] = {}  # the name that led to a file, and the prefix it lost
 
     def find(self, file_name: str, source: Path) -> Path:
         name = Path(file_name.strip().replace("\\", "/"))
-        # A relative name keeps its folders: without them, seq1/001.jpg could be taken for another 001.jpg.
+        # A name keeps all the folders it can: without them, seq1/001.jpg could be taken for another 001.jpg.
         foreign = name.is_absolute() or re.match(r"[A-Za-z]:|~|\.\./", str(name))
-        for attempt in (name, Path(name.name)) if foreign else (name,):
-            for folder in self._folders:
-                if found := self._below(folder, attempt):
-                    return found
-        raise InputError(
-            f'{source} names "{file_name}", which is not in {self._folders[0]}.',
-            "Set images to the folder that the file names start from.",
-        )
+        tails = [Path(*name.parts[start:]) for start in range(1, len(name.parts))] if foreign else []
+        attempts = ((tail, self._below(folder, tail)) for tail in (name, *tails) for folder in self._folders)
+        used, found = next(((tail, found) for tail, found in attempts if found), (name, None))
+        if found is None:
+            raise InputError(f'{source} names "{file_name}", which is not in {self._folders[0]}.', _SET_IMAGES)
+        dropped = fold_name("/".join(name.parts[: len(name.parts) - len(used.parts)]))
+        first, first_dropped = self._taken.setdefault(found, (file_name, dropped))
+        if dropped != first_dropped:
+            raise InputError(f'{source} names "{first}" and "{file_name}", but only {found} is there.', _SET_IMAGES)
+        return found
 
     def _below(self, folder: Path, name: Path) -> Path | None:
         try:

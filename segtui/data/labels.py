@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ _PROBLEMS_SHOWN = 8
 class Contents:
     shape: tuple[int, int]
     ids: Sequence[int]
+    checksum: int  # changes with any labelled pixel
     has_void: bool = False
 
 
@@ -42,7 +44,8 @@ class MaskFile:
     def contents(self) -> Contents:
         found = read_mask(self.path, void=self.void)
         ids = np.unique(found[found != 0]).tolist()
-        return Contents((found.shape[0], found.shape[1]), [number for number in ids if number > 0], VOID in ids)
+        objects = [number for number in ids if number > 0]
+        return Contents((found.shape[0], found.shape[1]), objects, zlib.crc32(found.tobytes()), VOID in ids)
 
     def masks(self, ids: Iterable[int]) -> Iterator[np.ndarray]:
         found = read_mask(self.path, void=self.void)

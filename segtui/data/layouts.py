@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 from segtui.config.text import read_text
 from segtui.data.coco import read_coco
@@ -19,15 +20,38 @@ _MASK_FOLDERS = (
 )
 _TRAIN_FOLDERS = ("train", "training")
 _VAL_FOLDERS = ("val", "valid", "validation")
+_SPLIT_FOLDERS = {*_TRAIN_FOLDERS, *_VAL_FOLDERS, "test", "testing"}
 
 
-def find_splits(data: Path) -> tuple[Path, Path | None]:
-    """`data` itself, or its train/ and val/ when it holds those in place of images."""
-    children = _subfolders(data) if data.is_dir() else {}
-    train = _first(children, _TRAIN_FOLDERS)
-    if train is None or _first(children, _IMAGE_FOLDERS):
-        return data, None
-    return train, _first(children, _VAL_FOLDERS)
+class Source(NamedTuple):
+    """Where a dataset is: the first arguments of `list_dataset`."""
+
+    data: Path | None
+    images: Path | None = None
+    masks: Path | None = None
+
+
+def find_splits(source: Source) -> tuple[Source, Source | None]:
+    """The source itself, or its training and held-out parts: train/ and val/, or images/train/ and images/val/."""
+    data, images, masks = source
+    if data is not None and not data.is_dir():
+        return source, None
+    children = _subfolders(data) if data else {}
+    images = images or _first(children, _IMAGE_FOLDERS)
+    if images is None and masks is None and (train := _first(children, _TRAIN_FOLDERS)):
+        val = _first(children, _VAL_FOLDERS)
+        return Source(train), Source(val) if val else None
+
+    masks = masks or _mask_folder(children)
+    if images is None or masks is None or not (_holds_only_splits(images) and _holds_only_splits(masks)):
+        return source, None
+    training, held_out = (
+        Source(None, _first(_subfolders(images), names), _first(_subfolders(masks), names))
+        for names in (_TRAIN_FOLDERS, _VAL_FOLDERS)
+    )
+    if not (training.images and training.masks) or (held_out.images is None) != (held_out.masks is None):
+        return source, None  # so that the files without a partner are named
+    return training, held_out if held_out.images else None
 
 
 def list_dataset(
@@ -47,15 +71,18 @@ def list_dataset(
 
     children = _subfolders(data) if data else {}
     image_folder = images or _first(children, _IMAGE_FOLDERS) or data
-    mask_folder = masks or next(
-        (children[name] for name in _MASK_FOLDERS if name in children and list_images(children[name], True)), None
-    )
+    mask_folder = masks or _mask_folder(children)
     if image_folder and mask_folder:
         only = _voc_list(children["imagesets"]) if "imagesets" in children and masks is None else None
         return pair_folders(image_folder, mask_folder, void=void, only=only)
+    named_as_mask = [is_named_as_mask(path) for path in list_images(image_folder)] if image_folder else []
+    if image_folder and any(named_as_mask) and not all(named_as_mask):
+        pairs = pair_folders(image_folder, image_folder, void=void)
+        if not pairs.problems:  # then a JSON file beside them may be anything
+            return pairs
     if data is not None and (coco := _coco_file(data, children)):
         return read_coco(coco, images, skip_crowds=skip_crowds)
-    if image_folder and any(map(is_named_as_mask, list_images(image_folder))):
+    if image_folder and any(named_as_mask):
         return pair_folders(image_folder, image_folder, void=void)
     raise InputError(
         f"No labelled images were found in {data or images or masks}.",
@@ -73,6 +100,19 @@ def _subfolders(folder: Path) -> dict[str, Path]:
 
 def _first(children: dict[str, Path], names: tuple[str, ...]) -> Path | None:
     return next((children[name] for name in names if name in children), None)
+
+
+def _mask_folder(children: dict[str, Path]) -> Path | None:
+    """annotations/ and labels/ often hold XML, JSON or text, and are then not it."""
+    named = (children[name] for name in _MASK_FOLDERS if name in children)
+    return next((folder for folder in named if list_images(folder, recursive=True)), None)
+
+
+def _holds_only_splits(folder: Path) -> bool:
+    """Beside other folders, train/ is a class or a video of trains."""
+    if not folder.is_dir() or list_images(folder):
+        return False
+    return all(name in _SPLIT_FOLDERS or is_hidden(path.name) for name, path in _subfolders(folder).items())
 
 
 def _voc_list(image_sets: Path) -> list[str] | None:

@@ -24,6 +24,7 @@ class CheckedImage:
     ids: Sequence[int]
     has_void: bool
     digest: str  # of the image file's bytes
+    labels_checksum: int
 
 
 @dataclass(frozen=True)
@@ -73,4 +74,6 @@ def _check(labelled: LabelledImage) -> CheckedImage:
         )
     with labelled.image.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    return CheckedImage(labelled.image, labelled.labels, contents.shape, contents.ids, contents.has_void, digest)
+    return CheckedImage(
+        labelled.image, labelled.labels, contents.shape, contents.ids, contents.has_void, digest, contents.checksum
+    )

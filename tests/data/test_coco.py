@@ -104,6 +104,21 @@ def test_the_layout_of_coco_itself(tmp_path):
         list_dataset(tmp_path)
 
 
+def test_paths_from_another_machine_keep_the_folders_that_tell_them_apart(tmp_path):
+    names = ["C:\\work\\cat\\1.jpg", "/elsewhere/dog/1.jpg"]
+    content = {"images": [{"id": n, "file_name": name} for n, name in enumerate(names)], "annotations": []}
+    (tmp_path / "labels.json").write_text(json.dumps(content))
+    Image.new("RGB", (30, 20)).save(tmp_path / "1.jpg")
+    with pytest.raises(InputError, match=r"but only .*1\.jpg is there"):
+        survey(list_dataset(tmp_path))
+
+    own = [tmp_path / "images" / folder / "1.jpg" for folder in ("cat", "dog")]
+    for path in own:
+        path.parent.mkdir(parents=True)
+        Image.new("RGB", (30, 20)).save(path)
+    assert [item.image for item in list_dataset(tmp_path).images] == own
+
+
 def test_crowds_and_empty_shapes_are_skipped_and_counted(read):
     content = document([POLYGON], compressed(SQUARE), [], compressed(0 * SQUARE))
     content["annotations"][1]["iscrowd"] = "1"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from segtui.data.layouts import list_dataset
+from segtui.data.layouts import Source, find_splits, list_dataset
 from segtui.data.masks import mask_iou
 from segtui.data.survey import survey
 from segtui.errors import InputError
@@ -50,6 +50,17 @@ def test_folders_can_be_named_outright(tmp_path):
     assert pairs(tmp_path, images=tmp_path / "photos", masks=tmp_path / "truth") == [("photos/a.jpg", "truth/a.png")]
     with pytest.raises(InputError, match="set both images and masks"):
         pairs(tmp_path)
+
+
+def test_a_video_called_train_is_not_a_split(tmp_path):
+    make(tmp_path, *(f"{part}/{video}/0.png" for part in ("images", "masks") for video in ("train", "bear")))
+    assert find_splits(Source(tmp_path)) == (Source(tmp_path), None)
+
+
+def test_pairs_are_found_beside_a_json_file_about_them(tmp_path):
+    make(tmp_path, "a.jpg", "a_mask.png")
+    (tmp_path / "dataset-metadata.json").write_text("{}")
+    assert pairs(tmp_path) == [("a.jpg", "a_mask.png")]
 
 
 def test_full_voc_uses_instance_masks_and_its_list_of_segmented_images(tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 
 from segtui.data.cells import write_cells
 from segtui.data.labels import Listing, refuse
-from segtui.data.layouts import find_splits, list_dataset
+from segtui.data.layouts import Source, find_splits, list_dataset
 from segtui.data.survey import CheckedImage, survey
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
@@ -34,24 +34,22 @@ class Splits:
         }
 
     def digest(self) -> str:
-        """Changes when an image does, or its number of objects: then a saved position means something else."""
-        listed = [[(image.digest, len(image.ids)) for image in part] for part in (self.train, self.val)]
+        """Changes when an image or its labels do: then a saved position and iou_before mean something else."""
+        listed = [[(image.digest, image.labels_checksum) for image in part] for part in (self.train, self.val)]
         return hashlib.sha256(repr(listed).encode()).hexdigest()
 
 
 def list_data(options: FinetuneOptions, job: Job) -> list[Listing]:
     """The training data, then the held-out data if there is any. Quick, because no picture is decoded yet."""
-    data, val_data = options.data, options.val_data
+    data = options.data
     if data is None and options.images is None:
         job.report.phase("generate images")
         data = job.artifacts / "data"
         write_cells(data, options.generate, size=options.generate_size, cells=options.generate_objects)
-    elif data is not None and options.images is None and options.masks is None:
-        data, beside = find_splits(data)
-        val_data = val_data or (None if options.val_images else beside)
-    sources = [(data, options.images, options.masks)]
-    if val_data or options.val_images:
-        sources.append((val_data, options.val_images, options.val_masks))
+    train, val = find_splits(Source(data, options.images, options.masks))
+    if options.val_data or options.val_images:
+        val = Source(options.val_data, options.val_images, options.val_masks)
+    sources = [train, val] if val else [train]
     listings = [list_dataset(*source, void=options.void, skip_crowds=options.skip_crowds) for source in sources]
     refuse("The data", [problem for listing in listings for problem in listing.problems])
     return listings

@@ -87,10 +87,11 @@ def test_a_save_that_fails_leaves_the_last_checkpoint_whole(finetune, interrupt,
     assert not list(stopped.folder.artifacts.glob(".*"))
 
 
-def test_changed_data_is_not_resumed(finetune, interrupt, cells):
+@pytest.mark.parametrize("changed", ["images/cells-01.jpg", "masks/cells-01.png"])
+def test_changed_data_is_not_resumed(finetune, interrupt, cells, changed):
     interrupt(3, Job.request_stop)
     stopped = finetune()
-    Image.new("RGB", (96, 96), "red").save(cells / "images" / "cells-01.jpg")
+    Image.open(cells / changed).rotate(180).save(cells / changed)
     resumed = finetune(resume=stopped)
     assert (resumed.exit_code, resumed.cause.message) == (2, "The data has changed since this run began.")
 
