@@ -45,6 +45,13 @@ class Embeddings:
 
     def fill(self, images: Sequence[CheckedImage], workers: int, report: Reporter) -> dict[str, float]:
         """Encodes each image that the cache lacks, until it is full. Returns how the cache stands."""
+        report.info(filling_cache=True)  # RAM grows steadily now, and that is no leak
+        try:
+            return self._fill(images, workers, report)
+        finally:
+            report.info(filling_cache=False)
+
+    def _fill(self, images: Sequence[CheckedImage], workers: int, report: Reporter) -> dict[str, float]:
         assert self._cache is not None
         cache, began = self._cache, time.perf_counter()
         distinct = list({image.digest: image for image in images}.values())

@@ -45,7 +45,9 @@ class FinetuneOptions(Options):
     generate: int = Field(0, ge=0, le=100_000, description="Without data, train on this many generated images.")
     generate_size: int = Field(512, ge=64, le=4096, description="Their side in pixels.")
     generate_objects: int = Field(3, ge=1, le=4, description="Objects in each of them.")
-    shared_memory: bool = Field(False, description="Decode every sample once into shared memory. For small datasets.")
+    shared_memory: bool = Field(
+        False, description="Decode every sample once into shared memory, so each keeps one point. For small datasets."
+    )
     check_memory: bool = Field(False, description="Show RAM by stage, and fail if loader workers copy the dataset.")
 
     @model_validator(mode="after")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,9 +11,12 @@ from PIL import Image
 from scipy import ndimage
 
 from segtui.data.images import read_image
+from segtui.data.ring.memory import SHM_FOLDER
 from segtui.data.survey import CheckedImage
+from segtui.errors import SegtuiError
 from segtui.models.sam2 import stretch
 from segtui.models.sam2_training import IGNORED
+from segtui.units import format_bytes
 
 
 def prompt_for(mask: np.ndarray, kind: str, size: int, rng: np.random.Generator | None = None) -> torch.Tensor:
@@ -98,10 +102,19 @@ class SharedSamples:
     """Samples decoded once into shared memory, where every worker reads the same copy."""
 
     def __init__(self, samples: ObjectSamples) -> None:
-        self._count = len(samples)
+        self._count, first = len(samples), samples[0]
+        needed = self._count * sum(part.nbytes for part in first.values())
+        space = shutil.disk_usage(SHM_FOLDER) if SHM_FOLDER.is_dir() else None
+        if space and space.total and needed > space.free:  # a tmpfs without a limit reports a total of 0
+            raise SegtuiError(
+                f"The {self._count} samples need {format_bytes(needed)} of shared memory, "
+                f"but {SHM_FOLDER} has {format_bytes(space.free)} free.",
+                f"Set shared_memory=false, or enlarge {SHM_FOLDER} (in Docker: --shm-size).",
+                kind="shm-full",
+            )
         self.tensors = {
             name: torch.empty(self._count, *part.shape, dtype=part.dtype).share_memory_()
-            for name, part in samples[0].items()
+            for name, part in first.items()
         }
         for index in range(self._count):
             for name, part in samples[index].items():

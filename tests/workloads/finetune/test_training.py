@@ -2,6 +2,7 @@ import json
 import math
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +19,9 @@ from segtui.data.masks import mask_iou, read_mask
 from segtui.data.survey import survey
 from segtui.errors import InputError
 from segtui.models import sam2_training
-from segtui.workloads.finetune import pace
+from segtui.models.embedding_cache import EmbeddingCache
+from segtui.worker.reporter import Reporter
+from segtui.workloads.finetune import pace, samples
 from tests.plain_finetune import PlainLoop
 
 
@@ -97,6 +100,15 @@ def test_each_image_is_encoded_once_and_not_at_all_by_the_next_run(finetune, enc
     assert sum(encodes) == 5
 
 
+def test_the_cache_grows_only_while_the_run_says_that_it_is_filling(finetune, monkeypatch):
+    facts, said, info, hold = {}, [], Reporter.info, EmbeddingCache._hold
+    monkeypatch.setattr(Reporter, "info", lambda self, **new: facts.update(new) or info(self, **new))
+    monkeypatch.setattr(EmbeddingCache, "_hold", lambda *args: said.append(facts["filling_cache"]) or hold(*args))
+    for _ in ("from the encoder", "from disk"):
+        assert finetune(epochs=1).info["filling_cache"] is False
+    assert said == [True] * 10
+
+
 def test_another_model_or_a_changed_image_is_encoded_again(finetune, cells):
     finetune(epochs=1)
     assert finetune(epochs=1, weights="random").results["cache"]["reused"] == 0
@@ -155,6 +167,15 @@ def test_a_folder_of_train_and_val_is_split_as_it_is(finetune, cells, tmp_path):
     assert (results["train_objects"], results["val_objects"]) == (10, 1)
 
 
+def test_splits_inside_the_image_and_mask_folders_are_kept_apart(finetune, cells):
+    for path in list(cells.glob("*/*")):
+        folder = path.parent / {"cells-01": "val", "cells-02": "val", "cells-03": "test"}.get(path.stem, "train")
+        folder.mkdir(exist_ok=True)
+        path.rename(folder / path.name)
+    results = finetune(epochs=1).results
+    assert (results["train_objects"], results["val_objects"]) == (4, 4)
+
+
 def test_empty_masks_are_skipped_and_counted(finetune, cells):
     Image.new("L", (96, 96)).save(cells / "masks" / "cells-02.png")
     state = finetune(epochs=1)
@@ -204,6 +225,14 @@ def test_the_memory_check_preset_passes_and_shows_every_stage(run_workload, tiny
     assert [(check.name, check.passed) for check in state.checks] == [("no-worker-copies", True)]
     assert list(state.results["ram_by_stage_bytes"]) == ["start", "dataset", "loader", "model", "epoch 1", "epoch 2"]
     assert state.results["steps"] == 6
+
+
+def test_too_little_shared_memory_for_the_samples_is_refused(finetune, monkeypatch, tmp_path):
+    monkeypatch.setattr(samples, "SHM_FOLDER", tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(total=64_000, free=1000))
+    cause = finetune(shared_memory=True).cause
+    assert cause.kind == "shm-full"
+    assert "8 samples need" in cause.message
 
 
 def test_the_preset_for_own_data_asks_for_it():
