@@ -57,9 +57,8 @@ class Outcome:
         if stored["status"] not in ENDINGS:
             raise ValueError("unknown status")
         if cause:
-            cause = Cause(
-                *(str(cause.get(key, "")) for key in ("kind", "message", "advice")), {**cause.get("last", {})}
-            )
+            kind, message, advice = (str(cause.get(key, "")) for key in ("kind", "message", "advice"))
+            cause = Cause(kind, message, advice, {**cause.get("last", {})})
         return cls(stored["status"], cause or None, None if code is None else int(code))
 
 
@@ -174,7 +173,8 @@ class AttemptState:
 
     def _on_metrics(self, writer: str, t: float, body: Event) -> None:
         self.active = max(self.active, t)
-        for name, stored in body.get("values", {}).items():
+        for given, stored in body.get("values", {}).items():
+            name = f"job_{given}" if given in SAMPLED else given  # peaks and limits go by our samples alone
             if self._trusts(name, body):
                 self._add(name, t, Aggregate.load(stored))
         for name, value in body.get("gauges", {}).items():
@@ -216,6 +216,8 @@ class AttemptState:
         self.series[name].add(t, part)
 
     def _on_sample(self, writer: str, t: float, body: Event) -> None:
+        if body.get("gpu_scope") == "process" and self.sample.get("gpu_scope") == "device":
+            self.series.pop("gpu_bytes", None)  # other people's memory, seen before the driver listed the run
         for name in SAMPLED:
             if body.get(name) is not None:
                 self._add(name, t, Aggregate.of(_finite(body[name])))

@@ -12,6 +12,7 @@ from typing import Any
 
 _NOT_AVAILABLE = 2**64 - 1
 _HOST_PID_NAMESPACE = 0xEFFFFFFC
+_UNUSED = "no process of this run uses a GPU"
 _REASONS = {
     "NVMLError_NotSupported": "this GPU does not report it",
     "NVMLError_NoPermission": "the driver refuses it, as it does for a GPU split with MIG",
@@ -171,6 +172,7 @@ class GpuWatch:
     environment: Mapping[str, str] = field(default_factory=lambda: os.environ)
     foreign_pids: bool = field(default_factory=in_container)
     is_open: Callable[[int], bool] = has_gpu_open
+    _attributes: bool = field(default=False, init=False)  # the driver has shown that it knows our PIDs
 
     def sample(self, pids: Collection[int], uuid: str | None = None) -> tuple[dict[str, Any], dict[int, int]]:
         """A sample's GPU fields, and memory by PID. `uuid` is the GPU that the job itself says it chose."""
@@ -183,6 +185,8 @@ class GpuWatch:
         used = [gpu for gpu in self.nvml.gpus if own[gpu.uuid]]
         used = [gpu for gpu in used if gpu.instance] or used  # a MIG parent may list its slices' processes again
         sizes = [(pid, size) for gpu in used for pid, size in own[gpu.uuid].items()]
+        if not used and self._attributes:
+            return without_gpu(_UNUSED), {}
         if not used:
             used = [gpu for gpu in self.nvml.gpus if uuid and gpu.uuid[4:] == uuid[4:]]
         if not used:
@@ -190,12 +194,15 @@ class GpuWatch:
                 return without_gpu("CUDA_VISIBLE_DEVICES hides every GPU"), {}
             unsure = [gpu for gpu in visible if self.foreign_pids or listed[gpu.uuid] is None]
             if not (used := unsure if unsure and any(map(self.is_open, users)) else []):
-                return without_gpu("no process of this run uses a GPU"), {}
+                return without_gpu(_UNUSED), {}
         readings = [self.nvml.read(gpu) for gpu in used]
         by_pid: dict[int, int] = {}
         if sizes and all(size is not None for _, size in sizes):
             for pid, size in sizes:
                 by_pid[pid] = by_pid.get(pid, 0) + (size or 0)
+        elif self._attributes:
+            return without_gpu("the driver gave no figure for this run's processes"), {}
+        self._attributes = bool(by_pid)
         memory = sum(by_pid.values()) if by_pid else _total([reading.used_bytes for reading in readings])
         busy = _total([reading.utilisation_percent for reading in readings])
         fields = {

@@ -11,7 +11,7 @@ from segtui.record.series import Point, Series
 from segtui.units import format_bytes, format_duration
 
 PARTS = 6
-SHORTEST_WINDOW_S = 20
+SHORTEST_WINDOW_S, SHORTEST_LATE_WINDOW_S = 20, 300
 LEAST_GROWTH_BYTES, LEAST_GROWTH_SHARE = 20_000_000, 0.02
 IDLE_STALL_S, BUSY_STALL_S = 30, 600
 
@@ -25,8 +25,9 @@ def steady_growth(points: Sequence[Point]) -> float | None:
     if len(points) < 2 * PARTS:
         return None
     end, age = points[-1].t, points[-1].t - points[0].t
-    # The shorter window finds a leak that began late in a long run.
-    for window in [2 * age / 3] + ([age / 5] if age > 1500 else []):
+    # The shorter windows find a leak that began late in a long run.
+    late = [age / 5 / 3**power for power in range(8)]
+    for window in [2 * age / 3, *(window for window in late if window > SHORTEST_LATE_WINDOW_S)]:
         start = end - window
         parts: list[list[Point]] = [[] for _ in range(PARTS)]
         for point in points:
@@ -57,6 +58,7 @@ class Watchdog:
         self._limits = limits
         self._active = self._settled = 0.0
         self._longest_gap_s = 0.0
+        self._measuring = False
         self._nonfinite = ""
 
     def breach(self, state: AttemptState, now: float) -> Cause | None:
@@ -91,7 +93,7 @@ class Watchdog:
         return {
             "ram-growth": self._growth("RAM", "ram", state.series.get("ram_bytes"), state),
             "gpu-growth": self._growth("GPU memory", "gpu", own_gpu_memory(state), state),
-            "non-finite-loss": self._loss(state),
+            "non-finite-loss": self.non_finite(state),
             "stall": self._stall(state, now, last_output),
             "gpu-limit": "--max-gpu is not enforced: only device-wide memory can be read here." if unenforced else "",
         }
@@ -107,17 +109,18 @@ class Watchdog:
             message += f" At that pace it reaches {format_bytes(ceiling)} in {left}."
         return message
 
-    def _loss(self, state: AttemptState) -> str:
+    def non_finite(self, state: AttemptState) -> str:
         if not self._nonfinite and (loss := state.series.get("loss")) and loss.total.nonfinite:
             when = next((point.t for point in loss.points() if point.nonfinite), state.updated) - (state.started or 0)
             self._nonfinite = f"The loss was NaN or infinite {format_duration(max(when, 0))} into the run."
         return self._nonfinite
 
     def _stall(self, state: AttemptState, now: float, last_output: float) -> str:
-        """Only a job that has been reporting can stall, and only by the measure of its own earlier pauses."""
-        if not state.active or state.outcome:
+        """Only a job that has reported or printed can stall, and only by the measure of its own earlier pauses."""
+        if not (active := max(state.active, last_output)) or state.outcome:
             return ""
-        active = max(state.active, last_output)
+        if state.active and not self._measuring:  # how long it took to load says nothing of its pace
+            self._measuring, self._active, self._longest_gap_s = True, 0.0, 0.0
         if self._active:
             self._longest_gap_s = max(self._longest_gap_s, active - self._active)
         self._active = active

@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
+from segtui.record.attempt import AttemptState
 from segtui.supervise.gpu import GpuWatch, Nvml
+from segtui.supervise.watchdog import Watchdog
 
 GB = 10**9
 
@@ -139,3 +141,13 @@ def test_an_index_is_not_trusted_among_unlike_gpus_but_a_uuid_is():
     cards = Card("GPU-aa", "T4"), Card("GPU-bb", "H100")
     assert len(sample(*cards, visible="0", container=True)[0]["gpus"]) == 2
     assert [gpu["name"] for gpu in sample(*cards, visible="0", container=True, uuid="GPU-bb")[0]["gpus"]] == ["H100"]
+
+
+def test_other_peoples_memory_never_becomes_the_runs_peak():
+    card, state = Card("GPU-a", used=70 * GB), AttemptState()
+    watch = GpuWatch(Nvml(FakeNvml(card)), {}, True, lambda pid: True)
+    for t, listed in enumerate([{}, {10: GB}, {10: None}, {}]):  # before its context exists, working, and exiting
+        card.processes = listed
+        state.apply("supervisor", {"t": t, "ev": "sample", **watch.sample([10], "GPU-a")[0]})
+        assert Watchdog({"gpu_bytes": 2 * GB}).breach(state, t) is None
+    assert (state.series["gpu_bytes"].total.max, state.sample["gpu_scope"]) == (GB, "process")

@@ -76,3 +76,26 @@ def test_a_gpu_limit_ignores_other_peoples_memory():
         state.apply("supervisor", {"t": 1, "ev": "sample", "gpu_bytes": 2e9, "gpu_scope": scope})
         assert bool(watchdog.breach(state, 1)) == breached
         assert bool(watchdog.warnings(state, 1, 0)["gpu-limit"]) != breached
+
+
+def test_a_hang_before_the_first_metric_is_a_stall_and_a_slow_start_sets_no_pace():
+    state, watchdog = AttemptState(), Watchdog({})
+    state.apply("supervisor", {"t": 1, "ev": "sample", "cpu_percent": 0})
+    assert not watchdog.warnings(state, 500, 0)["stall"]
+    assert "idle" in watchdog.warnings(state, 500, 1)["stall"]
+    assert not watchdog.warnings(state, 600, 600)["stall"]
+    state.apply("job", {"t": 601, "ev": "metrics", "values": {"loss": 1.0}})
+    assert "idle" in watchdog.warnings(state, 650, 600)["stall"]
+
+
+def test_a_leak_that_starts_after_a_day_is_found_within_minutes():
+    state = AttemptState()
+    for t in range(0, 86_400 + 900, 10):
+        state.apply("supervisor", {"t": t, "ev": "sample", "ram_bytes": 1000 * MB + 2 * MB * max(t - 86_400, 0)})
+    assert "120 MB a minute" in Watchdog({}).warnings(state, t, 0)["ram-growth"]
+
+
+def test_a_jobs_own_memory_figure_is_not_taken_for_a_sample():
+    state = AttemptState()
+    state.apply("job", {"t": 1, "ev": "metrics", "values": {"ram_bytes": 5e10}})
+    assert (list(state.series), Watchdog({"ram_bytes": 1e9}).breach(state, 1)) == (["job_ram_bytes"], None)
