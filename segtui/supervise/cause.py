@@ -12,6 +12,7 @@ from segtui.record.attempt import Cause, Outcome
 
 _RANK_PREFIX = re.compile(r"^\[(?:rank|default)\d+\]: ?")
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?::.*)?")
+_SURVIVED = ("Exception ignored", "Exception in thread")
 _KILLED = re.compile(r"\bKilled\b|SIGKILL|exit ?code\s*:?\s*-9|signal 9")
 
 # Tried in order on the error that ended the job. Running out of /dev/shm is also "No space left on device".
@@ -57,19 +58,30 @@ class Evidence:
     code: int | None  # negative for a signal; None for a process that we only watched
     lines: Sequence[str] = ()  # the end of its output
     reported: Outcome | None = None
-    oom_kills: int | None = 0  # how far the cgroup's counter rose; None if it can't be read
+    oom_kills: int | None = 0  # whether the cgroup's counter rose just before; None if it can't be read
     shm_full: bool = False
     disk_full: bool = False
     loss: float | None = None  # the last one
 
 
 def last_exception(lines: Sequence[str]) -> tuple[str, int] | None:
-    """The last line of the last Python traceback, and how many lines follow it. A launcher's own is passed over."""
-    found, inside = None, False
+    """The last line of the last Python traceback, and how many lines follow it.
+
+    A launcher's own is passed over. So are those of threads and destructors, which often follow the real one.
+    """
+    found: tuple[str, int] | None = None
+    inside, survived, began = False, False, 0
     for index, raw in enumerate(lines):
         line = _RANK_PREFIX.sub("", raw)
-        if "Traceback (most recent call last)" in line or re.match(r'\s+File ".*", line \d+', line):
+        if line.startswith(_SURVIVED):
+            survived, began = True, index
+        elif survived and index == began + 1 and "Traceback" not in line:
+            survived = False  # it came without one
+        elif "Traceback (most recent call last)" in line or re.match(r'\s+File ".*", line \d+', line):
             inside = True
+        elif inside and survived and _EXCEPTION.fullmatch(line):
+            inside = survived = False
+            found = found and (found[0], found[1] - (index - began + 1))
         elif inside and _EXCEPTION.fullmatch(line):
             inside = False
             launcher = re.match(r"[\w.]*(ChildFailedError|CalledProcessError)", line)

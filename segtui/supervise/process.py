@@ -18,7 +18,6 @@ from segtui.errors import InputError
 from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
 from segtui.record.folder import Attempt, RunFolder, cache_folder
 from segtui.record.identity import Identity
-from segtui.record.secrets import reveal
 from segtui.record.spec import Spec
 from segtui.supervise.machine import usable_cores
 from segtui.supervise.tree import ProcessTree, adopt_orphans
@@ -82,7 +81,7 @@ class StartedJob:
         tty.setraw(terminal)
         termios.tcsetwinsize(terminal, CONSOLE_SIZE)
         own = spec.workload == "command"
-        command = reveal(spec.options["command"]) if own else module_command("segtui.worker", local_rank)
+        command = spec.options["command"] if own else module_command("segtui.worker", local_rank)
         cwd = (spec.options.get("cwd") if own else None) or spec.cwd
         try:
             self._process = subprocess.Popen(

@@ -7,72 +7,55 @@ from __future__ import annotations
 
 import contextlib
 import os
-import select
-import shutil
 import signal
 import sys
 import time
 import traceback
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
-from segtui.config.workload import load_named
 from segtui.errors import InputError, SegtuiError
 from segtui.record.attempt import Cause, Outcome
 from segtui.record.folder import Attempt, RunFolder
 from segtui.record.identity import Identity
-from segtui.record.output import OutputLines, clean
-from segtui.record.reader import REQUEUED, AttemptReader, read_run
+from segtui.record.reader import REQUEUED, AttemptReader
 from segtui.record.result import cache_result
-from segtui.record.secrets import conceal
+from segtui.record.secrets import conceal, reveal
 from segtui.record.state import last_figures
 from segtui.record.writer import EventWriter
 from segtui.supervise import slurm
-from segtui.supervise.cause import Evidence, diagnose
+from segtui.supervise.cause import diagnose
 from segtui.supervise.listener import OutputListener, TensorBoardListener
 from segtui.supervise.machine import hardware, versions
-from segtui.supervise.memory import Cgroup, shared_memory
+from segtui.supervise.memory import Cgroup
 from segtui.supervise.process import StartedJob, Unlogged, WatchedJob
 from segtui.supervise.sampler import Sampler
+from segtui.supervise.signals import Signals
 from segtui.supervise.turn import wait_for_turn
+from segtui.supervise.verdict import ask_judge, command_results, failed_checks
 from segtui.supervise.watchdog import Watchdog
+from segtui.supervise.witness import Witness, is_full, with_last_words
 
 TICK_S = 0.5
 QUICK_TICK_S = 0.1  # while a job is young, or has a RAM limit to overshoot
 WARNINGS_S = 2.0
 SUMMARY_S = 30.0
 RESERVE_BYTES = 256_000  # given back when the job ends, so that its end can be recorded on a full disk
-NEARLY_FULL_BYTES = 1_000_000
 
 
 class Supervisor:
     def __init__(self, folder: RunFolder, attempt: Attempt, local_rank: int) -> None:
-        self.folder, self.spec, self.attempt, self.local_rank = folder, folder.spec(), attempt, local_rank
+        self.folder, self.attempt, self.local_rank = folder, attempt, local_rank
+        stored = folder.spec()  # a weak password such as "postgres" may also be part of any path in it
+        self.spec = replace(stored, options=reveal(stored.options), cwd=reveal(stored.cwd))
         self.writer = EventWriter(attempt.events)
         self.reader = AttemptReader(attempt)
         self.watchdog = Watchdog(self.spec.limits)
-        self.signalled: int | None = None
+        self.signals = Signals()
         self._listeners: list[OutputListener | TensorBoardListener] = []
         self._due: dict[str, float] = {}
-        self._shm_full_at = 0.0
         self._reserve = attempt.path / ".reserve"
-        # Any signal, the job's exit among them, ends a pause at once.
-        self._wake, waker = os.pipe()
-        os.set_blocking(waker, False)
-        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGHUP, lambda *_: None)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR2):
-            signal.signal(number, self._on_signal)
-
-    def _on_signal(self, number: int, frame: object) -> None:
-        self.signalled = self.signalled or number
-
-    def _pause(self, seconds: float) -> None:
-        if select.select([self._wake], [], [], seconds)[0]:
-            os.read(self._wake, 4096)
-            time.sleep(0.01)  # a job that sheds orphans by the thousand must not set our pace
 
     def _every(self, name: str, seconds: float) -> bool:
         if (now := time.monotonic()) < self._due.get(name, 0):
@@ -101,13 +84,13 @@ class Supervisor:
     def _stop_request(self) -> Outcome | None:
         if self.folder.stop_file.exists():
             return Outcome("stopped", Cause("stopped", "It was stopped on request."))
-        if self.signalled is None:
+        if self.signals.stop is None:
             return None
         advice = f"`segtui resume {self.folder.id}` continues it."
-        if slurm.inside_job() and self.signalled != signal.SIGINT:
+        if slurm.inside_job() and self.signals.stop != signal.SIGINT:
             return Outcome("stopped", Cause(REQUEUED, "Slurm preempted or cancelled it, or its time ran out.", advice))
         return Outcome(
-            "stopped", Cause("stopped", f"Its supervisor got {signal.Signals(self.signalled).name}.", advice)
+            "stopped", Cause("stopped", f"Its supervisor got {signal.Signals(self.signals.stop).name}.", advice)
         )
 
     def _supervise(self) -> Outcome:
@@ -121,43 +104,30 @@ class Supervisor:
         self.writer.emit("start", job=asdict(job.tree.main))
         self.writer.flush()
         sampler = Sampler(job.tree, spec.limits.get("ram_bytes"), spec.sample_s)
-        oom_kills = sampler.cgroup.oom_kills()
+        witness = Witness(sampler.cgroup, Path(spec.options.get("cwd") or spec.cwd))
         self._listen(job)
         ordered, began = None, time.monotonic()
         while job.running() and not (ordered := self._stop_request() or self._breach()):
-            self._observe(job, sampler)
+            with self._telemetry():
+                self._observe(job, sampler, witness)
             quick = "ram_bytes" in spec.limits or time.monotonic() - began < 2
-            self._pause(min(QUICK_TICK_S if quick else TICK_S, spec.sample_s or TICK_S))
-        disk_full = _is_full(Path(spec.cwd))
-        self._note_shm()
+            self.signals.pause(min(QUICK_TICK_S if quick else TICK_S, spec.sample_s or TICK_S))
+        scene = witness.scene(job.code)
         if isinstance(job, StartedJob) or (ordered and ordered.status == "failed"):
             self._end_tree(job, sampler)
         unlogged = job.close()
+        scene = replace(scene, code=job.code)
         self._report_losses(unlogged)
         for listener in self._listeners:
-            listener.poll(final=True)
+            with self._telemetry():
+                listener.poll(final=True)
         self._sync()
         # A scheduler signals the job and us together, and the job may be the quicker.
         if ordered := ordered or (self._stop_request() if job.code != 0 else None):
-            return replace(ordered, exit_code=diagnose(Evidence(job.code)).exit_code)
-        now_kills, state, log = (
-            sampler.cgroup.oom_kills(),
-            self.reader.state,
-            OutputLines(self.attempt.output, keep=400),
-        )
-        log.poll()
-        evidence = Evidence(
-            code=job.code,
-            lines=log.lines + clean(unlogged.last_words).splitlines(),
-            reported=state.reported,
-            oom_kills=None if oom_kills is None or now_kills is None else now_kills - oom_kills,
-            shm_full=time.time() - self._shm_full_at < 10,
-            disk_full=disk_full,
-            loss=state.series["loss"].total.last if "loss" in state.series else None,
-        )
+            return replace(ordered, exit_code=diagnose(scene).exit_code)
         if isinstance(job, WatchedJob):
             self._warn("watched", "Only its parent sees a watched process's exit code: ok here means that it ended.")
-        outcome = diagnose(evidence)
+        outcome = diagnose(with_last_words(scene, self.reader.state, self.attempt.output, unlogged.last_words))
         return self._judge(outcome) if outcome.status == "ok" else outcome
 
     def _listen(self, job: StartedJob | WatchedJob) -> None:
@@ -172,20 +142,27 @@ class Supervisor:
                 OutputListener(job.output, patterns, self.writer, from_end=isinstance(job, WatchedJob))
             )
 
-    def _observe(self, job: StartedJob | WatchedJob, sampler: Sampler) -> None:
-        """One tick. A fault in here costs telemetry, and must not cost the job its supervisor."""
-        try:
-            if sample := sampler.sample(self.reader.state.info):
-                self.writer.emit("sample", **sample)
-            if self._every("listen", TICK_S * 0.9):
-                self._note_shm()
-                for listener in self._listeners:
+    def _observe(self, job: StartedJob | WatchedJob, sampler: Sampler, witness: Witness) -> None:
+        # A worker that has reported its end only unloads its libraries, which pages in 200 MB of torch's.
+        state = self.reader.state
+        if not (state.reported and state.sample) and (sample := sampler.sample(state.info)):
+            self.writer.emit("sample", **sample)
+        if self._every("listen", TICK_S * 0.9):
+            witness.look(time.monotonic())
+            for listener in self._listeners:
+                with self._telemetry():  # or limits would go unread
                     listener.poll()
-            self._sync()
-            if self._every("warnings", WARNINGS_S):
-                self._raise_warnings(job.output)
-            if self._every("summary", SUMMARY_S):
-                self.reader.save_summary()
+        self._sync()
+        if self._every("warnings", WARNINGS_S):
+            self._raise_warnings(job.output)
+        if self._every("summary", SUMMARY_S):
+            self.reader.save_summary()
+
+    @contextlib.contextmanager
+    def _telemetry(self) -> Iterator[None]:
+        """A fault in here is counted, and must not cost the job its supervisor."""
+        try:
+            yield
         except Exception:
             self.writer.dropped += 1
             if self._every("traceback", 600):
@@ -205,12 +182,12 @@ class Supervisor:
 
     def _breach(self) -> Outcome | None:
         cause = self.watchdog.breach(self.reader.state, time.time())
-        return cause and Outcome("failed", cause)
+        return Outcome("failed", cause) if cause else None
 
     def _end_tree(self, job: StartedJob | WatchedJob, sampler: Sampler) -> None:
         def pause(seconds: float) -> bool:
             """A job that goes on growing towards the kernel's limit loses the rest of its grace period."""
-            self._pause(seconds)
+            self.signals.pause(seconds)
             job.running()
             if sample := sampler.sample(self.reader.state.info):
                 self.writer.emit("sample", **sample)
@@ -223,47 +200,31 @@ class Supervisor:
             pids = ", ".join(str(member.pid) for member in stuck)
             self._warn("stuck", f"Even KILL did not end process {pids}: it is stuck in a driver or a file system.")
 
-    def _note_shm(self) -> None:
-        used, total = shared_memory()
-        if used is not None and total and used > 0.95 * total:
-            self._shm_full_at = time.time()
-
     def _report_losses(self, unlogged: Unlogged) -> None:
         if unlogged.capped:
             self._warn("log-capped", f"{unlogged.capped:,} bytes were dropped from the middle of the log, to cap it.")
         if unlogged.unwritten:
             self._warn("log-unwritten", f"{unlogged.unwritten:,} bytes of output could not be written to the log.")
-        if _is_full(self.attempt.path):
+        if is_full(self.attempt.path):
             self._warn("disk-full", "The run's disk was full when it ended, so its last metrics may be missing.")
         self._reserve.unlink(missing_ok=True)
 
     def _judge(self, outcome: Outcome) -> Outcome:
-        if self.spec.judge:
-            try:
-                verdict = load_named(self.spec.judge)(read_run(self.folder))
-            except Exception as error:
-                traceback.print_exc()
-                message = f"The workload's judge failed: {type(error).__name__}: {error}"
-                return replace(outcome, status="failed", cause=Cause("exception", message))
-            self.writer.emit("info", results=dict(verdict.results))
-            for check in verdict.checks:
-                self.writer.emit("check", **asdict(check))
-            self._sync()
-        if failed := [check for check in self.reader.state.checks.values() if not check.passed]:
-            message = " ".join(f"The check {check.name} failed: {check.message}" for check in failed)
-            return replace(outcome, status="failed", cause=Cause("check", message))
-        return outcome
+        cause = ask_judge(self.spec.judge, self.folder, self.writer) if self.spec.judge else None
+        self._sync()
+        cause = cause or failed_checks(self.reader.state)
+        return replace(outcome, status="failed", cause=cause) if cause else outcome
 
     def _record(self, outcome: Outcome) -> None:
         self._reserve.unlink(missing_ok=True)
         self._sync()
         state = self.reader.state
         if self.spec.workload in ("command", "watch"):
-            self.writer.emit("info", results=_command_results(state.series, state.rate_sum, state.rate_seconds))
-        final = self.watchdog.warnings(state, state.active, 0)
-        for key in ("non-finite-loss", "stall") if outcome.status == "ok" else ("non-finite-loss",):
-            if final[key] != state.warnings.get(key, ""):
-                self._warn(key, final[key])
+            self.writer.emit("info", results=command_results(state))
+        if (diverged := self.watchdog.non_finite(state)) != state.warnings.get("non-finite-loss", ""):
+            self._warn("non-finite-loss", diverged)
+        if outcome.status == "ok" and "stall" in state.warnings:
+            self._warn("stall", "")
         if outcome.cause:
             outcome = replace(outcome, cause=replace(outcome.cause, last=last_figures(state)))
         self.writer.emit("end", **conceal(asdict(outcome)))
@@ -271,21 +232,6 @@ class Supervisor:
         self.reader.poll()
         self.reader.save_summary()
         cache_result(self.folder)
-
-
-def _is_full(folder: Path) -> bool:
-    try:
-        usage = shutil.disk_usage(folder)
-    except OSError:
-        return False
-    return usage.free < min(NEARLY_FULL_BYTES, usage.total / 20)
-
-
-def _command_results(series: dict[str, Any], rate_sum: float, rate_seconds: float) -> dict[str, float | None]:
-    return {
-        "loss": series["loss"].total.last if "loss" in series else None,
-        "items_per_s": rate_sum / rate_seconds if rate_seconds else None,
-    }
 
 
 def main(path: str, rank: str, local_rank: str) -> int:
@@ -299,7 +245,7 @@ def main(path: str, rank: str, local_rank: str) -> int:
         print(error, file=sys.stderr)
         return error.exit_code
     outcome = supervisor.run()
-    if supervisor.signalled == signal.SIGUSR2 and outcome.cause and outcome.cause.kind == REQUEUED:
+    if supervisor.signals.stop == signal.SIGUSR2 and outcome.cause and outcome.cause.kind == REQUEUED:
         slurm.requeue(supervisor.spec)
     return 0 if outcome.status == "ok" else 1
 

@@ -2,11 +2,13 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
 from segtui.supervise.cause import Evidence, diagnose
 from segtui.supervise.memory import Cgroup
+from segtui.supervise.witness import OOM_RECENT_S, Witness
 from tests.runs import ended, output, start_python, until
 
 GPU_OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
@@ -64,10 +66,22 @@ def test_a_real_death_is_explained(code, kind, message, exit_code):
         ),
         (Evidence(1, [*TRACEBACK, "ValueError: a neighbour was the victim"], oom_kills=1), "exception"),
         (Evidence(-9, oom_kills=None), "signal"),
+        (Evidence(1, [*TRACEBACK, GPU_OOM, *["Exception ignored in: <f>", *TRACEBACK, "OSError: no"] * 8]), "gpu-oom"),
+        (Evidence(1, ["Exception in thread Thread-1:", *TRACEBACK, GPU_OOM, *["step"] * 5]), "exit-code"),
+        (Evidence(1, ["Exception ignored in: <f>", "OSError: no", *TRACEBACK, GPU_OOM]), "gpu-oom"),
     ],
 )
 def test_only_what_ended_the_job_is_blamed(evidence, kind):
     assert diagnose(evidence).cause.kind == kind
+
+
+@pytest.mark.parametrize(("ago_s", "status"), [(1, "failed"), (OOM_RECENT_S + 1, "ok")])
+def test_a_neighbours_oom_kill_long_ago_is_not_blamed_on_a_watched_process(tmp_path, ago_s, status):
+    (tmp_path / "memory.events").write_text("oom_kill 3\n")
+    witness = Witness(Cgroup((tmp_path,)), tmp_path)
+    (tmp_path / "memory.events").write_text("oom_kill 4\n")
+    witness.look(time.monotonic() - ago_s)
+    assert diagnose(witness.scene(None)).status == status
 
 
 def test_a_ram_limit_stops_a_growing_job_cleanly():

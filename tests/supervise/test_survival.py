@@ -168,3 +168,11 @@ def test_a_queued_run_waits_for_its_turn(tmp_path):
     assert state_when(second, lambda state: "waiting" in state.progress.phase).status == "queued"
     (tmp_path / "end").touch()
     assert ended(second).started >= ended(first).ranks[0].attempt.ended
+
+
+def test_a_password_that_is_also_a_folders_name_does_not_break_the_run(tmp_path, monkeypatch):
+    (tmp_path / "postgres").mkdir()
+    monkeypatch.chdir(tmp_path / "postgres")
+    monkeypatch.setenv("DB_PASSWORD", "postgres")
+    assert ended(start_command("touch", "here")).status == "ok"
+    assert (tmp_path / "postgres/here").exists()

@@ -1,0 +1,31 @@
+"""The signals that a supervisor gets, and a pause that any of them ends."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import time
+
+STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR2)
+
+
+class Signals:
+    def __init__(self) -> None:
+        self.stop: int | None = None  # the first that asked us to stop
+        self._wake, waker = os.pipe()
+        os.set_blocking(waker, False)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGHUP, lambda *_: None)
+        for number in STOPPING:
+            signal.signal(number, self._on_stop)
+
+    def _on_stop(self, number: int, frame: object) -> None:
+        self.stop = self.stop or number
+
+    def pause(self, seconds: float) -> None:
+        """Any signal, the job's exit among them, ends it at once."""
+        if select.select([self._wake], [], [], seconds)[0]:
+            os.read(self._wake, 4096)
+            time.sleep(0.01)  # a job that sheds orphans by the thousand must not set our pace

@@ -1,0 +1,37 @@
+"""What is concluded from a finished job's record: its workload's judge, its checks, and a command's results."""
+
+from __future__ import annotations
+
+import traceback
+from dataclasses import asdict
+
+from segtui.config.workload import load_named
+from segtui.record.attempt import AttemptState, Cause
+from segtui.record.folder import RunFolder
+from segtui.record.reader import read_run
+from segtui.record.writer import EventWriter
+
+
+def ask_judge(judge: str, folder: RunFolder, writer: EventWriter) -> Cause | None:
+    """Record the judge's results and checks. There is a cause only if the judge itself fails."""
+    try:
+        verdict = load_named(judge)(read_run(folder))
+    except Exception as error:
+        traceback.print_exc()
+        return Cause("exception", f"The workload's judge failed: {type(error).__name__}: {error}")
+    writer.emit("info", results=dict(verdict.results))
+    for check in verdict.checks:
+        writer.emit("check", **asdict(check))
+    return None
+
+
+def failed_checks(state: AttemptState) -> Cause | None:
+    failed = [f"The check {check.name} failed: {check.message}" for check in state.checks.values() if not check.passed]
+    return Cause("check", " ".join(failed)) if failed else None
+
+
+def command_results(state: AttemptState) -> dict[str, float | None]:
+    return {
+        "loss": state.series["loss"].total.last if "loss" in state.series else None,
+        "items_per_s": state.rate_sum / state.rate_seconds if state.rate_seconds else None,
+    }
