@@ -13,22 +13,30 @@ ATTEMPT_DIR_VARIABLE = "SEGTUI_ATTEMPT_DIR"
 
 TYPE_CHECKING = False  # importing typing would double this module's import time
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from segtui.record.meter import Meter
 
 _meter: Meter | None = None
 _connected = False
 
 
-def log(**values: object) -> None:
+def log(*tables: Mapping[str, object], **values: object) -> None:
     """Record metrics in the segtui run that started this process. Outside a run it does nothing.
 
-    Values are numbers or one-element tensors, under any names. Four names are special: `items` is the number of
-    samples or frames handled since the last call, from which FPS is measured; `step` and `total` fill the progress
-    bar; `phase` names what the job is doing. It never raises, and never waits for the disk or a CUDA device.
+    Values are numbers or one-element tensors, under any names, as keywords or in a dict. Four names are special:
+    `items` is the number of samples or frames handled since the last call, from which FPS is measured; `step` and
+    `total` fill the progress bar; `phase` names what the job is doing. It never raises, and never waits for the disk
+    or a CUDA device.
     """
     try:
         meter = _meter if _connected else process_meter()
         if meter is not None:
+            for table in tables:
+                if hasattr(table, "items"):
+                    values.update(table)
+                else:
+                    meter.writer.dropped += 1
             meter.add(values)
     except Exception:
         return

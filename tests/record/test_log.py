@@ -72,3 +72,8 @@ def test_cuda_tensors_are_read_late_but_right():
     state = ended(start_python(code), 200)
     assert (state.series("loss").total.sum, state.series("torch_allocated_bytes").total.last > 0) == (5050, True)
     assert state.peak["gpu_bytes"] > 0
+
+
+def test_a_dict_is_taken_and_a_bare_number_is_counted_as_dropped():
+    state = ended(start_python("import segtui; segtui.log({'val/iou': 0.5}, loss=1.0); segtui.log(0.3)"))
+    assert (state.status, state.series("val/iou").total.last, state.lost_events) == ("ok", 0.5, 1)
