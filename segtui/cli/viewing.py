@@ -84,7 +84,7 @@ class Viewing:
             open_dashboard(folder, launched=True)
             state = read_run(folder)
         else:
-            state = self._follow(folder)
+            state = follow(folder, sys.stderr, control.stop)
         if self.as_json or not state.live:
             self._conclude(state)
         elif self.screenshot:
@@ -99,13 +99,6 @@ class Viewing:
         self._conclude(state)
         outcome = state.ranks[rank].attempt.outcome
         return self._code(outcome.status, outcome.cause, outcome.exit_code) if outcome else ExitCode.FAILED
-
-    def _follow(self, folder: RunFolder) -> RunState:
-        try:
-            return follow(folder, sys.stderr)
-        except KeyboardInterrupt:
-            click.echo(f"\nsegtui: stopping {folder.id}", err=True)
-            return control.stop(folder)
 
     def _conclude(self, state: RunState) -> None:
         if self.screenshot:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
 SEGMENT_BYTES = 8_000_000
@@ -45,9 +46,14 @@ class OutputTail:
 
     def read(self) -> list[tuple[str, bool]]:
         """New pieces of text, each with whether it ended its line. One that did not was overwritten by the next."""
+        return list(self.pieces())
+
+    def pieces(self) -> Iterator[tuple[str, bool]]:
+        """As `read`, but split as they are taken: as a list, megabytes of short lines would take gigabytes."""
         data = self._new_bytes()
-        if not data:
-            return []
+        return (piece for at in range(0, len(data), READ_BYTES) for piece in self._split(data[at : at + READ_BYTES]))
+
+    def _split(self, data: bytes) -> list[tuple[str, bool]]:
         *ended, rest = _BREAK.split(self._partial + data)
         if ended and not rest and not ended[-1].endswith(b"\n"):  # a CR, whose LF may be yet to come
             rest, ended = ended[-2][:LONGEST_LINE] + b"\r", ended[:-2]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from segtui.record.folder import Attempt, RunFolder
@@ -39,7 +39,7 @@ class Echo:
             if attempt not in self._tails and attempt.number:
                 yield f"{label}[segtui: attempt {attempt.number + 1}]"
             tail = self._tails.setdefault(attempt, OutputTail(attempt.output, most_bytes=self._most))
-            skipped, pieces = tail.skipped, tail.read()
+            skipped, pieces = tail.skipped, tail.pieces()
             if tail.skipped > skipped:
                 yield f"{label}[segtui: {tail.skipped - skipped:,} bytes of output are not shown]"
             yield from (label + text for text, whole in pieces if whole)
@@ -109,8 +109,8 @@ class Console:
             self.say([f"[{format_duration(state.duration_s or now - self._began)}] {status_line(state)}"])
 
 
-def follow(folder: RunFolder, stream: TextIO) -> RunState:
-    """Report on a run until it ends. A user's own command shows its output too, as it would without us."""
+def follow(folder: RunFolder, stream: TextIO, stop: Callable[[RunFolder], RunState]) -> RunState:
+    """Report on a run until it ends, or Ctrl-C calls `stop`. A user's own command shows its output too."""
     reader, console = RunReader(folder), Console(stream)
     echo = Echo(folder) if reader.spec.workload == "command" else None
     told: set[str] = set()
@@ -132,8 +132,13 @@ def follow(folder: RunFolder, stream: TextIO) -> RunState:
             if not state.supervised:
                 news["unsupervised"] = f"warning: {state.warnings[-1]}"
             console.say([clean(text) for text in dict.fromkeys(text for key, text in news.items() if key not in told)])
-            told |= news.keys()
+            told = set(news)  # one that was withdrawn is told again if it returns
             console.status(state)
             time.sleep(max(POLL_S, 20 * (time.monotonic() - began) if reader.spec.ranks > 1 else 0))
+    except KeyboardInterrupt:
+        console.say([f"segtui: stopping {folder.id}"])
+        state = stop(folder)
+        console.say(list(echo.lines(final=True)) if echo else [])  # such as where it saved its checkpoint
+        return state
     finally:
         console.erase()

@@ -14,6 +14,7 @@ from segtui.record.writer import EventWriter
 from segtui.supervise.scrape import LossName, OutputParser
 
 READ_BYTES = 64_000  # a tick's worth: in a flood, parsing must not take the job's core
+UNREAD = "It printed too fast for all lines to be read: printed metrics have gaps. segtui.log has none."
 
 
 class Pace:
@@ -41,9 +42,13 @@ class OutputListener:
         self._rated = time.time()
         if from_end:  # what it printed before we came has no times
             self._tail.read()
+        self._skipped, self._warned = self._tail.skipped, False
 
     def poll(self, final: bool = False) -> None:
         pieces = self._tail.read()
+        if self._tail.skipped > self._skipped and not self._warned:
+            self._warned = True
+            self._writer.emit("info", warning={"key": "unread-output", "message": UNREAD})
         # An unfinished line may end in half a number, unless it has stopped growing or is a bar that has closed.
         partial = self._tail.partial
         if partial and (final or partial == self._partial or partial.endswith("]")):

@@ -20,6 +20,7 @@ from segtui.record.secrets import secrets
 BACKLOG_BYTES = 1_000_000
 LAST_WORDS_BYTES = 8000
 RETRY_S = 0.5
+GAP = b"\n[segtui: output was dropped here, to cap the log]\n"
 
 
 class Redactor:
@@ -65,7 +66,11 @@ class RotatingLog:
 
     def _current(self) -> int:
         if self._file is not None and self._size >= SEGMENT_BYTES:
-            self.rotated_away += self._previous.stat().st_size if self._previous.exists() else 0
+            if self._previous.exists():
+                if not self.rotated_away:
+                    with contextlib.suppress(OSError), self._first.open("ab") as first:
+                        first.write(GAP)
+                self.rotated_away += self._previous.stat().st_size
             self._path.replace(self._previous if self._first.exists() else self._first)
             os.close(self._file)
             self._file = None

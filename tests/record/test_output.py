@@ -1,10 +1,11 @@
 import tempfile
+import tracemalloc
 from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segtui.record.output import LONGEST_LINE, OutputLines, OutputTail, segments
+from segtui.record.output import LONGEST_LINE, SEGMENT_BYTES, OutputLines, OutputTail, segments
 from segtui.supervise import scribe
 
 
@@ -43,6 +44,7 @@ def test_a_reader_follows_rotations_without_losing_a_line(tmp_path, monkeypatch)
     assert [text for text, _ in seen + tail.read()] == [f"line {number}" for number in range(200)]
     assert sorted(tmp_path.iterdir()) == sorted(segments(tmp_path / "output.log"))
     assert (tmp_path / "output.first.log").read_text().startswith("line 0\n")
+    assert (tmp_path / "output.first.log").read_bytes().count(scribe.GAP) == 1
 
 
 def test_an_endless_line_is_cut():
@@ -55,3 +57,13 @@ def test_a_secret_is_replaced_wherever_a_read_cuts_it(monkeypatch):
     for cut in range(len(text)):
         redactor = scribe.Redactor()
         assert redactor.feed(text[:cut]) + redactor.feed(text[cut:]) == b"hf_ token hf_<secret:HF_TOKEN> end\n"
+
+
+def test_a_whole_log_of_short_lines_is_read_in_bounded_memory(tmp_path):
+    (tmp_path / "output.log").write_bytes(b"y\n" * SEGMENT_BYTES)
+    tracemalloc.start()
+    try:
+        assert next(OutputTail(tmp_path / "output.log", most_bytes=4 * SEGMENT_BYTES).pieces()) == ("y", True)
+        assert tracemalloc.get_traced_memory()[1] < 8 * SEGMENT_BYTES
+    finally:
+        tracemalloc.stop()

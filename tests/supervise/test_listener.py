@@ -1,6 +1,8 @@
 import pytest
 
+from segtui.record.writer import EventWriter
 from segtui.supervise import control
+from segtui.supervise.listener import READ_BYTES, UNREAD, OutputListener
 from tests.runs import ended, start_command, start_python, state_when
 
 
@@ -49,3 +51,14 @@ def test_tensorboard_scalars_are_followed_instead_of_the_output(tmp_path):
         0.5,
     )
     assert (state.progress.done, state.info["fps_unit"]) == (10, "steps/s")
+
+
+def test_output_too_fast_to_read_is_owned_up_to(tmp_path):
+    writer = EventWriter(tmp_path / "events.jsonl")
+    listener = OutputListener(tmp_path / "output.log", [], writer)
+    for lines, warned in ((10, False), (READ_BYTES, True)):
+        (tmp_path / "output.log").write_text("loss=0.5\n" * lines)
+        listener.poll()
+        writer.flush()
+        assert (UNREAD in (tmp_path / "events.jsonl").read_text()) == warned
+    writer.close()
