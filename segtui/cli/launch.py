@@ -86,11 +86,12 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
     if flags["queue"]:
         spec = replace(spec, after=[result["id"] for result in control.busy_with(spec.device)])
     place = slurm.place()
-    if place and spec.slurm is None and spec.ranks == 1 and not spec.is_sweep:
+    # `srun -n4 --pty bash` is a step of four tasks too, but only the one with the terminal runs what is typed there.
+    if place and not sys.stdin.isatty() and spec.slurm is None and spec.ranks == 1 and not spec.is_sweep:
         if flags["procs"] is None and join.shares_run(spec, place):
             folder = join.join(spec, place)
             return viewing.wait_for_rank(folder, place.rank, join.start_attached(folder, place.rank, place.local_rank))
-        if not (viewing.detach or viewing.tui or sys.stdin.isatty()):
+        if not (viewing.detach or viewing.tui):
             folder = create_run(spec)
             join.start_attached(folder, 0, place.local_rank)
             return viewing.show(folder)

@@ -7,6 +7,7 @@ import importlib
 import io
 import os
 import sys
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
@@ -90,11 +91,19 @@ def _fail(error: SegtuiError) -> NoReturn:
     sys.exit(error.exit_code)
 
 
+def _require_folder() -> None:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        raise InputError("The current folder has been deleted.", "Change to one that exists.") from None
+
+
 def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
+        _require_folder()
         sys.exit(cli.main(prog_name="segtui", standalone_mode=False) or 0)
     except SegtuiError as error:
         _fail(error)
@@ -104,7 +113,6 @@ def main() -> NoReturn:
     except (click.Abort, KeyboardInterrupt):
         sys.exit(ExitCode.STOPPED)
     except OSError as error:
-        if not os.isatty(2) or error.filename:
-            with contextlib.suppress(OSError):
-                _fail(SegtuiError(f"{error.filename or 'Input or output failed'}: {error.strerror or error}."))
+        with contextlib.suppress(OSError):
+            _fail(SegtuiError(f"{error.filename or 'Input or output failed'}: {error.strerror or error}."))
         os._exit(ExitCode.FAILED)  # the terminal has gone, and flushing to it would fail again

@@ -34,7 +34,7 @@ class Slurm(Options):
     account: str | None = Field(None, description="The account to charge.")
     qos: str | None = Field(None, description="The quality of service.")
     constraint: str | None = Field(None, description="Features that the nodes must have.")
-    time: Seconds = Field(3600, ge=60, description="The time limit of one try, such as 8h.")
+    time: Seconds = Field(3600, ge=60, description="The time limit of one try, such as 8h. A bare number is seconds.")
     nodes: int = Field(1, ge=1, le=4096, description="Nodes to ask for.")
     tasks_per_node: int = Field(1, ge=1, le=256, description="Ranks on each node. Each takes one shard of the work.")
     cpus_per_task: int | None = Field(None, ge=1, description="CPU cores for each rank.")

@@ -1,4 +1,6 @@
 import json
+import os
+import pty
 import shutil
 import signal
 import subprocess
@@ -53,6 +55,7 @@ def test_a_preset_can_hold_a_command_and_then_has_the_usual_codes(segtui, tmp_pa
         (["--device", "cpu"], 2, "needs --preset"),
         ([], 2, "needs a terminal"),
         (["run", "--", "no-such-program"], 2, "not a program that can be run"),
+        (["run", "--", "python train.py"], 2, "Leave out the quotes"),
         (["run", "--pattern", "(", "--", "true"], 2, "not a regular expression"),
         (["show", "nothing"], 2, 'no run "nothing"'),
         (["attach"], 2, "no runs"),
@@ -69,6 +72,22 @@ def test_bad_usage_gets_one_message_and_leaves_no_run(segtui, tmp_path, argument
     assert (tmp_path / "mine.png").read_text() == "mine"
 
 
+def test_a_deleted_current_folder_is_named(tmp_path):
+    script = 'mkdir gone; cd gone; rmdir ../gone; "$0" -m segtui run -- true'
+    done = subprocess.run(["sh", "-c", script, sys.executable], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "current folder has been deleted" in done.stderr) == (2, True)
+
+
+def test_an_interactive_shell_in_a_step_of_several_tasks_is_not_one_of_their_ranks():
+    step = {**os.environ, "SLURM_JOB_ID": "9", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"}
+    ends = pty.openpty()
+    command = [sys.executable, "-m", "segtui", "run", "--json", "--", "true"]
+    done = subprocess.run(command, stdin=ends[1], env=step, capture_output=True, timeout=90)
+    for end in ends:
+        os.close(end)
+    assert (json.loads(done.stdout)["ranks"], done.returncode) == (1, 0)
+
+
 def test_an_error_is_a_json_document_too(segtui):
     done = segtui("--preset", "nothing", "--json")
     assert (done.code, done.json["status"], done.json["cause"]["kind"]) == (2, "failed", "bad-input")
@@ -83,14 +102,16 @@ def test_a_named_device_is_never_swapped(segtui):
 
 
 def test_ctrl_c_stops_a_headless_run():
-    command = [sys.executable, "-m", "segtui", "run", "--json", "--", "sh", "-c", "echo going; sleep 99"]
+    script = "trap 'echo saved; exit' TERM; echo going; sleep 99 & wait"
+    command = [sys.executable, "-m", "segtui", "run", "--json", "--", "sh", "-c", script]
     restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 (a background shell ignores it)
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=restore
     ) as viewer:
         until(lambda: viewer.stderr.readline() == "going\n")
         viewer.send_signal(signal.SIGINT)
-        assert json.loads(viewer.communicate(timeout=60)[0])["status"] == "stopped"
+        out, err = viewer.communicate(timeout=60)
+    assert (json.loads(out)["status"], err.splitlines()[-1]) == ("stopped", "saved")
     assert viewer.returncode == 130
 
 

@@ -60,4 +60,6 @@ def require_program(options: CommandOptions) -> None:
         advice = "Check its spelling and your PATH."
         if os.path.isfile(path):  # noqa: PTH113
             advice = f"It is a file: put its interpreter first, as in `python {program}`."
+        elif " " in program or "=" in program:
+            advice = "Leave out the quotes. For variables, pipes and other shell syntax, use `sh -c '...'`."
         raise InputError(f"{program} is not a program that can be run.", advice)
