@@ -17,17 +17,22 @@ from segtui.record.reader import read_run
 from segtui.supervise import control
 
 SEGTUI = [sys.executable, "-m", "segtui"]
-PAIRS = 12
+PAIRS = 3
 
-# Fixed work on every core, timed by the job itself once the launch is over.
+# Keeps every core busy and reports wall time over CPU time: how much longer its work took than with the cores to
+# itself. Plain wall times on a shared virtual machine differ by tens of per cent, which would hide a 2% cost.
 BUSY = """
 import os, sys, time
-time.sleep(0.7)
-began = time.perf_counter()
-children = [os.fork() or os._exit(sum(range(10**8)) * 0) for _ in os.sched_getaffinity(0)]
-for child in children:
-    os.wait()
-open(sys.argv[1], "w").write(str(time.perf_counter() - began))
+time.sleep(2)
+cores, began = os.sched_getaffinity(0), time.perf_counter()
+for core in cores:
+    if not os.fork():
+        os.sched_setaffinity(0, {core})
+        while time.perf_counter() - began < 6:
+            sum(range(10_000))
+        os._exit(0)
+used = sum(sum(os.wait3(0)[2][:2]) for _ in cores)
+open(sys.argv[1], "w").write(str((time.perf_counter() - began) * len(cores) / used))
 """
 TREE = """
 import os, time
@@ -62,8 +67,8 @@ def slowdowns(scratch: Path) -> list[float]:
     found = []
     for pair in range(PAIRS):
         arms = [("bare", []), ("watched", [*SEGTUI, "run", "--"])][:: -1 if pair % 2 else 1]
-        seconds = {name: reported(prefix, BUSY, scratch) for name, prefix in arms}
-        found.append(100 * (seconds["watched"] / seconds["bare"] - 1))
+        stretch = {name: reported(prefix, BUSY, scratch) for name, prefix in arms}
+        found.append(100 * (stretch["watched"] / stretch["bare"] - 1))
     return found
 
 
@@ -109,5 +114,5 @@ if __name__ == "__main__":
             Figure("import segtui, ms", import_ms, at_most=30),
             Figure("segtui --help, s", answer_s("--help"), at_most=0.3),
             Figure("segtui list, s", answer_s("list"), at_most=0.3),
-            slowed_by_pair=[round(value, 1) for value in sorted(slower)],
+            slowed_by_pair=[round(value, 2) for value in sorted(slower)],
         )

@@ -43,6 +43,11 @@ def conceal(value: Any) -> Any:
     return _each_string(value, change)
 
 
+def as_shell_variables(value: Any) -> Any:
+    """For a script that is kept in the run folder, and whose shell will have the environment."""
+    return _each_string(value, lambda text: _MARK.sub(r"${\1}", text))
+
+
 def reveal(value: Any) -> Any:
     """Put concealed values back, from the environment of the process that needs them."""
     return _each_string(value, lambda text: _MARK.sub(lambda mark: os.environ.get(mark[1], mark[0]), text))

@@ -43,7 +43,7 @@ class Sampler:
         self._cost_s = 0.0
         self._ram = self._rss = 0
 
-    def sample(self, info: Mapping[str, Any], *, force: bool = False) -> dict[str, Any] | None:
+    def sample(self, info: Mapping[str, Any]) -> dict[str, Any] | None:
         """The fields of a `sample` event, if one is due. `info` is what the job has said of its device."""
         members = self._tree.members()
         changed = members != list(self._processes)
@@ -55,7 +55,7 @@ class Sampler:
                 self._processes[member] = process
         now = time.monotonic()
         credit = min(self._credit_s + (now - self._sampled) * CPU_SHARE, BURST_S)
-        if not rss or not (force or self._due(now - self._sampled, rss, credit)):
+        if not rss or not self._due(now - self._sampled, rss, credit):
             return None
         began = time.process_time()
         fields = self._measure(now, info, changed)
@@ -71,7 +71,7 @@ class Sampler:
         if self._limit and rss > self._limit and waited >= max(INTERVAL_S / 2, 10 * self._cost_s):
             return True  # copy-on-write raises PSS and leaves RSS alone
         if abs(rss - self._rss) > max(JUMP_BYTES, JUMP_SHARE * self._rss):
-            return credit >= self._cost_s
+            return credit >= min(self._cost_s, BURST_S)
         # A week of samples need not be a second apart. Routine ones leave half the credit for jumps.
         interval = min(max(INTERVAL_S, (self._sampled - self._started) / 7200), 10)
         return waited >= interval * 0.95 and (credit - self._cost_s >= BURST_S / 2 or credit >= BURST_S)

@@ -41,6 +41,7 @@ TICK_S = 0.5
 QUICK_TICK_S = 0.1  # while a job is young, or has a RAM limit to overshoot
 WARNINGS_S = 2.0
 SUMMARY_S = 30.0
+UNLOADING_S = 10.0
 RESERVE_BYTES = 256_000  # given back when the job ends, so that its end can be recorded on a full disk
 
 
@@ -145,7 +146,8 @@ class Supervisor:
     def _observe(self, job: StartedJob | WatchedJob, sampler: Sampler, witness: Witness) -> None:
         # A worker that has reported its end only unloads its libraries, which pages in 200 MB of torch's.
         state = self.reader.state
-        if not (state.reported and state.sample) and (sample := sampler.sample(state.info)):
+        unloading = state.reported and state.sample and time.time() - state.updated < UNLOADING_S
+        if not unloading and (sample := sampler.sample(state.info)):
             self.writer.emit("sample", **sample)
         if self._every("listen", TICK_S * 0.9):
             witness.look(time.monotonic())

@@ -123,3 +123,13 @@ def test_a_job_that_slurm_refuses_leaves_no_run(segtui):
     assert (done.code, list_runs()) == (2, [])
     assert "invalid partition" in done.err.lower()
     assert "Traceback" not in done.err
+
+
+@on_slurm
+def test_a_secret_in_the_set_up_lines_works_and_is_not_stored(segtui, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_0123456789")
+    setup = "--set=slurm.setup=export COPY=hf_0123456789"
+    done = segtui("run", "--slurm", setup, "--json", "--", "sh", "-c", 'test "$COPY" = "$HF_TOKEN"')
+    files = [path for path in find_run(done.json["id"]).path.rglob("*") if path.is_file() and path.suffix != ".tmp"]
+    assert done.code == 0
+    assert not any(b"hf_0123456789" in path.read_bytes() for path in files)
