@@ -34,7 +34,10 @@ def read_mask(path: str | Path, *, void: bool = True) -> np.ndarray:
     """
     picture = open_upright(path)
     if picture.mode.startswith(("I", "F")):
-        return _settle_top(_whole_numbers(np.asarray(picture), path), 65535, void)
+        ids = _whole_numbers(np.asarray(picture), path)
+        if (top := ids.max()) <= 65535 and _is_blurred(ids):
+            return _recovered(np.rint(ids.clip(0) / (257 if top > 255 else 1)).astype(np.uint8)[..., None], path)
+        return _settle_top(ids, 65535, void)
     if picture.mode == "P" and _indices_are_ids(picture) and not _is_blurred_palette(picture):
         ids = np.asarray(picture).astype(np.int32)
         cream = (picture.getpalette() or [])[765:] == PALETTE[255].tolist()
@@ -126,6 +129,8 @@ def _is_blurred(ids: np.ndarray) -> bool:
     used = np.bincount(labels.ravel()) > 0
     # Halving a 0/255 mask leaves only three greys, and its object would pass for void around them.
     soft_binary = len(used) == 256 and bool(used[64:255].any())
+    if soft_binary and not used[9:247].any():  # black and white with a little noise, as the finest JPEG leaves
+        return True
     if np.count_nonzero(used) <= 8 and not soft_binary:
         return False
     from segtui.data.blurred_masks import is_blurred  # SciPy takes a while to import, and few masks need it

@@ -112,6 +112,18 @@ def test_a_blurred_mask_with_a_palette_is_one_object(saved, name):
     assert np.unique(saved(blurred.convert("P"), name)).tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("white", [np.uint16(65535), np.int32(255)])
+def test_a_blurred_mask_of_more_than_8_bits_is_one_object(saved, white):
+    blurred = np.asarray(Image.fromarray(ANY * 255).resize((500, 400), Image.Resampling.BILINEAR))
+    assert np.unique(saved(blurred * (white // 255), "mask.tif")).tolist() == [0, 1]
+
+
+def test_a_little_noise_does_not_turn_a_white_object_into_void(saved):
+    noisy = ANY * 255
+    noisy[0, 0], noisy[40, 40] = 1, 254
+    assert np.array_equal(saved(noisy), ANY)
+
+
 def test_true_greys_and_hairlines_beside_255_stay_objects(saved):
     hairlines = np.select([Y == 10, Y == 20, Y < 30], [1, 2, 255]).astype(np.uint8)
     for ids in (np.where(Y < 3, 255, IDS * 85), hairlines):
