@@ -10,4 +10,5 @@ The technique comes from the htc framework of the German Cancer Research Center 
     streaming  a faster copy for large samples
     memory     the nameless shared file
     slots      who may use a slot, and when it is free again
+    forks      slots that a forked process may still be reading
 """

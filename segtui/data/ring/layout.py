@@ -162,9 +162,11 @@ def _assemble(node: Branch | Field, tensors: Iterator[torch.Tensor]) -> Any:
         return children if node.container is list else node.container(*children)
     items = dict(zip(node.keys, children, strict=True))
     try:
-        return node.container(items)
+        built = node.container(items)
     except TypeError:  # a mapping such as defaultdict, which cannot be built from items alone
         return items
+    # A class whose first argument is one of its fields has just put the whole batch into that field.
+    return built if all(key in built and built[key] is not items for key in items) else items
 
 
 def _round_up(size: int, multiple: int) -> int:

@@ -1,5 +1,6 @@
 """RingLoader gives DataLoader's batches, and they stay right for as long as they are held."""
 
+import multiprocessing
 import random
 import subprocess
 import sys
@@ -84,6 +85,34 @@ def test_a_view_alone_keeps_its_batch_valid_even_after_closing(view):
         kept = [view(batch) for batch in loader]
         list(loader)
     assert [(float(row.min()), float(row.max())) for row in kept] == [(i, i) for i in range(1, 60, 2)]
+
+
+def test_a_batch_handed_to_a_forked_process_stays_valid_until_that_ends():
+    def look_later(batch, go):
+        go.wait(200)
+        sys.exit(100 + int(batch.max()))
+
+    context = multiprocessing.get_context("fork")
+    go = context.Event()
+    with RingLoader(Made(30, datasets.large), 1, num_workers=1) as loader:
+        epoch = iter(loader)
+        next(epoch)
+        child = context.Process(target=look_later, args=(next(epoch), go))
+        child.start()
+        assert [int(batch.max()) for batch in epoch] == list(range(2, 30))
+        go.set()
+        child.join()
+        assert child.exitcode == 101
+        assert not any(batch.untyped_storage().resizable() for batch in list(islice(loader, 3)))  # all are lent again
+
+
+def test_a_dict_class_with_arguments_of_its_own_does_not_garble_the_batch():
+    class Sample(dict):
+        def __init__(self, image, label=0):
+            super().__init__(image=image, label=label)
+
+    batch = next(iter(RingLoader([Sample(1.0, 5), Sample(2.0, 6)], 2)))
+    assert (batch["image"].tolist(), batch["label"].tolist()) == ([1, 2], [5, 6])
 
 
 def test_a_batch_saved_for_backward_stays_valid():
