@@ -108,7 +108,7 @@ def start_workers(loader: Any) -> list[int]:
     try:
         iter(loader)
     except PICKLING_ERRORS as error:
-        if "pickle" not in str(error):
+        if "pickle" not in str(error) and "local object" not in str(error):  # the latter is Python 3.13's wording
             raise
         raise cannot_spawn(error) from error
     return sorted(child.pid for child in set(multiprocessing.active_children()) - before if child.pid)

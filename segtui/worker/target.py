@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import importlib.util
+import inspect
 import re
 import sys
 import traceback
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -46,6 +47,24 @@ def load_function(target: str) -> Callable[..., Any]:
             "Name a function that returns it.",
         )
     return found
+
+
+def check_signature(function: Callable[..., Any], arguments: Sequence[object], complaint: str, advice: str) -> None:
+    """Refuse a function that can't take `arguments`. After the call, its TypeError would look like any other."""
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError as error:
+        raise InputError(f"{complaint}: {error}.", advice) from None
+    except ValueError:  # a built-in with no signature to check
+        pass
+
+
+def call_function(target: str) -> Any:
+    """What the function named by `target` returns when it is called without arguments."""
+    function = load_function(target)
+    advice = "Name a function that takes none, and supplies them itself."
+    check_signature(function, (), f"{target} can't be called without arguments", advice)
+    return function()
 
 
 def _defined_in(owner: Any, module: ModuleType) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -13,15 +13,16 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from segtui.data import RingLoader
 from segtui.errors import InputError, UnavailableError
-from segtui.worker.target import load_function
+from segtui.worker.target import call_function, load_function
 from segtui.workloads.loader_probe.datasets import MAKERS
 from segtui.workloads.loader_probe.options import LoaderProbeOptions
 
 _CANNOT_STACK = re.compile(r"to be equal size|should be of equal size|resize storage|default_collate: batch must")
+_NO_FLOAT64 = "MPS Tensor to float64"
 
 
 def make_dataset(name: str) -> Any:
-    dataset = (MAKERS.get(name) or load_function(name))()
+    dataset = MAKERS[name]() if name in MAKERS else call_function(name)
     if isinstance(dataset, DataLoader | RingLoader):
         raise InputError(f"{name} returned a loader.", "Return its dataset: the probe builds the loaders.")
     map_style = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
@@ -29,6 +30,10 @@ def make_dataset(name: str) -> Any:
         raise InputError(
             f"{name} returned {'None' if dataset is None else f'an object of type {type(dataset).__name__}'}.",
             "Return a map-style dataset: one with __len__ and __getitem__.",
+        )
+    if isinstance(dataset, Mapping) and dataset and 0 not in dataset:
+        raise InputError(
+            f"{name} returned a dict, whose keys are not 0, 1, 2...", "Return one dataset: one split, say."
         )
     if not len(dataset):
         raise InputError(f"{name} returned an empty dataset.", "Check the paths that it reads.")
@@ -78,6 +83,11 @@ class Feed:
                 samples -= count
                 yield count, sum(getattr(leaf, "nbytes", 0) for leaf in tree_leaves(batch))
         except (RuntimeError, TypeError) as error:
+            if _NO_FLOAT64 in str(error):
+                raise InputError(
+                    "These samples hold float64 (as a Python float is), which MPS does not have.",
+                    "Return float32, or use --device cpu.",
+                ) from error
             if not _CANNOT_STACK.search(str(error)):
                 raise
             raise InputError(

@@ -36,7 +36,7 @@ def review(variants: Sequence[Variant]) -> Review:
     }
     notes = []
     if missing := [variant.label for variant in variants if not variant.runs]:
-        notes.append(f"Not recommended, because no run of theirs passed: {'; '.join(missing)}.")
+        notes.append(f"Left out, because they failed or have not run: {'; '.join(missing)}.")
     measured = [_Measured(variant, rate) for variant in variants if (rate := _median(variant, "samples_per_s"))]
     if any("dataset" in variant.options for variant in variants) or len(variants) < 2 or not measured:
         return Review(figures=figures, notes=notes)  # a dataset is not a setting to choose

@@ -13,7 +13,7 @@ import torch
 
 from segtui.worker.job import Job
 from segtui.worker.loader_memory import start_method, stop_workers
-from segtui.worker.target import load_function
+from segtui.worker.target import call_function
 from segtui.worker.timing import Stopwatch, summarize
 from segtui.workloads.loader_probe.feed import Feed, make_dataset
 from segtui.workloads.loader_probe.options import LoaderProbeOptions
@@ -78,7 +78,7 @@ def run(options: LoaderProbeOptions, job: Job) -> dict[str, Any]:
 def _load_model(name: str | None, device: torch.device) -> Any:
     """Even without a model this stage opens the device, whose driver takes host RAM of its own."""
     torch.zeros(1, device=device)
-    model = load_function(name)() if name else None
+    model = call_function(name) if name else None
     return model.to(device) if isinstance(model, torch.nn.Module) else model
 
 

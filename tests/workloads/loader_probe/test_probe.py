@@ -2,6 +2,13 @@ import sys
 import textwrap
 
 import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from segtui.errors import InputError
+from segtui.worker.loader_memory import start_workers
+from segtui.workloads.loader_probe.feed import Feed
+from segtui.workloads.loader_probe.options import LoaderProbeOptions
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs PSS, and fork as the default"),
@@ -129,6 +136,7 @@ def test_a_collate_function_takes_varying_shapes(probe, own):
     [
         ("None", "returned None"),
         ("[]", "empty"),
+        ("{'train': [1], 'val': [2]}", "one split"),
         ("iter([1])", "map-style"),
         ("torch.utils.data.DataLoader([1])", "its dataset"),
     ],
@@ -136,6 +144,36 @@ def test_a_collate_function_takes_varying_shapes(probe, own):
 def test_what_is_no_dataset_is_bad_input(probe, own, returned, told):
     cause = probe(dataset=own(f"def make(): return {returned}")).cause
     assert cause.kind == "bad-input" and told in f"{cause.message} {cause.advice}"
+
+
+@pytest.mark.parametrize("option", ["dataset", "model"])
+def test_a_function_that_needs_arguments_is_bad_input(probe, own, option):
+    needy = own("""
+        def make(root): pass
+        def data(): return torch.zeros(4, 3)
+    """)
+    cause = probe(**{"dataset": needy.replace(":make", ":data"), option: needy}, workers=0).cause
+    assert cause.kind == "bad-input" and "without arguments" in cause.message and "root" in cause.message
+
+
+def test_float64_that_mps_refuses_is_bad_input(monkeypatch):
+    def refuse(*_):
+        raise TypeError("Cannot convert a MPS Tensor to float64 dtype as the MPS framework doesn't support float64.")
+
+    monkeypatch.setattr(Feed, "_to_device", refuse)
+    with pytest.raises(InputError, match="float32"):
+        list(Feed([0.5], LoaderProbeOptions(workers=0), torch.device("mps")).batches(1))
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore:Got pickle error")
+def test_a_local_class_is_bad_input_in_newer_pythons_words_too():
+    class Local(list):
+        def __reduce_ex__(self, protocol):
+            raise AttributeError("Can't get local object 'make.<locals>.Local'")
+
+    loader = DataLoader(Local([1]), num_workers=1, multiprocessing_context="spawn", persistent_workers=True)
+    with pytest.raises(InputError, match="top level"):
+        start_workers(loader)
 
 
 def test_a_local_class_under_spawn_is_bad_input(probe, own):
