@@ -58,12 +58,13 @@ class Ledger:
             self._masks += masks
             self._count("done", publish=not self._counts["done"])
 
-    def skipped(self, name: str, difference: str) -> None:
+    def other_settings(self, name: str, difference: str) -> None:
         with self._lock:
-            if difference:
-                self._other_settings += 1
-                self._difference = self._difference or f"{name}: {difference}"
-            self._count("skipped")
+            self._other_settings += 1
+            self._difference = self._difference or f"{name}: {difference}"
+
+    def skipped(self) -> None:
+        self._count("skipped")
 
     def no_tracks(self) -> None:
         self._count("no_tracks")
@@ -101,7 +102,7 @@ class Ledger:
             if self._other_settings:
                 self._report.warn(
                     "other-settings",
-                    f"{self._other_settings:,} skipped items were made with other settings ({self._difference}). "
+                    f"{self._other_settings:,} items keep results made with other settings ({self._difference}). "
                     "Set overwrite=true to redo all with these.",
                 )
 

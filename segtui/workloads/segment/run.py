@@ -85,12 +85,14 @@ class Pipeline:
             ThreadPoolExecutor(1, "segment-write") as writer,
         ):
             for task in self._tasks(readers):
+                if task.difference:  # even of an item that has a part left to do
+                    self._ledger.other_settings(task.name, task.difference)
                 if task.failure is not None:
                     self._ledger.failed(task.name, task.failure)
                 elif task.no_tracks:
                     self._ledger.no_tracks()
                 elif task.frame is None:
-                    self._ledger.skipped(task.name, task.difference)
+                    self._ledger.skipped()
                 elif found := self._segment(task.name, task.frame):
                     writing.append(writer.submit(self._write, task, *found))
                 while writing and (len(writing) > WRITE_BEHIND or writing[0].done()):
@@ -128,15 +130,16 @@ class Pipeline:
             if self._output is not None:
                 targets.append(MaskFiles(item, self._output, self._stamp, self._options.overlays))
             earlier = {target: target.earlier(self._options.overwrite) for target in targets}
+            kept = (stamp for stamp in earlier.values() if stamp is not None)
+            difference = max(map(self._stamp.difference, kept), default="")
             if not (pending := [target for target, stamp in earlier.items() if stamp is None]):
-                differences = (self._stamp.difference(stamp) for stamp in earlier.values() if stamp is not None)
-                return Task(entry.path, difference=max(differences))
+                return Task(entry.path, difference=difference)
             if item.source.is_dir():
                 raise InputError(f"{item.source} is a folder.", "List the images or clips in it.")
             frame = first_frame(item.source)
             for target in pending:
                 target.prepare(frame)
-            return Task(entry.path, frame, pending)
+            return Task(entry.path, frame, pending, difference)
         except Exception as error:  # whatever one item does, the rest go on
             return Task(entry.path, failure=_cause(error))
 

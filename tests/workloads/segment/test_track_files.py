@@ -73,6 +73,13 @@ def test_other_settings_are_reported_and_overwrite_relabels_once(label, root):
     assert counts(label(resume=state).results) == {"skipped": 3}
 
 
+def test_mask_files_written_beside_labels_of_other_settings_are_reported(label, tmp_path):
+    label(limit=1)
+    state = label(output=tmp_path / "out", label_tracks=True, max_masks=1)
+    assert (counts(state.results), state.results["other_settings"]) == ({"done": 3}, 1)
+    assert "0.png: max_masks was None, now 1" in state.warnings[0]
+
+
 def test_points_path_and_links_are_followed_and_missing_tracks_are_only_counted(label, root, tmp_path):
     (root / "tracks/0.npz").rename(tmp_path / "real.npz")
     (root / "link.npz").symlink_to(tmp_path / "real.npz")
