@@ -38,11 +38,11 @@ class Items:
         self._root = self._folder = options.root
         if options.has_manifest:
             listed = read_manifest(options.find_manifest())
-            if (self._root / options.videos_subdir).is_dir():
-                self._folder = self._root / options.videos_subdir
+            if (videos := Path(_joined(self._root, options.videos_subdir))).is_dir():
+                self._folder = videos
         else:
             listed = _files(options.data) if options.data.is_dir() else [Entry(options.data.name)]
-        self._tracks = os.path.normpath(self._root / options.tracks_subdir) if options.labels_tracks else None
+        self._tracks = _joined(self._root, options.tracks_subdir) if options.labels_tracks else None
         self._shared_tracks: set[str] = set()
         entries = listed
         if self._tracks is None or len(set(map(self._tracks_of, listed))) < len(listed):

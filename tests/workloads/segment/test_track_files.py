@@ -115,6 +115,13 @@ def test_bad_tracks_are_a_named_failure_and_stay_as_they_were(label, root, array
     assert path.read_bytes() == before
 
 
+def test_clips_and_tracks_may_be_under_the_home_folder(label, root, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("clips", "tracks"):
+        (root / name).rename(tmp_path / name)
+    assert counts(label(videos_subdir="~/clips", tracks_subdir="~/tracks").results) == {"done": 3}
+
+
 def test_two_clips_with_one_track_file_both_fail(label, root):
     save_picture(root / "clips/other/0.png")
     (root / "videos2caption.json").write_text(json.dumps(["0.png", "other/0.png", "1.png"]))
