@@ -169,10 +169,11 @@ class Pipeline:
             for target in task.targets:
                 target.write(masks)
         except Exception as error:
-            self._ledger.failed(task.name, _cause(error))
+            # The item is not at fault, and the list of failures may be on the same disk.
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 advice = f"Make room, then run `segtui resume {self._job.folder.id}`: what is done is kept."
                 raise SegtuiError(f"{task.name} cannot be saved: {error.strerror}.", advice, kind="disk-full") from None
+            self._ledger.failed(task.name, _cause(error))
             return
         self._ledger.done(len(masks), model_s)
         if self._job.shard == 0 and self._previews < PREVIEWS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from pathlib import Path
 
-from segtui.errors import UnavailableError
+from segtui.errors import InputError, UnavailableError
 
 ULTRALYTICS_SUFFIXES = (".pt", ".pth")
 # Close enough together that several fall in the mask decoder, which is all that fine-tuning may have changed.
@@ -38,8 +38,12 @@ def identity(model: str, weights: Path | None) -> str:
     digest = hashlib.sha256()
     files = [weights] if weights.is_file() else sorted([*weights.glob("*.safetensors"), *weights.glob("*.bin")])
     for path in files:
-        with path.open("rb", buffering=0) as file:
-            for offset in range(path.stat().st_size - SAMPLE_BYTES, -SAMPLE_EVERY_BYTES, -SAMPLE_EVERY_BYTES):
-                file.seek(max(offset, 0))
-                digest.update(file.read(SAMPLE_BYTES))
+        try:
+            with path.open("rb", buffering=0) as file:
+                for offset in range(path.stat().st_size - SAMPLE_BYTES, -SAMPLE_EVERY_BYTES, -SAMPLE_EVERY_BYTES):
+                    file.seek(max(offset, 0))
+                    digest.update(file.read(SAMPLE_BYTES))
+        except OSError as error:
+            advice = "Check its permissions. A snapshot in the Hugging Face cache holds links: copy it with `cp -rL`."
+            raise InputError(f"The weights {path} cannot be read: {error.strerror}.", advice) from None
     return f"{Path(model).name}@{digest.hexdigest()[:12]}"

@@ -93,6 +93,13 @@ def test_a_checkpoint_retrained_in_place_counts_as_other_settings(segment, folde
     assert "model was mine@" in segment(**options).warnings[0]
 
 
+def test_a_checkpoint_copied_without_what_its_links_point_to_is_bad_input(segment, folders, tmp_path):
+    (tmp_path / "copy").mkdir()
+    (tmp_path / "copy/model.safetensors").symlink_to("../../blobs/0123")
+    cause = segment(**folders, model=str(tmp_path / "copy")).cause
+    assert cause.kind == "bad-input" and "model.safetensors cannot be read" in cause.message
+
+
 def test_another_file_of_the_same_name_does_not_pass_for_done(segment, folders):
     segment(**folders)
     save_picture(folders["data"] / "a.png", size=(300, 200))
@@ -145,7 +152,9 @@ def test_a_full_disk_ends_the_run_and_leaves_no_part_of_a_file(segment, folders,
     state = segment(**folders, limit=1)
     shutil.rmtree(folders["output"])
     monkeypatch.setattr(os, "fsync", full)
-    assert "No space left" in segment(resume=state).cause.message
+    (state.folder.artifacts / "failures.jsonl").symlink_to("on/the/full/disk")  # it cannot be written either
+    cause = segment(resume=state).cause
+    assert cause.kind == "disk-full" and "No space left" in cause.message
     assert not list(folders["output"].iterdir())
 
 
