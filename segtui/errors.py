@@ -50,6 +50,11 @@ class Stopped(BaseException):
     """Raised in a workload's main thread when its run is asked to stop."""
 
 
+def first_line(error: BaseException) -> str:
+    """What another library's error says, short enough to quote."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
 def did_you_mean(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:
     """A question that offers the nearest choice, or "" when none is near."""
     nearest = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=likeness)

@@ -12,7 +12,7 @@ import huggingface_hub
 from huggingface_hub import errors as hub_errors
 from transformers.utils import logging as transformers_logging
 
-from segtui.errors import InputError, SegtuiError, UnavailableError
+from segtui.errors import InputError, SegtuiError, UnavailableError, first_line
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _USE_A_FOLDER = "or set model to a folder that holds a copy."
@@ -34,7 +34,7 @@ def load_pretrained(cls: Any, model: str | Path, **kwargs: Any) -> Any:
                 raise
             except Exception as error:  # JSON, safetensors and config validation each raise their own
                 advice = "The folder should hold what save_pretrained writes."
-                raise InputError(f"The model in {folder} cannot be loaded: {_first_line(error)}", advice) from None
+                raise InputError(f"The model in {folder} cannot be loaded: {first_line(error)}", advice) from None
         name = str(model)
         try:
             return _load(cls, name, {**kwargs, "local_files_only": True})
@@ -114,10 +114,6 @@ def _explain(name: str, error: BaseException) -> UnavailableError:
         why = f"the Hub has no such model, or it is private or gated (HTTP {status})"
         advice = f"Check the name, get access and run `hf auth login`, {_USE_A_FOLDER}"
     else:
-        why = _first_line(error).rstrip(".")
+        why = first_line(error).rstrip(".")
         advice = f"Check the network, run `hf download {name}` where there is one, {_USE_A_FOLDER}"
     return UnavailableError(f'The model "{name}" cannot be downloaded: {why}.', advice)
-
-
-def _first_line(error: BaseException) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -11,7 +11,7 @@ from types import ModuleType
 import torch
 from PIL import Image
 
-from segtui.errors import InputError, UnavailableError
+from segtui.errors import InputError, UnavailableError, first_line
 
 INSTALL_COMMAND = "pip install 'ultralytics-opencv-headless>=8.4'"
 # Left alone it sends analytics, looks up DNS on import, pip-installs what it misses, and logs to stdout.
@@ -64,7 +64,7 @@ def load_nano_backbone(weights: Path | None = None) -> torch.nn.Sequential:
     try:
         backbone = ultralytics.YOLO(str(weights)).model.model[:BACKBONE_LAYERS]
     except Exception as error:  # unpickling a wrong file can raise anything
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        reason = first_line(error)
         raise InputError(
             f"{weights} does not load as a YOLO checkpoint: {reason}", "Give the path of a whole yolov8n.pt."
         ) from error

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from segtui.data.rle import RunMask
-from segtui.errors import InputError
+from segtui.errors import InputError, first_line
 from segtui.models.mask_filter import STABILITY_OFFSET, Grid
 from segtui.models.yolo import import_ultralytics
 
@@ -49,7 +49,7 @@ class UltralyticsSegmenter:
         except (MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:  # unpickling a wrong file can raise anything
-            reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+            reason = first_line(error)
             raise InputError(
                 f"{weights} does not load as {'SAM' if is_sam(weights) else 'FastSAM'}: {reason.rstrip('.:')}.",
                 "ultralytics goes by the file's name: a SAM checkpoint must end like sam2.1_t.pt or sam_b.pt.",
