@@ -27,7 +27,7 @@ from segtui.tui.screenshot import capture
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
 WIDTH = 1660
-SWEEP = ["--preset", "lowlight-probe", "--set", "iterations=40", "--set", "image_size=64", "--sweep", "batch_size=1,4"]
+SWEEP = ["--preset", "lowlight-probe", "--set", "iterations=16", "--set", "image_size=64", "--sweep", "batch_size=1,4"]
 
 # A real and common mistake: keeping each step's loss keeps its tensors too.
 LEAKY_TRAINING = """
@@ -87,7 +87,7 @@ def main() -> None:
         quickstart = run(["--preset", "quickstart"], "ok", given.quickstart)
         draw("dashboard", "segtui --preset quickstart --tui", [quickstart], (120, 36))
         draw("death", "segtui run --max-ram 1GB --tui -- python train.py", [leak], (120, 32))
-        draw("sweep", "segtui --preset lowlight-probe --sweep batch_size=1,4 --tui", [sweep], (120, 36))
+        draw("sweep", f"segtui attach {sweep.id}", [sweep], (120, 36))
         draw("launcher", "segtui", [], (120, 28), ["tab"])
 
 

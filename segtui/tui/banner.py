@@ -38,6 +38,7 @@ from segtui.units import format_duration, format_number, format_value
 
 BRAND = clickable([ink(" segtui", ACCENT + BOLD)], "app.home")
 SHORTEST_BAR = 8
+LAST_NAMES = {"ram_bytes": "RAM", "gpu_bytes": "GPU", "shm_bytes": "shm", "ram_limit_bytes": "ceiling", "fps": "FPS"}
 
 
 def heading(name: str, facts: Sequence[str], right: Line, width: int) -> Line:
@@ -124,6 +125,14 @@ def sweep_verdict(comparison: Mapping[str, Any]) -> str:
     return " ".join(said) or "No speed-up is stated."
 
 
+def _last_seen(last: Mapping[str, Any], width: int) -> list[Line]:
+    shown = {LAST_NAMES.get(name, name): format_value(name, value) for name, value in last.items()}
+    if "done" in shown and "total" in shown:
+        shown["done"] += f"/{shown.pop('total')}"
+    parts = ([ink(f"{name} ", MUTED), ink(text)] for name, text in shown.items())
+    return flowed([[ink("Last seen:", MUTED)], *parts], width)
+
+
 def outcome(run: RunSnapshot, width: int, most: int = 1_000_000) -> list[Line]:
     """How it ended. A long message is cut so that the advice is still among the first `most` lines."""
     if (cause := run.cause) is None:
@@ -134,10 +143,7 @@ def outcome(run: RunSnapshot, width: int, most: int = 1_000_000) -> list[Line]:
     advice = hanging([ink("→ ", ACCENT)], cause.advice, width) if cause.advice else []
     lines = shortened(wrap(cause.message, width, BOLD), max(most - len(advice), 2), width) + advice
     if cause.last and cause.kind not in ("bad-input", "unavailable", "check"):
-        lines += figures(
-            [(f"last {name}" if not index else name, value) for index, (name, value) in enumerate(cause.last.items())],
-            width,
-        )
+        lines += _last_seen(cause.last, width)
     return lines
 
 

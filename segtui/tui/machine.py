@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -75,9 +76,10 @@ def gauges(run: RunSnapshot, width: int) -> list[Line]:
     if not sample:
         return []
     ram, cpu = "RAM RSS" if sample.get("ram_kind") == "rss" else "RAM", sample.get("cpu_percent")
+    ceilings = filter(None, (sample.get("ram_limit_bytes"), run.spec.limits.get("ram_bytes")))
     load = _with_unit(cpu, "%") + (f" of {cores * 100}%" if cores and cpu is not None else "")
     lines = [[ink(f"Rank {run.rank}", BOLD)]] * (len(run.ranks) > 1) + [
-        _bytes_gauge(ram, sample.get("ram_bytes"), sample.get("ram_limit_bytes"), width, TRACES[0]),
+        _bytes_gauge(ram, sample.get("ram_bytes"), min(ceilings, default=None), width, TRACES[0]),
         _gauge("CPU", cpu, cores and cores * 100, load, width, TRACES[4]),
         _bytes_gauge("/dev/shm", sample.get("shm_bytes"), sample.get("shm_total_bytes"), width, TRACES[4]),
     ]
@@ -130,6 +132,8 @@ def processes_page(run: RunSnapshot, width: int) -> list[Line]:
     if not (sample := run.sample):
         return [[ink("No process has been sampled.", MUTED)]]
     ceiling = "the cgroup's limit" if sample.get("ram_limit_kind") == "cgroup" else "the machine's"
+    if run.spec.limits.get("ram_bytes", math.inf) < (sample.get("ram_limit_bytes") or math.inf):
+        ceiling = "your --max-ram"
     note = "RAM is PSS, in which processes split the pages that they share. USS is what one holds alone."
     if sample.get("ram_kind") == "rss":
         note = "PSS can't be read here, so RAM is summed RSS, which counts shared pages once for each process."

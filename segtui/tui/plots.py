@@ -64,7 +64,7 @@ def _why_empty(run: RunSnapshot, metric: str) -> str:
         return "The run has not started yet."
     if metric == GPU:
         if run.device == "cpu":
-            return "No GPU in use: this run is on the CPU."
+            return "This run is on the CPU."
         if reason := run.sample.get("gpu_reason"):
             return f"n/a: {reason}"
     if metric in (GPU, "ram_bytes"):

@@ -89,6 +89,12 @@ async def test_the_log_is_searched_as_plain_text_and_holds_still_meanwhile():
         await user.sees("the latest")
 
 
+async def test_a_wide_progress_bar_is_shrunk_so_that_its_figures_show():
+    run = Recording("a-x").start().say(f" 25%|{'█' * 40}{' ' * 120}| 25/100 [loss=0.3]")
+    async with opened(run.folder, size=(80, 24)) as user:
+        await user.sees("| 25/100 [loss=0.3]")
+
+
 async def test_text_from_a_job_stays_text_on_every_page():
     run = (
         Recording("a-x", name=HOSTILE, options={"command": [HOSTILE]}, headline=["x"])

@@ -36,7 +36,7 @@ from segtui.tui.plots import chartable, letter, overlaid_plot
 from segtui.tui.screens.tabbed import TabbedScreen
 from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Document
-from segtui.units import MISSING, format_duration
+from segtui.units import MISSING, format_duration, format_value
 
 Member = tuple[int, Entry]
 
@@ -95,8 +95,10 @@ def differences_page(snapshot: ComparisonSnapshot, width: int) -> list[Line]:
             "workload": run.spec.workload,
             "device": run.device,
             **run.spec.options,
-            **run.spec.limits,
-            **run.info.get("hardware", {}),
+            **{
+                name: format_value(name, value)
+                for name, value in (run.spec.limits | run.info.get("hardware", {})).items()
+            },
             **run.info.get("versions", {}),
         }
         for run in runs.values()

@@ -74,7 +74,10 @@ class FormScreen(Screen[RunFolder | None]):
     def _heading(self, width: int) -> list[Line]:
         draft = self.draft
         about = shortened(wrap(draft.base.description or draft.workload.summary, width - 2, MUTED), 2, width - 2)
-        return [heading(draft.base.name, ["new run", draft.workload.name], [], width), *([gap(1), *line] for line in about)]
+        return [
+            heading(draft.base.name, ["new run", draft.workload.name], [], width),
+            *([gap(1), *line] for line in about),
+        ]
 
     def _validate(self) -> None:
         self.problems, device = self.draft.problems(), self.draft.texts["device"]

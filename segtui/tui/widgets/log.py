@@ -15,6 +15,17 @@ from segtui.tui.widgets.panel import ScrollingPanel
 
 _ERROR = re.compile(r"^Traceback|^[\w.]*(?:Error|Exception)\b|\b(?:ERROR|FATAL|CRITICAL)\b")
 _WARNING = re.compile(r"Warning\b|\bWARN(?:ING)?\b")
+_BAR = re.compile(r"\d%\s*\||━━")
+_REPEATED = re.compile(r"([ #█━─])\1{3,}")
+
+
+def _narrowed(text: str, width: int) -> str:
+    """A progress bar drawn for a wider terminal is shrunk, so that the figures after it stay in view."""
+    if len(text) <= width or not _BAR.search(text):
+        return text
+    stretch = sum(len(run[0]) for run in _REPEATED.finditer(text))
+    kept = max(stretch - (len(text) - width) - 2, 0)
+    return _REPEATED.sub(lambda run: run[1] * max(len(run[0]) * kept // stretch, 1), text)
 
 
 class Log(ScrollingPanel):
@@ -76,6 +87,7 @@ class Log(ScrollingPanel):
         self.redraw()
 
     def _styled(self, text: str, width: int, current: bool) -> list[Line]:
+        text = _narrowed(text, width)
         style = BAD if _ERROR.search(text) else WARN if _WARNING.search(text) else PLAIN
         style = ACCENT if text.startswith(("-- ", "[segtui: ")) else style
         if current and not self.wrapped and self._pattern and (found := self._pattern.search(text)):
