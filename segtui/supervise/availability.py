@@ -8,6 +8,8 @@ from segtui.errors import SegtuiError, UnavailableError
 from segtui.record.spec import Spec
 from segtui.supervise.machine import devices
 
+GATED = ("facebook/sam3",)
+
 
 def missing_device(name: str) -> str | None:
     kind = name.partition(":")[0]
@@ -29,10 +31,17 @@ def why_not(preset: Preset) -> str | None:
     if reason := missing_device(device):
         return f"needs {device}: {reason}"
     try:
-        resolve(preset)
+        model = resolve(preset).options.get("model")
     except OptionError as error:
         needed = [name for name, problem in error.problems.items() if problem.startswith(f"{name} is needed")]
         return f"needs {' and '.join(needed)}" if needed else next(iter(error.problems.values()))
     except SegtuiError as error:
         return error.message
-    return None
+    return f"needs access to the gated weights of {model}" if model in GATED and not _may_load(model) else None
+
+
+def _may_load(model: str) -> bool:
+    """Without asking the Hub: it is cached, or there is a token that may have access."""
+    from huggingface_hub import get_token, try_to_load_from_cache
+
+    return isinstance(try_to_load_from_cache(model, "config.json"), str) or get_token() is not None

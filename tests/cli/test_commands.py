@@ -191,3 +191,14 @@ def test_doctor(segtui):
     assert findings["torch"]["auto"].split(":")[0] in ("cpu", "cuda", "mps")
     assert findings["memory"]["ram_limit_bytes"] >= findings["memory"]["ram_free_bytes"] > 0
     assert findings["versions"]["torch"] in doctor_text(findings)
+
+
+def test_presets_say_why_they_cannot_run_here(segtui, tmp_path):
+    def reasons(token):
+        listed = segtui("presets", "--json", env={"HF_HOME": str(tmp_path), "HF_TOKEN": token}).json
+        return {entry["name"]: entry["why_not"] for entry in listed}
+
+    anonymous = reasons("")
+    assert (anonymous["quickstart"], anonymous["segment"]) == (None, "needs data")
+    assert "gated" in anonymous["sam3-track"]
+    assert reasons("hf_example")["sam3-track"] is None

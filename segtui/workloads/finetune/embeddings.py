@@ -14,6 +14,7 @@ from segtui.data.survey import CheckedImage
 from segtui.models.embedding_cache import DiskCache, EmbeddingCache, fingerprint
 from segtui.models.sam2 import input_size, normalise, to_pixel_values
 from segtui.models.sam2_training import TrainingStep, encoder_parameters
+from segtui.record.reader import read_run
 from segtui.units import format_bytes
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
@@ -25,7 +26,8 @@ def open_cache(step: TrainingStep, options: FinetuneOptions, job: Job) -> Embedd
     config = step.model.config
     settings = (config.vision_config.to_json_string(), input_size(config), step.precision, transformers.__version__)
     encoder = fingerprint(encoder_parameters(step.model), *settings)
-    ram_bytes = min(options.cache_ram, int(job.limits.get("ram_bytes", 4 * options.cache_ram)) // 4)
+    room = [job.limits.get("ram_bytes"), read_run(job.folder).info.get("ram_free_bytes")]
+    ram_bytes = min([options.cache_ram, *(int(size) // 4 for size in room if size)])
     return EmbeddingCache(encoder, ram_bytes, DiskCache(job.cache / "embeddings", options.cache_disk), step.device)
 
 
