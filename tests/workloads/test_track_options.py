@@ -96,6 +96,9 @@ def truth_for(tmp_path, frame_names, mask_names, shape=(16, 16)):
         (["f1", "f2", "f10", "f11"], ["m1", "m2", "m10", "m11"], [1, 2, 3, 4]),
         (None, ["1", "2", "3", "4"], [1, 2, 3, 4]),
         (None, ["00000", "00003"], [1, None, None, 2]),
+        (None, ["take2_000_mask", "take2_003_mask"], [1, None, None, 2]),
+        (None, ["m1", "m2"], [1, 2, None, None]),
+        (None, ["a7", "b9"], [1, 2, None, None]),
     ],
 )
 def test_true_masks_find_their_frames(tmp_path, frames, masks, found):
@@ -105,6 +108,11 @@ def test_true_masks_find_their_frames(tmp_path, frames, masks, found):
 def test_true_masks_that_match_no_frames_are_refused(tmp_path):
     with pytest.raises(InputError, match="neither in name nor in number"):
         truth_for(tmp_path, ["a", "b", "c"], ["x", "y"])
+
+
+def test_true_masks_that_count_from_another_number_than_their_frames_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"00\.png is not that of any frame"):
+        truth_for(tmp_path, ["01", "02", "03"], ["00", "01", "02"])
 
 
 def test_a_true_mask_of_another_size_is_refused(tmp_path):

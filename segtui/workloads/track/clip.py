@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from fractions import Fraction
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
 from segtui.data.circles import Circles
-from segtui.data.images import list_images
+from segtui.data.images import list_images, natural_key
 from segtui.data.masks import read_mask
 from segtui.data.video import first_frame, frame_files, read_frames, video_info
 from segtui.errors import InputError
@@ -84,9 +85,14 @@ def _by_frame(clip: Clip, folder: Path) -> dict[int, Path]:
         raise InputError(f"{folder} is not a folder with masks in it.", "Set truth to a folder with one mask a frame.")
     places = {stem.lower(): index for index, stem in enumerate(clip.stems)}
     if named := {places[file.stem.lower()]: file for file in files if file.stem.lower() in places}:
+        if len(named) < len(files) == len(places):  # as when one side counts from 0 and the other from 1
+            stray = next(file for file in files if file not in named.values())
+            raise InputError(
+                f"{folder} has as many masks as there are frames, but {stray.name} is not that of any frame.",
+                f"Name each mask after its frame, starting with {clip.stems[0]}.png.",
+            )
         return named
-    if not clip.stems and all(file.stem.isdecimal() for file in files):
-        numbers = [int(file.stem) for file in files]
+    if not clip.stems and (numbers := _numbers(files)):
         if numbers[0] > 1 or numbers[-1] - numbers[0] >= len(numbers):
             return dict(zip(numbers, files, strict=True))
     if clip.stems and len(files) != len(clip.stems):
@@ -95,3 +101,13 @@ def _by_frame(clip: Clip, folder: Path) -> dict[int, Path]:
             f"Name each mask after its frame, as in {clip.stems[0]}.png.",
         )
     return dict(enumerate(files))
+
+
+def _numbers(files: list[Path]) -> list[int]:
+    """The number in each name, if they differ in nothing else: 00005.png, or take2_005_mask.png."""
+    if all(file.stem.isdecimal() for file in files):
+        return [int(file.stem) for file in files]
+    parts = zip_longest(*(natural_key(file.stem)[0] for file in files))
+    varying = [part for part in parts if len(set(part)) > 1]
+    numbers = [part for column in varying for part in column if isinstance(part, int)]
+    return numbers if len(varying) == 1 and len(numbers) == len(files) else []
