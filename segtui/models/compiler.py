@@ -59,7 +59,7 @@ class Compiler:
 
     def __init__(self, mode: str | None, device: torch.device, cache: Path | None = None) -> None:
         self.mode = mode
-        self._cuda_graphs = device.type == "cuda" and mode in _WITHOUT_CUDA_GRAPHS
+        self.cuda_graphs = device.type == "cuda" and mode in _WITHOUT_CUDA_GRAPHS
         self._cache = cache
         self._running: str | None = None
         self._timing = False
@@ -101,7 +101,7 @@ class Compiler:
         @functools.wraps(function)
         def run(*args: Any, **kwargs: Any) -> Any:
             self._running = name
-            if self._cuda_graphs:
+            if self.cuda_graphs:
                 torch.compiler.cudagraph_mark_step_begin()
             try:
                 outputs, was_compiled = compiled(function, *args, **kwargs)
@@ -113,7 +113,7 @@ class Compiler:
                 self._running = None
             self._ran[name] = self._ran.get(name, True) and was_compiled
             # A CUDA graph writes its next outputs over these.
-            return tree_map_only(torch.Tensor, torch.clone, outputs) if self._cuda_graphs else outputs
+            return tree_map_only(torch.Tensor, torch.clone, outputs) if self.cuda_graphs else outputs
 
         setattr(owner, method, run)
 
@@ -139,7 +139,7 @@ class Compiler:
             "seconds": self._seconds if enabled else None,
             "cache": cache,
             "graph_breaks": since["graph_breaks"] if enabled else None,
-            "cuda_graphs_skipped": since["cuda_graphs_skipped"] if self._cuda_graphs else None,
+            "cuda_graphs_skipped": since["cuda_graphs_skipped"] if self.cuda_graphs else None,
             "recompiles": len(self._recompiled),
             "recompiled": sorted(set(self._recompiled)),
             "compiled": sorted(name for name, compiled in self._ran.items() if compiled),

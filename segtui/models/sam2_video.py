@@ -108,7 +108,8 @@ class Sam2Tracker:
             else:
                 mask = torch.from_numpy(prompt.mask).float()[None, None]
                 mask = functional.interpolate(mask, (self.size, self.size), mode="bilinear", antialias=True)
-                self.session.add_mask_inputs(index, 0, mask >= 0.5)
+                # The session's own copy would not wait, and MPS may read a tensor after it has been freed.
+                self.session.add_mask_inputs(index, 0, (mask >= 0.5).to(device))
         self.session.obj_with_new_inputs = list(self.session.obj_ids)  # a copy, because the model empties it
 
     def step(self, pixels: Tensor) -> list[np.ndarray]:

@@ -11,9 +11,10 @@ from segtui.config.workload import Variant
 from segtui.data.masks import PALETTE, read_mask, write_id_png
 from segtui.data.video import read_frames
 from segtui.models import compiler
-from segtui.models.sam2_video import Sam2Server
+from segtui.models.sam2_video import Sam2Server, Sam2Tracker
 from segtui.report.comparison import compare_runs
 from segtui.report.comparison_table import tabulate
+from segtui.workloads.track import rounds
 from segtui.workloads.track.review import review
 from tests.tiny_video import save_tiny_sam2_video, save_tiny_sam3
 
@@ -200,6 +201,15 @@ def test_a_recompile_during_timing_withholds_the_speed_up(run_workload, sam2, tr
     row, text = compared(run_workload("track", **options), run_workload("track", compile=True, **options))
     assert row["ratio"] is row["verdict"] is row["figures"]["payback_frames"] is None
     assert "speed-up withheld. It recompiled 2 times during timing (memory attention)" in text
+
+
+def test_with_cuda_graphs_the_prompted_frame_is_warmed_up_twice(run_workload, sam2, monkeypatch):
+    watching, seen, step = compiler.Compiler(None, torch.device("cpu")), [], Sam2Tracker.step
+    watching.cuda_graphs = True
+    monkeypatch.setattr(rounds, "compiler_for", lambda *_: watching)
+    monkeypatch.setattr(Sam2Tracker, "step", lambda self, pixels: seen.append(self._frame) or step(self, pixels))
+    results_of(run_workload("track", model=sam2, frames=3, warmup_frames=2, boxes="5,5,40,40", **CIRCLES))
+    assert seen == [0, 1, 0, 1, 0, 1, 2]
 
 
 def test_a_silent_fall_back_to_eager_withholds_the_speed_up(run_workload, sam2, traced_only, monkeypatch):

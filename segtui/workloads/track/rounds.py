@@ -38,7 +38,7 @@ def track(options: TrackOptions, job: Job, clip: Clip, truth: Truth, prompts: Ma
             tracker = Sam2Tracker(sam2_for(options, job), prompts, clip.shape, precision)
         tracker.compile(compiler)
         with Stopwatch(job.device) as warm_up:
-            _warm_up(tracker, clip, options, job)
+            _warm_up(tracker, clip, options, job, compiler.cuda_graphs)
 
         job.report.phase("track", total=clip.length and clip.length * options.rounds, unit="frames")
         started = time.perf_counter()
@@ -85,7 +85,7 @@ def _sam3_tracker(options: TrackOptions, job: Job, clip: Clip, precision: str) -
     return Sam3Tracker(model, processor, options.text or ["circle"], clip.shape, precision, options.max_objects)
 
 
-def _warm_up(tracker: Tracker, clip: Clip, options: TrackOptions, job: Job) -> None:
+def _warm_up(tracker: Tracker, clip: Clip, options: TrackOptions, job: Job, cuda_graphs: bool) -> None:
     name = "compile and warm up" if options.compile else "warm up"
     if options.warmup == "full":
         job.report.phase(f"{name} every object count")
@@ -94,8 +94,10 @@ def _warm_up(tracker: Tracker, clip: Clip, options: TrackOptions, job: Job) -> N
     if not options.warmup_rounds:
         return
     frames = options.warmup_frames or (_FRAMES_TO_SETTLE if options.compile or job.device.type != "cpu" else 2)
-    job.report.phase(name, total=options.warmup_rounds * min(frames, clip.length or frames), unit="frames")
-    for _ in range(options.warmup_rounds):
+    # A CUDA graph is recorded on its second call, and a pass may make only one: the decoder's for a box, say.
+    rounds = max(options.warmup_rounds, 2 if cuda_graphs else 1)
+    job.report.phase(name, total=rounds * min(frames, clip.length or frames), unit="frames")
+    for _ in range(rounds):
         tracker.start()
         for frame in clip.frames(frames):
             tracker.step(stretch(frame, tracker.size))
