@@ -45,6 +45,11 @@ def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[A
     return function(*args, **kwargs), torch.compiler.is_compiling()
 
 
+def _limits_hit() -> int:
+    """After a graph break torch may give up on only a piece of a part, which the flag above does not show."""
+    return sum(count for reason, count in counters["unimplemented"].items() if "recompile_limit" in reason)
+
+
 def _totals() -> dict[str, int]:
     return {
         "graph_breaks": sum(counters["graph_break"].values()),
@@ -100,7 +105,7 @@ class Compiler:
 
         @functools.wraps(function)
         def run(*args: Any, **kwargs: Any) -> Any:
-            self._running = name
+            self._running, limits_hit = name, _limits_hit()
             if self.cuda_graphs:
                 torch.compiler.cudagraph_mark_step_begin()
             try:
@@ -111,7 +116,7 @@ class Compiler:
                 raise _failure(name, error) from error
             finally:
                 self._running = None
-            self._ran[name] = self._ran.get(name, True) and was_compiled
+            self._ran[name] = self._ran.get(name, True) and was_compiled and _limits_hit() == limits_hit
             # A CUDA graph writes its next outputs over these.
             return tree_map_only(torch.Tensor, torch.clone, outputs) if self.cuda_graphs else outputs
 

@@ -46,6 +46,22 @@ def test_giving_up_at_the_recompile_limit_is_seen(traced_only):
     assert (compiler.account()["fell_back"], compiler.account()["compiled"]) == (["layer"], ["other"])
 
 
+def test_giving_up_on_what_follows_a_graph_break_is_seen(traced_only):
+    class Broken(nn.Module):
+        def forward(self, x):
+            torch._dynamo.graph_break()
+            return x + len(self.word)
+
+    part = Broken()
+    with torch._dynamo.config.patch(recompile_limit=2), Compiler("default", CPU) as compiler:
+        compiler.compile("part", part)
+        for word in ("a", "bb", "ccc"):
+            assert not compiler.account()["fell_back"]
+            part.word = word
+            part(torch.ones(2))
+    assert compiler.account()["fell_back"] == ["part"]
+
+
 def test_graph_breaks_are_counted(traced_only):
     class Broken(nn.Module):
         def forward(self, x):
