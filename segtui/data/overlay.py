@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import numpy as np
+from PIL import Image
+
+from segtui.record.files import atomic_write
+
+PREVIEW_SIDE = 960
 
 # Brighter than the palette of mask files, whose first colours are too dark to see on a photograph.
 _COLOURS = np.array(
@@ -35,3 +42,12 @@ def overlay(image: np.ndarray, ids: np.ndarray) -> np.ndarray:
     picture = image.copy()
     picture[inside] = np.where(edge[inside][:, None], colours, image[inside] // 2 + colours // 2)
     return picture
+
+
+def save_preview(path: Path, drawn: np.ndarray) -> None:
+    """An overlay as a small JPEG for the dashboard, which may be reading the one that it replaces."""
+    picture = Image.fromarray(drawn)
+    picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path, sync=False) as file:
+        picture.save(file, format="JPEG", quality=90)

@@ -13,13 +13,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
 
-from segtui.data.overlay import overlay
+from segtui.data.overlay import overlay, save_preview
 from segtui.data.rle import RunMask, id_map
 from segtui.data.video import first_frame
 from segtui.errors import InputError, SegtuiError
-from segtui.record.files import atomic_write
 from segtui.worker.job import Job
 from segtui.workloads.segment.items import OVERLAY_SUFFIX, Items
 from segtui.workloads.segment.ledger import Ledger
@@ -34,7 +32,7 @@ if TYPE_CHECKING:
 
 READ_AHEAD = 3
 WRITE_BEHIND = 2
-PREVIEWS, PREVIEW_SIZE = 6, (960, 960)
+PREVIEWS = 6
 # After this many in a row the fault is the model's or the device's, and every other item would fail too.
 MOST_MODEL_FAILURES = 10
 
@@ -184,11 +182,7 @@ class Pipeline:
         self._previews += 1
         # Named like our other pictures, so that it is never taken for an input.
         path = self._job.artifacts / "previews" / f"{self._previews}.png{OVERLAY_SUFFIX}"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        picture = Image.fromarray(overlay(task.frame, id_map(masks, *task.frame.shape[:2])))
-        picture.thumbnail(PREVIEW_SIZE)
-        with atomic_write(path, sync=False) as file:
-            picture.save(file, format="JPEG", quality=90)
+        save_preview(path, overlay(task.frame, id_map(masks, *task.frame.shape[:2])))
         self._job.report.preview(path, f"{task.name}: {len(masks)} masks")
 
 

@@ -9,12 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, nullcontext
 
 import numpy as np
-from PIL import Image
 
 from segtui.data.masks import write_id_png
-from segtui.data.overlay import overlay
+from segtui.data.overlay import overlay, save_preview
 from segtui.data.video_writer import VideoWriter
-from segtui.record.files import atomic_write, temporary_name
+from segtui.record.files import atomic_write
 from segtui.worker.job import Job
 from segtui.workloads.track.clip import Clip
 from segtui.workloads.track.score import Score
@@ -22,7 +21,6 @@ from segtui.workloads.track.score import Score
 MASKS = "masks"
 _BACKLOG = 4
 _PREVIEWS = 8  # spread over the video
-_PREVIEW_SIDE = 960
 _LIVE_PREVIEW_S = 2.0
 
 
@@ -35,8 +33,7 @@ class Recorder:
         self._previews = job.artifacts / "previews"
         self._preview_every = math.ceil(clip.length / _PREVIEWS) if clip.length else 250
         self._previewed = 0.0
-        for folder in (self.folder, self._previews):
-            folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         job.report.artifact(self.folder)
         self._video_path = job.artifacts / "overlay.mp4"
         self._video = VideoWriter(self._video_path, clip.shape, clip.rate) if video else None
@@ -75,10 +72,8 @@ class Recorder:
         self, index: int, name: str | None, frame: np.ndarray, ids: np.ndarray
     ) -> tuple[float | None, str | None, str]:
         name = name or self._clip.name(index)
-        path = self.folder / f"{name}.png"
-        temporary = temporary_name(path)
-        write_id_png(temporary, ids)
-        temporary.replace(path)
+        with atomic_write(self.folder / f"{name}.png", sync=False) as file:
+            write_id_png(file, ids)
         self.found_anything = self.found_anything or bool(ids.any())
         iou = self._score.add(index, ids) if self._score else None
 
@@ -90,9 +85,6 @@ class Recorder:
             if self._video:
                 self._video.write(drawn)
             if preview:
-                picture = Image.fromarray(drawn)
-                picture.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
-                with atomic_write(self._previews / preview, sync=False) as file:
-                    picture.save(file, "JPEG", quality=88)
+                save_preview(self._previews / preview, drawn)
                 self._previewed = time.monotonic()
         return iou, preview, f"frame {name}" + ("" if iou is None else f", IoU {iou:.3f}")
