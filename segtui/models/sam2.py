@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -95,10 +96,10 @@ def stretch(image: np.ndarray, size: int) -> torch.Tensor:
     return pixels[0]
 
 
-def normalise(pixels: torch.Tensor) -> torch.Tensor:
+def normalise(pixels: torch.Tensor, means: Sequence[float] = _MEAN, stds: Sequence[float] = _STD) -> torch.Tensor:
     """uint8 [..., 3, H, W] to the floats that the encoder takes, on the same device."""
     values = pixels.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-    for channel, mean, std in zip(values.unbind(-3), _MEAN, _STD, strict=True):
+    for channel, mean, std in zip(values.unbind(-3), means, stds, strict=True):
         channel.sub_(255 * mean).div_(255 * std)  # scalars, because a tensor of them would be a copy to the device
     return values
 

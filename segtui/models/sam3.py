@@ -18,6 +18,7 @@ from segtui.models import sam3_mask_ops
 from segtui.models.compiler import Compiler
 from segtui.models.hub import load_pretrained
 from segtui.models.memory_attention import LeanMemoryAttention
+from segtui.models.sam2 import normalise
 from segtui.models.tracking import OpenEnded, compile_tracker, inference, prune
 
 SAM3 = "facebook/sam3"
@@ -52,11 +53,8 @@ def check_labels(processor: Sam3VideoProcessor, labels: Sequence[str]) -> None:
 
 
 def _normalise(pixels: Tensor, processor: Sam3VideoProcessor, device: torch.device) -> Tensor:
-    values = pixels.to(device).to(torch.float32, memory_format=torch.contiguous_format, copy=True)
     video = processor.video_processor
-    for channel, mean, std in zip(values, video.image_mean, video.image_std, strict=True):
-        channel.sub_(255 * mean).div_(255 * std)
-    return values[None]
+    return normalise(pixels.to(device), video.image_mean, video.image_std)[None]
 
 
 def _compile_detector(detector: Any, compiler: Compiler) -> None:
