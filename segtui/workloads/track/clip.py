@@ -92,9 +92,9 @@ def _by_frame(clip: Clip, folder: Path) -> dict[int, Path]:
                 f"Name each mask after its frame, starting with {clip.stems[0]}.png.",
             )
         return named
-    if not clip.stems and (numbers := _numbers(files)):
-        if numbers[0] > 1 or numbers[-1] - numbers[0] >= len(numbers):
-            return dict(zip(numbers, files, strict=True))
+    numbers = [] if clip.stems else _numbers(files)
+    if numbers and (numbers[0] > 1 or numbers[-1] - numbers[0] >= len(numbers)):
+        return dict(zip(numbers, files, strict=True))
     if clip.stems and len(files) != len(clip.stems):
         raise InputError(
             f"The {len(files)} masks in {folder} match the {len(clip.stems)} frames neither in name nor in number.",
