@@ -94,3 +94,13 @@ def test_axes_have_round_labels_with_units(scale, labels):
 
 def test_time_labels():
     assert [time_label(t) for t in (0, 90, 7200, 90000)] == ["0s", "1m30s", "2h", "1d1h"]
+
+
+def test_a_curve_that_begins_late_fills_its_chart_until_it_is_zoomed():
+    series = Series()
+    for t in range(600, 701):
+        series.add(t, Aggregate.of(1.0))
+    plot = Plot("loss", "Loss", traces=[Trace(curve_of(series), ACCENT)])
+    assert Timeline(700).window_for(plot) == (595, 700)
+    assert Timeline(700).zoomed(0.5).window_for(plot) == (350, 700)
+    assert Timeline(7000).window_for(plot) == (0, 7000)

@@ -51,7 +51,7 @@ class Drawing:
 
 
 def draw_chart(plot: Plot, timeline: Timeline, manner: Manner, width: int, height: int) -> Drawing:
-    rows, window = height - 2, timeline.window
+    rows, window = height - 2, timeline.window_for(plot)
     if not plot.traces:
         body = notice(plot.empty, width - 4, rows)
         return Drawing(framed(body, width, height, [ink(plot.title, MUTED + BOLD)], style=manner.border))

@@ -12,6 +12,7 @@ from rich.style import Style
 from segtui.record.series import Point
 
 SHORTEST_SPAN_S = 2.0
+LATE_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,14 @@ class Timeline:
             return 0.0, self.total
         end = min(max(self.total if self.end is None else self.end, self.span), self.total)
         return end - self.span, end
+
+    def window_for(self, plot: Plot) -> tuple[float, float]:
+        """Unzoomed, a curve that begins late, as a loss does after a long set-up, has its whole chart to itself."""
+        start, end = self.window
+        first = min((trace.curve.points[0].t for trace in plot.traces), default=start)
+        if self.span is not None or first < LATE_SHARE * end:
+            return start, end
+        return max(first - max((end - first) / 20, SHORTEST_SPAN_S), start), end
 
     def zoomed(self, factor: float) -> Timeline:
         """Around the cursor, or else towards the latest values."""

@@ -83,7 +83,7 @@ class Chart(Panel, can_focus=True):
     def on_mouse_move(self, event: events.MouseMove) -> None:
         timeline, columns = self.charts.timeline, self._drawing.columns
         if event.x in columns:
-            start, end = timeline.window
+            start, end = timeline.window_for(self._plot)
             cursor = start + (end - start) * (columns.index(event.x) + 0.5) / len(columns)
             self.charts.move_to(replace(timeline, cursor=cursor))
 
