@@ -9,11 +9,11 @@ from segtui.record.reader import read_run
 from segtui.supervise.launch import start
 
 
-def until(condition, seconds=90):
+def until(condition, seconds=90, every=0.05):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(every)
     return found
 
 

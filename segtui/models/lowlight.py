@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 WIDTH = 32
-SIZE_MULTIPLE = 32  # the detector halves the image five times
 LEARNING_RATE = 1e-4
 # For each of the first three decoder stages: the YOLOv8n layer that feeds it, that layer's channels, and how many
 # times smaller than the image the stage is.

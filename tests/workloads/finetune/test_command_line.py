@@ -1,25 +1,18 @@
 import os
 import signal
-import time
 
 from segtui.record.folder import RunFolder
 from segtui.record.reader import read_run
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 200
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+from tests.runs import ended, until
 
 
 def test_a_killed_run_resumes_where_it_was_saved(segtui, home, tiny, cells):
     settings = [f"--set=model={tiny}", f"--set=data={cells}", "--set=epochs=15"]
     run_id = segtui("--preset", "sam2-finetune", "--device", "cpu", "--detach", *settings).out.strip()
     folder = RunFolder(home / "runs" / run_id)
-    wait_for((folder.artifacts / "resume.pt").exists)
+    until((folder.artifacts / "resume.pt").exists, 240, every=0.01)
     os.kill(read_run(folder).attempts[0].job.pid, signal.SIGKILL)
-    wait_for(lambda: not read_run(folder).live)
+    ended(folder)
 
     resumed = segtui("resume", run_id, "--json")
     assert (resumed.code, resumed.json["status"], resumed.json["results"]["steps"]) == (0, "ok", 120)

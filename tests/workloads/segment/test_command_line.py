@@ -2,7 +2,6 @@ import json
 import os
 import shutil
 import signal
-import time
 
 import numpy as np
 import pytest
@@ -10,17 +9,11 @@ import pytest
 from segtui.record.folder import RunFolder
 from segtui.record.reader import read_run
 from tests.clip_datasets import counts, save_dataset
+from tests.runs import ended, until
 
 
 def settings(**options):
     return [f"--set={name}={value}" for name, value in options.items()]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 240
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_sigkill_leaves_every_file_whole_and_a_resume_does_only_the_rest(segtui, tiny, home, tmp_path):
@@ -29,9 +22,9 @@ def test_sigkill_leaves_every_file_whole_and_a_resume_does_only_the_rest(segtui,
     options = settings(data=root, output=output, **tiny)
     run = segtui("--preset", "openvid-tracks", "--device", "cpu", "--detach", *options).out.strip()
     folder = RunFolder(home / "runs" / run)
-    wait_for((output / "3.png.masks.json").exists)
+    until((output / "3.png.masks.json").exists, 240, every=0.01)
     os.kill(read_run(folder).ranks[0].attempt.job.pid, signal.SIGKILL)
-    wait_for(lambda: not read_run(folder).live)
+    ended(folder)
 
     for path in (root / "tracks").glob("*.npz"):
         assert set(dict(np.load(path))) in ({"tracks"}, {"tracks", "object_ids", "n_objects", "track_weights"})
