@@ -17,6 +17,7 @@ from segtui.errors import SegtuiError
 from segtui.record.events import plain
 from segtui.record.folder import RunFolder
 from segtui.record.result import Result, lookup
+from segtui.record.state import LIVE
 from segtui.report import comparison_statistics as stats
 from segtui.report.comparison_caveats import differences, remarks
 from segtui.report.comparison_variants import Arm, arms_of
@@ -81,7 +82,7 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None) -> Compari
         "rows": rows,
         "notes": [*remarks(arms, rows, base, by_duration=speed is DURATION), *review.notes],
         "warnings": differences(arms),
-        "recommendation": review.recommendation,
+        "recommendation": None if any(arm.status in LIVE for arm in arms) else review.recommendation,
         "gate": None if fail_if_slower is None else _gate(arms, rows, speed, fail_if_slower),
     }
     return plain(comparison)
@@ -126,7 +127,7 @@ def _review(arms: Sequence[Arm], base: int) -> tuple[Review, dict[int, str]]:
 
 
 def _row(arm: Arm, baseline: Sequence[Result], speed: Measure, quality: Measure) -> Row:
-    measured = arm.ok or arm.finished
+    measured = arm.finished
     speeds = [value for value in speed.values(measured) if value > 0]
     estimate = stats.typical(speeds) if speeds else None
     failure = next((run["cause"] for run in arm.runs if run["status"] != "ok" and run.get("cause")), None)
@@ -174,6 +175,9 @@ def _gate(arms: Sequence[Arm], rows: Sequence[Row], speed: Measure, allowed: flo
     for arm, row in zip(arms[1:], rows[1:], strict=True):
         if row["ratio"] is None:
             found["failed"].append(f"{arm.label} can't be judged: {row['withheld'] or 'it has no speed.'}")
+            continue
+        if arm.status != "ok":
+            found["failed"].append(f"{arm.label} can't be judged: not all its runs ended well ({arm.status}).")
             continue
         longer = f"{arm.label} takes {1 / row['ratio'] - 1:.1%} longer than {arms[0].label}"
         if stats.slower_than_allowed(speed.rates(arm.ok), baseline, allowed):

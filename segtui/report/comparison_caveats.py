@@ -70,7 +70,8 @@ def remarks(arms: Sequence[Arm], rows: Sequence[Mapping[str, Any]], base: int | 
             "to tell a difference from noise: use --repeats 3 or more."
         )
     if base and arms[0].status not in LIVE:
-        found.append(f"{arms[0].label} has no good run, so the ratios are to {arms[base].label}.")
+        why = "failed a check" if arms[0].finished and not arms[0].ok else "has no good run"
+        found.append(f"{arms[0].label} {why}, so the ratios are to {arms[base].label}.")
     if pooled := [arm.label for arm in arms if arm.pooled]:
         found.append(
             f"Runs alike in name, options and machine count as repeats ({_some(pooled)}); --separate parts them."

@@ -33,7 +33,8 @@ class Arm:
 
     @property
     def ok(self) -> list[Result]:
-        return [run for run in self.runs if run["status"] == "ok"]
+        """None count once one has failed a check: the rest may be only the lucky ones, as under a time budget."""
+        return [] if any(map(failed_a_check, self.runs)) else [run for run in self.runs if run["status"] == "ok"]
 
     @property
     def finished(self) -> list[Result]:

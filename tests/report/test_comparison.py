@@ -107,6 +107,24 @@ def test_a_variant_that_failed_a_check_shows_its_speed_but_wins_nothing():
     assert (row["speed"]["value"], row["ratio"], row["verdict"]) == (500, None, None)
 
 
+def partly(label, kind):
+    return replace(arm(label), runs=[*arm(label, 200, 201).runs, run(50, "failed", cause={"kind": kind})])
+
+
+def test_the_runs_that_passed_a_check_do_not_speak_for_a_variant_that_also_failed_it():
+    row = compare([BASE, partly("lucky", "check")])["rows"][1]
+    assert (row["processes"], row["verdict"], row["withheld"]) == (3, None, "It failed a check.")
+    assert row["speed"]["value"] < 150
+    comparison = compare([partly("lucky", "check"), BASE])
+    assert comparison["baseline"] == 1 and "lucky failed a check" in comparison["notes"][0]
+
+
+def test_nothing_is_recommended_before_every_variant_has_had_its_turn(review):
+    review(lambda variants: Review(recommendation="Use base."))
+    assert compare([BASE, Arm("b", {}, SPEC, [], 3)])["recommendation"] is None
+    assert compare([BASE, failed("b")])["recommendation"] == "Use base."
+
+
 def test_a_sweep_that_has_not_begun_has_a_table():
     table = tabulate(compare([Arm("a", {}, SPEC, [], 3), Arm("b", {}, SPEC, [], 3)]))
     assert table.rows == [["a", "0/3", "", "", "queued"], ["b", "0/3", "", "", "queued"]]
@@ -135,6 +153,7 @@ def test_a_broken_review_or_a_spoilt_baseline_withholds_every_speed_up(review, h
         ([BASE, arm("b", 97, 97.1, 96.9)], True, "No variant"),
         ([BASE, arm("b", 70, 110, 90)], True, "within the noise"),
         ([BASE, failed("b")], False, "b can't be judged"),
+        ([BASE, partly("b", "exception")], False, "not all its runs ended well"),
         ([failed("a"), BASE], False, "a has no speed"),
     ],
 )
