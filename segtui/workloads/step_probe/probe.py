@@ -38,6 +38,7 @@ def probe(options: StepProbeOptions, job: Job, batch_size: int) -> dict[str, Any
     job.report.phase("building")
     with DataWait().watching() as wait:
         target = build_target(options, device, batch_size)
+        wait.seen = False  # a loader that is only opened here may be drained by a thread, whose waits can't be seen
         job.report.results(**target.facts)
         with DeviceUse(device).watching() as use:
             warmup = _take_steps(job, target, wait, use, None, options.warmup, options.time_limit_s * WARMUP_SHARE)

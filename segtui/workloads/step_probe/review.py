@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from segtui.config.workload import Review, Variant
+from segtui.workloads.step_probe.forecast import UNEVEN
 
 
 def review(variants: Sequence[Variant]) -> Review:
@@ -18,4 +19,9 @@ def review(variants: Sequence[Variant]) -> Review:
             }
             if drifting := sum(bool(result["drift"]["drifting"]) for result in results):
                 notes.append(f"{variant.label}: step time was still drifting in {drifting} of {len(results)} runs.")
+            if uneven := sum(each["estimate_at_mean_s"] > UNEVEN * each["estimate_s"]["median"] for each in results):
+                notes.append(
+                    f"{variant.label}: in {uneven} of {len(results)} runs some steps were much slower than the median "
+                    "step, on which its speed and estimate rest."
+                )
     return Review(figures=figures, notes=notes)

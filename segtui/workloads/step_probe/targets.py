@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +11,12 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, RandomSampler, TensorDataset
 
 from segtui.errors import InputError
-from segtui.worker.target import load_function
+from segtui.worker.target import check_signature, load_function
 from segtui.workloads.step_probe.options import StepProbeOptions
 
 DISTINCT_SAMPLES = 4  # more would only add to the memory that is being measured
 GENERATED = "reading, decoding and augmenting your data (these batches are generated in memory)"
+EXAMPLE = "docs/workloads/step-probe.md has an example."
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,8 @@ def _sam2(options: StepProbeOptions, device: torch.device, batch_size: int) -> T
 
 def _own(options: StepProbeOptions, device: torch.device, batch_size: int) -> Target:
     function = load_function(options.target)
-    _check_signature(
-        function, (device, batch_size), f"{options.target} can't be called as function(device, batch_size)"
+    check_signature(
+        function, (device, batch_size), f"{options.target} can't be called as function(device, batch_size)", EXAMPLE
     )
     step = function(device, batch_size)
     if not callable(step):
@@ -116,14 +116,5 @@ def _own(options: StepProbeOptions, device: torch.device, batch_size: int) -> Ta
             f"{options.target} returned {'nothing' if step is None else f'a {type(step).__name__}'}.",
             "Return a callable that does one training step and returns its loss: `return step`, not `return step()`.",
         )
-    _check_signature(step, (), f"The step that {options.target} returned can't be called without arguments")
+    check_signature(step, (), f"The step that {options.target} returned can't be called without arguments", EXAMPLE)
     return Target(step, leaves_out=["whatever your training loop does outside this step"])
-
-
-def _check_signature(function: Callable[..., Any], arguments: Sequence[object], complaint: str) -> None:
-    try:
-        inspect.signature(function).bind(*arguments)
-    except TypeError as error:
-        raise InputError(f"{complaint}: {error}.", "docs/workloads/step-probe.md has an example.") from None
-    except ValueError:  # a built-in with no signature to check
-        pass

@@ -3,6 +3,7 @@
 import itertools
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch.utils.data import DataLoader
@@ -60,6 +61,11 @@ def loading(device, batch_size, loader_class=DataLoader):
 
 def ring_loading(device, batch_size):
     return loading(device, batch_size, RingLoader)
+
+
+def loading_on_a_thread(device, batch_size):
+    batches, thread = iter(DataLoader(range(400), batch_size)), ThreadPoolExecutor(1)
+    return linear(device, batch_size, lambda: thread.submit(next, batches).result())
 
 
 def one_epoch(device, batch_size):

@@ -1,5 +1,6 @@
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -7,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segtui.errors import InputError
-from segtui.workloads.step_probe import batch_search
+from segtui.workloads.step_probe import batch_search, probe, run, trial_process
 from segtui.workloads.step_probe.batch_search import next_size
+from segtui.workloads.step_probe.options import StepProbeOptions
 from segtui.workloads.step_probe.trial import Trial
 from segtui.workloads.step_probe.trial_process import answer_for
 from tests.workloads.step_probe.steps import SAMPLE_BYTES
@@ -83,6 +85,16 @@ def test_the_search_says_what_limited_it_and_the_forecast_is_for_a_batch_that_fi
     ).results
     assert (results["batch_search"]["largest"], results["batch_search"]["limited_by"]) == (largest, limited_by)
     assert results["batch_size"] == min(8, largest)
+
+
+def test_the_forecast_after_a_search_keeps_the_trials_cap_on_gpu_memory(monkeypatch):
+    calls = []
+    monkeypatch.setattr(run, "find_batch_size", lambda *_: 2)
+    monkeypatch.setattr(trial_process, "cap_gpu_memory", lambda *cap: calls.append(cap))
+    monkeypatch.setattr(probe, "probe", lambda options, job, size: calls.append(size))
+    job = SimpleNamespace(device="cuda", limits={"gpu_bytes": 2e9})
+    run.run(StepProbeOptions(find_batch_size=True, batch_size=2), job)
+    assert calls == [("cuda", 2e9, 0.1), 2]
 
 
 def test_a_faulty_step_is_bad_input_and_not_a_batch_that_is_too_large(run_workload):

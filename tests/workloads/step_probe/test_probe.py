@@ -9,10 +9,12 @@ from transformers import Sam2Model
 
 from segtui.config.presets import load_preset
 from segtui.config.resolve import options_of, resolve
+from segtui.config.workload import Variant
 from segtui.errors import InputError
 from segtui.workloads.step_probe.device_use import DeviceUse
 from segtui.workloads.step_probe.forecast import total_steps
 from segtui.workloads.step_probe.options import StepProbeOptions
+from segtui.workloads.step_probe.review import review
 from tests.tiny import save_tiny_sam2
 
 STEPS = Path(__file__).with_name("steps.py")
@@ -99,6 +101,17 @@ def test_data_wait_is_told_from_compute(probe, name):
     state = probe(name, batch_size=2)
     assert (state.results["data_wait_s"], state.results["compute_s"]) == pytest.approx((1.5, 0.5), rel=1e-3)
     assert "75%" in warned(state)["data-wait"] and DataLoader.__iter__ is iterate
+
+
+def test_waiting_for_a_thread_that_loads_is_not_reported_as_no_wait(probe):
+    state = probe("loading_on_a_thread")
+    assert state.results["data_wait_s"] is None and "data-wait" in warned(state)
+
+
+def test_a_comparison_says_when_the_median_hides_slow_steps(probe):
+    variants = [Variant(name, {}, [{"results": probe(name).results}]) for name in ("steady", "stuttering")]
+    (note,) = review(variants).notes
+    assert note.startswith("stuttering: in 1 of 1 runs some steps were much slower")
 
 
 def test_what_cannot_be_seen_is_null_and_said(probe):
