@@ -53,7 +53,7 @@ def doctor_text(findings: dict[str, Any]) -> str:
             (name, found or "not installed") for name, found in (findings["versions"] | findings["tools"]).items()
         ],
         "Cached models": [(model["id"], format_bytes(model["size_bytes"])) for model in findings["models"]]
-        or [("none",)],
-        "Advice": [("-", text) for text in findings["advice"]] or [("nothing to mend",)],
+        or [("none", "")],
+        "Advice": [("-", text) for text in findings["advice"]] or [("nothing to mend", "")],
     }
     return "\n\n".join(f"{title}\n{columns(rows, indent='  ')}" for title, rows in sections.items())
