@@ -191,6 +191,7 @@ def capture(job, terminal):
             sys.exit(output.decode(errors="replace"))
         losses = json.loads(Path(folder, "losses.json").read_text())
     output = output.replace(folder.encode(), b"/project")
+    output = re.sub(rb"\(https://[\w.]+/project/[\w-]+/\)", b"", output)  # Lightning links to other packages
     return re.sub(rb"/[\w./-]+/(?=lightning/|torch/|transformers/)", b"/site-packages/", output), losses
 
 
