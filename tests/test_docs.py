@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -18,7 +19,10 @@ from segtui.config.overrides import apply_flags
 from segtui.config.presets import load_preset
 from segtui.config.registry import get_workload, workload_names
 from segtui.config.resolve import resolve
+from segtui.data import RingLoader
+from segtui.data.cells import write_cells
 from segtui.errors import InputError
+from tests.tiny import save_tiny_sam2
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -87,6 +91,39 @@ def test_the_documented_script_runs_under_the_documented_preset(segtui, tmp_path
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     result = segtui("--preset", "mine.toml", "--json", cwd=tmp_path, env=path).json
     assert (result["status"], result["metrics"]["loss"]["count"], result["progress"]["done"]) == ("ok", 100, 100)
+
+
+def test_the_documented_ring_loader_loop_sees_every_sample(tmp_path):
+    (tmp_path / "loop.py").write_text(blocks(ROOT / "docs/ring-loader.md", "python")[0])
+    printed = subprocess.run([sys.executable, tmp_path / "loop.py"], capture_output=True, text=True, check=True).stdout
+    labels = [int(label) for line in re.findall(r"\) \[(.*)\]", printed) for label in line.split(",")]
+    assert sorted(labels) == list(range(64))
+
+
+def test_the_documented_dataset_reads_into_its_slot(tmp_path):
+    names = {}
+    exec(blocks(ROOT / "docs/ring-loader.md", "python")[1], names)
+    paths = [tmp_path / f"{index}.raw" for index in range(4)]
+    for index, path in enumerate(paths):
+        np.full((1024, 1024), index + 7, np.uint16).tofile(path)
+    with RingLoader(names["RawScans"](paths), batch_size=2, num_workers=1, multiprocessing_context="fork") as loader:
+        batches = [(batch["index"].tolist(), batch["scan"][:, -1, -1].tolist()) for batch in loader]
+    assert batches == [([0, 1], [7, 8]), ([2, 3], [9, 10])]
+
+
+def test_the_documented_step_is_probed(run_workload, tmp_path):
+    (tmp_path / "my_step.py").write_text(blocks(ROOT / "docs/workloads/step-probe.md", "python")[0])
+    state = run_workload("step-probe", target=f"{tmp_path}/my_step.py:make_step", dataset_size=12000, epochs=30)
+    assert (state.status, state.results["total_steps"]) == ("ok", 90_000)
+
+
+def test_the_documented_use_of_a_checkpoint_gives_a_mask_of_the_image(run_workload, tmp_path):
+    write_cells(tmp_path / "cells", 2, size=96, cells=1)
+    state = run_workload("finetune", model=str(save_tiny_sam2(tmp_path / "tiny")), data=tmp_path / "cells", epochs=1)
+    names = {"checkpoint": state.results["checkpoint"], "image": Image.new("RGB", (90, 60))}
+    names |= {"x0": 10, "y0": 10, "x1": 50, "y1": 40}
+    exec(blocks(ROOT / "docs/workloads/finetune.md", "python")[0], names)
+    assert names["mask"].numpy().shape == (60, 90) and names["mask"].numpy().dtype == bool
 
 
 def test_the_example_workload_runs_from_outside_the_tree(segtui, tmp_path):
