@@ -16,7 +16,7 @@ from segtui.errors import InputError, UnavailableError
 from segtui.record.files import read_json, write_json
 from segtui.record.folder import RunFolder
 from segtui.record.identity import ask
-from segtui.record.secrets import as_shell_variables
+from segtui.record.secrets import as_shell_variables, conceal
 from segtui.record.spec import Spec
 from segtui.supervise.process import module_command
 
@@ -67,7 +67,7 @@ def require() -> None:
 
 
 def _parameters(spec: Spec) -> dict[str, Any]:
-    table = as_shell_variables(spec.slurm)
+    table = as_shell_variables(conceal(spec.slurm))
     minutes, setup = math.ceil(table["time"] / 60), table["setup"]
     parameters = {
         **{key: table[key] for key in ("partition", "account", "qos", "constraint", "nodes", "cpus_per_task")},
