@@ -72,9 +72,9 @@ def summary(result: Result) -> str:
     device = "" if result["device"] == "auto" else f" on {result['device']}"
     lines = [clean(f"{result['id']}: {status_word(result)}{took} ({result['workload']}{device})")]
     rows = []
-    if cause := result["cause"]:
+    if (cause := result["cause"]) and cause["kind"] != "check":  # a failed check has its own row
         rows.append((cause["kind"], f"{cause['message']}\n{cause['advice']}".strip()))
-        if cause["last"] and result["status"] != "unavailable" and cause["kind"] not in ("bad-input", "check"):
+        if cause["last"] and result["status"] != "unavailable" and cause["kind"] != "bad-input":
             rows.append(("last seen", last_seen(cause["last"])))
     rows += _measured(result)
     if result["workload"] not in ("command", "watch"):
