@@ -159,6 +159,8 @@ class RunState:
         for key in self.spec.summed:
             if values := [results[key] for results in each if isinstance(results.get(key), int | float)]:
                 merged[key] = sum(values)
+            elif lists := [results[key] for results in each if isinstance(results.get(key), list)]:
+                merged[key] = [entry for entries in lists for entry in entries]
         return merged
 
     @property

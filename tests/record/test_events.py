@@ -136,6 +136,13 @@ def test_logged_figures_replace_printed_ones_whichever_come_first():
         assert (state.series["loss"].total.max, state.series["fps"].total.min, state.info) == (1.0, 32, {})
 
 
+def test_listed_results_of_ranks_are_joined():
+    folder = create_run(Spec("segment", ranks=3, summed=["failures"]))
+    for rank, results in enumerate([{"failures": ["a"]}, {}, {"failures": ["b", "c"]}]):
+        folder.claim_attempt(rank).events.write_bytes(line(1, "info", results=results))
+    assert read_run(folder).results["failures"] == ["a", "b", "c"]
+
+
 def test_ranks_add_up_and_a_slow_one_is_marked():
     folder = create_run(Spec("segment", ranks=3, summed=["done"]))
     now = folder.spec().created

@@ -10,7 +10,7 @@ WORKLOAD = Workload(
     run="segtui.workloads.segment.run:run",
     speed="items_per_s",
     headline=("done", "skipped", "failed", "items_per_s"),
-    summed=("items", "done", "skipped", "no_tracks", "failed", "other_settings", "masks", "items_per_s"),
+    summed=("items", "done", "skipped", "no_tracks", "failed", "other_settings", "masks", "items_per_s", "failures"),
     shardable=True,
     preflight=preflight,
 )
