@@ -54,12 +54,19 @@ def misfit(tracks: np.ndarray, height: int, width: int) -> str | None:
     if outside >= max(OUTSIDE_SHARE * len(points), min(OUTSIDE_POINTS, len(points))):
         turned = _outside(points, size[::-1]) == 0
         return f"{where}: they were made for {'it turned by 90 degrees' if turned else 'another resolution'}"
-    if len(points) >= SPREAD_POINTS and (reach > 0).all() and (reach < SMALLER_FRAME * size).all():
+    short = reach < SMALLER_FRAME * size
+    if len(points) >= SPREAD_POINTS and (reach > 0).all() and (short.all() or (short.any() and _is_grid(points))):
         # Points on one object also keep to a part of the frame, but they do not fill it from the corner.
         cells, _, _ = np.histogram2d(points[:, 0], points[:, 1], SPREAD_CELLS, [(0, reach[0]), (0, reach[1])])
         if cells.all():
             return f"{where}: they were made for a smaller resolution"
     return None
+
+
+def _is_grid(points: np.ndarray) -> bool:
+    """Loose points along one edge may lie on a wall or the sky, but a whole grid was laid over a whole frame."""
+    columns, rows = (len(np.unique(np.rint(along))) for along in points.T)
+    return columns * rows == len(points)
 
 
 def _outside(points: np.ndarray, size: np.ndarray) -> int:

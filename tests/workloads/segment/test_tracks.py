@@ -38,6 +38,7 @@ def test_too_few_frames_or_points_give_zeros(shape):
         ((1280, 720), "another resolution"),
         ((540, 960), "turned by 90 degrees"),
         ((640, 360), "smaller resolution"),
+        ((512, 512), "smaller resolution"),
         ((1, 1), "smaller resolution"),
     ],
 )
@@ -50,3 +51,4 @@ def test_tracks_on_one_object_or_with_a_few_strays_fit():
     strays[0, :3] = [[-200, 5], [2000, 9], [961, 541]]
     assert misfit(strays, 540, 960) is None
     assert misfit(grid_tracks(200, 100) + 90, 540, 960) is None
+    assert misfit(np.random.default_rng(0).uniform(0, [960, 200], (2, 400, 2)), 540, 960) is None
