@@ -84,6 +84,8 @@ def stop(folder: RunFolder) -> None:
 
     if not (state := read_run(folder)).live:
         click.echo(f"{folder.id} has already ended: {state.status}")
+        if count := control.end_leftovers(state):
+            click.echo(f"Ended {count} {'process' if count == 1 else 'processes'} that it had left behind.")
         return
     if (state := control.stop(folder)).live:
         raise SegtuiError(

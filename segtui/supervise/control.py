@@ -10,9 +10,10 @@ from pathlib import Path
 
 from segtui.errors import InputError, SegtuiError
 from segtui.record.folder import RunFolder, list_runs
+from segtui.record.identity import Identity
 from segtui.record.reader import RunReader, read_run
 from segtui.record.result import Result, list_results
-from segtui.record.state import RunState
+from segtui.record.state import Rank, RunState
 from segtui.supervise import launch, slurm
 from segtui.supervise.machine import auto_device, hardware
 from segtui.supervise.tree import KILL_WAIT_S, ProcessTree
@@ -49,9 +50,23 @@ def _end_unsupervised(state: RunState, grace_s: float) -> None:
             continue
         if not job.local:
             raise SegtuiError(f"{state.id} has lost its supervisor and runs on {job.host}.", "Stop it from that host.")
-        tree = ProcessTree(job)
-        tree.find_strays(state.folder.path / "ranks" / f"{rank.attempt.rank}.{rank.attempt.number}")
-        tree.terminate(grace_s)
+        _find_tree(state, rank, job).terminate(grace_s)
+
+
+def _find_tree(state: RunState, rank: Rank, job: Identity) -> ProcessTree:
+    tree = ProcessTree(job)
+    tree.find_strays(state.folder.path / "ranks" / f"{rank.attempt.rank}.{rank.attempt.number}")
+    return tree
+
+
+def end_leftovers(state: RunState) -> int:
+    """End what outlived both the supervisor and the job of a lost rank, and say how many processes that was."""
+    count = 0
+    for rank in state.ranks:
+        if rank.status == "lost" and (job := rank.attempt.job) and job.local and state.spec.workload != "watch":
+            tree = _find_tree(state, rank, job)
+            count += len(tree.members()) - len(tree.terminate(state.spec.limits.get("grace_s", 10)))
+    return count
 
 
 def resume(folder: RunFolder) -> None:
@@ -69,6 +84,7 @@ def resume(folder: RunFolder) -> None:
         raise InputError(f"{folder.id} ran inside a Slurm job of your own.", advice)
     if spec.slurm is not None:
         slurm.require()
+    end_leftovers(state)  # they may still hold the GPU, or write where the new attempt does
     try:
         folder.stop_file.unlink(missing_ok=True)
         launch.start_ranks(folder, spec, [rank.attempt.rank for rank in state.ranks if rank.status != "ok"])

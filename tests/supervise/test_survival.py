@@ -88,6 +88,19 @@ def test_no_descendant_is_left(how):
     assert not any(member.alive() for member in members)
 
 
+def test_stop_ends_what_a_lost_run_left_behind():
+    folder = start_python(FAMILY, grace="0.5s")
+    job, *left = family(folder)
+    read_run(folder).ranks[0].attempt.supervisor.signal(signal.SIGKILL)
+    state_when(folder, lambda state: not state.supervised)
+    job.signal(signal.SIGKILL)
+    assert ended(folder).status == "lost"
+    assert all(member.alive() for member in left)
+    said = subprocess.check_output([sys.executable, "-m", "segtui", "stop", folder.id], text=True)
+    assert "Ended 2 processes" in said
+    assert not any(member.alive() for member in left)
+
+
 def test_stop_ends_a_loader_worker_stuck_in_getitem():
     code = (
         "import ctypes, os, signal, torch\n"
