@@ -74,7 +74,11 @@ def quiet_transformers() -> Iterator[None]:
 
 
 def _load(cls: Any, source: str, kwargs: dict[str, Any]) -> Any:
-    if not hasattr(cls, "state_dict") or "output_loading_info" in kwargs:
+    if not hasattr(cls, "state_dict"):
+        return cls.from_pretrained(source, **kwargs)
+    # Or on a GPU each `train()` and `eval()` would fetch compiled layers from the Hub, and swap them in.
+    kwargs = {"use_kernels": False, **kwargs}
+    if "output_loading_info" in kwargs:
         return cls.from_pretrained(source, **kwargs)
     loaded, info = cls.from_pretrained(source, output_loading_info=True, **kwargs)
     if missing := sorted(info["missing_keys"]):

@@ -72,6 +72,10 @@ def test_a_cached_model_needs_no_network(no_network, tmp_path):
     assert isinstance(load_pretrained(Sam2Model, "someone/model"), Sam2Model)
 
 
+def test_switching_to_training_swaps_in_no_kernels_from_the_hub(tmp_path):
+    assert not load_pretrained(Sam2Model, save_tiny_sam2(tmp_path)).train().use_kernels
+
+
 def test_a_folder_that_is_no_whole_model_is_refused(tmp_path):
     with pytest.raises(InputError, match="does not exist"):
         load_pretrained(Sam2Model, str(tmp_path / "gone"))
