@@ -17,6 +17,7 @@ _LINE = r"[━╸╺─]"
 
 _TQDM = re.compile(rf" \[{_CLOCK}(?:<(?P<eta>{_CLOCK}|\?))?, {{1,8}}{_RATE}", re.ASCII)
 _TQDM_COUNT = re.compile(rf"(?<![\d.])(?P<done>{_COUNT})(?:/(?P<total>{_COUNT}|\?)|{_UNIT})?$", re.ASCII)
+_DASHED = re.compile(r"(?<=[a-z]) - (?=-?\d|nan)")  # segmentation_models_pytorch writes `dice_loss - 0.41`
 _PERCENT = re.compile(r"\d{1,3}%$")
 _RICH = re.compile(
     rf"{_LINE} {{1,20}}(?P<done>\d{{1,12}})/(?P<total>\d{{1,12}}|-+) {{1,20}}{_CLOCK} • (?P<eta>{_CLOCK}|[-:]{{5,8}})"
@@ -84,6 +85,7 @@ def _tqdm(line: str, match: re.Match[str]) -> Bar | None:
     end = _closing_bracket(rest)
     # A bar wider than the terminal is cut off, perhaps in the middle of its last number.
     postfix, after = (rest.rpartition(",")[0], "") if end is None else (rest[:end], rest[end + 1 :])
+    postfix = _DASHED.sub("=", postfix)
     done, total = _count(count["done"]) or 0.0, _count(count["total"]) or None
     return Bar(_label(label), done, total, *_rate(match), _seconds(match["eta"]), postfix, after)
 

@@ -11,11 +11,12 @@ HELD_OUT = {
     **dict.fromkeys(("eval", "evaluate", "evaluating", "evaluation"), "eval"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-STEPS = ("step", "global_step", "iter", "iteration", "it", "batch")
+STEPS = ("step", "global_step", "iter", "iteration", "it", "itr", "itrs", "batch")
 TOTALS = ("total", "total_steps", "max_steps", "max_iter", "steps")
 SPEEDS = {
     "fps": "frames/s",
     "throughput": "items/s",
+    **{f"{thing}/s": f"{thing}/s" for thing in ("img", "imgs", "images", "samples")},
     **{
         f"{thing}_per_{second}": f"{thing}/s"
         for thing in ("images", "imgs", "samples", "frames", "items")
@@ -26,9 +27,13 @@ BOOKKEEPING = frozenset({*STEPS, *TOTALS, "epoch", "epochs", "v_num", "rank", "p
 
 QUALITY = r"loss|acc|iou|dice|map|f1|psnr|ssim|ppl|perplexity"
 _MEASURED = re.compile(rf"m?(?:{QUALITY})(?:es|uracy)?\d*")
-_SETTING = re.compile(r"weights?|scale|coeff?(?:icient)?|thr|thres|thresh(?:old)?|lambda|factor|type|fn|num|size|every")
-_PER_STEP = TRAINING | {"total", "step", "batch", "iter"}
-_AVERAGED = frozenset({"epoch", "avg", "average", "mean"})
+_SETTING = re.compile(
+    r"weights?|scale|coeff?(?:icient)?|thrs?|thres|thresh(?:olds?)?|lambda|factor|type|fn|num|size|every|alpha|beta"
+    r"|gamma|eps|smooth(?:ing)?|margin|ratio|index|labels|steps|interval|patience|grad"
+)
+_PER_STEP = TRAINING | {"total", "all", "losses", "step", "batch", "iter"}
+AVERAGED = frozenset({"epoch", "avg", "average", "mean"})
+EXTREMES = frozenset({"best", "lowest", "previous", "prev", "min", "max", "checkpoint"})
 
 
 def words(text: str) -> list[str]:
@@ -62,20 +67,27 @@ def is_measured(name: str) -> bool:
 def loss_rank(name: str) -> tuple[bool, int] | None:
     """How well a name stands for the training loss, lowest best, or None if it does not."""
     parts = words(name)
-    if [word for word in parts if word not in _PER_STEP and word not in _AVERAGED] != ["loss"]:
+    if [word for word in parts if word not in _PER_STEP and word not in AVERAGED] != ["loss"]:
         return None
-    return not _AVERAGED.isdisjoint(parts), len(parts)
+    return not AVERAGED.isdisjoint(parts), len(parts)
+
+
+@lru_cache(maxsize=1024)
+def is_training_loss(name: str) -> bool:
+    """Whether the name is that of the training loss or of a part of it, such as `dice_loss`."""
+    parts = words(name)
+    return "loss" in parts and is_measured(name) and not split_of(name) and EXTREMES.isdisjoint(parts)
 
 
 class LossName:
     """Picks the one name that is charted as `loss`: the plain one, else the nearest, such as `train/loss`."""
 
     def __init__(self) -> None:
-        self._chosen: str | None = None
+        self.chosen: str | None = None
         self._rank = (True, 1000)
 
     def rename(self, metrics: dict[str, float]) -> dict[str, float]:
         for name in metrics:
             if (rank := loss_rank(name)) is not None and (rank < self._rank or name == "loss"):
-                self._chosen, self._rank = name, min(rank, self._rank)
-        return {"loss" if name == self._chosen else name: value for name, value in metrics.items()}
+                self.chosen, self._rank = name, min(rank, self._rank)
+        return {"loss" if name == self.chosen else name: value for name, value in metrics.items()}

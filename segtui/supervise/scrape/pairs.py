@@ -8,7 +8,18 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from segtui.supervise.scrape.names import HELD_OUT, STEPS, TRAINING, in_split, is_measured, names_a_split, split_of
+from segtui.supervise.scrape.names import (
+    AVERAGED,
+    EXTREMES,
+    HELD_OUT,
+    STEPS,
+    TRAINING,
+    in_split,
+    is_measured,
+    is_training_loss,
+    names_a_split,
+    split_of,
+)
 
 DEEPEST = 4
 LONGEST_NAME = 64
@@ -18,26 +29,66 @@ NUMBER = rf"[-+]?(?:(?:{_WHOLE}(?:\.\d{{0,40}})?|\.\d{{1,40}})(?:e[-+]?\d{{1,3}}
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _PAIR = re.compile(
-    r"(?<![\w/.@`])(?P<name>[a-z][\w/.@]{0,63}+)"
-    r"""(?:['"]?(?P<sign>\ {0,2}[=:]\ {0,12}+)['"\[]?(?:tensor\(\[?|np\.float\d\d\()?|\ {1,12}+\[?)"""
+    r"(?<![\w/.@`])(?P<name>[a-z][\w/.@]{0,63}+)(?:\ ?\((?P<note>[a-z]{1,12})\)(?=\ ?[=:]))?"
+    r"""(?:['"]?(?P<sign>(?:\ {0,2}=|\ {0,20}+[:：])\ {0,12}+)['"]?(?:tensor\(|array\(|np\.float\d\d\()?|\ {1,12}+)"""
     # What may not follow: more of a word, a version or a time of day, a decimal comma, or arithmetic in a traceback.
-    rf"(?P<value>(?>{NUMBER}))(?:\ ?/\ ?(?P<of>(?>{_WHOLE})))?+(?![\w]|[.:,/-]\d|\ [*+/]\ )",
+    rf"(?P<list>\[\ {{0,8}})?(?P<value>(?>{NUMBER}))(?:\ ?/\ ?(?P<of>(?>{_WHOLE})))?+(?![\w]|[.:,/-]\d|\ [*+/]\ )"
+    r"(?:\ \((?P<split>val|valid|validation|eval|test)\))?",
     _FLAGS,
 )
 _WORD = re.compile(r"(?<![\w/.])[a-z]{1,16}+(?![\w/=]|\.\w)", _FLAGS)
-_BRACKETED = re.compile(rf"\[\ {{0,8}}({_WHOLE})\ ?/\ {{0,8}}({_WHOLE})[\] ]", _FLAGS)
+_HUMP = re.compile(r"(?<=[A-Za-z]{2})(?=Loss|Acc|Dice)")
+_STATED_SPLIT = re.compile(r"""\b(?:split|mode|phase|stage)['"]?\ ?[=:]\ ?['"]?([a-z]{1,16})""", _FLAGS)
+_CHECKPOINT_FILE = re.compile(r"\.(?:ckpt|pth?|safetensors|h5|hdf5|keras)\b", _FLAGS)
+_NO_DATE = r"(?![\d/]|\ \d\d:\d\d:)"
+_BRACKETED = re.compile(rf"\[\ {{0,8}}({_WHOLE})\ ?/\ {{0,8}}({_WHOLE}){_NO_DATE}[\] ]", _FLAGS)
+_BRACKETED_EPOCH = re.compile(r"epoch:?\ {0,2}\[", _FLAGS)
+_BARE = re.compile(
+    rf"\ {{0,12}}(?:epoch\ \d{{1,9}}/\d{{1,9}}[ -]{{1,3}})?(\d{{1,9}})/(\d{{1,9}}){_NO_DATE}[, ]", _FLAGS
+)
 _SPEED = re.compile(
     rf"(?<![\w.,])(?P<value>(?>{NUMBER}))\ ?"
     r"(?:(?P<unit>it|iters?|steps?|batch(?:es)?|im|imgs?|images?|samples?|frames?|items?)/s(?:ec(?:ond)?)?"
+    r"|(?<=\.\d\d)(?P<nameless>/s)(?=\ {1,8}\()"  # timm's samples a second, before their average
     r"|s(?:ec)?/(?P<per>it|iter|step|batch)|fps(?!\ ?[=:]))\b",
     _FLAGS,
 )
-_QUALIFIERS = ("best", "min", "max", "lowest", "previous", "prev")
 _COUNTERS = (*STEPS, "epoch")
+_RECALLED = frozenset({"saved", "resumed", "resuming", "restored"})
+_LOSS_KIND = re.compile(
+    r"\b(total|running|dice|b?ce|focal|tversky|lovasz|boundary|iou|aux|main|mask|seg"
+    r"|b?box|cls|class|reg|mse|kl|g|d)[ -]$",
+    _FLAGS,
+)
 
 
 def number(text: str) -> float:
     return float(text.replace(",", ""))
+
+
+def _is_a_value(match: re.Match[str], name: str) -> bool:
+    if name in _COUNTERS:
+        return True
+    if match["of"] or name.endswith(".py"):
+        return False
+    if match["list"] and not match.string.startswith("]", match.end()):  # the first of several, such as one a class
+        return False
+    if match["value"].isdigit() and (not match["sign"] or (match["sign"] == ":" and name == "loss")):
+        return False  # a count in a sentence, or a logger's `module:line`
+    return bool(match["sign"]) or is_measured(name)
+
+
+def _described(match: re.Match[str], name: str, before: list[str], split: str | None) -> str:
+    """The name with those words before it that say what it is, as in `best dice` and `focal loss`."""
+    last = before[-1] if before else ""
+    if name == "loss" and (kind := _LOSS_KIND.search(match.string, max(match.start() - 12, 0), match.start())):
+        name = f"{kind[1].lower()}_loss"
+    elif name == "loss" and not split and (last in AVERAGED or last in TRAINING):
+        name = f"{'train' if last in TRAINING else last}_loss"
+    elif name == "score" and is_measured(last):
+        name = f"{last}_score"
+    extremes = [word for word in before[-2:] if word in EXTREMES and word != "checkpoint"]
+    return "_".join([*(extremes or (["best"] if "best" in before[-5:] else [])), name])
 
 
 def text_pairs(text: str) -> dict[str, float]:
@@ -45,27 +96,34 @@ def text_pairs(text: str) -> dict[str, float]:
 
     A word such as `val` holds for the pairs after it, so `val loss: 0.4 acc: 0.7` has neither `loss` nor `acc`.
     """
+    if _CHECKPOINT_FILE.search(text):  # such files are named after their scores
+        text = " ".join(word for word in text.split(" ") if not _CHECKPOINT_FILE.search(word))
     found: list[tuple[str, str, float]] = []
     counters: dict[str, float] = {}
-    split, position = None, 0
+    stated = _STATED_SPLIT.search(text)
+    split, position, recalled = split_of(stated[1]) if stated else None, 0, False
     for match in _PAIR.finditer(text):
-        name, value = match["name"].lower(), match["value"]
-        if not match["sign"] and name not in _COUNTERS and (not is_measured(name) or value.isdigit()):
+        name = _HUMP.sub("_", match["name"]).lower()
+        if not _is_a_value(match, name):
             continue
         before = [word.lower() for word in _WORD.findall(text, position, match.start())]
-        position = match.end()
-        for word in (*before, name):
+        before += [word.lower() for word in match.group("note", "split") if word and names_a_split(word)]
+        position, value = match.end(), number(match["value"])
+        recalled = recalled or not _RECALLED.isdisjoint(before)
+        for word in (*before, name if name != "dev" else ""):  # `dev: 0` is a device
             split = None if word in TRAINING else HELD_OUT.get(word, split)
-        if names_a_split(name) or name.endswith(".py") or (match["of"] and name not in _COUNTERS):
-            continue
         if name in _COUNTERS:
-            counters.setdefault(name, number(value))
+            counters.setdefault(name, value)
             if match["of"]:
                 counters.setdefault(f"{name}_total", number(match["of"]))
-            continue
-        name = "_".join([*(word for word in before[-2:] if word in _QUALIFIERS), name])
-        found.append((before[-1] if before else "", in_split(name, split), number(value)))
-    # In `G loss: 1.2 D loss: 0.4` only the word before tells the two apart.
+        elif not names_a_split(name):
+            name = _described(match, name, before, split)
+            if not before and any(in_split(name, split) == earlier for _, earlier, _ in found):
+                split = None  # `val loss: 0.6, loss: 0.3`
+            name = in_split(name, split)
+            name = f"checkpoint_{name}" if recalled and is_training_loss(name) else name
+            found.append((before[-1] if before else "", name, value))
+    # In `coarse loss: 1.2 fine loss: 0.4` only the word before tells the two apart.
     repeats = Counter(name for _, name, _ in found)
     return {f"{word}_{name}" if word and repeats[name] > 1 else name: value for word, name, value in found} | counters
 
@@ -74,10 +132,19 @@ def without_pairs(text: str) -> str:
     return _PAIR.sub(lambda match: "" if match["sign"] or is_measured(match["name"].lower()) else match[0], text)
 
 
+def _fraction(found: list[tuple[str, str]]) -> tuple[float, float] | None:
+    counts = [(number(done), number(total)) for done, total in found]
+    return next(((done, total) for done, total in reversed(counts) if total and done <= total), None)
+
+
 def bracketed_progress(text: str) -> tuple[float, float] | None:
-    """The last `[ 10/100]` of a line."""
-    found = _BRACKETED.findall(text)
-    return (number(found[-1][0]), number(found[-1][1])) if found else None
+    """The last `[ 10/100]` of a line that does not count epochs."""
+    return _fraction(_BRACKETED.findall(_BRACKETED_EPOCH.sub("", text)))
+
+
+def leading_progress(text: str) -> tuple[float, float] | None:
+    """The `3/16` that Keras and MONAI's examples start a line with."""
+    return _fraction([(match[1], match[2])] if (match := _BARE.match(text)) else [])
 
 
 def stated_speed(text: str) -> tuple[float, str] | None:
@@ -85,9 +152,9 @@ def stated_speed(text: str) -> tuple[float, str] | None:
     if not (match := _SPEED.search(text)):
         return None
     value = number(match["value"])
-    if match["per"]:
-        return (1 / value, "it/s") if value else None
-    unit = (match["unit"] or "frames").lower()
+    if match["per"]:  # Keras rounds to whole seconds, so its `1s/step` may be out by half
+        return (1 / value, "it/s") if value >= 10 or (value and not match["value"].isdigit()) else None
+    unit = (match["unit"] or ("items" if match["nameless"] else "frames")).lower()
     return value, "it/s" if unit in ("it", "iters", "steps", "batches", *STEPS) else f"{unit}/s"
 
 

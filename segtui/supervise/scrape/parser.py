@@ -10,18 +10,21 @@ from dataclasses import dataclass, field, replace
 from segtui.record.output import LONGEST_LINE
 from segtui.supervise.scrape import names
 from segtui.supervise.scrape.bars import Bar, parse_bar
-from segtui.supervise.scrape.pairs import bracketed_progress, json_pairs, stated_speed, text_pairs, without_pairs
+from segtui.supervise.scrape.counters import Epochs, first_count, steps_in
+from segtui.supervise.scrape.curves import Curves
+from segtui.supervise.scrape.pairs import json_pairs, leading_progress, stated_speed, text_pairs, without_pairs
 from segtui.supervise.scrape.patterns import Patterns
 from segtui.supervise.scrape.roles import Loops, Role
+from segtui.supervise.scrape.settings import is_video_rate, lists_settings
 from segtui.supervise.scrape.yolo import YoloTables, predicted
 
 MOST_REMEMBERED = 512
 EARLIEST_DATE = 1e9  # a larger time is a Unix time, not a duration
 
 # Plain searches are several times faster than one expression, and most lines have none of these.
-_HINTS = (*names.QUALITY.split("|"), "step", "iter", "batch", "epoch", "fps", "throughput", "_per_s")
+_HINTS = (*names.QUALITY.split("|"), "step", "iter", "itr", "batch", "epoch", "fps", "throughput", "_per_s")
+_QUOTES_SOURCE = re.compile(r'\.py", line \d|\.py:\d{1,9}: \w{0,40}Warning: ')  # the next line is code
 _YOLO_STARTS = ("all ", "image ", "video ")
-_SETTINGS_DUMP = re.compile(r"""=(?:True|False|None)\b|Namespace\(""")
 
 Values = dict[str, float]
 
@@ -37,7 +40,7 @@ class Reading:
     total: float | None = None
     eta_s: float | None = None
     phase: str | None = None
-    aside: bool = False  # the progress is that of a download or of validation, so its pace is not the job's speed
+    aside: bool = False  # the progress is that of a download, of validation or of epochs: its pace is not the speed
 
 
 _NOTHING = Reading()
@@ -51,22 +54,8 @@ def _same(value: float, other: float | None) -> bool:
     return other is not None and (value == other or (math.isnan(value) and math.isnan(other)))
 
 
-def _first(values: Values, keys: Sequence[str]) -> float | None:
-    return next((values[key] for key in keys if 0 <= values.get(key, -1) < math.inf), None)
-
-
 def _has_loss(values: Values) -> bool:
-    return any(names.loss_rank(name) for name in values)
-
-
-def _steps(values: Values, line: str) -> tuple[float | None, float | None]:
-    for key in names.STEPS:
-        # `batch=16` alone is a size.
-        if (done := _first(values, [key])) is not None and (key != "batch" or "batch_total" in values):
-            total = _first(values, [f"{key}_total", *names.TOTALS])
-            return done, total if total and total >= done and total.is_integer() else None  # or else it sums losses
-    done, total = bracketed_progress(line) or (None, None)
-    return done, total or None
+    return any(map(names.is_training_loss, values))
 
 
 def _speed(values: Values, line: str) -> tuple[float, str] | None:
@@ -88,7 +77,8 @@ class OutputParser:
     def __init__(self, patterns: Sequence[str] = ()) -> None:
         """A pattern that is not valid or has no named group raises InputError."""
         self._patterns = Patterns(patterns)
-        self._loss = names.LossName()
+        self._curves = Curves()
+        self._epochs = Epochs()
         self._loops = Loops()
         self._yolo = YoloTables()
         self._drawn: Values = {}  # what bars have on show
@@ -98,7 +88,7 @@ class OutputParser:
         self._text = ""  # the latest text that was not a bar, unless its line is known to have ended
         self._printed: Values = {}
         self._step: float | None = None
-        self._counts_steps = self._counts_items = False
+        self._counts_steps = self._counts_items = self._quoting = False
 
     def parse(self, line: str, ended: bool = False) -> Reading | None:
         """Read a line, a redraw of a bar, or the unfinished line so far.
@@ -113,11 +103,14 @@ class OutputParser:
         return None if reading is _NOTHING or reading == _NOTHING else reading
 
     def _read(self, line: str) -> Reading:
+        quoted, self._quoting = self._quoting, ".py" in line and bool(_QUOTES_SOURCE.search(line))
+        if quoted and line.startswith("  ") and not self._quoting and not parse_bar(line):
+            return _NOTHING
         own = self._patterns.find(line)
         if bar := parse_bar(line):
             return self._read_bar(bar, own)
         if self._wrapping is not None and line.startswith("  "):
-            return Reading(self._redrawn(text_pairs(line), own, self._wrapping))
+            return Reading(self._redrawn(text_pairs(line), own, self._wrapping, stepped=True))
         self._wrapping = None
         if not own and not _promising(line):
             self._text = ""
@@ -130,7 +123,10 @@ class OutputParser:
         role, phase = self._loops.place(bar, label, _has_loss(values))
         split = (names.split_of(label) or "val") if role is Role.HELD_OUT else ""
         self._wrapping = split if bar.wraps else None
-        reading = Reading(self._redrawn({} if role is Role.CHORE else values, own, split))
+        if role is Role.MAIN and _has_loss(values):
+            self._epochs.length = bar.total
+        shown = {} if role is Role.CHORE else values
+        reading = Reading(self._redrawn(shown, own, split, stepped=role is Role.MAIN))
         if self._moved(role, phase, bar):
             reading = replace(reading, done=bar.done, total=bar.total, eta_s=bar.eta_s, phase=phase)
             reading = replace(reading, aside=role is not Role.MAIN)
@@ -153,9 +149,10 @@ class OutputParser:
             return False  # Lightning empties its bar before it renames it for the next epoch
         return before != self._places[role]
 
-    def _redrawn(self, values: Values, own: Values, split: str) -> Values:
+    def _redrawn(self, values: Values, own: Values, split: str, *, stepped: bool) -> Values:
         """A bar keeps showing a value until the next is set, before or after its count moves: only a change is new."""
-        metrics = self._named({names.in_split(name, split): value for name, value in _metrics(values).items()}, own)
+        values = {names.in_split(name, split): value for name, value in _metrics(values).items()}
+        metrics = self._named(values, own, stepped=stepped, whole=True)
         new = {name: value for name, value in metrics.items() if not _same(value, self._drawn.get(name))}
         self._drawn = metrics if len(self._drawn) > MOST_REMEMBERED else self._drawn | metrics
         return new
@@ -166,29 +163,46 @@ class OutputParser:
         if picture := predicted(line):
             metrics = self._named({"inference_ms": picture[2]}, own)
             return self._with_own(Reading(metrics, done=picture[0], total=picture[1], phase="Prediction"), own)
-        table = json_pairs(line) if line.lstrip().startswith("{") else None
-        values = text_pairs(line) if table is None else table
-        done, total = _steps(values, line)
-        speed = _speed(values, line)
-        epochs = _first(values, ["epoch"]), _first(values, ["epoch_total"])
-        held_out = not _has_loss(values) and names.split_of(line)
-        measured = any(map(names.is_measured, values)) or (table is not None and done is not None)
-        if not _has_loss(values) and (not measured or _SETTINGS_DUMP.search(line)):
-            # Without a result in it, a line counts only for `step 3/10`, and for a speed beside a step.
-            values, speed = {}, speed if done is not None else None
-            done = done if speed or (total and not bracketed_progress(line)) else None
+        values, done, total, speed = self._contents(line)
+        epoch, epochs = first_count(values, ["epoch"]), first_count(values, ["epoch_total"])
+        self._epochs.note(epoch, epochs)
         if "eval_runtime" in values:
             self._loops.saw_trainer_evaluation()
-        reading = self._with_speed(Reading(self._named(_metrics(values), own)), *speed or (None, ""))
+        losses = _has_loss(values)
+        held_out = not losses and names.split_of(line)
+        other = losses and done is not None and not self._epochs.trains(total, line)
+        metrics = self._named(_metrics(values), own, stepped=done is not None and not other)
+        reading = Reading(metrics) if other or not speed else self._with_speed(Reading(metrics), *speed)
         if "loss" in reading.metrics:
             self._loops.saw_loss()
         # One counter has the progress: a bar's, else that of the training steps, else that of the epochs.
         if not (held_out or self._loops.counting):
             if done is not None:
-                reading, self._counts_steps = replace(reading, done=done, total=total), True
-            elif epochs[1] and not (self._counts_steps or self._loops.training):
-                reading = replace(reading, done=epochs[0], total=epochs[1])
+                reading = replace(reading, done=done, total=total, phase=self._epochs.phase, aside=other)
+                self._counts_steps = True
+            elif epochs and not (self._counts_steps or self._loops.training):
+                reading = replace(reading, done=epoch, total=epochs, aside=True)
         return self._unrepeated(line, own.get("step", done), self._with_own(reading, own))
+
+    def _contents(self, line: str) -> tuple[Values, float | None, float | None, tuple[float, str] | None]:
+        """A line's results and epoch, its step and their total, and its speed."""
+        table = json_pairs(line) if line.lstrip().startswith("{") else None
+        values = text_pairs(line) if table is None else table
+        (done, total), speed = steps_in(values, line), _speed(values, line)
+        if any(map(names.loss_rank, values)):
+            return values, done, total, speed
+        if done is None and "fps" in values and not self._counts_items and is_video_rate(values["fps"]):
+            del values["fps"]  # the rate of a clip that it opened
+            speed = None
+        measured = any(map(names.is_measured, values)) or (table is not None and done is not None)
+        counted = done is not None or "epoch" in values
+        if measured and not lists_settings(line, values, counted=counted, started=self._curves.started):
+            return values, done, total, speed
+        # Without a result in it, a line counts only for `step 3/10`, and for a speed beside a step.
+        named = any(key in values for key in names.STEPS)
+        speed = speed if done is not None and (named or not leading_progress(line)) else None
+        epoch: Values = {name: values[name] for name in ("epoch", "epoch_total") if name in values}
+        return epoch, done if speed or (total and named) else None, total, speed
 
     def _unrepeated(self, line: str, step: float | None, reading: Reading) -> Reading:
         """Leave out what was read when this line was shorter, or when this step was last printed."""
@@ -199,9 +213,11 @@ class OutputParser:
         new = {name: value for name, value in reading.metrics.items() if not _same(value, earlier.get(name))}
         return replace(reading, metrics=new)
 
-    def _named(self, metrics: Values, own: Values) -> Values:
+    def _named(self, metrics: Values, own: Values, *, stepped: bool = False, whole: bool = False) -> Values:
         """A name that a pattern has a group for comes from that pattern alone."""
-        named = self._loss.rename(metrics | {name: own[name] for name in own if name not in ("step", "total", "fps")})
+        metrics = {name: value for name, value in metrics.items() if name not in self._patterns.names}
+        own = {name: value for name, value in own.items() if name not in ("step", "total", "fps")}
+        named = self._curves.name(metrics | own, stepped=stepped or bool(own), whole=whole)
         return {name: value for name, value in named.items() if name in own or name not in self._patterns.names}
 
     def _with_speed(self, reading: Reading, rate: float | None, unit: str) -> Reading:
@@ -215,8 +231,8 @@ class OutputParser:
         return replace(reading, rate=rate, rate_unit=unit)
 
     def _with_own(self, reading: Reading, own: Values) -> Reading:
-        if rate := _first(own, ["fps"]):
+        if rate := first_count(own, ["fps"]):
             reading = replace(reading, rate=rate, rate_unit="items/s")
         if "step" in self._patterns.names:
-            reading = replace(reading, done=_first(own, ["step"]), total=None, eta_s=None, phase=None)
-        return replace(reading, total=total) if (total := _first(own, ["total"])) else reading
+            reading = replace(reading, done=first_count(own, ["step"]), total=None, eta_s=None, phase=None, aside=False)
+        return replace(reading, total=total) if (total := first_count(own, ["total"])) else reading

@@ -17,8 +17,14 @@ _CHORE = re.compile(
     r"|^(?:map|filter)(?:$| \()",
     re.IGNORECASE,
 )
+_COUNTING = re.compile(r" \((?:\d+ ?/|\))")  # a count that goes stale, or the brackets that a metric stood in
 _PREDICTION = re.compile(r"\b(?:predict|infer|sampling)", re.IGNORECASE)
 _EPOCH = re.compile(r"\bepoch\W{0,4}(\d{1,9})(?: ?/ ?(\d{1,9}))?", re.IGNORECASE)
+
+
+def much_shorter(length: float | None, training: float | None) -> bool:
+    """Epochs may differ a little in length. A loop that is far shorter is over other data."""
+    return bool(length and training and length < 0.75 * training)
 
 
 class Role(Enum):
@@ -46,6 +52,7 @@ class Loops:
         self._outer: _Loop | None = None
         self._latest: _Loop | None = None  # of the bars that could be the main one
         self._finished: set[float | None] = set()
+        self._last: tuple[float | None, float] = (None, 0)  # the total and the count of the latest such bar
 
     @property
     def training(self) -> bool:
@@ -58,7 +65,7 @@ class Loops:
 
     def place(self, bar: Bar, label: str, has_loss: bool) -> tuple[Role, str]:
         """A bar's role and the name of its phase. `label` is the bar's own without the metrics in it."""
-        name = label[:LONGEST_PHASE].strip(" ,:|")
+        name = _COUNTING.split(label[:LONGEST_PHASE])[0].strip(" ,:|")
         self._latest = None
         if bar.unit in ("B", "iB", "bytes"):
             return Role.CHORE, "Downloading" if not label or "." in label else name
@@ -69,12 +76,25 @@ class Loops:
         if self.training and not has_loss and _PREDICTION.search(label):
             return Role.HELD_OUT, "Prediction"
         epoch = _EPOCH.search(label)
-        loop = self._follow(bar, has_loss or bool(epoch) or not TRAINING.isdisjoint(words(label)))
+        named = "Epoch " + "/".join(filter(None, epoch.groups())) if epoch else ""
+        trains = (has_loss or bool(epoch)) and not self._between_epochs(bar, named or name)
+        loop = self._follow(bar, trains or not TRAINING.isdisjoint(words(label)))
         if epoch:
-            loop.name = "Epoch " + "/".join(filter(None, epoch.groups()))
+            loop.name = named
         elif not loop.name:
             loop.name = name
         return Role.MAIN if loop is self._main else Role.ASIDE, loop.name or "Running"
+
+    def _between_epochs(self, bar: Bar, name: str) -> bool:
+        """Whether a bar is a shorter one with no name of its own, as that of validation often is.
+
+        One that comes round twice in a row is the next stage of training.
+        """
+        main, (total, done) = self._main, self._last
+        self._last = bar.total, bar.done
+        if not (main and main.trains and main.done and name in ("", main.name)):
+            return False
+        return much_shorter(bar.total, main.total) and not (total == bar.total == done and not bar.done)
 
     def _follow(self, bar: Bar, trains: bool) -> _Loop:
         main, outer = self._main, self._outer

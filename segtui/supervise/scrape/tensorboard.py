@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from segtui.supervise.scrape.names import names_a_split
+from segtui.supervise.scrape.names import names_a_split, split_of
 from segtui.supervise.scrape.scalars import Scalar, scalars_in
 
 READ_BYTES = 128_000  # a call
@@ -24,6 +24,7 @@ SEARCH_S = 2.0
 MOST_ENTRIES = 20_000  # looked at in the search for new files
 ENTRIES_A_CALL = 1000
 MOST_FILES = 256
+MOST_TAGS = 1024
 
 _HEADER = struct.Struct("<QI")  # the length of the record, and the checksum of that length
 _FOOTER = struct.Struct("<I")
@@ -64,6 +65,7 @@ class TensorBoardTail:
         self.damaged = 0
         self.behind = False  # the last call ran out of budget, so another would find more at once
         self._offsets: dict[Path, int] = {}
+        self._homes: dict[str, str] = {}  # the folder that each tag was first seen in
         self._search: Iterator[None] | None = None
         self._next_search = 0.0
         self._budget = 0
@@ -86,9 +88,17 @@ class TensorBoardTail:
                     with path.open("rb") as file:
                         for t, step, tag, value in self._scalars(path, file, size):
                             if t >= self.since:
-                                found.append((t, step, _full_tag(tag, folder), value))
+                                found.append((t, step, self._name(tag, folder), value))
         self.behind = self._budget <= 0 or self._search is not None
         return sorted(found, key=lambda scalar: scalar[0])
+
+    def _name(self, tag: str, folder: str) -> str:
+        """A folder such as `eval_city` or `test_run` counts as held-out data only if another has the same tag."""
+        tag = _full_tag(tag, folder)
+        home = self._homes.setdefault(tag, folder) if len(self._homes) < MOST_TAGS else self._homes.get(tag, folder)
+        if split_of(folder) and not split_of(home) and not split_of(tag):
+            return f"{folder}/{tag}"
+        return "job_fps" if tag == "fps" else tag  # the speed chart holds steps a second
 
     def _find_files(self) -> None:
         # Until there is a file the search runs on every call, so that a short job's scalars are not missed.

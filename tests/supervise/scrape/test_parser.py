@@ -98,8 +98,8 @@ def test_other_text_gives_nothing(line):
     assert read(line) == [None]
 
 
-def test_an_alias_gives_way_to_the_plain_loss_for_good():
-    assert metrics("train_loss=3", "loss=2", "train_loss=1") == [{"loss": 3}, {"loss": 2}, {"train_loss": 1}]
+def test_an_alias_gives_way_to_the_plain_loss_of_a_step_for_good():
+    assert metrics("train_loss=3", "step 1 loss=2", "train_loss=1") == [{"loss": 3}, {"loss": 2}, {"train_loss": 1}]
     assert LossName().rename({"Loss/val": 2.0, "Loss/train": 1.0}) == {"Loss/val": 2, "loss": 1}
 
 

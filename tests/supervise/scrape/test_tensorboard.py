@@ -2,6 +2,7 @@
 
 import math
 import os
+import struct
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from segtui.supervise.scrape import TensorBoardTail
 from segtui.supervise.scrape.scalars import scalars_in
+from segtui.supervise.scrape.tensorboard import _checksum
 
 CAPTURED = Path(__file__).with_name("captured")
 NAME = "events.out.tfevents.0"
@@ -46,6 +48,27 @@ def test_tensorflows_splits_are_kept_apart():
         (0, "validation/epoch_loss", 9),
         (1, "validation/epoch_loss", math.inf),
     ]
+
+
+def test_a_held_out_folder_does_not_add_to_the_training_curve(tmp_path):
+    events = (CAPTURED / "tensorflow_events/train" / NAME).read_bytes()
+    tail, tags = TensorBoardTail(tmp_path), []
+    for folder in ("fold_0", "eval_city", "fold_1"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / NAME).write_bytes(events)
+        tail.search_now()
+        tags.append({tag for _, _, tag, _ in tail.read()})
+    assert tags == [{"epoch_loss"}, {"eval_city/epoch_loss"}, {"epoch_loss"}]
+
+
+def test_a_scalar_named_fps_stays_out_of_the_speed_chart(tmp_path):
+    def framed(record):
+        length = struct.pack("<Q", len(record))
+        return length + struct.pack("<I", _checksum(length)) + record + struct.pack("<I", _checksum(record))
+
+    summary = b"\x0a\x0a\x0a\x03fps\x15" + struct.pack("<f", 300)
+    (tmp_path / NAME).write_bytes(framed(b"\x09" + struct.pack("<d", 1) + b"\x2a\x0c" + summary))
+    assert TensorBoardTail(tmp_path).read() == [(1, 0, "job_fps", 300)]
 
 
 def test_a_file_that_appears_late_and_grows_byte_by_byte_is_read_whole(tmp_path):
