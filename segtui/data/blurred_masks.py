@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 from scipy import ndimage
 
@@ -41,8 +43,8 @@ def _on_slopes(labels: np.ndarray, count: int) -> np.ndarray:
     return np.bincount(labels[between], minlength=count) > 0.75 * np.bincount(labels.ravel(), minlength=count)
 
 
-def recover_ids(pixels: np.ndarray) -> np.ndarray | None:
-    """Ids for uint8 [H, W, C] pixels, black being background. None when they show no flat, distinct colours."""
+def recover_ids(pixels: np.ndarray, void_colour: np.ndarray | None = None) -> np.ndarray | None:
+    """Ids for uint8 [H, W, C] pixels: 0 for black, -1 for `void_colour`. None without flat, distinct colours."""
     brightness = pixels.max(axis=2)
     brightest = int(brightness.max())
     if brightest <= _SAME_COLOUR:
@@ -60,7 +62,9 @@ def recover_ids(pixels: np.ndarray) -> np.ndarray | None:
     to_black = np.square(values).sum(axis=2)
     near, anywhere = _Nearest(to_black), _Nearest(to_black)
     in_reach = np.zeros(flat.shape, bool)
-    for number, colour in enumerate(colours, start=1):
+    numbers = itertools.count(1)
+    for colour in colours:
+        number = -1 if void_colour is not None and np.abs(colour - void_colour).max() <= _NOISE else next(numbers)
         distance = np.square(values - colour).sum(axis=2)
         around = ndimage.maximum_filter(flat & (distance <= _SAME_COLOUR**2), 2 * _REACH + 1)
         near.offer(number, np.where(around, distance, np.inf))

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from segtui.data.deep_colour import is_deep_colour, read_deep_colour
 from segtui.errors import InputError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm"})
@@ -19,6 +20,7 @@ MAX_PIXELS = 170_000_000
 # Pillow goes by content, not by name, and hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 _TOO_LARGE = f"The limit is {MAX_PIXELS // 1_000_000} million pixels: scale it down or cut it into tiles."
+_DEEP_TURN = "segtui.deep_turn"  # in the info of a picture that Pillow has cut to 8 bits
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -38,6 +40,9 @@ def open_upright(path: str | Path) -> Image.Image:
             picture = Image.open(file, formats=_FORMATS)
             if picture.width * picture.height > MAX_PIXELS:
                 raise InputError(f"{path} is {picture.width}x{picture.height} pixels.", _TOO_LARGE)
+            if is_deep_colour(picture):
+                # Loading a TIFF turns it and drops its tag. Asking a PNG for its tag loads it.
+                picture.info[_DEEP_TURN] = _turn(picture)
             picture.load()
             return _upright(picture)
     except Image.DecompressionBombError:
@@ -54,13 +59,21 @@ def open_upright(path: str | Path) -> Image.Image:
         raise InputError(f"{path} is damaged: {error}.", "Replace or remove it.") from None
 
 
+def deep_colours(picture: Image.Image, path: str | Path) -> np.ndarray | None:
+    """All 16 bits of what `open_upright` gave, as uint16 [H, W, 4] RGBA. None if it has lost none."""
+    return read_deep_colour(path, picture.format, picture.info[_DEEP_TURN]) if _DEEP_TURN in picture.info else None
+
+
+def _turn(picture: Image.Image) -> Image.Transpose | None:
+    try:
+        return _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, struct.error):  # viewers show a picture with unreadable EXIF as it is
+        return None
+
+
 def _upright(picture: Image.Image) -> Image.Image:
     """Pillow's exif_transpose also rewrites every other tag, and fails on the ill-typed ones that cameras leave."""
-    try:
-        turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, ValueError, struct.error):  # viewers show a picture with unreadable EXIF as it is
-        return picture
-    if turn is None:
+    if (turn := _turn(picture)) is None:
         return picture
     turned = picture.transpose(turn)
     turned.format = picture.format
@@ -74,7 +87,11 @@ def read_image(path: str | Path) -> np.ndarray:
         return np.repeat(_to_8_bit(np.asarray(picture))[..., None], 3, axis=2)
     if picture.mode == "P":
         picture = picture.convert("RGBA")  # Pillow warns when a transparent palette goes straight to RGB
-    return np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
+    pixels = np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
+    # The high bytes serve, unless no more than 12 of the 16 bits are used.
+    if _DEEP_TURN in picture.info and pixels.max() <= 16 and (deep := deep_colours(picture, path)) is not None:
+        return _to_8_bit(deep[..., :3])
+    return pixels
 
 
 def _to_8_bit(deep: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
-from segtui.data.masks import VOID, read_mask
+from segtui.data.masks import VOID, Background, DecodedMask, decode_mask, is_framed
 from segtui.errors import InputError
 
 _PROBLEMS_SHOWN = 8
@@ -23,6 +23,8 @@ class Contents:
     ids: Sequence[int]
     checksum: int  # changes with any labelled pixel
     has_void: bool = False
+    recovered: bool = False  # from a blurred mask
+    framed: bool = False  # by an object or void that nobody has said is not the background
 
 
 class Labels(Protocol):
@@ -40,18 +42,25 @@ class Labels(Protocol):
 class MaskFile:
     path: Path
     void: bool = True
+    background: Background = "auto"
 
     def contents(self) -> Contents:
-        found = read_mask(self.path, void=self.void)
+        found, recovered = self._decode()
         ids = np.unique(found[found != 0]).tolist()
         objects = [number for number in ids if number > 0]
-        return Contents((found.shape[0], found.shape[1]), objects, zlib.crc32(found.tobytes()), VOID in ids)
+        framed = self.background == "auto" and is_framed(found)
+        shape = found.shape[0], found.shape[1]
+        return Contents(shape, objects, zlib.crc32(found.tobytes()), VOID in ids, recovered, framed)
 
     def masks(self, ids: Iterable[int]) -> Iterator[np.ndarray]:
-        found = read_mask(self.path, void=self.void)
+        found = self._decode().ids
         void = (found == VOID).view(np.int8)
         for number in ids:
             yield (found == number).view(np.int8) - void
+
+    def _decode(self) -> DecodedMask:
+        # A dataset has one background, so it is not guessed file by file.
+        return decode_mask(self.path, void=self.void, background="white" if self.background == "white" else "black")
 
 
 @dataclass(frozen=True, slots=True)

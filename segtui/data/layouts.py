@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from segtui.config.text import read_text
 from segtui.data.coco import read_coco
-from segtui.data.images import is_hidden, list_images
+from segtui.data.images import IMAGE_SUFFIXES, is_hidden, list_images
 from segtui.data.labels import Listing, fold_name
 from segtui.data.mask_folders import is_named_as_mask, pair_folders
+from segtui.data.masks import Background
 from segtui.errors import InputError
 
 # In order of preference, and in any letter case.
@@ -60,6 +61,7 @@ def list_dataset(
     masks: Path | None = None,
     *,
     void: bool = True,
+    background: Background = "auto",
     skip_crowds: bool = True,
 ) -> Listing:
     """Lists a dataset folder or COCO file. `images` and `masks` name its folders outright."""
@@ -74,16 +76,16 @@ def list_dataset(
     mask_folder = masks or _mask_folder(children)
     if image_folder and mask_folder:
         only = _voc_list(children["imagesets"]) if "imagesets" in children and masks is None else None
-        return pair_folders(image_folder, mask_folder, void=void, only=only)
+        return pair_folders(image_folder, mask_folder, void=void, background=background, only=only)
     named_as_mask = [is_named_as_mask(path) for path in list_images(image_folder)] if image_folder else []
     if image_folder and any(named_as_mask) and not all(named_as_mask):
-        pairs = pair_folders(image_folder, image_folder, void=void)
+        pairs = pair_folders(image_folder, image_folder, void=void, background=background)
         if not pairs.problems:  # then a JSON file beside them may be anything
             return pairs
     if data is not None and (coco := _coco_file(data, children)):
         return read_coco(coco, images, skip_crowds=skip_crowds)
     if image_folder and any(named_as_mask):
-        return pair_folders(image_folder, image_folder, void=void)
+        return pair_folders(image_folder, image_folder, void=void, background=background)
     raise InputError(
         f"No labelled images were found in {data or images or masks}.",
         "It should hold images/ and masks/, VOC's JPEGImages/ and SegmentationObject/, pairs like a.jpg and "
@@ -117,7 +119,12 @@ def _holds_only_splits(folder: Path) -> bool:
 
 def _voc_list(image_sets: Path) -> list[str] | None:
     listed = image_sets / "Segmentation" / "trainval.txt"
-    return read_text(listed, 100_000_000).split() if listed.is_file() else None
+    if not listed.is_file():
+        return None
+    # A line is a name, which may have spaces, or a name and further columns.
+    lines = [line.strip() for line in read_text(listed, 100_000_000).split("\n") if line.strip()]
+    names = [Path(name) for line in lines for name in (line, line.split()[0])]
+    return [name.stem if name.suffix.lower() in IMAGE_SUFFIXES else name.name for name in names]
 
 
 def _coco_file(data: Path, children: dict[str, Path]) -> Path | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from segtui.data.images import list_images
 from segtui.data.labels import LabelledImage, Listing, MaskFile, fold_name
+from segtui.data.masks import Background
 from segtui.errors import InputError
 
 _MASK_WORDS = "masks?|seg|segmentation|labels?|gt|annotation|instances?"
@@ -22,7 +23,14 @@ def is_named_as_mask(path: Path) -> bool:
     return _MASK_AFFIX.search(fold_name(path.stem)) is not None
 
 
-def pair_folders(images: Path, masks: Path, *, void: bool = True, only: Collection[str] | None = None) -> Listing:
+def pair_folders(
+    images: Path,
+    masks: Path,
+    *,
+    void: bool = True,
+    background: Background = "auto",
+    only: Collection[str] | None = None,
+) -> Listing:
     """Matches the two trees by sub-folder and stem. They may be one folder, if its masks are named like a_mask.png.
 
     `only` keeps just these stems, as VOC lists the few of its images that have masks.
@@ -42,6 +50,8 @@ def pair_folders(images: Path, masks: Path, *, void: bool = True, only: Collecti
         wanted = {fold_name(stem) for stem in only}
         image_files = [path for path in image_files if fold_name(path.stem) in wanted]
         mask_files = [path for path in mask_files if fold_name(path.stem) in wanted]
+        if not image_files:
+            raise InputError(f"{images} holds none of the images that ImageSets lists.", "Correct or remove the list.")
 
     problems: list[InputError] = []
     image_at, mask_at = _by_name(images, image_files, problems), _by_name(masks, mask_files, problems)
@@ -62,7 +72,11 @@ def pair_folders(images: Path, masks: Path, *, void: bool = True, only: Collecti
         for key, image in image_at.items()
         if key not in partners
     ]
-    pairs = [LabelledImage(image, MaskFile(partners[key], void)) for key, image in image_at.items() if key in partners]
+    pairs = [
+        LabelledImage(image, MaskFile(partners[key], void, background))
+        for key, image in image_at.items()
+        if key in partners
+    ]
     return Listing(str(images.parent if images != masks and images.parent == masks.parent else images), pairs, problems)
 
 

@@ -25,6 +25,8 @@ class CheckedImage:
     has_void: bool
     digest: str  # of the image file's bytes
     labels_checksum: int
+    recovered: bool
+    framed: bool
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,13 @@ def survey(listing: Listing, on_progress: Callable[[int], object] = lambda count
             on_progress(len(chunk))
     refuse(listing.source, problems)
 
+    if len(framed := [image for image in checked if image.framed]) > len(checked) / 2:
+        raise InputError(
+            f"{listing.source} may have a background other than black: in {len(framed)} of {len(checked)} masks, "
+            f"such as {framed[0].labels.path}, one object or void holds most of the border.",
+            "Set background=white if it is white; any other colour or id must be saved as 0. "
+            "Set background=black if the masks are right as they are.",
+        )
     usable = [image for image in checked if image.ids]
     if not usable and listing.crowds:
         raise InputError(f"Every object in {listing.source} is marked iscrowd.", "Set skip_crowds=false to use them.")
@@ -75,5 +84,13 @@ def _check(labelled: LabelledImage) -> CheckedImage:
     with labelled.image.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     return CheckedImage(
-        labelled.image, labelled.labels, contents.shape, contents.ids, contents.has_void, digest, contents.checksum
+        labelled.image,
+        labelled.labels,
+        contents.shape,
+        contents.ids,
+        contents.has_void,
+        digest,
+        contents.checksum,
+        contents.recovered,
+        contents.framed,
     )

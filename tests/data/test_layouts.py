@@ -13,7 +13,9 @@ from segtui.errors import InputError
 def make(root, *names, size=(12, 8)):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("L", size, 255).save(root / name)
+        picture = Image.new("L", size)
+        picture.paste(255, (0, 0, size[0] // 2, size[1]))
+        picture.save(root / name)
 
 
 def pairs(root, **folders):
@@ -68,6 +70,42 @@ def test_full_voc_uses_instance_masks_and_its_list_of_segmented_images(tmp_path)
     (tmp_path / "ImageSets" / "Segmentation").mkdir(parents=True)
     (tmp_path / "ImageSets" / "Segmentation" / "trainval.txt").write_text("a\r\n")
     assert pairs(tmp_path) == [("JPEGImages/a.jpg", "SegmentationObject/a.png")]
+
+
+def test_a_voc_list_may_have_spaces_suffixes_and_further_columns(tmp_path):
+    stems = ("a", "b", "my photo")
+    make(tmp_path, *(f"{folder}/{stem}.png" for folder in ("JPEGImages", "SegmentationObject") for stem in stems))
+    (listed := tmp_path / "ImageSets" / "Segmentation" / "trainval.txt").parent.mkdir(parents=True)
+    listed.write_text("a 1\nb.JPG\nmy photo \n")
+    assert len(pairs(tmp_path)) == 3
+    listed.write_text("c\n")
+    with pytest.raises(InputError, match="none of the images"):
+        pairs(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("mode", "background", "colour", "objects_on_black"),
+    [("1", 1, 0, 1), ("L", 255, 0, 1), ("L", 255, 3, 1), ("RGB", "white", "red", 2), ("I;16", 65535, 0, 1)],
+)
+def test_a_white_background_is_refused_until_it_is_named(tmp_path, mode, background, colour, objects_on_black):
+    make(tmp_path, "images/a.png", "images/b.png", "masks/a.png")
+    mask = Image.new(mode, (12, 8), background)
+    mask.save(tmp_path / "masks/b.png")
+    mask.paste(Image.new(mode, (5, 4), colour), (2, 2))
+    mask.save(tmp_path / "masks/a.png")
+    with pytest.raises(InputError, match=r"in 2 of 2 masks.*background=white"):
+        survey(list_dataset(tmp_path))
+    found = survey(list_dataset(tmp_path, background="white"))
+    (image,) = found.images
+    (pixels,) = image.labels.masks(image.ids)
+    assert (pixels.sum(), pixels.min(), found.empty_masks) == (20, 0, 1)
+    assert len(survey(list_dataset(tmp_path, background="black")).images[0].ids) == objects_on_black
+
+
+def test_a_few_masks_that_fill_their_border_are_only_marked(tmp_path):
+    make(tmp_path, "images/a.png", "images/b.png", "masks/a.png")
+    Image.new("L", (12, 8), 255).save(tmp_path / "masks/b.png")
+    assert [image.framed for image in survey(list_dataset(tmp_path)).images] == [False, True]
 
 
 def test_missing_and_doubled_partners_are_named_together(tmp_path):

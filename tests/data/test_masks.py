@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from segtui.data.images import list_images
-from segtui.data.masks import PALETTE, VOID, mask_iou, read_mask, write_id_png
+from segtui.data.masks import PALETTE, VOID, decode_mask, mask_iou, read_mask, write_id_png
 from segtui.errors import InputError
 
 Y, X = np.mgrid[:120, :160]
@@ -42,6 +42,7 @@ KINDS = {
     "RGB in VOC colours": (PALETTE[IDS * 7], IDS * 7),
     "RGBA over a clear white": (np.dstack([np.where(ANY[..., None], COLOURS[IDS], 255), ANY * 255]), IDS),
     "black on a clear layer": (np.dstack([0 * ANY] * 3 + [ANY * 255]), ANY),
+    "colours on white": (np.where(ANY[..., None], 255 - COLOURS[IDS], 255).astype(np.uint8), IDS),
     "empty": (0 * ANY, 0 * ANY),
     "full": (0 * ANY + 255, 0 * ANY + 1),
 }
@@ -104,6 +105,42 @@ def test_a_halved_binary_mask_is_one_object_and_not_void_in_three_outlines(saved
     ids = saved(halved)
     assert np.unique(ids).tolist() == [0, 1]
     assert ids[np.asarray(halved) == 255].all()
+
+
+@pytest.mark.parametrize("name", ["mask.gif", "mask.png"])
+@pytest.mark.parametrize("ids", [IDS, np.select([X < 31, X < 81, X < 141], [0, 1, 2])], ids=["discs", "bands"])
+@pytest.mark.parametrize("colours", [COLOURS, PALETTE, np.uint8([0, 100, 200])], ids=["colours", "VOC", "greys"])
+def test_a_halved_coloured_mask_gains_no_outlines_as_objects(tmp_path, colours, ids, name):
+    Image.fromarray(colours[ids]).reduce(2).save(tmp_path / name)
+    found = decode_mask(tmp_path / name)
+    assert found.recovered
+    assert np.unique(found.ids).tolist() == [0, 1, 2]
+    assert mask_iou(found.ids, ids[::2, ::2]) > 0.9
+
+
+def test_a_true_sliver_between_a_lower_and_a_higher_id_stays_an_object(saved):
+    ids = (IDS * 100).astype(np.uint8)
+    ids[38:43, 15] = 50
+    assert np.array_equal(saved(ids), ids)
+
+
+def test_cream_is_void_in_a_jpeg_too(saved):
+    ids = saved(PALETTE[np.where(Y < 10, 255, IDS)], "mask.jpg", quality=95)
+    assert np.unique(ids).tolist() == [VOID, 0, 1, 2]
+
+
+@pytest.mark.parametrize(("name", "white"), [("mask.png", 255), ("mask.png", 250), ("mask.jpg", 255), ("m.gif", 255)])
+def test_on_a_white_background_black_is_an_object(tmp_path, name, white):
+    Image.fromarray(np.uint8([(white,) * 3, (0, 0, 0), (250, 30, 160)])[IDS]).save(tmp_path / name)
+    ids = decode_mask(tmp_path / name, background="white").ids
+    assert np.unique(ids).tolist() == [0, 1, 2]
+    assert mask_iou(ids, ANY) > 0.98
+
+
+def test_a_mask_without_white_has_no_white_background(tmp_path):
+    Image.fromarray(ANY).save(tmp_path / "mask.png")
+    with pytest.raises(InputError, match="has no white"):
+        decode_mask(tmp_path / "mask.png", background="white")
 
 
 @pytest.mark.parametrize("name", ["mask.gif", "mask.png"])

@@ -40,6 +40,9 @@ class FinetuneOptions(Options):
     val_images: ExistingPath | None = Field(None, description="The same as images, for held-out data.")
     val_masks: ExistingPath | None = Field(None, description="The same as masks, for held-out data.")
     void: bool = Field(True, description="In a mask with other ids, 255 marks unlabelled pixels and is no object.")
+    background: Literal["auto", "black", "white"] = Field(
+        "auto", description="The masks' background. auto is black, and refuses masks that seem to have another."
+    )
     skip_crowds: bool = Field(True, description="Leave out COCO annotations marked iscrowd.")
 
     generate: int = Field(0, ge=0, le=100_000, description="Without data, train on this many generated images.")

@@ -50,7 +50,10 @@ def list_data(options: FinetuneOptions, job: Job) -> list[Listing]:
     if options.val_data or options.val_images:
         val = Source(options.val_data, options.val_images, options.val_masks)
     sources = [train, val] if val else [train]
-    listings = [list_dataset(*source, void=options.void, skip_crowds=options.skip_crowds) for source in sources]
+    listings = [
+        list_dataset(*source, void=options.void, background=options.background, skip_crowds=options.skip_crowds)
+        for source in sources
+    ]
     refuse("The data", [problem for listing in listings for problem in listing.problems])
     return listings
 
@@ -89,9 +92,17 @@ def _warn(splits: Splits, options: FinetuneOptions, report: Reporter) -> None:
         report.warn("leak", f"Held-out images that are also trained on: {leaked}. They flatter iou_after.")
     if options.val_fraction and not splits.val:
         report.warn("no-validation", "With one image nothing can be held out, so there is no IoU.")
-    if lossy := sum(image.labels.path.suffix.lower() in (".jpg", ".jpeg") for image in everything):
+    if blurred := [image.labels.path for image in everything if image.recovered]:
         report.warn(
-            "jpeg-masks", f"Masks saved as JPEG: {lossy}. Their objects were recovered by colour; PNG is exact."
+            "blurred-masks",
+            f"Masks blurred by JPEG or smooth resizing: {len(blurred)}, such as {blurred[0].name}. Their objects were "
+            "recovered by colour, and the smallest may be lost. PNG resized with nearest-neighbour is exact.",
+        )
+    if framed := [image.labels.path for image in everything if image.framed]:
+        report.warn(
+            "background",
+            f"Masks where one object or void holds most of the border: {len(framed)}, such as {framed[0].name}. "
+            "If that is their background, save it as 0. If not, background=black hides this warning.",
         )
     if with_void := sum(image.has_void for image in everything):
         report.warn("void", f"Masks where 255 is read as unlabelled: {with_void}. Set void=false if it is an object.")
