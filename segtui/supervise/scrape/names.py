@@ -31,6 +31,7 @@ _SETTING = re.compile(
     r"weights?|scale|coeff?(?:icient)?|thrs?|thres|thresh(?:olds?)?|lambda|factor|type|fn|num|size|every|alpha|beta"
     r"|gamma|eps|smooth(?:ing)?|margin|ratio|index|labels|steps|interval|patience|grad"
 )
+_SMALL_OBJECTS = re.compile(r"(?<![a-z])m?a[pr]_s$", re.IGNORECASE)
 _PER_STEP = TRAINING | {"total", "all", "losses", "step", "batch", "iter"}
 AVERAGED = frozenset({"epoch", "avg", "average", "mean"})
 EXTREMES = frozenset({"best", "lowest", "previous", "prev", "min", "max", "checkpoint"})
@@ -47,6 +48,11 @@ def split_of(text: str) -> str | None:
 
 def names_a_split(text: str) -> bool:
     return text.lower() in TRAINING or text.lower() in HELD_OUT
+
+
+def unambiguous(name: str) -> str:
+    """COCO's `mAP_s` is for small objects, but a name that ends in `_s` is shown as seconds."""
+    return f"{name}mall" if _SMALL_OBJECTS.search(name) else name
 
 
 def in_split(name: str, split: str | None) -> str:

@@ -65,7 +65,7 @@ def _speed(values: Values, line: str) -> tuple[float, str] | None:
 
 def _metrics(values: Values) -> Values:
     return {
-        name: value
+        names.unambiguous(name): value
         for name, value in values.items()
         if name.removesuffix("_total") not in names.BOOKKEEPING
         and name not in names.SPEEDS

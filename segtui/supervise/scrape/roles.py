@@ -98,7 +98,7 @@ class Loops:
 
     def _follow(self, bar: Bar, trains: bool) -> _Loop:
         main, outer = self._main, self._outer
-        if outer and outer.total == bar.total and bar.done:
+        if outer and outer.total == bar.total and (bar.done or (main and main.trains and main.total != bar.total)):
             return outer
         if main and main.total == bar.total:
             loop = main

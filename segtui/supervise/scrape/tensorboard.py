@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from segtui.supervise.scrape.names import names_a_split, split_of
+from segtui.supervise.scrape.names import names_a_split, split_of, unambiguous
 from segtui.supervise.scrape.scalars import Scalar, scalars_in
 
 READ_BYTES = 128_000  # a call
@@ -24,7 +24,6 @@ SEARCH_S = 2.0
 MOST_ENTRIES = 20_000  # looked at in the search for new files
 ENTRIES_A_CALL = 1000
 MOST_FILES = 256
-MOST_TAGS = 1024
 
 _HEADER = struct.Struct("<QI")  # the length of the record, and the checksum of that length
 _FOOTER = struct.Struct("<I")
@@ -56,6 +55,13 @@ def _full_tag(tag: str, folder: str) -> str:
     return f"{folder}/{tag}" if names_a_split(folder) and not tag.startswith(folder) else tag  # Keras
 
 
+def _chart_name(tag: str, folder: str, held_out: bool) -> str:
+    tag = unambiguous(_full_tag(tag, folder))
+    if held_out and folder and not split_of(tag):
+        return f"{folder}/{tag}"
+    return "job_fps" if tag == "fps" else tag  # the speed chart holds steps a second
+
+
 class TensorBoardTail:
     """The folder need not exist yet. With `since`, a Unix time, what earlier runs left there is passed over."""
 
@@ -65,7 +71,6 @@ class TensorBoardTail:
         self.damaged = 0
         self.behind = False  # the last call ran out of budget, so another would find more at once
         self._offsets: dict[Path, int] = {}
-        self._homes: dict[str, str] = {}  # the folder that each tag was first seen in
         self._search: Iterator[None] | None = None
         self._next_search = 0.0
         self._budget = 0
@@ -85,20 +90,18 @@ class TensorBoardTail:
                 if size < self._offsets[path]:
                     self._offsets[path] = 0
                 if size > self._offsets[path]:
+                    held_out = self._held_out(path.parent)
                     with path.open("rb") as file:
                         for t, step, tag, value in self._scalars(path, file, size):
                             if t >= self.since:
-                                found.append((t, step, self._name(tag, folder), value))
+                                found.append((t, step, _chart_name(tag, folder, held_out), value))
         self.behind = self._budget <= 0 or self._search is not None
         return sorted(found, key=lambda scalar: scalar[0])
 
-    def _name(self, tag: str, folder: str) -> str:
-        """A folder such as `eval_city` or `test_run` counts as held-out data only if another has the same tag."""
-        tag = _full_tag(tag, folder)
-        home = self._homes.setdefault(tag, folder) if len(self._homes) < MOST_TAGS else self._homes.get(tag, folder)
-        if split_of(folder) and not split_of(home) and not split_of(tag):
-            return f"{folder}/{tag}"
-        return "job_fps" if tag == "fps" else tag  # the speed chart holds steps a second
+    def _held_out(self, folder: Path) -> bool:
+        """A folder such as `eval_city` or `test_run` is of held-out data only if training's is beside or above it."""
+        others = (path.parent for path in self._offsets if folder.parent in (path.parent, path.parent.parent))
+        return bool(split_of(folder.name)) and any(not split_of(other.name) for other in others)
 
     def _find_files(self) -> None:
         # Until there is a file the search runs on every call, so that a short job's scalars are not missed.

@@ -47,6 +47,7 @@ def bar(done, total, rate, postfix="", label=""):
         ("dice loss: 0.3 | CE loss: 0.2 | total loss: 0.5", {"dice_loss": 0.3, "ce_loss": 0.2, "loss": 0.5}),
         ("Best model saved with loss: 0.11", {"best_loss": 0.11}),
         ("Resumed from epoch 30 with loss 0.13", {"checkpoint_loss": 0.13}),
+        ("Epoch(val) [1][9/9]  coco/segm_mAP_s: 0.12", {"val_coco/segm_map_small": 0.12}),
         ("  dice: 0.8123", {"dice": 0.8123}),
     ],
 )
@@ -148,6 +149,12 @@ def test_a_shorter_bar_with_the_same_label_gives_neither_the_loss_nor_the_speed(
     ]
     assert curves(*lines) == {"loss": [1.5, 2, 2.5, 3], "other_loss": [101.5, 102, 102.5, 103]}
     assert {reading.rate for reading in read(*lines)} == {None, 7}
+
+
+def test_the_loss_on_the_bar_of_epochs_is_not_a_steps():
+    inner = [bar(done, 30, 9, f", loss=0.{done}") for done in (1, 2, 30)]
+    found = curves(bar(0, 3, 1, label="epochs: "), *inner, bar(0, 3, 1, ", loss=50", "epochs: "))
+    assert found == {"loss": [0.1, 0.2, 0.3], "other_loss": [50]}
 
 
 def test_a_shorter_bar_that_comes_round_again_is_the_next_stage():

@@ -6,6 +6,7 @@ import struct
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -50,15 +51,19 @@ def test_tensorflows_splits_are_kept_apart():
     ]
 
 
-def test_a_held_out_folder_does_not_add_to_the_training_curve(tmp_path):
-    events = (CAPTURED / "tensorflow_events/train" / NAME).read_bytes()
-    tail, tags = TensorBoardTail(tmp_path), []
-    for folder in ("fold_0", "eval_city", "fold_1"):
+@pytest.mark.parametrize(
+    ("folders", "tags"),
+    [
+        (["train", "eval_city"], {"train/epoch_loss", "eval_city/epoch_loss"}),
+        (["run", "run/val_0"], {"epoch_loss", "val_0/epoch_loss"}),
+        (["test_run", "test_run/fold_1"], {"epoch_loss"}),
+    ],
+)
+def test_a_held_out_folder_does_not_add_to_the_training_curve(tmp_path, folders, tags):
+    for folder in folders:
         (tmp_path / folder).mkdir()
-        (tmp_path / folder / NAME).write_bytes(events)
-        tail.search_now()
-        tags.append({tag for _, _, tag, _ in tail.read()})
-    assert tags == [{"epoch_loss"}, {"eval_city/epoch_loss"}, {"epoch_loss"}]
+        (tmp_path / folder / NAME).write_bytes((CAPTURED / "tensorflow_events/train" / NAME).read_bytes())
+    assert {tag for _, _, tag, _ in TensorBoardTail(tmp_path).read()} == tags
 
 
 def test_a_scalar_named_fps_stays_out_of_the_speed_chart(tmp_path):
