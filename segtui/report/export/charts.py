@@ -18,7 +18,8 @@ from segtui.units import format_bytes, format_duration, format_value
 
 WIDTH, HEIGHT = 520, 236
 LEFT, RIGHT, TOP, BOTTOM = 58, 502, 20, 210
-MOST_VARIANTS = 8  # as many as there are colours that can be told apart
+LETTERS = "ABCDEFGH"
+MOST_VARIANTS = len(LETTERS)  # as many as there are colours that can be told apart
 MOST_REPEATS = 5
 MOST_CHARTS = 40
 MOST_DOTS = 40
@@ -136,6 +137,16 @@ def _describe(chart: Chart, curve: _Curve, frame: _Frame, state: RunState) -> No
         chart.readouts.append((left, round(right - left, 1), frame.x(point.t), frame.y(point.mean), text))
 
 
+def _detail(curves: Sequence[_Curve]) -> str:
+    """Curves in different units share one axis, so each unit then names its variants."""
+    letters: dict[str, dict[str, None]] = {}
+    for curve in curves:
+        letters.setdefault(curve.measured.detail, {})[LETTERS[curve.variant]] = None
+    if len(letters) == 1:
+        return curves[0].measured.detail
+    return "; ".join(f"{', '.join(variants)}: {detail}" for detail, variants in letters.items() if detail)
+
+
 def _chart(curves: Sequence[_Curve], only: RunState | None) -> Chart:
     first, points = curves[0].measured, [point for curve in curves for point in curve.finite]
     low, high = min((point.min for point in points), default=0), max((point.max for point in points), default=1)
@@ -146,7 +157,7 @@ def _chart(curves: Sequence[_Curve], only: RunState | None) -> Chart:
     frame = _Frame(time, value_axis(first.name, low, high))
     chart = Chart(
         first.title,
-        " and ".join(dict.fromkeys(filter(None, (curve.measured.detail for curve in curves)))),
+        _detail(curves),
         [(frame.y(value), text) for value, text in frame.value.ticks],
         [(frame.x(t), text) for t, text in time.ticks],
         [_trace(curve, frame) for curve in curves],

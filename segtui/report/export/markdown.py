@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import math
 import re
 import statistics
 from collections.abc import Iterator, Sequence
@@ -18,13 +19,16 @@ from segtui.units import format_value
 
 SPARK_COLUMNS = 16
 LEVELS = "▁▂▃▄▅▆▇█"
+NONFINITE = "×"
 
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]|(?<=\d)[.)](?= )|#$")
-_REFERENCE = re.compile(r"(?<![\w&])[@#](?=\w)")
+_REFERENCE = re.compile(
+    r"(?<![\w&])[@#](?=\w)|(?<=[^\W\d])#(?=\d)|\bGH-(?=\d)|:(?=[a-z_+-][\w+-]{0,40}:)", re.IGNORECASE
+)
 
 
 def escape(text: str) -> str:
-    """One line that renders as it reads, and that on GitHub neither mentions a person nor links to an issue."""
+    """One line that renders as it reads, and that on GitHub mentions nobody, links no issue and makes no emoji."""
     text = html.escape(" ".join(clean(text).split()), quote=False)
     return _MARKUP.sub(lambda match: f"\\{match[0]}", _REFERENCE.sub(lambda match: f"{match[0]}&#8288;", text))
 
@@ -41,14 +45,23 @@ def _table(table: Table) -> Iterator[str]:
 
 
 def _sparkline(series: Series) -> str:
-    means = [point.mean for point in series.points() if point.values > point.nonfinite]
-    count = min(SPARK_COLUMNS, len(means))
+    """A cross stands where a value was NaN or infinite."""
+    points = series.points()
+    count = min(SPARK_COLUMNS, len(points))
+    groups = [points[n * len(points) // count : (n + 1) * len(points) // count] for n in range(count)]
     columns = [
-        statistics.median_low(means[n * len(means) // count : (n + 1) * len(means) // count]) for n in range(count)
+        None if any(point.nonfinite for point in group) else statistics.median_low(point.mean for point in group)
+        for group in groups
     ]
-    if count < 2 or not 0 < (span := max(columns) - min(columns)) < float("inf"):
+    finite = [value for value in columns if value is not None]
+    low, high = min(finite, default=0), max(finite, default=0)
+    span = 0 if math.isclose(low, high) else high - low  # a constant's means differ in their last bits
+    if count < 2 or not math.isfinite(span) or (not span and len(finite) == count):
         return ""
-    return "".join(LEVELS[round((value - min(columns)) / span * (len(LEVELS) - 1))] for value in columns)
+    top = len(LEVELS) - 1
+    return "".join(
+        NONFINITE if value is None else LEVELS[round((value - low) / (span or 1) * top)] for value in columns
+    )
 
 
 def _series(state: RunState) -> Iterator[str]:

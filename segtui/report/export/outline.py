@@ -215,7 +215,7 @@ def _add_run(outline: Outline, result: Result, state: RunState) -> None:
         outline.results.append(("artifacts", ", ".join(artifacts[:MOST_ARTIFACTS] + more)))
     if len(state.ranks) > 1:
         ranks = [_rank_row(rank) for rank in state.ranks]
-        outline.tables["Ranks"] = _table(["rank", "status", "host", "items/s", "done"], ranks)
+        outline.tables["Ranks"] = _table(["rank", "status", "host", result.get("fps_unit") or "items/s", "done"], ranks)
     outline.log = _log(state)
 
 

@@ -228,6 +228,7 @@ def test_any_text_renders_in_markdown_as_it_reads(text):
 
 def test_markdown_mentions_nobody_and_leaves_plain_names_readable():
     assert not re.search(r"@octocat|#12\b", markdown.escape("@octocat #12"))
+    assert not re.search(r"GH-12|repo#3|:fire:", markdown.escape("GH-12 owner/repo#3 cuda:fire:1"))
     assert markdown.escape("val_iou 0.5 (from 0.25)") == "val_iou 0.5 (from 0.25)"
 
 
@@ -280,6 +281,29 @@ def test_ranks_and_resumes_are_told_apart_and_the_pause_takes_no_time(export):
         ("1", "0", 1),
     ]
     assert "node7" in export("html", folder).text
+
+
+def paced(unit):
+    return [(at, kind, {**fields, "unit": unit}) for at, kind, fields in steps([0.9, 0.5])]
+
+
+def test_the_table_of_ranks_names_the_unit_of_their_speed(export):
+    folder = make_run(paced("steps/s"), spec={"ranks": 2})
+    write_attempt(folder, paced("steps/s"), rank=1)
+    assert "items/s" not in export("md", folder).text
+
+
+def test_a_chart_of_speeds_in_two_units_says_which_is_whose(export):
+    page = export("html", make_run(paced("it/s")), make_run(paced("img/s"), lr=0.5))
+    assert "A: it/s; B: img/s" in page.text
+
+
+@pytest.mark.parametrize(
+    ("losses", "line"), [([0.3, 0.1 + 0.2, 0.3], ""), ([1, 0, "NaN", "Infinity"], "█▁××"), ([1, "NaN", 1], "▁×▁")]
+)
+def test_a_sparkline_marks_nan_and_makes_nothing_of_rounding(export, losses, line):
+    text = export("md", make_run(steps(losses))).text
+    assert "".join(re.findall(f"[{markdown.LEVELS}×]", text)) == line
 
 
 def test_the_csv_is_streamed(tmp_path):
