@@ -22,7 +22,7 @@ _LONGEST_TEXT = 64
 
 
 def _text(value: object) -> str:
-    text = str(value).strip().lower()
+    text = " ".join(str(value).lower().split())  # a no-break space too
     return text if len(text) <= _LONGEST_TEXT else ""
 
 

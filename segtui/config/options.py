@@ -16,6 +16,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
 
+from segtui.config.paths import check_spelling, typed_path
 from segtui.errors import did_you_mean
 from segtui.units import parse_bytes, parse_duration
 
@@ -35,16 +36,17 @@ class Located:
             if not (match := re.fullmatch(r"(.+\.py)(:.*)?", text, re.I)):
                 return text
             text, function = match[1], match[2] or ""
-        path = os.path.normpath(base / os.path.expanduser(text))  # noqa: PTH111 (an unknown ~user must not raise)
-        if "\\" in text and not os.path.exists(path):  # noqa: PTH110
-            path = os.path.normpath(base / text.replace("\\", "/"))  # typed on Windows
-        if self.kind == "model" and not text.startswith((".", "~", "/")) and not os.path.exists(path):  # noqa: PTH110
+        path = typed_path(text, base)
+        if self.kind == "model" and not text.startswith((".", "~", "/", "$")) and not os.path.exists(path):  # noqa: PTH110
             return text
         return path + function
 
 
 def _absolute(value: Any) -> Any:
-    return Located("path").anchor(value, Path.cwd())
+    value = Located("path").anchor(value, Path.cwd())
+    if isinstance(value, str):
+        check_spelling(value)
+    return value
 
 
 def _existing(value: Any) -> Any:

@@ -12,16 +12,21 @@ from typing import Any
 
 import platformdirs
 
+from segtui.config.paths import typed_path
 from segtui.config.text import read_text
 from segtui.errors import InputError, did_you_mean
 from segtui.record.events import FORMAT
 
 MOST_BYTES = 1_000_000
 MOST_EXTENDS = 16
+MOST_DEPTH = 16
 COMMAND_LINE = "command line"
 
 TABLES = ("options", "sweep", "limits", "slurm")
 SCALARS = ("description", "workload", "device", "repeats", "procs", "fail_if_slower")
+
+# tomllib takes time and memory by the square of a dotted key's length, so such a key is refused unparsed.
+_ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){64}""")
 
 
 @dataclass(frozen=True)
@@ -102,12 +107,14 @@ def list_presets() -> dict[str, Path]:
 def _find(name: str, base: Path, skip: list[Path]) -> Path:
     name = name.strip()
     if name.lower().endswith(".toml") or "/" in name:
-        path = Path(os.path.normpath(base / os.path.expanduser(name)))  # noqa: PTH111
+        path = Path(typed_path(name, base))
         if not os.path.exists(path):  # noqa: PTH110
             raise InputError(f"The preset file {path} does not exist.")
         return path
     beside = [base / f"{name}.toml"] if skip and os.path.isfile(base / f"{name}.toml") else []  # noqa: PTH113
     matches = beside + [path for path in _files() if normal_key(path.stem) == normal_key(name)]
+    if not matches and os.path.isfile(base / f"{name}.toml"):  # noqa: PTH113
+        raise InputError(f'There is no preset "{name}".', f"For the file in this folder, write {name}.toml.")
     if not matches:
         raise InputError(
             f'There is no preset "{name}".', did_you_mean(name, list_presets()) or "`segtui presets` lists them."
@@ -116,15 +123,37 @@ def _find(name: str, base: Path, skip: list[Path]) -> Path:
     return next((path for path in matches if path not in skip[-1:]), matches[0])
 
 
+def _check_bounds(value: Any, depth: int = 0) -> None:
+    if depth > MOST_DEPTH:
+        raise RecursionError
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise ValueError("it has an integer of more than 64 bits")
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _check_bounds(item, depth + 1)
+
+
+def _parse_toml(text: str, origin: Origin) -> dict[str, Any]:
+    try:
+        if _ENDLESS_KEY.search(text):
+            raise RecursionError
+        try:
+            document = tomllib.loads(text)
+        except tomllib.TOMLDecodeError:
+            document = tomllib.loads(text.replace("\xa0", " "))  # text copied from a web page has no-break spaces
+        _check_bounds(document)
+    except RecursionError:
+        raise InputError(f"{origin.label} is nested too deeply: the limit is {MOST_DEPTH} levels.") from None
+    except ValueError as error:
+        advice = "Text needs straight quotes, and a path with backslashes single ones: data = 'my folder'."
+        raise InputError(f"{origin.label} is not valid TOML: {error}.", advice) from None
+    return document
+
+
 def parse_preset(text: str, origin: Origin) -> dict[str, Any]:
     """A preset's text as dotted keys."""
-    try:
-        document = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        detail = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-        advice = "Text needs straight quotes, and a path with backslashes single ones: data = 'my folder'."
-        raise InputError(f"{origin.label} is not valid TOML: {detail}.", advice) from None
-    version = str(document.get("format", FORMAT)).strip()
+    document = _parse_toml(text, origin)
+    stated = next((value for key, value in document.items() if normal_key(key) == "format"), FORMAT)
+    version = str(stated).strip().removesuffix(".0")
     if version != str(FORMAT):
         advice = "Upgrade segtui to use it." if version.isdigit() and version != "0" else ""
         raise InputError(
@@ -179,6 +208,9 @@ def load_preset(name: str) -> Preset:
     for values, origin in reversed(layers):
         preset = preset.override(values, origin)
     if not preset.workload:
+        for key in preset.values:
+            if (late := key.partition(".")[2]) in ("extends", "workload"):
+                raise InputError(f"{preset.where(key)}: {late} is inside a table.", "Move it to the top of the file.")
         raise InputError(
             f"{layers[0][1].label} names no workload.", 'Add one, such as workload = "finetune", or `extends`.'
         )

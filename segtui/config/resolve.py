@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from segtui.config.device import parse_device
 from segtui.config.options import Options
-from segtui.config.presets import COMMAND_LINE, Preset
+from segtui.config.presets import COMMAND_LINE, SCALARS, Preset
 from segtui.config.registry import get_workload
 from segtui.config.tables import Launch, Limits, Slurm
 from segtui.config.workload import Workload
@@ -35,10 +35,22 @@ class OptionError(InputError):
         self.problems = problems
 
 
+def _proper_place(name: str) -> str:
+    """Advice for a key that exists, but in another part of a preset."""
+    flag = f", or use --{name.replace('_', '-')}"
+    if name in (*SCALARS, "extends"):
+        return f"Write it at the top of a preset, above every table{flag * (name in ('device', *Launch.model_fields))}."
+    if name in Limits.model_fields:
+        return f"Write it under [limits], or use --set limits.{name}=..."
+    return f"Write it under [slurm], or use --set slurm.{name}=..." if name in Slurm.model_fields else ""
+
+
 def _problem(model: type[Options], owner: str, error: Mapping[str, Any]) -> str:
     name = str(error["loc"][0]) if error["loc"] else ""
     if error["type"] == "extra_forbidden":
-        advice = did_you_mean(name, model.model_fields) or f"It has: {', '.join(model.model_fields)}."
+        fields = model.model_fields
+        advice = did_you_mean(name, fields, likeness=0.85) or _proper_place(name) or did_you_mean(name, fields)
+        advice = advice or f"It has: {', '.join(fields)}."
         return f" is not an option of {owner}. {advice}"
     if error["type"] == "missing" and len(error["loc"]) == 1:
         return f" is needed. {model.model_fields[name].description or ''} Give it with --set {name}=..."
@@ -107,8 +119,9 @@ def _sweep(preset: Preset, repeats: int) -> dict[str, list[Any]]:
         if not isinstance(values, list) or not values:
             raise InputError(f"{preset.where(f'sweep.{name}')}: sweep.{name} must be a list of values, such as [1, 2].")
     if (runs := math.prod(map(len, sweep.values())) * repeats) > MOST_RUNS:
+        count = f"{runs:,}" if runs <= 10**12 else "over a trillion"
         raise InputError(
-            f"{preset.name}: this sweep is {runs:,} runs, and the limit is {MOST_RUNS:,}.", "Sweep fewer values."
+            f"{preset.name}: this sweep is {count} runs, and the limit is {MOST_RUNS:,}.", "Sweep fewer values."
         )
     if "device" in sweep:
         sweep["device"] = [_device(preset, "sweep.device", value) for value in sweep["device"]]

@@ -38,6 +38,8 @@ def spec(name, **flags):
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.encode("utf-16-be"),
         CLEAN.encode("cp1252"),
+        CLEAN.replace(" = ", "\xa0=\xa0"),
+        "format = 1.0\n" + CLEAN,
         'Workload = "FineTune"\nDEVICE = " CPU "\n[Options]\nData = " mes données "\nEpochs = "5"\nprompt = "Point"\n',
         CLEAN.replace('"mes données"', "'.\\mes données'"),
     ],
@@ -53,6 +55,15 @@ def test_paths_are_relative_to_their_file_and_on_the_command_line_to_the_current
     assert (options["data"], options["val_data"]) == (str(tmp_path / "presets/mes données"), str(tmp_path / "val"))
     monkeypatch.setenv("HOME", str(tmp_path))
     assert spec("cracks", sets=["data=~/val"]).options["data"] == str(tmp_path / "val")
+
+
+def test_a_path_may_hold_variables_unless_it_exists_as_written(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCRATCH", str(tmp_path / "presets"))
+    clean = spec(write(CLEAN)).options
+    assert spec(write(CLEAN.replace("mes", "${SCRATCH}/mes"))).options == clean
+    assert spec(write("extends = '$SCRATCH\\cracks.toml'", "child")).options == clean
+    (tmp_path / "$SCRATCH").mkdir()
+    assert spec("cracks", sets=["data=$SCRATCH"]).options["data"] == str(tmp_path / "$SCRATCH")
 
 
 def test_a_name_resolves_here_then_in_the_users_folder_then_built_in(write):
@@ -75,7 +86,18 @@ def test_a_name_resolves_here_then_in_the_users_folder_then_built_in(write):
         (CLEAN.replace("= 5", '= "five"'), "cracks.toml:5: options.epochs: 'five' should be a valid integer"),
         (CLEAN.replace("= 5", "= true"), "true is not a number"),
         (CLEAN.replace("mes données", "mes donnees"), 'does not exist. Did you mean "mes données"?'),
-        (CLEAN.replace("cpu", "gpu"), '"gpu" is not a device'),
+        (CLEAN.replace("cpu", "gpu"), '"gpu" is not a device. Did you mean "cuda"?'),
+        (CLEAN.replace('"cpu"', "1"), 'Did you mean "cuda:1"?'),
+        (CLEAN + "repeats = 2\n", "at the top of a preset, above every table, or use --repeats"),
+        (CLEAN + 'max_time = "1h"\n', "under [limits]"),
+        ('[options]\nextends = "quickstart"\n', "cracks.toml:2: extends is inside a table"),
+        (CLEAN.replace("mes données", "data\\train"), "backslashes in single quotes"),
+        (CLEAN.replace("mes données", "$NEVER_SET/train"), "the variable NEVER_SET in"),
+        ("Format = 2\n" + CLEAN, "Upgrade segtui"),
+        (CLEAN + "lr" + ".a" * 400_000 + " = 1\n", "nested too deeply"),
+        (CLEAN + "lr = " + "[" * 17 + "]" * 17, "the limit is 16 levels"),
+        (CLEAN + "seed = 0x" + "f" * 5000, "more than 64 bits"),
+        (CLEAN + "[sweep]\n" + "".join(f"k{n} = {[0] * 10}\n" for n in range(5000)), "over a trillion runs"),
         (
             CLEAN.replace("finetune", "finetuen"),
             'cracks.toml:1: There is no workload "finetuen". Did you mean "finetune"?',
@@ -149,6 +171,9 @@ VALUES = st.sampled_from(
         "2020-01-01",
         f'"{"x" * 5000}"',
         "9" * 5000,
+        "0x" + "f" * 5000,
+        '"$X"',
+        '"~\\u0000/a.toml"',
     ]
 )
 NEARLY_VALID = st.dictionaries(KEYS, VALUES, max_size=3).map(
