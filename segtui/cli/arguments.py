@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -28,6 +29,7 @@ class RunType(click.ParamType):
 
 
 RUN = RunType()
+FILE = click.Path(path_type=Path, readable=False)  # or folder; checked where it is used
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
 
@@ -35,8 +37,27 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 def complete_preset(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
     from segtui.config.presets import list_presets
 
-    names = [CompletionItem(name) for name in list_presets() if name.startswith(incomplete)]
+    names = [CompletionItem(name) for name in list_presets() if name.startswith(incomplete.lower())]
     return names or [CompletionItem(incomplete, type="file")]
+
+
+def complete_device(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    from segtui.config.device import DEVICES
+
+    return [name for name in DEVICES if name.startswith(incomplete.lower())]
+
+
+def complete_option(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    """The option names of the preset that is named earlier on the line."""
+    from segtui.config.presets import load_preset
+    from segtui.config.registry import get_workload
+    from segtui.errors import SegtuiError
+
+    try:
+        options = get_workload(load_preset(ctx.params.get("preset") or "").workload).options
+    except SegtuiError:
+        return []
+    return [name for name in options.model_fields if name.startswith(incomplete.lower())]
 
 
 def print_json(document: Any) -> None:

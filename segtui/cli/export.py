@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from segtui.cli.arguments import RUN
+from segtui.cli.arguments import FILE, RUN
 from segtui.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def _size(text: str) -> tuple[int, int]:
     "--output",
     metavar="FILE",
     required=True,
-    type=click.Path(path_type=Path, readable=False),
+    type=FILE,
     help="The file to write: .png, .svg, .html, .md, .csv or .json.",
 )
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")

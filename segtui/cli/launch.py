@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from segtui.cli.arguments import RUN, json_option
+from segtui.cli.arguments import FILE, RUN, complete_device, complete_option, json_option
 from segtui.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ viewing_options = _together(
     click.option("--tui", is_flag=True, help="Watch it in the dashboard."),
     click.option("--detach", is_flag=True, help="Print the run's id and return."),
     json_option,
-    click.option("--screenshot", metavar="FILE", type=Path, help="Save the final dashboard as .png or .svg."),
+    click.option("--screenshot", metavar="FILE", type=FILE, help="Save the final dashboard as .png or .svg."),
     click.option("--force", is_flag=True, help="Let --screenshot replace a file that is not one of segtui's."),
 )
 limit_options = _together(
@@ -43,9 +43,22 @@ limit_options = _together(
     click.option("--max-time", metavar="TIME", help="Stop the run after this long, such as 90m."),
 )
 launch_options = _together(
-    click.option("--device", metavar="DEVICE", help="auto, cpu, mps, cuda or cuda:N."),
-    click.option("--set", "sets", metavar="KEY=VALUE", multiple=True, help="One workload option. Repeatable."),
-    click.option("--sweep", metavar="KEY=A,B", multiple=True, help="A run per combination, then a comparison."),
+    click.option("--device", metavar="DEVICE", shell_complete=complete_device, help="auto, cpu, mps, cuda or cuda:N."),
+    click.option(
+        "--set",
+        "sets",
+        metavar="KEY=VALUE",
+        multiple=True,
+        shell_complete=complete_option,
+        help="One workload option. Repeatable.",
+    ),
+    click.option(
+        "--sweep",
+        metavar="KEY=A,B",
+        multiple=True,
+        shell_complete=complete_option,
+        help="A run per combination, then a comparison.",
+    ),
     click.option("--repeats", metavar="N", help="Runs of each variant of a sweep (3)."),
     click.option("--fail-if-slower", metavar="5%", help="Fail if a variant is that much slower than the first."),
     click.option("--procs", metavar="N", help="Split the work over N processes, spread over the GPUs."),
@@ -99,23 +112,25 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--tensorboard", metavar="DIR", help="Follow the scalars in this folder instead of the output.")
+@click.option(
+    "--tensorboard", metavar="DIR", type=FILE, help="Follow the scalars in this folder instead of the output."
+)
 @click.option("--pattern", multiple=True, metavar="REGEX", help="Read metrics from its output by named groups.")
 @launch_options
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(command: tuple[str, ...], tensorboard: str | None, pattern: tuple[str, ...], **flags: Any) -> int:
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, shell_complete=FILE.shell_complete)
+def run(command: tuple[str, ...], tensorboard: Path | None, pattern: tuple[str, ...], **flags: Any) -> int:
     """Run your own command, unmodified: segtui run -- python train.py"""
     from segtui.config.presets import Preset
     from segtui.workloads.command.options import name_of
 
     values = {"workload": "command", "options.command": list(command), "options.patterns": list(pattern)}
-    preset = Preset(name_of(command)).override({**values, "options.tensorboard": tensorboard})
+    preset = Preset(name_of(command)).override({**values, "options.tensorboard": tensorboard and str(tensorboard)})
     return launch_preset(preset, flags, own_exit_code=True)
 
 
 @click.command()
 @click.argument("pid", type=click.IntRange(min=1, max=2**31 - 1))
-@click.option("--tensorboard", metavar="DIR", type=Path, help="Follow the scalars in this folder.")
+@click.option("--tensorboard", metavar="DIR", type=FILE, help="Follow the scalars in this folder.")
 @limit_options
 @viewing_options
 def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
@@ -129,6 +144,7 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
 
     from segtui.cli.viewing import Viewing
     from segtui.config.overrides import apply_flags
+    from segtui.config.paths import typed_path
     from segtui.config.presets import Preset
     from segtui.config.resolve import limits_of
     from segtui.record.identity import Identity
@@ -145,7 +161,7 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
     spec = Spec(
         "watch",
         name=flags["name"] or f"{name} {pid}",
-        options={"process": asdict(identity), "tensorboard": tensorboard and str(tensorboard.expanduser().absolute())},
+        options={"process": asdict(identity), "tensorboard": tensorboard and typed_path(str(tensorboard), Path.cwd())},
         limits=limits_of(apply_flags(Preset("watch"), flags)),
         speed="items_per_s",
         headline=["loss", "items_per_s"],

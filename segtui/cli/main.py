@@ -15,6 +15,7 @@ import click
 import segtui
 from segtui.cli.arguments import complete_preset, print_json
 from segtui.cli.launch import launch_options, launch_preset, open_dashboard
+from segtui.cli.mistakes import bad_usage, no_such_command
 from segtui.errors import ExitCode, InputError, SegtuiError, UnavailableError
 
 COMMANDS = {
@@ -44,6 +45,13 @@ class Commands(click.Group):
             return None
         module, _, name = COMMANDS[cmd_name].partition(":")
         return getattr(importlib.import_module(f"segtui.cli.{module}"), name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            raise no_such_command(args[0], COMMANDS, after_preset=ctx.params["preset"] is not None)
+        return super().resolve_command(ctx, args)
 
 
 @click.group(
@@ -108,8 +116,7 @@ def main() -> NoReturn:
     except SegtuiError as error:
         _fail(error)
     except click.ClickException as error:
-        path = error.ctx.command_path if isinstance(error, click.UsageError) and error.ctx else "segtui"
-        _fail(InputError(error.format_message(), f"See `{path} --help`."))
+        _fail(bad_usage(error))
     except (click.Abort, KeyboardInterrupt):
         sys.exit(ExitCode.STOPPED)
     except OSError as error:

@@ -48,7 +48,7 @@ def presets(name: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
     """Print the script that completes presets and runs.

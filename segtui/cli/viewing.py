@@ -19,6 +19,7 @@ from segtui.record.folder import RunFolder
 from segtui.record.reader import read_run
 from segtui.record.result import build_result
 from segtui.record.state import RunState
+from segtui.report.destination import expand_home
 from segtui.report.headless import follow
 from segtui.report.summary import summary
 from segtui.supervise import control
@@ -63,7 +64,7 @@ class Viewing:
 
     @classmethod
     def from_flags(cls, flags: dict[str, Any], own_exit_code: bool = False) -> Viewing:
-        screenshot = flags["screenshot"] and flags["screenshot"].expanduser()
+        screenshot = flags["screenshot"] and expand_home(flags["screenshot"])
         self = cls(flags["tui"], flags["detach"], flags["as_json"], screenshot, own_exit_code)
         if self.detach and (self.tui or screenshot):
             other = "--tui" if self.tui else "--screenshot"

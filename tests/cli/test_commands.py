@@ -52,6 +52,12 @@ def test_a_preset_can_hold_a_command_and_then_has_the_usual_codes(segtui, tmp_pa
         (["--preset", "quickstart", "--screenshot", "out.jpg"], 2, "must end in .png or .svg"),
         (["--preset", "quickstart", "--tui"], 2, "needs a terminal"),
         (["--presett", "quickstart"], 2, "--preset"),
+        (["lst"], 2, 'Did you mean "list"?'),
+        (["quickstart"], 2, "segtui --preset quickstart"),
+        (["run", "--preset", "quickstart"], 2, "name no command"),
+        (["--preset", "quickstart", "epochs=3"], 2, "--set KEY=VALUE"),
+        (["--preset", "quickstart", "--epochs", "3"], 2, "--set epochs=VALUE"),
+        (["--preset", "quickstart", "--screenshot", "~no-such-user/out.png"], 2, "is not a folder"),
         (["--device", "cpu"], 2, "needs --preset"),
         ([], 2, "needs a terminal"),
         (["run", "--", "no-such-program"], 2, "not a program that can be run"),
@@ -168,8 +174,10 @@ def test_a_damaged_or_newer_run_does_not_hide_the_others(segtui):
 def test_completion_offers_presets_and_runs(segtui):
     run_id = ended(start_command("true")).id
     assert "_SEGTUI_COMPLETE" in segtui("completion", "bash").out
-    for words, offer in (("segtui --preset quick", "quickstart"), (f"segtui show {run_id[:2]}", run_id)):
-        done = segtui(env={"_SEGTUI_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": "2"})
+    offers = {"--preset quick": "quickstart", "--preset quickstart --set ep": "epochs", f"show {run_id[:2]}": run_id}
+    for words, offer in offers.items():
+        line = {"COMP_WORDS": f"segtui {words}", "COMP_CWORD": str(len(words.split()))}
+        done = segtui(env={"_SEGTUI_COMPLETE": "bash_complete", **line})
         assert done.out == f"plain,{offer}\n"
 
 
