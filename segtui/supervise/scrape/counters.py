@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 from segtui.supervise.scrape import names
 from segtui.supervise.scrape.pairs import bracketed_progress, leading_progress
 from segtui.supervise.scrape.roles import much_shorter
+
+_NTH_BATCH = re.compile(r"batch \d", re.IGNORECASE)
 
 
 def first_count(values: dict[str, float], keys: Sequence[str]) -> float | None:
@@ -16,8 +19,9 @@ def first_count(values: dict[str, float], keys: Sequence[str]) -> float | None:
 
 def steps_in(values: dict[str, float], line: str) -> tuple[float | None, float | None]:
     for key in names.STEPS:
-        # `batch=16` alone is a size.
-        if (done := first_count(values, [key])) is not None and (key != "batch" or "batch_total" in values):
+        if key == "batch" and "batch_total" not in values and not ("epoch" in values and _NTH_BATCH.search(line)):
+            continue  # `batch=16` alone is a size
+        if (done := first_count(values, [key])) is not None:
             total = first_count(values, [f"{key}_total", *names.TOTALS])
             return done, total if total and total >= done and total.is_integer() else None  # or else it sums losses
     return bracketed_progress(line) or leading_progress(line) or (None, None)

@@ -151,6 +151,8 @@ def stated_speed(text: str) -> tuple[float, str] | None:
     """`120 img/s`, `0.4 s/it` or `30 fps`, as a rate and its unit."""
     if not (match := _SPEED.search(text)):
         return None
+    if match["per"]:  # of several times, the longest is the whole step's, and the others are of its parts
+        match = max((each for each in _SPEED.finditer(text) if each["per"]), key=lambda each: number(each["value"]))
     value = number(match["value"])
     if match["per"]:  # Keras rounds to whole seconds, so its `1s/step` may be out by half
         return (1 / value, "it/s") if value >= 10 or (value and not match["value"].isdigit()) else None

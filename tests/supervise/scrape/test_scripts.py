@@ -90,6 +90,9 @@ def test_settings_lists_and_file_names_are_not_results(line):
         ("Epoch 1, Itrs 10/30000, Loss=1.9", (10, 30000, None)),
         ("[12/25 10:00:00] loss 0.41", (None, None, None)),
         ("12/25 10:00:00 - INFO - loss 0.41", (None, None, None)),
+        ("Iter 3/10 loss 0.4 data 0.01 s/it total 0.5 s/it", (3, 10, 2)),
+        ("epoch 1 batch 20 loss 0.4", (20, None, None)),
+        ("epoch=1 batch=16 loss=0.4", (None, None, None)),
         ("FPS: 31.4", (None, None, 31.4)),
     ],
 )
