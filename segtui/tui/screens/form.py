@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, cast
 
 from textual import work
@@ -13,6 +14,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.screen import Screen
 
+from segtui.config.presets import list_presets, normal_key, user_folder
 from segtui.errors import SegtuiError
 from segtui.record.folder import RunFolder
 from segtui.record.spec import Spec
@@ -35,6 +37,15 @@ LONGEST_LABEL = 22
 class Fields(VerticalScroll, can_focus=False, inherit_bindings=False):
     """The arrow keys move between its rows, and it scrolls after them."""
 
+    def on_resize(self) -> None:
+        self.follow_focus()
+
+    def follow_focus(self) -> None:
+        """A problem or a longer command line takes room, and may push the field that is being edited out."""
+        for row in self.query(FieldRow):
+            if row.editor is self.screen.focused:
+                self.call_after_refresh(row.scroll_visible, animate=False)
+
 
 class FormScreen(Screen[RunFolder | None]):
     AUTO_FOCUS = ""
@@ -52,7 +63,8 @@ class FormScreen(Screen[RunFolder | None]):
         self.draft = draft
         devices, width = machine.devices(), min(max(len(field.name) for field in draft.fields), LONGEST_LABEL)
         self.rows = [FieldRow(field, draft.texts[field.key], devices, width) for field in draft.fields]
-        self.below = Lines()
+        self.fields, self.below = Fields(*self.rows), Lines()
+        self.fields.border_title = "Options"
         self.problems: dict[str, str] = {}
         self._device_problem: tuple[str, str | None] = ("auto", None)
         self._starting = False
@@ -63,13 +75,12 @@ class FormScreen(Screen[RunFolder | None]):
 
     def compose(self) -> ComposeResult:
         yield Lines(self._heading)
-        fields = Fields(*self.rows)
-        fields.border_title = "Options"
-        yield from (fields, self.below, KeyBar())
+        yield from (self.fields, self.below, KeyBar())
 
     def on_mount(self) -> None:
         self._validate()
         self._focus_problem()
+        self.watch(self.fields, "virtual_size", self.fields.follow_focus)
 
     def _heading(self, width: int) -> list[Line]:
         draft = self.draft
@@ -120,9 +131,7 @@ class FormScreen(Screen[RunFolder | None]):
 
     def on_descendant_focus(self) -> None:
         self._mark()
-        for row in self.rows:
-            if row.editor is self.focused:
-                self.call_after_refresh(row.scroll_visible, animate=False)
+        self.fields.follow_focus()
 
     def _ready(self) -> bool:
         for row in self.rows:  # what was typed last may not have been reported yet
@@ -168,12 +177,22 @@ class FormScreen(Screen[RunFolder | None]):
         if name is None:
             return
         taken = os.path.isfile(path := preset_path(name))  # noqa: PTH113 (this one never raises)
-        if not taken or await may_replace(self.app, path):
+        if await (may_replace(self.app, path) if taken else self._may_share_name(path)):
             try:
                 self.draft.save(path, overwrite=taken)
                 self.dashboard.tell(f"Saved {path}")
             except SegtuiError as error:
                 self.dashboard.complain(error)
+
+    async def _may_share_name(self, path: Path) -> bool:
+        """Of two presets with one name, only one can be found by it."""
+        same = (other for name, other in list_presets().items() if normal_key(name) == normal_key(path.stem))
+        if path.parent != user_folder() or (other := next(same, None)) is None:
+            return True
+        question = f"{other} has that name, and would hide this preset in this folder."
+        if other.parent != Path.cwd() / "presets":
+            question = f"There is a preset called {other.stem} already, and this one would hide it."
+        return await self.app.push_screen_wait(Choose("The name is taken", question, {"y": "save it"})) is not None
 
     def action_copy(self) -> None:
         if command := self.draft.command_line():
