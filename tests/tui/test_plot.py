@@ -104,3 +104,22 @@ def test_a_curve_that_begins_late_fills_its_chart_until_it_is_zoomed():
     assert Timeline(700).window_for(plot) == (595, 700)
     assert Timeline(700).zoomed(0.5).window_for(plot) == (350, 700)
     assert Timeline(7000).window_for(plot) == (0, 7000)
+
+
+def test_zoom_and_the_cursor_start_from_the_stretch_that_a_late_curve_shows():
+    assert Timeline(700).zoomed(0.5, (600, 700)).window == (650, 700)
+    assert Timeline(700).zoomed(2, (600, 700)) == Timeline(700)
+    assert Timeline(700, cursor=650).moved(-0.1, (600, 700)).cursor == 640
+
+
+@pytest.mark.parametrize(("cursor", "reading"), [(1000, "n/a"), (5000, "2.00"), (9300, "n/a")])
+def test_an_overlaid_curve_has_no_value_before_it_begins_or_after_it_ends(cursor, reading):
+    def trace(label, times, value):
+        series = Series()
+        for t in times:
+            series.add(t, Aggregate.of(value))
+        return Trace(curve_of(series), ACCENT, label)
+
+    plot = Plot("loss", "Loss", traces=[trace("A", (0, 10_000), 1.0), trace("B", (2000, 9000), 2.0)])
+    top = draw_chart(plot, Timeline(10_000, cursor=cursor), Manner(), 80, 12).lines[0]
+    assert f"A 1.00  B {reading}" in "".join(segment.text for segment in top)

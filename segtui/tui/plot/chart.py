@@ -28,10 +28,11 @@ from segtui.tui.plot.axes import Scale, linear_scale, log_scale, time_label, tim
 from segtui.tui.plot.canvas import GUIDE, PHASE, RANGE, Canvas
 from segtui.tui.plot.model import Plot, Timeline, Trace
 from segtui.tui.plot.trace import dot_column, dot_row, draw_trace, in_window
-from segtui.units import format_value
+from segtui.units import MISSING, format_value
 
 CEILING_IN_VIEW = 0.4  # a ceiling is drawn once the peak is this share of it; before that it would flatten the curve
 LABEL_COLUMNS = 4
+SAMPLE_GAP_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -148,11 +149,12 @@ def _time_axis(window: tuple[float, float], margin: int, columns: int, border: S
     return [*line, Segment("─" * (margin + 1 + columns - used) + "╯", border)]
 
 
-def _reading(plot: Plot, trace: Trace, cursor: float | None) -> Segment:
+def _reading(plot: Plot, trace: Trace, cursor: float | None, reach: float) -> Segment:
     value, points = trace.curve.last, trace.curve.points
     if cursor is not None:
-        if trace.label and cursor > points[-1].t * 1.05 + 1:  # this run was over by then
-            return ink("ended", MUTED)
+        # Overlaid curves are all read "at" the cursor, so one that had not begun or was over has no value there.
+        if trace.label and not points[0].t - reach <= cursor <= points[-1].t + reach:
+            return ink(MISSING, MUTED)
         value = trace.curve.nearest(cursor).mean
     return ink(_figure(plot, value), (trace.style if math.isfinite(value) else BAD) + BOLD)
 
@@ -171,10 +173,12 @@ def _top(plot: Plot, timeline: Timeline, manner: Manner, width: int) -> tuple[Li
     def named(label: str, value: float | None) -> Line:
         return [] if value is None else [ink(f"{label} ", MUTED), ink(_figure(plot, value))]
 
-    now = [_reading(plot, trace, cursor)]
+    start, end = timeline.window_for(plot)
+    reach = max((end - start) / width, SAMPLE_GAP_S)  # about a column
+    now = [_reading(plot, trace, cursor, reach)]
     if trace.label:
         latest = {each.label: each for each in plot.traces}
-        parts = [[ink(f"{label} ", each.style), _reading(plot, each, cursor)] for label, each in latest.items()]
+        parts = [[ink(f"{label} ", each.style), _reading(plot, each, cursor, reach)] for label, each in latest.items()]
         choices = [parts[:count] for count in range(len(parts), -1, -1)]
     elif cursor is not None:
         point = trace.curve.nearest(cursor)

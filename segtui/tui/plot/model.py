@@ -80,18 +80,19 @@ class Timeline:
             return start, end
         return max(first - max((end - first) / 20, SHORTEST_SPAN_S), start), end
 
-    def zoomed(self, factor: float) -> Timeline:
-        """Around the cursor, or else towards the latest values."""
-        start, end = self.window
+    def zoomed(self, factor: float, shown: tuple[float, float] | None = None) -> Timeline:
+        """Around the cursor, or else towards the latest values. Zooming in starts from what a chart has `shown`."""
+        start, end = shown if shown and factor < 1 else self.window
         span = max((end - start) * factor, SHORTEST_SPAN_S)
         if span >= self.total:
             return replace(self, span=None, end=None)
-        if self.cursor is None:
+        if self.cursor is None or self.cursor < start:
             return replace(self, span=span)
         return replace(self, span=span, end=self.cursor + (end - self.cursor) * span / (end - start))
 
-    def moved(self, share: float) -> Timeline:
-        """With the cursor further on by a share of the window, which follows it."""
+    def moved(self, share: float, shown: tuple[float, float] | None = None) -> Timeline:
+        """With the cursor further on by a share of what a chart has `shown`. The window follows it."""
         start, end = self.window
-        cursor = end if self.cursor is None else min(max(self.cursor + share * (end - start), 0), self.total)
+        step = share * (end - (shown or self.window)[0])
+        cursor = end if self.cursor is None else min(max(self.cursor + step, 0), self.total)
         return replace(self, cursor=cursor, end=end + min(cursor - start, 0) + max(cursor - end, 0))

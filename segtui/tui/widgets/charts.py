@@ -50,6 +50,10 @@ class Chart(Panel, can_focus=True):
     def charts(self) -> Charts:
         return cast(Charts, self.parent)
 
+    @property
+    def _window(self) -> tuple[float, float]:
+        return self.charts.timeline.window_for(self._plot)
+
     def show(self, plot: Plot) -> None:
         self._plot = plot
         self.redraw()
@@ -62,10 +66,10 @@ class Chart(Panel, can_focus=True):
         return self._drawing.lines
 
     def action_zoom(self, factor: float) -> None:
-        self.charts.move_to(self.charts.timeline.zoomed(factor))
+        self.charts.move_to(self.charts.timeline.zoomed(factor, self._window))
 
     def action_cursor(self, columns: int) -> None:
-        self.charts.move_to(self.charts.timeline.moved(columns / (len(self._drawing.columns) or 40)))
+        self.charts.move_to(self.charts.timeline.moved(columns / (len(self._drawing.columns) or 40), self._window))
 
     def action_smooth(self) -> None:
         following = SMOOTHINGS[(SMOOTHINGS.index(self.manner.smoothing) + 1) % len(SMOOTHINGS)]
@@ -83,7 +87,7 @@ class Chart(Panel, can_focus=True):
     def on_mouse_move(self, event: events.MouseMove) -> None:
         timeline, columns = self.charts.timeline, self._drawing.columns
         if event.x in columns:
-            start, end = timeline.window_for(self._plot)
+            start, end = self._window
             cursor = start + (end - start) * (columns.index(event.x) + 0.5) / len(columns)
             self.charts.move_to(replace(timeline, cursor=cursor))
 
