@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -43,7 +44,10 @@ class Look:
     def detect(cls, environ: Mapping[str, str] = os.environ) -> Look:
         term, wanted = environ.get("TERM", ""), environ.get("SEGTUI_THEME", "").lower()
         many = environ.get("COLORTERM", "").lower() in ("truecolor", "24bit") or re.search("256|direct|kitty", term)
-        locale = next(filter(None, map(environ.get, ("LC_ALL", "LC_CTYPE", "LANG"))), "utf-8")
+        # Where the locale is C, Python itself sets LC_CTYPE to this, which says nothing of the terminal.
+        coerced = sys.flags.utf8_mode and environ.get("LC_CTYPE") == "C.UTF-8" and environ.get("LANG") in ("C", "POSIX")
+        names = ("LC_ALL", "LANG") if coerced else ("LC_ALL", "LC_CTYPE", "LANG")
+        locale = next(filter(None, map(environ.get, names)), "utf-8")
         old = term == "linux" or term.startswith("vt")  # these have no braille, whatever the locale says
         return cls(
             0 if environ.get("NO_COLOR") else 256 if many and wanted != "terminal" else 16,

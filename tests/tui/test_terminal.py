@@ -95,3 +95,10 @@ def test_only_cells_that_changed_are_sent():
 )
 def test_the_look_follows_the_environment(environment, look):
     assert Look.detect(environment) == look
+
+
+@pytest.mark.parametrize(("environment", "unicode"), [({"LANG": "C"}, False), ({}, True)])
+def test_the_c_locale_is_seen_although_python_replaces_it(environment, unicode):
+    script = "from segtui.tui.look import Look; print(Look.detect().unicode)"
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert done.stdout == f"{unicode}\n"
