@@ -163,7 +163,6 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
         name=flags["name"] or f"{name} {pid}",
         options={"process": asdict(identity), "tensorboard": tensorboard and typed_path(str(tensorboard), Path.cwd())},
         limits=limits_of(apply_flags(Preset("watch"), flags)),
-        speed="items_per_s",
         headline=["loss", "items_per_s"],
     )
     return viewing.show(launch.start(spec))

@@ -19,7 +19,7 @@ from segtui.record.folder import RunFolder
 from segtui.record.result import Result, lookup
 from segtui.record.state import LIVE
 from segtui.report import comparison_statistics as stats
-from segtui.report.comparison_caveats import differences, remarks
+from segtui.report.comparison_caveats import differences, remarks, speed_units, unit_remarks, unlike_units
 from segtui.report.comparison_variants import Arm, arms_of
 
 Comparison = dict[str, Any]
@@ -67,20 +67,23 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None) -> Compari
     quality = _declared(arm.spec.quality for arm in arms) or LAST_LOSS
     base = next((index for index, arm in enumerate(arms) if speed.rates(arm.ok)), None)
     review, withheld = _review(arms, base or 0)
+    units = [speed_units(arm.finished) if speed is FPS else [] for arm in arms]
     rows = []
     for index, arm in enumerate(arms):
         baseline = [] if base is None or index == base else arms[base].ok
         row = _row(arm, baseline, speed, quality) | {"figures": dict(review.figures.get(index, {}))}
         if baseline and row["speed"]["value"] is not None:
             reason = withheld.get(index) or ("" if arm.ok else "It failed a check.")
+            reason = reason or unlike_units([*units[base or 0], *units[index]])
             row |= {"withheld": reason} if reason else _speed_up(speed.rates(arm.ok), speed.rates(baseline))
         rows.append(row)
+    seen = list(dict.fromkeys(unit for own in units for unit in own))
     comparison = {
-        "speed": {"name": speed.name, "higher_is_faster": not speed.is_time},
+        "speed": {"name": speed.name, "higher_is_faster": not speed.is_time, "unit": ", ".join(seen) or None},
         "quality": {"name": quality.name},
         "baseline": base,
         "rows": rows,
-        "notes": [*remarks(arms, rows, base, by_duration=speed is DURATION), *review.notes],
+        "notes": [*remarks(arms, rows, base, by_duration=speed is DURATION), *unit_remarks(seen), *review.notes],
         "warnings": differences(arms),
         "recommendation": None if any(arm.status in LIVE for arm in arms) else review.recommendation,
         "gate": None if fail_if_slower is None else _gate(arms, rows, speed, fail_if_slower),

@@ -14,6 +14,7 @@ MANY_RATIOS = 5
 MOST_NAMED = 4
 # Two cards of one model are the same hardware, and so are two CI machines that differ only in name.
 INCIDENTAL = ("gpu_uuid", "host")
+_COUNTS = {"loss lines/s": "lines", **dict.fromkeys(("it/s", "step/s", "steps/s", "batch/s"), "steps")}
 
 
 def differences(arms: Sequence[Arm]) -> list[str]:
@@ -25,7 +26,7 @@ def differences(arms: Sequence[Arm]) -> list[str]:
     for title, table in (("Hardware differs", "hardware"), ("Versions differ", "versions")):
         if changes := list(_changes([(label, run.get(table) or {}) for label, run in runs])):
             found.append(f"{title}: {'; '.join(changes)}.")
-    methods = {"RAM": "ram_kind", "GPU memory": "gpu_scope", "speed": "fps_unit"}
+    methods = {"RAM": "ram_kind", "GPU memory": "gpu_scope"}
     used = [(label, {name: run.get(key) for name, key in methods.items()}) for label, run in runs]
     if changes := list(_changes(used)):
         found.append(f"They were measured in different ways: {'; '.join(changes)}.")
@@ -57,6 +58,24 @@ def _overlapping(runs: Sequence[Result]) -> tuple[str, str] | None:
         if host == other_host and start < end and earlier != later:
             return earlier, later
     return None
+
+
+def speed_units(runs: Sequence[Result]) -> list[str]:
+    return list(dict.fromkeys(run.get("fps_unit") or "items/s" for run in runs))
+
+
+def unlike_units(units: Sequence[str]) -> str:
+    """Why these speeds have no ratio, if some count steps, some printed lines and some samples."""
+    if len({_COUNTS.get(unit, "items") for unit in units}) < 2:
+        return ""
+    named = " and ".join(dict.fromkeys(units))
+    return f"The speeds count different things ({named}). `segtui.log(items=...)` gives each run the same unit."
+
+
+def unit_remarks(units: Sequence[str]) -> list[str]:
+    if not units or not all(unit in _COUNTS for unit in units):
+        return []
+    return [f"Speed is in {units[0]}, so a larger batch reads as slower. `segtui.log(items=...)` counts samples."]
 
 
 def remarks(arms: Sequence[Arm], rows: Sequence[Mapping[str, Any]], base: int | None, by_duration: bool) -> list[str]:

@@ -28,7 +28,7 @@ def tabulate(comparison: Mapping[str, Any]) -> Table:
     columns = {
         "variant": [row["label"] for row in rows],
         "runs": [f"{row['processes']}/{row['planned']}" for row in rows],
-        _title(speed): [_speed(speed, row["speed"]) for row in rows],
+        comparison["speed"].get("unit") or _title(speed): [_speed(speed, row["speed"]) for row in rows],
         "speed ratio (95%)": ["1" if row is baseline else _ratio(row) for row in rows],
         "verdict": ["baseline" if row is baseline else _verdict(row) for row in rows],
     }

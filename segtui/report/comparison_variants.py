@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -60,7 +61,10 @@ def label_of(options: Mapping[str, Any]) -> str:
         text = value if isinstance(value, str) else "none" if value is None else json.dumps(value, ensure_ascii=False)
         return text if len(text) <= LONGEST_VALUE else "..." + text[3 - LONGEST_VALUE :]  # paths differ at the end
 
-    return " ".join(f"{key}={shown(value)}" for key, value in options.items())
+    typed = {
+        key: shlex.join(value) if key == "command" and type(value) is list else value for key, value in options.items()
+    }
+    return " ".join(f"{key}={shown(value)}" for key, value in typed.items())
 
 
 def slot_file(sweep: RunFolder, variant: int, repeat: int) -> Path:

@@ -71,6 +71,25 @@ def test_memory_and_quality_stand_beside_speed_and_what_was_not_measured_is_null
     assert dict(zip(table.header, table.rows[1], strict=True))["peak RAM"] == "3.00 GB"
 
 
+def printed(label, unit, *speeds):
+    runs = [run(speed, metrics={"loss": {}, "fps": {"mean": speed}}, fps_unit=unit) for speed in speeds]
+    return Arm(label, {}, Spec("command"), runs)
+
+
+@pytest.mark.parametrize("unit", ["img/s", None, "loss lines/s"])
+def test_steps_a_second_have_no_ratio_to_another_count(unit):
+    comparison = compare([printed("a", "it/s", 10, 11, 9), printed("b", unit, 320, 330, 310)], fail_if_slower=0.05)
+    assert (comparison["rows"][1]["ratio"], comparison["gate"]["passed"]) == (None, False)
+    assert "count different things (it/s and " in comparison["rows"][1]["withheld"]
+
+
+def test_a_commands_speed_keeps_its_unit():
+    comparison = compare([printed("a", "it/s", 10, 11, 9), printed("b", "it/s", 20, 22, 18)])
+    assert comparison["rows"][1]["verdict"] == "faster"
+    assert "it/s" in tabulate(comparison).header
+    assert "a larger batch reads as slower" in comparison_text(comparison)
+
+
 def test_one_process_each_is_said_and_gives_no_winner():
     comparison = compare([arm("a", 100), arm("b", 300)])
     assert (comparison["rows"][1]["low"], comparison["rows"][1]["verdict"]) == (None, "no clear difference")

@@ -151,11 +151,19 @@ def test_a_variant_that_can_no_longer_start_leaves_the_rest(bench, tmp_path):
     assert [row["status"] for row in rows] == ["ok", "failed", "ok"] and "gone" in rows[1]["cause"]["message"]
 
 
+def test_a_silent_command_is_compared_with_a_talkative_one_by_duration(bench):
+    scripts = ("true", "echo '50%|#| 1/2 [00:01<00:01, 3.00it/s]'")
+    runs = [bench("run", "--json", "--", "sh", "-c", script).json for script in scripts]
+    comparison = bench("compare", "--json", *(run["id"] for run in runs)).json
+    assert [run["results"]["items_per_s"] for run in runs] == [None, pytest.approx(3)]
+    assert (comparison["speed"]["name"], comparison["rows"][0]["label"]) == ("duration_s", "command=sh -c true")
+
+
 def test_commands_that_report_no_speed_are_compared_by_duration(bench):
     comparison = bench("run", "--sweep", "cwd=.,..", "--repeats", "1", "--json", "--", "sleep", "0.1").json[
         "comparison"
     ]
-    assert comparison["speed"] == {"name": "duration_s", "higher_is_faster": False}
+    assert comparison["speed"] == {"name": "duration_s", "higher_is_faster": False, "unit": None}
     assert comparison["rows"][1]["ratio"] > 0 and "whole durations" in " ".join(comparison["notes"])
 
 

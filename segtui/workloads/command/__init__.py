@@ -8,7 +8,6 @@ WORKLOAD = Workload(
     summary="Run your own command, unmodified",
     options=CommandOptions,
     run="",
-    speed="items_per_s",
     quality="loss",
     headline=("loss", "items_per_s"),
     preflight=require_program,
