@@ -202,7 +202,9 @@ def preset_of(spec: Spec) -> Preset:
     values |= {f"options.{key}": value for key, value in reveal(spec.options).items() if key not in spec.sweep}
     values |= {f"sweep.{key}": value for key, value in spec.sweep.items()}
     values |= {f"limits.{key}": spec.limits[stored] for key, stored in limits.items() if stored in spec.limits}
-    values |= {f"slurm.{key}": value for key, value in (spec.slurm or {}).items()}
+    if spec.slurm:
+        values |= {f"slurm.{key}": value for key, value in spec.slurm.items()}
+        values["slurm.time"] = spec.slurm["time"] / 60
     if spec.is_sweep:
         values["repeats"] = spec.repeats
     if spec.fail_if_slower is not None:

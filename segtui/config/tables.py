@@ -29,12 +29,18 @@ class Limits(Options):
         return {name: value for name, value in named.items() if value is not None}
 
 
+def _bare_is_minutes(value: object) -> object:
+    return f"{value}m" if str(value).strip().replace(".", "", 1).isdecimal() else value
+
+
 class Slurm(Options):
     partition: str | None = Field(None, description="The partition to submit to.")
     account: str | None = Field(None, description="The account to charge.")
     qos: str | None = Field(None, description="The quality of service.")
     constraint: str | None = Field(None, description="Features that the nodes must have.")
-    time: Seconds = Field(3600, ge=60, description="The time limit of one try, such as 8h. A bare number is seconds.")
+    time: Annotated[Seconds, BeforeValidator(_bare_is_minutes)] = Field(
+        "1h", ge=60, description="The time limit of one try, such as 8h. A bare number is minutes, as for sbatch."
+    )  # type: ignore[assignment]
     nodes: int = Field(1, ge=1, le=4096, description="Nodes to ask for.")
     tasks_per_node: int = Field(1, ge=1, le=256, description="Ranks on each node. Each takes one shard of the work.")
     cpus_per_task: int | None = Field(None, ge=1, description="CPU cores for each rank.")

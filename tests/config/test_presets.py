@@ -130,6 +130,12 @@ def test_a_sweep_is_validated_and_an_option_that_is_set_leaves_it(write):
     assert not spec(name, sets=["lr=0.1"]).is_sweep
 
 
+@pytest.mark.parametrize("time", ["120", '" 120 "', "120.0", '"2h"', '"02:00:00"', '"0-02:00:00"'])
+def test_a_slurm_time_means_what_it_does_to_sbatch(write, time):
+    first = resolve(load_preset(write(f"{CLEAN}[slurm]\ntime = {time}\n")), slurm=True)
+    assert first.slurm["time"] == resolve(preset_of(first), slurm=True).slurm["time"] == 7200
+
+
 def test_a_run_can_be_turned_back_into_its_preset(write):
     first = spec(write(CLEAN + '[sweep]\nlr = [1e-4, 1e-5]\n[limits]\nmax_time = "1h"\n'), fail_if_slower="5%")
     again = resolve(preset_of(first), preflight=False)
