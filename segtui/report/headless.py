@@ -127,7 +127,7 @@ def follow(folder: RunFolder, stream: TextIO, stop: Callable[[RunFolder], RunSta
                 for rank in state.ranks
                 for key, text in rank.attempt.warnings.items()
             }
-            if "device" in state.info and reader.spec.device == "auto":
+            if reader.spec.device == "auto" != state.device:
                 news["device"] = f"device: auto chose {state.device}"
             if not state.supervised:
                 news["unsupervised"] = f"warning: {state.warnings[-1]}"

@@ -108,6 +108,14 @@ def test_the_warning_before_the_time_limit_requeues(segtui, tmp_path):
 
 
 @on_slurm
+def test_each_run_of_a_sweep_is_a_job_of_its_own(segtui):
+    done = segtui("run", "--slurm", "--repeats=2", "--json", "--", "true")
+    jobs = [read_json(find_run(run["id"]).slurm_file)["job"] for run in done.json["variants"][0]["runs"]]
+    assert (done.code, len(set(jobs))) == (0, 2)
+    assert "auto chose" not in done.err
+
+
+@on_slurm
 def test_a_queued_job_is_cancelled_by_stop(segtui):
     folder = find_run(
         segtui("run", "--slurm", '--set=slurm.extra={"hold": true}', "--detach", "--", "true").out.strip()
