@@ -22,6 +22,13 @@ class Pace:
 
     def __init__(self) -> None:
         self._last: tuple[float, float] | None = None
+        self._seen = 0.0
+
+    def notice(self, count: float) -> None:
+        """A counter that starts again between two `advance`s would seem slow. Ranks a step apart are no restart."""
+        if count <= self._seen / 2:
+            self._last = None
+        self._seen = count
 
     def advance(self, t: float, count: float) -> dict[str, float]:
         last = self._last
@@ -69,6 +76,8 @@ class OutputListener:
             if reading.done is not None:
                 event |= {"done": reading.done, "total": reading.total, "eta_s": reading.eta_s}
                 steps = None if reading.aside else reading.done
+                if steps is not None:
+                    self._steps.notice(steps)
             if reading.rate is not None:
                 rates.append(reading.rate)
                 event["unit"] = reading.rate_unit
