@@ -62,6 +62,16 @@ def test_circles_give_speed_iou_davis_masks_and_previews(run_workload, sam2):
     assert {"fps", "frame_ms", "iou"} <= set(state.series_names)
 
 
+def test_a_mask_on_a_white_background_is_pointed_out(run_workload, sam2, tmp_path):
+    picture = Image.new("L", (96, 64), 255)
+    picture.paste(0, (20, 20, 40, 40))
+    picture.save(tmp_path / "first.png")
+    (tmp_path / "frames").mkdir()
+    picture.save(tmp_path / "frames" / "0.png")
+    state = run_workload("track", model=sam2, video=str(tmp_path / "frames"), mask=str(tmp_path / "first.png"))
+    assert any("invert the mask" in text for text in state.warnings)
+
+
 def test_a_mask_keeps_its_ids_and_a_folder_its_names(run_workload, sam2, tmp_path):
     (tmp_path / "frames").mkdir()
     for name in ("shot 9", "shot 10", "shot 11"):
