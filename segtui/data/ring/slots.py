@@ -83,6 +83,7 @@ class CudaSlots(Slots):
     def __init__(self, ring: np.ndarray[Any, Any], layout: Layout, device: torch.device) -> None:
         super().__init__(ring, layout, device)
         self._stream = torch.cuda.Stream(device)
+        self._device = self._stream.device  # a bare "cuda" would follow the current device, and the stream would not
         self._copying: deque[tuple[int, torch.cuda.Event]] = deque()
         self.pinned = self._pin()
 

@@ -30,6 +30,7 @@ def cuda(monkeypatch):
     """Records calls to CUDA. Its copies finish only when told to, or waited for."""
     fake = SimpleNamespace(calls=[], copies=[], status=0)
     stream = SimpleNamespace(
+        device=torch.device("cpu", 1),
         record_event=lambda: fake.copies.append(Copy()) or fake.copies[-1],
         synchronize=lambda: fake.calls.append("synchronize"),
         wait_event=lambda event: None,
@@ -66,6 +67,13 @@ def test_the_ring_is_pinned_once_and_unpinned_after_the_last_copy(cuda):
     slots.close()
     address = cuda.ring.ctypes.data
     assert cuda.calls == [("pin", address, cuda.ring.nbytes), "synchronize", ("unpin", address)]
+
+
+def test_the_caller_waits_on_the_device_of_the_copy_whichever_is_current(cuda, monkeypatch):
+    slots, stream, asked = cuda.slots(), torch.cuda.Stream(), []
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: asked.append(device) or stream)
+    slots.deliver(slots.take(), 2)
+    assert asked == [stream.device]
 
 
 def test_a_refusal_to_pin_is_a_warning(cuda):
