@@ -65,6 +65,7 @@ class Compiler:
     def __init__(self, mode: str | None, device: torch.device, cache: Path | None = None) -> None:
         self.mode = mode
         self.cuda_graphs = device.type == "cuda" and mode in _WITHOUT_CUDA_GRAPHS
+        self._tunes_when_run = device.type == "cuda"
         self._cache = cache
         self._running: str | None = None
         self._timing = False
@@ -106,6 +107,7 @@ class Compiler:
         @functools.wraps(function)
         def run(*args: Any, **kwargs: Any) -> Any:
             self._running, limits_hit = name, _limits_hit()
+            began, seconds_before = time.perf_counter(), self._seconds
             if self.cuda_graphs:
                 torch.compiler.cudagraph_mark_step_begin()
             try:
@@ -116,6 +118,9 @@ class Compiler:
                 raise _failure(name, error) from error
             finally:
                 self._running = None
+            if self._tunes_when_run and self._seconds > seconds_before:
+                # Triton kernels are tuned as they first run, after torch has said that compiling is over.
+                self._seconds = seconds_before + time.perf_counter() - began
             self._ran[name] = self._ran.get(name, True) and was_compiled and _limits_hit() == limits_hit
             # A CUDA graph writes its next outputs over these.
             return tree_map_only(torch.Tensor, torch.clone, outputs) if self.cuda_graphs else outputs

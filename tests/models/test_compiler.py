@@ -1,3 +1,6 @@
+import itertools
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import nn
@@ -60,6 +63,20 @@ def test_giving_up_on_what_follows_a_graph_break_is_seen(traced_only):
             part.word = word
             part(torch.ones(2))
     assert compiler.account()["fell_back"] == ["part"]
+
+
+@pytest.mark.parametrize(("device", "hours"), [("cpu", 0), ("cuda", 1)])
+def test_on_cuda_the_first_run_of_a_graph_counts_as_compiling(monkeypatch, device, hours):
+    ticks, runs = itertools.count(), []
+    monkeypatch.setattr(compiler_module, "time", SimpleNamespace(perf_counter=lambda: next(ticks) + 3600 * len(runs)))
+    monkeypatch.setattr(compiler_module, "BACKEND", lambda graph, _: lambda *inputs: runs.append(1) or graph(*inputs))
+    monkeypatch.setattr(compiler_module, "_require_toolchain", lambda _: None)
+    layer = nn.Linear(2, 2)
+    with Compiler("default", torch.device(device)) as compiler:
+        compiler.compile("layer", layer)
+        for _ in range(3):
+            layer(torch.ones(2))
+    assert (len(runs), compiler.account()["seconds"] // 3600) == (3, hours)
 
 
 def test_graph_breaks_are_counted(traced_only):
