@@ -89,7 +89,7 @@ def _attend(block: Any, x: Tensor) -> Tensor:
     qkv = attention.qkv(x)
     if (down * tall, across * wide) != (height, width):
         # The original pads with zeros and then projects, which gives the bias.
-        padded = attention.qkv.bias.repeat(batch, down * tall, across * wide, 1)
+        padded = attention.qkv.bias.to(qkv.dtype).repeat(batch, down * tall, across * wide, 1)
         padded[:, :height, :width] = qkv
         qkv = padded
     windows = qkv.view(batch, down, tall, across, wide, -1).transpose(2, 3).flatten(0, 2)
