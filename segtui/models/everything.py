@@ -21,6 +21,8 @@ from segtui.models.mask_filter import Grid, stable_masks, suppress
 from segtui.models.sam2 import input_size, load_sam2, to_pixel_values
 
 PLAIN_BATCH = {"cpu": 4, "accelerator": 64}
+# The fast decoder writes in place through views, which MPS has been known to get wrong without an error.
+CHECKED_DEVICES = ("mps",)
 OTHER_ARCHITECTURES = ("sam", "edgetam", "edgetam_video", "sam3_tracker", "sam3_video")
 
 
@@ -93,6 +95,9 @@ def load_segmenter(model: str | Path, grid: Grid, device: torch.device, size: in
         sam2 = load_sam2(model, device=device)
         if size is not None:
             _set_input_size(sam2, size)
+        if fast and device.type in CHECKED_DEVICES and not _decoders_agree(sam2):
+            print(f"The fast decoder gives other logits than SAM2's own on {device}, so that one is used.", flush=True)
+            fast = False
         return FastSam2Segmenter(sam2, grid) if fast else GridSegmenter(sam2, grid)
     if config.model_type not in OTHER_ARCHITECTURES:
         raise InputError(
@@ -103,6 +108,18 @@ def load_segmenter(model: str | Path, grid: Grid, device: torch.device, size: in
     if size not in (None, input_size(other.config)):
         raise InputError(f"{model} takes only images of {input_size(other.config)} pixels.", "Leave imgsz out.")
     return ProcessorSegmenter(other, load_pretrained(AutoImageProcessor, model, trust_remote_code=False), grid)
+
+
+@torch.inference_mode()
+def _decoders_agree(model: Any) -> bool:
+    image, grid = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8), Grid(points_per_side=2, conf=-1)
+    ours, theirs = (
+        [mask for logits, _ in kind(model, grid)._logits(image) for mask in logits.cpu()]
+        for kind in (FastSam2Segmenter, GridSegmenter)
+    )
+    return len(ours) == len(theirs) and all(
+        (one - other).abs().max() <= 0.01 * other.abs().max() for one, other in zip(ours, theirs, strict=True)
+    )
 
 
 def _set_input_size(model: Any, size: int) -> None:

@@ -7,7 +7,7 @@ from transformers import Sam2Model, SamConfig, SamImageProcessor, SamModel
 from segtui.data.masks import mask_iou
 from segtui.data.video import first_frame
 from segtui.errors import InputError
-from segtui.models import hiera, mask_filter
+from segtui.models import everything, hiera, mask_filter
 from segtui.models.everything import FastSam2Segmenter, GridSegmenter, load_segmenter
 from segtui.models.grid_decoder import CPU_CHUNKS, GPU_CHUNKS, Chunks, GridDecoder
 from segtui.models.mask_filter import Grid, stable_masks
@@ -109,6 +109,14 @@ def test_another_neck_falls_back_to_the_models_own_encoder():
     model, grid = shaken(config), Grid(points_per_side=3, conf=0.1, stability=0.05)
     assert not hiera.HieraEncoder.supports(model)
     assert_same_masks(FastSam2Segmenter(model, grid)(scene()), plain_masks(model, scene(), grid))
+
+
+def test_a_device_that_loses_writes_to_views_gets_the_plain_decoder(tmp_path, monkeypatch):
+    monkeypatch.setattr(everything, "CHECKED_DEVICES", ("cpu",))
+    folder = save_tiny_sam2(tmp_path)
+    assert load_segmenter(folder, Grid(), CPU, size=None, fast=True).decoder == "fast"
+    monkeypatch.setattr(torch.Tensor, "baddbmm_", torch.Tensor.baddbmm)
+    assert load_segmenter(folder, Grid(), CPU, size=None, fast=True).decoder == "plain"
 
 
 def test_imgsz_gives_the_masks_of_a_model_built_for_that_size(tmp_path):
