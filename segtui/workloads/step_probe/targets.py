@@ -93,13 +93,15 @@ def _sam2(options: StepProbeOptions, device: torch.device, batch_size: int) -> T
         return Target(step, facts, [GENERATED])
 
     with torch.no_grad():
-        levels = [
-            level.cpu().expand(DISTINCT_SAMPLES, -1, -1, -1) for level in train.encode(normalise(images[:1].to(device)))
-        ]
-    batches = _batches([*levels, boxes, masks], batch_size, device)
+        levels = [level.cpu() for level in train.encode(normalise(images[:1].to(device)))]
+    # On CUDA finetune sends embeddings straight from pinned memory. Stacking them on the host would rival the step.
+    pinned = [level.pin_memory() for level in levels] if device.type == "cuda" else []
+    loaded = [] if pinned else [level.expand(DISTINCT_SAMPLES, -1, -1, -1) for level in levels]
+    batches = _batches([*loaded, boxes, masks], batch_size, device)
 
     def cached_step() -> torch.Tensor:
         *embeddings, prompts, targets = next(batches)
+        embeddings += [torch.cat([level.to(device, non_blocking=True) for _ in range(batch_size)]) for level in pinned]
         return train(embeddings, prompts, targets)
 
     return Target(cached_step, facts, [GENERATED, "encoding each image once, and reading its embedding from the cache"])
