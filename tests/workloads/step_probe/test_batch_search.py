@@ -131,7 +131,7 @@ def test_a_limit_that_nothing_fits_is_said(segtui, tmp_path):
 
 @pytest.mark.gpu
 def test_the_search_stays_under_max_gpu(segtui, tmp_path):
-    done = search_for_real(segtui, tmp_path, "--device", "cuda", "--max-gpu", "2GB")
+    done = search_for_real(segtui, tmp_path, "--device", "cuda", "--max-gpu", "4GB")  # a margin that cuBLAS fits
     found = done.json["results"]["batch_search"]
     assert found["limited_by"] == "gpu"
     assert found["largest"] == pytest.approx(found["gpu_room_bytes"] / SAMPLE_BYTES, abs=3)
