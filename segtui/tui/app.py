@@ -27,6 +27,7 @@ from segtui.record.output import clean
 from segtui.record.reader import read_run
 from segtui.tui.look import DARK, LIGHT, TERMINAL, Look, LookFilter, themes
 from segtui.tui.repaint import ShownCells
+from segtui.tui.widgets.keys import working_keys
 
 if TYPE_CHECKING:
     from segtui.tui.draft import Draft
@@ -150,9 +151,9 @@ class Dashboard(App[None]):
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         """What the keys of this screen do, by name."""
-        for node, binding, _, tooltip in {
-            item.binding.action: item for item in screen.active_bindings.values()
-        }.values():
+        footer_first = sorted(working_keys(screen), key=lambda item: not item.binding.show)
+        keys = {item.binding.action.removeprefix("app."): item for item in reversed(footer_first)}
+        for node, binding, _, tooltip in keys.values():
             if tooltip and binding.action != "command_palette":
                 name = f"{binding.description.capitalize()} ({binding.key_display or self.get_key_display(binding)})"
                 yield SystemCommand(name.replace("[ ]", "brackets"), tooltip, _caller(node, binding.action))

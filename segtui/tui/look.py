@@ -138,7 +138,7 @@ class LookFilter(LineFilter):
         return style + Style.from_color(RichColor.from_triplet(fore), RichColor.from_triplet(back))
 
     def _native(self, style: Style) -> Style:
-        if style.bgcolor and style.bgcolor.name == "black":  # a selection, which on a light terminal would hide text
+        if style.bgcolor and style.bgcolor.number == 0:  # a selection, which on a light terminal would hide text
             return style + Style(color="default", bgcolor="default", reverse=True, dim=False)
         if not self._look.colours:
             return style.without_color

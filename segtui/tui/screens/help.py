@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -11,18 +12,18 @@ from segtui.tui.lines import BOLD, MUTED, Line, fit, hanging, ink, sections, wra
 from segtui.tui.screens.dialogs import Dialog
 from segtui.tui.widgets.text import Document
 
-TWO_COLUMNS = 100
+TWO_COLUMNS = 72
 
 KEYS = {
     "Anywhere": {
-        "tab": "move to the next panel or field",
+        "tab": "next panel or field",
         "esc": "go back",
-        "ctrl+p": "find a command, or change the theme",
+        "ctrl+p": "find a command or a theme",
         "ctrl+l": "redraw the screen",
         "q": "quit: runs go on",
     },
     "Presets and history": {
-        "enter": "open a preset's form, or a run",
+        "enter": "open a preset or a run",
         "/": "filter the runs",
         "space": "pick a run",
         "c": "compare the picked runs",
@@ -33,21 +34,21 @@ KEYS = {
         "x  r": "stop it, resume it",
         "a": "run it again with changes",
         "e": "export it",
-        "[  ]": "the previous or next mask overlay",
+        "[  ]": "previous or next overlay",
     },
     "Charts": {
         "m": "maximise, or double-click",
-        "+  -": "zoom in time, or use the wheel",
-        "←  →": "read values under a cursor, or point",
+        "+  -": "zoom, or use the wheel",
+        "←  →": "read values, or point",
         "s  l": "smooth, log scale",
         "c": "chart another metric",
         "0": "reset",
     },
-    "The log": {"/  n  N": "search, next and previous match", "w  f": "wrap long lines, follow the end"},
+    "The log": {"/": "search", "n  N": "next or previous match", "w  f": "wrap lines, follow the end"},
     "The form": {
-        "→": "complete a path",
-        "← →": "change a choice",
-        "ctrl+r": "run it",
+        "tab": "complete a path",
+        "←  →": "change a choice",
+        "enter": "run it",
         "ctrl+s": "save it as a preset",
         "ctrl+y": "copy its command line",
     },
@@ -56,7 +57,7 @@ KEYS = {
 
 def _column(names: list[str], width: int) -> list[Line]:
     def rows(keys: dict[str, str]) -> list[Line]:
-        return [line for key, text in keys.items() for line in hanging(fit([ink(key, BOLD)], 10), text, width)]
+        return [line for key, text in keys.items() for line in hanging(fit([ink(key, BOLD)], 8), text, width)]
 
     return sections(*((name, rows(KEYS[name])) for name in names))
 
@@ -66,12 +67,8 @@ def help_page(width: int) -> list[Line]:
     lines = _column(names, width)
     if width >= TWO_COLUMNS:
         left, right = _column(names[:3], half - 2), _column(names[3:], half)
-        lines = [fit(a, half) + b for a, b in zip(left, right + [[]] * len(left), strict=False)]
-    return [
-        *lines,
-        [],
-        *wrap("Tabs, rows and the keys in the footer can be clicked. Hold shift to select text.", width, MUTED),
-    ]
+        lines = [fit(a, half) + b for a, b in zip_longest(left, right, fillvalue=Line())]
+    return [*lines, [], *wrap("Tabs, rows and footer keys can be clicked. Hold shift to select text.", width, MUTED)]
 
 
 class Help(Dialog[None]):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from textual.binding import Binding
+from typing import Any
+
+from textual.binding import ActiveBinding, Binding
+from textual.screen import Screen
 
 from segtui.tui.lines import ACCENT, BOLD, MUTED, Line, clickable, ink, spread, width_of
 from segtui.tui.widgets.panel import Panel
@@ -13,6 +16,16 @@ LESSER = (
     *("log_scale", "smooth", "screen.choose_metric", "step_preview(-1)", "again", "screen.again"),
     *("cursor(-1)", "screen.export", "screen.delete", "copy", "choose"),
 )
+
+
+def working_keys(screen: Screen[Any]) -> list[ActiveBinding]:
+    """Textual asks the topmost screen whether a `screen.` action applies, and the palette or a dialog says yes."""
+    return [
+        active
+        for active in screen.active_bindings.values()
+        if not (action := active.binding.action).startswith("screen.")
+        or screen.check_action(action.removeprefix("screen.").partition("(")[0], ())
+    ]
 
 
 class KeyBar(Panel):
@@ -26,7 +39,7 @@ class KeyBar(Panel):
 
     def draw(self, width: int, height: int) -> list[Line]:
         shown: dict[str, Binding] = {}
-        for active in self.screen.active_bindings.values():
+        for active in working_keys(self.screen):
             if active.binding.show and active.binding.description:
                 shown.setdefault(active.binding.action, active.binding)
         right = [segment for action in ALWAYS if action in shown for segment in self._entry(shown.pop(action))]
