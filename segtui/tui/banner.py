@@ -34,11 +34,12 @@ from segtui.tui.lines import (
     wrap,
 )
 from segtui.tui.snapshot import RunSnapshot
-from segtui.units import format_duration, format_number, format_value
+from segtui.units import format_bytes, format_duration, format_number, format_value
 
 BRAND = clickable([ink(" segtui", ACCENT + BOLD)], "app.home")
 SHORTEST_BAR = 8
-LAST_NAMES = {"ram_bytes": "RAM", "gpu_bytes": "GPU", "shm_bytes": "shm", "ram_limit_bytes": "ceiling", "fps": "FPS"}
+WORKING = ("running", "slow", "unsupervised")
+LAST_NAMES = {"ram_bytes": "RAM", "gpu_bytes": "GPU", "shm_bytes": "shm", "fps": "FPS"}
 
 
 def heading(name: str, facts: Sequence[str], right: Line, width: int) -> Line:
@@ -80,7 +81,8 @@ def progress_line(run: RunSnapshot, width: int) -> Line:
         waiting = ", ".join(run.spec.after) or ("Slurm" if run.spec.slurm is not None else "")
         return cut([ink(f" Waiting for {waiting}." if waiting else " Starting.", MUTED)], width)
     phase = cut([ink(f" {progress.phase or 'running'} ", BOLD)], width // 2)
-    rate = f"{format_number(run.mean_fps)}/s" if len(run.ranks) > 1 and run.mean_fps else ""
+    working = sum(rank.rate or 0 for rank in run.ranks if rank.status in WORKING)
+    rate = f"{format_number(working)}/s" if len(run.ranks) > 1 and working else ""
     left = f"{format_duration(round(progress.eta_s) or 1)} left" if progress.eta_s else ""
     figures = joined(
         [ink(text, style)] for text, style in ((count_of(progress), MUTED), (rate, MUTED), (left, PLAIN)) if text
@@ -125,11 +127,19 @@ def sweep_verdict(comparison: Mapping[str, Any]) -> str:
     return " ".join(said) or "No speed-up is stated."
 
 
-def _last_seen(last: Mapping[str, Any], width: int) -> list[Line]:
-    shown = {LAST_NAMES.get(name, name): format_value(name, value) for name, value in last.items()}
+def _last_seen(last: Mapping[str, Any], own_limit: float | None, width: int) -> list[Line]:
+    names = [name for name in dict.fromkeys(("phase", "done", *last)) if name in last and name != "ram_limit_bytes"]
+    shown = {
+        LAST_NAMES.get(name, name): format_value(name, last[name])
+        for name in names
+        if last[name] or name != "shm_bytes"
+    }
+    if "RAM" in shown and (ceilings := list(filter(None, (last.get("ram_limit_bytes"), own_limit)))):
+        shown["RAM"] += f" of {format_bytes(min(ceilings))}"
     if "done" in shown and "total" in shown:
         shown["done"] += f"/{shown.pop('total')}"
-    parts = ([ink(f"{name} ", MUTED), ink(text)] for name, text in shown.items())
+    labels = {"done": shown.pop("phase")} if "done" in shown and "phase" in shown else {}
+    parts = ([ink(f"{labels.get(name, name)} ", MUTED), ink(text)] for name, text in shown.items())
     return flowed([[ink("Last seen:", MUTED)], *parts], width)
 
 
@@ -143,7 +153,7 @@ def outcome(run: RunSnapshot, width: int, most: int = 1_000_000) -> list[Line]:
     advice = hanging([ink("→ ", ACCENT)], cause.advice, width) if cause.advice else []
     lines = shortened(wrap(cause.message, width, BOLD), max(most - len(advice), 2), width) + advice
     if cause.last and cause.kind not in ("bad-input", "unavailable", "check"):
-        lines += _last_seen(cause.last, width)
+        lines += _last_seen(cause.last, run.spec.limits.get("ram_bytes"), width)
     return lines
 
 

@@ -63,7 +63,7 @@ class ComparisonSource:
         from segtui.report.comparison import compare_runs  # a sweep brings its own, and is spared this import
 
         stage = [(run.status, run.spec.is_sweep and run.progress.phase) for run in given]
-        if stage != self._compared[0]:
+        if stage != self._compared[0] and all(run.status != "deleted" for run in given):
             self._compared = stage, compare_runs(self._folders)
         return self._compared[1]
 

@@ -5,6 +5,7 @@ Styles name the 16 terminal colours. `look.py` turns them into the theme's own w
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -41,12 +42,23 @@ _STATUSES = {
     "stopped": ("■", WARN),
     "lost": ("?", BAD),
     "unavailable": ("✗", WARN),
+    "deleted": ("✗", WARN),
 }
+LONGEST_NUMBER = 24
+_NUMBER_AT_END = re.compile(r"(?<![\w.])\d[\d.,]*(?:e[-+]?\d*)?$")
+_NUMBER_GOES_ON = re.compile(r"[.,]?\d|e?[-+]\d")
+# Terminals disagree on the width of emoji that these modify or join, as in the warnings of Ultralytics.
+_EMOJI_PARTS = re.compile("[\ufe0f\u200d\U0001f3fb-\U0001f3ff]")
+
+
+def steady(text: str) -> str:
+    """Of the same width on every terminal."""
+    return text if text.isascii() else _EMOJI_PARTS.sub("", text)
 
 
 def ink(text: object, style: Style = PLAIN) -> Segment:
     """Any text, from anyone, as part of one line."""
-    shown = str(text)
+    shown = steady(str(text))
     return Segment(shown if shown.isprintable() else clean(shown).replace("\n", " "), style)
 
 
@@ -84,7 +96,15 @@ def gap(width: int) -> Segment:
 def cut(line: Line, width: int) -> Line:
     if width_of(line) <= width:
         return line
-    return [*Segment.adjust_line_length(line, width - 1, PLAIN), Segment("…", MUTED)] if width > 0 else []
+    if width <= 0:
+        return []
+    kept = Segment.adjust_line_length(line, width - 1, PLAIN)
+    # The start of a number reads as another number, so it goes whole.
+    if kept and (part := _NUMBER_AT_END.search(text := kept[-1].text, max(len(text) - LONGEST_NUMBER, 0))):
+        rest = line[len(kept) - 1].text[len(text) :]
+        if _NUMBER_GOES_ON.match(rest):
+            return [*kept[:-1], Segment(text[: part.start()], kept[-1].style), Segment("…", MUTED), gap(len(part[0]))]
+    return [*kept, Segment("…", MUTED)]
 
 
 def fit(line: Line, width: int, *, right: bool = False) -> Line:
@@ -119,7 +139,7 @@ def spread(left: Line, right: Line, width: int, fill: str = " ", style: Style = 
 
 def wrap(text: object, width: int, style: Style = PLAIN) -> list[Line]:
     rows, width = [], max(width, 2)
-    for paragraph in clean(str(text)).split("\n"):
+    for paragraph in clean(steady(str(text))).split("\n"):
         row = None
         for word in paragraph.split(" "):
             if row is not None and cell_len(row) + 1 + cell_len(word) <= width:

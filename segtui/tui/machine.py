@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.style import Style
 
-from segtui.tui.banner import count_of
+from segtui.tui.banner import WORKING, count_of
 from segtui.tui.grid import Column, lay_out
 from segtui.tui.lines import (
     BAD,
@@ -36,6 +36,8 @@ from segtui.units import MISSING, format_bytes, format_duration, format_number
 
 NEARLY_FULL = 0.9
 WIDEST_GAUGE = 72
+NARROW_GAUGE = 44  # below this, names and figures are shortened to leave room for the bar
+SHORT_NAMES = {"RAM RSS": "RSS", "/dev/shm": "shm", "GPU use": "GPU", "memory": "mem"}
 MOST_MAP_LINES = 10
 TORCH_MEMORY = {kind: f"torch_{kind}_bytes" for kind in ("allocated", "reserved", "peak")}
 
@@ -59,26 +61,36 @@ def _with_unit(value: float | None, unit: str) -> str:
 
 
 def _gauge(name: str, used: float | None, whole: float | None, text: str, width: int, style: Style) -> Line:
-    room = min(width, WIDEST_GAUGE) - 28
+    label, figures = 9, 19
+    if width < NARROW_GAUGE:
+        name, text, label, figures = SHORT_NAMES.get(name, name), text.replace(" of ", "/"), 4, 16
+    room = min(width, WIDEST_GAUGE) - label - figures
     share = used / whole if used is not None and whole else None
     drawn = (
         [gap(room)] if share is None else bar(share, room, BAD if share >= NEARLY_FULL and "%" not in text else style)
     )
-    return [*fit([ink(name, MUTED)], 9), *drawn, *fit([ink(text)], 19, right=True)]
+    return [*fit([ink(name, MUTED)], label), *drawn, *fit([ink(text)], figures, right=True)]
 
 
 def _bytes_gauge(name: str, used: float | None, whole: float | None, width: int, style: Style) -> Line:
     return _gauge(name, used, whole, format_bytes(used) + (f" of {format_bytes(whole)}" if whole else ""), width, style)
 
 
-def gauges(run: RunSnapshot, width: int) -> list[Line]:
+def sample_is_old(run: RunSnapshot) -> bool:
+    return not run.live or run.ranks[run.rank].status not in WORKING
+
+
+def gauges(run: RunSnapshot, width: int, *, titled: bool = False) -> list[Line]:
+    """`titled` says whose they are, and that they are old if they are."""
     sample, cores = run.sample, (run.info.get("hardware") or {}).get("cores")
     if not sample:
         return []
     ram, cpu = "RAM RSS" if sample.get("ram_kind") == "rss" else "RAM", sample.get("cpu_percent")
     ceilings = filter(None, (sample.get("ram_limit_bytes"), run.spec.limits.get("ram_bytes")))
     load = _with_unit(cpu, "%") + (f" of {cores * 100}%" if cores and cpu is not None else "")
-    lines = [[ink(f"Rank {run.rank}", BOLD)]] * (len(run.ranks) > 1) + [
+    whose, when = [ink(f"Rank {run.rank}", BOLD)], [ink("as last sampled", MUTED)]
+    title = joined([whose * (len(run.ranks) > 1), when * sample_is_old(run)])
+    lines = [title] * (titled and bool(title)) + [
         _bytes_gauge(ram, sample.get("ram_bytes"), min(ceilings, default=None), width, TRACES[0]),
         _gauge("CPU", cpu, cores and cores * 100, load, width, TRACES[4]),
         _bytes_gauge("/dev/shm", sample.get("shm_bytes"), sample.get("shm_total_bytes"), width, TRACES[4]),

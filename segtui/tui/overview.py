@@ -33,10 +33,12 @@ def entry_details(entry: Entry, width: int) -> list[Line]:
         return wrap(entry.problem, width, BAD)
     cause = result["cause"]
     why = wrap(cause["message"], width, BOLD) + wrap(cause["advice"], width, MUTED) if cause else []
-    options = ((name, setting(value)) for name, value in result["options"].items() if value not in (None, []))
+    options = {name: setting(value) for name, value in result["options"].items() if value not in (None, [])}
+    swept = [variant["options"] for variant in result.get("variants") or []]
+    options |= {name: ", ".join(dict.fromkeys(setting(each.get(name)) for each in swept)) for name in dict(*swept[:1])}
     return sections(
         ("", why),
         ("", figures(list(result["headline"].items()), width)),
         ("", check_lines([Check(**check) for check in result["checks"]], width)),
-        ("", pairs(options, width)),
+        ("", pairs(options.items(), width)),
     )

@@ -110,10 +110,11 @@ def summary(run: RunSnapshot, width: int) -> list[Line]:
     results = {name: value for name, value in _flat(run.results) if type(value) in (int, float)}
     results = {name: results[name] for name in run.spec.headline if name in results} | results
     charted = (*MAIN_CHARTS, *SAMPLED, *results)
+    unfinished = run.status != "ok" or not results  # otherwise the results say it all
     return sections(
         ("", rank_map(run, width)),
         ("", check_lines(run.checks, width)),
-        ("", gauges(run, width) if run.live or run.cause or not results else []),
-        ("", column(item for item in run.latest.items() if item[0] not in charted and (run.live or not results))),
+        ("", gauges(run, width, titled=True) if unfinished else []),
+        ("", column(item for item in run.latest.items() if item[0] not in charted and unfinished)),
         ("", column(results.items())),
     )

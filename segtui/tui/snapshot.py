@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ GPU = ":gpu"  # whichever figure `RunState.gpu_memory` chose, under a name that 
 MAIN_CHARTS = ("ram_bytes", GPU, "fps", "loss")
 LOG_LINES = 5000
 LOGGED_ATTEMPTS = 3
+DELETED = Cause("deleted", "Its folder has been deleted. This is what was last read from it.")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class RankRow:
 class RunSnapshot:
     folder: RunFolder
     spec: Spec
-    status: str
+    status: str  # a run's own, or `deleted`
     live: bool
     supervised: bool
     stopping: bool
@@ -101,8 +102,20 @@ class RunSource:
         self._curves: dict[str, tuple[object, Curve]] = {}
         self._logs: dict[Path, OutputLines] = {}
         self._log: list[str] = []
+        self._last: RunSnapshot | None = None
 
     def read(self) -> RunSnapshot | None:
+        """None if there is no news."""
+        if self._last and self._last.cause is DELETED and not self.folder.spec_file.exists():
+            return None
+        fresh = self._read()
+        if self._last and not self.folder.spec_file.exists():  # asked afterwards: it may go during the read
+            self._asked = None  # so that it is shown again if it was only out of reach
+            fresh = replace(self._last, status="deleted", cause=DELETED, live=False, stopping=False, previews=[])
+        self._last = fresh or self._last
+        return fresh
+
+    def _read(self) -> RunSnapshot | None:
         state = self._reader.poll()
         wanted, rank = asked = (self.wanted, self.rank)
         logged = self._with_logs and self._follow_log(rank)
@@ -137,7 +150,7 @@ class RunSource:
             mean_fps=state.mean_fps,
             ranks=[_rank_row(each, each.attempt.rank in state.stragglers) for each in state.ranks],
             rank=rank,
-            sample=dict(own.sample or state.sample),
+            sample=dict(own.sample),
             log=self._log,
         )
 

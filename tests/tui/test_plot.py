@@ -71,6 +71,10 @@ def test_the_cursor_reads_the_value_at_its_time():
     assert "at 2s  7.00" in drawn([1.0, 3.0, 7.0, 2.0], timeline=Timeline(3, cursor=2.1))[0]
 
 
+def test_a_zoomed_chart_says_so_since_its_figures_are_still_the_whole_runs():
+    assert "Loss zoom" in drawn([1.0] * 9, timeline=Timeline(8).zoomed(0.5))[0]
+
+
 def test_zooming_keeps_the_cursor_in_view_and_ends_at_the_whole_run():
     timeline = Timeline(100, cursor=20).zoomed(0.5).zoomed(0.5)
     assert timeline.window == (15, 40)

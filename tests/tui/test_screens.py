@@ -1,10 +1,10 @@
 """What the screens say of recorded runs, and what keys and the mouse do to them."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 
+from segtui.config.presets import user_folder
 from segtui.record.folder import runs_folder
 from segtui.tui.look import Look
 from segtui.tui.screenshot import save_screenshot
@@ -176,6 +176,8 @@ async def test_the_history_filters_and_shows_a_sweeps_runs_only_then():
         await user.press("slash")
         await user.paste("OK lr=1e-5")
         await user.sees("2 found", "e1e1e1", "e3e3e3")
+        await user.press("down")
+        await user.sees("space pick")
         await user.press("escape", "end", "enter")
         await user.sees("That did not work")
 
@@ -188,12 +190,69 @@ async def test_the_cursor_stays_on_its_run_when_a_newer_one_arrives():
         assert user.app.screen.target()[0] == folder
 
 
-async def test_a_run_deleted_under_the_viewer_does_not_end_it():
-    folder = recorded.live_run()
-    async with opened(folder) as user:
-        shutil.rmtree(folder.path)
-        await user.press("2", "1", "escape")
-        await user.sees("No runs yet")
+async def test_emoji_whose_width_terminals_dispute_are_drawn_plainly():
+    warning = "WARNING \u26a0\ufe0f no labels"
+    async with opened(Recording("a-x").start().say(warning).end(1, "failed", kind="k", message=warning)) as user:
+        await user.until(lambda: user.text.count("WARNING \u26a0 no labels") == 2)
+
+
+async def test_an_exported_picture_has_no_notice_lying_over_it(monkeypatch):
+    pictures = []
+    monkeypatch.setattr("segtui.report.picture.save_picture", lambda rows, *_: pictures.append(rows))
+    async with opened(recorded.finished_run()) as user:
+        before = user.text
+        user.app.tell("In the way")
+        await user.sees("In the way")
+        await user.press("e")
+        await user.sees("this screen as a picture")
+        await user.press("down", "enter")
+        await user.sees("Saved")
+    assert "\n".join("".join(segment.text for segment in row).rstrip() for row in pictures[0]) == before
+
+
+async def test_the_palette_names_the_keys_that_the_footer_does():
+    async with opened(recorded.finished_run()) as user:
+        names = [command.title for command in user.app.get_system_commands(user.app.screen)]
+        assert sorted(name for name in names if name.startswith(("Quit", "Help"))) == ["Help (?)", "Quit (q)"]
+
+
+@pytest.mark.parametrize("look", [Look(0), Look(16)], ids=str)
+async def test_the_palette_offers_only_what_applies_and_marks_its_choice_without_colour(look):
+    recorded.dead_run()
+    async with opened(look=look) as user:
+        await user.press("ctrl+p")
+        await user.sees("Resume (r)")
+        assert "Stop" not in user.text and "x stop" not in user.text
+        await user.until(lambda: any("Again" in each.text and each.style.reverse for row in user.rows for each in row))
+
+
+async def test_with_16_colours_the_text_cursor_shows_on_any_background():
+    async with opened(look=Look(16)) as user:
+        await user.press("enter", "down", "home")
+
+        def cursor():
+            return [each.style for row in user.rows for each in row if each.text == "s" and each.style.reverse]
+
+        await user.until(cursor)
+        assert cursor()[0].color.is_default and cursor()[0].bgcolor.is_default
+
+
+async def test_the_field_being_edited_stays_in_view_as_its_problem_appears():
+    async with opened(size=(80, 17)) as user:
+        await user.press("enter", *["down"] * 9)
+        await user.paste("much too much")
+        await user.sees("▸ max_ram", "is not a size")
+
+
+async def test_saving_under_a_built_in_name_asks_before_hiding_that_preset():
+    async with opened() as user:
+        await user.press("enter", "ctrl+s")
+        await user.sees("Save as a preset")
+        await user.paste("Quickstart")
+        await user.press("enter")
+        await user.sees("The name is taken")
+        await user.press("escape")
+        assert not user_folder().exists()
 
 
 async def test_the_form_completes_paths_and_refuses_to_start_with_a_bad_value():

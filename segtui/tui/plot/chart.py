@@ -167,7 +167,8 @@ def _top(plot: Plot, timeline: Timeline, manner: Manner, width: int) -> tuple[Li
     """The title and as many figures as fit, and the peak if it is not among them."""
     trace, cursor, peak = plot.traces[0], timeline.cursor, list[Segment]()
     name = [ink(plot.title, BOLD if trace.label else trace.style + BOLD)]
-    modes = ["log"] * manner.log + [f"smooth {manner.smoothing:g}"] * bool(manner.smoothing)
+    modes = ["zoom"] * (timeline.span is not None) + ["log"] * manner.log
+    modes += [f"smooth {manner.smoothing:g}"] * bool(manner.smoothing)
     title = [*name, *(ink(f" {word}", MUTED) for word in [plot.detail] if word), *(ink(f" {m}", WARN) for m in modes)]
 
     def named(label: str, value: float | None) -> Line:

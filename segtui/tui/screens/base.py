@@ -78,7 +78,8 @@ class FedScreen(Screen[None], Generic[Snapshot]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         status = target[1] if (target := self.target()) else None
-        return {"stop": status in LIVE, "resume": status in RESUMABLE, "again": bool(status)}.get(action, True)
+        offered = {"stop": status in LIVE, "resume": status in RESUMABLE, "again": status not in (None, "deleted")}
+        return offered.get(action, True)
 
     async def attempt(self, deed: Callable[..., Any], *arguments: Any) -> bool:
         """Do something that touches the disk, and say why if it fails."""

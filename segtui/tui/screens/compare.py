@@ -41,7 +41,7 @@ from segtui.units import MISSING, format_duration, format_value
 Member = tuple[int, Entry]
 
 ESSENTIAL_COLUMNS = 5  # up to the verdict
-SHARED_KEPT = 9
+LONGEST_SHARED = 18
 _VERDICTS = {"faster": GOOD + BOLD, "slower": BAD + BOLD, "baseline": MUTED, "failed": BAD, "withheld": WARN}
 
 
@@ -50,12 +50,13 @@ def _key(index: int) -> Line:
 
 
 def _cells(comparison: Mapping[str, Any], *, brief: bool = False) -> tuple[list[str], list[list[Line]], list[str]]:
-    """`brief` drops a long start that all labels share, so that a cut one still shows what sets it apart."""
+    """`brief` drops a long start that all labels share, but for its last word, so that what differs stays in view."""
     table, rows = tabulate(comparison), []
     letters = zip(*(row[0] for row in table.rows), strict=False)
     shared = next((at for at, same in enumerate(letters) if len(set(same)) > 1), 0) if brief else 0
+    start = max(table.rows[0][0].rfind(mark, 0, max(shared - 1, 0)) for mark in " =/") + 1 if shared else 0
     for index, (row, (label, runs, *rest)) in enumerate(zip(comparison["rows"], table.rows, strict=True)):
-        label = f"…{label[shared - SHARED_KEPT :]}" if shared > 2 * SHARED_KEPT else label
+        label = f"…{label[max(start, shared - LONGEST_SHARED) :]}" if shared > LONGEST_SHARED else label
         figures = ([ink(cell, _VERDICTS.get(cell, PLAIN))] for cell in rest)
         rows.append([[*_key(index), ink(label)], [status_mark(row["status"]), ink(f" {runs}")], *figures])
     return table.header, rows, table.notes
@@ -169,7 +170,9 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
         if sweep:
             self.heading.show(lambda width: [run_heading(sweep, width), *banner(sweep, width, self.banner_lines)])
         else:
-            self.heading.show(lambda width: [heading("comparison", [f"{len(snapshot.members)} runs"], [], width)])
+            gone = sum(run.status == "deleted" for run in runs)
+            right = [ink(f"✗ {gone} deleted, shown as last read", WARN)] if gone else []
+            self.heading.show(lambda width: [heading("comparison", [f"{len(snapshot.members)} runs"], right, width)])
         self.tabs.show(partial(self.tab_line, checks_tally(sweep.checks if sweep else [])))
         match self.page:
             case "charts":

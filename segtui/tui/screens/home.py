@@ -27,7 +27,7 @@ from segtui.tui.screens.base import FedScreen
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Document, Lines
-from segtui.units import format_bytes, format_duration
+from segtui.units import format_bytes, format_duration, format_value
 
 OFFER_COLUMNS = (Column(""), Column("", least=10), Column("", least=10))
 RUN_COLUMNS = (
@@ -71,6 +71,7 @@ class HomeScreen(FedScreen[list[Entry]]):
         Binding("tab", "switch", "presets/runs"),
         Binding("slash", "filter", "filter", tooltip="Show only the runs that have certain words"),
         Binding("escape", "clear", show=False),
+        Binding("down", "switch", show=False),  # from the filter: the tables take this key for themselves
     ]
 
     def __init__(self) -> None:
@@ -124,7 +125,11 @@ class HomeScreen(FedScreen[list[Entry]]):
         progress, outcome = result["progress"], [ink(summary.headline(result))]
         if entry.status in LIVE and progress["total"]:
             share = min((progress["done"] or 0) / progress["total"], 1)
-            outcome = [*bar(share, 10), ink(f" {int(share * 100)}% {progress['phase']}")]
+            outcome = [*bar(share, 10), ink(f" {int(share * 100)}% {progress['phase']}".rstrip())]
+            if progress["eta_s"] and self.has_class("wide"):
+                outcome.append(ink(f", {format_duration(round(progress['eta_s']) or 1)} left", MUTED))
+        elif entry.status in LIVE and (loss := result["metrics"]["loss"].get("last")) is not None:
+            outcome = [ink(f"loss {format_value('loss', loss)}")]
         elif result["cause"] and entry.status != "stopped":
             outcome.append(ink(f": {result['cause']['message'][:300]}", MUTED))
         elif result.get("comparison") and entry.status == "ok":

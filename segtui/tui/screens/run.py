@@ -13,7 +13,15 @@ from textual.containers import Horizontal, Vertical
 from segtui.record.folder import RunFolder
 from segtui.tui.banner import banner, checks_tally, run_heading
 from segtui.tui.lines import joined
-from segtui.tui.machine import RANK_COLUMNS, processes_page, rank_cells, rank_tally, rank_trouble, trouble_first
+from segtui.tui.machine import (
+    RANK_COLUMNS,
+    processes_page,
+    rank_cells,
+    rank_tally,
+    rank_trouble,
+    sample_is_old,
+    trouble_first,
+)
 from segtui.tui.pages import options_page, results_page, summary
 from segtui.tui.plots import chartable, run_plot
 from segtui.tui.screens.tabbed import TabbedScreen
@@ -80,7 +88,7 @@ class RunScreen(TabbedScreen[RunSnapshot]):
             case "masks":
                 self.masks.show(run.previews, self.preview_index)
             case "processes":
-                self.processes.title = f"Processes{of_rank}" + ("" if run.live else ", as last sampled")
+                self.processes.title = f"Processes{of_rank}" + ", as last sampled" * sample_is_old(run)
                 self.processes.show(partial(processes_page, run))
             case "log":
                 self.output.show(run.log, f"Log{of_rank}")

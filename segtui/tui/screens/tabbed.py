@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -127,14 +128,24 @@ class TabbedScreen(FedScreen[Snapshot]):
         if (text := await self.app.push_screen_wait(Ask("Search the log", "Plain text, in any case."))) is not None:
             self.output.search(text)
 
-    @work
+    async def _picture(self) -> list[Line]:
+        """The screen once it has something to show, with no notice lying over it."""
+        while self.feed.latest is None and self.feed.error is None:
+            await asyncio.sleep(0.05)
+        self.update()
+        self.app.clear_notifications()
+        await self.query("ToastHolder").remove()
+        await self.wait_for_refresh()
+        return screen_rows(self)
+
+    @work(exclusive=True, group="export")
     async def action_export(self) -> None:
         from segtui.report.destination import PICTURE_SUFFIXES, expand_home
         from segtui.report.export import format_of, write_export
         from segtui.report.picture import save_picture
         from segtui.tui.screens.dialogs import AskExport, may_replace
 
-        rows, stem = screen_rows(self), self.folders[0].id if len(self.folders) == 1 else "comparison"
+        rows, stem = await self._picture(), self.folders[0].id if len(self.folders) == 1 else "comparison"
         if (name := await self.app.push_screen_wait(AskExport(stem))) is None:
             return
         path = expand_home(Path(name.strip())).absolute()

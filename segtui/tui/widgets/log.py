@@ -10,7 +10,7 @@ from rich.cells import chop_cells
 from rich.segment import Segment
 from textual.binding import Binding, BindingType
 
-from segtui.tui.lines import ACCENT, BAD, BOLD, MATCH, MUTED, PLAIN, WARN, Line, framed, ink, joined, notice
+from segtui.tui.lines import ACCENT, BAD, BOLD, MATCH, MUTED, PLAIN, WARN, Line, framed, ink, joined, notice, steady
 from segtui.tui.widgets.panel import ScrollingPanel
 
 _ERROR = re.compile(r"^Traceback|^[\w.]*(?:Error|Exception)\b|\b(?:ERROR|FATAL|CRITICAL)\b")
@@ -81,13 +81,14 @@ class Log(ScrollingPanel):
     def action_move(self, lines: int) -> None:
         if lines > 0 and self.top + lines > self.length - self.page and (self._pattern is None or lines > self.length):
             self._held, self._pattern = None, None
+            self.refresh_bindings()
         elif self._held is None:
             self._held = self._latest
         self.top = max(self.top + lines, 0)
         self.redraw()
 
     def _styled(self, text: str, width: int, current: bool) -> list[Line]:
-        text = _narrowed(text, width)
+        text = _narrowed(steady(text), width)
         style = BAD if _ERROR.search(text) else WARN if _WARNING.search(text) else PLAIN
         style = ACCENT if text.startswith(("-- ", "[segtui: ")) else style
         if current and not self.wrapped and self._pattern and (found := self._pattern.search(text)):

@@ -54,6 +54,12 @@ def picture_lines(path: Path, written: int, columns: int, rows: int, look: Look)
     return lines
 
 
+def caption_lines(text: str, width: int) -> list[Line]:
+    """Broken after the file's name if it must be, so that a figure stays with its label."""
+    flowing, by_part = (wrap(each, width, MUTED) for each in (text, text.replace(": ", ":\n", 1)))
+    return (by_part if len(by_part) == len(flowing) else flowing)[:3]
+
+
 class Preview(Panel, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left", "screen.step_preview(-1)", "previous"),
@@ -98,7 +104,7 @@ class Preview(Panel, can_focus=True):
 
     def _body(self, width: int, height: int) -> list[Line]:
         path, caption = self.previews[self._position]
-        words = wrap(caption or path.name, width, MUTED)[:3]
+        words = caption_lines(caption or path.name, width)
         try:
             room = max(width, 1), max(height - len(words), 1)
             return [*picture_lines(path, path.stat().st_mtime_ns, *room, self.look), *words]
