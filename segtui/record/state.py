@@ -264,9 +264,9 @@ class RunState:
 
     @property
     def mean_fps(self) -> float | None:
-        """Items over measured seconds, added up over ranks."""
-        rates = [rank.rate for rank in self.ranks if rank.rate is not None]
-        return sum(rates) if rates else None
+        """All ranks' items over the longest measured time: a rank that ended early adds no speed after that."""
+        seconds = max(rank.attempt.rate_seconds for rank in self.ranks)
+        return sum(rank.attempt.rate_sum for rank in self.ranks) / seconds if seconds else None
 
 
 def last_figures(attempt: AttemptState) -> dict[str, Any]:

@@ -136,6 +136,13 @@ def test_logged_figures_replace_printed_ones_whichever_come_first():
         assert (state.series["loss"].total.max, state.series["fps"].total.min, state.info) == (1.0, 32, {})
 
 
+def test_a_rank_that_ended_early_adds_only_its_items_to_the_mean_speed():
+    folder = create_run(Spec("segment", ranks=2))
+    for rank, seconds in enumerate([10, 1]):
+        folder.claim_attempt(rank).events.write_bytes(line(seconds, "metrics", items=5 * seconds, seconds=seconds))
+    assert read_run(folder).mean_fps == 5.5
+
+
 def test_listed_results_of_ranks_are_joined():
     folder = create_run(Spec("segment", ranks=3, summed=["failures"]))
     for rank, results in enumerate([{"failures": ["a"]}, {}, {"failures": ["b", "c"]}]):
