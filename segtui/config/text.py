@@ -33,7 +33,7 @@ def decode_text(data: bytes, where: str) -> str:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
+            return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     raise InputError(f"{where} is not a text file.", "Save it as UTF-8.")
 
 

@@ -35,6 +35,19 @@ def test_every_form_gives_the_same_entries(tmp_path, name, encoding):
     assert read_manifest(tmp_path / name) == [Entry(path) for path in PATHS]
 
 
+names = st.sampled_from(["a.mp4", " ./b.mp4 ", "c\\\\é.npz", "", " ", None, 7])
+keys = st.sampled_from(["points_path", "Points_Path", " points_path", "points_path ", "latent_path", "cap"])
+
+
+@given(st.lists(st.tuples(names, st.dictionaries(keys, names, max_size=2)), max_size=3), st.booleans())
+def test_the_quick_reader_agrees_with_the_lenient_one(tmp_path, rows, lines):
+    def entries(key):  # only the lenient one knows "Path"
+        listed = [{key: path, **rest} for path, rest in [("first.mp4", {}), *rows]]
+        return read(tmp_path, "\n".join(map(json.dumps, listed)) if lines else json.dumps(listed))
+
+    assert entries("path") == entries("Path")
+
+
 def test_a_plain_list_may_start_with_a_bracket(tmp_path):
     assert read(tmp_path, "[2024] trip.mp4", "m.txt") == [Entry("[2024] trip.mp4")]
 
