@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -66,16 +67,20 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=96, help="the image side; the presets' 256 takes 7 times as long")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--times-longer", type=int, default=TIMES_LONGER)
+    parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
-    result = probe(given.size, given.device, given.times_longer)
-    steps, real_s = train(given.size, result["device"], given.times_longer)
-    results = result["results"]
-    assert steps == results["total_steps"]
+    rounds = []
+    for _ in range(given.rounds):
+        result = probe(given.size, given.device, given.times_longer)
+        steps, real_s = train(given.size, result["device"], given.times_longer)
+        results = result["results"]
+        assert steps == results["total_steps"]
+        error = results["estimate_s"]["median"] / real_s - 1
+        rounds.append({"error": error, "estimate_s": results["estimate_s"], "real_s": real_s})
     finish(
         "forecast",
-        Figure("forecast error", abs(results["estimate_s"]["median"] / real_s - 1), at_most=0.15),
-        estimate_s=results["estimate_s"],
-        real_s=real_s,
+        Figure("forecast error, median", statistics.median(abs(each["error"]) for each in rounds), at_most=0.15),
+        rounds=rounds,
         probed_steps=WARMUP + results["timed_steps"],
         real_steps=steps,
         image_size=given.size,
