@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from segtui.config.presets import Preset
 from segtui.config.resolve import OptionError, resolve
 from segtui.errors import SegtuiError, UnavailableError
@@ -33,7 +35,7 @@ def why_not(preset: Preset) -> str | None:
     try:
         model = resolve(preset).options.get("model")
     except OptionError as error:
-        needed = [name for name, problem in error.problems.items() if problem.startswith(f"{name} is needed")]
+        needed = [found[1] for problem in error.problems.values() if (found := re.match(r"(\w+) is needed", problem))]
         return f"needs {' and '.join(needed)}" if needed else next(iter(error.problems.values()))
     except SegtuiError as error:
         return error.message

@@ -208,5 +208,6 @@ def test_presets_say_why_they_cannot_run_here(segtui, tmp_path):
 
     anonymous = reasons("")
     assert (anonymous["quickstart"], anonymous["segment"]) == (None, "needs data")
+    assert anonymous["sam2-finetune"] == "needs data"
     assert "gated" in anonymous["sam3-track"]
     assert reasons("hf_example")["sam3-track"] is None

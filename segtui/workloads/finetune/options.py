@@ -63,7 +63,7 @@ class FinetuneOptions(Options):
                 raise ValueError(f"{prefix}data is a COCO file, which has its own masks: leave {prefix}masks out")
         if self.data is None and self.images is None and not self.generate:
             raise ValueError(
-                "finetune needs data. Give a folder of images and masks, or a COCO file, with --set data=PATH; "
+                "data is needed. Give a folder of images and masks, or a COCO file, with --set data=PATH; "
                 "or try --preset quickstart, which makes its own"
             )
         return self
