@@ -27,13 +27,13 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import Figure, finish
+from segtui.launch import control
 from segtui.record.events import encode
 from segtui.record.folder import RunFolder, create_run, find_run, runs_folder
 from segtui.record.identity import Identity
 from segtui.record.reader import AttemptReader
 from segtui.record.result import cache_result
 from segtui.record.spec import Spec
-from segtui.supervise import control
 
 SEGTUI = [sys.executable, "-m", "segtui"]
 COLUMNS, ROWS = 120, 36

@@ -72,7 +72,7 @@ def main() -> None:
     if not KEEP_FREED_MEMORY.keys() <= os.environ.keys():  # the allocator reads these when the process starts
         os.execve(sys.executable, sys.orig_argv, {**KEEP_FREED_MEMORY, **os.environ})
 
-    from segtui.models.sam2 import load_sam2, sam2_processor
+    from segtui.models.sam2.image import load_sam2, sam2_processor
     from segtui.worker.timing import summarize, time_calls
     from tests.plain_finetune import PlainLoop
 

@@ -47,7 +47,7 @@ def train(size: int, device: str, epochs: int) -> tuple[int, float]:
     from torch.utils.data import DataLoader, TensorDataset
 
     from segtui.models import lowlight
-    from segtui.models.yolo import load_nano_backbone
+    from segtui.models.yolo.library import load_nano_backbone
 
     model = lowlight.GuidedEnhancer(load_nano_backbone()).to(device).train()
     optimizer = lowlight.make_optimizer(model)

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from segtui.supervise.machine import hardware
+from segtui.system.machine import hardware
 
 
 @dataclass(frozen=True)

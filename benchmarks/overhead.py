@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import Figure, finish
+from segtui.launch import control
 from segtui.record.folder import find_run
 from segtui.record.reader import read_run
-from segtui.supervise import control
 
 SEGTUI = [sys.executable, "-m", "segtui"]
 PAIRS = 3
@@ -73,7 +73,7 @@ def slowdowns(scratch: Path) -> list[float]:
 
 
 def supervisor_cost(seconds: float = 30) -> tuple[float, float]:
-    """Per cent of a core and MB of RSS, for the supervisor and the scribe together."""
+    """Per cent of a core and MB of RSS, for the supervisor and the log writer together."""
     run_id = subprocess.check_output([*SEGTUI, "run", "--detach", "--", sys.executable, "-c", TREE], text=True)
     folder = find_run(run_id.strip())
     try:

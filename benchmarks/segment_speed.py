@@ -61,7 +61,7 @@ def plain_loop(clip: Path, model: str, side: int, device: str) -> dict[str, Any]
     import torch
 
     from segtui.models.mask_filter import Grid
-    from segtui.models.sam2 import input_size, load_sam2, to_pixel_values
+    from segtui.models.sam2.image import input_size, load_sam2, to_pixel_values
     from segtui.worker.timing import timed
     from tests.plain_masks import plain_masks
 

@@ -17,9 +17,9 @@ from benchmarks.harness import Figure, finish, test_data
 from segtui.data.masks import mask_iou, read_mask
 from segtui.data.video import read_frames
 from segtui.models.hub import load_pretrained
-from segtui.models.prompt import Prompt
-from segtui.models.sam2 import stretch
-from segtui.models.sam2_video import Sam2Tracker, load_sam2_video
+from segtui.models.sam2.image import stretch
+from segtui.models.sam2.prompt import Prompt
+from segtui.models.sam2.video import Sam2Tracker, load_sam2_video
 from segtui.models.tracking import inference
 from segtui.worker.device import select_device
 from segtui.worker.timing import timed

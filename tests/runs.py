@@ -5,8 +5,8 @@ import time
 
 from segtui.config.presets import Preset
 from segtui.config.resolve import resolve
+from segtui.launch.start import start_run
 from segtui.record.reader import read_run
-from segtui.supervise.launch import start
 
 
 def until(condition, seconds=90, every=0.05):
@@ -28,7 +28,9 @@ def ended(folder, seconds=90):
 def start_command(*command, options=None, **limits):
     values = {"workload": "command", "options.command": list(map(str, command))}
     values |= {f"options.{key}": value for key, value in (options or {}).items()}
-    return start(resolve(Preset("test").override(values | {f"limits.{key}": value for key, value in limits.items()})))
+    return start_run(
+        resolve(Preset("test").override(values | {f"limits.{key}": value for key, value in limits.items()}))
+    )
 
 
 def start_python(code, *arguments, **settings):

@@ -6,7 +6,7 @@ import torch
 from transformers import Sam2Config, Sam2Model
 
 from segtui.models.hub import quiet_transformers
-from segtui.models.sam2 import sam2_processor
+from segtui.models.sam2.image import sam2_processor
 
 TINY_SIZE = 128
 

@@ -25,9 +25,9 @@ def compare(folders: tuple[RunFolder, ...], fail_if_slower: str | None, separate
     repeats of one variant: it takes repeats to tell a difference from noise.
     """
     from segtui.record.result import SCHEMA
-    from segtui.report import comparison
-    from segtui.report.comparison_text import comparison_text
-    from segtui.report.comparison_variants import arms_of
+    from segtui.report.comparison import build
+    from segtui.report.comparison.text import comparison_text
+    from segtui.report.comparison.variants import arms_of
     from segtui.units import parse_fraction
 
     try:
@@ -36,7 +36,7 @@ def compare(folders: tuple[RunFolder, ...], fail_if_slower: str | None, separate
         raise InputError(f"--fail-if-slower: {error}.") from None
     if len(arms := arms_of(folders, separate=separate)) < 2:
         raise InputError(f"There is nothing to compare {folders[0].id} with.", "Name two different runs, or a sweep.")
-    found = comparison.compare(arms, allowed)
+    found = build.compare(arms, allowed)
     if as_json:
         print_json({"schema": SCHEMA, **found})
     else:

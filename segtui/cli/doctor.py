@@ -11,8 +11,8 @@ from segtui.cli.arguments import json_option, print_json
 @json_option
 def doctor(as_json: bool) -> None:
     """Report this machine's devices, limits, versions and cached models."""
+    from segtui.launch.doctor import examine
     from segtui.report.doctor import doctor_text
-    from segtui.supervise.doctor import examine
 
     findings = examine()
     print_json(findings) if as_json else click.echo(doctor_text(findings))

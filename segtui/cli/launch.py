@@ -89,8 +89,9 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
     from segtui.config.overrides import apply_flags
     from segtui.config.presets import load_preset
     from segtui.config.resolve import resolve
+    from segtui.launch import availability, control, join, slurm
+    from segtui.launch.start import start_run
     from segtui.record.folder import create_run
-    from segtui.supervise import availability, control, join, launch, slurm
 
     viewing = Viewing.from_flags(flags, own_exit_code)
     loaded = load_preset(preset) if isinstance(preset, str) else preset
@@ -108,7 +109,7 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
             folder = create_run(spec)
             join.start_attached(folder, 0, place.local_rank)
             return viewing.show(folder)
-    return viewing.show(launch.start(spec))
+    return viewing.show(start_run(spec))
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -147,9 +148,9 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
     from segtui.config.paths import typed_path
     from segtui.config.presets import Preset
     from segtui.config.resolve import limits_of
+    from segtui.launch.start import start_run
     from segtui.record.identity import Identity
     from segtui.record.spec import Spec
-    from segtui.supervise import launch
 
     viewing = Viewing.from_flags(flags)
     try:
@@ -165,7 +166,7 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
         limits=limits_of(apply_flags(Preset("watch"), flags)),
         headline=["loss", "items_per_s"],
     )
-    return viewing.show(launch.start(spec))
+    return viewing.show(start_run(spec))
 
 
 @click.command()
@@ -174,7 +175,7 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
 def resume(folder: RunFolder, **flags: Any) -> int:
     """Continue a run that was stopped, failed or was lost."""
     from segtui.cli.viewing import Viewing
-    from segtui.supervise import control
+    from segtui.launch import control
 
     viewing = Viewing.from_flags(flags)
     control.resume(folder)

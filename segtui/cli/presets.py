@@ -12,7 +12,7 @@ from segtui.errors import SegtuiError
 
 def _entry(name: str) -> dict[str, Any]:
     from segtui.config.presets import load_preset
-    from segtui.supervise.availability import why_not
+    from segtui.launch.availability import why_not
 
     try:
         preset = load_preset(name)

@@ -79,8 +79,8 @@ def logs(folder: RunFolder, follow: bool, rank: int | None) -> None:
 @click.argument("folder", metavar="RUN", type=RUN)
 def stop(folder: RunFolder) -> None:
     """Stop a run: TERM, a grace period, then KILL."""
+    from segtui.launch import control
     from segtui.record.reader import read_run
-    from segtui.supervise import control
 
     if not (state := read_run(folder)).live:
         click.echo(f"{folder.id} has already ended: {state.status}")
@@ -99,7 +99,7 @@ def stop(folder: RunFolder) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
 def rm(folders: tuple[RunFolder, ...], yes: bool) -> None:
     """Delete finished runs, with their checkpoints and other artifacts."""
-    from segtui.supervise import control
+    from segtui.launch import control
 
     for folder in dict.fromkeys(folders):
         if not folder.path.exists():  # it went with its sweep

@@ -14,6 +14,7 @@ import click
 from segtui.cli.arguments import print_json
 from segtui.cli.launch import open_dashboard, require_terminal
 from segtui.errors import ExitCode, InputError
+from segtui.launch import control
 from segtui.record.attempt import Cause
 from segtui.record.folder import RunFolder
 from segtui.record.reader import read_run
@@ -22,7 +23,6 @@ from segtui.record.state import RunState
 from segtui.report.destination import expand_home
 from segtui.report.headless import follow
 from segtui.report.summary import summary
-from segtui.supervise import control
 
 
 def exit_code(status: str, cause: Cause | None) -> int:

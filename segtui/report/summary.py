@@ -90,7 +90,7 @@ def summary(result: Result) -> str:
         rows.append(("artifacts", "\n".join(artifacts[:MOST_ARTIFACTS] + more)))
     lines.append(columns([*rows, ("folder", result["dir"])], indent="  "))
     if result.get("comparison"):
-        from segtui.report.comparison_text import comparison_text
+        from segtui.report.comparison.text import comparison_text
 
         lines += ["", comparison_text(result["comparison"])]
     return "\n".join(lines)

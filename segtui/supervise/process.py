@@ -19,14 +19,16 @@ from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
 from segtui.record.folder import Attempt, RunFolder, cache_folder
 from segtui.record.identity import Identity
 from segtui.record.spec import Spec
-from segtui.supervise.machine import usable_cores
-from segtui.supervise.tree import ProcessTree, adopt_orphans
+from segtui.system.machine import usable_cores
+from segtui.system.process_tree import ProcessTree, adopt_orphans
 
 PACKAGE = Path(__file__).resolve().parent.parent
 CONSOLE_SIZE = (50, 200)  # wide, so that bars are not cut before their loss
-SCRIBE_WAIT_S = 5
+LOG_WRITER_WAIT_S = 5
 
-_SCRIBE = "import sys; sys.path.append(sys.argv[1]); from segtui.supervise.scribe import *; transcribe(sys.argv[2])"
+_LOG_WRITER = (
+    "import sys; sys.path.append(sys.argv[1]); from segtui.supervise.log_writer import *; copy_console(sys.argv[2])"
+)
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 
@@ -102,24 +104,26 @@ class StartedJob:
             main = Identity.of(self._process.pid) or Identity(ours.host, ours.boot, self._process.pid, "")
             self.tree = ProcessTree(main, adopter=os.getpid() if adopting else None)
             self._adopting = adopting
-            self._start_scribe()
+            self._start_log_writer()
         finally:
             os.close(terminal)
 
-    def _start_scribe(self) -> None:
-        command = [sys.executable, "-I", "-S", "-c", _SCRIBE, str(PACKAGE.parent), str(self._attempt.output)]
-        self._scribe = subprocess.Popen(command, stdin=self._console, stdout=subprocess.PIPE, start_new_session=True)
-        self.tree.excluded.add(self._scribe.pid)
+    def _start_log_writer(self) -> None:
+        command = [sys.executable, "-I", "-S", "-c", _LOG_WRITER, str(PACKAGE.parent), str(self._attempt.output)]
+        self._log_writer = subprocess.Popen(
+            command, stdin=self._console, stdout=subprocess.PIPE, start_new_session=True
+        )
+        self.tree.excluded.add(self._log_writer.pid)
 
     def running(self) -> bool:
-        """Also reaps adopted orphans, and replaces a scribe that was killed."""
+        """Also reaps adopted orphans, and replaces a log writer that was killed."""
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                for child in (self._process, self._scribe):
+                for child in (self._process, self._log_writer):
                     if child.pid == ended[0]:
                         child.returncode = os.waitstatus_to_exitcode(ended[1])
-        if (self._scribe.returncode or 0) < 0:
-            self._start_scribe()
+        if (self._log_writer.returncode or 0) < 0:
+            self._start_log_writer()
         self.code = self._process.returncode
         return self.code is None
 
@@ -131,7 +135,7 @@ class StartedJob:
         """Once the tree is gone: wait until its last words are in the log."""
         self.running()
         try:
-            return Unlogged(**json.loads(self._scribe.communicate(timeout=SCRIBE_WAIT_S)[0]))
+            return Unlogged(**json.loads(self._log_writer.communicate(timeout=LOG_WRITER_WAIT_S)[0]))
         except (subprocess.TimeoutExpired, ValueError):
             return Unlogged()
 

@@ -14,9 +14,9 @@ from typing import Any
 import psutil
 
 from segtui.record.identity import Identity
-from segtui.supervise.gpu import GpuWatch, Nvml, without_gpu
-from segtui.supervise.memory import Cgroup, Held, read_held, shared_memory
-from segtui.supervise.tree import ProcessTree
+from segtui.system.gpu import GpuWatch, Nvml, without_gpu
+from segtui.system.memory import Cgroup, Held, read_held, shared_memory
+from segtui.system.process_tree import ProcessTree
 
 INTERVAL_S = 1.0
 CPU_SHARE = 0.007

@@ -1,117 +1,23 @@
-"""Slurm: submitting a run through submitit, and taking a rank from a job of the user's own."""
+"""A supervisor as a Slurm task: how it starts, and how it asks for more time."""
 
 from __future__ import annotations
 
-import contextlib
-import io
-import math
 import os
-import shutil
-import subprocess
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
 
-from segtui.errors import InputError, UnavailableError
-from segtui.record.files import read_json, write_json
-from segtui.record.folder import RunFolder
 from segtui.record.identity import ask
-from segtui.record.secrets import as_shell_variables, conceal
 from segtui.record.spec import Spec
 from segtui.supervise.process import module_command
-
-WARNING_S = 90  # Slurm sends USR2 this long before the time limit
 
 
 def inside_job() -> bool:
     return "SLURM_JOB_ID" in os.environ
 
 
-@dataclass(frozen=True)
-class Place:
-    """This process's place among the tasks of an `srun`, a job array, or an `srun` in each task of an array."""
-
-    job: str  # what squeue and scancel call the whole of it
-    key: str  # the same for all its tasks, and for no other's
-    rank: int
-    ranks: int
-    local_rank: int
-    array: bool
-
-
-def place(environment: Mapping[str, str] = os.environ) -> Place | None:
-    if not (job := environment.get("SLURM_JOB_ID")):
-        return None
-
-    def number(name: str, default: int) -> int:
-        text = environment.get(f"SLURM_{name}", "")
-        return int(text) if text.isdecimal() else default
-
-    # A batch script sees SLURM_NTASKS too, though only one copy of it runs: only srun sets the step's size.
-    tasks = number("STEP_NUM_TASKS", 1)
-    task, local_rank = (number("PROCID", 0), number("LOCALID", 0)) if tasks > 1 else (0, 0)
-    if "SLURM_ARRAY_TASK_ID" not in environment:
-        return Place(job, f"{job}-{number('STEP_ID', 0)}", task, tasks, local_rank, array=False)
-    job, first, count = environment["SLURM_ARRAY_JOB_ID"], number("ARRAY_TASK_MIN", 0), number("ARRAY_TASK_COUNT", 1)
-    span, offset = number("ARRAY_TASK_MAX", first) - first, number("ARRAY_TASK_ID", 0) - first
-    stride = max(number("ARRAY_TASK_STEP", 1), 1)
-    index = offset // stride if span == (count - 1) * stride else -1  # the gaps of a list such as 1,2,9 are unknown
-    return Place(job, job, index * tasks + task, count * tasks, local_rank, array=True)
-
-
-def require() -> None:
-    if not shutil.which("sbatch"):
-        raise UnavailableError(
-            "--slurm needs Slurm, and there is no sbatch here.", "Run it on a login node of the cluster."
-        )
-
-
-def _parameters(spec: Spec) -> dict[str, Any]:
-    table = as_shell_variables(conceal(spec.slurm))
-    minutes, setup = math.ceil(table["time"] / 60), table["setup"]
-    parameters = {
-        **{key: table[key] for key in ("partition", "account", "qos", "constraint", "nodes", "cpus_per_task")},
-        "job_name": "segtui",
-        "time": minutes,
-        "signal_delay_s": WARNING_S if minutes >= 5 else 0,
-        "ntasks_per_node": table["tasks_per_node"],
-        "gpus_per_node": table["gpus_per_node"],
-        "mem": table["mem"] and f"{math.ceil(table['mem'] / 2**20)}M",
-        "setup": [setup] if isinstance(setup, str) else setup or None,
-        "stderr_to_stdout": True,
-        "wckey": None,
-        "additional_parameters": {"requeue": True, **table["extra"]},
-    }
-    return {key: value for key, value in parameters.items() if value is not None or key == "wckey"}
-
-
-@contextlib.contextmanager
-def _outside_any_job() -> Iterator[None]:
-    """A job submitted from inside another would inherit its task count and CPU binding."""
-    names = [name for name in os.environ if name.startswith("SLURM_") and name != "SLURM_CONF"] if inside_job() else []
-    hidden = {name: os.environ.pop(name) for name in names}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
-
-
-def submit(folder: RunFolder, spec: Spec) -> None:
-    import submitit
-
-    executor = submitit.SlurmExecutor(folder=folder.path / "slurm")
-    executor.update_parameters(**_parameters(spec))
-    try:
-        with _outside_any_job(), contextlib.redirect_stderr(io.StringIO()):  # its error says the same
-            job = executor.submit(_become_supervisor, str(folder.path))
-    except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
-        said = " ".join(line for line in str(error).splitlines() if line.strip())
-        raise InputError(f"Slurm refused the job: {said}", "Check the preset's [slurm] table.") from error
-    write_json(folder.slurm_file, {"job": job.job_id})
-
-
 def _become_supervisor(run: str) -> None:
-    """Each task's callable. The supervisor takes over the process, and with it the handling of Slurm's signals."""
+    """Each task's callable. The supervisor takes over the process, and with it the handling of Slurm's signals.
+
+    Queued jobs hold a pickle of this function's module and name, so neither may change.
+    """
     command = module_command(
         "segtui.supervise.supervisor", run, os.environ["SLURM_PROCID"], os.environ["SLURM_LOCALID"]
     )
@@ -122,11 +28,3 @@ def requeue(spec: Spec) -> None:
     """After the warning that time is up. On a preemption Slurm requeues the job itself."""
     if spec.slurm is not None and int(os.environ.get("SLURM_RESTART_COUNT", 0)) < spec.slurm["requeues"]:
         ask("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
-
-
-def cancel(folder: RunFolder) -> None:
-    """Cancel a job that we submitted. A job of the user's own is theirs: its tasks see the stop request and exit."""
-    job = (read_json(folder.slurm_file) or {}).get("job")
-    if job and folder.spec().slurm is not None and shutil.which("scancel"):
-        # Job ids are reused, so the name and the owner must match too.
-        subprocess.run(["scancel", "--me", "--name=segtui", str(job)], capture_output=True, check=False)

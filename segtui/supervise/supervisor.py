@@ -26,16 +26,16 @@ from segtui.record.state import last_figures
 from segtui.record.writer import EventWriter
 from segtui.supervise import slurm
 from segtui.supervise.cause import diagnose
-from segtui.supervise.listener import OutputListener, TensorBoardListener
-from segtui.supervise.machine import hardware, versions
-from segtui.supervise.memory import Cgroup
+from segtui.supervise.evidence import EvidenceCollector, is_full, with_last_words
+from segtui.supervise.output_metrics import OutputListener, TensorBoardListener
 from segtui.supervise.process import StartedJob, Unlogged, WatchedJob
+from segtui.supervise.queueing import wait_for_runs
 from segtui.supervise.sampler import Sampler
 from segtui.supervise.signals import Signals
-from segtui.supervise.turn import wait_for_turn
 from segtui.supervise.verdict import ask_judge, command_results, failed_checks
 from segtui.supervise.watchdog import Watchdog
-from segtui.supervise.witness import Witness, is_full, with_last_words
+from segtui.system.machine import hardware, versions
+from segtui.system.memory import Cgroup
 
 TICK_S = 0.5
 QUICK_TICK_S = 0.1  # while a job is young, or has a RAM limit to overshoot
@@ -75,7 +75,7 @@ class Supervisor:
         with contextlib.suppress(OSError):
             self._reserve.write_bytes(os.urandom(RESERVE_BYTES))
         try:
-            wait_for_turn(self.spec.after, self.writer, lambda: self._stop_request() is not None)
+            wait_for_runs(self.spec.after, self.writer, lambda: self._stop_request() is not None)
             outcome = self._stop_request() or self._supervise()
         except SegtuiError as error:
             outcome = Outcome("failed", Cause(error.kind, error.message, error.advice))
@@ -105,15 +105,15 @@ class Supervisor:
         self.writer.emit("start", job=asdict(job.tree.main))
         self.writer.flush()
         sampler = Sampler(job.tree, spec.limits.get("ram_bytes"), spec.sample_s)
-        witness = Witness(sampler.cgroup, Path(spec.options.get("cwd") or spec.cwd))
+        evidence = EvidenceCollector(sampler.cgroup, Path(spec.options.get("cwd") or spec.cwd))
         self._listen(job)
         ordered, began = None, time.monotonic()
         while job.running() and not (ordered := self._stop_request() or self._breach()):
             with self._telemetry():
-                self._observe(job, sampler, witness)
+                self._observe(job, sampler, evidence)
             quick = "ram_bytes" in spec.limits or time.monotonic() - began < 2
             self.signals.pause(min(QUICK_TICK_S if quick else TICK_S, spec.sample_s or TICK_S))
-        scene = witness.scene(job.code)
+        scene = evidence.scene(job.code)
         if isinstance(job, StartedJob) or (ordered and ordered.status == "failed"):
             self._end_tree(job, sampler)
         unlogged = job.close()
@@ -143,14 +143,14 @@ class Supervisor:
                 OutputListener(job.output, patterns, self.writer, from_end=isinstance(job, WatchedJob))
             )
 
-    def _observe(self, job: StartedJob | WatchedJob, sampler: Sampler, witness: Witness) -> None:
+    def _observe(self, job: StartedJob | WatchedJob, sampler: Sampler, evidence: EvidenceCollector) -> None:
         # A worker that has reported its end only unloads its libraries, which pages in 200 MB of torch's.
         state = self.reader.state
         unloading = state.reported and state.sample and time.time() - state.updated < UNLOADING_S
         if not unloading and (sample := sampler.sample(state.info)):
             self.writer.emit("sample", **sample)
         if self._every("listen", TICK_S * 0.9):
-            witness.look(time.monotonic())
+            evidence.poll(time.monotonic())
             for listener in self._listeners:
                 with self._telemetry():  # or limits would go unread
                     listener.poll()

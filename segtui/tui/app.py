@@ -25,12 +25,12 @@ from segtui.errors import SegtuiError
 from segtui.record.folder import RunFolder, runs_folder
 from segtui.record.output import clean
 from segtui.record.reader import read_run
-from segtui.tui.look import DARK, LIGHT, TERMINAL, Look, LookFilter, themes
-from segtui.tui.repaint import ShownCells
+from segtui.tui.terminal.capabilities import DARK, LIGHT, TERMINAL, Look, LookFilter, themes
+from segtui.tui.terminal.repaint import ShownCells
 from segtui.tui.widgets.keys import working_keys
 
 if TYPE_CHECKING:
-    from segtui.tui.draft import Draft
+    from segtui.tui.state.form_values import Draft
 
 HANG_UP_CHECK_S = 0.25
 

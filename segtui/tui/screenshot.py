@@ -11,10 +11,10 @@ from rich.segment import Segment
 from segtui.record.folder import RunFolder
 from segtui.report.picture import save_picture
 from segtui.tui.app import Dashboard
-from segtui.tui.look import Look
-from segtui.tui.repaint import screen_rows
 from segtui.tui.screens.base import FedScreen
 from segtui.tui.screens.tabbed import picture_title
+from segtui.tui.terminal.capabilities import Look
+from segtui.tui.terminal.repaint import screen_rows
 
 SIZE = (120, 36)
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from segtui.record.folder import find_run, list_runs
-from segtui.supervise.machine import devices
+from segtui.system.machine import devices
 from tests.runs import ended, start_command, state_when, until
 
 NO_CUDA = pytest.mark.skipif(any(d.available and "cuda" in d.name for d in devices()), reason="there is a GPU")

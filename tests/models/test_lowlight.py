@@ -3,7 +3,7 @@ import torch
 
 from segtui.errors import UnavailableError
 from segtui.models import lowlight
-from segtui.models.yolo import load_nano_backbone
+from segtui.models.yolo.library import load_nano_backbone
 
 
 def parameters(module):

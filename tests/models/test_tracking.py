@@ -5,11 +5,13 @@ from transformers import Sam2VideoProcessor, Sam2VideoVideoProcessor
 
 from segtui.data.circles import Circles
 from segtui.errors import InputError, UnavailableError
-from segtui.models import sam2_video, sam3, sam3_mask_ops
-from segtui.models.prompt import Prompt
-from segtui.models.sam2 import sam2_processor, stretch, to_pixel_values
-from segtui.models.sam2_video import Sam2Tracker, load_sam2_video
-from segtui.models.sam3 import Sam3Tracker, load_sam3
+from segtui.models.sam2 import video as sam2_video
+from segtui.models.sam2.image import sam2_processor, stretch, to_pixel_values
+from segtui.models.sam2.prompt import Prompt
+from segtui.models.sam2.video import Sam2Tracker, load_sam2_video
+from segtui.models.sam3 import mask_ops
+from segtui.models.sam3 import video as sam3
+from segtui.models.sam3.video import Sam3Tracker, load_sam3
 from segtui.models.tracking import paint_ids
 from tests.tiny_video import save_tiny_sam2_video, save_tiny_sam3
 
@@ -141,7 +143,7 @@ def test_sam3_says_how_to_get_access(monkeypatch):
 def test_sam3_drops_duplicates_and_fills_holes_without_a_download():
     from transformers.models.sam3_video.modeling_sam3_video import fill_holes_in_mask_scores, nms_masks
 
-    sam3_mask_ops.install()
+    mask_ops.install()
     masks = torch.full((3, 21, 20), -1.0)
     masks[0, :10, :10] = masks[1, :10, :9] = masks[2, 12:, 12:] = 1
     assert nms_masks(torch.tensor([0.6, 0.9, 0.7]), masks, 0.5, 0.1).tolist() == [False, True, True]

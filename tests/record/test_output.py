@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segtui.record.output import LONGEST_LINE, SEGMENT_BYTES, OutputLines, OutputTail, segments
-from segtui.supervise import scribe
+from segtui.supervise import log_writer
 
 
 def lines_of(chunks):
@@ -36,15 +36,15 @@ def test_any_bytes_give_the_same_harmless_lines_however_they_arrive(chunks):
 
 
 def test_a_reader_follows_rotations_without_losing_a_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(scribe, "SEGMENT_BYTES", 100)
-    log, tail, seen = scribe.RotatingLog(tmp_path / "output.log"), OutputTail(tmp_path / "output.log"), []
+    monkeypatch.setattr(log_writer, "SEGMENT_BYTES", 100)
+    log, tail, seen = log_writer.RotatingLog(tmp_path / "output.log"), OutputTail(tmp_path / "output.log"), []
     for number in range(200):
         log.write(b"line %d\n" % number)
         seen += tail.read() if number % 7 == 3 else []
     assert [text for text, _ in seen + tail.read()] == [f"line {number}" for number in range(200)]
     assert sorted(tmp_path.iterdir()) == sorted(segments(tmp_path / "output.log"))
     assert (tmp_path / "output.first.log").read_text().startswith("line 0\n")
-    assert (tmp_path / "output.first.log").read_bytes().count(scribe.GAP) == 1
+    assert (tmp_path / "output.first.log").read_bytes().count(log_writer.GAP) == 1
 
 
 def test_an_endless_line_is_cut():
@@ -55,7 +55,7 @@ def test_a_secret_is_replaced_wherever_a_read_cuts_it(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_hf_abcdefgh")
     text = b"hf_ token hf_hf_hf_abcdefgh end\n"
     for cut in range(len(text)):
-        redactor = scribe.Redactor()
+        redactor = log_writer.Redactor()
         assert redactor.feed(text[:cut]) + redactor.feed(text[cut:]) == b"hf_ token hf_<secret:HF_TOKEN> end\n"
 
 

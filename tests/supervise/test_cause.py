@@ -7,8 +7,8 @@ import time
 import pytest
 
 from segtui.supervise.cause import Evidence, diagnose
-from segtui.supervise.memory import Cgroup
-from segtui.supervise.witness import OOM_RECENT_S, Witness
+from segtui.supervise.evidence import OOM_RECENT_S, EvidenceCollector
+from segtui.system.memory import Cgroup
 from tests.runs import ended, output, start_python, until
 
 GPU_OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
@@ -78,10 +78,10 @@ def test_only_what_ended_the_job_is_blamed(evidence, kind):
 @pytest.mark.parametrize(("ago_s", "status"), [(1, "failed"), (OOM_RECENT_S + 1, "ok")])
 def test_a_neighbours_oom_kill_long_ago_is_not_blamed_on_a_watched_process(tmp_path, ago_s, status):
     (tmp_path / "memory.events").write_text("oom_kill 3\n")
-    witness = Witness(Cgroup((tmp_path,)), tmp_path)
+    evidence = EvidenceCollector(Cgroup((tmp_path,)), tmp_path)
     (tmp_path / "memory.events").write_text("oom_kill 4\n")
-    witness.look(time.monotonic() - ago_s)
-    assert diagnose(witness.scene(None)).status == status
+    evidence.poll(time.monotonic() - ago_s)
+    assert diagnose(evidence.scene(None)).status == status
 
 
 def test_a_ram_limit_stops_a_growing_job_cleanly():

@@ -9,11 +9,12 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from segtui.launch import control
+from segtui.launch.start import start_run
 from segtui.record.folder import list_runs
 from segtui.record.identity import Identity
 from segtui.record.output import SEGMENT_BYTES, OutputLines
 from segtui.record.reader import read_run
-from segtui.supervise import control, launch
 from tests.runs import ended, output, start_command, start_python, state_when, until
 
 TICKER = "import os, sys, time\nwhile not os.path.exists(sys.argv[1]): print('loss=0.5'); time.sleep(0.05)"
@@ -66,11 +67,13 @@ def test_a_job_outlives_its_supervisor_and_is_then_lost(tmp_path):
     assert (state.status, state.cause.kind, state.cause.last["loss"]) == ("lost", "lost", 0.5)
 
 
-def test_a_killed_scribe_is_replaced(tmp_path):
+def test_a_killed_log_writer_is_replaced(tmp_path):
     folder = start_python(TICKER, tmp_path / "end")
     attempt = state_when(folder, lambda state: state.series("loss")).ranks[0].attempt
-    (scribe,) = [child for child in psutil.Process(attempt.supervisor.pid).children() if child.pid != attempt.job.pid]
-    scribe.kill()
+    (log_writer,) = [
+        child for child in psutil.Process(attempt.supervisor.pid).children() if child.pid != attempt.job.pid
+    ]
+    log_writer.kill()
     grows(folder)
     (tmp_path / "end").touch()
     assert ended(folder).status == "ok"
@@ -177,7 +180,7 @@ def test_no_secret_reaches_the_run_folder(monkeypatch):
 def test_a_queued_run_waits_for_its_turn(tmp_path):
     first = start_python(TICKER, tmp_path / "end")
     assert [result["id"] for result in control.busy_with("auto")] == [first.id]
-    second = launch.start(replace(first.spec(), after=[first.id]))
+    second = start_run(replace(first.spec(), after=[first.id]))
     assert state_when(second, lambda state: "waiting" in state.progress.phase).status == "queued"
     (tmp_path / "end").touch()
     assert ended(second).started >= ended(first).ranks[0].attempt.ended

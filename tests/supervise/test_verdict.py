@@ -1,7 +1,7 @@
 import pytest
 
+from segtui.launch.start import start_run
 from segtui.record.spec import Spec
-from segtui.supervise.launch import start
 from tests.runs import ended
 
 JUDGES = """
@@ -25,6 +25,6 @@ def broken(state):
 def test_a_judge_sees_the_supervisors_samples_and_decides_the_run(judge, kind, tmp_path, monkeypatch):
     (tmp_path / "judges.py").write_text(JUDGES)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    state = ended(start(Spec("command", options={"command": ["sleep", "1"]}, judge=f"judges:{judge}")))
+    state = ended(start_run(Spec("command", options={"command": ["sleep", "1"]}, judge=f"judges:{judge}")))
     assert (state.status, state.cause and state.cause.kind) == ("failed" if kind else "ok", kind)
     assert state.results.get("seen_bytes") == (None if judge == "broken" else state.peak["ram_bytes"])

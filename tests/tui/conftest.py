@@ -5,9 +5,9 @@ import types
 import pytest
 
 from segtui.errors import SegtuiError
+from segtui.launch import control
 from segtui.record.folder import list_runs
-from segtui.supervise import control
-from segtui.supervise.machine import Device
+from segtui.system.machine import Device
 from tests.tui.recorded import NOW
 
 PRESETS = {
@@ -42,7 +42,7 @@ def frozen(monkeypatch, home):
 def real_runs(monkeypatch, tmp_path):
     """For tests that start processes: they work in a folder of their own, and none is left running."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("segtui.tui.feed.INTERVAL_S", 0.2)
+    monkeypatch.setattr("segtui.tui.state.feed.INTERVAL_S", 0.2)
     yield
     for folder in list_runs():
         with contextlib.suppress(SegtuiError):

@@ -5,8 +5,8 @@ import contextlib
 import time
 
 from segtui.tui.app import Dashboard
-from segtui.tui.look import Look
-from segtui.tui.repaint import screen_rows
+from segtui.tui.terminal.capabilities import Look
+from segtui.tui.terminal.repaint import screen_rows
 
 PATIENCE_S = 60
 

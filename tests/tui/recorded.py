@@ -119,7 +119,7 @@ def ranked_run(ranks=8):
 
 
 def sweep_in_progress():
-    from segtui.report.comparison import compare_runs
+    from segtui.report.comparison.build import compare_runs
 
     done = [
         finished_run(f"e{n}e{n}e{n}-lr", 1 + n % 2 / 2 + n / 100, 500, f"1e-{4 + n % 2}", parent="f6f6f6-lr")

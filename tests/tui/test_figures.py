@@ -2,15 +2,15 @@
 
 import pytest
 
-from segtui.report.comparison import compare_runs
-from segtui.tui.banner import outcome, progress_line
-from segtui.tui.history import HistorySource
-from segtui.tui.lines import cut, ink
-from segtui.tui.machine import processes_page
-from segtui.tui.overview import entry_details
-from segtui.tui.pages import summary
+from segtui.report.comparison.build import compare_runs
+from segtui.tui.content.banner import outcome, progress_line
+from segtui.tui.content.machine import processes_page
+from segtui.tui.content.overview import entry_details
+from segtui.tui.content.pages import summary
 from segtui.tui.screens.compare import brief_table
-from segtui.tui.snapshot import RunSource
+from segtui.tui.state.history import HistorySource
+from segtui.tui.state.snapshot import RunSource
+from segtui.tui.text.styled import cut, ink
 from segtui.tui.widgets.preview import caption_lines
 from tests.tui import recorded
 from tests.tui.driving import opened

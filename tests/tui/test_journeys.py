@@ -9,10 +9,11 @@ from PIL import Image
 
 from segtui.config.presets import load_preset
 from segtui.config.resolve import resolve
+from segtui.launch import control
+from segtui.launch.start import start_run
 from segtui.record.folder import find_run, list_runs
 from segtui.record.reader import read_run
-from segtui.supervise import control, launch
-from segtui.tui.catalogue import OWN_COMMAND
+from segtui.tui.state.catalogue import OWN_COMMAND
 from tests.tui.driving import opened
 
 pytestmark = pytest.mark.usefixtures("real_runs")
@@ -32,7 +33,7 @@ def job(steps):
 
 
 def start(command, **values):
-    return launch.start(resolve(OWN_COMMAND.override({"options.command": command, **values})))
+    return start_run(resolve(OWN_COMMAND.override({"options.command": command, **values})))
 
 
 async def test_launch_watch_stop_run_again_compare_and_export():

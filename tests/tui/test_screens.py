@@ -6,9 +6,9 @@ import pytest
 
 from segtui.config.presets import user_folder
 from segtui.record.folder import runs_folder
-from segtui.tui.look import Look
 from segtui.tui.screenshot import save_screenshot
-from segtui.tui.snapshot import RunSource
+from segtui.tui.state.snapshot import RunSource
+from segtui.tui.terminal.capabilities import Look
 from segtui.tui.widgets.charts import Chart
 from tests.tui import recorded
 from tests.tui.driving import opened

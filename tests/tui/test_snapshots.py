@@ -11,7 +11,7 @@ import pytest
 
 from segtui.record.folder import RunFolder
 from segtui.report.picture import save_picture
-from segtui.tui.look import Look
+from segtui.tui.terminal.capabilities import Look
 from tests.tui import recorded
 from tests.tui.driving import opened
 

@@ -14,9 +14,9 @@ from textual.strip import Strip
 from benchmarks.dashboard import SEGTUI, Terminal
 from segtui.record.folder import find_run
 from segtui.record.reader import read_run
-from segtui.tui.lines import BAD, GOOD
-from segtui.tui.look import Look
-from segtui.tui.repaint import ShownCells
+from segtui.tui.terminal.capabilities import Look
+from segtui.tui.terminal.repaint import ShownCells
+from segtui.tui.text.styled import BAD, GOOD
 from tests.tui import recorded
 
 SLEEPER = ["run", "--detach", "--", sys.executable, "-c", "import time; time.sleep(600)"]
@@ -99,6 +99,6 @@ def test_the_look_follows_the_environment(environment, look):
 
 @pytest.mark.parametrize(("environment", "unicode"), [({"LANG": "C"}, False), ({}, True)])
 def test_the_c_locale_is_seen_although_python_replaces_it(environment, unicode):
-    script = "from segtui.tui.look import Look; print(Look.detect().unicode)"
+    script = "from segtui.tui.terminal.capabilities import Look; print(Look.detect().unicode)"
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert done.stdout == f"{unicode}\n"

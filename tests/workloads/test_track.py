@@ -11,9 +11,9 @@ from segtui.config.workload import Variant
 from segtui.data.masks import PALETTE, read_mask, write_id_png
 from segtui.data.video import read_frames
 from segtui.models import compiler
-from segtui.models.sam2_video import Sam2Server, Sam2Tracker
-from segtui.report.comparison import compare_runs
-from segtui.report.comparison_table import tabulate
+from segtui.models.sam2.video import Sam2Server, Sam2Tracker
+from segtui.report.comparison.build import compare_runs
+from segtui.report.comparison.table import tabulate
 from segtui.workloads.track import rounds
 from segtui.workloads.track.review import review
 from tests.tiny_video import save_tiny_sam2_video, save_tiny_sam3

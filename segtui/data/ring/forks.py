@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 
 
-class Heirs:
+class ForkedChildren:
     """The forked processes that have inherited lent slots. Each holds a pipe open until it exits or execs."""
 
     def __init__(self, leases: Mapping[int, Callable[[], object]]) -> None:
@@ -29,7 +29,7 @@ class Heirs:
 
     def expect(self) -> int | None:
         """The descriptor for the next heir to inherit, if there is a batch for it to inherit."""
-        self.slots()  # or the pipes of heirs that have gone would pile up between epochs
+        self.slots()  # or the pipes of children that have gone would pile up between epochs
         slots = {slot for slot, lease in list(self._leases.items()) if lease() is not None}
         if not slots:
             return None
@@ -38,12 +38,12 @@ class Heirs:
         return theirs
 
 
-_WATCHING: weakref.WeakSet[Heirs] = weakref.WeakSet()
+_WATCHING: weakref.WeakSet[ForkedChildren] = weakref.WeakSet()
 _forking = threading.local()
 
 
 def _before_fork() -> None:
-    _forking.descriptors = [descriptor for heirs in list(_WATCHING) if (descriptor := heirs.expect()) is not None]
+    _forking.descriptors = [descriptor for children in list(_WATCHING) if (descriptor := children.expect()) is not None]
 
 
 def _after_fork() -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from segtui.data.ring.forks import Heirs
+from segtui.data.ring.forks import ForkedChildren
 from segtui.data.ring.layout import Layout
 
 # Slots beyond those being filled: the caller's batch, the one its loop variable still holds, and one of look-ahead.
@@ -61,11 +61,11 @@ class LentSlots(Slots):
         super().__init__(ring, layout, device)
         self._large = [field.nbytes * layout.batch_size >= LEND_FROM_BYTES for field in layout.fields]
         self._lent: dict[int, weakref.ref[np.ndarray[Any, Any]]] = {}
-        self._heirs = Heirs(self._lent)
+        self._forked_children = ForkedChildren(self._lent)
 
     def deliver(self, slot: int, count: int) -> Any:
         # Polled rather than called back, because the last view may be dropped on any thread at any moment.
-        for returned in {lent for lent, lease in self._lent.items() if lease() is None} - self._heirs.slots():
+        for returned in {lent for lent, lease in self._lent.items() if lease() is None} - self._forked_children.slots():
             del self._lent[returned]
             self.release(returned)
         if len(self._lent) >= SPARE_SLOTS or not any(self._large):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from segtui.record.clock import WorkClock
 from segtui.record.series import Point
 from segtui.record.state import RunState
-from segtui.report.comparison import Comparison
+from segtui.report.comparison.build import Comparison
 from segtui.report.export.axes import Axis, time_axis, value_axis
 from segtui.report.export.measures import Measured, measures, place
 from segtui.report.export.subject import Subject

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from segtui.record.output import clean
 from segtui.record.series import Series
 from segtui.record.state import RunState
-from segtui.report.comparison_table import Table
+from segtui.report.comparison.table import Table
 from segtui.report.export.measures import measures
 from segtui.report.export.outline import outline_of
 from segtui.report.export.subject import Subject

@@ -13,7 +13,7 @@ import segtui
 from segtui.record.output import OutputLines
 from segtui.record.result import Result
 from segtui.record.state import LIVE, Rank, RunState
-from segtui.report.comparison_table import Table, tabulate
+from segtui.report.comparison.table import Table, tabulate
 from segtui.report.export.subject import Member, Subject
 from segtui.report.summary import GPU_SCOPES, headline, status_word
 from segtui.units import MISSING, format_bytes, format_duration, format_number, format_value

@@ -12,8 +12,8 @@ from segtui.record.folder import RunFolder
 from segtui.record.reader import read_run
 from segtui.record.result import Result, build_result
 from segtui.record.state import RunState
-from segtui.report.comparison import Comparison, compare
-from segtui.report.comparison_variants import arms_of
+from segtui.report.comparison.build import Comparison, compare
+from segtui.report.comparison.variants import arms_of
 
 
 @dataclass(frozen=True)

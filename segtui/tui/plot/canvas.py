@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from segtui.tui.lines import PLAIN, Line
+from segtui.tui.text.styled import PLAIN, Line
 
 PHASE, FILL, GUIDE, RANGE, CURVE, TEXT = range(1, 7)
 

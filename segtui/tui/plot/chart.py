@@ -9,7 +9,11 @@ from rich.segment import Segment
 from rich.style import Style
 
 from segtui.record.series import Point
-from segtui.tui.lines import (
+from segtui.tui.plot.axes import Scale, linear_scale, log_scale, time_label, time_ticks
+from segtui.tui.plot.canvas import GUIDE, PHASE, RANGE, Canvas
+from segtui.tui.plot.model import Plot, Timeline, Trace
+from segtui.tui.plot.trace import dot_column, dot_row, draw_trace, in_window
+from segtui.tui.text.styled import (
     BAD,
     BOLD,
     FAINT,
@@ -24,10 +28,6 @@ from segtui.tui.lines import (
     notice,
     width_of,
 )
-from segtui.tui.plot.axes import Scale, linear_scale, log_scale, time_label, time_ticks
-from segtui.tui.plot.canvas import GUIDE, PHASE, RANGE, Canvas
-from segtui.tui.plot.model import Plot, Timeline, Trace
-from segtui.tui.plot.trace import dot_column, dot_row, draw_trace, in_window
 from segtui.units import MISSING, format_value
 
 CEILING_IN_VIEW = 0.4  # a ceiling is drawn once the peak is this share of it; before that it would flatten the curve

@@ -9,10 +9,10 @@ from itertools import pairwise
 from rich.style import Style
 
 from segtui.record.series import Point
-from segtui.tui.lines import BAD, BOLD
 from segtui.tui.plot.axes import LARGEST, Scale
 from segtui.tui.plot.canvas import CURVE, FILL, RANGE, Canvas
 from segtui.tui.plot.model import Curve
+from segtui.tui.text.styled import BAD, BOLD
 
 _DIM = Style(dim=True)
 

@@ -13,7 +13,7 @@ from textual.screen import Screen
 from segtui.errors import SegtuiError
 from segtui.record.folder import RunFolder
 from segtui.record.state import LIVE
-from segtui.tui.feed import Feed
+from segtui.tui.state.feed import Feed
 
 if TYPE_CHECKING:
     from segtui.tui.app import Dashboard
@@ -94,7 +94,7 @@ class FedScreen(Screen[None], Generic[Snapshot]):
 
     @work
     async def action_stop(self) -> None:
-        from segtui.supervise import control
+        from segtui.launch import control
         from segtui.tui.screens.dialogs import Choose
 
         if target := self.target():
@@ -104,13 +104,13 @@ class FedScreen(Screen[None], Generic[Snapshot]):
 
     @work(exclusive=True, group="resume")
     async def action_resume(self) -> None:
-        from segtui.supervise import control
+        from segtui.launch import control
 
         if (target := self.target()) and await self.attempt(control.resume, target[0]):
             self.dashboard.watched.append(target[0])
 
     def action_again(self) -> None:
-        from segtui.tui.draft import Draft
+        from segtui.tui.state.form_values import Draft
 
         if target := self.target():
             self.dashboard.open_form(lambda: Draft.of_run(target[0]))

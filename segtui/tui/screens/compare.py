@@ -9,13 +9,16 @@ from typing import Any
 from textual.containers import Vertical
 
 from segtui.record.folder import RunFolder
-from segtui.report.comparison_table import tabulate
+from segtui.report.comparison.table import tabulate
 from segtui.report.summary import headline
-from segtui.tui.banner import banner, check_lines, checks_tally, heading, outcome, run_heading
-from segtui.tui.comparing import ComparisonSnapshot, ComparisonSource
-from segtui.tui.grid import Column, in_blocks, lay_out
-from segtui.tui.history import Entry
-from segtui.tui.lines import (
+from segtui.tui.content.banner import banner, check_lines, checks_tally, heading, outcome, run_heading
+from segtui.tui.content.charts import chartable, letter, overlaid_plot
+from segtui.tui.content.pages import options_page, setting
+from segtui.tui.screens.tabbed import TabbedScreen
+from segtui.tui.state.comparison import ComparisonSnapshot, ComparisonSource
+from segtui.tui.state.history import Entry
+from segtui.tui.text.grid import Column, in_blocks, lay_out
+from segtui.tui.text.styled import (
     BAD,
     BOLD,
     GOOD,
@@ -31,9 +34,6 @@ from segtui.tui.lines import (
     status_mark,
     status_word,
 )
-from segtui.tui.pages import options_page, setting
-from segtui.tui.plots import chartable, letter, overlaid_plot
-from segtui.tui.screens.tabbed import TabbedScreen
 from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Document
 from segtui.units import MISSING, format_duration, format_value

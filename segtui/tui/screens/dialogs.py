@@ -17,9 +17,9 @@ from textual.widgets import Input
 
 from segtui.errors import SegtuiError
 from segtui.record.output import clean
-from segtui.tui.completion import PathSuggester
-from segtui.tui.grid import Column
-from segtui.tui.lines import ACCENT, BAD, BOLD, MUTED, Line, clickable, fit, flowed, ink, wrap
+from segtui.tui.text.grid import Column
+from segtui.tui.text.styled import ACCENT, BAD, BOLD, MUTED, Line, clickable, fit, flowed, ink, wrap
+from segtui.tui.widgets.path_completion import PathSuggester
 from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Lines
 

@@ -16,13 +16,15 @@ from textual.screen import Screen
 
 from segtui.config.presets import list_presets, normal_key, user_folder
 from segtui.errors import SegtuiError
+from segtui.launch import availability, control
+from segtui.launch.start import start_run
 from segtui.record.folder import RunFolder
 from segtui.record.spec import Spec
-from segtui.supervise import availability, control, launch, machine
-from segtui.tui.banner import heading, shortened
-from segtui.tui.draft import Draft, preset_path
-from segtui.tui.lines import BAD, BOLD, GOOD, MUTED, Line, clickable, cut, framed, gap, hanging, ink, wrap
+from segtui.system import machine
+from segtui.tui.content.banner import heading, shortened
 from segtui.tui.screens.dialogs import Ask, Choose, may_replace
+from segtui.tui.state.form_values import Draft, preset_path
+from segtui.tui.text.styled import BAD, BOLD, GOOD, MUTED, Line, clickable, cut, framed, gap, hanging, ink, wrap
 from segtui.tui.widgets.fields import FieldRow
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.text import Lines
@@ -161,7 +163,7 @@ class FormScreen(Screen[RunFolder | None]):
                 if (answer := await self.app.push_screen_wait(Choose("The device is busy", question, choices))) is None:
                     return
                 spec = replace(spec, after=ids) if answer == "y" else spec
-            self.dismiss(await asyncio.to_thread(launch.start, spec))
+            self.dismiss(await asyncio.to_thread(start_run, spec))
         except (SegtuiError, OSError) as error:
             self.problems = {"": str(error)}
             self._mark()

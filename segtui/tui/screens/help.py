@@ -8,8 +8,8 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from segtui.tui.lines import BOLD, MUTED, Line, fit, hanging, ink, sections, wrap
 from segtui.tui.screens.dialogs import Dialog
+from segtui.tui.text.styled import BOLD, MUTED, Line, fit, hanging, ink, sections, wrap
 from segtui.tui.widgets.text import Document
 
 TWO_COLUMNS = 72

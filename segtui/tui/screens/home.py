@@ -17,13 +17,13 @@ from textual.worker import get_current_worker
 from segtui.record.folder import RunFolder
 from segtui.record.state import LIVE
 from segtui.report import summary
-from segtui.tui.banner import heading, sweep_verdict
-from segtui.tui.catalogue import Offer, checked, offers
-from segtui.tui.grid import Column
-from segtui.tui.history import Entry, HistorySource
-from segtui.tui.lines import ACCENT, BAD, BOLD, GOOD, MUTED, PLAIN, WARN, Line, bar, ink, joined, status_word
-from segtui.tui.overview import entry_details, offer_details
+from segtui.tui.content.banner import heading, sweep_verdict
+from segtui.tui.content.overview import entry_details, offer_details
 from segtui.tui.screens.base import FedScreen
+from segtui.tui.state.catalogue import Offer, checked, offers
+from segtui.tui.state.history import Entry, HistorySource
+from segtui.tui.text.grid import Column
+from segtui.tui.text.styled import ACCENT, BAD, BOLD, GOOD, MUTED, PLAIN, WARN, Line, bar, ink, joined, status_word
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Document, Lines
@@ -101,7 +101,7 @@ class HomeScreen(FedScreen[list[Entry]]):
     @work(thread=True, exclusive=True, group="machine")
     def _check_machine(self) -> None:
         """After the first paint: this loads every workload's options and asks the GPUs."""
-        from segtui.supervise.machine import devices
+        from segtui.system.machine import devices
 
         found = [device for device in devices() if device.available and device.free_bytes is not None]
         free = joined([ink(f"{each.name} "), ink(f"{format_bytes(each.free_bytes)} free", MUTED)] for each in found[:3])
@@ -181,7 +181,7 @@ class HomeScreen(FedScreen[list[Entry]]):
             self.dashboard.open_runs([entry.folder])
         elif message.table is self.presets and (offer := self.presets.current):
             from segtui.config.presets import load_preset
-            from segtui.tui.draft import Draft
+            from segtui.tui.state.form_values import Draft
 
             self.dashboard.open_form(lambda: Draft(offer.preset or load_preset(offer.name)))
 
@@ -232,7 +232,7 @@ class HomeScreen(FedScreen[list[Entry]]):
 
     @work
     async def action_delete(self) -> None:
-        from segtui.supervise import control
+        from segtui.launch import control
         from segtui.tui.screens.dialogs import Choose
 
         folders = self._chosen

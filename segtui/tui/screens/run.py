@@ -11,9 +11,9 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 
 from segtui.record.folder import RunFolder
-from segtui.tui.banner import banner, checks_tally, run_heading
-from segtui.tui.lines import joined
-from segtui.tui.machine import (
+from segtui.tui.content.banner import banner, checks_tally, run_heading
+from segtui.tui.content.charts import chartable, run_plot
+from segtui.tui.content.machine import (
     RANK_COLUMNS,
     processes_page,
     rank_cells,
@@ -22,10 +22,10 @@ from segtui.tui.machine import (
     sample_is_old,
     trouble_first,
 )
-from segtui.tui.pages import options_page, results_page, summary
-from segtui.tui.plots import chartable, run_plot
+from segtui.tui.content.pages import options_page, results_page, summary
 from segtui.tui.screens.tabbed import TabbedScreen
-from segtui.tui.snapshot import RankRow, RunSnapshot, RunSource
+from segtui.tui.state.snapshot import RankRow, RunSnapshot, RunSource
+from segtui.tui.text.styled import joined
 from segtui.tui.widgets.log import Log
 from segtui.tui.widgets.preview import Preview
 from segtui.tui.widgets.table import Table

@@ -14,10 +14,22 @@ from textual.binding import Binding, BindingType
 from textual.widget import Widget
 
 from segtui.record.folder import RunFolder
-from segtui.tui.lines import ACCENT, BOLD, MUTED, SELECTED, Line, clickable, first_that_fits, gap, ink, spread, width_of
-from segtui.tui.plots import TITLES
-from segtui.tui.repaint import screen_rows
+from segtui.tui.content.charts import TITLES
 from segtui.tui.screens.base import FedScreen, Snapshot
+from segtui.tui.terminal.repaint import screen_rows
+from segtui.tui.text.styled import (
+    ACCENT,
+    BOLD,
+    MUTED,
+    SELECTED,
+    Line,
+    clickable,
+    first_that_fits,
+    gap,
+    ink,
+    spread,
+    width_of,
+)
 from segtui.tui.widgets.charts import Charts
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.log import Log

@@ -11,11 +11,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
 
-from segtui.tui.lines import Line
 from segtui.tui.plot.axes import room_to_grow
 from segtui.tui.plot.chart import Drawing, Manner, draw_chart
 from segtui.tui.plot.model import Plot, Timeline
-from segtui.tui.snapshot import GPU, MAIN_CHARTS
+from segtui.tui.state.snapshot import GPU, MAIN_CHARTS
+from segtui.tui.text.styled import Line
 from segtui.tui.widgets.panel import Panel
 
 SMOOTHINGS = (0.0, 0.6, 0.9, 0.98)

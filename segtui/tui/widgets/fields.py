@@ -14,11 +14,26 @@ from textual.message import Message
 from textual.widgets import Input
 
 from segtui.record.output import clean
-from segtui.supervise.machine import Device
-from segtui.tui.completion import PathSuggester, complete_path
-from segtui.tui.draft import Field
-from segtui.tui.lines import ACCENT, BAD, BOLD, MUTED, PLAIN, WARN, Line, clickable, cut, fit, flowed, gap, hanging, ink
+from segtui.system.machine import Device
+from segtui.tui.state.form_values import Field
+from segtui.tui.text.styled import (
+    ACCENT,
+    BAD,
+    BOLD,
+    MUTED,
+    PLAIN,
+    WARN,
+    Line,
+    clickable,
+    cut,
+    fit,
+    flowed,
+    gap,
+    hanging,
+    ink,
+)
 from segtui.tui.widgets.panel import Panel
+from segtui.tui.widgets.path_completion import PathSuggester, complete_path
 from segtui.tui.widgets.text import Lines
 from segtui.units import format_bytes
 

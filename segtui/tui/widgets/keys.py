@@ -7,7 +7,7 @@ from typing import Any
 from textual.binding import ActiveBinding, Binding
 from textual.screen import Screen
 
-from segtui.tui.lines import ACCENT, BOLD, MUTED, Line, clickable, ink, spread, width_of
+from segtui.tui.text.styled import ACCENT, BOLD, MUTED, Line, clickable, ink, spread, width_of
 from segtui.tui.widgets.panel import Panel
 
 ALWAYS = ("app.help", "app.quit")

@@ -10,7 +10,21 @@ from rich.cells import chop_cells
 from rich.segment import Segment
 from textual.binding import Binding, BindingType
 
-from segtui.tui.lines import ACCENT, BAD, BOLD, MATCH, MUTED, PLAIN, WARN, Line, framed, ink, joined, notice, steady
+from segtui.tui.text.styled import (
+    ACCENT,
+    BAD,
+    BOLD,
+    MATCH,
+    MUTED,
+    PLAIN,
+    WARN,
+    Line,
+    framed,
+    ink,
+    joined,
+    notice,
+    steady,
+)
 from segtui.tui.widgets.panel import ScrollingPanel
 
 _ERROR = re.compile(r"^Traceback|^[\w.]*(?:Error|Exception)\b|\b(?:ERROR|FATAL|CRITICAL)\b")

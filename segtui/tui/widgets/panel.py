@@ -11,8 +11,8 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from segtui.tui.lines import ACCENT, FAINT, MUTED, Line, ink
-from segtui.tui.look import Look
+from segtui.tui.terminal.capabilities import Look
+from segtui.tui.text.styled import ACCENT, FAINT, MUTED, Line, ink
 
 if TYPE_CHECKING:
     from segtui.tui.app import Dashboard

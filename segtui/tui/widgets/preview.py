@@ -14,8 +14,8 @@ from rich.style import Style
 from textual.binding import Binding, BindingType
 from textual.geometry import Size
 
-from segtui.tui.lines import BOLD, MUTED, PLAIN, Line, centred, clickable, framed, ink, notice, wrap
-from segtui.tui.look import Look
+from segtui.tui.terminal.capabilities import Look
+from segtui.tui.text.styled import BOLD, MUTED, PLAIN, Line, centred, clickable, framed, ink, notice, wrap
 from segtui.tui.widgets.panel import Panel
 
 MOST_PIXELS = 64_000_000

@@ -11,8 +11,21 @@ from textual.binding import Binding, BindingType
 from textual.geometry import Size
 from textual.message import Message
 
-from segtui.tui.grid import Column, lay_out
-from segtui.tui.lines import ACCENT, BOLD, MUTED, SELECTED, Line, fit, framed, gap, ink, notice, restyled, width_of
+from segtui.tui.text.grid import Column, lay_out
+from segtui.tui.text.styled import (
+    ACCENT,
+    BOLD,
+    MUTED,
+    SELECTED,
+    Line,
+    fit,
+    framed,
+    gap,
+    ink,
+    notice,
+    restyled,
+    width_of,
+)
 from segtui.tui.widgets.panel import ScrollingPanel
 
 Row = TypeVar("Row")

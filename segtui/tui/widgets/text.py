@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from textual.geometry import Size
 
-from segtui.tui.lines import BOLD, Line, framed, ink
+from segtui.tui.text.styled import BOLD, Line, framed, ink
 from segtui.tui.widgets.panel import Panel, ScrollingPanel
 
 Content = Callable[[int], list[Line]]

@@ -13,8 +13,8 @@ import torch
 
 from segtui.errors import InputError, SegtuiError
 from segtui.models.hub import quiet_transformers
-from segtui.models.sam2 import sam2_processor
-from segtui.models.sam2_training import TrainingStep
+from segtui.models.sam2.image import sam2_processor
+from segtui.models.sam2.training import TrainingStep
 from segtui.record.files import atomic_write, sync_folder, temporary_name
 
 LOWER_THE_RATE = "Lower lr, or set precision=fp32, and start a new run."

@@ -12,8 +12,8 @@ from segtui.data import RingLoader
 from segtui.data.images import read_image
 from segtui.data.survey import CheckedImage
 from segtui.models.embedding_cache import DiskCache, EmbeddingCache, fingerprint
-from segtui.models.sam2 import input_size, normalise, to_pixel_values
-from segtui.models.sam2_training import TrainingStep, encoder_parameters
+from segtui.models.sam2.image import input_size, normalise, to_pixel_values
+from segtui.models.sam2.training import TrainingStep, encoder_parameters
 from segtui.record.reader import read_run
 from segtui.units import format_bytes
 from segtui.worker.job import Job

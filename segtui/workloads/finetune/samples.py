@@ -14,8 +14,8 @@ from segtui.data.images import read_image
 from segtui.data.ring.memory import SHM_FOLDER
 from segtui.data.survey import CheckedImage
 from segtui.errors import SegtuiError
-from segtui.models.sam2 import stretch
-from segtui.models.sam2_training import IGNORED
+from segtui.models.sam2.image import stretch
+from segtui.models.sam2.training import IGNORED
 from segtui.units import format_bytes
 
 

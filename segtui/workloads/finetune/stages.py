@@ -10,14 +10,14 @@ import torch
 
 from segtui.data import RingLoader
 from segtui.data.labels import Listing
-from segtui.models.sam2 import input_size, load_sam2, sam2_config
-from segtui.models.sam2_training import TrainingStep
+from segtui.models.sam2.image import input_size, load_sam2, sam2_config
+from segtui.models.sam2.training import TrainingStep
+from segtui.profiling.loader_memory.check import MemoryCheck
 from segtui.worker.job import Job
 from segtui.workloads.finetune.options import FinetuneOptions
 from segtui.workloads.finetune.samples import EpochOrder, ObjectSamples, SharedSamples
 from segtui.workloads.finetune.splits import check_and_split
 from segtui.workloads.finetune.training import Training
-from segtui.workloads.memory_check import MemoryCheck
 
 
 def finetune(listings: list[Listing], options: FinetuneOptions, job: Job) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from typing import Any
 
 from segtui.data import RingLoader
 from segtui.errors import Stopped
-from segtui.models.sam2 import normalise
-from segtui.models.sam2_training import TrainingStep, keep_first_mask
+from segtui.models.sam2.image import normalise
+from segtui.models.sam2.training import TrainingStep, keep_first_mask
 from segtui.worker.job import Job
 from segtui.worker.timing import summarize
 from segtui.workloads.finetune.checkpoint import Checkpoints, Progress

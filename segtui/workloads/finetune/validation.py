@@ -15,8 +15,8 @@ from segtui.data.images import read_image
 from segtui.data.masks import mask_iou
 from segtui.data.overlay import overlay
 from segtui.data.survey import CheckedImage
-from segtui.models.sam2 import input_size
-from segtui.models.sam2_training import TrainingStep, mask_logits
+from segtui.models.sam2.image import input_size
+from segtui.models.sam2.training import TrainingStep, mask_logits
 from segtui.record.files import atomic_write
 from segtui.worker.job import Job
 from segtui.workloads.finetune.embeddings import Embeddings

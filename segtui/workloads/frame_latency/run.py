@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from segtui.models.prompt import Prompt
-from segtui.models.sam2 import stretch
-from segtui.models.sam2_video import Sam2Server
+from segtui.models.sam2.image import stretch
+from segtui.models.sam2.prompt import Prompt
+from segtui.models.sam2.video import Sam2Server
 from segtui.models.tracking import Server
 from segtui.worker.job import Job
 from segtui.worker.timing import Stopwatch
@@ -91,7 +91,7 @@ def run(options: FrameLatencyOptions, job: Job) -> dict[str, Any]:
 
 
 def _sam3_server(options: FrameLatencyOptions, job: Job, clip: Clip, precision: str) -> Server:
-    from segtui.models.sam3 import Sam3Server, check_labels, load_sam3  # SAM2 need not wait for its imports
+    from segtui.models.sam3.video import Sam3Server, check_labels, load_sam3  # SAM2 need not wait for its imports
 
     model, processor = load_sam3(options.model, job.device)
     check_labels(processor, options.text or ())

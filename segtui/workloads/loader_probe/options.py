@@ -6,7 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from segtui.config.options import Bytes, FunctionName, Options
 from segtui.errors import did_you_mean
-from segtui.workloads.memory_verdict import TOLERANCE_BYTES
+from segtui.profiling.loader_memory.verdict import TOLERANCE_BYTES
 
 BUILT_IN = ("shared", "packed", "objects", "copied")
 

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from segtui.profiling.loader_memory.check import MemoryCheck
+from segtui.profiling.loader_memory.readings import start_method, stop_workers
 from segtui.worker.job import Job
-from segtui.worker.loader_memory import start_method, stop_workers
 from segtui.worker.target import call_function
 from segtui.worker.timing import Stopwatch, summarize
 from segtui.workloads.loader_probe.feed import Feed, make_dataset
 from segtui.workloads.loader_probe.options import LoaderProbeOptions
-from segtui.workloads.memory_check import MemoryCheck
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from segtui.data.rle import RunMask, id_map
 from segtui.errors import InputError
 from segtui.record.files import atomic_write
 from segtui.workloads.segment.items import IDS_SUFFIX, OVERLAY_SUFFIX, Item
-from segtui.workloads.segment.stamp import Stamp
+from segtui.workloads.segment.provenance import Provenance
 
 MASKS_SUFFIX = ".masks.json"
 SCHEMA = 1
@@ -26,29 +26,29 @@ _REDO = "Set overwrite=true to replace it, or choose another output."
 
 
 class MaskFiles:
-    def __init__(self, item: Item, output: Path, stamp: Stamp, overlays: bool) -> None:
-        self._item, self._stamp, self._overlays = item, stamp, overlays
+    def __init__(self, item: Item, output: Path, provenance: Provenance, overlays: bool) -> None:
+        self._item, self._provenance, self._overlays = item, provenance, overlays
         # The source's own extension stays in the name, so a.jpg and a.png cannot collide.
         self._masks, self._ids, self._overlay = (
             output / (item.name + suffix) for suffix in (MASKS_SUFFIX, IDS_SUFFIX, OVERLAY_SUFFIX)
         )
         self._frame: np.ndarray | None = None
 
-    def earlier(self, overwrite: bool) -> Stamp | None:
+    def earlier(self, overwrite: bool) -> Provenance | None:
         """How the item was done, or None if it is yet to do."""
         try:
             header = self._header()
         except FileNotFoundError:
             return None
-        stamp = Stamp.read(header)
-        if overwrite and stamp.run != self._stamp.run:
+        provenance = Provenance.read(header)
+        if overwrite and provenance.run != self._provenance.run:
             return None
-        if not stamp.settings:
+        if not provenance.settings:
             raise InputError(f"{self._masks} is in the way, and is not one of segtui's mask files.", _REDO)
         if self._item.source.exists() and header.get("source_bytes") != self._item.source.stat().st_size:
             raise InputError(f"{self._masks} was made from another file of the same name, or an older one.", _REDO)
         whole = self._ids.exists() and (not self._overlays or self._overlay.exists())
-        return stamp if whole or stamp.settings != self._stamp.settings else None
+        return provenance if whole or provenance.settings != self._provenance.settings else None
 
     def _header(self) -> Any:
         with self._masks.open("rb") as file:
@@ -80,7 +80,7 @@ class MaskFiles:
         else:
             self._overlay.unlink(missing_ok=True)
         header = {"schema": SCHEMA, "source": self._item.name, "source_bytes": self._item.source.stat().st_size}
-        header |= {"width": width, "height": height, **asdict(self._stamp)}
+        header |= {"width": width, "height": height, **asdict(self._provenance)}
         rows = ",\n".join(
             json.dumps({"id": number, "score": mask.score, "stability": mask.stability, **mask.to_coco()})
             for number, mask in enumerate(masks, 1)

@@ -24,7 +24,7 @@ from segtui.workloads.segment.ledger import Ledger
 from segtui.workloads.segment.manifest import Entry
 from segtui.workloads.segment.mask_files import MaskFiles
 from segtui.workloads.segment.options import SegmentOptions, preflight
-from segtui.workloads.segment.stamp import Stamp
+from segtui.workloads.segment.provenance import Provenance
 from segtui.workloads.segment.track_file import TrackFile
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def run(options: SegmentOptions, job: Job) -> dict[str, Any]:
 class Pipeline:
     def __init__(self, options: SegmentOptions, job: Job, items: Items, ledger: Ledger) -> None:
         self._options, self._job, self._items, self._ledger = options, job, items, ledger
-        self._stamp = Stamp.of(options, job.folder.id)
+        self._provenance = Provenance.of(options, job.folder.id)
         self._output = (options.output or job.artifacts / "masks") if options.writes_masks else None
         self._segmenter: Segmenter | None = None
         self._model_failures = self._previews = 0
@@ -124,13 +124,13 @@ class Pipeline:
             if item.tracks is not None:
                 if not item.tracks.exists():
                     return Task(entry.path, no_tracks=True)
-                targets.append(TrackFile(item, self._stamp))
+                targets.append(TrackFile(item, self._provenance))
             if self._output is not None:
-                targets.append(MaskFiles(item, self._output, self._stamp, self._options.overlays))
+                targets.append(MaskFiles(item, self._output, self._provenance, self._options.overlays))
             earlier = {target: target.earlier(self._options.overwrite) for target in targets}
-            kept = (stamp for stamp in earlier.values() if stamp is not None)
-            difference = max(map(self._stamp.difference, kept), default="")
-            if not (pending := [target for target, stamp in earlier.items() if stamp is None]):
+            kept = (provenance for provenance in earlier.values() if provenance is not None)
+            difference = max(map(self._provenance.difference, kept), default="")
+            if not (pending := [target for target, provenance in earlier.items() if provenance is None]):
                 return Task(entry.path, difference=difference)
             if item.source.is_dir():
                 raise InputError(f"{item.source} is a folder.", "List the images or clips in it.")

@@ -23,9 +23,9 @@ def load(options: SegmentOptions, device: torch.device) -> Segmenter:
     grid = Grid(options.points_per_side, options.conf, options.stability, options.iou)
     weights = find_weights(options.model, options.weights_dir)
     if weights is not None and weights.is_file() and weights.suffix.lower() in ULTRALYTICS_SUFFIXES:
-        from segtui.models.yolo_masks import UltralyticsSegmenter
+        from segtui.models.yolo.masks import UltralyticsSegmenter
 
         return UltralyticsSegmenter(weights, grid, device, options.imgsz)
-    from segtui.models.everything import load_segmenter
+    from segtui.models.sam2.automatic_masks import load_segmenter
 
     return load_segmenter(weights or options.model, grid, device, options.imgsz, fast=options.decoder == "fast")

@@ -19,7 +19,7 @@ from segtui.errors import InputError
 from segtui.record.files import atomic_write
 from segtui.units import format_bytes
 from segtui.workloads.segment.items import Item
-from segtui.workloads.segment.stamp import Stamp
+from segtui.workloads.segment.provenance import Provenance
 from segtui.workloads.segment.tracks import misfit, object_ids, track_weights
 
 TRACKS, IDS, WEIGHTS = "tracks.npy", "object_ids.npy", "track_weights.npy"
@@ -29,9 +29,9 @@ _AGAIN = "Extract its tracks again."
 
 
 class TrackFile:
-    def __init__(self, item: Item, stamp: Stamp) -> None:
+    def __init__(self, item: Item, provenance: Provenance) -> None:
         assert item.tracks is not None
-        self._item, self._path, self._stamp = item, item.tracks, stamp
+        self._item, self._path, self._provenance = item, item.tracks, provenance
         self._loaded: tuple[np.ndarray, int, int] | None = None
 
     @contextmanager
@@ -42,17 +42,17 @@ class TrackFile:
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
             raise InputError(f"{self._path} is damaged, or is not an .npz file: {error}.", _AGAIN) from None
 
-    def earlier(self, overwrite: bool) -> Stamp | None:
+    def earlier(self, overwrite: bool) -> Provenance | None:
         """How the file was labelled, or None if it is yet to do. Only the archive's directory is read."""
         with self._open() as archive:
             if not {IDS, WEIGHTS} <= set(archive.namelist()):
                 return None
             note = archive.getinfo(IDS).comment
         try:
-            stamp = Stamp.read(json.loads(note))
+            provenance = Provenance.read(json.loads(note))
         except (ValueError, RecursionError):
-            stamp = Stamp()
-        return None if overwrite and stamp.run != self._stamp.run else stamp
+            provenance = Provenance()
+        return None if overwrite and provenance.run != self._provenance.run else provenance
 
     def prepare(self, frame: np.ndarray) -> None:
         """Find what is wrong with the tracks before the model spends any time on their frame."""
@@ -108,7 +108,7 @@ class TrackFile:
                 member.compress_type = old.getinfo(TRACKS).compress_type
                 if name == IDS:
                     # A comment adds no array for readers to trip over, and goes if another program relabels the file.
-                    member.comment = json.dumps(asdict(self._stamp)).encode()
+                    member.comment = json.dumps(asdict(self._provenance)).encode()
                 with new.open(member, "w") as target:
                     np.lib.format.write_array(target, array)
 

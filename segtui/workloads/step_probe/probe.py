@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from segtui.errors import InputError, SegtuiError
+from segtui.profiling.data_wait import DataWait
+from segtui.profiling.device_use import DeviceUse
 from segtui.units import format_duration
 from segtui.worker import timing
 from segtui.worker.job import Job
-from segtui.workloads.step_probe.data_wait import DataWait
-from segtui.workloads.step_probe.device_use import DeviceUse
 from segtui.workloads.step_probe.forecast import Forecast, total_steps
 from segtui.workloads.step_probe.options import StepProbeOptions
 from segtui.workloads.step_probe.targets import Target, build_target, loss_value

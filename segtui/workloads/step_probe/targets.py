@@ -59,7 +59,7 @@ def _scenes(size: int) -> torch.Tensor:
 
 def _lowlight(options: StepProbeOptions, device: torch.device, batch_size: int) -> Target:
     from segtui.models import lowlight
-    from segtui.models.yolo import load_nano_backbone
+    from segtui.models.yolo.library import load_nano_backbone
 
     model = lowlight.GuidedEnhancer(load_nano_backbone(options.yolo_weights)).to(device).train()
     optimizer = lowlight.make_optimizer(model)
@@ -73,8 +73,8 @@ def _lowlight(options: StepProbeOptions, device: torch.device, batch_size: int) 
 
 
 def _sam2(options: StepProbeOptions, device: torch.device, batch_size: int) -> Target:
-    from segtui.models.sam2 import input_size, load_sam2, normalise
-    from segtui.models.sam2_training import TrainingStep
+    from segtui.models.sam2.image import input_size, load_sam2, normalise
+    from segtui.models.sam2.training import TrainingStep
 
     model = load_sam2(options.model, options.weights, device)
     train = TrainingStep(model, train=options.train, precision=options.precision)

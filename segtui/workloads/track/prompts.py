@@ -8,7 +8,7 @@ from itertools import zip_longest
 import numpy as np
 
 from segtui.errors import InputError
-from segtui.models.prompt import Prompt
+from segtui.models.sam2.prompt import Prompt
 from segtui.workloads.track.clip import Clip
 from segtui.workloads.track.options import TrackOptions
 from segtui.workloads.track.prompt_fields import MOST_OBJECTS

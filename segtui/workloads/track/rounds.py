@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from segtui.data.read_ahead import read_ahead
-from segtui.models.prompt import Prompt
-from segtui.models.sam2 import stretch
-from segtui.models.sam2_video import Sam2Tracker
+from segtui.models.sam2.image import stretch
+from segtui.models.sam2.prompt import Prompt
+from segtui.models.sam2.video import Sam2Tracker
 from segtui.models.tracking import Tracker
 from segtui.worker.job import Job
 from segtui.worker.timing import Stopwatch, summarize, timed
@@ -77,7 +77,7 @@ def track(options: TrackOptions, job: Job, clip: Clip, truth: Truth, prompts: Ma
 
 
 def _sam3_tracker(options: TrackOptions, job: Job, clip: Clip, precision: str) -> Tracker:
-    from segtui.models.sam3 import Sam3Tracker, load_sam3  # SAM2 need not wait for its imports
+    from segtui.models.sam3.video import Sam3Tracker, load_sam3  # SAM2 need not wait for its imports
 
     model, processor = load_sam3(options.model, job.device)
     if options.min_score is not None:

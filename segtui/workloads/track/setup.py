@@ -11,7 +11,7 @@ from transformers import AutoConfig
 from segtui.errors import InputError
 from segtui.models.compiler import Compiler
 from segtui.models.hub import load_pretrained, model_folder
-from segtui.models.sam2_video import load_sam2_video
+from segtui.models.sam2.video import load_sam2_video
 from segtui.worker.job import Job
 from segtui.worker.timing import summarize
 from segtui.workloads.track.options import VideoOptions

@@ -22,7 +22,7 @@ from segtui.record.folder import create_run
 from segtui.record.output import clean
 from segtui.record.result import load_result
 from segtui.record.spec import Spec
-from segtui.report.comparison_variants import slot_file
+from segtui.report.comparison.variants import slot_file
 from segtui.report.export import markdown, write_export
 from segtui.report.export.axes import time_axis, value_axis
 

@@ -6,7 +6,7 @@ import safetensors.torch
 from PIL import Image
 from transformers import Sam2Model
 
-from segtui.models.sam2_training import TrainingStep
+from segtui.models.sam2.training import TrainingStep
 from segtui.worker.job import Job
 
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from segtui.models.sam2_training import IGNORED
+from segtui.models.sam2.training import IGNORED
 from segtui.workloads.finetune.samples import EpochOrder, prompt_for, target_for
 from segtui.workloads.finetune.splits import hold_out
 

@@ -18,8 +18,8 @@ from segtui.data.layouts import list_dataset
 from segtui.data.masks import mask_iou, read_mask
 from segtui.data.survey import survey
 from segtui.errors import InputError
-from segtui.models import sam2_training
 from segtui.models.embedding_cache import EmbeddingCache
+from segtui.models.sam2 import training as sam2_training
 from segtui.worker.reporter import Reporter
 from segtui.workloads.finetune import pace, samples
 from tests.plain_finetune import PlainLoop

@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from segtui.errors import InputError
-from segtui.worker.loader_memory import start_workers
+from segtui.profiling.loader_memory.readings import start_workers
 from segtui.workloads.loader_probe.feed import Feed
 from segtui.workloads.loader_probe.options import LoaderProbeOptions
 

@@ -10,7 +10,7 @@ from pycocotools import mask as coco_mask
 from segtui.data.images import read_image
 from segtui.data.masks import read_mask
 from segtui.errors import InputError, Stopped, UnavailableError
-from segtui.models.everything import GridSegmenter
+from segtui.models.sam2.automatic_masks import GridSegmenter
 from tests.clip_datasets import HEIGHT, WIDTH, counts, save_picture
 from tests.tiny import save_tiny_sam2
 

@@ -11,7 +11,7 @@ from segtui.config.presets import load_preset
 from segtui.config.resolve import options_of, resolve
 from segtui.config.workload import Variant
 from segtui.errors import InputError
-from segtui.workloads.step_probe.device_use import DeviceUse
+from segtui.profiling.device_use import DeviceUse
 from segtui.workloads.step_probe.forecast import total_steps
 from segtui.workloads.step_probe.options import StepProbeOptions
 from segtui.workloads.step_probe.review import review

@@ -1,0 +1,1 @@
+"""SAM2 on images and on video, with our faster encoder and decoders."""

@@ -1,0 +1,1 @@
+"""SAM3, which finds and tracks objects from text."""

@@ -1,0 +1,1 @@
+"""Models that ultralytics loads. It is an optional dependency."""

@@ -1,0 +1,1 @@
+"""Measurements taken inside a worker: data wait, device use and loader memory."""

@@ -1,0 +1,191 @@
+"""Compares variants: speed, peak memory and quality, each as a ratio to the first with its 95% interval.
+
+`compare` gives a JSON document (docs/sweeps.md lists its fields), and `comparison_table.tabulate` its text.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from segtui.config.registry import get_workload
+from segtui.config.workload import Review, Variant, load_named
+from segtui.errors import SegtuiError
+from segtui.record.events import plain
+from segtui.record.folder import RunFolder
+from segtui.record.result import Result, lookup
+from segtui.record.state import LIVE
+from segtui.report.comparison import statistics as stats
+from segtui.report.comparison.caveats import differences, remarks, speed_units, unit_remarks, unlike_units
+from segtui.report.comparison.variants import Arm, arms_of
+
+Comparison = dict[str, Any]
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One figure of a run's result."""
+
+    name: str
+    path: str
+
+    @property
+    def is_time(self) -> bool:
+        return any(part.endswith(("_s", "_ms")) and not part.endswith("_per_s") for part in self.name.split("."))
+
+    def values(self, runs: Iterable[Result]) -> list[float]:
+        # The duration of a resumed run adds up all its tries.
+        found = [lookup(run, self.path) for run in runs if self.path != "duration_s" or run.get("attempts", 1) == 1]
+        found = [value.get("median") if isinstance(value, dict) else value for value in found]
+        return [value for value in found if type(value) in (int, float) and math.isfinite(value)]
+
+    def rates(self, runs: Iterable[Result]) -> list[float]:
+        """The figure turned so that higher is faster."""
+        return [1 / value if self.is_time else value for value in self.values(runs) if value > 0]
+
+
+FPS = Measure("fps", "metrics.fps.mean")
+DURATION = Measure("duration_s", "duration_s")
+LAST_LOSS = Measure("last_loss", "metrics.loss.last")
+PEAKS = (Measure("ram_bytes", "peak.ram_bytes"), Measure("gpu_bytes", "peak.gpu_bytes"))
+
+
+def compare_runs(
+    folders: Sequence[RunFolder], fail_if_slower: float | None = None, *, separate: bool = False
+) -> Comparison:
+    """Compare run folders. A sweep brings its variants, and runs that differ in nothing are repeats of one."""
+    return compare(arms_of(folders, separate=separate), fail_if_slower)
+
+
+def compare(arms: Sequence[Arm], fail_if_slower: float | None = None) -> Comparison:
+    """Arms whose runs have not all ended give a comparison of what there is so far."""
+    speed = _speed_measure(arms)
+    quality = _declared(arm.spec.quality for arm in arms) or LAST_LOSS
+    base = next((index for index, arm in enumerate(arms) if speed.rates(arm.ok)), None)
+    review, withheld = _review(arms, base or 0)
+    units = [speed_units(arm.finished) if speed is FPS else [] for arm in arms]
+    rows = []
+    for index, arm in enumerate(arms):
+        baseline = [] if base is None or index == base else arms[base].ok
+        row = _row(arm, baseline, speed, quality) | {"figures": dict(review.figures.get(index, {}))}
+        if baseline and row["speed"]["value"] is not None:
+            reason = withheld.get(index) or ("" if arm.ok else "It failed a check.")
+            reason = reason or unlike_units([*units[base or 0], *units[index]])
+            row |= {"withheld": reason} if reason else _speed_up(speed.rates(arm.ok), speed.rates(baseline))
+        rows.append(row)
+    seen = list(dict.fromkeys(unit for own in units for unit in own))
+    comparison = {
+        "speed": {"name": speed.name, "higher_is_faster": not speed.is_time, "unit": ", ".join(seen) or None},
+        "quality": {"name": quality.name},
+        "baseline": base,
+        "rows": rows,
+        "notes": [*remarks(arms, rows, base, by_duration=speed is DURATION), *unit_remarks(seen), *review.notes],
+        "warnings": differences(arms),
+        "recommendation": None if any(arm.status in LIVE for arm in arms) else review.recommendation,
+        "gate": None if fail_if_slower is None else _gate(arms, rows, speed, fail_if_slower),
+    }
+    return plain(comparison)
+
+
+def _declared(paths: Iterable[str | None]) -> Measure | None:
+    """The figure that every arm's workload names, if they agree."""
+    named = set(paths)
+    path = named.pop() if len(named) == 1 else None
+    return Measure(path, f"results.{path}") if path else None
+
+
+def _speed_measure(arms: Sequence[Arm]) -> Measure:
+    """The workload's own figure. Unlike workloads share only FPS, and a silent command has only its duration."""
+    runs = [run for arm in arms for run in arm.finished]
+    if (declared := _declared(arm.spec.speed for arm in arms)) and (declared.rates(runs) or not runs):
+        return declared
+    return FPS if len(FPS.rates(runs)) == len(runs) else DURATION
+
+
+def _review(arms: Sequence[Arm], base: int) -> tuple[Review, dict[int, str]]:
+    """The workload's own additions, and why speed-ups are withheld. It is shown the baseline first."""
+    names = {arm.spec.workload for arm in arms}
+    if len(names) > 1 or not any(arm.ok for arm in arms):
+        return Review(), {}
+    order = [base, *(index for index in range(len(arms)) if index != base)]
+    try:
+        hook = get_workload(names.pop()).review
+    except SegtuiError as error:
+        return Review(notes=[f"The workload's own review is left out: {error.message}"]), {}
+    if hook is None:
+        return Review(), {}
+    try:
+        review = load_named(hook)([Variant(arms[i].label, arms[i].options, arms[i].ok) for i in order])
+        figures = {order[position]: figures for position, figures in review.figures.items()}
+        withheld = {order[position]: reason for position, reason in review.withheld.items()}
+    except Exception as error:  # a plug-in's bug must not lose the sweep, nor pass a speed-up that it would withhold
+        return Review(), dict.fromkeys(order, f"The workload's review failed: {type(error).__name__}: {error}")
+    if base in withheld:
+        withheld = dict.fromkeys(order, f"{arms[base].label}: {withheld[base]}") | withheld
+    return replace(review, figures=figures), withheld
+
+
+def _row(arm: Arm, baseline: Sequence[Result], speed: Measure, quality: Measure) -> Row:
+    measured = arm.finished
+    speeds = [value for value in speed.values(measured) if value > 0]
+    estimate = stats.typical(speeds) if speeds else None
+    failure = next((run["cause"] for run in arm.runs if run["status"] != "ok" and run.get("cause")), None)
+    return {
+        "label": arm.label,
+        "options": arm.options,
+        "runs": [run["id"] for run in arm.runs if run["id"]],
+        "status": arm.status,
+        "cause": failure and {key: failure.get(key, "") for key in ("kind", "message", "advice")},
+        "processes": len(speeds),
+        "planned": max(arm.planned, len(arm.runs)),
+        "speed": {key: getattr(estimate, key, None) for key in ("value", "low", "high")},
+        "ratio": None,
+        "low": None,
+        "high": None,
+        "verdict": None,
+        "withheld": None,
+        **{peak.name: _figure(peak, measured, baseline, max) for peak in PEAKS},
+        "quality": _figure(quality, measured, baseline, statistics.fmean),
+    }
+
+
+def _figure(
+    measure: Measure, runs: Sequence[Result], baseline: Sequence[Result], merge: Callable[[list[float]], float]
+) -> dict[str, float | None]:
+    ours, theirs = measure.values(runs), measure.values(baseline)
+    figure = {"value": merge(ours) if ours else None, "ratio": None, "low": None, "high": None}
+    if ours and theirs and min(*ours, *theirs) > 0:
+        estimate = stats.ratio(ours, theirs)
+        figure |= {"ratio": estimate.value, "low": estimate.low, "high": estimate.high}
+    return figure
+
+
+def _speed_up(rates: Sequence[float], baseline: Sequence[float]) -> Row:
+    estimate = stats.ratio(rates, baseline)
+    return {"ratio": estimate.value, "low": estimate.low, "high": estimate.high, "verdict": stats.verdict(estimate)}
+
+
+def _gate(arms: Sequence[Arm], rows: Sequence[Row], speed: Measure, allowed: float) -> dict[str, Any]:
+    """A variant that can't be judged fails: a gate that passes when nothing was measured guards nothing."""
+    limit, baseline = f"{allowed * 100:g}%", speed.rates(arms[0].ok)
+    if not baseline:
+        return {"allowed": allowed, "passed": False, "message": f"{arms[0].label} has no speed to compare with."}
+    found: dict[str, list[str]] = {"failed": [], "doubtful": []}
+    for arm, row in zip(arms[1:], rows[1:], strict=True):
+        if row["ratio"] is None:
+            found["failed"].append(f"{arm.label} can't be judged: {row['withheld'] or 'it has no speed.'}")
+            continue
+        if arm.status != "ok":
+            found["failed"].append(f"{arm.label} can't be judged: not all its runs ended well ({arm.status}).")
+            continue
+        longer = f"{arm.label} takes {1 / row['ratio'] - 1:.1%} longer than {arms[0].label}"
+        if stats.slower_than_allowed(speed.rates(arm.ok), baseline, allowed):
+            found["failed"].append(f"{longer}, and {limit} is allowed.")
+        elif 1 / row["ratio"] > 1 + allowed:
+            found["doubtful"].append(f"{longer}, but that is within the noise: more repeats would tell.")
+    passed = [f"No variant is clearly more than {limit} slower than {arms[0].label}.", *found["doubtful"]]
+    return {"allowed": allowed, "passed": not found["failed"], "message": " ".join(found["failed"] or passed)}

@@ -1,0 +1,112 @@
+"""What a reader should know before trusting a comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from segtui.record.result import Result
+from segtui.record.state import LIVE
+from segtui.report.comparison.variants import Arm
+from segtui.units import format_value
+
+MANY_RATIOS = 5
+MOST_NAMED = 4
+# Two cards of one model are the same hardware, and so are two CI machines that differ only in name.
+INCIDENTAL = ("gpu_uuid", "host")
+_COUNTS = {"loss lines/s": "lines", **dict.fromkeys(("it/s", "step/s", "steps/s", "batch/s"), "steps")}
+
+
+def differences(arms: Sequence[Arm]) -> list[str]:
+    """Warnings that a ratio may measure the machine or the software, and not the options."""
+    runs = [(arm.label, run) for arm in arms for run in arm.finished]
+    found = []
+    if len(workloads := dict.fromkeys(arm.spec.workload for arm in arms)) > 1:
+        found.append(f"These are different workloads ({', '.join(workloads)}), so the ratios compare different work.")
+    for title, table in (("Hardware differs", "hardware"), ("Versions differ", "versions")):
+        if changes := list(_changes([(label, run.get(table) or {}) for label, run in runs])):
+            found.append(f"{title}: {'; '.join(changes)}.")
+    methods = {"RAM": "ram_kind", "GPU memory": "gpu_scope"}
+    used = [(label, {name: run.get(key) for name, key in methods.items()}) for label, run in runs]
+    if changes := list(_changes(used)):
+        found.append(f"They were measured in different ways: {'; '.join(changes)}.")
+    if overlapping := _overlapping([run for _, run in runs]):
+        found.append(
+            f"{' and '.join(overlapping)} ran on one machine at the same time, and may have slowed each other."
+        )
+    return found
+
+
+def _changes(tables: Sequence[tuple[str, Mapping[str, Any]]]) -> Iterator[str]:
+    """A fact that only some runs have, such as a GPU in a sweep of devices, is no difference."""
+    for key in dict.fromkeys(key for _, table in tables for key in table if key not in INCIDENTAL):
+        holders: dict[str, str] = {}
+        for label, table in tables:
+            if table.get(key) is not None:
+                holders.setdefault(format_value(key, table[key]), label)
+        if len(holders) > 1:
+            yield f"{key} is " + " but ".join(f"{value} ({label})" for value, label in holders.items())
+
+
+def _overlapping(runs: Sequence[Result]) -> tuple[str, str] | None:
+    spans = sorted(
+        (str((run.get("hardware") or {}).get("host")), run["started"], run["started"] + run["duration_s"], run["id"])
+        for run in runs
+        if run.get("started") and run.get("duration_s") and run.get("attempts") == 1
+    )
+    for (host, _, end, earlier), (other_host, start, _, later) in zip(spans, spans[1:], strict=False):  # noqa: RUF007
+        if host == other_host and start < end and earlier != later:
+            return earlier, later
+    return None
+
+
+def speed_units(runs: Sequence[Result]) -> list[str]:
+    return list(dict.fromkeys(run.get("fps_unit") or "items/s" for run in runs))
+
+
+def unlike_units(units: Sequence[str]) -> str:
+    """Why these speeds have no ratio, if some count steps, some printed lines and some samples."""
+    if len({_COUNTS.get(unit, "items") for unit in units}) < 2:
+        return ""
+    named = " and ".join(dict.fromkeys(units))
+    return f"The speeds count different things ({named}). `segtui.log(items=...)` gives each run the same unit."
+
+
+def unit_remarks(units: Sequence[str]) -> list[str]:
+    if not units or not all(unit in _COUNTS for unit in units):
+        return []
+    return [f"Speed is in {units[0]}, so a larger batch reads as slower. `segtui.log(items=...)` counts samples."]
+
+
+def remarks(arms: Sequence[Arm], rows: Sequence[Mapping[str, Any]], base: int | None, by_duration: bool) -> list[str]:
+    found = []
+    if lone := [row["label"] for row in rows if row["processes"] == 1]:
+        who = (
+            "Each variant has" if len(lone) == len(rows) > 1 else f"{_some(lone)} {'has' if len(lone) == 1 else 'have'}"
+        )
+        found.append(
+            f"{who} only one process. Steps within a process are not independent, so it takes repeated processes "
+            "to tell a difference from noise: use --repeats 3 or more."
+        )
+    if base and arms[0].status not in LIVE:
+        why = "failed a check" if arms[0].finished and not arms[0].ok else "has no good run"
+        found.append(f"{arms[0].label} {why}, so the ratios are to {arms[base].label}.")
+    if pooled := [arm.label for arm in arms if arm.pooled]:
+        found.append(
+            f"Runs alike in name, options and machine count as repeats ({_some(pooled)}); --separate parts them."
+        )
+    if (ratios := sum(row["low"] is not None for row in rows)) >= MANY_RATIOS:
+        found.append(
+            f"Each of these {ratios} verdicts can be a 1-in-20 fluke: repeat a narrow win before relying on it."
+        )
+    if by_duration:
+        found.append("Not every run reported a speed, so whole durations are compared, start-up included.")
+    if random := [arm.label for arm in arms if any(run["results"].get("weights") == "random" for run in arm.finished)]:
+        where = "" if len(random) == len(arms) else f" in {_some(random)}"
+        found.append(f"Weights are random{where}: quality figures say nothing about the real model.")
+    return found
+
+
+def _some(labels: Sequence[str]) -> str:
+    more = f" and {len(labels) - MOST_NAMED} more" if len(labels) > MOST_NAMED else ""
+    return ", ".join(labels[:MOST_NAMED]) + more

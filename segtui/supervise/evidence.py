@@ -1,0 +1,58 @@
+"""Watches a job's surroundings for what may explain its death. Such signs pass, so they are dated as they appear."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from segtui.record.attempt import AttemptState
+from segtui.record.output import OutputLines, clean
+from segtui.supervise.cause import Evidence
+from segtui.system.memory import Cgroup, shared_memory
+
+NEARLY_FULL_BYTES = 1_000_000
+SHM_RECENT_S = 10
+OOM_RECENT_S = 120  # time for a launcher to notice a dead rank and give up; an older kill was somebody else's
+
+
+def is_full(folder: Path) -> bool:
+    try:
+        usage = shutil.disk_usage(folder)
+    except OSError:
+        return False
+    return usage.free < min(NEARLY_FULL_BYTES, usage.total / 20)
+
+
+class EvidenceCollector:
+    def __init__(self, cgroup: Cgroup, folder: Path) -> None:
+        self._cgroup, self._folder = cgroup, folder
+        self._kills = cgroup.oom_kills()
+        self._killed_at = self._shm_full_at = -math.inf
+
+    def poll(self, now: float) -> None:
+        used, total = shared_memory()
+        if used is not None and total and used > 0.95 * total:
+            self._shm_full_at = now
+        if self._kills is not None and (kills := self._cgroup.oom_kills() or 0) > self._kills:
+            self._kills, self._killed_at = kills, now
+
+    def scene(self, code: int | None) -> Evidence:
+        """The surroundings as the main process ends, before the rest of its tree goes and frees what was full."""
+        self.poll(now := time.monotonic())
+        return Evidence(
+            code,
+            oom_kills=None if self._kills is None else int(now - self._killed_at < OOM_RECENT_S),
+            shm_full=now - self._shm_full_at < SHM_RECENT_S,
+            disk_full=is_full(self._folder),
+        )
+
+
+def with_last_words(scene: Evidence, state: AttemptState, output: Path, unlogged: str) -> Evidence:
+    """Add what the job itself said."""
+    log = OutputLines(output, keep=400)
+    log.poll()
+    loss = state.series["loss"].total.last if "loss" in state.series else None
+    return replace(scene, lines=log.lines + clean(unlogged).splitlines(), reported=state.reported, loss=loss)

@@ -1,0 +1,44 @@
+"""What the home screen says of the preset or the run under the cursor."""
+
+from __future__ import annotations
+
+import shlex
+
+from segtui.record.attempt import Check
+from segtui.tui.content.banner import check_lines, figures
+from segtui.tui.content.pages import setting
+from segtui.tui.state.catalogue import Offer
+from segtui.tui.state.history import Entry
+from segtui.tui.text.styled import ACCENT, BAD, BOLD, MUTED, WARN, Line, hanging, ink, pairs, sections, wrap
+
+
+def offer_details(offer: Offer, width: int) -> list[Line]:
+    mark = ink("○ ", WARN) if offer.fillable else ink("✗ ", BAD)
+    reason = f"{str(offer.why_not).rstrip('.')}. Enter opens the form." if offer.fillable else offer.why_not
+    why = hanging([mark], reason, width, WARN if offer.fillable else BAD) if reason else []
+    if (preset := offer.preset) is None:
+        return why
+    settings = {key.removeprefix("options."): value for key, value in preset.values.items() if key != "description"}
+    command = f"segtui --preset {shlex.quote(offer.name)}" if preset.path else "segtui run -- COMMAND"
+    return sections(
+        ("", wrap(preset.description, width) if preset.description else []),
+        ("", why),
+        ("", hanging([ink("$ ", MUTED)], command, width, ACCENT)),
+        ("", pairs(((name, setting(value)) for name, value in settings.items()), width)),
+    )
+
+
+def entry_details(entry: Entry, width: int) -> list[Line]:
+    if (result := entry.result) is None:
+        return wrap(entry.problem, width, BAD)
+    cause = result["cause"]
+    why = wrap(cause["message"], width, BOLD) + wrap(cause["advice"], width, MUTED) if cause else []
+    options = {name: setting(value) for name, value in result["options"].items() if value not in (None, [])}
+    swept = [variant["options"] for variant in result.get("variants") or []]
+    options |= {name: ", ".join(dict.fromkeys(setting(each.get(name)) for each in swept)) for name in dict(*swept[:1])}
+    return sections(
+        ("", why),
+        ("", figures(list(result["headline"].items()), width)),
+        ("", check_lines([Check(**check) for check in result["checks"]], width)),
+        ("", pairs(options.items(), width)),
+    )

@@ -1,0 +1,120 @@
+"""The text of a run's Options and Results pages, and of the summary beside its charts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from segtui.record.attempt import SAMPLED
+from segtui.tui.content.banner import check_lines, outcome, warning_lines
+from segtui.tui.content.machine import gauges, rank_map
+from segtui.tui.state.snapshot import MAIN_CHARTS, RunSnapshot
+from segtui.tui.text.grid import Column, in_blocks, lay_out
+from segtui.tui.text.styled import BOLD, MUTED, Line, ink, pairs, sections, spread, wrap
+from segtui.units import format_number, format_value
+
+MOST_ROWS = 200
+
+
+def setting(value: Any) -> str:
+    """An option in full: unlike a measurement, it is never rounded."""
+    if isinstance(value, list):
+        return " ".join(map(setting, value)) or "none"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def options_page(run: RunSnapshot, width: int) -> list[Line]:
+    spec = run.spec
+    about = {"id": run.folder.id, "workload": spec.workload, "device": spec.device, "preset": spec.preset}
+    about |= {"sweep": spec.parent or "", "started in": spec.cwd, "folder": str(run.folder.path)}
+
+    def table(values: Mapping[str, Any] | None, exact: bool = True) -> list[Line]:
+        items = (values or {}).items()
+        return pairs(((name, setting(value) if exact else format_value(name, value)) for name, value in items), width)
+
+    return sections(
+        ("", wrap(spec.description, width) if spec.description else []),
+        (
+            f"Options of {spec.workload}",
+            table({name: value for name, value in spec.options.items() if name not in spec.sweep}),
+        ),
+        ("Sweep", table(spec.sweep)),
+        ("Limits", table(spec.limits, exact=False)),
+        ("Slurm", table({name: value for name, value in (spec.slurm or {}).items() if value})),
+        ("Run", table({name: value for name, value in about.items() if value})),
+        ("Hardware", table(run.info.get("hardware"), exact=False)),
+        ("Versions", table(run.info.get("versions"))),
+    )
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+
+
+def _flat(results: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in results.items():
+        if isinstance(value, dict) and not {"median", "low", "high"} <= value.keys():
+            yield from _flat(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _records(records: list[dict[str, Any]], width: int) -> list[Line]:
+    names = list(dict.fromkeys(name for record in records[:MOST_ROWS] for name in record))
+    rows = [[[ink(format_value(name, record.get(name)))] for name in names] for record in records[:MOST_ROWS]]
+    more = [[ink(f"and {len(records) - MOST_ROWS:,} more", MUTED)]] * (len(records) > MOST_ROWS)
+    return in_blocks(names, rows, width) + more if names else []
+
+
+def _metrics(run: RunSnapshot, width: int) -> list[Line]:
+    headings = ("first", "last", "min", "max")
+    rows = [
+        [
+            [ink(name)],
+            *([ink(format_value(name, getattr(curve, key)))] for key in headings),
+            [ink(format_number(curve.count))],
+        ]
+        for name in sorted(run.metrics, key=lambda name: name in SAMPLED)
+        if (curve := run.curves.get(name))
+    ]
+    columns = [Column("", least=12), *(Column(name, right=True) for name in (*headings, "values"))]
+    return lay_out(columns, rows, width) if rows else []
+
+
+def _inside(run: RunSnapshot, path: Path) -> str:
+    return str(path.relative_to(run.folder.path) if path.is_relative_to(run.folder.path) else path)
+
+
+def results_page(run: RunSnapshot, width: int) -> list[Line]:
+    flat = list(_flat(run.results))
+    plain = [(name, format_value(name, value)) for name, value in flat if not _is_records(value)]
+    files = [line for path in run.artifacts for line in wrap(_inside(run, path), width)]
+    return sections(
+        ("Why it ended", outcome(run, width) if run.cause else []),
+        ("Checks", check_lines(run.checks, width)),
+        ("Warnings", warning_lines(run.warnings, width)),
+        ("Reported so far" if run.live else "Reported", pairs(plain, width)),
+        *((name, _records(value, width)) for name, value in flat if _is_records(value)),
+        ("Metrics", _metrics(run, width)),
+        ("Files", files and wrap(f"in {run.folder.path}", width, MUTED) + files),
+    ) or [[ink("Nothing has been reported.", MUTED)]]
+
+
+def summary(run: RunSnapshot, width: int) -> list[Line]:
+    """The checks, what the machine is doing, the results that are plain numbers, and metrics that have no chart."""
+
+    def column(named: Iterable[tuple[str, object]]) -> list[Line]:
+        return [spread([ink(name, MUTED)], [ink(format_value(name, value), BOLD)], width) for name, value in named]
+
+    results = {name: value for name, value in _flat(run.results) if type(value) in (int, float)}
+    results = {name: results[name] for name in run.spec.headline if name in results} | results
+    charted = (*MAIN_CHARTS, *SAMPLED, *results)
+    unfinished = run.status != "ok" or not results  # otherwise the results say it all
+    return sections(
+        ("", rank_map(run, width)),
+        ("", check_lines(run.checks, width)),
+        ("", gauges(run, width, titled=True) if unfinished else []),
+        ("", column(item for item in run.latest.items() if item[0] not in charted and unfinished)),
+        ("", column(results.items())),
+    )

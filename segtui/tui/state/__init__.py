@@ -1,0 +1,1 @@
+"""What screens draw from: frozen snapshots of runs, and the threads that read them."""

@@ -1,0 +1,1 @@
+"""What the terminal can show, and how cells are sent to it."""

@@ -1,0 +1,1 @@
+"""Styled lines and columns, with no knowledge of runs."""
