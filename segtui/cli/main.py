@@ -19,6 +19,10 @@ from segtui.cli.mistakes import bad_usage, no_such_command
 from segtui.errors import ExitCode, InputError, SegtuiError, UnavailableError
 
 COMMANDS = {
+    "check-data": "shortcuts:check_data",
+    "train": "shortcuts:train",
+    "predict": "shortcuts:predict",
+    "evaluate": "shortcuts:evaluate",
     "run": "launch:run",
     "watch": "launch:watch",
     "attach": "runs:attach",

@@ -1,0 +1,60 @@
+"""`check-data`, `train`, `predict` and `evaluate`: short forms of `--preset NAME --set ...`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from segtui.cli.arguments import FILE
+from segtui.cli.launch import launch_options, launch_preset
+
+
+def _launch(preset: str, flags: dict[str, Any], **options: str | None) -> int:
+    from segtui.config.presets import load_preset
+
+    given = {f"options.{key}": value for key, value in options.items() if value is not None}
+    return launch_preset(load_preset(preset).override(given), flags)
+
+
+@click.command("check-data")
+@click.argument("data", required=False, shell_complete=FILE.shell_complete)
+@launch_options
+def check_data(data: str | None, **flags: Any) -> int:
+    """Show what is in a labelled dataset, and what is wrong with it."""
+    return _launch("check-data", flags, data=data)
+
+
+@click.command()
+@click.argument("data", required=False, shell_complete=FILE.shell_complete)
+@launch_options
+def train(data: str | None, **flags: Any) -> int:
+    """Train a model that needs no prompt, from a folder of labels."""
+    return _launch("train", flags, data=data)
+
+
+@click.command()
+@click.argument("model", required=False, shell_complete=FILE.shell_complete)
+@click.argument("data", required=False, shell_complete=FILE.shell_complete)
+@click.option("-o", "--output", metavar="FOLDER", shell_complete=FILE.shell_complete, help="Where to write the masks.")
+@launch_options
+def predict(model: str | None, data: str | None, output: str | None, **flags: Any) -> int:
+    """Make masks for new images, stacks or video.
+
+    MODEL is a run, a checkpoint folder, a hub id or a .pt file.
+    """
+    return _launch("predict", flags, model=model, data=data, output=output)
+
+
+@click.command()
+@click.argument("paths", metavar="[MODEL] DATA", nargs=-1, shell_complete=FILE.shell_complete)
+@launch_options
+def evaluate(paths: tuple[str, ...], **flags: Any) -> int:
+    """Score a model against labels, and find its worst cases.
+
+    To score masks that another program made, leave MODEL out and add --set predictions=FOLDER.
+    """
+    if len(paths) > 2:
+        raise click.UsageError(f"evaluate takes a model and one dataset, but got {len(paths)} arguments.")
+    model, data = (None, None, *paths)[-2:]
+    return _launch("evaluate", flags, model=model, data=data)
