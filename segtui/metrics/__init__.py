@@ -1,0 +1,1 @@
+"""Scores of masks against their labels. Nothing here needs torch."""

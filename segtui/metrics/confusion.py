@@ -1,0 +1,80 @@
+"""How many pixels of each class were predicted as each class."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from segtui.data.classes import IGNORE, Class
+from segtui.metrics.overlap import Overlap, known
+
+_PIXELS_AT_ONCE = 1 << 21  # bounds the temporary arrays, whatever the size of the image
+
+
+class Confusion:
+    """`matrix[i, j]` counts the pixels labelled `classes[i]` and predicted as `classes[j]`.
+
+    A last column counts the pixels predicted as no class, which are misses. Pixels labelled IGNORE count nowhere.
+    To sum over processes, add up their matrices and give the sum to a new Confusion.
+    """
+
+    def __init__(self, classes: Sequence[Class], matrix: np.ndarray | None = None) -> None:
+        self.classes = tuple(classes)
+        shape = len(self.classes), len(self.classes) + 1
+        self.matrix = np.zeros(shape, np.int64) if matrix is None else np.array(matrix, np.int64).reshape(shape)
+
+    def add(self, truth: np.ndarray, predicted: np.ndarray) -> Confusion:
+        """Counts two class maps of one shape, and returns the counts of that pair alone."""
+        if truth.shape != predicted.shape:
+            raise ValueError(f"Masks of shapes {truth.shape} and {predicted.shape} cannot be compared.")
+        own = Confusion(self.classes)
+        truth, predicted = truth.reshape(-1), predicted.reshape(-1)
+        for start in range(0, truth.size, _PIXELS_AT_ONCE):
+            own._count(truth[start : start + _PIXELS_AT_ONCE], predicted[start : start + _PIXELS_AT_ONCE])
+        self.matrix += own.matrix
+        return own
+
+    def __add__(self, other: Confusion) -> Confusion:
+        if [c.id for c in self.classes] != [c.id for c in other.classes]:
+            raise ValueError("Counts of different classes cannot be added.")
+        return Confusion(self.classes, self.matrix + other.matrix)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """[3, classes]: the pixels that are right, that are labelled and that are predicted, as Overlap takes them."""
+        return np.stack([self.matrix.diagonal(), self.matrix.sum(1), self.matrix.sum(0)[:-1]])
+
+    @property
+    def miou(self) -> float | None:
+        """The mean IoU of the classes that are labelled or predicted somewhere, or None if no pixel counts."""
+        return known(Overlap(*self.counts).miou)
+
+    def per_class(self) -> list[dict[str, Any]]:
+        """Each class's `id`, `name`, `iou`, `dice`, `precision` and `recall`. A score that would be 0 / 0 is None."""
+        overlap = Overlap(*self.counts)
+        scores = {name: getattr(overlap, name) for name in ("iou", "dice", "precision", "recall")}
+        return [
+            {"id": one.id, "name": one.name} | {name: known(values[index]) for name, values in scores.items()}
+            for index, one in enumerate(self.classes)
+        ]
+
+    def _count(self, truth: np.ndarray, predicted: np.ndarray) -> None:
+        # Masks are mostly long runs of one value, so counting runs is many times quicker than counting pixels.
+        changes = (truth[1:] != truth[:-1]) | (predicted[1:] != predicted[:-1])
+        starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
+        lengths = np.diff(starts, append=truth.size)
+        labelled = truth[starts] != IGNORE
+        starts, lengths = starts[labelled], lengths[labelled]
+        rows, columns = positions(self.classes, truth[starts]), positions(self.classes, predicted[starts])
+        if (strays := rows == len(self.classes)).any():
+            raise ValueError(f"The labels hold {truth[starts][strays][0]}, which is not the id of a class.")
+        np.add.at(self.matrix, (rows, columns), lengths)
+
+
+def positions(classes: Sequence[Class], ids: np.ndarray) -> np.ndarray:
+    """Where each id is in `classes`, and `len(classes)` for a value that is no class."""
+    table = np.full(max((one.id for one in classes), default=0) + 3, len(classes), np.int32)
+    table[[one.id + 1 for one in classes]] = range(len(classes))
+    return table.take(ids.astype(np.int64) + 1, mode="clip")
