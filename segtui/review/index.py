@@ -1,0 +1,152 @@
+"""The list of a run's scored images. It needs no numpy, so that a run opens as fast as one without a review."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from segtui.errors import InputError, first_line
+from segtui.record.events import FORMAT
+from segtui.record.files import atomic_write
+
+FOLDER = "review"
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Side = Annotated[int, msgspec.Meta(gt=0)]
+Byte = Annotated[int, msgspec.Meta(ge=0, le=255)]
+Span = tuple[Count, Count]  # an offset and a length in the pack
+Box = tuple[int, int, int, int]  # top, left, height, width
+
+
+class Label(msgspec.Struct, frozen=True):
+    id: int
+    name: str
+    colour: tuple[Byte, Byte, Byte]
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where a photo is. The size and time tell whether the file is still the one that was scored."""
+
+    path: str
+    bytes: int | None = None
+    modified: int | None = None
+    slice: Count | None = None
+    frame: Count | None = None
+
+
+class Entry(msgspec.Struct, omit_defaults=True):
+    name: str
+    shape: tuple[Side, Side]
+    score: float | None
+    ious: list[tuple[int, float]]  # of each class that is in the truth or the prediction
+    band_rows: Side
+    bands: list[Span]
+    origin: Origin | None = None
+    copy: Span | None = None  # a JPEG of the photo
+    objects: list[int] | None = None  # where the maps number objects from 1, the class of each
+    note: str = ""
+    region: Box | None = None  # what the note is about
+    pack: str = ""  # filled in by the reader
+
+
+class Part(msgspec.Struct):
+    """What one rank wrote."""
+
+    format: int
+    parts: Side
+    pack: Annotated[str, msgspec.Meta(pattern=r"^[\w.-]+$")]
+    score_name: str
+    noun: str
+    caption: str
+    background: int | None
+    classes: list[Label]
+    intensity: dict[str, Any] | None
+    images: list[Entry]
+
+
+@dataclass(frozen=True, eq=False)
+class Review:
+    folder: Path
+    score_name: str
+    noun: str  # what a label is: "class" or "object"
+    caption: str
+    background: int | None
+    classes: dict[int, Label]
+    intensity: dict[str, Any] | None
+    images: list[Entry]  # worst first
+    missing_parts: int  # ranks that have not written theirs
+
+    def ranked(self, class_id: int | None = None) -> Sequence[tuple[Entry, float | None]]:
+        """Images and their scores, worst first. With a class, those that have it, by the IoU of that class."""
+        if class_id is None:
+            return [(entry, entry.score) for entry in self.images]
+        having = [(entry, iou) for entry in self.images for of, iou in entry.ious if of == class_id]
+        return sorted(having, key=lambda pair: pair[1])
+
+
+def worst_first(entry: Entry) -> tuple[bool, float]:
+    return entry.score is None, entry.score or 0.0
+
+
+def index_file(artifacts: Path, part: int = 0) -> Path:
+    return artifacts / FOLDER / f"index.{part}.json"
+
+
+def review_stamp(artifacts: Path) -> tuple[int, ...]:
+    """Changes whenever the review does, and is empty for a run that has none."""
+    stamps: list[int] = []
+    try:
+        while True:
+            stamps.append(index_file(artifacts, len(stamps)).stat().st_mtime_ns)
+    except OSError:
+        return tuple(stamps)
+
+
+def write_part(path: Path, part: Part) -> None:
+    # The standard encoder keeps the bytes of a file name that is not UTF-8, which msgspec's refuses.
+    with atomic_write(path, sync=False) as file:
+        file.write(json.dumps(msgspec.to_builtins(part), separators=(",", ":")).encode() + b"\n")
+
+
+def read_review(artifacts: Path) -> Review | None:
+    """None if the run has no review."""
+    first = _read_part(index_file(artifacts))
+    if first is None:
+        return None
+    others = (_read_part(index_file(artifacts, number)) for number in range(1, first.parts))
+    parts = [first, *(part for part in others if part and part.parts == first.parts)]
+    for part in parts:
+        for entry in part.images:
+            entry.pack = part.pack
+    return Review(
+        folder=artifacts / FOLDER,
+        score_name=first.score_name,
+        noun=first.noun,
+        caption=first.caption,
+        background=first.background,
+        classes={label.id: label for part in parts for label in part.classes},
+        intensity=first.intensity,
+        images=sorted((entry for part in parts for entry in part.images), key=worst_first),
+        missing_parts=first.parts - len(parts),
+    )
+
+
+def _read_part(path: Path) -> Part | None:
+    try:
+        document = json.loads(path.read_bytes())
+        if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
+            raise InputError(f"{path} is of format {document['format']}, and this segtui reads {FORMAT}.", "Upgrade.")
+        return msgspec.convert(document, Part)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.", "Check its permissions.") from None
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise InputError(
+            f"{path} is damaged ({first_line(error)}).", "Copy the run again, or score it again."
+        ) from None
