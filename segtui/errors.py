@@ -5,6 +5,32 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 from enum import IntEnum
+from typing import Literal
+
+# Why a run did not end well. docs/your-own-script.md explains each. A plug-in may raise a kind of its own.
+CauseKind = Literal[
+    "bad-input",
+    "check",
+    "deleted",
+    "disk-full",
+    "error",
+    "exception",
+    "exit-code",
+    "gpu-oom",
+    "limit",
+    "lost",
+    "no-batch-fits",
+    "non-finite-loss",
+    "oom-kill",
+    "preempted",
+    "ram-exhausted",
+    "shm-full",
+    "signal",
+    "stopped",
+    "unavailable",
+    "variant-failed",
+    "worker-died",
+]
 
 
 class ExitCode(IntEnum):
@@ -18,10 +44,10 @@ class ExitCode(IntEnum):
 class SegtuiError(Exception):
     """A failure we can explain: what is wrong and where, then what to do. It is shown without a traceback."""
 
-    kind = "error"
+    kind: CauseKind = "error"
     exit_code = ExitCode.FAILED
 
-    def __init__(self, message: str, advice: str = "", *, kind: str | None = None) -> None:
+    def __init__(self, message: str, advice: str = "", *, kind: CauseKind | None = None) -> None:
         super().__init__(message)
         self.message = message
         self.advice = advice

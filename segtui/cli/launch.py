@@ -69,19 +69,6 @@ launch_options = _together(
 )
 
 
-def open_dashboard(folder: RunFolder | None, launched: bool = False) -> None:
-    require_terminal()
-    from segtui.tui.app import run_dashboard
-
-    run_dashboard(folder, launched=launched)
-
-
-def require_terminal() -> None:
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        advice = "Over SSH use `ssh -t`. Without one, use `segtui --preset NAME`, `segtui show` or `segtui export`."
-        raise InputError("The dashboard needs a terminal.", advice)
-
-
 def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code: bool = False) -> int:
     from dataclasses import replace
 
@@ -150,7 +137,7 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
     from segtui.config.resolve import limits_of
     from segtui.launch.start import start_run
     from segtui.record.identity import Identity
-    from segtui.record.spec import Spec
+    from segtui.record.spec import WATCH, Spec
 
     viewing = Viewing.from_flags(flags)
     try:
@@ -160,10 +147,10 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
     if identity is None or pid == os.getpid():
         raise InputError(f"There is no running process {pid} that you may watch.", "`ps` or `nvidia-smi` shows PIDs.")
     spec = Spec(
-        "watch",
+        WATCH,
         name=flags["name"] or f"{name} {pid}",
         options={"process": asdict(identity), "tensorboard": tensorboard and typed_path(str(tensorboard), Path.cwd())},
-        limits=limits_of(apply_flags(Preset("watch"), flags)),
+        limits=limits_of(apply_flags(Preset(WATCH), flags)),
         headline=["loss", "items_per_s"],
     )
     return viewing.show(start_run(spec))

@@ -14,7 +14,8 @@ import click
 
 import segtui
 from segtui.cli.arguments import complete_preset, print_json
-from segtui.cli.launch import launch_options, launch_preset, open_dashboard
+from segtui.cli.dashboard import open_dashboard
+from segtui.cli.launch import launch_options, launch_preset
 from segtui.cli.mistakes import bad_usage, no_such_command
 from segtui.errors import ExitCode, InputError, SegtuiError, UnavailableError
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from segtui.cli.arguments import RUN, json_option, print_json
-from segtui.cli.launch import open_dashboard
+from segtui.cli.dashboard import open_dashboard
 from segtui.errors import InputError, SegtuiError
 
 if TYPE_CHECKING:

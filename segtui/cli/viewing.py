@@ -12,10 +12,11 @@ from typing import Any
 import click
 
 from segtui.cli.arguments import print_json
-from segtui.cli.launch import open_dashboard, require_terminal
+from segtui.cli.dashboard import open_dashboard, require_terminal
 from segtui.errors import ExitCode, InputError
 from segtui.launch import control
 from segtui.record.attempt import Cause
+from segtui.record.documents import Status
 from segtui.record.folder import RunFolder
 from segtui.record.reader import read_run
 from segtui.record.result import build_result
@@ -25,7 +26,7 @@ from segtui.report.headless import follow
 from segtui.report.summary import summary
 
 
-def exit_code(status: str, cause: Cause | None) -> int:
+def exit_code(status: Status, cause: Cause | None) -> int:
     if cause and cause.kind == InputError.kind:
         return ExitCode.BAD_INPUT
     codes = {"stopped": ExitCode.STOPPED, "unavailable": ExitCode.UNAVAILABLE}
@@ -115,6 +116,6 @@ class Viewing:
         except (InputError, OSError) as error:  # the run's own result matters more
             click.echo(f"segtui: no screenshot: {error} Try `segtui export {folder.id}`.", err=True)
 
-    def _code(self, status: str, cause: Cause | None, own: int | None) -> int:
+    def _code(self, status: Status, cause: Cause | None, own: int | None) -> int:
         ended_by_us = status == "stopped" or (cause is not None and cause.kind == "limit")
         return own if self.own_exit_code and own is not None and not ended_by_us else exit_code(status, cause)

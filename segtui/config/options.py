@@ -21,6 +21,14 @@ from segtui.errors import did_you_mean
 from segtui.units import parse_bytes, parse_duration
 
 
+class MissingOption(ValueError):
+    """For a validator to raise when an option that has a default is needed after all."""
+
+    def __init__(self, name: str, advice: str) -> None:
+        super().__init__(f"{name} is needed. {advice}")
+        self.name = name
+
+
 @dataclass(frozen=True)
 class Located:
     """Marks a field that may name a file or folder, which in a preset is relative to that preset."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from segtui.config.device import parse_device
-from segtui.config.options import Options
+from segtui.config.options import MissingOption, Options
 from segtui.config.presets import COMMAND_LINE, SCALARS, Preset
 from segtui.config.registry import get_workload
 from segtui.config.tables import Launch, Limits, Slurm
@@ -28,11 +28,15 @@ Model = TypeVar("Model", bound=Options)
 
 
 class OptionError(InputError):
-    """Invalid values. `problems` has a message for each field, and one under "" for a rule between fields."""
+    """Invalid values. `problems` has a message for each field, and one under "" for a rule between fields.
 
-    def __init__(self, message: str, problems: dict[str, str]) -> None:
+    `missing` names the options that are needed and were not given.
+    """
+
+    def __init__(self, message: str, problems: dict[str, str], missing: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.problems = problems
+        self.missing = list(missing)
 
 
 def _proper_place(name: str) -> str:
@@ -43,6 +47,12 @@ def _proper_place(name: str) -> str:
     if name in Limits.model_fields:
         return f"Write it under [limits], or use --set limits.{name}=..."
     return f"Write it under [slurm], or use --set slurm.{name}=..." if name in Slurm.model_fields else ""
+
+
+def _missing(error: Mapping[str, Any]) -> list[str]:
+    if isinstance(raised := error.get("ctx", {}).get("error"), MissingOption):
+        return [raised.name]
+    return [str(error["loc"][0])] if error["type"] == "missing" and len(error["loc"]) == 1 else []
 
 
 def _problem(model: type[Options], owner: str, error: Mapping[str, Any]) -> str:
@@ -71,7 +81,7 @@ def _validate(
     try:
         return model.model_validate(values)
     except ValidationError as invalid:
-        lines, problems = [], {}
+        lines, problems, missing = [], {}, []
         errors = invalid.errors()
         # A misspelt name also leaves its field missing: say it once.
         misspelt = any(error["type"] == "extra_forbidden" for error in errors)
@@ -80,9 +90,10 @@ def _validate(
             if name not in problems and not (misspelt and error["type"] == "missing"):
                 text, key = _problem(model, owner, error), keys.get(name, name)
                 problems[name] = text.removeprefix(": ") if text.startswith(":") else name + text
+                missing += _missing(error)
                 where = preset.where(key)
                 lines.append(f"{where}: {name if where == COMMAND_LINE else key}{text}" if name else where + text)
-        raise OptionError("\n".join(lines), problems) from None
+        raise OptionError("\n".join(lines), problems, missing) from None
 
 
 def _table(model: type[Model], preset: Preset, table: str) -> Model:

@@ -2,48 +2,39 @@
 
 from __future__ import annotations
 
-import codecs
+import math
 from pathlib import Path
 
 from segtui.errors import InputError
 from segtui.units import format_bytes
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-
-
-def _encodings(data: bytes) -> tuple[str, ...]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return (encoding,)
-    if b"\0" in data[:2]:  # these files start with ASCII, whose other byte is 0 in UTF-16
-        return ("utf-16-be" if data[0] == 0 else "utf-16-le",)
-    return ("utf-8", "cp1252")
+# The lowest rank that can read a file wins. The library's own favourite takes some short UTF-8 files for Chinese.
+_RANKS = {"utf_32": 0, "utf_16": 1, "utf_8": 2, "cp1252": 3, "utf_16_le": 4, "utf_16_be": 4}
 
 
 def decode_text(data: bytes, where: str) -> str:
-    for encoding in _encodings(data):
-        try:
-            text = data.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    """The text with LF line endings."""
+    from charset_normalizer import from_bytes  # only a command that reads such a file pays for the import
+
+    # With no threshold, a file full of symbols (such as regular expressions) is still text.
+    readings = from_bytes(data, cp_isolation=list(_RANKS), threshold=math.inf, preemptive_behaviour=False)
+    for reading in sorted(readings, key=lambda reading: _RANKS[reading.encoding]):
+        if "\0" not in (text := str(reading)):
+            return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
     raise InputError(f"{where} is not a text file.", "Save it as UTF-8.")
 
 
-def read_text(path: Path, most_bytes: int) -> str:
-    """The file's text with LF line endings. A larger file than `most_bytes` is refused unread."""
+def read_bytes(path: Path, most_bytes: int) -> bytes:
+    """A larger file than `most_bytes` is refused unread. For JSON, `json.loads` finds the encoding by itself."""
     try:
         if path.stat().st_size <= most_bytes:
             with path.open("rb") as file:
                 if len(data := file.read(most_bytes + 1)) <= most_bytes:  # a device or pipe states no size
-                    return decode_text(data, str(path))
+                    return data
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
     raise InputError(f"{path} is larger than {format_bytes(most_bytes)}, the limit for such a file.")
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    return decode_text(read_bytes(path, most_bytes), str(path))

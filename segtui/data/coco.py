@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from segtui.config.text import read_text
+from segtui.config.text import read_bytes
 from segtui.data.images import MAX_PIXELS, open_upright
 from segtui.data.labels import Contents, LabelledImage, Listing, fold_name
 from segtui.errors import InputError
@@ -84,12 +84,14 @@ def read_coco(path: Path, images: Path | None = None, *, skip_crowds: bool = Tru
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    text = read_text(path, MAX_FILE_BYTES)
+    data = read_bytes(path, MAX_FILE_BYTES)
     try:
-        document = json.loads(text, object_pairs_hook=lambda pairs: {k.strip().lower(): v for k, v in pairs})
+        document = json.loads(data, object_pairs_hook=lambda pairs: {k.strip().lower(): v for k, v in pairs})
     except json.JSONDecodeError as error:
         message = f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
         raise InputError(message, _EXPORT_AGAIN) from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is neither UTF-8 nor UTF-16, as JSON must be.", "Save it as UTF-8.") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path} is nested too deeply, or has a number too long, to be COCO.", _EXPORT_AGAIN) from None
     for key in ("images", "annotations"):

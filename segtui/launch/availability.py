@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from segtui.config.presets import Preset
 from segtui.config.resolve import OptionError, resolve
 from segtui.errors import SegtuiError, UnavailableError
@@ -23,7 +21,7 @@ def missing_device(name: str) -> str | None:
 
 def require_device(spec: Spec) -> None:
     """For a user's own command. A workload's worker asks torch, which also knows ROCm and Jetson GPUs."""
-    if spec.workload == "command" and spec.slurm is None and (reason := missing_device(spec.device)):
+    if spec.runs_user_command and spec.slurm is None and (reason := missing_device(spec.device)):
         raise UnavailableError(f"The device {spec.device} is not available: {reason}.", "Leave out --device.")
 
 
@@ -35,8 +33,7 @@ def why_not(preset: Preset) -> str | None:
     try:
         model = resolve(preset).options.get("model")
     except OptionError as error:
-        needed = [found[1] for problem in error.problems.values() if (found := re.match(r"(\w+) is needed", problem))]
-        return f"needs {' and '.join(needed)}" if needed else next(iter(error.problems.values()))
+        return f"needs {' and '.join(error.missing)}" if error.missing else next(iter(error.problems.values()))
     except SegtuiError as error:
         return error.message
     return f"needs access to the gated weights of {model}" if model in GATED and not _may_load(model) else None

@@ -11,10 +11,11 @@ from pathlib import Path
 from segtui.errors import InputError, SegtuiError
 from segtui.launch import slurm
 from segtui.launch.start import start_ranks
+from segtui.record.documents import Result
 from segtui.record.folder import RunFolder, list_runs
 from segtui.record.identity import Identity
 from segtui.record.reader import RunReader, read_run
-from segtui.record.result import Result, list_results
+from segtui.record.result import list_results
 from segtui.record.state import Rank, RunState
 from segtui.system.machine import auto_device, hardware
 from segtui.system.process_tree import KILL_WAIT_S, ProcessTree
@@ -47,7 +48,7 @@ def stop(folder: RunFolder, wait: bool = True) -> RunState:
 def _end_unsupervised(state: RunState, grace_s: float) -> None:
     for rank in state.ranks:
         job = rank.attempt.job
-        if rank.status != "unsupervised" or job is None or state.spec.workload == "watch":
+        if rank.status != "unsupervised" or job is None or state.spec.only_watches:
             continue
         if not job.local:
             raise SegtuiError(f"{state.id} has lost its supervisor and runs on {job.host}.", "Stop it from that host.")
@@ -64,7 +65,7 @@ def end_leftovers(state: RunState) -> int:
     """End what outlived both the supervisor and the job of a lost rank, and say how many processes that was."""
     count = 0
     for rank in state.ranks:
-        if rank.status == "lost" and (job := rank.attempt.job) and job.local and state.spec.workload != "watch":
+        if rank.status == "lost" and (job := rank.attempt.job) and job.local and not state.spec.only_watches:
             tree = _find_tree(state, rank, job)
             count += len(tree.members()) - len(tree.terminate(state.spec.limits.get("grace_s", 10)))
     return count
@@ -78,7 +79,7 @@ def resume(folder: RunFolder) -> None:
         raise InputError(f"{folder.id} is still {state.status}.", f"`segtui attach {folder.id}` shows it.")
     if state.status == "ok":
         raise InputError(f"{folder.id} ended well, so there is nothing to resume.")
-    if spec.workload == "watch":
+    if spec.only_watches:
         raise InputError(f"{folder.id} only watched a process.", "Use `segtui watch PID` again.")
     if spec.slurm is None and folder.slurm_file.exists():
         advice = "Submit that script again: finished items are skipped."

@@ -26,7 +26,7 @@ def shares_run(spec: Spec, place: Place) -> bool:
         return True
     if place.array:
         return False
-    if spec.workload != "command":  # a command splits its own work, as DDP does
+    if not spec.runs_user_command:  # a command splits its own work, as DDP does
         advice = "Start one task, or add --procs 1 to make each task a run of its own."
         raise InputError(f'The workload "{spec.workload}" can\'t be split over {place.ranks} tasks.', advice)
     return True

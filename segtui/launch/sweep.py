@@ -14,21 +14,23 @@ import time
 import traceback
 from dataclasses import asdict
 from pathlib import Path
+from typing import cast
 
 from segtui.config.resolve import combinations, variant_spec
 from segtui.errors import InputError, SegtuiError, UnavailableError
 from segtui.launch import control
 from segtui.launch.start import start_ranks
 from segtui.record.attempt import Cause, Outcome
+from segtui.record.documents import Comparison, Failure, Result, SweepVariant, kind_of
 from segtui.record.files import write_json
 from segtui.record.folder import RunFolder, create_run
 from segtui.record.identity import Identity
 from segtui.record.reader import AttemptReader, RunReader
-from segtui.record.result import Result, cache_result, load_result
+from segtui.record.result import cache_result, load_result
 from segtui.record.secrets import conceal
 from segtui.record.state import LIVE
 from segtui.record.writer import EventWriter
-from segtui.report.comparison.build import Comparison, compare
+from segtui.report.comparison.build import compare
 from segtui.report.comparison.variants import Arm, slot_file, slot_result, sweep_arms, variant_folder
 from segtui.supervise.queueing import wait_for_runs
 from segtui.system.machine import hardware, versions
@@ -96,7 +98,7 @@ class Sweep:
         slot_file(self.folder, 0, 0).parent.mkdir(exist_ok=True)
         self.results = {slot: slot_result(self.folder, *slot) for slot in self.slots}
         # A run that outlived the last driver goes first: nothing else may be timed beside it.
-        pending = sorted(self.slots, key=lambda slot: (self.results[slot] or {}).get("status") not in LIVE)
+        pending = sorted(self.slots, key=lambda slot: not ((run := self.results[slot]) and run["status"] in LIVE))
         for slot in pending:
             if (result := self.results[slot]) and result["status"] == "ok":
                 self._keep(slot, result)
@@ -109,7 +111,7 @@ class Sweep:
                 result = self._run_slot(slot)
                 if result["status"] == "stopped" and self._stopping():
                     break
-                if (result["cause"] or {}).get("kind") in HOPELESS:  # its repeats would only say the same
+                if kind_of(result["cause"]) in HOPELESS:  # its repeats would only say the same
                     hopeless.add(slot[0])
             self.done.add(slot)
         self._phase("comparing" if len(self.done) == len(self.slots) else "stopped")
@@ -130,7 +132,7 @@ class Sweep:
         if not run.spec_file.exists():
             return self._keep_failure(slot, Cause("lost", f"The folder of {run.id} was deleted."))
         result = self._keep(slot, load_result(run))
-        self._say(f"{title}: {result['status']}. {(result['cause'] or {}).get('message', '')}".strip())
+        self._say(f"{title}: {result['status']}. {result['cause']['message'] if result['cause'] else ''}".strip())
         return result
 
     def _start(self, slot: Slot) -> RunFolder:
@@ -173,7 +175,8 @@ class Sweep:
 
     def _keep_failure(self, slot: Slot, cause: Cause) -> Result:
         """For a slot that has no run to tell of it."""
-        return self._keep(slot, {"id": "", "status": "failed", "cause": asdict(cause), "duration_s": None})
+        stand_in = {"id": "", "status": "failed", "cause": cause.to_json(), "duration_s": None}
+        return self._keep(slot, cast(Result, stand_in))
 
     def _arms(self) -> list[Arm]:
         return sweep_arms(self.spec, self.results)
@@ -188,7 +191,7 @@ class Sweep:
     def _publish(self, fail_if_slower: float | None = None) -> Comparison:
         arms = self._arms()
         comparison, self._published = compare(arms, fail_if_slower), time.monotonic()
-        variants = [
+        variants: list[SweepVariant] = [
             {
                 "label": arm.label,
                 "options": arm.options,
@@ -201,9 +204,8 @@ class Sweep:
         self.writer.emit("info", variants=variants, comparison=comparison)
         if finished:
             devices = dict.fromkeys(run["device"] for run in finished)
-            self.writer.emit(
-                "info", device=", ".join(devices), **{key: finished[0][key] for key in ("hardware", "versions")}
-            )
+            first = finished[0]
+            self.writer.emit("info", device=", ".join(devices), hardware=first["hardware"], versions=first["versions"])
         self.writer.flush()
         return comparison
 
@@ -214,8 +216,8 @@ class Sweep:
         if gate := comparison["gate"]:
             self.writer.emit("check", name="fail-if-slower", passed=gate["passed"], message=gate["message"])
         if bad := [row for row in comparison["rows"] if row["status"] != "ok"]:
-            first = bad[0]["cause"] or {"kind": "lost", "message": "", "advice": ""}
-            alike = all((row["cause"] or {}).get("kind") == first["kind"] for row in comparison["rows"])
+            first = bad[0]["cause"] or Failure(kind="lost", message="", advice="")
+            alike = all(kind_of(row["cause"]) == first["kind"] for row in comparison["rows"])
             if alike and first["kind"] in HOPELESS:  # then it is the sweep's own fault, with its own exit code
                 return Outcome("unavailable" if first["kind"] == UnavailableError.kind else "failed", Cause(**first))
             message = (

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from dataclasses import asdict, dataclass, field, fields
 from enum import IntEnum
-from typing import Any
+from typing import Any, cast, get_args
 
+from segtui.errors import CauseKind
+from segtui.record.documents import Ending, ResultCause
 from segtui.record.events import Aggregate, Event
 from segtui.record.identity import Identity
 from segtui.record.series import Series
 
 SUPERVISOR = "supervisor"
 SAMPLED = ("ram_bytes", "gpu_bytes", "shm_bytes", "cpu_percent", "gpu_percent")
-ENDINGS = ("ok", "failed", "stopped", "unavailable")
+ENDINGS = get_args(Ending)
 MOST_SERIES = 128
 MOST_KEPT = 500  # phases, previews and artifacts
 RATE_MARKS = 60
@@ -32,10 +34,13 @@ class Trust(IntEnum):
 class Cause:
     """Why a run did not end well. `last` holds its final figures."""
 
-    kind: str
+    kind: CauseKind
     message: str
     advice: str = ""
     last: dict[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> ResultCause:
+        return {"kind": self.kind, "message": self.message, "advice": self.advice, "last": self.last}
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Outcome:
-    status: str
+    status: Ending
     cause: Cause | None = None
     exit_code: int | None = None  # the job's own; 128 + N for signal N
 
@@ -58,7 +63,7 @@ class Outcome:
             raise ValueError("unknown status")
         if cause:
             kind, message, advice = (str(cause.get(key, "")) for key in ("kind", "message", "advice"))
-            cause = Cause(kind, message, advice, {**cause.get("last", {})})
+            cause = Cause(cast(CauseKind, kind), message, advice, {**cause.get("last", {})})
         return cls(stored["status"], cause or None, None if code is None else int(code))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from segtui.record.attempt import AttemptState
+from segtui.record.documents import RankStatus
 from segtui.record.files import read_json
 from segtui.record.folder import RunFolder
 from segtui.record.identity import ask
@@ -13,7 +14,7 @@ SILENCE_S = 120  # from another host silence is all there is to go by, and NFS m
 SLURM_ASK_S = 10
 
 
-def liveness(attempt: AttemptState, now: float) -> str:
+def liveness(attempt: AttemptState, now: float) -> RankStatus:
     """`running`, `unsupervised` (the job outlived its supervisor) or `lost`, for an attempt that has a supervisor."""
     supervisor = attempt.supervisor.alive() if attempt.supervisor else False
     if supervisor or (supervisor is None and now - attempt.heartbeat < SILENCE_S):

@@ -8,7 +8,9 @@ import os
 import time
 from collections.abc import Iterator
 
+from segtui.errors import CauseKind
 from segtui.record.attempt import AttemptState
+from segtui.record.documents import RankStatus
 from segtui.record.events import FORMAT, Event
 from segtui.record.files import read_json, write_json
 from segtui.record.folder import Attempt, RunFolder
@@ -17,7 +19,7 @@ from segtui.record.state import Rank, RunState
 from segtui.record.tail import EventTail
 
 START_WAIT_S = 60
-REQUEUED = "preempted"
+REQUEUED: CauseKind = "preempted"
 
 
 class AttemptReader:
@@ -77,7 +79,7 @@ class RunReader:
         self.spec = folder.spec()
         self.changed = True  # whether the last poll found anything new
         self._readers: dict[Attempt, AttemptReader] = {}
-        self._statuses: list[str] = []
+        self._statuses: list[RankStatus] = []
         self._slurm = SlurmQueue(folder)
 
     def poll(self) -> RunState:
@@ -111,7 +113,7 @@ class RunReader:
         if state.outcome:
             requeued = state.outcome.cause is not None and state.outcome.cause.kind == REQUEUED
             return Rank(state, "queued" if requeued and self._in_slurm() else state.outcome.status)
-        watched = status == "unsupervised" and self.spec.workload == "watch"  # with no supervisor there is no run
+        watched = status == "unsupervised" and self.spec.only_watches  # with no supervisor there is no run
         if status == "lost" or watched:
             status = "stopped" if self.folder.stop_file.exists() else "lost"
         return Rank(state, status or self._unstarted(reader, now))
@@ -121,7 +123,7 @@ class RunReader:
             return None
         return not self.folder.stop_file.exists() and self._slurm.holds(job)
 
-    def _unstarted(self, reader: AttemptReader | None, now: float) -> str:
+    def _unstarted(self, reader: AttemptReader | None, now: float) -> RankStatus:
         waiting = self._in_slurm()
         if waiting is None:
             since = self.spec.created

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 from segtui.errors import InputError
 from segtui.record.attempt import SAMPLED
+from segtui.record.documents import Result, ResultCheck, ResultProgress
 from segtui.record.events import plain
 from segtui.record.files import read_json, write_json
 from segtui.record.folder import RunFolder, list_runs
@@ -15,8 +16,6 @@ from segtui.record.reader import read_run
 from segtui.record.state import RunState
 
 SCHEMA = 1
-
-Result = dict[str, Any]
 
 
 def build_result(state: RunState) -> Result:
@@ -27,7 +26,7 @@ def build_result(state: RunState) -> Result:
     if "fps" in metrics and state.mean_fps is not None:
         metrics["fps"]["mean"] = state.mean_fps
     peak = state.peak
-    result = {
+    result: Result = {
         "schema": SCHEMA,
         "id": state.id,
         "dir": str(state.folder.path),
@@ -36,12 +35,12 @@ def build_result(state: RunState) -> Result:
         "device": state.device,
         "status": state.status,
         "supervised": state.supervised,
-        "cause": cause and asdict(cause),
+        "cause": cause.to_json() if cause else None,
         "exit_code": state.exit_code,
         "created": spec.created,
         "started": state.started,
         "duration_s": state.duration_s,
-        "progress": asdict(state.progress),
+        "progress": cast(ResultProgress, asdict(state.progress)),
         "peak": peak,
         "ram_kind": state.sample.get("ram_kind"),
         "fps_unit": state.info.get("fps_unit"),
@@ -51,7 +50,7 @@ def build_result(state: RunState) -> Result:
         "headline": {
             key: lookup(state.results, key) for key in spec.headline if lookup(state.results, key) is not None
         },
-        "checks": [asdict(check) for check in state.checks],
+        "checks": [cast(ResultCheck, asdict(check)) for check in state.checks],
         "warnings": state.warnings,
         "artifacts": [str(path) for path in state.artifacts],
         "options": spec.options,
@@ -87,7 +86,7 @@ def load_result(folder: RunFolder) -> Result:
     cached = read_json(folder.result_file) or {}
     expected = {"schema": SCHEMA, "dir": str(folder.path), "attempts": len(folder.attempts())}
     if all(cached.get(key) == value for key, value in expected.items()):
-        return cached
+        return cast(Result, cached)
     return build_result(read_run(folder))
 
 

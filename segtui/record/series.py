@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from segtui.record.documents import MetricSummary
 from segtui.record.events import Aggregate
 
 BUCKETS = 512
@@ -65,11 +66,18 @@ class Series:
         older = [item for item in self._sorted() if item[0] < edge]
         return [_point(*item) for item in older + [item for item in recent if item[0] >= edge]]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> MetricSummary:
         total = self.total
         low, high, mean = (total.min, total.max, total.mean) if total.finite else (None, None, None)
-        figures = {"first": total.first, "last": total.last, "min": low, "max": high, "mean": mean}
-        return {**figures, "count": total.count, "nonfinite": total.nonfinite}
+        return MetricSummary(
+            first=total.first,
+            last=total.last,
+            min=low,
+            max=high,
+            mean=mean,
+            count=total.count,
+            nonfinite=total.nonfinite,
+        )
 
     def dump(self) -> dict[str, Any]:
         return {

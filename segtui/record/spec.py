@@ -11,6 +11,14 @@ from segtui.record.events import FORMAT
 from segtui.record.files import read_json, write_json
 from segtui.record.secrets import conceal
 
+COMMAND, WATCH = "command", "watch"
+RUN_USER_COMMANDS = (COMMAND,)
+
+
+def states_results(workload: str) -> bool:
+    """Whether it has results of its own. Those of a plain command or a watched process only repeat its series."""
+    return workload not in (COMMAND, WATCH)
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -43,6 +51,21 @@ class Spec:
     @property
     def is_sweep(self) -> bool:
         return bool(self.sweep) or self.repeats > 1
+
+    @property
+    def runs_user_command(self) -> bool:
+        """The job is the command line in `options["command"]`, and not segtui's worker."""
+        return self.workload in RUN_USER_COMMANDS
+
+    @property
+    def only_watches(self) -> bool:
+        """The job is a process that segtui did not start, and leaves alone when the run is stopped."""
+        return self.workload == WATCH
+
+    @property
+    def is_scraped(self) -> bool:
+        """The job is the user's own program, so its metrics are read from its output or its TensorBoard files."""
+        return self.runs_user_command or self.only_watches
 
     def save(self, path: Path) -> None:
         write_json(path, conceal(asdict(self)), sync=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from segtui.record.attempt import SAMPLED, AttemptState, Cause, Check
+from segtui.record.documents import Peak, RankStatus, Status
 from segtui.record.folder import RunFolder
 from segtui.record.series import Series
 from segtui.record.spec import Spec
@@ -37,10 +38,10 @@ class Progress:
 
 @dataclass(frozen=True)
 class Rank:
-    """A rank's latest attempt. Its `status` may also be `unsupervised`."""
+    """A rank's latest attempt."""
 
     attempt: AttemptState
-    status: str
+    status: RankStatus
 
     @property
     def working(self) -> bool:
@@ -77,9 +78,8 @@ class RunState:
         return min(self.ranks, key=lambda rank: _WORST_FIRST.index(rank.status))
 
     @property
-    def status(self) -> str:
-        """queued, running, ok, failed, stopped, lost or unavailable."""
-        return "running" if self._worst.working else self._worst.status
+    def status(self) -> Status:
+        return "running" if self._worst.status == "unsupervised" else self._worst.status
 
     @property
     def live(self) -> bool:
@@ -258,15 +258,18 @@ class RunState:
         return self.series("gpu_bytes"), str(scope or "")
 
     @property
-    def peak(self) -> dict[str, int | None]:
-        both = {"ram_bytes": self.series("ram_bytes"), "gpu_bytes": self.gpu_memory[0]}
-        return {name: round(held.total.max) if held and held.total.finite else None for name, held in both.items()}
+    def peak(self) -> Peak:
+        return {"ram_bytes": _highest(self.series("ram_bytes")), "gpu_bytes": _highest(self.gpu_memory[0])}
 
     @property
     def mean_fps(self) -> float | None:
         """All ranks' items over the longest measured time: a rank that ended early adds no speed after that."""
         seconds = max(rank.attempt.rate_seconds for rank in self.ranks)
         return sum(rank.attempt.rate_sum for rank in self.ranks) / seconds if seconds else None
+
+
+def _highest(series: Series | None) -> int | None:
+    return round(series.total.max) if series and series.total.finite else None
 
 
 def last_figures(attempt: AttemptState) -> dict[str, Any]:

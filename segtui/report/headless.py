@@ -112,7 +112,7 @@ class Console:
 def follow(folder: RunFolder, stream: TextIO, stop: Callable[[RunFolder], RunState]) -> RunState:
     """Report on a run until it ends, or Ctrl-C calls `stop`. A user's own command shows its output too."""
     reader, console = RunReader(folder), Console(stream)
-    echo = Echo(folder) if reader.spec.workload == "command" else None
+    echo = Echo(folder) if reader.spec.runs_user_command else None
     told: set[str] = set()
     console.say([f"segtui: run {folder.id} (Ctrl-C stops it; `segtui attach {folder.id}` opens the dashboard)"])
     try:

@@ -6,8 +6,9 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from segtui.record.documents import Result
 from segtui.record.output import clean
-from segtui.record.result import Result
+from segtui.record.spec import states_results
 from segtui.report.columns import columns
 from segtui.units import format_bytes, format_duration, format_number, format_value
 
@@ -58,11 +59,11 @@ def _measured(result: Result) -> list[tuple[str, str]]:
             ("peak RAM", f"{format_bytes(peak['ram_bytes'])} ({str(result['ram_kind']).upper()} of all its processes)")
         )
     if peak["gpu_bytes"] is not None:
-        rows.append(("peak GPU", format_bytes(peak["gpu_bytes"]) + GPU_SCOPES.get(result["gpu_scope"], "")))
+        rows.append(("peak GPU", format_bytes(peak["gpu_bytes"]) + GPU_SCOPES.get(result["gpu_scope"] or "", "")))
     if loss:
         first, last = (format_number(float(loss[key])) for key in ("first", "last"))
         rows.append(("loss", f"{first} at first, {last} at last, {format_number(loss['min'])} at best"))
-    if fps and result["workload"] in ("command", "watch"):  # a workload states its own speed, phase by phase
+    if fps and not states_results(result["workload"]):  # a workload states its own speed, phase by phase
         rows.append(("speed", f"{format_number(fps['mean'])} {result.get('fps_unit') or 'items/s'} on average"))
     return rows
 
@@ -71,13 +72,13 @@ def summary(result: Result) -> str:
     took = "" if result["duration_s"] is None else f" after {format_duration(result['duration_s'])}"
     device = "" if result["device"] == "auto" else f" on {result['device']}"
     lines = [clean(f"{result['id']}: {status_word(result)}{took} ({result['workload']}{device})")]
-    rows = []
+    rows: list[tuple[str, str]] = []
     if (cause := result["cause"]) and cause["kind"] != "check":  # a failed check has its own row
         rows.append((cause["kind"], f"{cause['message']}\n{cause['advice']}".strip()))
         if cause["last"] and result["status"] != "unavailable" and cause["kind"] != "bad-input":
             rows.append(("last seen", last_seen(cause["last"])))
     rows += _measured(result)
-    if result["workload"] not in ("command", "watch"):
+    if states_results(result["workload"]):
         shown = {key: format_value(key, value) for key, value in result["results"].items()}
         rows += [(key, text if len(text) <= LONGEST_VALUE else "(see --json)") for key, text in shown.items()]
     rows += [
@@ -89,10 +90,10 @@ def summary(result: Result) -> str:
         more = [f"and {len(artifacts) - MOST_ARTIFACTS} more"] if len(artifacts) > MOST_ARTIFACTS else []
         rows.append(("artifacts", "\n".join(artifacts[:MOST_ARTIFACTS] + more)))
     lines.append(columns([*rows, ("folder", result["dir"])], indent="  "))
-    if result.get("comparison"):
+    if comparison := result.get("comparison"):
         from segtui.report.comparison.text import comparison_text
 
-        lines += ["", comparison_text(result["comparison"])]
+        lines += ["", comparison_text(comparison)]
     return "\n".join(lines)
 
 

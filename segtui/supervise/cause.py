@@ -8,6 +8,7 @@ import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from segtui.errors import CauseKind
 from segtui.record.attempt import Cause, Outcome
 
 _RANK_PREFIX = re.compile(r"^\[(?:rank|default)\d+\]: ?")
@@ -16,7 +17,7 @@ _SURVIVED = ("Exception ignored", "Exception in thread")
 _KILLED = re.compile(r"\bKilled\b|SIGKILL|exit ?code\s*:?\s*-9|signal 9")
 
 # Tried in order on the error that ended the job. Running out of /dev/shm is also "No space left on device".
-_SYMPTOMS = (
+_SYMPTOMS: tuple[tuple[CauseKind, str, str], ...] = (
     (
         "gpu-oom",
         r"(CUDA|HIP|MPS backend) (error: )?out of memory"

@@ -48,7 +48,7 @@ def _importable() -> list[str]:
 
 def _environment(folder: RunFolder, spec: Spec, attempt: Attempt) -> dict[str, str]:
     environment = {"PYTHONUNBUFFERED": "1", **spec.environment, **os.environ}
-    if spec.workload == "command":
+    if spec.runs_user_command:
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *_importable()]))
         environment["PAGER"] = environment["GIT_PAGER"] = "cat"  # it has a console, but nobody to press a key
         kind, _, index = spec.device.partition(":")
@@ -82,7 +82,7 @@ class StartedJob:
         self._console, terminal = pty.openpty()
         tty.setraw(terminal)
         termios.tcsetwinsize(terminal, CONSOLE_SIZE)
-        own = spec.workload == "command"
+        own = spec.runs_user_command
         command = spec.options["command"] if own else module_command("segtui.worker", local_rank)
         cwd = (spec.options.get("cwd") if own else None) or spec.cwd
         try:

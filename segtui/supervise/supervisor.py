@@ -22,6 +22,7 @@ from segtui.record.identity import Identity
 from segtui.record.reader import REQUEUED, AttemptReader
 from segtui.record.result import cache_result
 from segtui.record.secrets import conceal, reveal
+from segtui.record.spec import states_results
 from segtui.record.state import last_figures
 from segtui.record.writer import EventWriter
 from segtui.supervise import slurm
@@ -97,11 +98,7 @@ class Supervisor:
     def _supervise(self) -> Outcome:
         spec = self.spec
         self.writer.emit("info", hardware=hardware(), versions=versions(), ram_free_bytes=Cgroup.of().free())
-        job = (
-            WatchedJob(spec)
-            if spec.workload == "watch"
-            else StartedJob(self.folder, spec, self.attempt, self.local_rank)
-        )
+        job = WatchedJob(spec) if spec.only_watches else StartedJob(self.folder, spec, self.attempt, self.local_rank)
         self.writer.emit("start", job=asdict(job.tree.main))
         self.writer.flush()
         sampler = Sampler(job.tree, spec.limits.get("ram_bytes"), spec.sample_s)
@@ -133,7 +130,7 @@ class Supervisor:
 
     def _listen(self, job: StartedJob | WatchedJob) -> None:
         options = self.spec.options
-        if self.spec.workload not in ("command", "watch"):
+        if not self.spec.is_scraped:
             return
         if options.get("tensorboard"):
             self._listeners.append(TensorBoardListener(Path(options["tensorboard"]), self.writer))
@@ -221,7 +218,7 @@ class Supervisor:
         self._reserve.unlink(missing_ok=True)
         self._sync()
         state = self.reader.state
-        if self.spec.workload in ("command", "watch"):
+        if not states_results(self.spec.workload):
             self.writer.emit("info", results=command_results(state))
         if (diverged := self.watchdog.non_finite(state)) != state.warnings.get("non-finite-loss", ""):
             self._warn("non-finite-loss", diverged)

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual import events
-from textual.app import App, SystemCommand
+from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
 from textual.filter import LineFilter
 from textual.screen import Screen
@@ -25,6 +25,7 @@ from segtui.errors import SegtuiError
 from segtui.record.folder import RunFolder, runs_folder
 from segtui.record.output import clean
 from segtui.record.reader import read_run
+from segtui.tui.host import Host
 from segtui.tui.terminal.capabilities import DARK, LIGHT, TERMINAL, Look, LookFilter, themes
 from segtui.tui.terminal.repaint import ShownCells
 from segtui.tui.widgets.keys import working_keys
@@ -45,7 +46,7 @@ def screen_of(folders: Sequence[RunFolder]) -> Screen[None]:
     return CompareScreen(folders)
 
 
-class Dashboard(App[None]):
+class Dashboard(Host):
     TITLE = "segtui"
     CSS_PATH = "app.tcss"
     ALLOW_SELECT = False
@@ -66,7 +67,7 @@ class Dashboard(App[None]):
         super().__init__()
         self.no_color = not self.look.colours
         self.animation_level = "none"
-        self.watched = list(folders)  # to tell, on quitting, how to come back to them
+        self.watched = list(folders)
         self._first = list(dict.fromkeys(folders))
         for theme in themes():
             self.register_theme(theme)
@@ -103,13 +104,6 @@ class Dashboard(App[None]):
         self._shown.forget()
         if self.screen_stack:
             self.screen.refresh()
-
-    def tell(self, text: str) -> None:
-        self.notify(clean(text), markup=False)
-
-    def complain(self, error: Exception) -> None:
-        text = str(error) if isinstance(error, SegtuiError | OSError) else f"{type(error).__name__}: {error}"
-        self.notify(clean(text), title="That did not work", severity="error", timeout=12, markup=False)
 
     def open_runs(self, folders: Sequence[RunFolder]) -> Screen[None] | None:
         try:

@@ -16,6 +16,7 @@ from segtui.config.workload import load_named
 from segtui.errors import ExitCode, SegtuiError, Stopped, UnavailableError
 from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE, process_meter
 from segtui.record.attempt import Cause, Outcome
+from segtui.record.documents import Ending
 from segtui.record.folder import Attempt, RunFolder
 from segtui.record.meter import BackgroundMeter
 from segtui.record.secrets import conceal
@@ -52,7 +53,7 @@ def execute(job: Job) -> Outcome:
 
 def _explained(error: SegtuiError) -> Outcome:
     print(error, file=sys.stderr)
-    status = "unavailable" if isinstance(error, UnavailableError) else "failed"
+    status: Ending = "unavailable" if isinstance(error, UnavailableError) else "failed"
     return Outcome(status, Cause(error.kind, error.message, error.advice), error.exit_code)
 
 

@@ -72,9 +72,14 @@ def test_any_compressed_mask_reads_back(read, mask):
     assert masks(read(document(compressed(mask)))) == [mask.tolist()]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
-def test_any_encoding_gives_the_same_result(read, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_any_encoding_of_json_gives_the_same_result(read, encoding):
     assert masks(read(document(), encoding)) == [SQUARE.tolist()]
+
+
+def test_another_encoding_is_named_as_the_cause(read):
+    with pytest.raises(InputError, match="neither UTF-8 nor UTF-16"):
+        read(document(), "cp1252")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Compares variants: speed, peak memory and quality, each as a ratio to the first with its 95% interval.
 
-`compare` gives a JSON document (docs/sweeps.md lists its fields), and `comparison_table.tabulate` its text.
+`compare` gives a JSON document (docs/sweeps.md lists its fields), and `table.tabulate` its text.
 """
 
 from __future__ import annotations
@@ -9,21 +9,18 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from segtui.config.registry import get_workload
 from segtui.config.workload import Review, Variant, load_named
 from segtui.errors import SegtuiError
+from segtui.record.documents import ComparedFigure, Comparison, ComparisonRow, Failure, Gate, Result, Speed
 from segtui.record.events import plain
 from segtui.record.folder import RunFolder
-from segtui.record.result import Result, lookup
+from segtui.record.result import lookup
 from segtui.record.state import LIVE
 from segtui.report.comparison import statistics as stats
 from segtui.report.comparison.caveats import differences, remarks, speed_units, unit_remarks, unlike_units
 from segtui.report.comparison.variants import Arm, arms_of
-
-Comparison = dict[str, Any]
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,8 @@ class Measure:
 FPS = Measure("fps", "metrics.fps.mean")
 DURATION = Measure("duration_s", "duration_s")
 LAST_LOSS = Measure("last_loss", "metrics.loss.last")
-PEAKS = (Measure("ram_bytes", "peak.ram_bytes"), Measure("gpu_bytes", "peak.gpu_bytes"))
+PEAK_RAM = Measure("ram_bytes", "peak.ram_bytes")
+PEAK_GPU = Measure("gpu_bytes", "peak.gpu_bytes")
 
 
 def compare_runs(
@@ -71,14 +69,19 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None) -> Compari
     rows = []
     for index, arm in enumerate(arms):
         baseline = [] if base is None or index == base else arms[base].ok
-        row = _row(arm, baseline, speed, quality) | {"figures": dict(review.figures.get(index, {}))}
+        row = _row(arm, baseline, speed, quality)
+        row["figures"] = dict(review.figures.get(index, {}))
         if baseline and row["speed"]["value"] is not None:
             reason = withheld.get(index) or ("" if arm.ok else "It failed a check.")
             reason = reason or unlike_units([*units[base or 0], *units[index]])
-            row |= {"withheld": reason} if reason else _speed_up(speed.rates(arm.ok), speed.rates(baseline))
+            if reason:
+                row["withheld"] = reason
+            else:
+                gain = stats.ratio(speed.rates(arm.ok), speed.rates(baseline))
+                row.update({"ratio": gain.value, "low": gain.low, "high": gain.high, "verdict": stats.verdict(gain)})
         rows.append(row)
     seen = list(dict.fromkeys(unit for own in units for unit in own))
-    comparison = {
+    comparison: Comparison = {
         "speed": {"name": speed.name, "higher_is_faster": not speed.is_time, "unit": ", ".join(seen) or None},
         "quality": {"name": quality.name},
         "baseline": base,
@@ -129,47 +132,52 @@ def _review(arms: Sequence[Arm], base: int) -> tuple[Review, dict[int, str]]:
     return replace(review, figures=figures), withheld
 
 
-def _row(arm: Arm, baseline: Sequence[Result], speed: Measure, quality: Measure) -> Row:
+def _row(arm: Arm, baseline: Sequence[Result], speed: Measure, quality: Measure) -> ComparisonRow:
     measured = arm.finished
     speeds = [value for value in speed.values(measured) if value > 0]
-    estimate = stats.typical(speeds) if speeds else None
     failure = next((run["cause"] for run in arm.runs if run["status"] != "ok" and run.get("cause")), None)
     return {
         "label": arm.label,
         "options": arm.options,
         "runs": [run["id"] for run in arm.runs if run["id"]],
         "status": arm.status,
-        "cause": failure and {key: failure.get(key, "") for key in ("kind", "message", "advice")},
+        "cause": Failure(kind=failure["kind"], message=failure["message"], advice=failure["advice"])
+        if failure
+        else None,
         "processes": len(speeds),
         "planned": max(arm.planned, len(arm.runs)),
-        "speed": {key: getattr(estimate, key, None) for key in ("value", "low", "high")},
+        "speed": _typical(speeds),
         "ratio": None,
         "low": None,
         "high": None,
         "verdict": None,
         "withheld": None,
-        **{peak.name: _figure(peak, measured, baseline, max) for peak in PEAKS},
+        "ram_bytes": _figure(PEAK_RAM, measured, baseline, max),
+        "gpu_bytes": _figure(PEAK_GPU, measured, baseline, max),
         "quality": _figure(quality, measured, baseline, statistics.fmean),
+        "figures": {},
     }
 
 
 def _figure(
     measure: Measure, runs: Sequence[Result], baseline: Sequence[Result], merge: Callable[[list[float]], float]
-) -> dict[str, float | None]:
+) -> ComparedFigure:
     ours, theirs = measure.values(runs), measure.values(baseline)
-    figure = {"value": merge(ours) if ours else None, "ratio": None, "low": None, "high": None}
+    figure: ComparedFigure = {"value": merge(ours) if ours else None, "ratio": None, "low": None, "high": None}
     if ours and theirs and min(*ours, *theirs) > 0:
         estimate = stats.ratio(ours, theirs)
         figure |= {"ratio": estimate.value, "low": estimate.low, "high": estimate.high}
     return figure
 
 
-def _speed_up(rates: Sequence[float], baseline: Sequence[float]) -> Row:
-    estimate = stats.ratio(rates, baseline)
-    return {"ratio": estimate.value, "low": estimate.low, "high": estimate.high, "verdict": stats.verdict(estimate)}
+def _typical(speeds: Sequence[float]) -> Speed:
+    if not speeds:
+        return {"value": None, "low": None, "high": None}
+    estimate = stats.typical(speeds)
+    return {"value": estimate.value, "low": estimate.low, "high": estimate.high}
 
 
-def _gate(arms: Sequence[Arm], rows: Sequence[Row], speed: Measure, allowed: float) -> dict[str, Any]:
+def _gate(arms: Sequence[Arm], rows: Sequence[ComparisonRow], speed: Measure, allowed: float) -> Gate:
     """A variant that can't be judged fails: a gate that passes when nothing was measured guards nothing."""
     limit, baseline = f"{allowed * 100:g}%", speed.rates(arms[0].ok)
     if not baseline:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from segtui.record.result import Result
+from segtui.record.documents import ComparisonRow, Result
 from segtui.record.state import LIVE
 from segtui.report.comparison.variants import Arm
 from segtui.units import format_value
@@ -23,8 +23,10 @@ def differences(arms: Sequence[Arm]) -> list[str]:
     found = []
     if len(workloads := dict.fromkeys(arm.spec.workload for arm in arms)) > 1:
         found.append(f"These are different workloads ({', '.join(workloads)}), so the ratios compare different work.")
-    for title, table in (("Hardware differs", "hardware"), ("Versions differ", "versions")):
-        if changes := list(_changes([(label, run.get(table) or {}) for label, run in runs])):
+    hardware = [(label, run.get("hardware") or {}) for label, run in runs]
+    versions = [(label, run.get("versions") or {}) for label, run in runs]
+    for title, tables in (("Hardware differs", hardware), ("Versions differ", versions)):
+        if changes := list(_changes(tables)):
             found.append(f"{title}: {'; '.join(changes)}.")
     methods = {"RAM": "ram_kind", "GPU memory": "gpu_scope"}
     used = [(label, {name: run.get(key) for name, key in methods.items()}) for label, run in runs]
@@ -50,9 +52,9 @@ def _changes(tables: Sequence[tuple[str, Mapping[str, Any]]]) -> Iterator[str]:
 
 def _overlapping(runs: Sequence[Result]) -> tuple[str, str] | None:
     spans = sorted(
-        (str((run.get("hardware") or {}).get("host")), run["started"], run["started"] + run["duration_s"], run["id"])
+        (str((run.get("hardware") or {}).get("host")), started, started + duration_s, run["id"])
         for run in runs
-        if run.get("started") and run.get("duration_s") and run.get("attempts") == 1
+        if (started := run.get("started")) and (duration_s := run.get("duration_s")) and run.get("attempts") == 1
     )
     for (host, _, end, earlier), (other_host, start, _, later) in zip(spans, spans[1:], strict=False):  # noqa: RUF007
         if host == other_host and start < end and earlier != later:
@@ -78,7 +80,7 @@ def unit_remarks(units: Sequence[str]) -> list[str]:
     return [f"Speed is in {units[0]}, so a larger batch reads as slower. `segtui.log(items=...)` counts samples."]
 
 
-def remarks(arms: Sequence[Arm], rows: Sequence[Mapping[str, Any]], base: int | None, by_duration: bool) -> list[str]:
+def remarks(arms: Sequence[Arm], rows: Sequence[ComparisonRow], base: int | None, by_duration: bool) -> list[str]:
     found = []
     if lone := [row["label"] for row in rows if row["processes"] == 1]:
         who = (

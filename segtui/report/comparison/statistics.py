@@ -11,8 +11,12 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from segtui.record.documents import SpeedVerdict
+
 CONFIDENCE = 0.95
-FASTER, SLOWER, UNCLEAR = "faster", "slower", "no clear difference"
+FASTER: SpeedVerdict = "faster"
+SLOWER: SpeedVerdict = "slower"
+UNCLEAR: SpeedVerdict = "no clear difference"
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ def ratio(values: Sequence[float], baseline: Sequence[float]) -> Estimate:
     return _from_logs(difference, sum(shares), sum(shares) ** 2 / spread if spread else 1)
 
 
-def verdict(speed_ratio: Estimate) -> str:
+def verdict(speed_ratio: Estimate) -> SpeedVerdict:
     """`faster` or `slower` only when the whole interval is on that side of 1."""
     if speed_ratio.low is not None and speed_ratio.low > 1:
         return FASTER

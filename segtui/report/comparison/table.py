@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
+from segtui.record.documents import Comparison, ComparisonRow, Ratio, Speed
 from segtui.units import MISSING, format_number, format_value
-
-Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Table:
     notes: list[str]  # to show under the table: failures, warnings, remarks, the recommendation and the gate
 
 
-def tabulate(comparison: Mapping[str, Any]) -> Table:
+def tabulate(comparison: Comparison) -> Table:
     """Columns with nothing to show are left out, but for those up to the verdict."""
     rows, base = comparison["rows"], comparison["baseline"]
     baseline = None if base is None else rows[base]
@@ -33,12 +32,12 @@ def tabulate(comparison: Mapping[str, Any]) -> Table:
         "verdict": ["baseline" if row is baseline else _verdict(row) for row in rows],
     }
 
-    def add(title: str, cell: Callable[[Row], str]) -> None:
+    def add(title: str, cell: Callable[[ComparisonRow], str]) -> None:
         cells = [cell(row) for row in rows]
         if set(cells) - {"", MISSING}:
             columns[title + " " * (title in columns)] = cells
 
-    def add_figure(title: str, key: str, name: str, ratio_title: str) -> None:
+    def add_figure(title: str, key: Literal["ram_bytes", "gpu_bytes", "quality"], name: str, ratio_title: str) -> None:
         add(title, lambda row: format_value(name, row[key]["value"]))
         add(f"{ratio_title} ratio (95%)", lambda row: _ratio(row[key]))
 
@@ -60,33 +59,36 @@ def _title(name: str) -> str:
     return name.removesuffix("_s").removesuffix("_ms").removesuffix("_bytes").replace("_", " ")
 
 
-def _speed(name: str, speed: Row) -> str:
+def _speed(name: str, speed: Speed) -> str:
     if speed["value"] is None:
         return ""
     spread = "" if speed["high"] is None else f" ±{(speed['high'] / speed['value'] - 1) * 100:.0f}%"
     # An interval as wide as the figure itself is lopsided, and one number would misstate it.
-    return format_value(name, speed["value"]) + (spread if spread and speed["high"] < 1.5 * speed["value"] else "")
+    return format_value(name, speed["value"]) + (
+        spread if speed["high"] and speed["high"] < 1.5 * speed["value"] else ""
+    )
 
 
-def _ratio(figure: Row) -> str:
+def _ratio(figure: Ratio) -> str:
     def shown(value: float) -> str:
         return f"{value:.2f}" if 0.1 <= value < 10 else format_number(value)
 
     if figure["ratio"] is None:
         return ""
-    interval = "" if figure["low"] is None else f" ({shown(figure['low'])}-{shown(figure['high'])})"
+    low, high = figure["low"], figure["high"]
+    interval = "" if low is None or high is None else f" ({shown(low)}-{shown(high)})"
     return f"{shown(figure['ratio'])}x{interval}"
 
 
-def _verdict(row: Row) -> str:
+def _verdict(row: ComparisonRow) -> str:
     if row["verdict"]:
-        return str(row["verdict"])
+        return row["verdict"]
     if row["status"] != "ok":
-        return str(row["status"])
+        return row["status"]
     return "withheld" if row["withheld"] else MISSING
 
 
-def _notes(comparison: Mapping[str, Any]) -> list[str]:
+def _notes(comparison: Comparison) -> list[str]:
     notes = []
     for row in comparison["rows"]:
         if row["cause"] and row["status"] not in ("running", "stopped"):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import shutil
 import textwrap
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+from segtui.record.documents import Comparison
 from segtui.report.comparison.table import tabulate
 
 GAP = "  "
 
 
-def comparison_text(comparison: Mapping[str, Any], width: int | None = None) -> str:
+def comparison_text(comparison: Comparison, width: int | None = None) -> str:
     """Aligned lines. Columns that do not fit continue in a block below, under the same labels."""
     table, width = tabulate(comparison), width or shutil.get_terminal_size((120, 24)).columns
     columns = [list(column) for column in zip(table.header, *table.rows, strict=True)]

@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from segtui.config.resolve import combinations
+from segtui.record.documents import Result, Status, kind_of
 from segtui.record.files import read_json
 from segtui.record.folder import RunFolder, runs_folder
-from segtui.record.result import Result, load_result
+from segtui.record.result import load_result
 from segtui.record.spec import Spec
 from segtui.record.state import LIVE
 
@@ -43,7 +44,7 @@ class Arm:
         return [run for run in self.runs if run["status"] == "ok" or failed_a_check(run)]
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         statuses = [run["status"] for run in self.runs]
         if any(status in LIVE for status in statuses):
             return "running"
@@ -51,7 +52,7 @@ class Arm:
 
 
 def failed_a_check(run: Result) -> bool:
-    return run["status"] == "failed" and (run.get("cause") or {}).get("kind") == "check"
+    return run["status"] == "failed" and kind_of(run.get("cause")) == "check"
 
 
 def label_of(options: Mapping[str, Any]) -> str:
@@ -85,7 +86,7 @@ def slot_result(sweep: RunFolder, variant: int, repeat: int) -> Result | None:
         return None
     if run := variant_folder(sweep, copy["id"]):
         return load_result(run)
-    return {**copy, "status": "lost"} if copy["status"] in LIVE else copy
+    return cast(Result, {**copy, "status": "lost"} if copy["status"] in LIVE else copy)
 
 
 def sweep_arms(spec: Spec, results: Mapping[tuple[int, int], Result | None]) -> list[Arm]:
@@ -131,7 +132,9 @@ def _labelled(arms: Sequence[Arm], sources: Sequence[str]) -> list[Arm]:
     """Name each by the options in which they differ, and by its run's name or id where that is not enough."""
     settings = []
     for arm in arms:
-        device = (arm.finished or arm.runs or [{}])[0].get("device") or arm.options.get("device", arm.spec.device)
+        device = next((run.get("device") for run in arm.finished or arm.runs), None) or arm.options.get(
+            "device", arm.spec.device
+        )
         settings.append({**arm.spec.options, **arm.options, "device": device})
     shared = [key for key in settings[0] if all(key in other for other in settings)]
     differing = [key for key in shared if any(other[key] != settings[0][key] for other in settings)]

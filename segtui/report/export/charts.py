@@ -120,7 +120,7 @@ def _describe(chart: Chart, curve: _Curve, frame: _Frame, state: RunState) -> No
     if name == "fps":
         figures["mean"] = state.mean_fps
     keys = ("max", "last") if name.endswith("_bytes") else ("mean", "max") if name == "fps" else ("min", "max", "last")
-    chart.figures = [(key, format_value(name, figures[key])) for key in keys]
+    chart.figures = [(key, format_value(name, figures.get(key))) for key in keys]
     if figures["nonfinite"]:
         chart.figures.append(("not finite", f"{figures['nonfinite']:,}"))
     chart.phases = _phases(state, frame)
@@ -195,13 +195,13 @@ def charts_of(subject: Subject) -> tuple[list[Chart], str]:
 
 def ratio_bars(comparison: Comparison) -> list[tuple[float, float, float] | None]:
     """Each row's speed ratio and the ends of its interval, in percent along a log scale with 1 in the middle."""
-    rows = [[row[key] or row["ratio"] for key in ("ratio", "low", "high")] for row in comparison["rows"]]
+    rows = [[row["ratio"], row["low"], row["high"]] for row in comparison["rows"]]
     if any(row[0] for row in rows):
-        rows[comparison["baseline"]] = [1, 1, 1]
+        rows[comparison["baseline"] or 0] = [1, 1, 1]
     # An interval from two runs can be vast, so the ratios set the scale and intervals may run off its ends.
     reach = 1.6 * max([math.log(1.15), *(abs(math.log(row[0])) for row in rows if row[0])])
 
     def along(ratio: float) -> float:
         return round(50 + 50 * min(max(math.log(float(ratio)) / reach, -1), 1), 1)
 
-    return [(along(ratio), along(low), along(high)) if ratio else None for ratio, low, high in rows]
+    return [(along(ratio), along(low or ratio), along(high or ratio)) if ratio else None for ratio, low, high in rows]

@@ -69,7 +69,7 @@ def _series(state: RunState) -> Iterator[str]:
     for each in measures(state):
         figures = each.series.summary()
         title = f"{each.title} ({each.detail})" if each.detail else each.title
-        rows.append([title, *(format_value(each.name, figures[key]) for key in keys), _sparkline(each.series)])
+        rows.append([title, *(format_value(each.name, figures.get(key)) for key in keys), _sparkline(each.series)])
     if rows:
         yield _grid(["series", *keys, "over time"], rows)
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import segtui
+from segtui.record.documents import Result
 from segtui.record.output import OutputLines
-from segtui.record.result import Result
+from segtui.record.spec import states_results
 from segtui.record.state import LIVE, Rank, RunState
 from segtui.report.comparison.table import Table, tabulate
 from segtui.report.export.subject import Member, Subject
@@ -21,7 +22,6 @@ from segtui.units import MISSING, format_bytes, format_duration, format_number, 
 MOST_ROWS = 100
 LOG_LINES = 25
 MOST_ARTIFACTS = 8
-SCRAPED = ("command", "watch")  # their results only repeat their series
 
 Facts = list[tuple[str, str]]
 
@@ -123,7 +123,7 @@ def _add_setup(outline: Outline, subject: Subject) -> None:
 
 
 def _figures(result: Result) -> Iterator[Figure]:
-    stated = {} if result["workload"] in SCRAPED else result["headline"]
+    stated = result["headline"] if states_results(result["workload"]) else {}
     for key, value in stated.items():
         random = "random weights" if result["options"].get("weights") == "random" else ""
         yield Figure(key.removesuffix(".median"), format_value(key, value), random)
@@ -132,7 +132,7 @@ def _figures(result: Result) -> Iterator[Figure]:
     if (ram := result["peak"]["ram_bytes"]) is not None:
         yield Figure("Peak RAM", format_bytes(ram), f"{str(result['ram_kind'] or 'sum').upper()} of all processes")
     if (gpu := result["peak"]["gpu_bytes"]) is not None:
-        yield Figure("Peak GPU memory", format_bytes(gpu), GPU_SCOPES.get(result["gpu_scope"], "").strip(" ()"))
+        yield Figure("Peak GPU memory", format_bytes(gpu), GPU_SCOPES.get(result["gpu_scope"] or "", "").strip(" ()"))
     if loss := result["metrics"]["loss"]:
         yield Figure("Last loss", format_number(float(loss["last"])), f"from {format_number(float(loss['first']))}")
     if (fps := result["metrics"]["fps"]) and not stated:  # a workload states its own speed
@@ -206,7 +206,7 @@ def _rank_row(rank: Rank) -> list[str]:
 def _add_run(outline: Outline, result: Result, state: RunState) -> None:
     outline.figures = list(_figures(result))
     results = _relative(result["results"], result["dir"])
-    if result["workload"] not in SCRAPED:
+    if states_results(result["workload"]):
         _add_results(outline, results)
     named = [*result["results"].values(), *(str(path) for path, _ in state.previews)]
     artifacts = _relative([path for path in result["artifacts"] if path not in named], result["dir"])

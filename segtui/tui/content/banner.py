@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from segtui.record.attempt import Check
+from segtui.record.documents import Comparison
 from segtui.record.result import lookup
 from segtui.record.state import Progress
 from segtui.tui.state.snapshot import RunSnapshot
@@ -119,10 +120,10 @@ def headline(run: RunSnapshot) -> list[tuple[str, object]]:
     return [*found, ("weights", "random")] if found and run.spec.options.get("weights") == "random" else found
 
 
-def sweep_verdict(comparison: Mapping[str, Any]) -> str:
+def sweep_verdict(comparison: Comparison) -> str:
     if comparison["recommendation"]:
-        return str(comparison["recommendation"])
-    judged = sorted((row for row in comparison["rows"] if row["verdict"]), key=lambda row: -row["ratio"])
+        return comparison["recommendation"]
+    judged = sorted((row for row in comparison["rows"] if row["verdict"]), key=lambda row: -(row["ratio"] or 0))
     said = (f"{row['label']}: {row['verdict']}, {format_number(row['ratio'])}x the speed." for row in judged[:3])
     return " ".join(said) or "No speed-up is stated."
 

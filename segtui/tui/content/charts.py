@@ -71,7 +71,7 @@ def _why_empty(run: RunSnapshot, metric: str) -> str:
         return "Waiting for the first sample." if run.live else "The run ended before this was measured."
     what = "speed" if metric == "fps" else metric
     text = f"No {what} reported yet." if run.live else f"This run reported no {what}."
-    if run.spec.workload == "command" and metric in ("fps", "loss"):
+    if run.spec.runs_user_command and metric in ("fps", "loss"):
         return f"{text} Print {'a tqdm bar' if metric == 'fps' else 'loss=0.3'}, or call segtui.log."
     return f"{text} Press c for another metric."
 

@@ -35,7 +35,8 @@ def entry_details(entry: Entry, width: int) -> list[Line]:
     why = wrap(cause["message"], width, BOLD) + wrap(cause["advice"], width, MUTED) if cause else []
     options = {name: setting(value) for name, value in result["options"].items() if value not in (None, [])}
     swept = [variant["options"] for variant in result.get("variants") or []]
-    options |= {name: ", ".join(dict.fromkeys(setting(each.get(name)) for each in swept)) for name in dict(*swept[:1])}
+    for name in swept[0] if swept else ():
+        options[name] = ", ".join(dict.fromkeys(setting(each.get(name)) for each in swept))
     return sections(
         ("", why),
         ("", figures(list(result["headline"].items()), width)),

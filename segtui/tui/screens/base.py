@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
+from typing import Any, ClassVar, Generic, TypeVar
 
 from textual import work
 from textual.binding import Binding
@@ -13,10 +13,8 @@ from textual.screen import Screen
 from segtui.errors import SegtuiError
 from segtui.record.folder import RunFolder
 from segtui.record.state import LIVE
+from segtui.tui.host import Host, host_of
 from segtui.tui.state.feed import Feed
-
-if TYPE_CHECKING:
-    from segtui.tui.app import Dashboard
 
 Snapshot = TypeVar("Snapshot")
 
@@ -39,8 +37,8 @@ class FedScreen(Screen[None], Generic[Snapshot]):
         self._offered: object = None
 
     @property
-    def dashboard(self) -> Dashboard:
-        return cast("Dashboard", self.app)
+    def dashboard(self) -> Host:
+        return host_of(self)
 
     def show(self, snapshot: Snapshot) -> None:
         raise NotImplementedError

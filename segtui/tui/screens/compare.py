@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from textual.containers import Vertical
 
+from segtui.record.documents import Comparison
 from segtui.record.folder import RunFolder
 from segtui.report.comparison.table import tabulate
 from segtui.report.summary import headline
@@ -49,7 +49,7 @@ def _key(index: int) -> Line:
     return [ink(f"{letter(index)} ", TRACES[index % len(TRACES)] + BOLD)]
 
 
-def _cells(comparison: Mapping[str, Any], *, brief: bool = False) -> tuple[list[str], list[list[Line]], list[str]]:
+def _cells(comparison: Comparison, *, brief: bool = False) -> tuple[list[str], list[list[Line]], list[str]]:
     """`brief` drops a long start that all labels share, but for its last word, so that what differs stays in view."""
     table, rows = tabulate(comparison), []
     letters = zip(*(row[0] for row in table.rows), strict=False)
@@ -67,7 +67,7 @@ def _notes(notes: Sequence[str], width: int) -> list[Line]:
     return [line for note, style in styled for line in hanging([ink("· ", MUTED)], note, width, style)]
 
 
-def brief_table(comparison: Mapping[str, Any] | None, width: int) -> list[Line]:
+def brief_table(comparison: Comparison | None, width: int) -> list[Line]:
     if comparison is None:
         return [[ink("No variant has started yet.", MUTED)]]
     header, rows, notes = _cells(comparison, brief=True)

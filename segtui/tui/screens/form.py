@@ -6,7 +6,7 @@ import asyncio
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import ClassVar
 
 from textual import work
 from textual.app import ComposeResult
@@ -22,15 +22,13 @@ from segtui.record.folder import RunFolder
 from segtui.record.spec import Spec
 from segtui.system import machine
 from segtui.tui.content.banner import heading, shortened
+from segtui.tui.host import Host, host_of
 from segtui.tui.screens.dialogs import Ask, Choose, may_replace
 from segtui.tui.state.form_values import Draft, preset_path
 from segtui.tui.text.styled import BAD, BOLD, GOOD, MUTED, Line, clickable, cut, framed, gap, hanging, ink, wrap
 from segtui.tui.widgets.fields import FieldRow
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.text import Lines
-
-if TYPE_CHECKING:
-    from segtui.tui.app import Dashboard
 
 HELP_LINES = 2
 LONGEST_LABEL = 22
@@ -72,8 +70,8 @@ class FormScreen(Screen[RunFolder | None]):
         self._starting = False
 
     @property
-    def dashboard(self) -> Dashboard:
-        return cast("Dashboard", self.app)
+    def dashboard(self) -> Host:
+        return host_of(self)
 
     def compose(self) -> ComposeResult:
         yield Lines(self._heading)

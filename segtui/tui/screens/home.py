@@ -132,8 +132,8 @@ class HomeScreen(FedScreen[list[Entry]]):
             outcome = [ink(f"loss {format_value('loss', loss)}")]
         elif result["cause"] and entry.status != "stopped":
             outcome.append(ink(f": {result['cause']['message'][:300]}", MUTED))
-        elif result.get("comparison") and entry.status == "ok":
-            outcome = [ink(sweep_verdict(result["comparison"]))]
+        elif (comparison := result.get("comparison")) and entry.status == "ok":
+            outcome = [ink(sweep_verdict(comparison))]
         code, _, name = entry.folder.id.partition("-")
         return [
             mark,

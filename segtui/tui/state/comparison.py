@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from segtui.record.documents import Comparison
 from segtui.record.folder import RunFolder
 from segtui.report.comparison.variants import variant_folder
 from segtui.tui.state.history import Entry, HistorySource
@@ -18,7 +18,7 @@ MOST_VARIANTS = 26
 @dataclass(frozen=True)
 class ComparisonSnapshot:
     sweep: RunSnapshot | None
-    comparison: Mapping[str, Any] | None  # None until a sweep has begun
+    comparison: Comparison | None  # None until a sweep has begun
     groups: list[list[RunSnapshot]]  # for each of its rows, the runs that are drawn
     members: list[tuple[int, Entry]]  # all the runs, each with its row
 
@@ -33,7 +33,7 @@ class ComparisonSource:
         self._folders = folders
         self._sources = {folder: RunSource(folder, logs=len(folders) == 1) for folder in folders}
         self._latest: dict[RunFolder, RunSnapshot] = {}
-        self._compared: tuple[object, Mapping[str, Any] | None] = (None, None)
+        self._compared: tuple[object, Comparison | None] = (None, None)
         self._changed = False
         self._rows: dict[RunFolder, int] = {}
         self._history, self._members = HistorySource(lambda: self._rows), list[tuple[int, Entry]]()
@@ -59,7 +59,7 @@ class ComparisonSource:
             self._members, self._changed = sorted(members, key=lambda member: member[0]), True
         return ComparisonSnapshot(sweep, comparison, groups, self._members) if self._changed else None
 
-    def _compare(self, given: Sequence[RunSnapshot]) -> Mapping[str, Any] | None:
+    def _compare(self, given: Sequence[RunSnapshot]) -> Comparison | None:
         from segtui.report.comparison.build import compare_runs  # a sweep brings its own, and is spared this import
 
         stage = [(run.status, run.spec.is_sweep and run.progress.phase) for run in given]

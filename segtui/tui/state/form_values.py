@@ -117,12 +117,12 @@ class Draft:
     def of_run(cls, folder: RunFolder) -> Draft:
         """A run's own settings, as changes to the preset that it came from."""
         spec = folder.spec()
-        if spec.workload == "watch":
+        if spec.only_watches:
             raise InputError(f"{folder.id} only watched a process, so it can't be run again.")
         draft, slurm = cls(_origin(spec), slurm=spec.slurm is not None), spec.slurm is not None
         own = preset_of(spec)
         own = replace(own, values=conceal(dict(own.values)))
-        if spec.workload == "command" and not spec.options.get("cwd") and spec.cwd != str(Path.cwd()):
+        if spec.runs_user_command and not spec.options.get("cwd") and spec.cwd != str(Path.cwd()):
             own = own.override({"options.cwd": spec.cwd})
         for field in draft._fields(own, slurm):
             if field.key in draft.texts and not draft._means_the_same(spec, field):
@@ -192,9 +192,8 @@ class Draft:
         except OptionError as error:
             keys = {field.key.rpartition(".")[2]: field.key for field in reversed(self.fields)}
             keys |= dict.fromkeys(self.swept, "sweep")
-            needed = {field.name: "This is needed." for field in self.fields if not self.texts[field.key].strip()}
             return {
-                keys.get(name, ""): needed[name] if name in needed and " is needed" in text else text
+                keys.get(name, ""): "This is needed." if name in keys and name in error.missing else text
                 for name, text in error.problems.items()
             }
         except SegtuiError as error:
@@ -238,7 +237,7 @@ def _as_toml(value: Any, kind: str) -> Any:
 
 def _origin(spec: Spec) -> Preset:
     """The preset that a run came from or, if that is gone, any of its workload."""
-    if spec.workload == "command" and not spec.preset:
+    if spec.workload == OWN_COMMAND.workload and not spec.preset:
         return OWN_COMMAND
     for name in filter(None, (spec.preset, *list_presets())):
         with contextlib.suppress(SegtuiError):

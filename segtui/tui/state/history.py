@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from segtui.errors import InputError
+from segtui.record.documents import Result
 from segtui.record.folder import RunFolder, list_runs
 from segtui.record.reader import RunReader
-from segtui.record.result import Result, build_result, load_result
+from segtui.record.result import build_result, load_result
 from segtui.record.state import LIVE
 from segtui.report.summary import headline, status_word
 

@@ -70,7 +70,8 @@ class RunSnapshot:
 def _curve(series: Series, clock: WorkClock) -> Curve:
     figures = series.summary()
     points = [Point(clock(point[0]), *point[1:]) for point in series.points()]
-    return Curve(points, *(figures[key] for key in ("first", "last", "min", "max", "mean", "count", "nonfinite")))
+    first, last, low, high = float(figures["first"]), float(figures["last"]), figures["min"], figures["max"]
+    return Curve(points, first, last, low, high, figures["mean"], figures["count"], figures["nonfinite"])
 
 
 def _rank_row(rank: Rank, slow: bool) -> RankRow:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import ClassVar
 
 from rich.style import Style
 from textual import events
@@ -11,11 +11,9 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
+from segtui.tui.host import host_of
 from segtui.tui.terminal.capabilities import Look
 from segtui.tui.text.styled import ACCENT, FAINT, MUTED, Line, ink
-
-if TYPE_CHECKING:
-    from segtui.tui.app import Dashboard
 
 WHEEL_LINES = 3
 
@@ -34,7 +32,7 @@ class Panel(Widget):
 
     @property
     def look(self) -> Look:
-        return cast("Dashboard", self.app).look
+        return host_of(self).look
 
     @property
     def border(self) -> Style:

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from segtui.config.options import Bytes, ExistingPath, ModelName, Options, Seconds
+from segtui.config.options import Bytes, ExistingPath, MissingOption, ModelName, Options, Seconds
 
 
 class FinetuneOptions(Options):
@@ -62,9 +62,10 @@ class FinetuneOptions(Options):
             if data is not None and masks is not None and not data.is_dir():
                 raise ValueError(f"{prefix}data is a COCO file, which has its own masks: leave {prefix}masks out")
         if self.data is None and self.images is None and not self.generate:
-            raise ValueError(
-                "data is needed. Give a folder of images and masks, or a COCO file, with --set data=PATH; "
-                "or try --preset quickstart, which makes its own"
+            raise MissingOption(
+                "data",
+                "Give a folder of images and masks, or a COCO file, with --set data=PATH; "
+                "or try --preset quickstart, which makes its own",
             )
         return self
 

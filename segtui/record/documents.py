@@ -1,0 +1,167 @@
+"""The shape of a run's result and of a comparison: the JSON that scripts depend on.
+
+Fields may be added, but never renamed or removed. One that an older release did not write is `NotRequired`.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from segtui.errors import CauseKind
+
+Ending = Literal["ok", "failed", "stopped", "unavailable"]  # what a supervisor records
+Status = Literal["queued", "running", "lost", Ending]
+RankStatus = Literal["unsupervised", Status]  # the job has outlived its supervisor
+SpeedVerdict = Literal["faster", "slower", "no clear difference"]
+
+
+class Failure(TypedDict):
+    kind: CauseKind
+    message: str
+    advice: str
+
+
+class ResultCause(Failure):
+    last: dict[str, Any]  # the figures measured just before the end
+
+
+class ResultProgress(TypedDict):
+    phase: str
+    done: float | None
+    total: float | None
+    unit: str
+    eta_s: float | None
+
+
+class Peak(TypedDict):
+    ram_bytes: int | None
+    gpu_bytes: int | None
+
+
+class MetricSummary(TypedDict, total=False):
+    """Empty for a loss or speed that was never reported."""
+
+    first: float | str  # NaN and the infinities are strings, as strict JSON has no such numbers
+    last: float | str
+    min: float | None
+    max: float | None
+    mean: float | None
+    count: int
+    nonfinite: int
+
+
+class ResultCheck(TypedDict):
+    name: str
+    passed: bool
+    message: str
+
+
+class Ratio(TypedDict):
+    """A variant's figure over the baseline's, with the ends of its 95% interval."""
+
+    ratio: float | None
+    low: float | None
+    high: float | None
+
+
+class ComparedFigure(Ratio):
+    value: float | None
+
+
+class Speed(TypedDict):
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class ComparisonRow(Ratio):
+    """One variant. Its own `ratio`, `low` and `high` are those of its speed."""
+
+    label: str
+    options: dict[str, Any]
+    runs: list[str]
+    status: Status
+    cause: Failure | None
+    processes: int
+    planned: int
+    speed: Speed
+    verdict: SpeedVerdict | None
+    withheld: str | None
+    ram_bytes: ComparedFigure
+    gpu_bytes: ComparedFigure
+    quality: ComparedFigure
+    figures: dict[str, Any]
+
+
+class SpeedMeasure(TypedDict):
+    name: str
+    higher_is_faster: bool
+    unit: str | None
+
+
+class QualityMeasure(TypedDict):
+    name: str
+
+
+class Gate(TypedDict):
+    allowed: float
+    passed: bool
+    message: str
+
+
+class Comparison(TypedDict):
+    speed: SpeedMeasure
+    quality: QualityMeasure
+    baseline: int | None  # an index into `rows`
+    rows: list[ComparisonRow]
+    notes: list[str]
+    warnings: list[str]
+    recommendation: str | None
+    gate: Gate | None
+
+
+class SweepVariant(TypedDict):
+    label: str
+    options: dict[str, Any]
+    status: Status
+    runs: list[dict[str, Any]]  # a few fields of each run's result
+
+
+class Result(TypedDict):
+    schema: int
+    id: str
+    dir: str
+    name: str
+    workload: str
+    device: str
+    status: Status
+    supervised: bool
+    cause: ResultCause | None
+    exit_code: int | None
+    created: float
+    started: float | None
+    duration_s: float | None
+    progress: ResultProgress
+    peak: Peak
+    ram_kind: str | None
+    fps_unit: str | None
+    gpu_scope: str | None
+    metrics: dict[str, MetricSummary]
+    results: dict[str, Any]
+    headline: dict[str, Any]
+    checks: list[ResultCheck]
+    warnings: list[str]
+    artifacts: list[str]
+    options: dict[str, Any]
+    hardware: dict[str, Any]
+    versions: dict[str, Any]
+    parent: str | None
+    ranks: int
+    attempts: int
+    lost_events: int
+    variants: NotRequired[list[SweepVariant]]  # only of a sweep
+    comparison: NotRequired[Comparison | None]
+
+
+def kind_of(cause: Failure | None) -> CauseKind | None:
+    return cause["kind"] if cause else None
