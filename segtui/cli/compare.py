@@ -13,19 +13,19 @@ if TYPE_CHECKING:
     from segtui.record.folder import RunFolder
 
 
-@click.command()
+@click.command("compare")
 @click.argument("folders", metavar="RUN...", type=RUN, nargs=-1, required=True)
 @click.option("--fail-if-slower", metavar="5%", help="Exit with 1 if a variant is that much slower than the first.")
 @click.option("--separate", is_flag=True, help="Give every run its own row, even runs that differ in nothing.")
 @json_option
-def compare(folders: tuple[RunFolder, ...], fail_if_slower: str | None, separate: bool, as_json: bool) -> int:
+def compare_(folders: tuple[RunFolder, ...], fail_if_slower: str | None, separate: bool, as_json: bool) -> int:
     """Compare speed, memory and quality with the first run.
 
     A sweep brings all its variants. Runs made with --repeats, and runs alike in name, options and machine, count as
     repeats of one variant: it takes repeats to tell a difference from noise.
     """
     from segtui.record.result import SCHEMA
-    from segtui.report.comparison import build
+    from segtui.report.comparison.build import compare
     from segtui.report.comparison.text import comparison_text
     from segtui.report.comparison.variants import arms_of
     from segtui.units import parse_fraction
@@ -36,7 +36,7 @@ def compare(folders: tuple[RunFolder, ...], fail_if_slower: str | None, separate
         raise InputError(f"--fail-if-slower: {error}.") from None
     if len(arms := arms_of(folders, separate=separate)) < 2:
         raise InputError(f"There is nothing to compare {folders[0].id} with.", "Name two different runs, or a sweep.")
-    found = build.compare(arms, allowed)
+    found = compare(arms, allowed)
     if as_json:
         print_json({"schema": SCHEMA, **found})
     else:

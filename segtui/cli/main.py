@@ -33,7 +33,7 @@ COMMANDS = {
     "stop": "runs:stop",
     "resume": "launch:resume",
     "rm": "runs:rm",
-    "compare": "compare:compare",
+    "compare": "compare:compare_",
     "export": "export:export",
     "presets": "presets:presets",
     "doctor": "doctor:doctor",

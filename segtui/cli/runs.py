@@ -25,9 +25,9 @@ def attach(folder: RunFolder) -> None:
 
 
 @click.command("list")
-@click.option("--all", "-a", "everything", is_flag=True, help="Include the variants of sweeps.")
+@click.option("--all", "-a", "with_variants", is_flag=True, help="Include the variants of sweeps.")
 @json_option
-def list_(everything: bool, as_json: bool) -> None:
+def list_(with_variants: bool, as_json: bool) -> None:
     """List runs, newest first."""
     from segtui.record.output import clean
     from segtui.record.result import list_results
@@ -39,7 +39,7 @@ def list_(everything: bool, as_json: bool) -> None:
     if as_json:
         print_json(results)
     else:
-        click.echo(listing([result for result in results if everything or not result["parent"]]))
+        click.echo(listing([result for result in results if with_variants or not result["parent"]]))
 
 
 @click.command()

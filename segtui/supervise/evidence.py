@@ -39,7 +39,7 @@ class EvidenceCollector:
         if self._kills is not None and (kills := self._cgroup.oom_kills() or 0) > self._kills:
             self._kills, self._killed_at = kills, now
 
-    def scene(self, code: int | None) -> Evidence:
+    def collect(self, code: int | None) -> Evidence:
         """The surroundings as the main process ends, before the rest of its tree goes and frees what was full."""
         self.poll(now := time.monotonic())
         return Evidence(
@@ -50,9 +50,9 @@ class EvidenceCollector:
         )
 
 
-def with_last_words(scene: Evidence, state: AttemptState, output: Path, unlogged: str) -> Evidence:
+def with_last_words(at_exit: Evidence, state: AttemptState, output: Path, unlogged: str) -> Evidence:
     """Add what the job itself said."""
     log = OutputLines(output, keep=400)
     log.poll()
     loss = state.series["loss"].total.last if "loss" in state.series else None
-    return replace(scene, lines=log.lines + clean(unlogged).splitlines(), reported=state.reported, loss=loss)
+    return replace(at_exit, lines=log.lines + clean(unlogged).splitlines(), reported=state.reported, loss=loss)

@@ -17,7 +17,7 @@ READ_BYTES = 64_000  # a tick's worth: in a flood, parsing must not take the job
 UNREAD = "It printed too fast for all lines to be read: printed metrics have gaps. segtui.log has none."
 
 
-class Pace:
+class CounterRate:
     """Measures a rate from a counter that is seen to advance."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class OutputListener:
         self._parser = OutputParser(patterns)
         self._writer = writer
         self._partial = self._phase = ""
-        self._steps, self._lines = Pace(), Pace()
+        self._steps, self._lines = CounterRate(), CounterRate()
         self._losses = 0
         self._rated = time.time()
         if from_end:  # what it printed before we came has no times
@@ -92,10 +92,10 @@ class OutputListener:
             event |= {"items": sum(rates) / len(rates) * seconds, "seconds": seconds}
             self._rated = now
         elif steps is not None:
-            if pace := self._steps.advance(now, steps):
-                self._writer.emit("metrics", **pace, unit="steps/s", trust=Trust.STEPS_COUNTED)
-        elif "loss" in values and not self._tail.skipped and (pace := self._lines.advance(now, self._losses)):
-            self._writer.emit("metrics", **pace, unit="loss lines/s", trust=Trust.LINES_COUNTED)
+            if rate := self._steps.advance(now, steps):
+                self._writer.emit("metrics", **rate, unit="steps/s", trust=Trust.STEPS_COUNTED)
+        elif "loss" in values and not self._tail.skipped and (rate := self._lines.advance(now, self._losses)):
+            self._writer.emit("metrics", **rate, unit="loss lines/s", trust=Trust.LINES_COUNTED)
         if values:
             event["values"] = {name: aggregate.dump() for name, aggregate in values.items()}
         if event:
@@ -111,7 +111,7 @@ class TensorBoardListener:
         self._tail = TensorBoardTail(folder, since=time.time() - 1)
         self._writer = writer
         self._loss = LossName()
-        self._steps = Pace()
+        self._steps = CounterRate()
 
     def poll(self, final: bool = False) -> None:
         if final:

@@ -110,11 +110,11 @@ class Supervisor:
                 self._observe(job, sampler, evidence)
             quick = "ram_bytes" in spec.limits or time.monotonic() - began < 2
             self.signals.pause(min(QUICK_TICK_S if quick else TICK_S, spec.sample_s or TICK_S))
-        scene = evidence.scene(job.code)
+        at_exit = evidence.collect(job.code)
         if isinstance(job, StartedJob) or (ordered and ordered.status == "failed"):
             self._end_tree(job, sampler)
         unlogged = job.close()
-        scene = replace(scene, code=job.code)
+        at_exit = replace(at_exit, code=job.code)
         self._report_losses(unlogged)
         for listener in self._listeners:
             with self._telemetry():
@@ -122,10 +122,10 @@ class Supervisor:
         self._sync()
         # A scheduler signals the job and us together, and the job may be the quicker.
         if ordered := ordered or (self._stop_request() if job.code != 0 else None):
-            return replace(ordered, exit_code=diagnose(scene).exit_code)
+            return replace(ordered, exit_code=diagnose(at_exit).exit_code)
         if isinstance(job, WatchedJob):
             self._warn("watched", "Only its parent sees a watched process's exit code: ok here means that it ended.")
-        outcome = diagnose(with_last_words(scene, self.reader.state, self.attempt.output, unlogged.last_words))
+        outcome = diagnose(with_last_words(at_exit, self.reader.state, self.attempt.output, unlogged.last_words))
         return self._judge(outcome) if outcome.status == "ok" else outcome
 
     def _listen(self, job: StartedJob | WatchedJob) -> None:

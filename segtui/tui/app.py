@@ -1,4 +1,4 @@
-"""The application: its screens, its look, and its life in a terminal that may vanish."""
+"""The application: its screens, its themes, and its life in a terminal that may vanish."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ from segtui.record.folder import RunFolder, runs_folder
 from segtui.record.output import clean
 from segtui.record.reader import read_run
 from segtui.tui.host import Host
-from segtui.tui.terminal.capabilities import DARK, LIGHT, TERMINAL, Look, LookFilter, themes
+from segtui.tui.terminal.capabilities import DARK, LIGHT, TERMINAL, Capabilities, CapabilityFilter, themes
 from segtui.tui.terminal.repaint import ShownCells
 from segtui.tui.widgets.keys import working_keys
 
 if TYPE_CHECKING:
-    from segtui.tui.state.form_values import Draft
+    from segtui.tui.state.form_values import FormValues
 
 HANG_UP_CHECK_S = 0.25
 
@@ -60,27 +60,27 @@ class Dashboard(Host):
         Binding("ctrl+l", "repaint", show=False),
     ]
 
-    def __init__(self, folders: Sequence[RunFolder] = (), look: Look | None = None) -> None:
-        self.look = look or Look.detect()
+    def __init__(self, folders: Sequence[RunFolder] = (), capabilities: Capabilities | None = None) -> None:
+        self.capabilities = capabilities or Capabilities.detect()
         self._shown = ShownCells()
-        self._look_filters: dict[tuple[bool, bool], list[LineFilter]] = {}
+        self._filters_by_theme: dict[tuple[bool, bool], list[LineFilter]] = {}
         super().__init__()
-        self.no_color = not self.look.colours
+        self.no_color = not self.capabilities.colours
         self.animation_level = "none"
         self.watched = list(folders)
         self._first = list(dict.fromkeys(folders))
         for theme in themes():
             self.register_theme(theme)
-        self.theme = self.look.theme
+        self.theme = self.capabilities.theme
 
     def get_theme_variable_defaults(self) -> dict[str, str]:
         return {"muted": "#8d93a1"}
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         dark, native = kind = (self.current_theme.dark, self.native_ansi_color)
-        if kind not in self._look_filters:
-            self._look_filters[kind] = [LookFilter(self.look, dark=dark, native=native)]
-        return self._look_filters[kind]
+        if kind not in self._filters_by_theme:
+            self._filters_by_theme[kind] = [CapabilityFilter(self.capabilities, dark=dark, native=native)]
+        return self._filters_by_theme[kind]
 
     def on_mount(self) -> None:
         self.app_resume_signal.subscribe(self, lambda _: self.action_repaint())
@@ -115,7 +115,7 @@ class Dashboard(Host):
         self.push_screen(screen)
         return screen
 
-    def open_form(self, draft: Callable[[], Draft]) -> None:
+    def open_form(self, form: Callable[[], FormValues]) -> None:
         from segtui.tui.screens.form import FormScreen
 
         def watch(folder: RunFolder | None) -> None:
@@ -123,7 +123,7 @@ class Dashboard(Host):
                 self.open_runs([folder])
 
         try:
-            self.push_screen(FormScreen(draft()), watch)
+            self.push_screen(FormScreen(form()), watch)
         except SegtuiError as error:
             self.complain(error)
 
@@ -155,7 +155,7 @@ class Dashboard(Host):
             yield SystemCommand(f"Show {name}", "Go to that tab", _caller(screen, f"page({name!r})"))
         yield SystemCommand("Home", "The presets and the history", self.action_home)
         for title, theme in (("Dark theme", DARK), ("Light theme", LIGHT), ("Terminal's colours", TERMINAL)):
-            if theme != self.theme and self.look.colours >= 256:
+            if theme != self.theme and self.capabilities.colours >= 256:
                 yield SystemCommand(title, "For now: SEGTUI_THEME sets it for good", _caller(self, f"use({theme!r})"))
 
     def action_use(self, theme: str) -> None:

@@ -12,16 +12,16 @@ from textual.screen import Screen
 from segtui.errors import SegtuiError
 from segtui.record.folder import RunFolder
 from segtui.record.output import clean
-from segtui.tui.terminal.capabilities import Look
+from segtui.tui.terminal.capabilities import Capabilities
 
 if TYPE_CHECKING:
-    from segtui.tui.state.form_values import Draft
+    from segtui.tui.state.form_values import FormValues
 
 
 class Host(App[None]):
     """`Dashboard` adds the ways from one screen to another."""
 
-    look: Look
+    capabilities: Capabilities
     watched: list[RunFolder]  # to tell, on quitting, how to come back to them
 
     def tell(self, text: str) -> None:
@@ -34,7 +34,7 @@ class Host(App[None]):
     def open_runs(self, folders: Sequence[RunFolder]) -> Screen[None] | None:
         raise NotImplementedError
 
-    def open_form(self, draft: Callable[[], Draft]) -> None:
+    def open_form(self, form: Callable[[], FormValues]) -> None:
         raise NotImplementedError
 
     def go_back(self) -> None:

@@ -13,14 +13,14 @@ from segtui.report.picture import save_picture
 from segtui.tui.app import Dashboard
 from segtui.tui.screens.base import FedScreen
 from segtui.tui.screens.tabbed import picture_title
-from segtui.tui.terminal.capabilities import Look
+from segtui.tui.terminal.capabilities import Capabilities
 from segtui.tui.terminal.repaint import screen_rows
 
 SIZE = (120, 36)
 
 
 async def _capture(folders: Sequence[RunFolder], size: tuple[int, int], keys: Sequence[str]) -> list[list[Segment]]:
-    app = Dashboard(folders, Look())
+    app = Dashboard(folders, Capabilities())
     async with app.run_test(size=size) as pilot:
         screen = app.screen
         assert isinstance(screen, FedScreen)

@@ -81,7 +81,7 @@ def test_a_neighbours_oom_kill_long_ago_is_not_blamed_on_a_watched_process(tmp_p
     evidence = EvidenceCollector(Cgroup((tmp_path,)), tmp_path)
     (tmp_path / "memory.events").write_text("oom_kill 4\n")
     evidence.poll(time.monotonic() - ago_s)
-    assert diagnose(evidence.scene(None)).status == status
+    assert diagnose(evidence.collect(None)).status == status
 
 
 def test_a_ram_limit_stops_a_growing_job_cleanly():

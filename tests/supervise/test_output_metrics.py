@@ -2,7 +2,7 @@ import pytest
 
 from segtui.launch import control
 from segtui.record.writer import EventWriter
-from segtui.supervise.output_metrics import READ_BYTES, UNREAD, OutputListener, Pace
+from segtui.supervise.output_metrics import READ_BYTES, UNREAD, CounterRate, OutputListener
 from tests.runs import ended, start_command, start_python, state_when
 
 
@@ -55,11 +55,11 @@ def test_tensorboard_scalars_are_followed_instead_of_the_output(tmp_path):
 
 @pytest.mark.parametrize(("between", "measured"), [([20, 1, 12], {}), ([11, 10, 12], {"items": 2, "seconds": 1})])
 def test_a_counter_that_started_again_unseen_gives_no_speed(between, measured):
-    pace = Pace()
-    pace.advance(0, 10)
+    rate = CounterRate()
+    rate.advance(0, 10)
     for count in between:
-        pace.notice(count)
-    assert pace.advance(1, 12) == measured
+        rate.notice(count)
+    assert rate.advance(1, 12) == measured
 
 
 def test_output_too_fast_to_read_is_owned_up_to(tmp_path):

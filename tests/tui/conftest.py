@@ -29,8 +29,8 @@ def frozen(monkeypatch, home):
         Device("cuda:0", "Test GPU", True, None, 5_000_000_000, 12_000_000_000),
         Device("mps", "Apple GPU", False, "MPS needs a Mac with Apple silicon"),
     ]
-    for module in ("machine", "availability"):
-        monkeypatch.setattr(f"segtui.supervise.{module}.devices", lambda: devices)
+    for module in ("system.machine", "launch.availability"):
+        monkeypatch.setattr(f"segtui.{module}.devices", lambda: devices)
     (presets := home / "built-in").mkdir()
     for name, text in PRESETS.items():
         (presets / f"{name}.toml").write_text(text)

@@ -5,7 +5,7 @@ import contextlib
 import time
 
 from segtui.tui.app import Dashboard
-from segtui.tui.terminal.capabilities import Look
+from segtui.tui.terminal.capabilities import Capabilities
 from segtui.tui.terminal.repaint import screen_rows
 
 PATIENCE_S = 60
@@ -48,8 +48,8 @@ class User:
 
 
 @contextlib.asynccontextmanager
-async def opened(*folders, size=(120, 36), look=None):
-    app = Dashboard(folders, look or Look())
+async def opened(*folders, size=(120, 36), capabilities=None):
+    app = Dashboard(folders, capabilities or Capabilities())
     async with app.run_test(size=size, notifications=True) as pilot:
         user = User(app, pilot)
         await user.until(lambda: app.screen.feed.latest is not None)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from segtui.record.events import Aggregate
 from segtui.record.series import Series
 from segtui.tui.plot.axes import linear_scale, log_scale, time_label
-from segtui.tui.plot.chart import Manner, draw_chart
+from segtui.tui.plot.chart import ChartOptions, draw_chart
 from segtui.tui.plot.model import Curve, Plot, Timeline, Trace
 from segtui.tui.text.styled import ACCENT, width_of
 
@@ -19,12 +19,12 @@ def curve_of(series):
     )
 
 
-def drawn(values, size=(60, 12), timeline=None, amount=False, **manner):
+def drawn(values, size=(60, 12), timeline=None, amount=False, **options):
     series = Series()
     for t, value in enumerate(values):
         series.add(t, value if isinstance(value, Aggregate) else Aggregate.of(value))
     plot = Plot("loss", "Loss", traces=[Trace(curve_of(series), ACCENT)], amount=amount, phases=[(0, "train")])
-    lines = draw_chart(plot, timeline or Timeline(max(len(values) - 1, 1)), Manner(**manner), *size).lines
+    lines = draw_chart(plot, timeline or Timeline(max(len(values) - 1, 1)), ChartOptions(**options), *size).lines
     assert {width_of(line) for line in lines} == {size[0]}
     return ["".join(segment.text for segment in line) for line in lines]
 
@@ -125,5 +125,5 @@ def test_an_overlaid_curve_has_no_value_before_it_begins_or_after_it_ends(cursor
         return Trace(curve_of(series), ACCENT, label)
 
     plot = Plot("loss", "Loss", traces=[trace("A", (0, 10_000), 1.0), trace("B", (2000, 9000), 2.0)])
-    top = draw_chart(plot, Timeline(10_000, cursor=cursor), Manner(), 80, 12).lines[0]
+    top = draw_chart(plot, Timeline(10_000, cursor=cursor), ChartOptions(), 80, 12).lines[0]
     assert f"A 1.00  B {reading}" in "".join(segment.text for segment in top)

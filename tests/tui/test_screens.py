@@ -8,7 +8,7 @@ from segtui.config.presets import user_folder
 from segtui.record.folder import runs_folder
 from segtui.tui.screenshot import save_screenshot
 from segtui.tui.state.snapshot import RunSource
-from segtui.tui.terminal.capabilities import Look
+from segtui.tui.terminal.capabilities import Capabilities
 from segtui.tui.widgets.charts import Chart
 from tests.tui import recorded
 from tests.tui.driving import opened
@@ -151,9 +151,9 @@ async def test_every_size_is_survived(make):
         await user.until(lambda: user.text == before) if make else await user.sees("Count to three", "No runs yet")
 
 
-@pytest.mark.parametrize("look", [Look(16), Look(0), Look(16, unicode=False)], ids=str)
-async def test_a_plain_terminal_gets_only_what_it_can_show(look):
-    async with opened(recorded.dead_run(), look=look) as user:
+@pytest.mark.parametrize("capabilities", [Capabilities(16), Capabilities(0), Capabilities(16, unicode=False)], ids=str)
+async def test_a_plain_terminal_gets_only_what_it_can_show(capabilities):
+    async with opened(recorded.dead_run(), capabilities=capabilities) as user:
         for key in ("1", "6", "e", "escape", "a", "escape", "escape", "escape"):
             await user.press(key)
             styles = [segment.style for row in user.rows for segment in row if segment.style]
@@ -163,8 +163,8 @@ async def test_a_plain_terminal_gets_only_what_it_can_show(look):
                 for colour in (style.color, style.bgcolor)
                 if colour and not colour.is_default
             }
-            assert all(colour.number < 16 for colour in colours) and (look.colours or not colours)
-            assert look.unicode or user.text.isascii()
+            assert all(colour.number < 16 for colour in colours) and (capabilities.colours or not colours)
+            assert capabilities.unicode or user.text.isascii()
         await user.sees("failed")
 
 
@@ -216,10 +216,10 @@ async def test_the_palette_names_the_keys_that_the_footer_does():
         assert sorted(name for name in names if name.startswith(("Quit", "Help"))) == ["Help (?)", "Quit (q)"]
 
 
-@pytest.mark.parametrize("look", [Look(0), Look(16)], ids=str)
-async def test_the_palette_offers_only_what_applies_and_marks_its_choice_without_colour(look):
+@pytest.mark.parametrize("capabilities", [Capabilities(0), Capabilities(16)], ids=str)
+async def test_the_palette_offers_only_what_applies_and_marks_its_choice_without_colour(capabilities):
     recorded.dead_run()
-    async with opened(look=look) as user:
+    async with opened(capabilities=capabilities) as user:
         await user.press("ctrl+p")
         await user.sees("Resume (r)")
         assert "Stop" not in user.text and "x stop" not in user.text
@@ -227,7 +227,7 @@ async def test_the_palette_offers_only_what_applies_and_marks_its_choice_without
 
 
 async def test_with_16_colours_the_text_cursor_shows_on_any_background():
-    async with opened(look=Look(16)) as user:
+    async with opened(capabilities=Capabilities(16)) as user:
         await user.press("enter", "down", "home")
 
         def cursor():

@@ -11,7 +11,7 @@ import pytest
 
 from segtui.record.folder import RunFolder
 from segtui.report.picture import save_picture
-from segtui.tui.terminal.capabilities import Look
+from segtui.tui.terminal.capabilities import Capabilities
 from tests.tui import recorded
 from tests.tui.driving import opened
 
@@ -85,5 +85,5 @@ async def test_home_and_the_form(size):
 
 
 async def test_a_terminal_without_unicode_or_colour(size):
-    async with opened(recorded.live_run(), size=size, look=Look(0, unicode=False)) as user:
+    async with opened(recorded.live_run(), size=size, capabilities=Capabilities(0, unicode=False)) as user:
         await matches(user, "ascii")

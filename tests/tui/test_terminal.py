@@ -14,7 +14,7 @@ from textual.strip import Strip
 from benchmarks.dashboard import SEGTUI, Terminal
 from segtui.record.folder import find_run
 from segtui.record.reader import read_run
-from segtui.tui.terminal.capabilities import Look
+from segtui.tui.terminal.capabilities import Capabilities
 from segtui.tui.terminal.repaint import ShownCells
 from segtui.tui.text.styled import BAD, GOOD
 from tests.tui import recorded
@@ -83,22 +83,25 @@ def test_only_cells_that_changed_are_sent():
 
 
 @pytest.mark.parametrize(
-    ("environment", "look"),
+    ("environment", "capabilities"),
     [
-        ({"TERM": "tmux-256color", "LANG": "en_GB.UTF-8"}, Look()),
-        ({"TERM": "xterm", "COLORTERM": "truecolor", "COLORFGBG": "0;15"}, Look(light=True)),
-        ({"TERM": "screen", "LANG": "C.UTF-8", "LC_ALL": "C"}, Look(16, unicode=False)),
-        ({"TERM": "linux", "LANG": "C.UTF-8"}, Look(16, unicode=False)),
-        ({"TERM": "xterm-256color", "NO_COLOR": "1"}, Look(0)),
-        ({"TERM": "xterm-256color", "SEGTUI_THEME": "light", "SEGTUI_ASCII": "1"}, Look(unicode=False, light=True)),
+        ({"TERM": "tmux-256color", "LANG": "en_GB.UTF-8"}, Capabilities()),
+        ({"TERM": "xterm", "COLORTERM": "truecolor", "COLORFGBG": "0;15"}, Capabilities(light=True)),
+        ({"TERM": "screen", "LANG": "C.UTF-8", "LC_ALL": "C"}, Capabilities(16, unicode=False)),
+        ({"TERM": "linux", "LANG": "C.UTF-8"}, Capabilities(16, unicode=False)),
+        ({"TERM": "xterm-256color", "NO_COLOR": "1"}, Capabilities(0)),
+        (
+            {"TERM": "xterm-256color", "SEGTUI_THEME": "light", "SEGTUI_ASCII": "1"},
+            Capabilities(unicode=False, light=True),
+        ),
     ],
 )
-def test_the_look_follows_the_environment(environment, look):
-    assert Look.detect(environment) == look
+def test_capabilities_follow_the_environment(environment, capabilities):
+    assert Capabilities.detect(environment) == capabilities
 
 
 @pytest.mark.parametrize(("environment", "unicode"), [({"LANG": "C"}, False), ({}, True)])
 def test_the_c_locale_is_seen_although_python_replaces_it(environment, unicode):
-    script = "from segtui.tui.terminal.capabilities import Look; print(Look.detect().unicode)"
+    script = "from segtui.tui.terminal.capabilities import Capabilities as C; print(C.detect().unicode)"
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert done.stdout == f"{unicode}\n"

@@ -7,12 +7,12 @@ import shlex
 from segtui.record.attempt import Check
 from segtui.tui.content.banner import check_lines, figures
 from segtui.tui.content.pages import setting
-from segtui.tui.state.catalogue import Offer
+from segtui.tui.state.catalogue import PresetEntry
 from segtui.tui.state.history import Entry
 from segtui.tui.text.styled import ACCENT, BAD, BOLD, MUTED, WARN, Line, hanging, ink, pairs, sections, wrap
 
 
-def offer_details(offer: Offer, width: int) -> list[Line]:
+def offer_details(offer: PresetEntry, width: int) -> list[Line]:
     mark = ink("○ ", WARN) if offer.fillable else ink("✗ ", BAD)
     reason = f"{str(offer.why_not).rstrip('.')}. Enter opens the form." if offer.fillable else offer.why_not
     why = hanging([mark], reason, width, WARN if offer.fillable else BAD) if reason else []

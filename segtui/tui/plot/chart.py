@@ -36,7 +36,7 @@ SAMPLE_GAP_S = 1.0
 
 
 @dataclass(frozen=True)
-class Manner:
+class ChartOptions:
     """How one chart is drawn."""
 
     log: bool = False
@@ -51,19 +51,19 @@ class Drawing:
     columns: range = range(0)  # those that hold the curves
 
 
-def draw_chart(plot: Plot, timeline: Timeline, manner: Manner, width: int, height: int) -> Drawing:
+def draw_chart(plot: Plot, timeline: Timeline, options: ChartOptions, width: int, height: int) -> Drawing:
     rows, window = height - 2, timeline.window_for(plot)
     if not plot.traces:
         body = notice(plot.empty, width - 4, rows)
-        return Drawing(framed(body, width, height, [ink(plot.title, MUTED + BOLD)], style=manner.border))
-    shown = [in_window(trace.curve, *window, manner.smoothing) for trace in plot.traces]
-    scale = _scale(plot, [point for points in shown for point in points], manner.log, rows)
+        return Drawing(framed(body, width, height, [ink(plot.title, MUTED + BOLD)], style=options.border))
+    shown = [in_window(trace.curve, *window, options.smoothing) for trace in plot.traces]
+    scale = _scale(plot, [point for points in shown for point in points], options.log, rows)
     margin = max([LABEL_COLUMNS, *(len(label) for _, label in scale.ticks)]) + 1
-    columns, (top, left_out) = width - margin - 3, _top(plot, timeline, manner, width)
+    columns, (top, left_out) = width - margin - 3, _top(plot, timeline, options, width)
     if rows < 1 or columns < 4:
         return Drawing([top])
     canvas = Canvas(columns, rows)
-    fill = plot.amount and manner.shades and len(shown) == 1
+    fill = plot.amount and options.shades and len(shown) == 1
     ends = {}
     for trace, points in zip(plot.traces, shown, strict=True):
         if (end := draw_trace(canvas, points, window, scale, trace.style, fill=fill)) and trace.label:
@@ -78,12 +78,12 @@ def draw_chart(plot: Plot, timeline: Timeline, manner: Manner, width: int, heigh
         for row in range(rows):
             canvas.write(dot_column(timeline.cursor, window, columns) >> 1, row, "│", BOLD, RANGE)
     labels = {dot_row(value, scale, rows) >> 2: label for value, label in scale.ticks}
-    side = Segment("│", manner.border)
+    side = Segment("│", options.border)
     body = [
         [side, Segment(f"{labels.get(row, ''):>{margin}}", MUTED), Segment("┤" if row in labels else "│", FAINT), *line]
         for row, line in enumerate(canvas.lines())
     ]
-    lines = [top, *([*line, side] for line in body), _time_axis(window, margin, columns, manner.border)]
+    lines = [top, *([*line, side] for line in body), _time_axis(window, margin, columns, options.border)]
     return Drawing(lines, range(margin + 2, margin + 2 + columns))
 
 
@@ -163,12 +163,12 @@ def _figure(plot: Plot, value: float | None) -> str:
     return format_value(plot.metric, value) + ("%" if plot.metric.endswith("_percent") else "")
 
 
-def _top(plot: Plot, timeline: Timeline, manner: Manner, width: int) -> tuple[Line, str]:
+def _top(plot: Plot, timeline: Timeline, options: ChartOptions, width: int) -> tuple[Line, str]:
     """The title and as many figures as fit, and the peak if it is not among them."""
     trace, cursor, peak = plot.traces[0], timeline.cursor, list[Segment]()
     name = [ink(plot.title, BOLD if trace.label else trace.style + BOLD)]
-    modes = ["zoom"] * (timeline.span is not None) + ["log"] * manner.log
-    modes += [f"smooth {manner.smoothing:g}"] * bool(manner.smoothing)
+    modes = ["zoom"] * (timeline.span is not None) + ["log"] * options.log
+    modes += [f"smooth {options.smoothing:g}"] * bool(options.smoothing)
     title = [*name, *(ink(f" {word}", MUTED) for word in [plot.detail] if word), *(ink(f" {m}", WARN) for m in modes)]
 
     def named(label: str, value: float | None) -> Line:
@@ -195,4 +195,4 @@ def _top(plot: Plot, timeline: Timeline, manner: Manner, width: int) -> tuple[Li
     if not trace.label and width_of(figures) < width_of(now):
         figures = now
     left_out = "".join(segment.text for segment in peak if peak[0] not in figures)
-    return edge("╭╮", title, figures, width, manner.border), left_out
+    return edge("╭╮", title, figures, width, options.border), left_out

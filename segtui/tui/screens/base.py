@@ -60,10 +60,10 @@ class FedScreen(Screen[None], Generic[Snapshot]):
     def on_screen_resume(self) -> None:
         self.feed.resume()
 
-    def on_fresh(self) -> None:
+    def on_feed_updated(self) -> None:
         self.update()
 
-    def on_broken(self) -> None:
+    def on_feed_failed(self) -> None:
         if self.feed.error:
             self.dashboard.complain(self.feed.error)
 
@@ -79,10 +79,10 @@ class FedScreen(Screen[None], Generic[Snapshot]):
         offered = {"stop": status in LIVE, "resume": status in RESUMABLE, "again": status not in (None, "deleted")}
         return offered.get(action, True)
 
-    async def attempt(self, deed: Callable[..., Any], *arguments: Any) -> bool:
+    async def attempt(self, action: Callable[..., Any], *arguments: Any) -> bool:
         """Do something that touches the disk, and say why if it fails."""
         try:
-            await asyncio.to_thread(deed, *arguments)
+            await asyncio.to_thread(action, *arguments)
         except (SegtuiError, OSError) as error:
             self.dashboard.complain(error)
             return False
@@ -93,11 +93,11 @@ class FedScreen(Screen[None], Generic[Snapshot]):
     @work
     async def action_stop(self) -> None:
         from segtui.launch import control
-        from segtui.tui.screens.dialogs import Choose
+        from segtui.tui.screens.dialogs import KeyDialog
 
         if target := self.target():
             question = f"Stop {target[0].id}? What it has recorded is kept."
-            if await self.app.push_screen_wait(Choose("Stop", question, {"y": "stop it"})):
+            if await self.app.push_screen_wait(KeyDialog("Stop", question, {"y": "stop it"})):
                 await self.attempt(control.stop, target[0], False)
 
     @work(exclusive=True, group="resume")
@@ -108,7 +108,7 @@ class FedScreen(Screen[None], Generic[Snapshot]):
             self.dashboard.watched.append(target[0])
 
     def action_again(self) -> None:
-        from segtui.tui.state.form_values import Draft
+        from segtui.tui.state.form_values import FormValues
 
         if target := self.target():
-            self.dashboard.open_form(lambda: Draft.of_run(target[0]))
+            self.dashboard.open_form(lambda: FormValues.of_run(target[0]))

@@ -21,7 +21,7 @@ from segtui.tui.text.grid import Column
 from segtui.tui.text.styled import ACCENT, BAD, BOLD, MUTED, Line, clickable, fit, flowed, ink, wrap
 from segtui.tui.widgets.path_completion import PathSuggester
 from segtui.tui.widgets.table import Table
-from segtui.tui.widgets.text import Lines
+from segtui.tui.widgets.text import TextPanel
 
 Answer = TypeVar("Answer")
 
@@ -61,7 +61,7 @@ class Dialog(ModalScreen[Answer | None]):
             self.dismiss(answer)
 
 
-class Choose(Dialog[str]):
+class KeyDialog(Dialog[str]):
     """Answered with one of the keys in `choices`. Enter is none of them, so a stray one deletes nothing."""
 
     def __init__(self, title: str, question: str, choices: Mapping[str, str]) -> None:
@@ -70,7 +70,7 @@ class Choose(Dialog[str]):
 
     def compose(self) -> ComposeResult:
         labels = {**self._choices, "escape": "cancel"}
-        yield self.box(self._title, Lines(lambda width: wrap(self._question, width) + buttons(labels, width)))
+        yield self.box(self._title, TextPanel(lambda width: wrap(self._question, width) + buttons(labels, width)))
 
     def on_key(self, event: events.Key) -> None:
         if event.key in self._choices or event.key == "n":
@@ -79,11 +79,11 @@ class Choose(Dialog[str]):
 
 
 async def may_replace(app: App[Any], path: Path) -> bool:
-    answer = await app.push_screen_wait(Choose("Replace", f"{path} exists.", {"y": "replace it"}))
+    answer = await app.push_screen_wait(KeyDialog("Replace", f"{path} exists.", {"y": "replace it"}))
     return answer is not None
 
 
-class Ask(Dialog[str]):
+class TextDialog(Dialog[str]):
     """A line of text. `check` raises a SegtuiError to refuse it."""
 
     def __init__(self, title: str, hint: str, value: str = "", check: Callable[[str], object] = str) -> None:
@@ -91,7 +91,7 @@ class Ask(Dialog[str]):
         self._title, self._hint, self._check = title, hint, check
         self.input = Input(value, compact=True)
         self.input.cursor_blink = False
-        self.below = Lines(self.hints)
+        self.below = TextPanel(self.hints)
         self.problem = ""
 
     def compose(self) -> ComposeResult:
@@ -115,7 +115,7 @@ class Ask(Dialog[str]):
             self.action_answer(self.input.value)
 
 
-class AskExport(Ask):
+class ExportDialog(TextDialog):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("up", "step(-1)"), Binding("down", "step(1)")]
 
     def __init__(self, stem: str) -> None:
@@ -147,7 +147,7 @@ class AskExport(Ask):
         self.input.action_end()
 
 
-class Pick(Dialog[int]):
+class ListDialog(Dialog[int]):
     """The position of one of several rows."""
 
     def __init__(self, title: str, rows: Sequence[Sequence[Line]], current: int = 0) -> None:

@@ -23,12 +23,12 @@ from segtui.record.spec import Spec
 from segtui.system import machine
 from segtui.tui.content.banner import heading, shortened
 from segtui.tui.host import Host, host_of
-from segtui.tui.screens.dialogs import Ask, Choose, may_replace
-from segtui.tui.state.form_values import Draft, preset_path
+from segtui.tui.screens.dialogs import KeyDialog, TextDialog, may_replace
+from segtui.tui.state.form_values import FormValues, preset_path
 from segtui.tui.text.styled import BAD, BOLD, GOOD, MUTED, Line, clickable, cut, framed, gap, hanging, ink, wrap
 from segtui.tui.widgets.fields import FieldRow
 from segtui.tui.widgets.keys import KeyBar
-from segtui.tui.widgets.text import Lines
+from segtui.tui.widgets.text import TextPanel
 
 HELP_LINES = 2
 LONGEST_LABEL = 22
@@ -58,12 +58,12 @@ class FormScreen(Screen[RunFolder | None]):
         Binding("escape", "dismiss(None)", "back", tooltip="Leave without starting anything"),
     ]
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, form: FormValues) -> None:
         super().__init__()
-        self.draft = draft
-        devices, width = machine.devices(), min(max(len(field.name) for field in draft.fields), LONGEST_LABEL)
-        self.rows = [FieldRow(field, draft.texts[field.key], devices, width) for field in draft.fields]
-        self.fields, self.below = Fields(*self.rows), Lines()
+        self.form = form
+        devices, width = machine.devices(), min(max(len(field.name) for field in form.fields), LONGEST_LABEL)
+        self.rows = [FieldRow(field, form.texts[field.key], devices, width) for field in form.fields]
+        self.fields, self.below = Fields(*self.rows), TextPanel()
         self.fields.border_title = "Options"
         self.problems: dict[str, str] = {}
         self._device_problem: tuple[str, str | None] = ("auto", None)
@@ -74,7 +74,7 @@ class FormScreen(Screen[RunFolder | None]):
         return host_of(self)
 
     def compose(self) -> ComposeResult:
-        yield Lines(self._heading)
+        yield TextPanel(self._heading)
         yield from (self.fields, self.below, KeyBar())
 
     def on_mount(self) -> None:
@@ -83,23 +83,23 @@ class FormScreen(Screen[RunFolder | None]):
         self.watch(self.fields, "virtual_size", self.fields.follow_focus)
 
     def _heading(self, width: int) -> list[Line]:
-        draft = self.draft
-        about = shortened(wrap(draft.base.description or draft.workload.summary, width - 2, MUTED), 2, width - 2)
+        form = self.form
+        about = shortened(wrap(form.base.description or form.workload.summary, width - 2, MUTED), 2, width - 2)
         return [
-            heading(draft.base.name, ["new run", draft.workload.name], [], width),
+            heading(form.base.name, ["new run", form.workload.name], [], width),
             *([gap(1), *line] for line in about),
         ]
 
     def _validate(self) -> None:
-        self.problems, device = self.draft.problems(), self.draft.texts["device"]
+        self.problems, device = self.form.problems(), self.form.texts["device"]
         if device != self._device_problem[0]:
             self._device_problem = device, availability.missing_device(device)
         self._mark()
 
     def _mark(self) -> None:
-        changes, problems = self.draft.changes(), dict(self.problems)
+        changes, problems = self.form.changes(), dict(self.problems)
         # Only torch has the last word on a device, and Slurm's nodes have their own: this warns, and forbids nothing.
-        if (reason := self._device_problem[1]) and self.draft.texts.get("slurm") != "true":
+        if (reason := self._device_problem[1]) and self.form.texts.get("slurm") != "true":
             problems.setdefault("device", f"Not available here: {reason}.")
         for row in self.rows:
             row.mark(row.editor is self.focused, row.field.key in changes, problems.get(row.field.key, ""))
@@ -114,7 +114,7 @@ class FormScreen(Screen[RunFolder | None]):
         most = HELP_LINES + (width < 110)
         lines = shortened(hanging([ink(f" {field.name}  ", BOLD)], text, width - 1, MUTED), most, width)
         lines += [[]] * (most - len(lines))
-        command = self.draft.command_line() or "Save it as a preset to run it from the command line."
+        command = self.form.command_line() or "Save it as a preset to run it from the command line."
         body = shortened(wrap(command, width - 4), 4, width - 4)
         if general := self.problems.get(""):
             body += shortened(hanging([ink("✗ ", BAD)], general, width - 4, BAD), 4, width - 4)
@@ -125,8 +125,8 @@ class FormScreen(Screen[RunFolder | None]):
         return [*(cut(line, width) for line in lines), *framed(body, width, len(body) + 2, title, corner=state)]
 
     def on_field_row_edited(self, message: FieldRow.Edited) -> None:
-        if self.draft.texts[message.key] != message.text:
-            self.draft.texts[message.key] = message.text
+        if self.form.texts[message.key] != message.text:
+            self.form.texts[message.key] = message.text
             self._validate()
 
     def on_descendant_focus(self) -> None:
@@ -135,14 +135,14 @@ class FormScreen(Screen[RunFolder | None]):
 
     def _ready(self) -> bool:
         for row in self.rows:  # what was typed last may not have been reported yet
-            self.draft.texts[row.field.key] = row.text
+            self.form.texts[row.field.key] = row.text
         self._validate()
         if self.problems:
             self._focus_problem()
         return not self.problems
 
     def _checked_spec(self) -> Spec:
-        spec = self.draft.spec()
+        spec = self.form.spec()
         availability.require_device(spec)
         return spec
 
@@ -158,7 +158,9 @@ class FormScreen(Screen[RunFolder | None]):
                 named = ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if ids[3:] else "")
                 question = f"This device is in use by {named}. Two runs at once spoil the timings of both."
                 choices = {"y": "queue this run", "r": "run it now"}
-                if (answer := await self.app.push_screen_wait(Choose("The device is busy", question, choices))) is None:
+                if (
+                    answer := await self.app.push_screen_wait(KeyDialog("The device is busy", question, choices))
+                ) is None:
                     return
                 spec = replace(spec, after=ids) if answer == "y" else spec
             self.dismiss(await asyncio.to_thread(start_run, spec))
@@ -173,13 +175,15 @@ class FormScreen(Screen[RunFolder | None]):
         if not self._ready():
             return
         hint = "A name, for your own presets, or a path that ends in .toml."
-        name = await self.app.push_screen_wait(Ask("Save as a preset", hint, f"my-{self.draft.base.name}", preset_path))
+        name = await self.app.push_screen_wait(
+            TextDialog("Save as a preset", hint, f"my-{self.form.base.name}", preset_path)
+        )
         if name is None:
             return
         taken = os.path.isfile(path := preset_path(name))  # noqa: PTH113 (this one never raises)
         if await (may_replace(self.app, path) if taken else self._may_share_name(path)):
             try:
-                self.draft.save(path, overwrite=taken)
+                self.form.save(path, overwrite=taken)
                 self.dashboard.tell(f"Saved {path}")
             except SegtuiError as error:
                 self.dashboard.complain(error)
@@ -192,9 +196,9 @@ class FormScreen(Screen[RunFolder | None]):
         question = f"{other} has that name, and would hide this preset in this folder."
         if other.parent != Path.cwd() / "presets":
             question = f"There is a preset called {other.stem} already, and this one would hide it."
-        return await self.app.push_screen_wait(Choose("The name is taken", question, {"y": "save it"})) is not None
+        return await self.app.push_screen_wait(KeyDialog("The name is taken", question, {"y": "save it"})) is not None
 
     def action_copy(self) -> None:
-        if command := self.draft.command_line():
+        if command := self.form.command_line():
             self.app.copy_to_clipboard(command)
             self.dashboard.tell("Copied, if your terminal allows it (OSC 52).")

@@ -20,13 +20,13 @@ from segtui.report import summary
 from segtui.tui.content.banner import heading, sweep_verdict
 from segtui.tui.content.overview import entry_details, offer_details
 from segtui.tui.screens.base import FedScreen
-from segtui.tui.state.catalogue import Offer, checked, offers
+from segtui.tui.state.catalogue import PresetEntry, checked, offers
 from segtui.tui.state.history import Entry, HistorySource
 from segtui.tui.text.grid import Column
 from segtui.tui.text.styled import ACCENT, BAD, BOLD, GOOD, MUTED, PLAIN, WARN, Line, bar, ink, joined, status_word
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.table import Table
-from segtui.tui.widgets.text import Document, Lines
+from segtui.tui.widgets.text import Document, TextPanel
 from segtui.units import format_bytes, format_duration, format_value
 
 OFFER_COLUMNS = (Column(""), Column("", least=10), Column("", least=10))
@@ -42,7 +42,7 @@ RUN_COLUMNS = (
 )
 
 
-def offer_cells(offer: Offer) -> list[Line]:
+def offer_cells(offer: PresetEntry) -> list[Line]:
     mark = ink("✓", GOOD) if offer.checked else ink(" ")
     about = [ink(offer.preset.description if offer.preset else "", MUTED if offer.why_not else PLAIN)]
     if offer.why_not:
@@ -56,7 +56,7 @@ def started(created: float) -> str:
     return time.strftime("%H:%M" if then[:3] == now[:3] else "%d %b %H:%M" if then[0] == now[0] else "%d %b %Y", then)
 
 
-class Runs(Table[Entry]):
+class RunTable(Table[Entry]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "screen.pick", "pick", tooltip="Mark this run, to compare, export or delete several"),
         Binding("c", "screen.compare", "compare", tooltip="Overlay the picked runs"),
@@ -76,9 +76,9 @@ class HomeScreen(FedScreen[list[Entry]]):
 
     def __init__(self) -> None:
         super().__init__(HistorySource().read)
-        self.heading = Lines(lambda width: [heading("", [], [], width)])
-        self.presets = Table[Offer]("Launch", OFFER_COLUMNS, offer_cells, attrgetter("name"), id="presets")
-        self.runs = Runs("Runs", RUN_COLUMNS, self._run_cells, attrgetter("folder"), id="runs")
+        self.heading = TextPanel(lambda width: [heading("", [], [], width)])
+        self.presets = Table[PresetEntry]("Launch", OFFER_COLUMNS, offer_cells, attrgetter("name"), id="presets")
+        self.runs = RunTable("Runs", RUN_COLUMNS, self._run_cells, attrgetter("folder"), id="runs")
         self.details = Document("", id="details")
         self.query_input = Input(placeholder="Filter by name, status, device or option=value", compact=True)
         self.query_input.display = self.query_input.cursor_blink = self.details.can_focus = False
@@ -109,7 +109,7 @@ class HomeScreen(FedScreen[list[Entry]]):
         if not get_current_worker().is_cancelled:
             self.call_later(self._show_machine, rows, free)
 
-    def _show_machine(self, rows: list[Offer], free: Line) -> None:
+    def _show_machine(self, rows: list[PresetEntry], free: Line) -> None:
         self.heading.show(lambda width: [heading("", ["train and run segmentation models"], free, width)])
         self.presets.show(rows)
         self.update()
@@ -181,9 +181,9 @@ class HomeScreen(FedScreen[list[Entry]]):
             self.dashboard.open_runs([entry.folder])
         elif message.table is self.presets and (offer := self.presets.current):
             from segtui.config.presets import load_preset
-            from segtui.tui.state.form_values import Draft
+            from segtui.tui.state.form_values import FormValues
 
-            self.dashboard.open_form(lambda: Draft(offer.preset or load_preset(offer.name)))
+            self.dashboard.open_form(lambda: FormValues(offer.preset or load_preset(offer.name)))
 
     def action_switch(self) -> None:
         self.set_focus(self.runs if self.focused is not self.runs else self.presets)
@@ -233,14 +233,14 @@ class HomeScreen(FedScreen[list[Entry]]):
     @work
     async def action_delete(self) -> None:
         from segtui.launch import control
-        from segtui.tui.screens.dialogs import Choose
+        from segtui.tui.screens.dialogs import KeyDialog
 
         folders = self._chosen
         named = ", ".join(folder.id for folder in folders[:6]) + (
             f" and {len(folders) - 6} more" if folders[6:] else ""
         )
         question = f"Delete {named}? Checkpoints, other files and a sweep's runs go too, and that can't be undone."
-        if await self.app.push_screen_wait(Choose("Delete", question, {"y": "delete"})):
+        if await self.app.push_screen_wait(KeyDialog("Delete", question, {"y": "delete"})):
             for folder in folders:
                 if folder.path.exists():  # it may have gone with its sweep
                     await self.attempt(control.remove, folder)

@@ -33,7 +33,7 @@ from segtui.tui.text.styled import (
 from segtui.tui.widgets.charts import Charts
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.log import Log
-from segtui.tui.widgets.text import Lines
+from segtui.tui.widgets.text import TextPanel
 
 
 class TabbedScreen(FedScreen[Snapshot]):
@@ -48,7 +48,7 @@ class TabbedScreen(FedScreen[Snapshot]):
     def __init__(self, read: Callable[[], Snapshot | None], folders: Sequence[RunFolder]) -> None:
         super().__init__(read)
         self.folders = list(folders)
-        self.heading, self.tabs = Lines(id="heading"), Lines(id="tabs")
+        self.heading, self.tabs = TextPanel(id="heading"), TextPanel(id="tabs")
         self.charts, self.output = Charts(), Log()
         self.pages: dict[str, Widget] = {}
         self.page = "charts"
@@ -122,22 +122,24 @@ class TabbedScreen(FedScreen[Snapshot]):
 
     @work
     async def action_choose_metric(self) -> None:
-        from segtui.tui.screens.dialogs import Pick
+        from segtui.tui.screens.dialogs import ListDialog
 
         chart, names = self.charts.chosen, self.metrics()
         rows = [
             [[ink(TITLES.get(name, name))], [ink("shown" * (name in self.charts.metrics), MUTED)]] for name in names
         ]
-        if rows and (index := await self.app.push_screen_wait(Pick("Chart a metric", rows))) is not None:
+        if rows and (index := await self.app.push_screen_wait(ListDialog("Chart a metric", rows))) is not None:
             chart.metric = names[index]
             self._follow_page()
 
     @work
     async def action_search(self) -> None:
-        from segtui.tui.screens.dialogs import Ask
+        from segtui.tui.screens.dialogs import TextDialog
 
         self.action_page("log")
-        if (text := await self.app.push_screen_wait(Ask("Search the log", "Plain text, in any case."))) is not None:
+        if (
+            text := await self.app.push_screen_wait(TextDialog("Search the log", "Plain text, in any case."))
+        ) is not None:
             self.output.search(text)
 
     async def _picture(self) -> list[Line]:
@@ -155,10 +157,10 @@ class TabbedScreen(FedScreen[Snapshot]):
         from segtui.report.destination import PICTURE_SUFFIXES, expand_home
         from segtui.report.export import format_of, write_export
         from segtui.report.picture import save_picture
-        from segtui.tui.screens.dialogs import AskExport, may_replace
+        from segtui.tui.screens.dialogs import ExportDialog, may_replace
 
         rows, stem = await self._picture(), self.folders[0].id if len(self.folders) == 1 else "comparison"
-        if (name := await self.app.push_screen_wait(AskExport(stem))) is None:
+        if (name := await self.app.push_screen_wait(ExportDialog(stem))) is None:
             return
         path = expand_home(Path(name.strip())).absolute()
         taken = os.path.isfile(path)  # noqa: PTH113 (this one never raises)

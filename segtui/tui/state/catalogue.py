@@ -14,7 +14,7 @@ OWN_COMMAND = Preset("command").override(
 
 
 @dataclass(frozen=True)
-class Offer:
+class PresetEntry:
     name: str
     preset: Preset | None  # None if its file is broken
     why_not: str | None = None
@@ -22,18 +22,18 @@ class Offer:
     checked: bool = False
 
 
-def offers() -> list[Offer]:
+def offers() -> list[PresetEntry]:
     """Quickly, and so unchecked."""
     found = []
     for name in sorted(list_presets(), key=lambda name: name != FIRST):
         try:
-            found.append(Offer(name, load_preset(name)))
+            found.append(PresetEntry(name, load_preset(name)))
         except SegtuiError as error:
-            found.append(Offer(name, None, str(error), checked=True))
-    return [*found[:1], Offer("your command", OWN_COMMAND, checked=True), *found[1:]]
+            found.append(PresetEntry(name, None, str(error), checked=True))
+    return [*found[:1], PresetEntry("your command", OWN_COMMAND, checked=True), *found[1:]]
 
 
-def checked(offer: Offer) -> Offer:
+def checked(offer: PresetEntry) -> PresetEntry:
     """This imports the offer's workload."""
     from segtui.launch.availability import why_not
 

@@ -18,11 +18,11 @@ FIRST_WAIT_S = 0.5
 Snapshot = TypeVar("Snapshot")
 
 
-class Fresh(Message, bubble=False):
+class FeedUpdated(Message, bubble=False):
     """The feed has a new snapshot."""
 
 
-class Broken(Message, bubble=False):
+class FeedFailed(Message, bubble=False):
     """The feed's `error` says why it has none."""
 
 
@@ -63,11 +63,11 @@ class Feed(Generic[Snapshot]):
                 snapshot, self.error = self._read(), None
                 if snapshot is not None:
                     self.latest = snapshot
-                    self._screen.post_message(Fresh())
+                    self._screen.post_message(FeedUpdated())
             except Exception as error:  # the screen says so once, and keeps what it has
                 earlier, self.error = self.error, error
                 if repr(error) != repr(earlier):
-                    self._screen.post_message(Broken())
+                    self._screen.post_message(FeedFailed())
             cost = time.thread_time() - began if self._first.is_set() else 0
             self._first.set()
             self._woken.wait(min(max(INTERVAL_S, cost * REST), LONGEST_WAIT_S))

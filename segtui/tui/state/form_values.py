@@ -83,7 +83,7 @@ def _words(line: str) -> list[str]:
     return ["sh", "-c", line]
 
 
-class Draft:
+class FormValues:
     def __init__(self, base: Preset, *, slurm: bool = False) -> None:
         self.base, self._name = base, ""
         self.workload = workload_of(base)
@@ -114,22 +114,22 @@ class Draft:
         ]
 
     @classmethod
-    def of_run(cls, folder: RunFolder) -> Draft:
+    def of_run(cls, folder: RunFolder) -> FormValues:
         """A run's own settings, as changes to the preset that it came from."""
         spec = folder.spec()
         if spec.only_watches:
             raise InputError(f"{folder.id} only watched a process, so it can't be run again.")
-        draft, slurm = cls(_origin(spec), slurm=spec.slurm is not None), spec.slurm is not None
+        form, slurm = cls(_origin(spec), slurm=spec.slurm is not None), spec.slurm is not None
         own = preset_of(spec)
         own = replace(own, values=conceal(dict(own.values)))
         if spec.runs_user_command and not spec.options.get("cwd") and spec.cwd != str(Path.cwd()):
             own = own.override({"options.cwd": spec.cwd})
-        for field in draft._fields(own, slurm):
-            if field.key in draft.texts and not draft._means_the_same(spec, field):
-                draft.texts[field.key] = field.preset_text
-        draft.texts |= {"slurm": "true"} if slurm else {}
-        draft._name = "" if spec.name == draft.name else spec.name
-        return draft
+        for field in form._fields(own, slurm):
+            if field.key in form.texts and not form._means_the_same(spec, field):
+                form.texts[field.key] = field.preset_text
+        form.texts |= {"slurm": "true"} if slurm else {}
+        form._name = "" if spec.name == form.name else spec.name
+        return form
 
     def _means_the_same(self, spec: Spec, field: Field) -> bool:
         """Whether the preset's own words give this run's value, as `8h` gives 28800."""

@@ -35,13 +35,13 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 @dataclass(frozen=True)
-class Look:
+class Capabilities:
     colours: int = 256  # 0, 16, or 256 for that many or more
     unicode: bool = True
     light: bool = False
 
     @classmethod
-    def detect(cls, environ: Mapping[str, str] = os.environ) -> Look:
+    def detect(cls, environ: Mapping[str, str] = os.environ) -> Capabilities:
         term, wanted = environ.get("TERM", ""), environ.get("SEGTUI_THEME", "").lower()
         many = environ.get("COLORTERM", "").lower() in ("truecolor", "24bit") or re.search("256|direct|kitty", term)
         # Where the locale is C, Python itself sets LC_CTYPE to this, which says nothing of the terminal.
@@ -117,16 +117,16 @@ def _as_ascii(character: str) -> str:
     return _ASCII.get(character) or "?" * cell_len(character)
 
 
-class LookFilter(LineFilter):
+class CapabilityFilter(LineFilter):
     """`native` leaves the colours to the terminal's own palette, be that dark or light."""
 
-    def __init__(self, look: Look, *, dark: bool, native: bool) -> None:
+    def __init__(self, capabilities: Capabilities, *, dark: bool, native: bool) -> None:
         super().__init__()
-        self._look, self._palette = look, palette(dark)
-        self._style = lru_cache(2048)(self._native if native or look.colours < 256 else self._themed)
+        self._capabilities, self._palette = capabilities, palette(dark)
+        self._style = lru_cache(2048)(self._native if native or capabilities.colours < 256 else self._themed)
 
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
-        if not self._look.unicode:
+        if not self._capabilities.unicode:
             segments = [Segment(_NOT_ASCII.sub(lambda found: _as_ascii(found[0]), s.text), s.style) for s in segments]
         return [Segment(text, style and self._style(style)) for text, style, _ in segments]
 
@@ -140,7 +140,7 @@ class LookFilter(LineFilter):
     def _native(self, style: Style) -> Style:
         if style.bgcolor and style.bgcolor.number == 0:  # a selection, which on a light terminal would hide text
             return style + Style(color="default", bgcolor="default", reverse=True, dim=False)
-        if not self._look.colours:
+        if not self._capabilities.colours:
             return style.without_color
         if style.color and style.color.name == "bright_black":  # some palettes make this their background
             return style + Style(color="default", dim=True)

@@ -1,6 +1,6 @@
 """Styled lines of text. Nothing here is ever parsed as markup, so a job may print what it likes.
 
-Styles name the 16 terminal colours. `look.py` turns them into the theme's own where the terminal has more.
+Styles name the 16 terminal colours. `CapabilityFilter` turns them into the theme's own where the terminal has more.
 """
 
 from __future__ import annotations

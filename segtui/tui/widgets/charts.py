@@ -12,7 +12,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 
 from segtui.tui.plot.axes import room_to_grow
-from segtui.tui.plot.chart import Drawing, Manner, draw_chart
+from segtui.tui.plot.chart import ChartOptions, Drawing, draw_chart
 from segtui.tui.plot.model import Plot, Timeline
 from segtui.tui.state.snapshot import GPU, MAIN_CHARTS
 from segtui.tui.text.styled import Line
@@ -41,7 +41,7 @@ class Chart(Panel, can_focus=True):
 
     def __init__(self, metric: str, *, id: str) -> None:
         super().__init__(id=id)
-        self.metric, self.manner = metric, Manner()
+        self.metric, self.options = metric, ChartOptions()
         self._plot = Plot(metric, "", empty="Opening…")
         self._drawing = Drawing([])
         self._drawn_from: object = None
@@ -59,8 +59,8 @@ class Chart(Panel, can_focus=True):
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Line]:
-        manner = replace(self.manner, shades=self.look.shades, border=self.border)
-        inputs = (self._plot, self.charts.timeline, manner, width, height)
+        options = replace(self.options, shades=self.capabilities.shades, border=self.border)
+        inputs = (self._plot, self.charts.timeline, options, width, height)
         if inputs != self._drawn_from:
             self._drawing, self._drawn_from = draw_chart(*inputs), inputs
         return self._drawing.lines
@@ -72,16 +72,16 @@ class Chart(Panel, can_focus=True):
         self.charts.move_to(self.charts.timeline.moved(columns / (len(self._drawing.columns) or 40), self._window))
 
     def action_smooth(self) -> None:
-        following = SMOOTHINGS[(SMOOTHINGS.index(self.manner.smoothing) + 1) % len(SMOOTHINGS)]
-        self.manner = replace(self.manner, smoothing=following)
+        following = SMOOTHINGS[(SMOOTHINGS.index(self.options.smoothing) + 1) % len(SMOOTHINGS)]
+        self.options = replace(self.options, smoothing=following)
         self.redraw()
 
     def action_log_scale(self) -> None:
-        self.manner = replace(self.manner, log=not self.manner.log)
+        self.options = replace(self.options, log=not self.options.log)
         self.redraw()
 
     def action_reset(self) -> None:
-        self.manner = Manner()
+        self.options = ChartOptions()
         self.charts.move_to(Timeline(self.charts.timeline.total))
 
     def on_mouse_move(self, event: events.MouseMove) -> None:

@@ -34,7 +34,7 @@ from segtui.tui.text.styled import (
 )
 from segtui.tui.widgets.panel import Panel
 from segtui.tui.widgets.path_completion import PathSuggester, complete_path
-from segtui.tui.widgets.text import Lines
+from segtui.tui.widgets.text import TextPanel
 from segtui.units import format_bytes
 
 
@@ -120,7 +120,7 @@ class FieldRow(Horizontal):
     def __init__(self, field: Field, text: str, devices: Sequence[Device], label_width: int) -> None:
         super().__init__(classes="device" if field.kind == "device" else "")
         self.field = field
-        self.label, self.problem = Lines(), Lines()
+        self.label, self.problem = TextPanel(), TextPanel()
         self.label.styles.width = label_width + 5
         self._state = (False, False, "")
         self.editor: Choice | Entry
@@ -145,7 +145,7 @@ class FieldRow(Horizontal):
         yield self.label
         yield Vertical(self.editor, self.problem)
         if self.field.kind != "device":
-            yield Lines(lambda width: [cut([gap(2), ink(self.field.help, MUTED)], width)]).add_class("hint")
+            yield TextPanel(lambda width: [cut([gap(2), ink(self.field.help, MUTED)], width)]).add_class("hint")
 
     def _label(self, width: int) -> list[Line]:
         focused, changed, problem = self._state

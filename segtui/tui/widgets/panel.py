@@ -12,7 +12,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from segtui.tui.host import host_of
-from segtui.tui.terminal.capabilities import Look
+from segtui.tui.terminal.capabilities import Capabilities
 from segtui.tui.text.styled import ACCENT, FAINT, MUTED, Line, ink
 
 WHEEL_LINES = 3
@@ -31,8 +31,8 @@ class Panel(Widget):
         raise NotImplementedError
 
     @property
-    def look(self) -> Look:
-        return host_of(self).look
+    def capabilities(self) -> Capabilities:
+        return host_of(self).capabilities
 
     @property
     def border(self) -> Style:
@@ -81,8 +81,8 @@ class ScrollingPanel(Panel, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)", show=False),
         Binding("down,j", "move(1)", show=False),
-        Binding("pageup", "turn(-1)", show=False),
-        Binding("pagedown", "turn(1)", show=False),
+        Binding("pageup", "move_pages(-1)", show=False),
+        Binding("pagedown", "move_pages(1)", show=False),
         Binding("home,g", "move(-1_000_000)", show=False),
         Binding("end,G", "move(1_000_000)", show=False),
     ]
@@ -105,7 +105,7 @@ class ScrollingPanel(Panel, can_focus=True):
         self.top = max(min(self.top + lines, self.length - self.page), 0)
         self.redraw()
 
-    def action_turn(self, pages: int) -> None:
+    def action_move_pages(self, pages: int) -> None:
         self.action_move(pages * self.page)
 
     def on_mouse_scroll_down(self) -> None:

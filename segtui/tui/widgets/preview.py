@@ -14,7 +14,7 @@ from rich.style import Style
 from textual.binding import Binding, BindingType
 from textual.geometry import Size
 
-from segtui.tui.terminal.capabilities import Look
+from segtui.tui.terminal.capabilities import Capabilities
 from segtui.tui.text.styled import BOLD, MUTED, PLAIN, Line, centred, clickable, framed, ink, notice, wrap
 from segtui.tui.widgets.panel import Panel
 
@@ -23,7 +23,7 @@ RAMP = " .:-=+*#%@"
 
 
 @lru_cache(4)
-def picture_lines(path: Path, written: int, columns: int, rows: int, look: Look) -> list[Line]:
+def picture_lines(path: Path, written: int, columns: int, rows: int, capabilities: Capabilities) -> list[Line]:
     """As large as fits. A cell is two pixels, one above the other, or one where there is no half block to draw."""
     from PIL import Image  # most runs have no picture, and the dashboard starts sooner without it
 
@@ -33,12 +33,12 @@ def picture_lines(path: Path, written: int, columns: int, rows: int, look: Look)
                 raise OSError("it is too large")
             scale = min(columns / opened.width, 2 * rows / opened.height)
             columns, rows = max(round(opened.width * scale), 1), max(round(opened.height * scale / 2), 1)
-            halves = 2 if look.unicode and look.colours else 1
+            halves = 2 if capabilities.unicode and capabilities.colours else 1
             opened.draft("RGB", (columns, rows * 2))
             image = opened.convert("RGB").resize((columns, rows * halves), Image.Resampling.BOX)
     except (SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise OSError(str(error)) from error
-    if not look.colours:
+    if not capabilities.colours:
         text = "".join(RAMP[value * len(RAMP) // 256] for value in image.convert("L").tobytes())
         return [[Segment(text[y * columns : (y + 1) * columns], PLAIN)] for y in range(rows)]
     data = image.tobytes()
@@ -107,6 +107,6 @@ class Preview(Panel, can_focus=True):
         words = caption_lines(caption or path.name, width)
         try:
             room = max(width, 1), max(height - len(words), 1)
-            return [*picture_lines(path, path.stat().st_mtime_ns, *room, self.look), *words]
+            return [*picture_lines(path, path.stat().st_mtime_ns, *room, self.capabilities), *words]
         except OSError as error:
             return wrap(f"{path.name} can't be shown: {error.strerror or 'it is damaged or too large'}.", width, MUTED)

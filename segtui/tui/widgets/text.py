@@ -12,7 +12,7 @@ from segtui.tui.widgets.panel import Panel, ScrollingPanel
 Content = Callable[[int], list[Line]]
 
 
-class Lines(Panel):
+class TextPanel(Panel):
     """As tall as its content, which may be nothing."""
 
     def __init__(self, content: Content = lambda width: [], *, id: str | None = None) -> None:

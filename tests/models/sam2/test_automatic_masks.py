@@ -36,7 +36,7 @@ def shaken(config):
     return model
 
 
-def scene(height=90, width=150):
+def picture(height=90, width=150):
     blocks = np.random.default_rng(0).integers(0, 256, (height // 30, width // 30, 3), dtype=np.uint8)
     return blocks.repeat(30, axis=0).repeat(30, axis=1)
 
@@ -101,7 +101,7 @@ def test_stability_and_masks_are_those_of_the_whole_frame_although_only_a_box_is
 @pytest.mark.parametrize("segmenter", [FastSam2Segmenter, GridSegmenter])
 def test_masks_equal_those_of_the_plain_forward_pass(device, segmenter):
     model, grid = shaken(tiny_sam2_config()).to(device), Grid(points_per_side=6, conf=0.1, stability=0.05, iou=1.0)
-    assert_same_masks(segmenter(model, grid)(scene()), plain_masks(model, scene(), grid))
+    assert_same_masks(segmenter(model, grid)(picture()), plain_masks(model, picture(), grid))
 
 
 def test_another_neck_falls_back_to_the_models_own_encoder():
@@ -109,7 +109,7 @@ def test_another_neck_falls_back_to_the_models_own_encoder():
     config.vision_config.fpn_top_down_levels = [1, 2, 3]
     model, grid = shaken(config), Grid(points_per_side=3, conf=0.1, stability=0.05)
     assert not hiera.HieraEncoder.supports(model)
-    assert_same_masks(FastSam2Segmenter(model, grid)(scene()), plain_masks(model, scene(), grid))
+    assert_same_masks(FastSam2Segmenter(model, grid)(picture()), plain_masks(model, picture(), grid))
 
 
 def test_a_device_that_loses_writes_to_views_gets_the_plain_decoder(tmp_path, monkeypatch):
@@ -125,7 +125,7 @@ def test_imgsz_gives_the_masks_of_a_model_built_for_that_size(tmp_path):
     segmenter = load_segmenter(folder, grid, CPU, size=64, fast=True)
     built = Sam2Model(tiny_sam2_config(64)).eval()
     built.load_state_dict(segmenter.model.state_dict())
-    assert_same_masks(segmenter(scene()), plain_masks(built, scene(), grid))
+    assert_same_masks(segmenter(picture()), plain_masks(built, picture(), grid))
     with pytest.raises(InputError, match="multiple of 32"):
         load_segmenter(folder, grid, CPU, size=100, fast=True)
 
@@ -145,7 +145,7 @@ def test_sam1_falls_back_to_its_forward_pass_and_is_prompted_only_where_it_was_n
     processor = SamImageProcessor(size={"longest_edge": 64}, pad_size={"height": 64, "width": 64})
     model.save_pretrained(tmp_path)
     processor.save_pretrained(tmp_path)
-    image = scene(60, 120)
+    image = picture(60, 120)
 
     segmenter = load_segmenter(tmp_path, Grid(1, conf=-9, stability=0, iou=1), CPU, size=None, fast=True)
 

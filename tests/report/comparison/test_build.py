@@ -127,7 +127,10 @@ def test_a_variant_that_failed_a_check_shows_its_speed_but_wins_nothing():
 
 
 def partly(label, kind):
-    return replace(arm(label), runs=[*arm(label, 200, 201).runs, run(50, "failed", cause={"kind": kind})])
+    return replace(
+        arm(label),
+        runs=[*arm(label, 200, 201).runs, run(50, "failed", cause={"kind": kind, "message": "", "advice": ""})],
+    )
 
 
 def test_the_runs_that_passed_a_check_do_not_speak_for_a_variant_that_also_failed_it():
