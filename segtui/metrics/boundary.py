@@ -1,0 +1,124 @@
+"""How far predicted outlines are from labelled ones, by MONAI's definitions but without torch.
+
+A class's outline is those of its pixels that have a side on another class, on ignored pixels or on the image's border.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from segtui.data.classes import IGNORE
+
+MOST_POINTS = 20_000_000  # on the outlines of one image or volume; a search tree of them takes about 1 GB
+_PIXELS_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True, slots=True)
+class BoundaryScore:
+    """A class that is only labelled, or only predicted, scores 0 and is infinitely far away."""
+
+    f_score: float
+    surface_dice: float
+    hd95: float
+
+
+class Outlines:
+    """The outlines of one image or, given a `spacing` (slice, row, column), the surfaces of one volume.
+
+    A volume is added a slice at a time, in order, and only three of its slices are held.
+    """
+
+    def __init__(self, spacing: Sequence[float] | None = None) -> None:
+        self._spacing = spacing
+        self._sides = _Side(solid=spacing is not None), _Side(solid=spacing is not None)
+
+    def add(self, truth: np.ndarray, predicted: np.ndarray, index: int = 0) -> None:
+        self._sides[0].add(truth, index)
+        self._sides[1].add(np.where(truth == IGNORE, np.int16(IGNORE), predicted), index)
+
+    def scores(self, tolerance: float) -> dict[int, BoundaryScore] | None:
+        """By class id, for the classes that are labelled or predicted. None if the outlines are too long to measure."""
+        true, predicted = (side.finish() for side in self._sides)
+        if true is None or predicted is None:
+            return None
+        scores = dict.fromkeys(true.keys() | predicted.keys(), BoundaryScore(0, 0, math.inf))
+        for one in true.keys() & predicted.keys():
+            there, back = self._distances(predicted[one], true[one]), self._distances(true[one], predicted[one])
+            precision, recall = float(np.mean(there <= tolerance)), float(np.mean(back <= tolerance))
+            scores[one] = BoundaryScore(
+                f_score=2 * precision * recall / (precision + recall) if precision else 0.0,
+                surface_dice=(precision * len(there) + recall * len(back)) / (len(there) + len(back)),
+                hd95=float(max(np.percentile(there, 95), np.percentile(back, 95))),
+            )
+        return scores
+
+    def _distances(self, points: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """From each point to the nearest target. Both are sorted, which finds the shared ones without a search."""
+        distances = np.zeros(len(points), np.float32)
+        apart = targets.take(np.searchsorted(targets, points), mode="clip") != points
+        if apart.any():
+            tree = KDTree(self._places(targets), leafsize=32, balanced_tree=False)
+            distances[apart] = tree.query(self._places(points[apart]))[0]
+        return distances
+
+    def _places(self, points: np.ndarray) -> np.ndarray:
+        height, width = self._sides[0].shape
+        if self._spacing is None:
+            return np.column_stack(np.divmod(points, width))
+        return np.column_stack([points // (height * width), points // width % height, points % width]) * self._spacing
+
+
+class _Side:
+    """The outline pixels of the labels, or of the prediction, as flat indices by class id."""
+
+    def __init__(self, solid: bool) -> None:
+        self.shape = 0, 0
+        self._solid = solid
+        self._slices: dict[int, np.ndarray] = {}
+        self._points: defaultdict[int, list[np.ndarray]] = defaultdict(list)
+        self._count = 0
+
+    def add(self, ids: np.ndarray, index: int) -> None:
+        self.shape = ids.shape
+        last = max(self._slices, default=None)
+        self._slices[index] = ids
+        if last is not None:
+            self._trace(last)
+            self._slices = {last: self._slices[last], index: ids}
+
+    def finish(self) -> dict[int, np.ndarray] | None:
+        if self._slices:
+            self._trace(max(self._slices))
+            self._slices = {}
+        if self._count > MOST_POINTS:
+            return None
+        return {one: np.concatenate(parts) for one, parts in self._points.items()}
+
+    def _trace(self, index: int) -> None:
+        (height, width), ids = self.shape, self._slices[index]
+        step = max(_PIXELS_AT_ONCE // width, 1)
+        for top in range(0, height, step):
+            if self._count > MOST_POINTS:
+                return
+            rows, above = slice(top, top + step), min(top, 1)
+            edges = _edges(ids[top - above : top + step + 1])[above : above + step]
+            for neighbour in map(self._slices.get, (index - 1, index + 1)) if self._solid else ():
+                edges |= True if neighbour is None else neighbour[rows] != ids[rows]
+            edges &= ids[rows] != IGNORE
+            points, owners = np.flatnonzero(edges) + (index * height + top) * width, ids[rows][edges]
+            self._count += len(points)
+            for one in np.unique(owners).tolist():
+                self._points[one].append(points[owners == one])
+
+
+def _edges(ids: np.ndarray) -> np.ndarray:
+    edges = np.ones(ids.shape, bool)
+    down, across = ids[1:, 1:-1] != ids[:-1, 1:-1], ids[1:-1, 1:] != ids[1:-1, :-1]
+    edges[1:-1, 1:-1] = down[1:] | down[:-1] | across[:, 1:] | across[:, :-1]
+    return edges

@@ -1,0 +1,67 @@
+"""Pixel counts image by image, which an evaluation saves so that it can be resampled and paired with another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from scipy import sparse
+
+from segtui.errors import InputError
+from segtui.metrics.confusion import Confusion
+from segtui.metrics.overlap import Overlap, known
+from segtui.record.files import atomic_write
+
+COUNTS_FILE = "counts.json"  # among a run's artifacts
+
+
+@dataclass(frozen=True, slots=True)
+class ImageCounts:
+    image: str
+    group: str  # the slices of a volume share it
+    labels: str  # a digest of the image and its class map: equal only where two runs scored the same thing
+    counts: list[tuple[int, int, int, int]]  # class id, then pixels right, labelled and predicted; no empty classes
+
+    @classmethod
+    def of(cls, image: str, group: str, labels: str, confusion: Confusion) -> ImageCounts:
+        columns = zip(confusion.classes, confusion.counts.T.tolist(), strict=True)
+        return cls(image, group, labels, [(one.id, *counts) for one, counts in columns if any(counts)])
+
+    @property
+    def overlap(self) -> Overlap:
+        return Overlap(*np.array(self.counts, np.int64).reshape(-1, 4).T[1:])
+
+    @property
+    def miou(self) -> float | None:
+        return known(self.overlap.miou)
+
+
+def by_group(images: Sequence[ImageCounts], ids: Sequence[int]) -> sparse.csr_array:
+    """A row for each group with a labelled pixel, in order of name: three blocks of counts with a column for each id."""
+    groups = {name: row for row, name in enumerate(sorted({image.group for image in images if image.counts}))}
+    places = {one: place for place, one in enumerate(ids)}
+    entries = np.array(
+        [(groups[image.group], places[one], *counts) for image in images for one, *counts in image.counts], np.int64
+    ).reshape(-1, 5)
+    rows, columns = entries[:, 0].repeat(3), (entries[:, 1:2] + np.arange(3) * len(ids)).ravel()
+    return sparse.csr_array((entries[:, 2:].ravel().astype(float), (rows, columns)), shape=(len(groups), 3 * len(ids)))
+
+
+def write_counts(path: Path, images: Sequence[ImageCounts]) -> None:
+    with atomic_write(path) as file:
+        file.write(msgspec.json.encode({"images": images}))
+
+
+@dataclass(frozen=True)
+class _File:
+    images: list[ImageCounts]
+
+
+def read_counts(path: Path) -> list[ImageCounts]:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_File).images
+    except (OSError, msgspec.DecodeError):
+        raise InputError(f"{path} is missing or damaged.", "Run the evaluation again.") from None
