@@ -8,23 +8,12 @@ import torch
 from monai.losses import DiceCELoss
 from transformers import Sam2Model
 
-from segtui.errors import UnavailableError
+from segtui.models.precision import autocast, choose_precision
 from segtui.models.sam2.first_mask import first_mask_logits
 
 IGNORED = -1.0  # a target pixel that counts neither for nor against the model
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _DICE_CE = DiceCELoss(sigmoid=True, squared_pred=True)
-
-
-def choose_precision(precision: str, device: torch.device) -> str:
-    """Resolves "auto": bf16 on CUDA devices that have it, otherwise fp32."""
-    has_bf16 = device.type == "cuda" and (torch.version.hip or torch.cuda.get_device_capability(device) >= (8, 0))
-    if precision == "auto":
-        return "bf16" if has_bf16 else "fp32"
-    if precision == "bf16" and device.type == "cuda" and not has_bf16:
-        raise UnavailableError(f"{torch.cuda.get_device_name(device)} has no bf16.", "Set precision to fp16 or fp32.")
-    return precision
 
 
 def encoder_parameters(model: Sam2Model) -> list[torch.nn.Parameter]:
@@ -75,12 +64,8 @@ class TrainingStep:
         self.optimizer = torch.optim.Adam(self.parameters.values(), lr=lr, fused=self.device.type in ("cuda", "cpu"))
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision == "fp16")
 
-    def autocast(self) -> torch.autocast:
-        enabled = self.precision != "fp32"
-        return torch.autocast(self.device.type, _DTYPES[self.precision] if enabled else None, enabled=enabled)
-
     def encode(self, pixel_values: torch.Tensor) -> list[torch.Tensor]:
-        with self.autocast():
+        with autocast(self.precision, self.device):
             return self.model.get_image_embeddings(pixel_values)
 
     def backward(
@@ -91,7 +76,7 @@ class TrainingStep:
             self.model.train()
         self.optimizer.zero_grad()
         predict = mask_logits if isinstance(images, torch.Tensor) else first_mask_logits
-        with self.autocast():
+        with autocast(self.precision, self.device):
             logits = predict(self.model, images, prompts)
         loss = mask_loss(logits, targets)
         self.scaler.scale(loss).backward()

@@ -13,14 +13,17 @@ from segtui.data.labels import Listing
 from segtui.models.sam2.image import input_size, load_sam2, sam2_config
 from segtui.models.sam2.training import TrainingStep
 from segtui.profiling.loader_memory.check import MemoryCheck
+from segtui.training.checkpoints import finished_results
 from segtui.worker.job import Job
 from segtui.workloads.finetune.options import FinetuneOptions
 from segtui.workloads.finetune.samples import EpochOrder, ObjectSamples, SharedSamples
 from segtui.workloads.finetune.splits import check_and_split
-from segtui.workloads.finetune.training import Training
+from segtui.workloads.finetune.task import PromptedTask
 
 
 def finetune(listings: list[Listing], options: FinetuneOptions, job: Job) -> dict[str, Any]:
+    if finished := finished_results(job.artifacts):
+        return finished
     # A missing device or model should be known before a large dataset has been read through.
     device, size = job.device, input_size(sam2_config(options.model))
     memory = MemoryCheck(job.report) if options.check_memory else None
@@ -47,10 +50,10 @@ def finetune(listings: list[Listing], options: FinetuneOptions, job: Job) -> dic
             model = load_sam2(options.model, options.weights, device)
             step = TrainingStep(model, train=options.train, lr=options.lr, precision=options.precision)
             job.report.results(precision=step.precision)
-            training = Training(step, splits, samples, loader, options, job)
+            task = PromptedTask(step, splits, samples, loader, options, job, lambda number: stage(f"epoch {number}"))
             stage("model")
 
-            results = training.run(after_epoch=lambda number: stage(f"epoch {number}"))
+            results = task.run()
             return results | (memory.finish() if memory else {})
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from PIL import Image
 from torch.nn import functional
 
 from segtui.data.images import read_image
-from segtui.data.masks import mask_iou
+from segtui.metrics.overlap import mask_iou
 from segtui.data.overlay import overlay
 from segtui.data.survey import CheckedImage
 from segtui.models.sam2.image import input_size
@@ -23,7 +23,8 @@ from segtui.workloads.finetune.embeddings import Embeddings
 from segtui.workloads.finetune.options import FinetuneOptions
 from segtui.workloads.finetune.samples import prompt_for
 
-_OBJECTS_AT_ONCE = 4
+Predictor = Callable[[CheckedImage], Iterator[tuple[np.ndarray, np.ndarray]]]  # each object's true and predicted mask
+
 _OVERLAY_SIDE = 1024
 
 
@@ -31,12 +32,11 @@ class Validation:
     def __init__(
         self,
         images: Sequence[CheckedImage],
-        step: TrainingStep,
-        embeddings: Embeddings,
+        predict: Predictor,
         options: FinetuneOptions,
         job: Job,
     ) -> None:
-        self._images, self._step, self._embeddings = images, step, embeddings
+        self._images, self._predict = images, predict
         self._options, self._job = options, job
 
     def before(self) -> float | None:
@@ -52,7 +52,6 @@ class Validation:
         return self._score("after", "after", self._options.overlays, advance=1)
 
     def _score(self, kind: str, caption: str, drawn: int, advance: int) -> float | None:
-        self._step.model.eval()
         ious: list[float] = []
         for place, image in enumerate(self._images):
             drawings = (_Drawing(image.shape), _Drawing(image.shape)) if place < drawn else None
@@ -67,17 +66,6 @@ class Validation:
                 self._save(place, kind, drawings[1], f"{caption}, IoU {statistics.fmean(ious[-len(image.ids) :]):.2f}")
             self._job.report.step(advance=advance)
         return statistics.fmean(ious) if ious else None
-
-    def _predict(self, image: CheckedImage) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each object's true and predicted mask."""
-        model, embeddings = self._step.model, self._embeddings.of(image)
-        masks = image.labels.masks(image.ids)
-        while truths := list(itertools.islice(masks, _OBJECTS_AT_ONCE)):
-            prompts = torch.stack([prompt_for(mask, self._options.prompt, input_size(model.config)) for mask in truths])
-            with torch.no_grad(), self._step.autocast():
-                logits = mask_logits(model, embeddings, prompts[None].to(self._step.device))
-            for truth, small in zip(truths, logits.float().split(1, dim=1), strict=True):
-                yield truth, (functional.interpolate(small, image.shape, mode="bilinear")[0, 0] > 0).cpu().numpy()
 
     def _save(self, place: int, kind: str, drawing: _Drawing, caption: str) -> None:
         source = self._images[place].image

@@ -21,7 +21,8 @@ from segtui.errors import InputError
 from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.sam2 import training as sam2_training
 from segtui.worker.reporter import Reporter
-from segtui.workloads.finetune import pace, samples
+from segtui.training import step_meter
+from segtui.workloads.finetune import samples
 from tests.plain_finetune import PlainLoop
 
 
@@ -197,7 +198,7 @@ def test_a_non_finite_loss_names_its_step_though_losses_are_read_late(finetune, 
         return loss(logits, targets) * (math.nan if len(calls) == 11 else 1)
 
     monkeypatch.setattr(sam2_training, "mask_loss", goes_wrong)
-    monkeypatch.setattr(pace, "READ_EVERY_S", 3600)
+    monkeypatch.setattr(step_meter, "READ_EVERY_S", 3600)
     state = finetune()
     assert (state.status, state.exit_code) == ("failed", 1)
     assert "nan at step 11, in epoch 2" in state.cause.message

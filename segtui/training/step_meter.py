@@ -8,18 +8,20 @@ import time
 import torch
 
 from segtui.errors import SegtuiError
+from segtui.training.progress import Progress
 from segtui.worker.reporter import Reporter
-from segtui.workloads.finetune.checkpoint import LOWER_THE_RATE, Progress
 
 READ_EVERY_S = 0.25
+LOWER_THE_RATE = "Lower lr, or set precision=fp32, and start a new run."
 
 
-class Pace:
+class StepMeter:
     """Reading the losses waits for the device, so the time between two reads is that of finished work."""
 
-    def __init__(self, progress: Progress, steps_per_epoch: int, report: Reporter) -> None:
+    def __init__(self, progress: Progress, steps_per_epoch: int, report: Reporter, advance: int) -> None:
         self._progress, self._steps_per_epoch, self._report = progress, steps_per_epoch, report
-        self._unread: list[tuple[torch.Tensor, int]] = []
+        self._advance = advance  # how far a step moves the progress bar
+        self._unread: list[tuple[int, torch.Tensor, int]] = []
         self._warm = False
         self.begin_epoch()
 
@@ -36,9 +38,8 @@ class Pace:
     def mean_loss(self) -> float:
         return self._loss_sum / self.samples
 
-    def add(self, loss: torch.Tensor, samples: int) -> None:
-        self._progress.steps += 1
-        self._unread.append((loss, samples))
+    def add(self, step: int, loss: torch.Tensor, samples: int) -> None:
+        self._unread.append((step, loss, samples))
         if not self._warm or time.perf_counter() - self._since >= READ_EVERY_S:
             self.read()
 
@@ -47,16 +48,13 @@ class Pace:
         if not self._unread:
             return
         unread, self._unread = self._unread, []
-        losses = torch.stack([loss for loss, _ in unread]).tolist()
-        now, samples = time.perf_counter(), sum(count for _, count in unread)
+        losses = torch.stack([loss for _, loss, _ in unread]).tolist()
+        now, samples = time.perf_counter(), sum(count for _, _, count in unread)
         seconds, self._since = now - self._since, now
-        first = self._progress.steps - len(unread) + 1
-        for number, (loss, (_, count)) in enumerate(zip(losses, unread, strict=True), start=first):
-            self._report.step(items=count, seconds=seconds * count / samples, loss=loss)
+        for loss, (step, _, count) in zip(losses, unread, strict=True):
+            self._report.step(items=count, seconds=seconds * count / samples, advance=self._advance, loss=loss)
             if not math.isfinite(loss):
-                message = (
-                    f"The loss became {loss} at step {number}, in epoch {(number - 1) // self._steps_per_epoch + 1}."
-                )
+                message = f"The loss became {loss} at step {step}, in epoch {(step - 1) // self._steps_per_epoch + 1}."
                 raise SegtuiError(message, LOWER_THE_RATE, kind="non-finite-loss")
             self._loss_sum += loss * count
         self.samples += samples

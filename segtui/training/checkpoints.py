@@ -1,0 +1,117 @@
+"""What training leaves in a run's artifacts: the state that `segtui resume` continues from, and model folders."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from segtui.errors import InputError, SegtuiError
+from segtui.record.files import atomic_write, read_json, sync_folder, temporary_name, write_json
+from segtui.training.progress import Progress
+from segtui.training.step_meter import LOWER_THE_RATE
+
+_FINISHED = "finished.json"
+
+
+class ResumeFile:
+    """Only the tensors that training changes are saved: the rest come from the base model again."""
+
+    def __init__(
+        self,
+        artifacts: Path,
+        tensors: Mapping[str, torch.Tensor],
+        optimizer: torch.optim.Optimizer,
+        scaler: torch.amp.GradScaler,
+    ) -> None:
+        self.path = artifacts / "resume.pt"
+        self._tensors, self._optimizer, self._scaler = tensors, optimizer, scaler
+
+    def save(self, progress: Progress) -> None:
+        if not torch.stack([tensor.isfinite().all() for tensor in self._tensors.values()]).all():
+            message = f"The weights are no longer finite after step {progress.steps}."
+            raise SegtuiError(message, LOWER_THE_RATE, kind="non-finite-loss")
+        state = {
+            "progress": asdict(progress),
+            "parameters": {name: tensor.detach() for name, tensor in self._tensors.items()},
+            "optimizer": self._optimizer.state_dict(),
+            "scaler": self._scaler.state_dict(),
+        }
+        _remove_half_written(self.path)
+        with atomic_write(self.path) as file:
+            torch.save(state, file)
+
+    def restore(self, data: str) -> Progress:
+        """The saved progress, with the weights put back as they were then; or a fresh one."""
+        if not self.path.exists():
+            return Progress(data)
+        advice = f"Start a new run, or delete {self.path} to resume from the beginning."
+        try:
+            state = torch.load(self.path, map_location="cpu", weights_only=True)
+            stored = state["progress"]
+            if "iou_before" in stored:  # as format 1 kept it
+                stored["scores"] = {"iou_before": stored.pop("iou_before")}
+            progress = Progress(**stored)
+            if progress.data == data:
+                self._load(state)
+        except (MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception:  # zip, pickle and shape errors alike
+            raise InputError(f"{self.path} is damaged, or belongs to another model.", advice) from None
+        if progress.data != data:
+            raise InputError("The data has changed since this run began.", advice)
+        return progress
+
+    def _load(self, state: dict[str, Any]) -> None:
+        with torch.no_grad():
+            for name, tensor in self._tensors.items():
+                tensor.copy_(state["parameters"][name])
+        # The saved settings include which kernels to use, and this attempt may have another device.
+        groups = self._optimizer.state_dict()["param_groups"]
+        self._optimizer.load_state_dict({"state": state["optimizer"]["state"], "param_groups": groups})
+        self._scaler.load_state_dict(state["scaler"])
+
+    def finish(self, results: Mapping[str, Any]) -> None:
+        """From here on a resume only repeats these results, so nothing can replace the finished model."""
+        write_json(self.path.with_name(_FINISHED), results, sync=True)
+        self.path.unlink(missing_ok=True)
+
+
+def finished_results(artifacts: Path) -> dict[str, Any] | None:
+    """The results of an earlier attempt that trained to the end."""
+    return read_json(artifacts / _FINISHED)
+
+
+@contextlib.contextmanager
+def whole_folder(folder: Path) -> Iterator[Path]:
+    """A path to write a model folder at. It takes the place of `folder` only if the block ends well."""
+    _remove_half_written(folder)
+    staging, replaced = temporary_name(folder), temporary_name(folder)
+    try:
+        yield staging
+        for path in staging.iterdir():
+            path.chmod(staging.stat().st_mode & 0o666)  # safetensors ignores the umask, and locks a team out
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        if folder.exists():
+            folder.rename(replaced)
+        staging.rename(folder)
+        sync_folder(folder.parent)
+    finally:
+        for leftover in (staging, replaced):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _remove_half_written(path: Path) -> None:
+    """By an attempt that was killed."""
+    for leftover in path.parent.glob(f".{path.name}.*.tmp"):
+        if leftover.is_dir():
+            shutil.rmtree(leftover, ignore_errors=True)
+        else:
+            leftover.unlink(missing_ok=True)

@@ -1,0 +1,62 @@
+"""How far training has come, and when it is over."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+
+@dataclass
+class Progress:
+    """Counted over all attempts of a run, and saved with the weights."""
+
+    data: str  # a digest: with other data, the rest of this would mean something else
+    steps: int = 0
+    loop_s: float = 0.0  # in the loop, validation and saving included
+    timed_samples: int = 0
+    timed_s: float = 0.0  # in steps alone
+    epoch_s: list[float] = field(default_factory=list)
+    validation_due: bool = False
+    scores: dict[str, Any] = field(default_factory=dict)  # what the task must remember, such as its best score
+
+    @property
+    def samples_per_s(self) -> float | None:
+        return self.timed_samples / self.timed_s if self.timed_s else None
+
+
+class Schedule(Protocol):
+    @property
+    def total_steps(self) -> int | None:
+        """None when the clock decides."""
+
+    def share(self, progress: Progress) -> float:
+        """How much of the training is done. It ends at 1."""
+
+    def milestones(self, progress: Progress) -> int:
+        """How many points for saving and validating have been passed."""
+
+
+@dataclass(frozen=True)
+class StepSchedule:
+    total_steps: int
+    milestone_steps: int
+
+    def share(self, progress: Progress) -> float:
+        return progress.steps / self.total_steps
+
+    def milestones(self, progress: Progress) -> int:
+        return progress.steps // self.milestone_steps
+
+
+@dataclass(frozen=True)
+class TimeSchedule:
+    seconds: float
+    milestone_count: int
+    least_steps: int  # so that even a budget that encoding used up gives a model
+    total_steps: None = None
+
+    def share(self, progress: Progress) -> float:
+        return min(progress.loop_s / self.seconds, progress.steps / self.least_steps, 1)
+
+    def milestones(self, progress: Progress) -> int:
+        return int(self.share(progress) * self.milestone_count)
