@@ -71,7 +71,9 @@ def join_ranks(job: Job) -> Iterator[Ranks]:
     # NCCL refuses two ranks on one GPU.
     backend = "cpu:gloo,cuda:nccl" if all(gpus) and len(set(gpus)) == len(gpus) else "gloo"
     try:
-        distributed.init_process_group(backend, store=store, rank=job.shard, world_size=job.num_shards, timeout=_TIMEOUT)
+        distributed.init_process_group(
+            backend, store=store, rank=job.shard, world_size=job.num_shards, timeout=_TIMEOUT
+        )
         yield Ranks(job.shard, job.num_shards)
     except RuntimeError as error:
         if not isinstance(error, distributed.DistError) and "gloo" not in str(error).lower():

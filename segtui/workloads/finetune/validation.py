@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-import torch
 from PIL import Image
-from torch.nn import functional
 
 from segtui.data.images import read_image
-from segtui.metrics.overlap import mask_iou
 from segtui.data.overlay import overlay
 from segtui.data.survey import CheckedImage
-from segtui.models.sam2.image import input_size
-from segtui.models.sam2.training import TrainingStep, mask_logits
+from segtui.metrics.overlap import mask_iou
 from segtui.record.files import atomic_write
 from segtui.worker.job import Job
-from segtui.workloads.finetune.embeddings import Embeddings
 from segtui.workloads.finetune.options import FinetuneOptions
-from segtui.workloads.finetune.samples import prompt_for
 
 Predictor = Callable[[CheckedImage], Iterator[tuple[np.ndarray, np.ndarray]]]  # each object's true and predicted mask
 

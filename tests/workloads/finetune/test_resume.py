@@ -101,3 +101,13 @@ def test_a_damaged_state_is_named(finetune, interrupt):
     stopped = finetune()
     (stopped.folder.artifacts / "resume.pt").write_bytes(b"PK")
     assert "resume.pt is damaged" in finetune(resume=stopped).cause.message
+
+
+def test_resuming_a_finished_run_keeps_its_model_and_results(finetune, losses):
+    finished = finetune()
+    model = Path(finished.results["checkpoint"]) / "model.safetensors"
+    written = model.stat().st_mtime_ns
+    losses.clear()
+    again = finetune(resume=finished)
+    assert (again.status, losses, model.stat().st_mtime_ns) == ("ok", [], written)
+    assert all(again.results[name] == finished.results[name] for name in ("iou_before", "iou_after", "steps", "images"))

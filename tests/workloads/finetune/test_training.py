@@ -20,8 +20,8 @@ from segtui.data.survey import survey
 from segtui.errors import InputError
 from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.sam2 import training as sam2_training
-from segtui.worker.reporter import Reporter
 from segtui.training import step_meter
+from segtui.worker.reporter import Reporter
 from segtui.workloads.finetune import samples
 from tests.plain_finetune import PlainLoop
 
@@ -70,7 +70,7 @@ def test_the_checkpoint_loads_in_transformers_and_gives_the_reported_iou(finetun
     assert results["iou_after"] == pytest.approx(scored_by_transformers(results["checkpoint"], held_out), abs=1e-3)
     assert results["samples_per_s"] > 0
     assert (results["train_objects"], results["val_objects"], results["steps"]) == (10, 6, 60)
-    assert sorted(path.name for path in state.folder.artifacts.iterdir()) == ["checkpoint", "overlays"]
+    assert sorted(path.name for path in state.folder.artifacts.iterdir()) == ["checkpoint", "finished.json", "overlays"]
 
 
 @pytest.mark.parametrize(
