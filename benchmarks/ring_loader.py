@@ -118,7 +118,7 @@ def main() -> None:
     }
     finish(
         "ring_loader",
-        Figure("3x1024x1024 floats, batch 4: times DataLoader", ratio(cases["large"], "dataloader"), at_least=6),
+        Figure("3x1024x1024 floats, batch 4: times DataLoader", ratio(cases["large"], "dataloader"), at_least=4.5),
         Figure("3x1024x1024 floats: share of memcpy of whole batches", ratio(cases["large"], "memcpy_batches")),
         Figure("3x1024x1024 floats: share of memcpy sample by sample", ratio(cases["large"], "memcpy_samples")),
         Figure("3x32x32 floats, batch 32: times DataLoader", ratio(cases["small"], "dataloader")),

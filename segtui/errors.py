@@ -22,6 +22,7 @@ CauseKind = Literal[
     "no-batch-fits",
     "non-finite-loss",
     "oom-kill",
+    "peer-lost",
     "preempted",
     "ram-exhausted",
     "shm-full",

@@ -11,18 +11,21 @@ import os
 import time
 import types
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch._dynamo import callback_handler
-from torch._dynamo.exc import BackendCompilerFailed
-from torch._dynamo.utils import counters
-from torch._inductor.runtime.cache_dir_utils import default_cache_dir
-from torch.utils._pytree import tree_map_only
 
 from segtui.errors import UnavailableError
+from segtui.internals.torch import (
+    build_error,
+    compile_callbacks,
+    compile_counters,
+    default_compile_cache,
+    map_tensors,
+    recompile_limits_hit,
+)
 from segtui.models.toolchain import require_cpp_compiler
 
 BACKEND = "inductor"
@@ -45,20 +48,6 @@ def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[A
     return function(*args, **kwargs), torch.compiler.is_compiling()
 
 
-def _limits_hit() -> int:
-    """After a graph break torch may give up on only a piece of a part, which the flag above does not show."""
-    return sum(count for reason, count in counters["unimplemented"].items() if "recompile_limit" in reason)
-
-
-def _totals() -> dict[str, int]:
-    return {
-        "graph_breaks": sum(counters["graph_break"].values()),
-        "cache_hits": counters["inductor"]["fxgraph_cache_hit"],
-        "cache_misses": counters["inductor"]["fxgraph_cache_miss"] + counters["inductor"]["fxgraph_cache_bypass"],
-        "cuda_graphs_skipped": counters["inductor"]["cudagraph_skips"],
-    }
-
-
 class Compiler:
     """Compiles parts, and watches for compilation while it is entered. With `mode` None it only watches."""
 
@@ -73,22 +62,21 @@ class Compiler:
         self._seconds = 0.0
         self._ran: dict[str, bool] = {}  # for each part called so far, whether it always ran compiled
         self._recompiled: list[str] = []
-        self._before = _totals()
+        self._callbacks = ExitStack()
+        self._before = compile_counters()
         if mode is not None:
             _require_toolchain(device)
 
     def __enter__(self) -> Compiler:
         # torch writes its own default into the variable. Its build commands break on a path with a space.
-        ours = self._cache and os.environ.get(_CACHE_VARIABLE, default_cache_dir()) == default_cache_dir()
+        ours = self._cache and os.environ.get(_CACHE_VARIABLE, default_compile_cache()) == default_compile_cache()
         if self.mode is not None and ours and " " not in str(self._cache):
             os.environ[_CACHE_VARIABLE] = str(self._cache)
-        callback_handler.register_start_callback(self._on_start)
-        callback_handler.register_end_callback(self._on_end)
+        self._callbacks.enter_context(compile_callbacks(self._on_start, self._on_end))
         return self
 
     def __exit__(self, *_: object) -> None:
-        callback_handler.remove_start_callback(self._on_start)
-        callback_handler.remove_end_callback(self._on_end)
+        self._callbacks.close()
 
     def compile(self, name: str, owner: object, method: str = "forward", *, varies: bool = False) -> None:
         """Replace `owner.method` with its compiled form. Compiling a whole model would reach only its `forward`.
@@ -106,24 +94,27 @@ class Compiler:
 
         @functools.wraps(function)
         def run(*args: Any, **kwargs: Any) -> Any:
-            self._running, limits_hit = name, _limits_hit()
+            self._running, limits_hit = name, recompile_limits_hit()
             began, seconds_before = time.perf_counter(), self._seconds
             if self.cuda_graphs:
                 torch.compiler.cudagraph_mark_step_begin()
             try:
                 outputs, was_compiled = compiled(function, *args, **kwargs)
-            except BackendCompilerFailed as error:
-                if isinstance(error.inner_exception, (MemoryError, torch.OutOfMemoryError)):
-                    raise error.inner_exception from None
-                raise _failure(name, error) from error
+            except Exception as error:
+                if (cause := build_error(error)) is None:
+                    raise
+                if isinstance(cause, (MemoryError, torch.OutOfMemoryError)):
+                    raise cause from None
+                raise _failure(name, cause) from error
             finally:
                 self._running = None
             if self._tunes_when_run and self._seconds > seconds_before:
                 # Triton kernels are tuned as they first run, after torch has said that compiling is over.
                 self._seconds = seconds_before + time.perf_counter() - began
-            self._ran[name] = self._ran.get(name, True) and was_compiled and _limits_hit() == limits_hit
+            # After a graph break torch may give up on only a piece of a part, which the flag does not show.
+            self._ran[name] = self._ran.get(name, True) and was_compiled and recompile_limits_hit() == limits_hit
             # A CUDA graph writes its next outputs over these.
-            return tree_map_only(torch.Tensor, torch.clone, outputs) if self.cuda_graphs else outputs
+            return map_tensors(torch.clone, outputs) if self.cuda_graphs else outputs
 
         setattr(owner, method, run)
 
@@ -138,7 +129,7 @@ class Compiler:
 
     def account(self) -> dict[str, Any]:
         """What happened so far, for a result. What does not apply to an uncompiled run is None."""
-        since = {name: count - self._before[name] for name, count in _totals().items()}
+        since = {name: count - self._before[name] for name, count in compile_counters().items()}
         enabled = self.mode is not None
         cache = None
         if since["cache_hits"] or since["cache_misses"]:
@@ -165,8 +156,8 @@ class Compiler:
         self._seconds += time.perf_counter() - self._started
 
 
-def _failure(name: str, error: BackendCompilerFailed) -> UnavailableError:
-    lines = str(error.inner_exception).strip().splitlines() or [type(error.inner_exception).__name__]
+def _failure(name: str, error: BaseException) -> UnavailableError:
+    lines = str(error).strip().splitlines() or [type(error).__name__]
     reason = next((line for line in lines if "error:" in line), lines[0]).strip()[:300]
     advice = (
         "Install Python's headers (`apt install python3-dev`)" if "Python.h" in reason else "Try another compile_mode"

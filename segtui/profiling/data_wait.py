@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch.utils.data import DataLoader
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from segtui.data.ring.loader import RingLoader, _Epoch
+from segtui.internals.torch import DataLoaderIterator
 
 
 class DataWait:
@@ -36,7 +36,7 @@ class DataWait:
         """`__iter__` counts too, since it may start the workers."""
         methods = [
             (DataLoader, "__iter__"),
-            (_BaseDataLoaderIter, "__next__"),
+            (DataLoaderIterator, "__next__"),
             (RingLoader, "__iter__"),
             (_Epoch, "__next__"),
         ]

@@ -27,7 +27,6 @@ from segtui.record.output import clean
 from segtui.record.reader import read_run
 from segtui.tui.host import Host
 from segtui.tui.terminal.capabilities import DARK, LIGHT, TERMINAL, Capabilities, CapabilityFilter, themes
-from segtui.tui.terminal.repaint import ShownCells
 from segtui.tui.widgets.keys import working_keys
 
 if TYPE_CHECKING:
@@ -62,7 +61,6 @@ class Dashboard(Host):
 
     def __init__(self, folders: Sequence[RunFolder] = (), capabilities: Capabilities | None = None) -> None:
         self.capabilities = capabilities or Capabilities.detect()
-        self._shown = ShownCells()
         self._filters_by_theme: dict[tuple[bool, bool], list[LineFilter]] = {}
         super().__init__()
         self.no_color = not self.capabilities.colours
@@ -92,16 +90,11 @@ class Dashboard(Host):
             gc.freeze()  # what start-up made stays, and need not be walked by every collection
             gc.enable()
 
-    def _display(self, screen: Screen[Any], renderable: Any) -> None:
-        if self._running and not (self._batch_count or self.is_headless):
-            renderable = self._shown.changes(renderable, self.console)
-        super()._display(screen, renderable)
-
     def on_resize(self, event: events.Resize) -> None:
         self.action_repaint()
 
     def action_repaint(self) -> None:
-        self._shown.forget()
+        self.shown_cells.forget()
         if self.screen_stack:
             self.screen.refresh()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
-from textual.app import App
 from textual.dom import DOMNode
 from textual.screen import Screen
 
@@ -13,12 +12,13 @@ from segtui.errors import SegtuiError
 from segtui.record.folder import RunFolder
 from segtui.record.output import clean
 from segtui.tui.terminal.capabilities import Capabilities
+from segtui.tui.terminal.textual_internals import CellDiffApp
 
 if TYPE_CHECKING:
     from segtui.tui.state.form_values import FormValues
 
 
-class Host(App[None]):
+class Host(CellDiffApp):
     """`Dashboard` adds the ways from one screen to another."""
 
     capabilities: Capabilities

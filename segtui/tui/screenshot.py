@@ -14,7 +14,7 @@ from segtui.tui.app import Dashboard
 from segtui.tui.screens.base import FedScreen
 from segtui.tui.screens.tabbed import picture_title
 from segtui.tui.terminal.capabilities import Capabilities
-from segtui.tui.terminal.repaint import screen_rows
+from segtui.tui.terminal.textual_internals import screen_rows
 
 SIZE = (120, 36)
 

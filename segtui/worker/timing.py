@@ -5,6 +5,7 @@ CUDA and MPS return from a call before its work is done, so a clock read without
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
 import time
@@ -12,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 T = TypeVar("T")
@@ -119,31 +121,21 @@ def summarize(samples: Sequence[float], scale: float = 1.0) -> Timing:
         mean=statistics.fmean(ordered),
         min=ordered[0],
         max=ordered[-1],
-        p95=_quantile(ordered, 0.95),
+        p95=float(np.quantile(ordered, 0.95)),
     )
 
 
+@functools.cache
 def _median_rank(count: int) -> tuple[int, float]:
     """How many samples to drop from each end so that the rest still span the median, and the chance that they do.
 
     Step times are skewed, so this is the sign test's interval, which assumes no distribution.
     """
+    from scipy import stats  # slow to import, and only needed once the timing is over
 
-    def chance(below: int) -> float:
-        ways = math.lgamma(count + 1) - math.lgamma(below + 1) - math.lgamma(count - below + 1)
-        return math.exp(ways - count * math.log(2))
-
-    rank, tail = 0, chance(0)
-    while 2 * (tail + chance(rank + 1)) <= 1 - CONFIDENCE:
-        rank += 1
-        tail += chance(rank)
-    return rank, 1 - 2 * tail
-
-
-def _quantile(ordered: Sequence[float], share: float) -> float:
-    position = share * (len(ordered) - 1)
-    below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
-    return below + (above - below) * (position % 1)
+    lowest = stats.quantile_test(range(count), p=0.5).confidence_interval(CONFIDENCE).low
+    rank = 0 if math.isnan(lowest) else int(lowest)  # under six samples, even their whole range falls short of 95%
+    return rank, float(1 - 2 * stats.binom.cdf(rank, count, 0.5))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ CPU = torch.device("cpu")
 @pytest.fixture(autouse=True)
 def fresh_torch(monkeypatch):
     torch.compiler.reset()
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", compiler_module.default_cache_dir())
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", compiler_module.default_compile_cache())
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import time
 
 from segtui.tui.app import Dashboard
 from segtui.tui.terminal.capabilities import Capabilities
-from segtui.tui.terminal.repaint import screen_rows
+from segtui.tui.terminal.textual_internals import screen_rows
 
 PATIENCE_S = 60
 

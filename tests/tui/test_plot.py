@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from segtui.record.events import Aggregate
 from segtui.record.series import Series
-from segtui.tui.plot.axes import linear_scale, log_scale, time_label
+from segtui.report.axes import linear_scale, log_scale, time_label
 from segtui.tui.plot.chart import ChartOptions, draw_chart
 from segtui.tui.plot.model import Curve, Plot, Timeline, Trace
 from segtui.tui.text.styled import ACCENT, width_of

@@ -14,8 +14,8 @@ from segtui.models import compiler
 from segtui.models.sam2.video import Sam2Server, Sam2Tracker
 from segtui.report.comparison.build import compare_runs
 from segtui.report.comparison.table import tabulate
+from segtui.tracking.compile_review import review
 from segtui.workloads.track import rounds
-from segtui.workloads.track.review import review
 from tests.tiny_video import save_tiny_sam2_video, save_tiny_sam3
 
 CIRCLES = {"width": 96, "height": 64, "radius": 8, "speed": 3, "num_objects": 2}
@@ -36,7 +36,7 @@ def traced_only(monkeypatch):
     """Dynamo's tracing, guards and recompiles are real. Only the slow C++ step is left out."""
     torch.compiler.reset()
     monkeypatch.setattr(compiler, "BACKEND", "eager")
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", compiler.default_cache_dir())
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", compiler.default_compile_cache())
 
 
 def results_of(state):

@@ -11,10 +11,10 @@ from segtui.config.presets import load_preset
 from segtui.config.resolve import resolve
 from segtui.data.masks import VOID, write_id_png
 from segtui.errors import InputError
+from segtui.tracking.clip import Clip, TrueMasks
+from segtui.tracking.score import Score
 from segtui.workloads.frame_latency.options import FrameLatencyOptions
-from segtui.workloads.track.clip import Clip, Truth
 from segtui.workloads.track.options import TrackOptions
-from segtui.workloads.track.score import Score
 from tests.data.test_video import write_clip
 
 
@@ -85,7 +85,7 @@ def truth_for(tmp_path, frame_names, mask_names, shape=(16, 16)):
         frames = write_clip(tmp_path / "clip.mp4", list(np.zeros((4, 16, 16, 3), np.uint8)))
     for number, name in enumerate(mask_names, start=1):
         write_id_png(masks / f"{name}.png", np.full(shape, number))
-    truth = Truth(Clip(TrackOptions(video=str(frames), points="1,1"), None), masks)
+    truth = TrueMasks(Clip(TrackOptions(video=str(frames), points="1,1"), None), masks)
     return [None if (ids := truth(index)) is None else ids[0, 0] for index in range(4)]
 
 

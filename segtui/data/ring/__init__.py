@@ -7,7 +7,6 @@ The technique comes from the htc framework of the German Cancer Research Center 
     worker     the loop inside a worker
     layout     the shape of a sample, and where its fields lie in a slot
     samples    reading samples into the rows of a batch
-    streaming  a faster copy for large samples
     memory     the nameless shared file
     slots      who may use a slot, and when it is free again
     forks      slots that a forked process may still be reading

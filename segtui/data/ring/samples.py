@@ -9,16 +9,14 @@ import numpy as np
 import torch
 
 from segtui.data.ring.layout import SAME_SHAPE, Branch, Field, Layout, describe_field
-from segtui.data.ring.streaming import STREAM_FROM_BYTES, stream_copy
 from segtui.errors import InputError
 
 
 class Batch:
     """The tensors of one batch, written row by row. A value that is not like the first sample's is refused."""
 
-    def __init__(self, layout: Layout, tensors: Sequence[torch.Tensor], in_ring: bool = False) -> None:
+    def __init__(self, layout: Layout, tensors: Sequence[torch.Tensor]) -> None:
         self.layout = layout
-        self._streamed = [in_ring and field.nbytes >= STREAM_FROM_BYTES for field in layout.fields]
         self._columns = [
             tensor if field.kind == "tensor" else tensor.numpy()
             for field, tensor in zip(layout.fields, tensors, strict=True)
@@ -26,12 +24,8 @@ class Batch:
 
     def write(self, row: int, sample: Any, index: Any) -> None:
         values = self.layout.leaves(sample, index)
-        for field, column, streamed, value in zip(
-            self.layout.fields, self._columns, self._streamed, values, strict=True
-        ):
-            value = _checked(field, value, index)
-            if not (streamed and value.dtype == column.dtype and stream_copy(column[row], value)):
-                column[row] = value
+        for field, column, value in zip(self.layout.fields, self._columns, values, strict=True):
+            column[row] = _checked(field, value, index)
 
     def read_into(self, row: int, dataset: Any, index: Any) -> None:
         views = [column[row, ...] for column in self._columns]

@@ -22,11 +22,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data._utils import worker as torch_worker
 
 from segtui.data.ring.layout import Layout
 from segtui.data.ring.memory import SharedFile
 from segtui.data.ring.samples import Batch, Reading
+from segtui.internals.torch import set_worker_info, worker_numpy_seed
 
 READY = "ready"
 PARENT_POLL_S = 0.5
@@ -99,19 +99,17 @@ class _Filler:
 
     def _map_ring(self, layout: Layout) -> None:
         ring = self._assignment.file.map(layout.slot_bytes)
-        self._batches = [Batch(layout, layout.views(slot), in_ring=True) for slot in ring]
+        self._batches = [Batch(layout, layout.views(slot)) for slot in ring]
 
 
 def _set_up_as_torch_does(worker_id: int, assignment: Assignment) -> None:
-    """Seeds and `get_worker_info()`. torch has no public door to either, so a test compares both with DataLoader's."""
+    """Seeds and `get_worker_info()`. A test compares both with DataLoader's."""
     torch.set_num_threads(1)
     seed = assignment.base_seed + worker_id
     random.seed(seed)
     torch.manual_seed(seed)
-    np.random.seed(torch_worker._generate_state(assignment.base_seed, worker_id))
-    torch_worker._worker_info = torch_worker.WorkerInfo(
-        id=worker_id, num_workers=assignment.num_workers, seed=seed, dataset=assignment.dataset
-    )
+    np.random.seed(worker_numpy_seed(assignment.base_seed, worker_id))
+    set_worker_info(worker_id, assignment.num_workers, seed, assignment.dataset)
     if assignment.init_fn is not None:
         assignment.init_fn(worker_id)
 

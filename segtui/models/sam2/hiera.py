@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from segtui.internals.transformers import hiera_position_embedding
+
 STRIP_TOKENS = 2048
 
 
@@ -34,7 +36,7 @@ class HieraEncoder:
     def __call__(self, pixel_values: Tensor) -> list[Tensor]:
         x = self._backbone.patch_embed(pixel_values)
         if self._position is None or self._position.shape[1:3] != x.shape[1:3]:
-            self._position = self._backbone._get_pos_embed(x.shape[1:3]).contiguous()
+            self._position = hiera_position_embedding(self._backbone, x.shape[1:3]).contiguous()
         x = self._position + x
         stages = []
         for index, block in enumerate(self._backbone.blocks):

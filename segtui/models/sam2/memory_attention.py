@@ -18,6 +18,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from segtui.internals.torch import mark_dynamic
+
 BLOCK = 512  # 512 x 512 scores fill a 1 MiB level-2 cache
 _SMALLEST_SUM = 1e-20  # above this, the weights that underflow to zero are too small to matter
 
@@ -141,7 +143,7 @@ class LeanMemoryAttention(nn.Module):
         places[len(memory) - num_object_pointer_tokens :] = pixels
         keys, values = (memory + memory_posision_embeddings).squeeze(1).contiguous(), memory.squeeze(1).contiguous()
         for varying in (keys, values, places):
-            torch._dynamo.maybe_mark_dynamic(varying, 0)
+            mark_dynamic(varying, 0)
         return self.read(self._frame[1], keys, values, places)[None, None]
 
     def begin(self, tokens: Tensor) -> Tensor:

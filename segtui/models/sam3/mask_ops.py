@@ -6,17 +6,16 @@ suppressing duplicate detections or filling holes. With these, masks are the sam
 
 from __future__ import annotations
 
-from types import SimpleNamespace
-
 import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
-from transformers.models.sam3_video import modeling_sam3_video
+
+from segtui.internals.transformers import set_sam3_mask_kernel
 
 
 def install() -> None:
-    modeling_sam3_video.cv_utils_kernel = SimpleNamespace(generic_nms=suppress, cc_2d=components)
+    set_sam3_mask_kernel(suppress, components)
 
 
 def suppress(ious: Tensor, scores: Tensor, threshold: float, **_: bool) -> Tensor:

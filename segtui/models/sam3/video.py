@@ -14,6 +14,7 @@ from torch.nn import functional
 from transformers import Sam3VideoInferenceSession, Sam3VideoModel, Sam3VideoProcessor
 
 from segtui.errors import InputError, UnavailableError
+from segtui.internals.transformers import fix_sam3_decoder_grid
 from segtui.models.compiler import Compiler
 from segtui.models.hub import load_pretrained
 from segtui.models.sam2.image import normalise
@@ -58,10 +59,8 @@ def _normalise(pixels: Tensor, processor: Sam3VideoProcessor, device: torch.devi
 
 
 def _compile_detector(detector: Any, compiler: Compiler) -> None:
-    # The decoder reads the size of its grid out of a tensor, which would stall a GPU and break the graph.
     backbone = detector.config.vision_config.backbone_config
-    grid, position_bias = backbone.image_size // backbone.patch_size, detector.detr_decoder._get_rpb_matrix
-    detector.detr_decoder._get_rpb_matrix = lambda boxes, _: position_bias(boxes, (grid, grid))
+    fix_sam3_decoder_grid(detector.detr_decoder, backbone.image_size // backbone.patch_size)
     compiler.compile("encoder", detector.vision_encoder)
     compiler.compile("detector encoder", detector.detr_encoder)
     compiler.compile("detector decoder", detector.detr_decoder)

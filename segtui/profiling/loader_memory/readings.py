@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 
 from segtui.data import RingLoader
 from segtui.data.ring.pool import PICKLING_ERRORS, cannot_spawn
+from segtui.internals.torch import stop_persistent_workers
 
 EMPTY_WORKER_BATCHES = 64
 
@@ -136,9 +137,8 @@ def empty_worker(loader: Any) -> Iterator[ProcessMemory | None]:
 def stop_workers(loader: Any) -> None:
     if isinstance(loader, RingLoader):
         loader.close()
-    elif isinstance(loader, DataLoader) and loader._iterator is not None:
-        loader._iterator._shutdown_workers()  # DataLoader has no public way but to be collected
-        loader._iterator = None
+    elif isinstance(loader, DataLoader):
+        stop_persistent_workers(loader)
 
 
 class _Empty:

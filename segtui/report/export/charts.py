@@ -8,16 +8,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from segtui.record.clock import WorkClock
+from segtui.record.documents import Comparison
 from segtui.record.series import Point
 from segtui.record.state import RunState
-from segtui.report.comparison.build import Comparison
-from segtui.report.export.axes import Axis, time_axis, value_axis
+from segtui.report.axes import Scale, is_amount, linear_scale, time_ticks
 from segtui.report.export.measures import Measured, measures, place
 from segtui.report.export.subject import Subject
 from segtui.units import format_bytes, format_duration, format_value
 
 WIDTH, HEIGHT = 520, 236
 LEFT, RIGHT, TOP, BOTTOM = 58, 502, 20, 210
+ROWS, COLUMNS = 16, 72  # the plot's size in lines and letters of its labels, which sets how many ticks fit
 LETTERS = "ABCDEFGH"
 MOST_VARIANTS = len(LETTERS)  # as many as there are colours that can be told apart
 MOST_REPEATS = 5
@@ -67,8 +68,8 @@ class _Curve:
 
 @dataclass(frozen=True)
 class _Frame:
-    time: Axis
-    value: Axis
+    time: Scale
+    value: Scale
 
     def x(self, t: float) -> float:
         return round(LEFT + self.time.share(t) * (RIGHT - LEFT), 1)
@@ -145,6 +146,17 @@ def _detail(curves: Sequence[_Curve]) -> str:
     if len(letters) == 1:
         return curves[0].measured.detail
     return "; ".join(f"{', '.join(variants)}: {detail}" for detail, variants in letters.items() if detail)
+
+
+def value_axis(name: str, low: float, high: float) -> Scale:
+    from_zero = is_amount(name) or name.endswith(("_s", "_ms"))
+    return linear_scale(name, min(low, 0) if from_zero else low, high, ROWS)
+
+
+def time_axis(start: float, end: float) -> Scale:
+    """From zero, unless much of the chart would then be empty, as a loss's is while the model loads."""
+    start, end = start if start > end / 4 and end - start >= 1 else 0, max(end, 1)
+    return Scale(start, end, tuple(time_ticks(start, end, COLUMNS)))
 
 
 def _chart(curves: Sequence[_Curve], only: RunState | None) -> Chart:

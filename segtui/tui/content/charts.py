@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from segtui.record.attempt import SAMPLED
+from segtui.report.axes import is_amount
 from segtui.tui.plot.model import Plot, Trace
 from segtui.tui.state.snapshot import GPU, MAIN_CHARTS, RunSnapshot
 from segtui.tui.text.styled import TRACES
@@ -84,7 +85,7 @@ def run_plot(run: RunSnapshot, metric: str) -> Plot:
         detail=_detail(run, metric),
         traces=[Trace(curve, _STYLES.get(metric, TRACES[4]))] if curve else [],
         empty="" if curve else _why_empty(run, metric),
-        amount=metric in (GPU, "fps") or metric.endswith(("_bytes", "_percent")),
+        amount=metric == GPU or is_amount(metric),
         ceiling=_ceiling(run, metric),
         phases=run.phases,
         mean=run.mean_fps if metric == "fps" else None,

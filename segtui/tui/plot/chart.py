@@ -9,7 +9,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from segtui.record.series import Point
-from segtui.tui.plot.axes import Scale, linear_scale, log_scale, time_label, time_ticks
+from segtui.report.axes import Scale, linear_scale, log_scale, time_label, time_ticks
 from segtui.tui.plot.canvas import GUIDE, PHASE, RANGE, Canvas
 from segtui.tui.plot.model import Plot, Timeline, Trace
 from segtui.tui.plot.trace import dot_column, dot_row, draw_trace, in_window

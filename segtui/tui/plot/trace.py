@@ -9,7 +9,7 @@ from itertools import pairwise
 from rich.style import Style
 
 from segtui.record.series import Point
-from segtui.tui.plot.axes import LARGEST, Scale
+from segtui.report.axes import LARGEST, Scale
 from segtui.tui.plot.canvas import CURVE, FILL, RANGE, Canvas
 from segtui.tui.plot.model import Curve
 from segtui.tui.text.styled import BAD, BOLD

@@ -1,22 +1,17 @@
-"""Sends the terminal only the cells that changed, and reads a screen back as cells.
+"""Sends the terminal only the cells that changed.
 
-Textual repaints a changed line from its widget's left edge, which over SSH is most of the traffic. This is the one
-module that reaches into its compositor.
+Textual repaints a changed line from its widget's left edge, which over SSH is most of the traffic.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
 
 from rich.console import Console
 from rich.segment import Segment
 from rich.style import Style
-from textual._compositor import ChopsUpdate, CompositorUpdate, LayoutUpdate
-from textual.screen import Screen
 from textual.strip import Strip
 
 BRIDGE = 4  # moving the cursor over fewer unchanged cells costs more than sending them
@@ -25,14 +20,6 @@ _MAYBE_WIDE = re.compile("[^\x20-\xac\xae-\u02ff\u2010-\u2027\u2030-\u205e\u2190
 _UNKNOWN = ("", None)
 
 Cell = tuple[str, Style | None]
-
-
-class _Escapes(CompositorUpdate):
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def render_segments(self, console: Console) -> str:
-        return self._text
 
 
 class ShownCells:
@@ -44,14 +31,8 @@ class ShownCells:
     def forget(self) -> None:
         self._rows.clear()
 
-    def changes(self, update: Any, console: Console) -> Any:
-        """`update` without what is on the screen already, or None if that is all of it."""
-        if not isinstance(update, ChopsUpdate | LayoutUpdate):
-            return update
-        text = "".join(self.put(x, y, strip, console) for x, y, strip in _placed(update))
-        return _Escapes(text) if text else None
-
     def put(self, x: int, y: int, strip: Strip, console: Console) -> str:
+        """What to send so that the terminal shows `strip` at that place."""
         row, end = self._rows.setdefault(y, []), x + strip.cell_length
         row += [_UNKNOWN] * (end - len(row))
         if _MAYBE_WIDE.search(strip.text):  # characters and cells are not one to one
@@ -77,18 +58,3 @@ def _move(x: int, y: int) -> str:
 
 def _strip(cells: list[Cell]) -> Strip:
     return Strip([Segment("".join(map(itemgetter(0), same)), style) for style, same in groupby(cells, itemgetter(1))])
-
-
-def _placed(update: ChopsUpdate | LayoutUpdate) -> Iterator[tuple[int, int, Strip]]:
-    if isinstance(update, LayoutUpdate):
-        for y, strips in enumerate(update.strips, update.region.y):
-            yield update.region.x, y, Strip.join(strips)
-        return
-    for y, start, stop in update.spans:
-        for end, (x, strip) in zip(update.chop_ends[y], update.chops[y].items(), strict=False):
-            if strip is not None and x < stop and end > start:
-                yield x, y, strip
-
-
-def screen_rows(screen: Screen[Any]) -> list[list[Segment]]:
-    return [list(strip) for strip in screen._compositor.render_strips()]

@@ -11,7 +11,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
 
-from segtui.tui.plot.axes import room_to_grow
+from segtui.report.axes import room_to_grow
 from segtui.tui.plot.chart import ChartOptions, Drawing, draw_chart
 from segtui.tui.plot.model import Plot, Timeline
 from segtui.tui.state.snapshot import GPU, MAIN_CHARTS

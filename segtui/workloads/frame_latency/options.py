@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from segtui.workloads.track.options import VideoOptions
+from segtui.tracking.options import VideoOptions
 
 
 class FrameLatencyOptions(VideoOptions):

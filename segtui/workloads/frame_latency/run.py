@@ -15,20 +15,20 @@ from segtui.models.sam2.image import stretch
 from segtui.models.sam2.prompt import Prompt
 from segtui.models.sam2.video import Sam2Server
 from segtui.models.tracking import Server
+from segtui.tracking.clip import Clip
+from segtui.tracking.compile_review import compile_fault
+from segtui.tracking.loading import compiler_for, is_sam3, precision_of, sam2_for, statistics_ms
+from segtui.tracking.prompts import checked_prompt
+from segtui.tracking.recorder import Recorder
 from segtui.worker.job import Job
 from segtui.worker.timing import Stopwatch
 from segtui.workloads.frame_latency.options import FrameLatencyOptions
-from segtui.workloads.track.clip import Clip
-from segtui.workloads.track.prompts import checked
-from segtui.workloads.track.recorder import Recorder
-from segtui.workloads.track.review import compile_fault
-from segtui.workloads.track.setup import compiler_for, is_sam3, precision_of, sam2_for, statistics_ms
 
 _LABELS = ("circle", "person", "car", "dog", "chair", "tree")
 
 
 @dataclass(frozen=True)
-class _Served:
+class _RequestTimes:
     encode_s: float
     prompts_s: float
 
@@ -42,7 +42,7 @@ def run(options: FrameLatencyOptions, job: Job) -> dict[str, Any]:
     clip = Clip(options, max(options.frames, options.warmup_frames))
     sam3, precision, most = is_sam3(options), precision_of(options, job.device), options.prompts[-1]
     prompts_at = _prompts(options, clip, sam3)
-    served: dict[int, list[_Served]] = {count: [] for count in options.prompts}
+    served: dict[int, list[_RequestTimes]] = {count: [] for count in options.prompts}
     with compiler_for(options, job) as compiler:
         if sam3:
             server = _sam3_server(options, job, clip, precision)
@@ -109,7 +109,7 @@ def _prompts(options: FrameLatencyOptions, clip: Clip, sam3: bool) -> Callable[[
     if sam3:
         fixed = options.text or _LABELS
     elif options.points:
-        fixed = [checked(clicks, None, clip.shape) for clicks in options.points]
+        fixed = [checked_prompt(clicks, None, clip.shape) for clicks in options.points]
     elif circles:
         return lambda index: enough([Prompt([(x, y, 1)]) for x, y in circles.centres(index).tolist()])
     else:
@@ -127,12 +127,12 @@ def _frames(clip: Clip, count: int) -> Iterator[tuple[int, np.ndarray]]:
 
 def _serve(
     server: Server, frame: np.ndarray, prompts: Sequence[Any], device: torch.device
-) -> tuple[_Served, list[np.ndarray]]:
+) -> tuple[_RequestTimes, list[np.ndarray]]:
     with Stopwatch(device) as encode:
         encoded = server.encode(stretch(frame, server.size))
     with Stopwatch(device) as answers:
         masks = [server.answer(encoded, prompt) for prompt in prompts]
-    return _Served(encode.seconds, answers.seconds), masks
+    return _RequestTimes(encode.seconds, answers.seconds), masks
 
 
 def _as_ids(masks: Sequence[np.ndarray]) -> np.ndarray:
@@ -142,7 +142,7 @@ def _as_ids(masks: Sequence[np.ndarray]) -> np.ndarray:
     return ids
 
 
-def _statistics(served: Sequence[_Served]) -> dict[str, dict[str, float]]:
+def _statistics(served: Sequence[_RequestTimes]) -> dict[str, dict[str, float]]:
     return {
         "total_ms": statistics_ms([times.total_s for times in served]),
         "encode_ms": statistics_ms([times.encode_s for times in served]),

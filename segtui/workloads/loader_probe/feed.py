@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import DataLoader, IterableDataset
 
 from segtui.data import RingLoader
 from segtui.errors import InputError, UnavailableError
+from segtui.internals.torch import leaves, map_tensors
 from segtui.worker.target import call_function, load_function
 from segtui.workloads.loader_probe.datasets import MAKERS
 from segtui.workloads.loader_probe.options import LoaderProbeOptions
@@ -78,10 +78,10 @@ class Feed:
         try:
             for batch in self.loader:
                 if self._device.type != "cpu":
-                    batch = tree_map_only(torch.Tensor, self._to_device, batch)
+                    batch = map_tensors(self._to_device, batch)
                 count = min(samples, self.loader.batch_size)
                 samples -= count
-                yield count, sum(getattr(leaf, "nbytes", 0) for leaf in tree_leaves(batch))
+                yield count, sum(getattr(leaf, "nbytes", 0) for leaf in leaves(batch))
         except (RuntimeError, TypeError) as error:
             if _NO_FLOAT64 in str(error):
                 raise InputError(

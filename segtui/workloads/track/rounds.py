@@ -15,20 +15,22 @@ from segtui.models.sam2.image import stretch
 from segtui.models.sam2.prompt import Prompt
 from segtui.models.sam2.video import Sam2Tracker
 from segtui.models.tracking import Tracker
+from segtui.tracking.clip import Clip, TrueMasks
+from segtui.tracking.compile_review import compile_fault
+from segtui.tracking.loading import compiler_for, is_sam3, precision_of, sam2_for, statistics_ms
+from segtui.tracking.recorder import Recorder
+from segtui.tracking.score import Score
 from segtui.worker.job import Job
 from segtui.worker.timing import Stopwatch, summarize, timed
-from segtui.workloads.track.clip import Clip, Truth
 from segtui.workloads.track.options import TrackOptions
-from segtui.workloads.track.recorder import Recorder
-from segtui.workloads.track.review import compile_fault
-from segtui.workloads.track.score import Score
-from segtui.workloads.track.setup import compiler_for, is_sam3, precision_of, sam2_for, statistics_ms
 
 # Memory attention's input grows for 16 frames, and a compiler or a GPU may prepare each size anew.
 _FRAMES_TO_SETTLE = 18
 
 
-def track(options: TrackOptions, job: Job, clip: Clip, truth: Truth, prompts: Mapping[int, Prompt]) -> dict[str, Any]:
+def track(
+    options: TrackOptions, job: Job, clip: Clip, truth: TrueMasks, prompts: Mapping[int, Prompt]
+) -> dict[str, Any]:
     sam3, precision = is_sam3(options), precision_of(options, job.device)
     score = Score(truth, None if sam3 else list(prompts))
     with compiler_for(options, job) as compiler:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from segtui.data.masks import is_framed
+from segtui.tracking.clip import Clip, TrueMasks
 from segtui.worker.job import Job
-from segtui.workloads.track.clip import Clip, Truth
 from segtui.workloads.track.options import TrackOptions
 from segtui.workloads.track.prompts import first_frame_prompts
 
@@ -14,7 +14,7 @@ from segtui.workloads.track.prompts import first_frame_prompts
 def run(options: TrackOptions, job: Job) -> dict[str, Any]:
     job.report.phase("load")
     clip = Clip(options, options.frames)
-    truth, prompts = Truth(clip, options.truth), first_frame_prompts(options, clip)
+    truth, prompts = TrueMasks(clip, options.truth), first_frame_prompts(options, clip)
     if options.mask and any(prompt.mask is not None and is_framed(prompt.mask) for prompt in prompts.values()):
         what = f"One object holds most of the border of {options.mask.name}"
         job.report.warn("framed-mask", f"{what}. If that is a white background, invert the mask: background is black.")

@@ -24,7 +24,7 @@ from segtui.record.result import load_result
 from segtui.record.spec import Spec
 from segtui.report.comparison.variants import slot_file
 from segtui.report.export import markdown, write_export
-from segtui.report.export.axes import time_axis, value_axis
+from segtui.report.export.charts import time_axis, value_axis
 
 START = 1_800_000_000
 FORMATS = ("html", "md", "csv", "json")
@@ -187,7 +187,7 @@ def test_awkward_series_are_drawn_inside_their_chart(export, losses):
 @given(st.floats(allow_nan=False), st.floats(allow_nan=False), st.sampled_from(["loss", "ram_bytes", "step_s"]))
 def test_any_range_has_an_axis(one, other, name):
     for axis in (value_axis(name, *sorted((one, other))), time_axis(*sorted(min(abs(t), 1e11) for t in (one, other)))):
-        assert 2 <= len(axis.ticks) <= 9
+        assert 2 <= len(axis.ticks) <= 10
         assert 0 <= axis.share(one) <= 1
 
 

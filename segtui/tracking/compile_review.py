@@ -12,7 +12,7 @@ from typing import Any
 from segtui.config.workload import Review, Variant
 from segtui.data.masks import read_mask
 from segtui.errors import InputError
-from segtui.workloads.track.overlaps import Overlaps
+from segtui.tracking.overlaps import Overlaps
 
 AGREEMENT = 0.98  # the least mean IoU between two arms that still did the same job
 _MOST_FRAMES = 200  # compared, spread over the video

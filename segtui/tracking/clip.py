@@ -14,7 +14,7 @@ from segtui.data.images import list_images, natural_key
 from segtui.data.masks import read_mask
 from segtui.data.video import first_frame, frame_files, read_frames, video_info
 from segtui.errors import InputError
-from segtui.workloads.track.options import CIRCLES, VideoOptions
+from segtui.tracking.options import CIRCLES, VideoOptions
 
 CIRCLE_FRAMES = 50
 _USUAL_RATE = Fraction(24)
@@ -63,7 +63,7 @@ class Clip:
         return ids
 
 
-class Truth:
+class TrueMasks:
     """True masks by frame number. Files go to frames by name, else by number where some are left out, else in order."""
 
     def __init__(self, clip: Clip, folder: Path | None) -> None:

@@ -1,4 +1,7 @@
-"""Round numbers for a chart's axes. They also hold the scale still between updates, so that few cells change."""
+"""Round numbers for the axes of charts, in the dashboard and in exports.
+
+They also hold a live chart's scale still between updates, so that few cells change.
+"""
 
 from __future__ import annotations
 
@@ -25,9 +28,14 @@ class Scale:
     log: bool = False
 
     def share(self, value: float) -> float:
-        """0 at the bottom and 1 at the top."""
+        """0 at `low` and 1 at `high`."""
         value = math.log10(max(value, SMALLEST)) if self.log else value
         return (min(max(value, self.low), self.high) - self.low) / (self.high - self.low)
+
+
+def is_amount(metric: str) -> bool:
+    """An amount's axis starts at zero, so that a small change does not look like a large one."""
+    return metric == "fps" or metric.endswith(("_bytes", "_percent"))
 
 
 def _unit(metric: str, size: float) -> tuple[float, str]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from segtui.workloads.track.clip import Truth
-from segtui.workloads.track.overlaps import Overlaps
+from segtui.tracking.clip import TrueMasks
+from segtui.tracking.overlaps import Overlaps
 
 
 class Score:
@@ -18,7 +18,7 @@ class Score:
     An object is paired with one true object for the whole video, so a swap of two tracks costs IoU.
     """
 
-    def __init__(self, truth: Truth, prompted: Sequence[int] | None) -> None:
+    def __init__(self, truth: TrueMasks, prompted: Sequence[int] | None) -> None:
         self._truth, self._prompted = truth, prompted
         self._overlaps = Overlaps()
         self._pairs: dict[int, int] = {}  # true id to prompted id, as they overlap on the prompted frame

@@ -12,9 +12,9 @@ from segtui.errors import InputError
 from segtui.models.compiler import Compiler
 from segtui.models.hub import load_pretrained, model_folder
 from segtui.models.sam2.video import load_sam2_video
+from segtui.tracking.options import VideoOptions
 from segtui.worker.job import Job
 from segtui.worker.timing import summarize
-from segtui.workloads.track.options import VideoOptions
 
 _ONLY_FOR = {"SAM2": ("points", "boxes", "mask", "image_size"), "SAM3": ("text", "min_score", "max_objects")}
 _EXAMPLES = {"SAM2": "facebook/sam2.1-hiera-tiny", "SAM3": "facebook/sam3"}

@@ -14,9 +14,9 @@ from segtui.data.masks import write_id_png
 from segtui.data.overlay import overlay, save_preview
 from segtui.data.video_writer import VideoWriter
 from segtui.record.files import atomic_write
+from segtui.tracking.clip import Clip
+from segtui.tracking.score import Score
 from segtui.worker.job import Job
-from segtui.workloads.track.clip import Clip
-from segtui.workloads.track.score import Score
 
 MASKS = "masks"
 _BACKLOG = 4

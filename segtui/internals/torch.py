@@ -1,0 +1,98 @@
+"""What we need of torch that it has no public way to do.
+
+The compiler's modules take seconds to import, so only the functions that need them do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.utils import _pytree
+from torch.utils.data import DataLoader
+from torch.utils.data._utils import worker
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+DataLoaderIterator = _BaseDataLoaderIter  # its `__next__` is where a loop waits for any DataLoader
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], nested: Any) -> Any:
+    """`nested`, with `function` applied to each tensor in its tuples, lists and dicts."""
+    return _pytree.tree_map_only(torch.Tensor, function, nested)
+
+
+def leaves(nested: Any) -> list[Any]:
+    return _pytree.tree_leaves(nested)
+
+
+def worker_numpy_seed(base_seed: int, worker_id: int) -> list[int]:
+    """What DataLoader seeds NumPy with in that worker."""
+    return worker._generate_state(base_seed, worker_id)
+
+
+def set_worker_info(worker_id: int, num_workers: int, seed: int, dataset: Any) -> None:
+    """Makes `get_worker_info()` answer in this process as it does in one of DataLoader's workers."""
+    worker._worker_info = worker.WorkerInfo(id=worker_id, num_workers=num_workers, seed=seed, dataset=dataset)
+
+
+def stop_persistent_workers(loader: DataLoader[Any]) -> None:
+    """They would otherwise live until the loader is collected."""
+    if loader._iterator is not None:
+        loader._iterator._shutdown_workers()
+        loader._iterator = None
+
+
+def mark_dynamic(tensor: torch.Tensor, dimension: int) -> None:
+    """Tells the compiler that this size will vary, so that it need not compile again when it does."""
+    from torch._dynamo import maybe_mark_dynamic
+
+    maybe_mark_dynamic(tensor, dimension)
+
+
+def default_compile_cache() -> str:
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
+    return default_cache_dir()
+
+
+def compile_counters() -> dict[str, int]:
+    """Totals for this process so far."""
+    from torch._dynamo.utils import counters
+
+    inductor = counters["inductor"]
+    return {
+        "graph_breaks": sum(counters["graph_break"].values()),
+        "cache_hits": inductor["fxgraph_cache_hit"],
+        "cache_misses": inductor["fxgraph_cache_miss"] + inductor["fxgraph_cache_bypass"],
+        "cuda_graphs_skipped": inductor["cudagraph_skips"],
+    }
+
+
+def recompile_limits_hit() -> int:
+    """How often torch has given up on compiling a piece of code, as it had been compiled too many times."""
+    from torch._dynamo.utils import counters
+
+    return sum(count for reason, count in counters["unimplemented"].items() if "recompile_limit" in reason)
+
+
+@contextmanager
+def compile_callbacks(on_start: Callable[[Any], None], on_end: Callable[[Any], None]) -> Iterator[None]:
+    """Calls these around each compilation."""
+    from torch._dynamo import callback_handler
+
+    callback_handler.register_start_callback(on_start)
+    callback_handler.register_end_callback(on_end)
+    try:
+        yield
+    finally:
+        callback_handler.remove_start_callback(on_start)
+        callback_handler.remove_end_callback(on_end)
+
+
+def build_error(error: BaseException) -> BaseException | None:
+    """What the compiler's backend raised, if `error` says that it could not build a graph."""
+    from torch._dynamo.exc import BackendCompilerFailed
+
+    return error.inner_exception if isinstance(error, BackendCompilerFailed) else None

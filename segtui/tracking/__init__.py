@@ -1,0 +1,1 @@
+"""What `track` and `frame-latency` share: a clip and its true masks, loading a video model, and recording its masks."""

@@ -1,0 +1,29 @@
+"""A typed click or box as SAM2's prompt, checked against the size of the frame."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from segtui.errors import InputError
+from segtui.models.sam2.prompt import Prompt
+
+_PIXELS = "Give pixels from the top left corner, x first."
+
+
+def checked_prompt(
+    clicks: Sequence[tuple[float, float, int]], box: tuple[float, float, float, float] | None, shape: tuple[int, int]
+) -> Prompt:
+    """A box may hang over the frame's edge, as a detector's often does."""
+    height, width = shape
+    for x, y, _ in clicks:
+        if not (0 <= x <= width and 0 <= y <= height):
+            raise InputError(f"The point [{x:g}, {y:g}] is outside the {width}x{height} frame.", _PIXELS)
+    if box is None:
+        if not any(on for _, _, on in clicks):
+            raise InputError("An object has only points that say where it is not.", "Add a point on the object.")
+        return Prompt(clicks)
+    left, top, right, bottom = max(box[0], 0), max(box[1], 0), min(box[2], width), min(box[3], height)
+    if right - left <= 1 or bottom - top <= 1:
+        shown = ", ".join(f"{side:g}" for side in box)
+        raise InputError(f"The box [{shown}] covers next to nothing of the {width}x{height} frame.", _PIXELS)
+    return Prompt(clicks, (left, top, right, bottom))
