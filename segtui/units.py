@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 
 MISSING = "n/a"
 
@@ -126,3 +127,8 @@ def format_value(name: str, value: object) -> str:
         if part.endswith(("_s", "_ms")):
             return format_duration(value / 1000 if part.endswith("_ms") else value)
     return format_number(value)
+
+
+def some_names(names: Sequence[str], most: int = 4) -> str:
+    """`a, b, c, d and 3 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -27,8 +27,8 @@ class ImageCounts:
 
     @classmethod
     def of(cls, image: str, group: str, labels: str, confusion: Confusion) -> ImageCounts:
-        columns = zip(confusion.classes, confusion.counts.T.tolist(), strict=True)
-        return cls(image, group, labels, [(one.id, *counts) for one, counts in columns if any(counts)])
+        rows = zip((one.id for one in confusion.classes), *confusion.counts.tolist(), strict=True)
+        return cls(image, group, labels, [row for row in rows if any(row[1:])])
 
     @property
     def overlap(self) -> Overlap:
@@ -40,7 +40,7 @@ class ImageCounts:
 
 
 def by_group(images: Sequence[ImageCounts], ids: Sequence[int]) -> sparse.csr_array:
-    """A row for each group with a labelled pixel, in order of name: three blocks of counts with a column for each id."""
+    """A row for each group that has labels, in order of name: three blocks of counts, with a column for each id."""
     groups = {name: row for row, name in enumerate(sorted({image.group for image in images if image.counts}))}
     places = {one: place for place, one in enumerate(ids)}
     entries = np.array(

@@ -13,6 +13,7 @@ Ending = Literal["ok", "failed", "stopped", "unavailable"]  # what a supervisor 
 Status = Literal["queued", "running", "lost", Ending]
 RankStatus = Literal["unsupervised", Status]  # the job has outlived its supervisor
 SpeedVerdict = Literal["faster", "slower", "no clear difference"]
+QualityVerdict = Literal["better", "worse", "no clear difference"]
 
 
 class Failure(TypedDict):
@@ -68,6 +69,31 @@ class ComparedFigure(Ratio):
     value: float | None
 
 
+class ImageChange(TypedDict):
+    image: str
+    baseline: float
+    score: float
+    gain: float
+
+
+class Paired(TypedDict):
+    """An evaluation's mean IoU less the baseline's, on the same images, with the ends of its 95% interval."""
+
+    gain: float
+    low: float | None
+    high: float | None
+    images: int
+    images_better: int
+    images_worse: int
+    gained: list[ImageChange]  # the largest first
+    lost: list[ImageChange]
+
+
+class Quality(ComparedFigure):
+    verdict: NotRequired[QualityVerdict | None]
+    paired: NotRequired[Paired]
+
+
 class Speed(TypedDict):
     value: float | None
     low: float | None
@@ -89,7 +115,7 @@ class ComparisonRow(Ratio):
     withheld: str | None
     ram_bytes: ComparedFigure
     gpu_bytes: ComparedFigure
-    quality: ComparedFigure
+    quality: Quality
     figures: dict[str, Any]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shutil
+import textwrap
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,9 +12,13 @@ from segtui.record.documents import Result
 from segtui.record.output import clean
 from segtui.record.spec import states_results
 from segtui.report.columns import columns
+from segtui.report.comparison.text import comparison_text, table_text
+from segtui.report.result_tables import result_tables
 from segtui.units import format_bytes, format_duration, format_number, format_value
 
 MOST_ARTIFACTS = 6
+MOST_ROWS = 40
+MOST_IMAGES = 6
 LONGEST_VALUE = 400
 LAST = {
     "loss": "loss",
@@ -78,9 +84,10 @@ def summary(result: Result) -> str:
         if cause["last"] and result["status"] != "unavailable" and cause["kind"] != "bad-input":
             rows.append(("last seen", last_seen(cause["last"])))
     rows += _measured(result)
-    if states_results(result["workload"]):
-        shown = {key: format_value(key, value) for key, value in result["results"].items()}
-        rows += [(key, text if len(text) <= LONGEST_VALUE else "(see --json)") for key, text in shown.items()]
+    stated = result["results"] if states_results(result["workload"]) else {}
+    tables = result_tables(stated, MOST_ROWS, MOST_IMAGES)
+    shown = {key: format_value(key, value) for key, value in stated.items() if key not in tables}
+    rows += [(key, text if len(text) <= LONGEST_VALUE else "(see --json)") for key, text in shown.items()]
     rows += [
         ("passed" if check["passed"] else "FAILED", f"{check['name']}: {check['message']}")
         for check in result["checks"]
@@ -89,10 +96,11 @@ def summary(result: Result) -> str:
     if artifacts := [path for path in result["artifacts"] if path not in result["results"].values()]:
         more = [f"and {len(artifacts) - MOST_ARTIFACTS} more"] if len(artifacts) > MOST_ARTIFACTS else []
         rows.append(("artifacts", "\n".join(artifacts[:MOST_ARTIFACTS] + more)))
+    for name, table in tables.items():  # before the figures and warnings, which then stay on the screen
+        text = table_text(table, shutil.get_terminal_size((120, 24)).columns - 4).replace("\n\n", "\n")
+        lines.append(f"  {clean(name)}\n{textwrap.indent(text, '    ')}\n")
     lines.append(columns([*rows, ("folder", result["dir"])], indent="  "))
     if comparison := result.get("comparison"):
-        from segtui.report.comparison.text import comparison_text
-
         lines += ["", comparison_text(comparison)]
     return "\n".join(lines)
 

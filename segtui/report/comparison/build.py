@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 
 from segtui.config.registry import get_workload
 from segtui.config.workload import Review, Variant, load_named
-from segtui.errors import SegtuiError
-from segtui.record.documents import ComparedFigure, Comparison, ComparisonRow, Failure, Gate, Result, Speed
+from segtui.errors import InputError, SegtuiError
+from segtui.record.documents import ComparedFigure, Comparison, ComparisonRow, Failure, Gate, Quality, Result, Speed
 from segtui.record.events import plain
 from segtui.record.folder import RunFolder
 from segtui.record.result import lookup
@@ -33,6 +33,11 @@ class Measure:
     @property
     def is_time(self) -> bool:
         return any(part.endswith(("_s", "_ms")) and not part.endswith("_per_s") for part in self.name.split("."))
+
+    @property
+    def higher_is_better(self) -> bool:
+        """Of a figure of quality."""
+        return "loss" not in self.name
 
     def values(self, runs: Iterable[Result]) -> list[float]:
         # The duration of a resumed run adds up all its tries.
@@ -66,7 +71,7 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None) -> Compari
     base = next((index for index, arm in enumerate(arms) if speed.rates(arm.ok)), None)
     review, withheld = _review(arms, base or 0)
     units = [speed_units(arm.finished) if speed is FPS else [] for arm in arms]
-    rows = []
+    rows, unpaired = [], []
     for index, arm in enumerate(arms):
         baseline = [] if base is None or index == base else arms[base].ok
         row = _row(arm, baseline, speed, quality)
@@ -79,6 +84,9 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None) -> Compari
             else:
                 gain = stats.ratio(speed.rates(arm.ok), speed.rates(baseline))
                 row.update({"ratio": gain.value, "low": gain.low, "high": gain.high, "verdict": stats.verdict(gain)})
+        evaluations = baseline and arm.ok and all("image_counts" in run["results"] for run in (*arm.ok, *baseline))
+        if evaluations and (reason := _pair(row["quality"], arm.ok, baseline)):
+            unpaired.append(f"The masks of {arm.label} are not compared with the baseline's. {reason}")
         rows.append(row)
     seen = list(dict.fromkeys(unit for own in units for unit in own))
     comparison: Comparison = {
@@ -87,7 +95,7 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None) -> Compari
         "baseline": base,
         "rows": rows,
         "notes": [*remarks(arms, rows, base, by_duration=speed is DURATION), *unit_remarks(seen), *review.notes],
-        "warnings": differences(arms),
+        "warnings": [*unpaired, *differences(arms)],
         "recommendation": None if any(arm.status in LIVE for arm in arms) else review.recommendation,
         "gate": None if fail_if_slower is None else _gate(arms, rows, speed, fail_if_slower),
     }
@@ -154,7 +162,7 @@ def _row(arm: Arm, baseline: Sequence[Result], speed: Measure, quality: Measure)
         "withheld": None,
         "ram_bytes": _figure(PEAK_RAM, measured, baseline, max),
         "gpu_bytes": _figure(PEAK_GPU, measured, baseline, max),
-        "quality": _figure(quality, measured, baseline, statistics.fmean),
+        "quality": _quality(quality, arm, baseline),
         "figures": {},
     }
 
@@ -168,6 +176,26 @@ def _figure(
         estimate = stats.ratio(ours, theirs)
         figure |= {"ratio": estimate.value, "low": estimate.low, "high": estimate.high}
     return figure
+
+
+def _quality(measure: Measure, arm: Arm, baseline: Sequence[Result]) -> Quality:
+    figure = _figure(measure, arm.finished, baseline, statistics.fmean)
+    verdict = stats.quality_verdict(figure["low"], figure["high"], 1, measure.higher_is_better)
+    return {**figure, "verdict": verdict if figure["ratio"] is not None and arm.ok else None}
+
+
+def _pair(quality: Quality, runs: Sequence[Result], baseline: Sequence[Result]) -> str:
+    """Judges evaluations by their images, as repeating one only repeats its score. Returns what prevents it."""
+    from segtui.report.comparison.pairing import pair  # other comparisons are spared importing NumPy
+
+    quality.update({"low": None, "high": None})
+    try:
+        paired = pair(runs, baseline)
+    except InputError as error:
+        quality.update({"ratio": None, "verdict": None})
+        return error.message
+    quality.update({"paired": paired, "verdict": stats.quality_verdict(paired["low"], paired["high"], 0)})
+    return ""
 
 
 def _typical(speeds: Sequence[float]) -> Speed:

@@ -8,10 +8,9 @@ from typing import Any
 from segtui.record.documents import ComparisonRow, Result
 from segtui.record.state import LIVE
 from segtui.report.comparison.variants import Arm
-from segtui.units import format_value
+from segtui.units import format_value, some_names
 
 MANY_RATIOS = 5
-MOST_NAMED = 4
 # Two cards of one model are the same hardware, and so are two CI machines that differ only in name.
 INCIDENTAL = ("gpu_uuid", "host")
 _COUNTS = {"loss lines/s": "lines", **dict.fromkeys(("it/s", "step/s", "steps/s", "batch/s"), "steps")}
@@ -84,7 +83,9 @@ def remarks(arms: Sequence[Arm], rows: Sequence[ComparisonRow], base: int | None
     found = []
     if lone := [row["label"] for row in rows if row["processes"] == 1]:
         who = (
-            "Each variant has" if len(lone) == len(rows) > 1 else f"{_some(lone)} {'has' if len(lone) == 1 else 'have'}"
+            "Each variant has"
+            if len(lone) == len(rows) > 1
+            else f"{some_names(lone)} {'has' if len(lone) == 1 else 'have'}"
         )
         found.append(
             f"{who} only one process. Steps within a process are not independent, so it takes repeated processes "
@@ -95,7 +96,7 @@ def remarks(arms: Sequence[Arm], rows: Sequence[ComparisonRow], base: int | None
         found.append(f"{arms[0].label} {why}, so the ratios are to {arms[base].label}.")
     if pooled := [arm.label for arm in arms if arm.pooled]:
         found.append(
-            f"Runs alike in name, options and machine count as repeats ({_some(pooled)}); --separate parts them."
+            f"Runs alike in name, options and machine count as repeats ({some_names(pooled)}); --separate parts them."
         )
     if (ratios := sum(row["low"] is not None for row in rows)) >= MANY_RATIOS:
         found.append(
@@ -104,11 +105,6 @@ def remarks(arms: Sequence[Arm], rows: Sequence[ComparisonRow], base: int | None
     if by_duration:
         found.append("Not every run reported a speed, so whole durations are compared, start-up included.")
     if random := [arm.label for arm in arms if any(run["results"].get("weights") == "random" for run in arm.finished)]:
-        where = "" if len(random) == len(arms) else f" in {_some(random)}"
+        where = "" if len(random) == len(arms) else f" in {some_names(random)}"
         found.append(f"Weights are random{where}: quality figures say nothing about the real model.")
     return found
-
-
-def _some(labels: Sequence[str]) -> str:
-    more = f" and {len(labels) - MOST_NAMED} more" if len(labels) > MOST_NAMED else ""
-    return ", ".join(labels[:MOST_NAMED]) + more

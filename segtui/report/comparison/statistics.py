@@ -11,7 +11,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from segtui.record.documents import SpeedVerdict
+from segtui.record.documents import QualityVerdict, SpeedVerdict
 
 CONFIDENCE = 0.95
 FASTER: SpeedVerdict = "faster"
@@ -58,6 +58,15 @@ def verdict(speed_ratio: Estimate) -> SpeedVerdict:
     if speed_ratio.high is not None and speed_ratio.high < 1:
         return SLOWER
     return UNCLEAR
+
+
+def quality_verdict(
+    low: float | None, high: float | None, even: float, higher_is_better: bool = True
+) -> QualityVerdict:
+    """`better` or `worse` only when the whole interval is on one side of `even`: 1 for a ratio, 0 for a difference."""
+    if low is None or high is None or low <= even <= high:
+        return "no clear difference"
+    return "better" if (low > even) == higher_is_better else "worse"
 
 
 def slower_than_allowed(speeds: Sequence[float], baseline: Sequence[float], allowed: float) -> bool:

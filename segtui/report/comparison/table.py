@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from segtui.record.documents import Comparison, ComparisonRow, Ratio, Speed
+from segtui.record.documents import Comparison, ComparisonRow, Paired, Ratio, Speed
 from segtui.units import MISSING, format_number, format_value
 
 
@@ -45,10 +45,52 @@ def tabulate(comparison: Comparison) -> Table:
     add_figure("peak GPU", "gpu_bytes", "gpu_bytes", "GPU")
     quality = comparison["quality"]["name"]
     add_figure(_title(quality), "quality", quality, "quality")
+    add("quality verdict", lambda row: "" if row["quality"]["low"] is None else row["quality"].get("verdict") or "")
     for name in dict.fromkeys(name for row in rows for name in row["figures"]):
         add(_title(name), lambda row: format_value(name, row["figures"].get(name)))  # noqa: B023 (called at once)
     cells = [[_one_line(cell) for cell in row] for row in zip(*columns.values(), strict=True)]
     return Table([_one_line(title) for title in columns], cells, [_one_line(note) for note in _notes(comparison)])
+
+
+def paired_scores(comparison: Comparison) -> Table | None:
+    """For evaluations that were paired by image. Its rows are the comparison's."""
+    pairs = [paired for row in comparison["rows"] if (paired := row["quality"].get("paired"))]
+    if not pairs:
+        return None
+    rows = []
+    for index, row in enumerate(comparison["rows"]):
+        quality, paired = row["quality"], row["quality"].get("paired")
+        verdict = "baseline" if index == comparison["baseline"] else quality.get("verdict") or MISSING
+        counts = [f"{paired['images_better']:,}", f"{paired['images_worse']:,}"] if paired else ["", ""]
+        rows.append([_one_line(row["label"]), format_number(quality["value"]), _gain(paired), verdict, *counts])
+    notes = [f"Masks are paired on {pairs[0]['images']:,} images. Up and down count those that gained and lost."]
+    if pairs[0]["low"] is None:
+        notes.append("One image or volume can't tell a difference from luck.")
+    return Table(["variant", "miou", "gain (95%)", "masks", "up", "down"], rows, notes)
+
+
+def image_changes(comparison: Comparison, most: int | None = None) -> dict[str, Table]:
+    """By title: the images on which each paired evaluation gained and lost most."""
+    tables = {}
+    for row in comparison["rows"]:
+        paired = row["quality"].get("paired")
+        for word, changes in (("Gained", paired["gained"]), ("Lost", paired["lost"])) if paired else ():
+            rows = [
+                [_one_line(one["image"]), f"{one['baseline']:.3f}", f"{one['score']:.3f}", f"{one['gain']:+.3f}"]
+                for one in changes[:most]
+            ]
+            if rows:
+                tables[_one_line(f"{word} most: {row['label']}")] = Table(
+                    ["image", "baseline", "miou", "gain"], rows, []
+                )
+    return tables
+
+
+def _gain(paired: Paired | None) -> str:
+    if paired is None:
+        return ""
+    interval = "" if paired["low"] is None else f" ({paired['low']:+.3f} to {paired['high']:+.3f})"
+    return f"{paired['gain']:+.3f}{interval}"
 
 
 def _title(name: str) -> str:

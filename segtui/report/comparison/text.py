@@ -7,24 +7,31 @@ import textwrap
 from collections.abc import Sequence
 
 from segtui.record.documents import Comparison
-from segtui.report.comparison.table import tabulate
+from segtui.report.columns import columns as aligned
+from segtui.report.comparison.table import Table, image_changes, paired_scores, tabulate
 
 GAP = "  "
+MOST_IMAGES = 5
 
 
 def comparison_text(comparison: Comparison, width: int | None = None) -> str:
+    """Masks that were paired by image come first, as they are what evaluations are compared for."""
+    scores, changes = paired_scores(comparison), image_changes(comparison, MOST_IMAGES)
+    parts = [table_text(scores, width)] if scores else []
+    parts += [f"{title}\n{table_text(table, width)}" for title, table in changes.items()]
+    return "\n\n".join([*parts, table_text(tabulate(comparison), width)])
+
+
+def table_text(table: Table, width: int | None = None) -> str:
     """Aligned lines. Columns that do not fit continue in a block below, under the same labels."""
-    table, width = tabulate(comparison), width or shutil.get_terminal_size((120, 24)).columns
+    width = width or shutil.get_terminal_size((120, 24)).columns
     columns = [list(column) for column in zip(table.header, *table.rows, strict=True)]
     blocks = [[columns[0]]]
     for column in columns[1:]:
         if len(blocks[-1]) > 1 and _width([*blocks[-1], column]) > width:
             blocks.append([columns[0]])
         blocks[-1].append(column)
-    parts = []
-    for block in blocks:
-        padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in block]
-        parts.append("\n".join(GAP.join(line).rstrip() for line in zip(*padded, strict=True)))
+    parts = [aligned(list(zip(*block, strict=True))) for block in blocks]
     if table.notes:
         wrapper = textwrap.TextWrapper(width, subsequent_indent=GAP, break_long_words=False, break_on_hyphens=False)
         parts.append("\n".join(wrapper.fill(note) for note in table.notes))

@@ -14,8 +14,9 @@ from segtui.record.documents import Result
 from segtui.record.output import OutputLines
 from segtui.record.spec import states_results
 from segtui.record.state import LIVE, Rank, RunState
-from segtui.report.comparison.table import Table, tabulate
+from segtui.report.comparison.table import Table, image_changes, paired_scores, tabulate
 from segtui.report.export.subject import Member, Subject
+from segtui.report.result_tables import result_tables
 from segtui.report.summary import GPU_SCOPES, headline, status_word
 from segtui.units import MISSING, format_bytes, format_duration, format_number, format_value
 
@@ -164,10 +165,11 @@ def _grid(records: Sequence[Mapping[str, Any]], name: str) -> tuple[list[str], l
 
 def _add_results(outline: Outline, results: Mapping[str, Any], prefix: str = "") -> None:
     """A list or table of records gets a table of its own, and other nesting becomes dotted names."""
+    tables = result_tables({prefix + key: value for key, value in results.items()}, MOST_ROWS)
     for key, value in results.items():
         name = prefix + key
-        if isinstance(value, list) and value and all(map(_is_record, value)):
-            outline.tables[name] = _table(*_grid(value, name))
+        if name in tables:
+            outline.tables[name] = tables[name]
         elif _is_record(value) and all(map(_is_record, value.values())):
             keys, rows = _grid(list(value.values()), name)
             outline.tables[name] = _table(["", *keys], [[label, *row] for label, row in zip(value, rows, strict=True)])
@@ -245,6 +247,8 @@ def outline_of(subject: Subject) -> Outline:
         outline.notices = list(_notices(result, with_checks=not subject.comparison))
         if not subject.comparison:
             _add_run(outline, result, state)
+    if subject.comparison and (scores := paired_scores(subject.comparison)):
+        outline.tables |= {"Masks, paired by image": scores, **image_changes(subject.comparison)}
     _add_setup(outline, subject)
     if subject.comparison:
         outline.about += [_counted(len(subject.variants), "variant"), _counted(len(subject.members), "run")]

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from segtui.record.attempt import SAMPLED
+from segtui.report.comparison.table import Table
+from segtui.report.result_tables import result_tables
 from segtui.tui.content.banner import check_lines, outcome, warning_lines
 from segtui.tui.content.machine import gauges, rank_map
 from segtui.tui.state.snapshot import MAIN_CHARTS, RunSnapshot
@@ -48,10 +50,6 @@ def options_page(run: RunSnapshot, width: int) -> list[Line]:
     )
 
 
-def _is_records(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
-
-
 def _flat(results: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in results.items():
         if isinstance(value, dict) and not {"median", "low", "high"} <= value.keys():
@@ -60,11 +58,9 @@ def _flat(results: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield prefix + name, value
 
 
-def _records(records: list[dict[str, Any]], width: int) -> list[Line]:
-    names = list(dict.fromkeys(name for record in records[:MOST_ROWS] for name in record))
-    rows = [[[ink(format_value(name, record.get(name)))] for name in names] for record in records[:MOST_ROWS]]
-    more = [[ink(f"and {len(records) - MOST_ROWS:,} more", MUTED)]] * (len(records) > MOST_ROWS)
-    return in_blocks(names, rows, width) + more if names else []
+def table_lines(table: Table, width: int) -> list[Line]:
+    rows = [[[ink(cell)] for cell in row] for row in table.rows]
+    return in_blocks(table.header, rows, width) + [line for note in table.notes for line in wrap(note, width, MUTED)]
 
 
 def _metrics(run: RunSnapshot, width: int) -> list[Line]:
@@ -87,15 +83,17 @@ def _inside(run: RunSnapshot, path: Path) -> str:
 
 
 def results_page(run: RunSnapshot, width: int) -> list[Line]:
-    flat = list(_flat(run.results))
-    plain = [(name, format_value(name, value)) for name, value in flat if not _is_records(value)]
+    tables = result_tables(run.results, MOST_ROWS)
+    flat = dict(_flat({name: value for name, value in run.results.items() if name not in tables}))
+    tables |= result_tables(flat, MOST_ROWS)
+    plain = [(name, format_value(name, value)) for name, value in flat.items() if name not in tables]
     files = [line for path in run.artifacts for line in wrap(_inside(run, path), width)]
     return sections(
         ("Why it ended", outcome(run, width) if run.cause else []),
         ("Checks", check_lines(run.checks, width)),
         ("Warnings", warning_lines(run.warnings, width)),
         ("Reported so far" if run.live else "Reported", pairs(plain, width)),
-        *((name, _records(value, width)) for name, value in flat if _is_records(value)),
+        *((name, table_lines(table, width)) for name, table in tables.items()),
         ("Metrics", _metrics(run, width)),
         ("Files", files and wrap(f"in {run.folder.path}", width, MUTED) + files),
     ) or [[ink("Nothing has been reported.", MUTED)]]

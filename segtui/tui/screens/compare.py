@@ -9,11 +9,11 @@ from textual.containers import Vertical
 
 from segtui.record.documents import Comparison
 from segtui.record.folder import RunFolder
-from segtui.report.comparison.table import tabulate
+from segtui.report.comparison.table import image_changes, paired_scores, tabulate
 from segtui.report.summary import headline
 from segtui.tui.content.banner import banner, check_lines, checks_tally, heading, outcome, run_heading
 from segtui.tui.content.charts import chartable, letter, overlaid_plot
-from segtui.tui.content.pages import options_page, setting
+from segtui.tui.content.pages import options_page, setting, table_lines
 from segtui.tui.screens.tabbed import TabbedScreen
 from segtui.tui.state.comparison import ComparisonSnapshot, ComparisonSource
 from segtui.tui.state.history import Entry
@@ -43,6 +43,7 @@ Member = tuple[int, Entry]
 ESSENTIAL_COLUMNS = 5  # up to the verdict
 LONGEST_SHARED = 18
 _VERDICTS = {"faster": GOOD + BOLD, "slower": BAD + BOLD, "baseline": MUTED, "failed": BAD, "withheld": WARN}
+_VERDICTS |= {"better": GOOD + BOLD, "worse": BAD + BOLD}
 
 
 def _key(index: int) -> Line:
@@ -67,10 +68,25 @@ def _notes(notes: Sequence[str], width: int) -> list[Line]:
     return [line for note, style in styled for line in hanging([ink("· ", MUTED)], note, width, style)]
 
 
+def _paired(comparison: Comparison, width: int) -> list[Line]:
+    """The masks of evaluations, under the labels that the table of speeds has."""
+    if (scores := paired_scores(comparison)) is None:
+        return []
+    labels = [row[0] for row in _cells(comparison, brief=True)[1]]
+    rows = [
+        [label, *([ink(cell, _VERDICTS.get(cell, PLAIN))] for cell in row[1:])]
+        for label, row in zip(labels, scores.rows, strict=True)
+    ]
+    columns = [Column(scores.header[0], least=12), *map(Column, scores.header[1:])]
+    return lay_out(columns, rows, width) + _notes(scores.notes, width)
+
+
 def brief_table(comparison: Comparison | None, width: int) -> list[Line]:
     if comparison is None:
         return [[ink("No variant has started yet.", MUTED)]]
     header, rows, notes = _cells(comparison, brief=True)
+    if paired := _paired(comparison, width):  # their speeds are on the Results page
+        return paired + _notes([note for note in notes if note.startswith("Warning")], width)
     columns = [Column(header[0], least=20)] + [
         Column(name, spare=0 if index < ESSENTIAL_COLUMNS else index + 100 * ("ratio" in name))
         for index, name in enumerate(header[1:], 1)
@@ -80,10 +96,12 @@ def brief_table(comparison: Comparison | None, width: int) -> list[Line]:
 
 def results_page(snapshot: ComparisonSnapshot, width: int) -> list[Line]:
     header, rows, notes = _cells(snapshot.comparison) if snapshot.comparison else ([], [], [])
-    sweep = snapshot.sweep
+    sweep, changes = snapshot.sweep, image_changes(snapshot.comparison) if snapshot.comparison else {}
     return sections(
         ("Why it ended", outcome(sweep, width) if sweep and sweep.cause else []),
         ("Checks", check_lines(sweep.checks if sweep else [], width)),
+        ("", _paired(snapshot.comparison, width) if snapshot.comparison else []),
+        *((title, table_lines(table, width)) for title, table in changes.items()),
         ("", in_blocks(header, rows, width) if rows else []),
         ("", _notes(notes, width)),
     )
