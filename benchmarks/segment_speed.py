@@ -25,8 +25,8 @@ from pycocotools import mask as coco_mask
 
 from benchmarks.harness import Figure, finish, test_data
 from segtui.config.workload import KEEP_FREED_MEMORY
-from segtui.data.masks import mask_iou
 from segtui.data.video import first_frame
+from segtui.metrics.overlap import mask_iou
 
 BATCHES = (1, 2, 4, 8, 16)
 TRIAL_POINTS = 32

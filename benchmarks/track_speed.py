@@ -14,8 +14,9 @@ import numpy as np
 from transformers import Sam2VideoProcessor
 
 from benchmarks.harness import Figure, finish, test_data
-from segtui.data.masks import mask_iou, read_mask
+from segtui.data.masks import read_mask
 from segtui.data.video import read_frames
+from segtui.metrics.overlap import mask_iou
 from segtui.models.hub import load_pretrained
 from segtui.models.sam2.image import stretch
 from segtui.models.sam2.prompt import Prompt

@@ -93,15 +93,6 @@ def write_id_png(path: str | Path | BinaryIO, ids: np.ndarray) -> None:
     picture.save(path, format="PNG")
 
 
-def mask_iou(a: np.ndarray, b: np.ndarray) -> float:
-    """Intersection over union of two binary masks. Two empty masks agree fully."""
-    if a.shape != b.shape:
-        raise ValueError(f"Masks of shapes {a.shape} and {b.shape} cannot be compared.")
-    a, b = a > 0, b > 0
-    union = np.count_nonzero(a | b)
-    return float(np.count_nonzero(a & b) / union) if union else 1.0
-
-
 def _border(pixels: np.ndarray) -> np.ndarray:
     return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
 

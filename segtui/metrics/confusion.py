@@ -60,6 +60,11 @@ class Confusion:
             for index, one in enumerate(self.classes)
         ]
 
+    def to_json(self) -> dict[str, Any]:
+        """As a run's results hold it, under the name `confusion`."""
+        ids, names = [one.id for one in self.classes], [one.name for one in self.classes]
+        return {"ids": ids, "names": names, "pixels": self.matrix.tolist()}
+
     def _count(self, truth: np.ndarray, predicted: np.ndarray) -> None:
         # Masks are mostly long runs of one value, so counting runs is many times quicker than counting pixels.
         changes = (truth[1:] != truth[:-1]) | (predicted[1:] != predicted[:-1])

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from segtui.metrics.overlap import Overlap
+
 
 class Overlaps:
     """A pair's IoU is its mean over the frames in which either is visible, so an absent object earns nothing."""
@@ -28,7 +30,11 @@ class Overlaps:
         for (t, f), size in shared.items():
             true_areas[t] += size
             found_areas[f] += size
-        ious = {(t, f): size / (true_areas[t] + found_areas[f] - size) for (t, f), size in shared.items() if t and f}
+        ious = {
+            (t, f): float(Overlap(size, true_areas[t], found_areas[f]).iou)
+            for (t, f), size in shared.items()
+            if t and f
+        }
         self.frames += 1
         self.true.update(t for t in true_areas if t)
         self.found.update(f for f in found_areas if f)

@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from segtui.data.layouts import Source, find_splits, list_dataset
-from segtui.data.masks import mask_iou
 from segtui.data.survey import survey
 from segtui.errors import InputError
+from segtui.metrics.overlap import mask_iou
 
 
 def make(root, *names, size=(12, 8)):

@@ -3,8 +3,9 @@ import pytest
 from PIL import Image
 
 from segtui.data.images import list_images
-from segtui.data.masks import PALETTE, VOID, decode_mask, mask_iou, read_mask, write_id_png
+from segtui.data.masks import PALETTE, VOID, decode_mask, read_mask, write_id_png
 from segtui.errors import InputError
+from segtui.metrics.overlap import mask_iou
 
 Y, X = np.mgrid[:120, :160]
 IDS = ((np.hypot(Y - 40, X - 40) < 25) * 1 + (np.hypot(Y - 75, X - 115) < 30) * 2).astype(np.uint8)

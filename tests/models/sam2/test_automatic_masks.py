@@ -4,9 +4,9 @@ import torch
 from torch.nn import functional as F
 from transformers import Sam2Model, SamConfig, SamImageProcessor, SamModel
 
-from segtui.data.masks import mask_iou
 from segtui.data.video import first_frame
 from segtui.errors import InputError
+from segtui.metrics.overlap import mask_iou
 from segtui.models import mask_filter
 from segtui.models.mask_filter import Grid, stable_masks
 from segtui.models.sam2 import automatic_masks, hiera

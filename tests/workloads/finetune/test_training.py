@@ -15,9 +15,10 @@ from segtui.config.resolve import resolve
 from segtui.data.cells import write_cells
 from segtui.data.images import read_image
 from segtui.data.layouts import list_dataset
-from segtui.data.masks import mask_iou, read_mask
+from segtui.data.masks import read_mask
 from segtui.data.survey import survey
 from segtui.errors import InputError
+from segtui.metrics.overlap import mask_iou
 from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.sam2 import training as sam2_training
 from segtui.training import step_meter
