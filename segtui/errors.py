@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import Literal
 
-# Why a run did not end well. docs/your-own-script.md explains each. A plug-in may raise a kind of its own.
+# Why a run did not end well. docs/causes-of-death.md explains each. A plug-in may raise a kind of its own.
 CauseKind = Literal[
     "bad-input",
     "check",
@@ -25,6 +25,7 @@ CauseKind = Literal[
     "peer-lost",
     "preempted",
     "ram-exhausted",
+    "rank-lost",
     "shm-full",
     "signal",
     "stopped",

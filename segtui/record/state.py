@@ -75,7 +75,14 @@ class RunState:
 
     @cached_property
     def _worst(self) -> Rank:
-        return min(self.ranks, key=lambda rank: _WORST_FIRST.index(rank.status))
+        """Of several failed ranks, the first that did more than notice the loss of another."""
+
+        def order(rank: Rank) -> tuple[int, bool, float]:
+            cause = rank.attempt.outcome.cause if rank.attempt.outcome and rank.status == "failed" else None
+            ended = (rank.attempt.ended or 0) if cause else 0
+            return _WORST_FIRST.index(rank.status), cause is not None and cause.kind == "rank-lost", ended
+
+        return min(self.ranks, key=order)
 
     @property
     def status(self) -> Status:
@@ -106,7 +113,7 @@ class RunState:
                 what = "Its supervisor died. The job went on and reported its results, but nothing checked them."
             advice = f"A reboot, a kill or the scheduler can do this. `segtui resume {self.id}` starts it again."
             cause = Cause("lost", what, advice, last_figures(attempt))
-        where = f"Rank {attempt.rank}: " if len(self.ranks) > 1 else ""
+        where = f"Rank {attempt.rank}: " if len(self.ranks) > 1 and not cause.message.startswith("Rank ") else ""
         return Cause(cause.kind, where + cause.message, cause.advice, cause.last)
 
     @property

@@ -9,11 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from segtui.record.attempt import AttemptState
-from segtui.record.output import OutputLines, clean
+from segtui.record.output import OutputTail, clean
 from segtui.supervise.cause import Evidence
 from segtui.system.memory import Cgroup, shared_memory
 
 NEARLY_FULL_BYTES = 1_000_000
+LAST_OUTPUT_BYTES, LAST_LINES = 2_000_000, 10_000  # many ranks, or every thread of a failed kernel, print at once
 SHM_RECENT_S = 10
 OOM_RECENT_S = 120  # time for a launcher to notice a dead rank and give up; an older kill was somebody else's
 
@@ -52,7 +53,8 @@ class EvidenceCollector:
 
 def with_last_words(at_exit: Evidence, state: AttemptState, output: Path, unlogged: str) -> Evidence:
     """Add what the job itself said."""
-    log = OutputLines(output, keep=400)
-    log.poll()
+    tail = OutputTail(output, most_bytes=LAST_OUTPUT_BYTES)
+    lines = [text for text, whole in tail.pieces() if whole] if at_exit.code else []
+    lines = [*lines, tail.partial, *clean(unlogged).splitlines()][-LAST_LINES:]
     loss = state.series["loss"].total.last if "loss" in state.series else None
-    return replace(at_exit, lines=log.lines + clean(unlogged).splitlines(), reported=state.reported, loss=loss)
+    return replace(at_exit, lines=lines, reported=state.reported, loss=loss)
