@@ -1,0 +1,17 @@
+"""These tests hold what 0.1.0 promised, so they use only what a user can: documented imports, commands and files.
+
+`0.1.0/` and `tests/formats/0.1.0/` were written by that release, through `scripts/record_release.py`. When a test here
+fails, an upgrade would break somebody: change the code, and never the record.
+"""
+
+import pytest
+
+from tests.release.project import STORED, Project
+
+pytest.register_assert_rewrite("tests.release.documents", "tests.release.signatures")
+
+
+@pytest.fixture
+def project(tmp_path):
+    """The folder of somebody who has just upgraded."""
+    return Project(tmp_path, STORED)
