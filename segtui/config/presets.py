@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,11 @@ class Preset:
 
     def where(self, key: str) -> str:
         return self.origins[key].of(key) if key in self.origins else self.name
+
+    def as_written(self, key: str) -> Any:
+        """The value with each of its decimal numbers as text, since `1e-4` would otherwise come back as `0.0001`."""
+        origin = self.origins.get(key)
+        return parse_preset(origin.text, origin, str)[key] if origin and origin.text else self.values[key]
 
     def override(self, values: Mapping[str, Any], origin: Origin | None = None) -> Preset:
         """With these values on top. An option set here is no longer swept."""
@@ -132,14 +137,15 @@ def _check_bounds(value: Any, depth: int = 0) -> None:
         _check_bounds(item, depth + 1)
 
 
-def _parse_toml(text: str, origin: Origin) -> dict[str, Any]:
+def _parse_toml(text: str, origin: Origin, parse_float: Callable[[str], Any]) -> dict[str, Any]:
     try:
         if _ENDLESS_KEY.search(text):
             raise RecursionError
         try:
-            document = tomllib.loads(text)
+            document = tomllib.loads(text, parse_float=parse_float)
         except tomllib.TOMLDecodeError:
-            document = tomllib.loads(text.replace("\xa0", " "))  # text copied from a web page has no-break spaces
+            # Text copied from a web page has no-break spaces.
+            document = tomllib.loads(text.replace("\xa0", " "), parse_float=parse_float)
         _check_bounds(document)
     except RecursionError:
         raise InputError(f"{origin.label} is nested too deeply: the limit is {MOST_DEPTH} levels.") from None
@@ -149,9 +155,9 @@ def _parse_toml(text: str, origin: Origin) -> dict[str, Any]:
     return document
 
 
-def parse_preset(text: str, origin: Origin) -> dict[str, Any]:
+def parse_preset(text: str, origin: Origin, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
     """A preset's text as dotted keys."""
-    document = _parse_toml(text, origin)
+    document = _parse_toml(text, origin, parse_float)
     stated = next((value for key, value in document.items() if normal_key(key) == "format"), FORMAT)
     version = str(stated).strip().removesuffix(".0")
     if version != str(FORMAT):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from segtui.config import script_sweep
 from segtui.config.device import parse_device
 from segtui.config.options import MissingOption, Options
 from segtui.config.presets import COMMAND_LINE, SCALARS, Preset
@@ -134,9 +135,15 @@ def _sweep(preset: Preset, repeats: int) -> dict[str, list[Any]]:
         raise InputError(
             f"{preset.name}: this sweep is {count} runs, and the limit is {MOST_RUNS:,}.", "Sweep fewer values."
         )
-    if "device" in sweep:
-        sweep["device"] = [_device(preset, "sweep.device", value) for value in sweep["device"]]
     return sweep
+
+
+def _variants(preset: Preset, workload: Workload, sweep: Mapping[str, list[Any]]) -> list[Options]:
+    """The options of each combination of these swept options."""
+    fixed = preset.table("options")
+    keys = {key: f"options.{key}" for key in fixed} | {key: f"sweep.{key}" for key in sweep}
+    owner = f'"{workload.name}"'
+    return [_validate(workload.options, owner, preset, keys, {**fixed, **changes}) for changes in combinations(sweep)]
 
 
 def resolve(preset: Preset, *, name: str | None = None, slurm: bool = False, preflight: bool = True) -> Spec:
@@ -146,17 +153,18 @@ def resolve(preset: Preset, *, name: str | None = None, slurm: bool = False, pre
     launch = _validate(Launch, "a preset", preset, {key: key for key in given}, given)
     repeats = launch.repeats or (SWEEP_REPEATS if preset.table("sweep") else 1)
     sweep, cluster = _sweep(preset, repeats), _table(Slurm, preset, "slurm")
-    fixed = preset.table("options")
-    keys = {key: f"options.{key}" for key in fixed} | {key: f"sweep.{key}" for key in sweep if key != "device"}
-    variants = []
-    for changes in combinations({key: values for key, values in sweep.items() if key != "device"}):
-        variants.append(_validate(workload.options, f'"{workload.name}"', preset, keys, {**fixed, **changes}))
-        if preflight and workload.preflight and not slurm:
-            workload.preflight(variants[-1])
+    braced = script_sweep.typed_values(preset, workload)
+    sweep |= braced
+    if "device" in sweep and "device" not in braced:
+        sweep["device"] = [_device(preset, "sweep.device", value) for value in sweep["device"]]
+    swept = {key: values for key, values in sweep.items() if key != "device" and key not in braced}
+    variants = _variants(preset, workload, swept)
+    if preflight and workload.preflight and not slurm:
+        for options, values in itertools.product(variants, combinations(braced)):
+            workload.preflight(options.model_copy(update=script_sweep.filled(workload, dict(options), values)))
     dumps = [options.model_dump(mode="json") for options in variants]
-    for key in sweep.keys() - {"device"}:  # as validated, in the order written, and a value given twice stays twice
-        names = [other for other in sweep if other != "device"]
-        stride = math.prod(len(sweep[other]) for other in names[names.index(key) + 1 :])
+    for place, key in enumerate(swept):  # as validated, in the order written, and a value given twice stays twice
+        stride = math.prod(map(len, list(swept.values())[place + 1 :]))
         sweep[key] = [dumps[index * stride][key] for index in range(len(sweep[key]))]
     ranks = cluster.nodes * cluster.tasks_per_node if slurm else launch.procs
     if ranks > 1 and not workload.shardable:
@@ -200,9 +208,14 @@ def options_of(spec: Spec) -> Options:
 
 def variant_spec(sweep: Spec, changes: Mapping[str, Any], parent: str) -> Spec:
     """The ordinary run for one of `combinations(sweep.sweep)`."""
-    options = {**sweep.options, **{key: value for key, value in changes.items() if key != "device"}}
-    spec = replace(sweep, options=options, device=changes.get("device", sweep.device), parent=parent)
-    environment = _environment(get_workload(spec.workload), options_of(spec))
+    workload = get_workload(sweep.workload)
+    braced = script_sweep.braced_keys(workload, sweep.options, sweep.sweep)
+    own = {key: value for key, value in changes.items() if key not in braced}
+    device = own.pop("device", sweep.device)
+    options = {**sweep.options, **own}
+    options |= script_sweep.filled(workload, options, {key: changes[key] for key in braced})
+    spec = replace(sweep, options=options, device=device, parent=parent)
+    environment = _environment(workload, options_of(spec))
     return replace(spec, environment=environment, sweep={}, repeats=1, fail_if_slower=None, after=[])
 
 

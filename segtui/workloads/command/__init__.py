@@ -10,5 +10,6 @@ WORKLOAD = Workload(
     run="",
     quality="loss",
     headline=("loss", "items_per_s"),
+    templated=("command", "tensorboard"),
     preflight=require_program,
 )
