@@ -29,14 +29,14 @@ class BoundaryScore:
 
 
 class Outlines:
-    """The outlines of one image or, given a `spacing` (slice, row, column), the surfaces of one volume.
+    """The outlines of one image or, given a `spacing` of three (slice, row, column), the surfaces of one volume.
 
     A volume is added a slice at a time, in order, and only three of its slices are held.
     """
 
-    def __init__(self, spacing: Sequence[float] | None = None) -> None:
+    def __init__(self, spacing: Sequence[float] = (1, 1)) -> None:
         self._spacing = spacing
-        self._sides = _Side(solid=spacing is not None), _Side(solid=spacing is not None)
+        self._sides = _Side(solid=len(spacing) == 3), _Side(solid=len(spacing) == 3)
 
     def add(self, truth: np.ndarray, predicted: np.ndarray, index: int = 0) -> None:
         self._sides[0].add(truth, index)
@@ -69,9 +69,8 @@ class Outlines:
 
     def _places(self, points: np.ndarray) -> np.ndarray:
         height, width = self._sides[0].shape
-        if self._spacing is None:
-            return np.column_stack(np.divmod(points, width))
-        return np.column_stack([points // (height * width), points // width % height, points % width]) * self._spacing
+        axes = points // (height * width), points // width % height, points % width
+        return np.column_stack(axes[-len(self._spacing) :]) * np.array(self._spacing, float)
 
 
 class _Side:

@@ -29,14 +29,14 @@ def one_hot(truth, predicted):
     ]
 
 
-def measured(truth, predicted, spacing=None, tolerance=1.5):
+def measured(truth, predicted, spacing=(1, 1), tolerance=1.5):
     outlines = Outlines(spacing)
-    for index, pair in enumerate(zip(truth, predicted, strict=True) if spacing else [(truth, predicted)]):
+    for index, pair in enumerate(zip(truth, predicted, strict=True) if truth.ndim == 3 else [(truth, predicted)]):
         outlines.add(*pair, index)
     return outlines.scores(tolerance)
 
 
-@pytest.mark.parametrize("shape, spacing", [((50, 70), None), ((9, 30, 24), (2.5, 0.7, 0.9))])
+@pytest.mark.parametrize("shape, spacing", [((50, 70), (1, 1)), ((50, 70), (0.5, 1.2)), ((9, 30, 24), (2.5, 0.7, 0.9))])
 @pytest.mark.parametrize("seed", range(3))
 def test_boundary_scores_equal_monais(shape, spacing, seed, monkeypatch):
     from monai import metrics
