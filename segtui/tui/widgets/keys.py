@@ -1,4 +1,7 @@
-"""The footer: the keys that work now, each of which can be clicked. Help and quit always fit."""
+"""The footer: the keys that work now, each of which can be clicked. Help and quit always fit.
+
+Textual's own `Footer` rebuilds a widget for each key whenever the focus moves, which triples the cost of changing tab.
+"""
 
 from __future__ import annotations
 
