@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import struct
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from segtui.data.deep_colour import is_deep_colour, read_deep_colour
 from segtui.errors import InputError
@@ -32,19 +34,31 @@ _TURNS = {
 }
 
 
-def open_upright(path: str | Path) -> Image.Image:
-    """The decoded picture in its own mode, turned as its EXIF orientation says."""
+def open_upright(path: str | Path, at_least: int | None = None) -> Image.Image:
+    """The decoded picture in its own mode, turned as its EXIF orientation says.
+
+    With `at_least`, a JPEG may be decoded at a fraction of its size that has that many pixels each way.
+    """
+    with opened(path) as picture:
+        if is_deep_colour(picture):
+            # Loading a TIFF turns it and drops its tag. Asking a PNG for its tag loads it.
+            picture.info[_DEEP_TURN] = _turn(picture)
+        if at_least:
+            picture.draft(None, (at_least, at_least))
+        picture.load()
+        return _upright(picture)
+
+
+@contextlib.contextmanager
+def opened(path: str | Path) -> Iterator[ImageFile.ImageFile]:
+    """The picture before it is decoded. Whatever goes wrong in the block is raised as an InputError."""
     try:
         with Path(path).open("rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
             picture = Image.open(file, formats=_FORMATS)
             if picture.width * picture.height > MAX_PIXELS:
                 raise InputError(f"{path} is {picture.width}x{picture.height} pixels.", _TOO_LARGE)
-            if is_deep_colour(picture):
-                # Loading a TIFF turns it and drops its tag. Asking a PNG for its tag loads it.
-                picture.info[_DEEP_TURN] = _turn(picture)
-            picture.load()
-            return _upright(picture)
+            yield picture
     except Image.DecompressionBombError:
         raise InputError(f"{path} has too many pixels.", _TOO_LARGE) from None
     except FileNotFoundError:
@@ -62,6 +76,15 @@ def open_upright(path: str | Path) -> Image.Image:
 def deep_colours(picture: Image.Image, path: str | Path) -> np.ndarray | None:
     """All 16 bits of what `open_upright` gave, as uint16 [H, W, 4] RGBA. None if it has lost none."""
     return read_deep_colour(path, picture.format, picture.info[_DEEP_TURN]) if _DEEP_TURN in picture.info else None
+
+
+def upright_size(picture: ImageFile.ImageFile) -> tuple[int, int]:
+    """The width and height that `open_upright` will give, for a picture that is not yet decoded."""
+    if picture.format == "TIFF":  # Pillow has turned its size already
+        return picture.size
+    if picture.format == "PNG" and not {"exif", "Raw profile type exif", "XML:com.adobe.xmp"} & picture.info.keys():
+        return picture.size  # asking for its tag would decode it
+    return picture.size[::-1] if _turn(picture) in [_TURNS[tag] for tag in (5, 6, 7, 8)] else picture.size
 
 
 def _turn(picture: Image.Image) -> Image.Transpose | None:
@@ -117,11 +140,16 @@ def is_hidden(name: str) -> bool:
 
 def list_images(folder: str | Path, recursive: bool = False) -> list[Path]:
     """The folder's image files in natural order, without hidden ones."""
-    found = _image_files(Path(folder), recursive, seen=set())
+    return list_files(folder, tuple(IMAGE_SUFFIXES), recursive)
+
+
+def list_files(folder: str | Path, suffixes: tuple[str, ...], recursive: bool = False) -> list[Path]:
+    """The files with one of these lower-case endings, in natural order, without hidden ones."""
+    found = _files(Path(folder), suffixes, recursive, seen=set())
     return sorted(found, key=lambda path: natural_key(str(path)))
 
 
-def _image_files(folder: Path, recursive: bool, seen: set[Path]) -> list[Path]:
+def _files(folder: Path, suffixes: tuple[str, ...], recursive: bool, seen: set[Path]) -> list[Path]:
     try:
         entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
     except OSError as error:
@@ -131,8 +159,8 @@ def _image_files(folder: Path, recursive: bool, seen: set[Path]) -> list[Path]:
     for entry in entries:
         path = Path(entry.path)
         if not entry.is_dir():
-            if path.suffix.lower() in IMAGE_SUFFIXES:
+            if entry.name.lower().endswith(suffixes):
                 found.append(path)
         elif recursive and path.resolve() not in seen:
-            found += _image_files(path, recursive, seen)
+            found += _files(path, suffixes, recursive, seen)
     return found

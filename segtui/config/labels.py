@@ -1,0 +1,110 @@
+"""The options of every workload that reads a labelled dataset."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from segtui.config.options import ExistingPath, Options
+
+HIGHEST_ID = 32767  # class maps are int16
+
+Mark = int | str  # a mask value, "#rrggbb", or in `ignore` a class name
+
+
+def _mark(value: Any) -> Mark:
+    text = str(value).strip()
+    if isinstance(value, bool) or not isinstance(value, int | float | str) or not text:
+        raise ValueError(f"{value!r} is neither a mask value nor a colour such as #ff8000")
+    if re.fullmatch(r"[-+]?[0-9]{1,10}(\.0*)?", text):
+        return int(text.partition(".")[0])
+    if text.startswith("#") and not re.fullmatch(r"#[0-9a-fA-F]{6}", text):
+        raise ValueError(f"{text} is not a colour: write it as #rrggbb")
+    return text.lower() if text.startswith("#") else text
+
+
+def _marks(values: Any) -> Any:
+    if isinstance(values, list | tuple):
+        return [_mark(value) for value in values]
+    return values if values is None else [_mark(values)]
+
+
+def _classes(given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        names = [str(name).strip() for name in given]
+        pairs = [re.fullmatch(r"(.+?)\s*[=:]\s*(#\w+|[0-9]+)", name) for name in names]
+        if not any(pairs):
+            return _distinct(names) or None
+        if not all(pairs):
+            raise ValueError("give a value to every class, as in sky=0,road=3, or to none, as in sky,road")
+        _distinct([pair[1] for pair in pairs if pair])
+        given = {pair[1]: pair[2] for pair in pairs if pair}
+    if not isinstance(given, dict):
+        return given
+    table = dict(zip(_distinct([str(name).strip() for name in given]), map(_marks, given.values()), strict=True))
+    owners: dict[Mark, str] = {}
+    for name, marks in table.items():
+        if not marks or not all(isinstance(mark, int) or mark.startswith("#") for mark in marks):
+            raise ValueError(f'"{name}" needs a mask value or a colour, as in {{"road": 3}} or {{"road": "#804080"}}')
+        if isinstance(marks[0], int) and not 0 <= marks[0] <= HIGHEST_ID:
+            raise ValueError(f'"{name}" has the value {marks[0]}, but class ids run from 0 to {HIGHEST_ID}')
+        for mark in marks:
+            if owners.setdefault(mark, name) != name:
+                raise ValueError(f'"{owners[mark]}" and "{name}" both have {mark}')
+    return {name: marks[0] if len(marks) == 1 else marks for name, marks in table.items()} or None
+
+
+def _distinct(names: list[str]) -> list[str]:
+    seen = set()
+    for name in names:
+        if not name or name.casefold() in seen:
+            raise ValueError(f'"{name}" is named twice' if name else "a class has no name")
+        seen.add(name.casefold())
+    return names
+
+
+Classes = Annotated[list[str] | dict[str, Mark | list[Mark]] | None, BeforeValidator(_classes)]
+Marks = Annotated[list[Mark], BeforeValidator(_marks)]
+
+
+class LabelOptions(Options):
+    data: ExistingPath | None = Field(None, description="A labelled dataset: its folder, COCO file or data.yaml.")
+    val_data: ExistingPath | None = Field(None, description="Held-out data, in any of the same forms.")
+    images: ExistingPath | None = Field(None, description="The image folder, when it is not found from data.")
+    masks: ExistingPath | None = Field(None, description="The label folder, when it is not found from data.")
+    val_images: ExistingPath | None = Field(None, description="The same as images, for held-out data.")
+    val_masks: ExistingPath | None = Field(None, description="The same as masks, for held-out data.")
+    classes: Classes = Field(
+        None, description="Names in order of mask value, or a table of name to value or #rrggbb colour."
+    )
+    ignore: Marks = Field([], description="Mask values, colours or class names that count in neither loss nor score.")
+    bands: list[int] | None = Field(None, description="The image bands to use, counted from 1. By default all.")
+    mask_values: Literal["auto", "classes", "objects"] = Field(
+        "auto", description="Whether a mask's values are classes, or number the objects of one class."
+    )
+
+    @field_validator("bands")
+    @classmethod
+    def _bands_count_from_one(cls, bands: list[int] | None) -> list[int] | None:
+        if bands and min(bands) < 1:
+            raise ValueError(f"bands are counted from 1, as in GDAL and Fiji, so there is no band {min(bands)}")
+        return bands or None
+
+    @model_validator(mode="after")
+    def _folders_go_together(self) -> Self:
+        for prefix in ("", "val_"):
+            data, images, masks = (getattr(self, prefix + name) for name in ("data", "images", "masks"))
+            if data is None and (images is None) != (masks is None):
+                raise ValueError(f"{prefix}images and {prefix}masks go together: give both, or give {prefix}data")
+            if data is not None and masks is not None and not data.is_dir():
+                raise ValueError(f"{prefix}data is a file, which has its own labels: leave {prefix}masks out")
+        return self
+
+    @model_validator(mode="after")
+    def _names_its_data(self) -> Self:
+        """A workload that can do without data overrides this."""
+        if self.data is None and self.images is None:
+            raise ValueError("data is needed. Give the folder of a labelled dataset, or set both images and masks")
+        return self

@@ -1,0 +1,72 @@
+"""NIfTI volumes as stacks along their third axis. A slice's rows are the second axis, and a fourth holds bands."""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import nibabel
+import numpy as np
+
+from segtui.data.raster_header import Header
+from segtui.data.recent import recent
+from segtui.errors import InputError, first_line
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        yield nibabel.load(path, mmap=False)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # nibabel, gzip and zlib each have errors of their own
+        raise InputError(f"{path} is not a readable NIfTI file: {first_line(error)}.", "Replace or remove it.") from None
+
+
+def _is_scaled(volume: Any) -> bool:
+    return (volume.dataobj.slope, volume.dataobj.inter) != (1, 0)
+
+
+def read_header(path: Path) -> Header:
+    with _opened(path) as volume:
+        shape, zooms, stored = (*volume.shape, 1, 1), volume.header.get_zooms(), volume.get_data_dtype()
+        if stored.kind not in "uif":
+            raise InputError(f"{path} holds {stored} values.", "Save it with whole or floating-point numbers.")
+        return Header(
+            "nifti",
+            (shape[1], shape[0]),
+            math.prod(shape[3:]),
+            "float32" if _is_scaled(volume) else stored.name,
+            shape[2],
+            spacing=(float(zooms[1]), float(zooms[0])),
+            slice_spacing=float(zooms[2]) if len(zooms) > 2 else None,
+            orientation="".join(code or "?" for code in nibabel.aff2axcodes(volume.affine)),
+        )
+
+
+def read_pixels(path: Path, slot: str, index: int, rows: slice, columns: slice) -> np.ndarray:
+    """[h, w, bands] of one slice. Gzip can't seek, so the volume is decoded once and kept."""
+    stored, slope, offset = recent(slot, path, None, lambda: _load(path))
+    pixels = stored[columns, rows, index].transpose(1, 0, 2)
+    if (slope, offset) != (1, 0):
+        return np.ascontiguousarray(pixels * np.float32(slope) + np.float32(offset), np.float32)
+    return pixels.astype(pixels.dtype.newbyteorder("="), order="C")
+
+
+def _load(path: Path) -> tuple[np.ndarray, float, float]:
+    with _opened(path) as volume:
+        stored = np.asarray(volume.dataobj.get_unscaled())
+        return stored.reshape((*(*stored.shape, 1)[:3], -1), order="F"), volume.dataobj.slope, volume.dataobj.inter
+
+
+def write_volume(file: BinaryIO, stack: np.ndarray, source: Path, *, compress: bool) -> None:
+    """Writes [slices, H, W] whole numbers with the source's place in the scanner."""
+    with _opened(source) as like:
+        volume = type(like)(stack.T.reshape(like.shape[:3]), like.affine, like.header, dtype=stack.dtype)
+    volume.header.set_slope_inter(1, 0)
+    volume.header["cal_min"] = volume.header["cal_max"] = 0
+    file.write(gzip.compress(volume.to_bytes(), 3, mtime=0) if compress else volume.to_bytes())
