@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from segtui.config.options import ExistingPath, Options
+from segtui.config.options import ExistingPath, MissingOption, Options
 
 HIGHEST_ID = 32767  # class maps are int16
 
@@ -106,5 +106,5 @@ class LabelOptions(Options):
     def _names_its_data(self) -> Self:
         """A workload that can do without data overrides this."""
         if self.data is None and self.images is None:
-            raise ValueError("data is needed. Give the folder of a labelled dataset, or set both images and masks")
+            raise MissingOption("data", "Give the folder of a labelled dataset, or set both images and masks")
         return self

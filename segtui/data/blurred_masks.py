@@ -15,7 +15,7 @@ _MAX_COLOURS = 64
 _REACH = 8  # JPEG's block size: how far its ringing carries from an edge
 
 
-def is_blurred(labels: np.ndarray, top_is_white: bool) -> bool:
+def is_mostly_shades(labels: np.ndarray, top_is_white: bool) -> bool:
     """Whether most values of this [H, W] map of 0..n are in-between shades along edges, and not regions.
 
     A few values are enough only between black and white: elsewhere they may well be hairlines.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import colorsys
+import re
 from dataclasses import dataclass
 
 IGNORE = -1  # in a map of class ids: a pixel that counts in neither loss nor score
@@ -27,7 +28,9 @@ def default_colour(number: int) -> Colour:
     """Black for 0. The hues of other ids step by the golden angle, so that neighbours look unlike."""
     if number == 0:
         return 0, 0, 0
-    shade = colorsys.hsv_to_rgb((0.97 + 0.381966 * (number - 1)) % 1, 0.8 - 0.2 * (number // 8 % 3), 255 - number % 3 * 24)
+    shade = colorsys.hsv_to_rgb(
+        (0.97 + 0.381966 * (number - 1)) % 1, 0.8 - 0.2 * (number // 8 % 3), 255 - number % 3 * 24
+    )
     return round(shade[0]), round(shade[1]), round(shade[2])
 
 
@@ -38,3 +41,8 @@ def format_colour(colour: Colour) -> str:
 def parse_colour(text: str) -> Colour:
     red, green, blue = bytes.fromhex(text.removeprefix("#"))
     return red, green, blue
+
+
+def is_made_up(name: str) -> bool:
+    """Whether the name only stands in for one that nobody gave."""
+    return re.fullmatch(r"class [0-9]+|object|#[0-9a-f]{6}", name) is not None

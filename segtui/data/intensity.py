@@ -48,6 +48,8 @@ class Intensity:
 
     def to_rgb(self, raw: np.ndarray) -> np.ndarray:
         """uint8 [H, W, 3] for people: the first three channels, or the first as grey if there are fewer."""
+        if raw.dtype == np.uint8 and raw.shape[2:] == (3,) and self.bands == (0, 1, 2):
+            return raw
         shown = [0, 1, 2] if self.channels >= 3 else [0, 0, 0]
         rgb = np.empty((*raw.shape[:2], 3), np.uint8)
         for rows in strips(raw.shape):

@@ -1,24 +1,28 @@
-"""An image with labelled objects, whichever format the labels come in."""
+"""An image with its labels, whichever format they come in, and the list of them that a reader gives."""
 
 from __future__ import annotations
 
-import unicodedata
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from segtui.data.masks import VOID, Background, DecodedMask, decode_mask, is_framed
+from segtui.data.class_tables import ClassTable
+from segtui.data.coded_masks import CodedMask, Shade
+from segtui.data.rasters import Raster
 from segtui.errors import InputError
+
+Rle = dict[str, Any]  # COCO's: size, and counts as bytes
 
 _PROBLEMS_SHOWN = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Contents:
+    """The objects of an image, for `finetune`."""
+
     shape: tuple[int, int]
     ids: Sequence[int]
     checksum: int  # changes with any labelled pixel
@@ -27,10 +31,27 @@ class Contents:
     framed: bool = False  # by an object or void that nobody has said is not the background
 
 
+class Instance(NamedTuple):
+    shade: Shade
+    rle: Rle
+    crowd: bool = False  # several objects in one outline
+
+
 class Labels(Protocol):
+    """The labels of one image, which are read from their file whenever they are asked for."""
+
     @property
     def path(self) -> Path:
         """The file that holds them."""
+
+    def fitted(self, image: Raster) -> tuple[Raster, Sequence[Labels]]:
+        """The image as its labels see it, and labels for each of its slices."""
+
+    def coded(self, *, exact: bool = False) -> CodedMask:
+        """What each pixel is marked with."""
+
+    def instances(self) -> list[Instance] | None:
+        """None where objects of one class are not told apart. Without the crowds, they are those of `contents`."""
 
     def contents(self) -> Contents: ...
 
@@ -39,50 +60,32 @@ class Labels(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class MaskFile:
-    path: Path
-    void: bool = True
-    background: Background = "auto"
-
-    def contents(self) -> Contents:
-        found, recovered = self._decode()
-        ids = np.unique(found[found != 0]).tolist()
-        objects = [number for number in ids if number > 0]
-        framed = self.background == "auto" and is_framed(found)
-        shape = found.shape[0], found.shape[1]
-        return Contents(shape, objects, zlib.crc32(found.tobytes()), VOID in ids, recovered, framed)
-
-    def masks(self, ids: Iterable[int]) -> Iterator[np.ndarray]:
-        found = self._decode().ids
-        void = (found == VOID).view(np.int8)
-        for number in ids:
-            yield (found == number).view(np.int8) - void
-
-    def _decode(self) -> DecodedMask:
-        # A dataset has one background, so it is not guessed file by file.
-        return decode_mask(self.path, void=self.void, background="white" if self.background == "white" else "black")
-
-
-@dataclass(frozen=True, slots=True)
 class LabelledImage:
     image: Path
     labels: Labels
+    channels: tuple[Path, ...] = ()  # files that hold further bands
+    name: str | None = None  # where the format has a better one than the image's stem
+    coco_id: str | None = None
 
 
 @dataclass
 class Listing:
-    """What a reader found before any picture was decoded."""
+    """What a reader found of one split, before any picture was decoded."""
 
     source: str
     images: list[LabelledImage]
     problems: list[InputError]
+    format: str = ""
+    root: Path | None = None  # the folder that images are named from
+    label_source: Path | None = None  # the folder or file of the labels
+    files: list[Path] = field(default_factory=list)  # further files that were read, such as a list of classes
+    passed_over: dict[Path, str] = field(default_factory=dict)  # what could have been used, and why it was not
+    notes: dict[str, str] = field(default_factory=dict)  # warnings by key
+    table: ClassTable | None = None
+    categories: dict[str, Shade] = field(default_factory=dict)  # by COCO's id
+    numbers_objects: bool = False  # the masks' values are objects and not classes
     crowds: int = 0
     empty_annotations: int = 0
-
-
-def fold_name(name: str) -> str:
-    """A name without what differs between keyboards and file systems: case, stray spaces, how accents are stored."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 def refuse(source: str, problems: Sequence[InputError]) -> None:

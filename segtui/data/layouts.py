@@ -5,12 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
+from segtui.config.labels import LabelOptions
 from segtui.config.text import read_text
 from segtui.data.coco import read_coco
 from segtui.data.images import IMAGE_SUFFIXES, is_hidden, list_images
-from segtui.data.labels import Listing, fold_name
+from segtui.data.labels import Listing
 from segtui.data.mask_folders import is_named_as_mask, pair_folders
 from segtui.data.masks import Background
+from segtui.data.names import fold_name
 from segtui.errors import InputError
 
 # In order of preference, and in any letter case.
@@ -139,3 +141,13 @@ def _coco_file(data: Path, children: dict[str, Path]) -> Path | None:
         names = ", ".join(str(path.relative_to(data)) for path in files[:4]) + (", ..." if len(files) > 4 else "")
         raise InputError(f"{data} holds {len(files)} JSON files: {names}.", "Name the one COCO file to use.")
     return files[0] if files else None
+
+
+def list_splits(options: LabelOptions) -> dict[str, Listing]:
+    data = options.data
+    train, val = find_splits(Source(data, options.images, options.masks))
+    if data and (data / "trainannot").is_dir():
+        train, val = (Source(None, data / name, data / f"{name}annot") for name in ("train", "val"))
+    if options.val_data or options.val_images:
+        val = Source(options.val_data, options.val_images, options.val_masks)
+    return {split: list_dataset(*source) for split, source in (("train", train), ("val", val)) if source}

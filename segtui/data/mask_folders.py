@@ -7,8 +7,10 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from segtui.data.images import list_images
-from segtui.data.labels import LabelledImage, Listing, MaskFile, fold_name
+from segtui.data.labels import LabelledImage, Listing
+from segtui.data.mask_labels import MaskFile
 from segtui.data.masks import Background
+from segtui.data.names import fold_name
 from segtui.errors import InputError
 
 _MASK_WORDS = "masks?|seg|segmentation|labels?|gt|annotation|instances?"

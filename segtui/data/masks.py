@@ -52,14 +52,14 @@ def decode_mask(path: str | Path, *, void: bool = True, background: Background =
     picture = open_upright(path)
     white = background == "white"
     if picture.mode.startswith(("I", "F")):
-        return _from_numbers(_whole_numbers(np.asarray(picture), path), path, void, white)
+        return _from_numbers(whole_numbers(np.asarray(picture), path), path, void, white)
     if (deep := deep_colours(picture, path)) is not None:
         if (deep[..., 1:3] == deep[..., :1]).all() and deep[..., 3].min() == 65535:
             return _from_numbers(deep[..., 0].astype(np.int32), path, void, white)
         if (shallow := _in_8_bits(deep)) is None:
             return _from_deep_colours(deep, path, white)
         picture = Image.fromarray(shallow)
-    if picture.mode == "P" and not white and _indices_are_ids(picture) and not _is_blurred_palette(picture):
+    if picture.mode == "P" and not white and _indices_are_ids(picture) and not is_blurred_palette(picture):
         ids = np.asarray(picture).astype(np.int32)
         cream = (picture.getpalette() or [])[765:] == PALETTE[255].tolist()
         return DecodedMask(np.where(ids == 255, VOID, ids) if cream and void else _settle_top(ids, 255, void))
@@ -68,10 +68,10 @@ def decode_mask(path: str | Path, *, void: bool = True, background: Background =
     if white or (background == "auto" and _is_coloured_on_white(pixels)):
         pixels, void = _inverted(pixels, 255, path), False
     if picture.format not in ("JPEG", "MPO"):
-        ids = pixels[..., 0].astype(np.int32) if pixels.shape[2] == 1 else _colour_ids(pixels, void)
-        if not (_is_blurred(ids) or has_blended_edges(ids, pixels)):
+        ids = pixels[..., 0].astype(np.int32) if pixels.shape[2] == 1 else colour_ids(pixels, void)
+        if not (is_blurred(ids) or has_blended_edges(ids, pixels)):
             return DecodedMask(_settle_top(ids, 255, void) if pixels.shape[2] == 1 else ids)
-    return _recovered(pixels, path, void)
+    return recover(pixels, path, void)
 
 
 def is_framed(ids: np.ndarray) -> bool:
@@ -114,8 +114,8 @@ def _from_numbers(ids: np.ndarray, path: str | Path, void: bool, white: bool) ->
     top = 65535 if ids.max() > 255 else 255
     if white:
         ids, void = _inverted(ids.clip(0, top)[..., None], top, path)[..., 0], False
-    if ids.max() <= 65535 and _is_blurred(ids):
-        return _recovered(np.rint(ids.clip(0) / (top // 255)).astype(np.uint8)[..., None], path, void)
+    if ids.max() <= 65535 and is_blurred(ids):
+        return recover(np.rint(ids.clip(0) / (top // 255)).astype(np.uint8)[..., None], path, void)
     return DecodedMask(_settle_top(ids, top if white else 65535, void))
 
 
@@ -124,15 +124,15 @@ def _in_8_bits(deep: np.ndarray) -> np.ndarray | None:
     shallow = (deep >> 8).astype(np.uint8)
     if deep[..., :3].max() <= 255:
         shallow[..., :3] = deep[..., :3]
-    before, after = (np.union1d(_pack(pixels), [0]).size for pixels in (deep, shallow))
+    before, after = (np.union1d(pack(pixels), [0]).size for pixels in (deep, shallow))
     return shallow if after == before else None
 
 
 def _from_deep_colours(deep: np.ndarray, path: str | Path, white: bool) -> DecodedMask:
     pixels = _inverted(deep[..., :3], 65535, path) if white else deep[..., :3]
-    packed = _pack(pixels * (deep[..., 3:] > 0))
+    packed = pack(pixels * (deep[..., 3:] > 0))
     ids = np.searchsorted(np.union1d(packed, [0]), packed).astype(np.int32)
-    return _recovered((pixels >> 8).astype(np.uint8), path, void=False) if _is_blurred(ids) else DecodedMask(ids)
+    return recover((pixels >> 8).astype(np.uint8), path, void=False) if is_blurred(ids) else DecodedMask(ids)
 
 
 def _settle_top(ids: np.ndarray, top: int, void: bool) -> np.ndarray:
@@ -142,7 +142,7 @@ def _settle_top(ids: np.ndarray, top: int, void: bool) -> np.ndarray:
     return np.where(at_top, VOID, ids) if void else ids
 
 
-def _whole_numbers(values: np.ndarray, path: str | Path) -> np.ndarray:
+def whole_numbers(values: np.ndarray, path: str | Path) -> np.ndarray:
     if values.dtype.kind == "f" and not (np.isfinite(values).all() and np.array_equal(values, np.rint(values))):
         if not 0 <= values.min() <= values.max() <= 1:
             raise InputError(f"{path} holds fractions, not object ids.", "Save the mask with whole numbers.")
@@ -171,25 +171,25 @@ def _visible_pixels(picture: Image.Image, clear: int) -> np.ndarray:
     return pixels[..., :1] if (pixels[..., 1:] == pixels[..., :1]).all() else pixels
 
 
-def _pack(rgb: np.ndarray) -> np.ndarray:
+def pack(rgb: np.ndarray) -> np.ndarray:
     bits = 16 if rgb.dtype == np.uint16 else 8
     wide: np.ndarray = rgb.astype(np.int64 if bits == 16 else np.int32)
     return (wide[..., 0] << 2 * bits) | (wide[..., 1] << bits) | wide[..., 2]
 
 
-def _colour_ids(pixels: np.ndarray, void: bool) -> np.ndarray:
+def colour_ids(pixels: np.ndarray, void: bool) -> np.ndarray:
     """VOC colours get their VOC ids, so that they agree from file to file. Other colours are counted from 1."""
-    packed = _pack(pixels)
+    packed = pack(pixels)
     colours = np.union1d(packed, [0])
-    voc = {colour: number for number, colour in enumerate(_pack(PALETTE).tolist())}
+    voc = {colour: number for number, colour in enumerate(pack(PALETTE).tolist())}
     known = all(colour in voc for colour in colours.tolist())
     ids = np.array([voc[colour] for colour in colours.tolist()] if known else range(len(colours)), np.int32)
     if void:
-        ids[colours == _pack(PALETTE[255])] = VOID
+        ids[colours == pack(PALETTE[255])] = VOID
     return ids[np.searchsorted(colours, packed)]
 
 
-def _is_blurred(ids: np.ndarray) -> bool:
+def is_blurred(ids: np.ndarray) -> bool:
     labels = np.maximum(ids, 0)
     used = np.bincount(labels.ravel()) > 0
     # Halving a 0/255 mask leaves only three greys, and its object would pass for void around them.
@@ -198,25 +198,25 @@ def _is_blurred(ids: np.ndarray) -> bool:
         return True
     if np.count_nonzero(used) <= 8 and not soft_binary:
         return False
-    from segtui.data.blurred_masks import is_blurred  # SciPy takes a while to import, and few masks need it
+    from segtui.data.blurred_masks import is_mostly_shades  # SciPy takes a while to import, and few masks need it
 
     used[0] = True
-    return is_blurred((np.cumsum(used) - 1)[labels], soft_binary)
+    return is_mostly_shades((np.cumsum(used) - 1)[labels], soft_binary)
 
 
-def _is_blurred_palette(picture: Image.Image) -> bool:
+def is_blurred_palette(picture: Image.Image) -> bool:
     """GIF writers and PNG optimisers give each shade of a blurred mask an index of its own."""
     colours = np.array(picture.getpalette() or [0, 0, 0]).reshape(-1, 3)
     if np.array_equal(colours[:3], PALETTE[:3]):
         return False
     grey = (colours == colours[:, :1]).all()
-    shades = colours[:, 0] if grey else np.unique(_pack(colours), return_inverse=True)[1]
+    shades = colours[:, 0] if grey else np.unique(pack(colours), return_inverse=True)[1]
     indices = np.asarray(picture)
     ids = shades.take(indices, mode="clip")
-    return _is_blurred(ids) or has_blended_edges(ids, colours.astype(np.uint8).take(indices, axis=0, mode="clip"))
+    return is_blurred(ids) or has_blended_edges(ids, colours.astype(np.uint8).take(indices, axis=0, mode="clip"))
 
 
-def _recovered(pixels: np.ndarray, path: str | Path, void: bool) -> DecodedMask:
+def recover(pixels: np.ndarray, path: str | Path, void: bool) -> DecodedMask:
     from segtui.data.blurred_masks import recover_ids
 
     ids = recover_ids(pixels, PALETTE[255] if void and pixels.shape[2] == 3 else None)

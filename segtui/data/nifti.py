@@ -24,7 +24,9 @@ def _opened(path: Path) -> Iterator[Any]:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # nibabel, gzip and zlib each have errors of their own
-        raise InputError(f"{path} is not a readable NIfTI file: {first_line(error)}.", "Replace or remove it.") from None
+        raise InputError(
+            f"{path} is not a readable NIfTI file: {first_line(error)}.", "Replace or remove it."
+        ) from None
 
 
 def _is_scaled(volume: Any) -> bool:

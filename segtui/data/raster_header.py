@@ -37,4 +37,6 @@ def within(window: Window | None, shape: tuple[int, ...]) -> tuple[slice, slice]
     top, left, height, width = window or (0, 0, shape[0], shape[1])
     if min(top, left, height, width) < 0:
         raise ValueError(f"The window {window} has a negative part.")
-    return slice(min(top, shape[0]), min(top + height, shape[0])), slice(min(left, shape[1]), min(left + width, shape[1]))
+    return slice(min(top, shape[0]), min(top + height, shape[0])), slice(
+        min(left, shape[1]), min(left + width, shape[1])
+    )

@@ -105,7 +105,9 @@ def open_raster(path: Path, more: Sequence[Path] = (), *, planes: Planes = "auto
     others = tuple(open_raster(file, planes=planes, slot=f"{slot} {place}") for place, file in enumerate(more))
     for other in others:
         if (other.shape, other.slices) != (header.shape, header.slices):
-            raise InputError(f"{path} and {other.path.name} are channels of one image, but differ in size.", "Resample one.")
+            raise InputError(
+                f"{path} and {other.path.name} are channels of one image, but differ in size.", "Resample one."
+            )
     return Raster(path, header, planes, slot, others)
 
 

@@ -65,7 +65,10 @@ def read_header(path: Path, planes: Planes, slot: str) -> Header | None:
     """None for a single picture that needs turning or converting, such as CMYK or a palette, which Pillow does."""
     with _opened(path, slot) as series:
         page, axes = series.keyframe, _axes(series, planes)
-        size = {letter: math.prod(n for axis, n in zip(axes, series.shape, strict=True) if axis == letter) for letter in "ZYXC"}
+        size = {
+            letter: math.prod(n for axis, n in zip(axes, series.shape, strict=True) if axis == letter)
+            for letter in "ZYXC"
+        }
         plain = page.photometric in (1, 2) or (page.photometric == 6 and page.compression == 7)
         if len(series.shape) == len(page.shape) and (not plain or page.tags.valueof(274, 1) != 1):
             return None

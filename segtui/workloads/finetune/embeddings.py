@@ -9,7 +9,6 @@ import torch
 import transformers
 
 from segtui.data import RingLoader
-from segtui.data.images import read_image
 from segtui.data.survey import CheckedImage
 from segtui.models.embedding_cache import DiskCache, EmbeddingCache, fingerprint
 from segtui.models.sam2.image import input_size, normalise, to_pixel_values
@@ -37,8 +36,8 @@ class Embeddings:
         self._size = input_size(step.model.config)
 
     def of(self, image: CheckedImage) -> list[torch.Tensor]:
-        cached = self._cache.get(image.digest) if self._cache is not None else None
-        return cached or self._step.encode(to_pixel_values(read_image(image.image), self._size, self._step.device))
+        cached = self._cache.get(image.pixels_digest) if self._cache is not None else None
+        return cached or self._step.encode(to_pixel_values(image.read_rgb(), self._size, self._step.device))
 
     def batch(self, images: Sequence[CheckedImage]) -> list[torch.Tensor]:
         if len(images) == 1:
@@ -56,8 +55,8 @@ class Embeddings:
     def _fill(self, images: Sequence[CheckedImage], workers: int, report: Reporter) -> dict[str, float]:
         assert self._cache is not None
         cache, began = self._cache, time.perf_counter()
-        distinct = list({image.digest: image for image in images}.values())
-        missing = [image for image in distinct if not cache.adopt(image.digest)]
+        distinct = list({image.pixels_digest: image for image in images}.values())
+        missing = [image for image in distinct if not cache.adopt(image.pixels_digest)]
         if missing:
             report.phase("encode", len(missing), "images")
             with RingLoader(
@@ -65,7 +64,7 @@ class Embeddings:
             ) as ring:
                 for image, pixels in zip(missing, ring, strict=True):
                     embeddings = self._step.encode(normalise(pixels))
-                    if not cache.put(image.digest, embeddings):
+                    if not cache.put(image.pixels_digest, embeddings):
                         self._warn_full(distinct, sum(level.nbytes for level in embeddings), report)
                         break
                     report.step()
@@ -75,7 +74,7 @@ class Embeddings:
         return {**cache.counts(), "reused": reused, "encode_s": time.perf_counter() - began}
 
     def _warn_full(self, images: Sequence[CheckedImage], each_bytes: int, report: Reporter) -> None:
-        left = sum(image.digest not in (self._cache or ()) for image in images)
+        left = sum(image.pixels_digest not in (self._cache or ()) for image in images)
         report.warn(
             "cache-full",
             f"The embedding cache has no room for {left} of {len(images)} images, which are encoded at every use. "

@@ -10,7 +10,6 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from segtui.data.images import read_image
 from segtui.data.ring.memory import SHM_FOLDER
 from segtui.data.survey import CheckedImage
 from segtui.errors import SegtuiError
@@ -61,7 +60,7 @@ class StretchedImages:
         return len(self.images)
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        return stretch(read_image(self.images[index].image), self.size)
+        return stretch(self.images[index].read_rgb(), self.size)
 
 
 class ObjectSamples:

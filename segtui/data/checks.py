@@ -1,0 +1,102 @@
+"""What looks wrong with a dataset that could be read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from segtui.data.samples import Sample
+from segtui.errors import InputError
+from segtui.units import some_names
+
+if TYPE_CHECKING:
+    from segtui.data.dataset import Dataset
+
+SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
+
+
+def find_warnings(dataset: Dataset) -> dict[str, str]:
+    """Messages by key, the gravest first."""
+    found = {key: str(problem) for key, problem in dataset.mapping.problems.items()}
+    if problem := why_untrainable(dataset):
+        found["untrainable"] = str(problem)
+    for check in (_copies, _missing_classes, _blurred):
+        found |= dict(check(dataset))
+    for listing in dataset.listings.values():
+        found = found | listing.notes | found
+    return found | dict(dataset.mapping.notes)
+
+
+def why_untrainable(dataset: Dataset) -> InputError | None:
+    source, present = dataset.listings["train"].source, class_pixels(dataset.train)
+    if len(present) < 2:
+        names = [f"{one.name} ({one.id})" for one in dataset.classes if one.id in present]
+        found = f"only one class, {names[0]}" if names else "no labelled pixel"
+        return InputError(
+            f"{source} has {found}, so a model has nothing to tell apart.",
+            "Check that the masks are not empty, and that ignore leaves at least two classes, the background included.",
+        )
+    if not dataset.val and len({sample.kin for sample in dataset.train}) == 1:
+        what = "volume" if dataset.train[0].slice is not None else "image"
+        copied = " and copies of it" if len({sample.group for sample in dataset.train}) > 1 else ""
+        return InputError(
+            f"{source} has only one {what}{copied}, so nothing can be held out to score a model on.",
+            f"Add more {what}s, cut this one into parts, or set val_data.",
+        )
+    return None
+
+
+def class_pixels(samples: Sequence[Sample]) -> Counter[int]:
+    totals: Counter[int] = Counter()
+    for sample in samples:
+        totals.update(sample.pixels)
+    return +totals
+
+
+def _copies(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    for exact, key, what in (
+        (True, "duplicates", "The same image is"),
+        (False, "near-duplicates", "Nearly the same image is"),
+    ):
+        if groups := [one for one in dataset.copies if one.exact == exact and len(one.splits) > 1]:
+            first = dict(reversed(groups[0].members))
+            example = " and ".join(f"{first[split]} ({SPLIT_NAMES[split]})" for split in groups[0].splits)
+            yield key, f"{what} in more than one split {_times(len(groups))}{example}. That flatters the scores."
+    if groups := [one for one in dataset.copies if one.exact and len(one.splits) == 1]:
+        example = " and ".join(name for _, name in groups[0].members[:2])
+        yield "repeats", f"An image is repeated within a split {_times(len(groups))}{example}."
+
+
+def _times(count: int) -> str:
+    return "once: " if count == 1 else f"{count:,} times, such as "
+
+
+def _missing_classes(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    present = {split: class_pixels(samples).keys() for split, samples in dataset.splits.items()}
+    anywhere = {number for found in present.values() for number in found}
+    if unused := [one.name for one in dataset.classes if one.id not in anywhere]:
+        yield "unused-classes", f"Named, but in no label: {some_names(unused)}."
+    for split, found in present.items():
+        if missing := [one.name for one in dataset.classes if one.id in anywhere and one.id not in found]:
+            effect = (
+                "A model can't learn what it never sees"
+                if split == "train"
+                else "Its scores can't show whether a model finds them"
+            )
+            yield (
+                f"missing-from-{split}",
+                f"Missing from the {SPLIT_NAMES[split]} split: {some_names(missing)}. {effect}.",
+            )
+
+
+def _blurred(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    if blurred := [one.labels.path for samples in dataset.splits.values() for one in samples if one.recovered]:
+        yield "blurred-masks", blurred_warning(len(blurred), blurred[0].name)
+
+
+def blurred_warning(count: int, example: str) -> str:
+    return (
+        f"Masks blurred by JPEG or smooth resizing: {count}, such as {example}. Their objects were recovered by "
+        "colour, and the smallest may be lost. PNG resized with nearest-neighbour is exact."
+    )

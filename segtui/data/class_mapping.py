@@ -1,0 +1,304 @@
+"""One mapping from what masks are marked with to class ids, decided for a whole dataset at once."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from segtui.config.labels import HIGHEST_ID, Mark
+from segtui.data.class_tables import ClassTable, Entry
+from segtui.data.classes import IGNORE, Class, Colour, default_colour, format_colour, is_background, is_made_up
+from segtui.data.coded_masks import UNCOVERED, Shade
+from segtui.data.names import fold_name
+from segtui.data.shades import CREAM, VOC_IDS, marks_of
+from segtui.errors import InputError, did_you_mean
+
+MOST_UNNAMED_CLASSES = 160
+
+_WIDE_GAP = 32  # greys this far apart were chosen to be seen, so white is one more of them
+_BLACK = (0, 0, 0)
+
+
+@dataclass(frozen=True)
+class ClassMapping:
+    classes: tuple[Class, ...]
+    ids: Mapping[Shade, int]  # a class id or IGNORE for every shade in the dataset
+    numbers_objects: bool = False  # each shade but the background's is one object
+    notes: Mapping[str, str] = field(default_factory=dict)  # what was assumed, by the key of its warning
+    problems: Mapping[str, InputError] = field(default_factory=dict)  # why the classes can't be trusted
+
+    @property
+    def backgrounds(self) -> set[int]:
+        """The classes that are no object: those called background, or else a class 0 that nobody has named."""
+        named = {one.id for one in self.classes if is_background(one.name)}
+        return named or {one.id for one in self.classes if one.id == 0 and is_made_up(one.name)}
+
+
+def map_classes(
+    masks: Sequence[tuple[Path, Collection[Shade]]],
+    table: ClassTable | None,
+    *,
+    ignore: Sequence[Mark] = (),
+    objects: bool | None = None,
+    known: Sequence[Class] = (),
+) -> ClassMapping:
+    """For each label file and the shades in it.
+
+    `objects` says whether values number objects and not classes, if anybody has said. Colours and names that `table`
+    does not number take their ids from `known`, a model's classes.
+    """
+    return _Mapper(masks, table or ClassTable("", (), suggestion=True), ignore, objects, known).mapping()
+
+
+class _Mapper:
+    def __init__(
+        self,
+        masks: Sequence[tuple[Path, Collection[Shade]]],
+        table: ClassTable,
+        ignore: Sequence[Mark],
+        objects: bool | None,
+        known: Sequence[Class],
+    ) -> None:
+        self.table, self.objects, self.known, self.asked = table, objects, known, ignore
+        self.ignore = {fold_name(mark) if isinstance(mark, str) else mark for mark in (*ignore, *table.ignored)}
+        self.files: dict[Shade, Path] = {}
+        for path, shades in masks:
+            for shade in shades:
+                self.files.setdefault(shade, path)
+        self.marks = marks_of([shade for shade in self.files if shade.name is None], table)
+        self.masks = [(path, {self.marks[one] for one in shades if one in self.marks}) for path, shades in masks]
+        self.entries = {entry.id: entry for entry in table.entries}
+        self.ids: dict[Shade, int] = {}
+        self.notes: dict[str, str] = {}
+        self.problems: dict[str, InputError] = {}
+        self.unknown: list[tuple[str, Path]] = []
+
+    def mapping(self) -> ClassMapping:
+        self._map_pixels()
+        self._map_names([shade for shade in self.files if shade.name is not None])
+        if self.unknown:
+            self._complain_of_unknown()
+        dropped = {one.id for one in self.entries.values() if self._is_ignored_class(one)}
+        self._note_idle_ignores()
+        ids = {shade: IGNORE if number in dropped else number for shade, number in self.ids.items()}
+        kept = sorted((set(ids.values()) if self.table.suggestion else {*self.entries}) - {IGNORE, *dropped})
+        palette = {ids[shade]: shade.colour for shade in ids if shade.indexed and self.marks[shade] == shade.value}
+        classes = tuple(
+            Class(n, self.entries[n].name, self.entries[n].colour or palette.get(n) or default_colour(n)) for n in kept
+        )
+        if len({one.colour for one in classes}) < len(classes):  # a palette that was never filled in
+            classes = tuple(replace(one, colour=default_colour(one.id)) for one in classes)
+        return ClassMapping(classes, ids, bool(self.objects), self.notes, self.problems)
+
+    def _map_pixels(self) -> None:
+        ignored = {mark for shade, mark in self.marks.items() if self._is_ignored_shade(shade)}
+        left = sorted(set(self.marks.values()) - ignored)  # type: ignore[type-var]
+        if not self.objects:
+            self._notice_objects(left)
+        if self.objects:
+            ids = self._objects(left)
+        elif left and isinstance(left[0], tuple):
+            ids = self._colours([mark for mark in left if isinstance(mark, tuple)])
+        else:
+            ids = self._values([mark for mark in left if isinstance(mark, int)])
+        self.ids |= {shade: ids.get(mark, IGNORE) for shade, mark in self.marks.items()}
+
+    def _is_ignored_shade(self, shade: Shade) -> bool:
+        mark = self.marks[shade]
+        colour = mark if isinstance(mark, tuple) else shade.colour
+        if mark in self.ignore or (colour and format_colour(colour) in self.ignore):
+            return True
+        declared = any(mark in one.values or mark in one.colours for one in self.table.entries)
+        return not declared and ((isinstance(mark, int) and mark < 0) or (colour == CREAM and mark in (255, CREAM)))
+
+    def _is_ignored_class(self, entry: Entry) -> bool:
+        return bool({entry.id, fold_name(entry.name), *map(format_colour, entry.colours)} & self.ignore)
+
+    def _notice_objects(self, marks: Sequence[int | Colour]) -> None:
+        """Masks that number their objects would give a class for every number."""
+        advice = "If each one is an object, set mask_values=objects."
+        too_high = [mark for mark in marks if isinstance(mark, int) and HIGHEST_ID < mark != 65535]
+        if (len(marks) > max(MOST_UNNAMED_CLASSES, len(self.entries) + 1) and self.objects is None) or too_high:
+            path, most = max(self.masks, key=lambda mask: len(mask[1]))
+            kind = "colours" if isinstance(marks[0], tuple) else "values"
+            found = f"the value {too_high[-1]}, above the highest class id" if too_high else f"{len(marks):,} {kind}"
+            self.problems["too-many-classes"] = InputError(
+                f"The masks have {found}, and {path} alone has {len(most):,} {kind}. These can hardly be classes.",
+                f"{advice} If they were blurred, export them again as PNG, resized with nearest-neighbour. "
+                "If they are classes after all, set mask_values=classes.",
+            )
+            self.objects = True
+        elif self.objects is None and not self.entries and all(isinstance(mark, int) for mark in marks):
+            counted = [found - {0, 255} for _, found in self.masks]
+            sizes = {len(found) for found in counted} - {0}
+            if len(sizes) > 1 and max(sizes) > 2 and all(found == set(range(1, len(found) + 1)) for found in counted):
+                self.notes["numbered-objects"] = (
+                    f"Every mask counts 1, 2, 3 and so on up to a number of its own, as masks of objects do, but the "
+                    f"values are read as classes. {advice} If not, mask_values=classes hides this warning."
+                )
+
+    def _objects(self, marks: Sequence[int | Colour]) -> dict[int | Colour, int]:
+        names = [one.name for one in self.table.entries if not is_background(one.name)]
+        name = names[-1] if 0 < len(self.table.entries) <= 2 and names else "object"
+        self.entries = {0: Entry("background", 0), 1: Entry(name, 1)}
+        void = 255 in marks and 254 not in marks and any(255 in found and found - {0, 255} for _, found in self.masks)
+        return {mark: int(mark not in (0, _BLACK)) for mark in marks if not (void and mark == 255)}
+
+    def _values(self, values: list[int]) -> dict[int | Colour, int]:
+        declared = {value: entry.id for entry in self.table.entries for value in entry.values}
+        ids: dict[int | Colour, int] = {}
+        if values and values[-1] in (255, 65535) and values[-1] not in declared:
+            top, others = values[-1], sorted(set(self.marks.values()) - {0, values[-1]})  # type: ignore[type-var]
+            if not others and len(self.entries) <= 2:
+                return self._binary(top)
+            if others and not self._is_one_more_grey(values):
+                self._note_void(values.pop(), others)
+        names = [entry.name for entry in self.table.entries]
+        if self.table.in_order and len(names) == 1 and len(values) == 2 and values[0] == 0:
+            return self._binary(values[1], values[1])
+        if self.table.in_order and len(names) == len(values) and not set(values) <= declared.keys():
+            self.entries = {value: Entry(name, value) for value, name in zip(values, names, strict=True)}
+            pairs = ", ".join(f"{entry.id} is {entry.name}" for entry in self.entries.values())
+            self.notes["class-order"] = f"The mask values have gaps, so the names go to them in order: {pairs}."
+            return dict(zip(values, values, strict=True))
+        for value in values:
+            if value not in declared:
+                unnamed = "background" if value == 0 and (len(values) == 2 or self._is_black(0)) else f"class {value}"
+                only = len(values) == 2 and values[0] == 0 != value and not self.table.entries
+                if not (value == 0 and self.table.entries and not self.table.in_order and 0 not in self.entries):
+                    self._note_unknown(f"the value {value}", value)
+                elif not self.table.suggestion:  # a table of the objects alone leaves 0 for the rest
+                    unnamed = "background"
+                declared[value] = self._add("object" if only else unnamed, value)
+            ids[value] = declared[value]
+        return ids
+
+    def _is_black(self, index: int) -> bool:
+        return Shade(index, _BLACK, indexed=True) in self.marks
+
+    def _binary(self, top: int, number: int = 1) -> dict[int | Colour, int]:
+        named = [one for one in self.entries.values() if one.id]
+        if not named:
+            lone = self.entries.get(0) if self.table.in_order else None
+            name = lone.name if lone and not is_background(lone.name) else "object"
+            self.entries = {0: self.entries[0]} if 0 in self.entries and name == "object" else {}
+            named = [self.entries.setdefault(number, Entry(name, number))]
+        self.entries.setdefault(0, Entry("background", 0))
+        return {top: named[0].id} | ({} if 0 in self.ignore else {0: 0})
+
+    def _is_one_more_grey(self, values: list[int]) -> bool:
+        scale = values[-1] // 255
+        return len(values) > 2 and all(b - a >= _WIDE_GAP * scale for a, b in itertools.pairwise(values))
+
+    def _note_void(self, top: int, others: Sequence[int | Colour]) -> None:
+        with_top = [(path, found) for path, found in self.masks if top in found]
+        if len(others) == 1 and not any(others[0] in found for _, found in with_top):
+            other = next(path for path, found in self.masks if others[0] in found)
+            self.problems["mixed-masks"] = InputError(
+                f"Some masks mark pixels with {top}, as {with_top[0][0]} does, and others with {others[0]}, as "
+                f"{other.name} does. None has both, so {top} could be the same class or unlabelled.",
+                f'Set classes={{"background": 0, "object": [{others[0]}, {top}]}} if it is the same class, '
+                f"or ignore={top} if it is unlabelled.",
+            )
+        else:
+            self.notes["void"] = (
+                f"{top} is read as unlabelled, in {len(with_top)} of {len(self.masks)} masks. If it is a class, give "
+                f"it a name in classes. If not, ignore={top} hides this warning."
+            )
+
+    def _colours(self, colours: list[Colour]) -> dict[int | Colour, int]:
+        ids: dict[int | Colour, int] = {colour: one.id for one in self.table.entries for colour in one.colours}
+        by_value = not ids and bool(self.entries)
+        is_voc = all(VOC_IDS.get(colour, 255) <= max(20, len(self.entries)) for colour in colours)
+        if by_value and not is_voc and not (len(colours) == 2 and colours[0] == _BLACK and len(self.entries) <= 2):
+            shown = ", ".join(format_colour(colour) for colour in colours[:12])
+            self.problems["unknown-class"] = InputError(
+                f"The masks are in colour ({shown}), but {self.table.source} does not say which colour is which class.",
+                f'Give classes as a table, like {{"{self.table.entries[-1].name}": "{format_colour(colours[-1])}"}}.',
+            )
+            self.entries, by_value = {}, False
+        if by_value and len(colours) == 2 and colours[0] == _BLACK and len(self.entries) <= 2:
+            binary = self._binary(255)
+            ids = {_BLACK: 0, colours[1]: binary[255]}
+        known = {one.colour: one.id for one in self.known}
+        for colour in colours:
+            if colour not in ids:
+                wanted = known.get(colour, VOC_IDS[colour] if is_voc else None)
+                if by_value and wanted in self.entries:
+                    ids[colour] = wanted
+                else:
+                    if colour != _BLACK:
+                        self._note_unknown(f"the colour {format_colour(colour)}", colour)
+                    name = "background" if colour == _BLACK else format_colour(colour)
+                    ids[colour] = self._add(name, wanted, avoid=known.values())
+            self.entries[ids[colour]] = replace(self.entries[ids[colour]], colour=colour)
+        return {colour: ids[colour] for colour in colours}
+
+    def _map_names(self, shades: list[Shade]) -> None:
+        drawn = sorted((shade for shade in shades if shade != UNCOVERED), key=lambda one: (one.value or 0, one.name))
+        names = {fold_name(shade.name or "") for shade in drawn}
+        first = self.entries.get(0)
+        unnamed = all(is_made_up(name) for name in names)
+        only_names = drawn and self.table.in_order and not self.marks and not self._background()
+        if only_names and first and (fold_name(first.name) in names or unnamed):  # it has left out the background
+            self.entries = {one.id + 1: replace(one, id=one.id + 1) for one in self.entries.values()}
+        for shade in drawn:
+            name = shade.name or ""
+            by_name = {fold_name(one.name): one.id for one in self.entries.values()}
+            if fold_name(name) in self.ignore or name == "__ignore__":
+                self.ids[shade] = IGNORE
+            elif fold_name(name) in by_name:
+                self.ids[shade] = by_name[fold_name(name)]
+            elif is_background(name):
+                self.ids[shade] = self._uncovered(names)
+            elif is_made_up(name) and shade.value in self.entries:
+                self.ids[shade] = shade.value
+            else:
+                if not self.table.suggestion:
+                    self.unknown.append((f"the class {shade}", self.files[shade]))
+                known = {fold_name(one.name): one.id for one in self.known}
+                self.ids[shade] = self._add(name, known.get(fold_name(name), shade.value), avoid=[0, *known.values()])
+        if UNCOVERED in shades:
+            self.ids[UNCOVERED] = self._uncovered(names)
+
+    def _background(self) -> Entry | None:
+        return next((one for one in self.entries.values() if is_background(one.name)), None)
+
+    def _uncovered(self, drawn: Collection[str]) -> int:
+        """The class of what lies between the shapes."""
+        if background := self._background():
+            return background.id
+        return 0 if 0 in self.entries and fold_name(self.entries[0].name) not in drawn else self._add("background", 0)
+
+    def _add(self, name: str, wanted: int | None, avoid: Iterable[int] = ()) -> int:
+        if wanted is None or wanted in self.entries or wanted > HIGHEST_ID:
+            taken = {*self.entries, *avoid}
+            wanted = next(number for number in itertools.count() if number not in taken)
+        self.entries[wanted] = Entry(name, wanted)
+        return wanted
+
+    def _note_unknown(self, what: str, mark: int | Colour) -> None:
+        if not self.table.suggestion:
+            self.unknown.append((what, next(path for path, found in self.masks if mark in found)))
+
+    def _complain_of_unknown(self) -> None:
+        (what, path), *others = self.unknown
+        names = [entry.name for entry in self.table.entries]
+        shown = ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+        more = f" Neither is {', '.join(other for other, _ in others[:8])}." if others else ""
+        mark = what.split(" ", 2)[2].strip('"')
+        near = did_you_mean(mark, names, 0.75) if what.startswith("the class") else ""
+        self.problems["unknown-class"] = InputError(
+            f"{path} has {what}, which is not in {self.table.source} ({shown}).{more}",
+            f"{near} Add it to {self.table.source}, or set ignore={mark} to leave it out.".strip(),
+        )
+
+    def _note_idle_ignores(self) -> None:
+        present: set[Mark | Colour] = {*self.marks.values(), *self.entries}
+        present |= {fold_name(one.name or "") for one in (*self.files, *self.entries.values())}
+        present |= {format_colour(shade.colour) for shade in self.files if shade.colour}
+        idle = [str(mark) for mark in self.asked if (fold_name(mark) if isinstance(mark, str) else mark) not in present]
+        if idle:
+            self.notes["ignore"] = f"ignore has {', '.join(idle)}, which the labels do not."

@@ -1,0 +1,64 @@
+"""Which files of a dataset repeat one another, and which must therefore stay on one side of a split."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from segtui.data.duplicates import clusters, near_pairs
+from segtui.data.scan import ScannedFile
+
+_AUGMENTED = re.compile(r"(.+)\.rf\.[0-9a-f]{32}")  # Roboflow's name for each variant of one photograph
+
+
+@dataclass(frozen=True, slots=True)
+class Copies:
+    members: Sequence[tuple[str, str]]  # split and name
+    exact: bool
+
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(split for split, _ in self.members))
+
+
+def find_copies(
+    files: Mapping[str, Sequence[ScannedFile]], names: Mapping[str, Sequence[str]]
+) -> tuple[list[Copies], dict[str, list[str]]]:
+    """The groups of copies, those across splits first; and for each file a key that its relatives share.
+
+    Where the data comes with splits, look-alikes within one of them do no harm and are not listed.
+    """
+    members = [(split, name) for split in files for name in names[split]]
+    flat = [file for split in files for file in files[split]]
+    places = {split: [place for place, member in enumerate(members) if member[0] == split] for split in files}
+    same = list(_sharing(file.digest for file in flat))
+
+    def alike(split: str, other: str | None = None) -> list[tuple[int, int]]:
+        thumbnails = ([file.thumbnail for file in files[one]] if one else None for one in (split, other))
+        return [(places[split][a], places[other or split][b]) for a, b in near_pairs(*thumbnails)]  # type: ignore[arg-type]
+
+    within = [] if "val" in files else alike("train")
+    across = [pair for first, second in itertools.combinations(files, 2) for pair in alike(second, first)]
+    groups: dict[int, list[int]] = {}
+    for place, first in enumerate(clusters(len(flat), same + (across if len(files) > 1 else within))):
+        groups.setdefault(first, []).append(place)
+    copies = [
+        Copies([members[place] for place in group], len({flat[place].digest for place in group}) == 1)
+        for group in groups.values()
+        if len(group) > 1
+    ]
+
+    variants = _sharing(match[1] if (match := _AUGMENTED.fullmatch(name)) else (split, name) for split, name in members)
+    firsts = clusters(len(flat), [*same, *within, *variants])
+    if max(Counter(firsts).values()) > len(flat) / 2:  # the frames of a video form a chain, which must be cut somewhere
+        firsts = clusters(len(flat), same)
+    kin = {split: [flat[firsts[place]].digest for place in places[split]] for split in files}
+    return sorted(copies, key=lambda group: len(group.splits) == 1), kin
+
+
+def _sharing(keys: Iterable[Hashable]) -> Iterator[tuple[int, int]]:
+    first: dict[Hashable, int] = {}
+    return ((first[key], place) for place, key in enumerate(keys) if first.setdefault(key, place) != place)

@@ -1,0 +1,56 @@
+"""What is kept of each image's labels after they are decoded, and the classes that follow from all of them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from segtui.config.labels import LabelOptions
+from segtui.data.class_mapping import ClassMapping, map_classes
+from segtui.data.class_tables import from_option
+from segtui.data.classes import IGNORE, Class
+from segtui.data.coded_masks import Shade
+from segtui.data.labels import Labels, Listing
+from segtui.data.scan import ScannedFile
+
+
+@dataclass(frozen=True, slots=True)
+class Marking:
+    shape: tuple[int, int]
+    pixels: Mapping[Shade, int]  # 0 for a shape that others cover wholly
+    checksum: int
+    instances: Sequence[Shade] | None  # of each object, where the labels tell objects apart
+
+    def digest(self, mapping: ClassMapping) -> str:
+        return hashlib.sha256(repr((self.checksum, [mapping.ids[one] for one in self.pixels])).encode()).hexdigest()[
+            :16
+        ]
+
+    def count_objects(self, mapping: ClassMapping) -> int:
+        none = {IGNORE, *mapping.backgrounds}
+        return sum(mapping.ids[one] not in none for one in (self.pixels if self.instances is None else self.instances))
+
+
+def read_marking(labels: Labels) -> Marking:
+    coded, instances = labels.coded(), labels.instances()
+    pixels = {one.shade: 0 for one in instances or ()} | coded.pixels()
+    objects = None if instances is None else [one.shade for one in instances if not one.crowd]
+    return Marking((coded.codes.shape[0], coded.codes.shape[1]), pixels, coded.checksum(), objects)
+
+
+def map_listed_classes(
+    listings: Collection[Listing],
+    splits: Iterable[Sequence[ScannedFile[Marking]]],
+    options: LabelOptions,
+    known: Sequence[Class] = (),
+) -> ClassMapping:
+    """The `classes` option comes before the dataset's own names, of which the training split's come first."""
+    masks = [(file.item.labels.path, found.pixels.keys()) for files in splits for file in files for found in file.found]
+    table = next((listing.table for listing in listings if listing.table), None)
+    if options.classes:
+        table = from_option(options.classes)
+    objects = {"objects": True, "classes": False}.get(options.mask_values)
+    if objects is None and any(listing.numbers_objects for listing in listings):
+        objects = True
+    return map_classes(masks, table, ignore=options.ignore, objects=objects, known=known)

@@ -1,0 +1,151 @@
+"""Decodes every file of a dataset once, so that whatever is wrong with it is named before training starts."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from segtui.data import pictures
+from segtui.data.duplicates import THUMBNAIL_SIDE, make_thumbnail
+from segtui.data.intensity import Intensity, fit_intensity, without_nodata
+from segtui.data.labels import LabelledImage, Labels, Listing, refuse
+from segtui.data.rasters import Raster, open_raster
+from segtui.data.recent import forget_recent
+from segtui.errors import InputError
+
+_THREADS = 4  # the decoders work outside the interpreter lock
+_CHUNK = 32
+_PIXELS_AT_ONCE = 40_000_000  # in all threads together; a larger file is read alone
+_SAMPLED_PIXELS = 2_000_000  # of a split's deep images, for their percentiles
+
+
+class _Shaped(Protocol):
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+
+T = TypeVar("T", bound=_Shaped)
+
+
+@dataclass(frozen=True, slots=True)
+class ScannedFile(Generic[T]):
+    item: LabelledImage
+    raster: Raster
+    digest: str  # of the image's bytes
+    labels: Sequence[Labels]  # of each slice
+    found: Sequence[T]  # in each slice's labels
+    thumbnail: bytes  # of the middle slice
+    deep_pixels: np.ndarray | None  # a sample, [n, bands], if they have more than 8 bits
+    bands: int  # without one that is only transparency
+
+    def slices(self) -> Iterator[tuple[int | None, str, Labels, T]]:
+        """The index, digest, labels and findings of each slice. A plain image has the index None."""
+        if not self.raster.is_stack:
+            yield None, self.digest, self.labels[0], self.found[0]
+            return
+        for index, (labels, found) in enumerate(zip(self.labels, self.found, strict=True)):
+            yield index, hashlib.sha256(f"{self.digest} {index}".encode()).hexdigest()[:32], labels, found
+
+
+def scan(listing: Listing, read: Callable[[Labels], T], on_progress: Callable[[int], object]) -> list[ScannedFile[T]]:
+    """Checks the listed files, and calls `read` on their labels. Raises one InputError for all their problems."""
+    refuse(listing.source, listing.problems)
+    scanned, problems, budget = [], [], _Budget(_PIXELS_AT_ONCE)
+    sampled = min(max(_SAMPLED_PIXELS // max(len(listing.images), 1), 32), 1 << 16)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for start in range(0, len(listing.images), _CHUNK):
+            chunk = listing.images[start : start + _CHUNK]
+            futures = [pool.submit(_scan_file, item, read, sampled, budget) for item in chunk]
+            try:
+                for future in futures:
+                    try:
+                        scanned.append(future.result())
+                    except InputError as error:
+                        problems.append(error)
+                    on_progress(1)
+            finally:  # so that a stop does not wait for the rest
+                for future in futures:
+                    future.cancel()
+    refuse(listing.source, problems)
+    return scanned
+
+
+def intensity_of(splits: Sequence[Sequence[ScannedFile]], bands: Sequence[int] | None) -> Intensity:
+    """Fitted to the first split, which is trained on. All must have the same bands, but grey may mix with colour."""
+    examples = {file.bands: file.raster.path for split in splits for file in split}
+    if len(examples) > 1 and examples.keys() != {1, 3}:
+        found = ", ".join(f"{path} has {count}" for count, path in sorted(examples.items()))
+        raise InputError(f"The images differ in their number of bands: {found}.", "Give them all the same bands.")
+    deep = ([file.deep_pixels for file in split if file.deep_pixels is not None] for split in splits)
+    return fit_intensity(max(examples, default=3), next(filter(None, deep), []), bands)
+
+
+class _Budget:
+    """Lets threads work at once only while their files are small enough together."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._free, self._changed = total, total, threading.Condition()
+
+    @contextlib.contextmanager
+    def hold(self, amount: int) -> Iterator[None]:
+        amount = min(amount, self._total)
+        with self._changed:
+            self._changed.wait_for(lambda: self._free >= amount)
+            self._free -= amount
+        try:
+            yield
+        finally:
+            forget_recent()
+            with self._changed:
+                self._free += amount
+                self._changed.notify_all()
+
+
+def _scan_file(item: LabelledImage, read: Callable[[Labels], T], sampled: int, budget: _Budget) -> ScannedFile[T]:
+    raster, labels = item.labels.fitted(open_raster(item.image, item.channels))
+    held_slices = raster.slices if raster.header.kind == "nifti" else 1
+    with budget.hold(raster.shape[0] * raster.shape[1] * held_slices):
+        thumbnail, deep_pixels, bands = _look_at(raster, sampled)
+        forget_recent()
+        found = [read(one) for one in labels]
+    _check_size(raster, item.labels.path, found[0].shape)
+    digest = hashlib.sha256()
+    for path in (item.image, *item.channels):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return ScannedFile(item, raster, digest.hexdigest()[:32], labels, found, thumbnail, deep_pixels, bands)
+
+
+def _look_at(raster: Raster, sampled: int) -> tuple[bytes, np.ndarray | None, int]:
+    """Decodes all of the image, and keeps a thumbnail and some of its pixels."""
+    shallow = raster.dtype == np.uint8
+    if raster.header.kind == "picture" and shallow and not raster.more:
+        return make_thumbnail(pictures.read_reduced(raster.path, THUMBNAIL_SIDE)), None, raster.bands
+    random, parts, thumbnail = np.random.default_rng(0), [], b""
+    transparent = shallow and raster.bands == 4
+    for index in range(raster.slices):
+        pixels = without_nodata(raster.read_every(raster.step_for(512), index), raster.header.nodata)
+        if index == raster.slices // 2:
+            thumbnail = make_thumbnail(pixels)
+        transparent = transparent and bool(np.isin(pixels[..., 3], (0, 255)).mean() > 0.9)
+        flat, count = pixels.reshape(-1, raster.bands), -(-sampled // raster.slices)
+        parts.append(flat if len(flat) <= count else flat[random.integers(len(flat), size=count)])
+    return thumbnail, None if shallow else np.concatenate(parts), 3 if transparent else raster.bands
+
+
+def _check_size(image: Raster, labels: Path, shape: tuple[int, int]) -> None:
+    height, width = image.shape
+    if shape != image.shape:
+        advice = "Make the labels at the size of the image: they are never resized to fit."
+        if shape == (width, height):
+            advice = "Images are turned as their EXIF orientation says. Turn the labels to match, or remove the tag."
+        message = f"{image.path} is {width}x{height}, but its labels in {labels} are {shape[1]}x{shape[0]}."
+        raise InputError(message, advice)

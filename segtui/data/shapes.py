@@ -1,0 +1,145 @@
+"""Labels that are drawn shapes, held as COCO's RLE. Each is checked first: pycocotools trusts its input with memory."""
+
+from __future__ import annotations
+
+import re
+import warnings
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from segtui.data.coded_masks import UNCOVERED, CodedMask, Shade
+from segtui.data.labels import Contents, Instance, Labels, Rle
+from segtui.data.rasters import Raster
+from segtui.errors import InputError
+
+_COMPRESSED_RLE = re.compile(rb"(?:[P-o]{0,6}+[0-O])++")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Shapes:
+    """The shapes of one image, which may overlap. Those that are no crowd are objects, with ids from 1."""
+
+    path: Path
+    shape: tuple[int, int]
+    drawn: list[Instance] = field(default_factory=list)
+    in_order: bool = False  # later shapes cover earlier ones; otherwise smaller ones cover larger ones
+
+    def add(self, shade: Shade, counts: bytes, *, crowd: bool = False) -> None:
+        self.drawn.append(Instance(shade, {"size": list(self.shape), "counts": counts}, crowd))
+
+    def fitted(self, image: Raster) -> tuple[Raster, Sequence[Labels]]:
+        image = image.with_bands(image.header.open_planes)
+        if image.is_stack:
+            message = f"{image.path} has {image.slices} slices, but {self.path} does not say which one it labels."
+            raise InputError(message, "Save each slice as an image of its own, or the labels as a stack of masks.")
+        return image, [self]
+
+    def coded(self, *, exact: bool = False) -> CodedMask:
+        code_of = {shade: code for code, shade in enumerate({UNCOVERED: 0} | {one.shade: 0 for one in self.drawn})}
+        columns = np.zeros(self.shape[0] * self.shape[1], np.uint8 if len(code_of) <= 256 else np.uint16)
+        for one in self.drawn if self.in_order else sorted(self.drawn, key=lambda one: -int(coco_mask.area(one.rle))):
+            runs = _run_lengths(one.rle["counts"])
+            inner = runs[1 : len(runs) // 2 * 2]  # from the shape's first pixel to its last
+            inside = np.repeat(np.arange(len(inner)) % 2 == 0, inner)
+            columns[runs[0] : runs[0] + len(inside)][inside] = code_of[one.shade]
+        return CodedMask.counted(columns.reshape(self.shape[::-1]).T, dict(enumerate(code_of)))
+
+    def instances(self) -> list[Instance]:
+        return self.drawn
+
+    def contents(self) -> Contents:
+        counts = [one.rle["counts"] for one in self.drawn if not one.crowd]
+        return Contents(self.shape, range(1, len(counts) + 1), zlib.crc32(b" ".join(counts)))
+
+    def masks(self, ids: Iterable[int]) -> Iterator[np.ndarray]:
+        objects = [one.rle for one in self.drawn if not one.crowd]
+        for number in ids:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools on NumPy 2
+                mask = coco_mask.decode(objects[number - 1])
+            yield np.ascontiguousarray(mask, np.int8)
+
+
+def encode(mask: np.ndarray) -> Rle:
+    return coco_mask.encode(np.asfortranarray(mask, np.uint8))
+
+
+def compress(segmentation: Any, shape: tuple[int, int]) -> bytes | None:
+    """Any form of segmentation as compressed RLE, or None when it covers no pixel.
+
+    A ValueError goes on from the name of the annotation, as in "has a polygon far outside its image".
+    """
+    if isinstance(segmentation, list) and len(segmentation) == 1 and isinstance(segmentation[0], dict):
+        segmentation = segmentation[0]
+    if not segmentation:
+        return None
+    if isinstance(segmentation, dict):
+        rle = _checked_rle(segmentation, shape)
+    elif isinstance(segmentation, list):
+        polygons = _checked_polygons(segmentation, shape)
+        if not polygons:
+            return None
+        rle = coco_mask.merge(coco_mask.frPyObjects(polygons, *shape))
+    else:
+        raise ValueError("has a segmentation that is neither polygons nor RLE")
+    return rle["counts"] if coco_mask.area(rle) else None
+
+
+def _checked_polygons(segmentation: list[Any], shape: tuple[int, int]) -> list[list[float]]:
+    one_without_brackets = not isinstance(segmentation[0], list) or all(
+        isinstance(part, list) and len(part) == 2 and not isinstance(part[0], list) for part in segmentation
+    )
+    polygons = []
+    for part in [segmentation] if one_without_brackets else segmentation:
+        points = numbers(part, "polygon")
+        if len(points) % 2:
+            raise ValueError("has a polygon with an odd number of coordinates")
+        if len(points) < 6:  # no area; and pycocotools would take four numbers for a box
+            continue
+        if np.abs(points).max() > 4 * max(shape):  # rasterising costs memory in proportion to the outline
+            raise ValueError(f"has a polygon far outside its {shape[1]}x{shape[0]} image")
+        polygons.append(points.tolist())
+    return polygons
+
+
+def _checked_rle(rle: dict[str, Any], shape: tuple[int, int]) -> dict[str, Any]:
+    size = numbers(rle.get("size", shape), "size").tolist()
+    if size != list(shape):
+        given = "x".join(f"{side:g}" for side in size[1::-1])
+        raise ValueError(f"has RLE of size {given}, but its image is {shape[1]}x{shape[0]}")
+    if (counts := rle.get("counts")) is None:
+        raise ValueError('has no "counts"')
+    runs = _run_lengths(counts.strip().encode(errors="replace")) if isinstance(counts, str) else numbers(counts, "RLE")
+    pixels = shape[0] * shape[1]
+    if ((runs < 0) | (runs > pixels) | (runs % 1 != 0)).any() or runs.sum() != pixels:
+        raise ValueError(f"has RLE counts that do not add up to its {shape[1]}x{shape[0]} image")
+    return coco_mask.frPyObjects({"size": list(shape), "counts": runs.astype(np.int64).tolist()}, *shape)
+
+
+def _run_lengths(text: bytes) -> np.ndarray:
+    """Compressed RLE holds signed numbers at five bits a letter, each relative to the run two before it."""
+    if not _COMPRESSED_RLE.fullmatch(text):
+        raise ValueError("has RLE counts that are not in COCO's encoding")
+    letters = np.frombuffer(text, np.uint8).astype(np.int64) - 48
+    ends = np.flatnonzero(letters < 32)
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    shifts = 5 * (np.arange(len(letters)) - np.repeat(starts, ends - starts + 1))
+    runs = np.add.reduceat((letters & 31) << shifts, starts) - ((letters[ends] & 16) << (shifts[ends] + 1))
+    runs[1::2], runs[2::2] = np.cumsum(runs[1::2]), np.cumsum(runs[2::2])
+    return runs
+
+
+def numbers(values: Any, what: str) -> np.ndarray:
+    try:
+        numbers = np.array(values, np.float64).ravel()
+    except (TypeError, ValueError, OverflowError):
+        numbers = np.array([np.nan])
+    if not np.isfinite(numbers).all():
+        raise ValueError(f"has a {what} that is not made of numbers")
+    return numbers
