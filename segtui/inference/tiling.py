@@ -58,11 +58,17 @@ class Axis:
 
 @torch.no_grad()
 def predict(
-    model: SemanticModel, raw: np.ndarray | Reader, shape: tuple[int, int] | None = None, *, confidence: bool = True
+    model: SemanticModel,
+    raw: np.ndarray | Reader,
+    shape: tuple[int, int] | None = None,
+    *,
+    confidence: bool = True,
+    on_logits: Callable[[tuple[slice, slice], torch.Tensor], None] | None = None,
 ) -> Prediction:
     """`raw` is [H, W, bands] in the file's own type, or a reader of windows of an image of this `shape`.
 
     `confidence=False` saves two bytes a pixel. The uncertainty is the mean over the pixels of one less the confidence.
+    `on_logits` is shown each part of the image with its logits, from which training takes a validation loss.
     """
     if isinstance(raw, np.ndarray):
         pixels, shape = raw, (raw.shape[0], raw.shape[1])
@@ -77,6 +83,8 @@ def predict(
         sure = (logits - highest).exp_().sum(0).reciprocal_()
         place = np.s_[rows.start : rows.stop, columns.start : columns.stop]
         labels[place] = ids[winners.cpu().numpy()]
+        if on_logits:
+            on_logits(place, logits)
         total += float(sure.sum())
         if confidences is not None:
             confidences[place] = sure.half().cpu().numpy()
@@ -97,6 +105,15 @@ class Tiles:
         self._strip_values = STRIP_VALUES.get(self._device.type, STRIP_VALUES["cpu"])
         scale = model.scale_for(shape)
         self._rows, self._columns = (Axis.cut(max(round(side * scale), 1), model.tile) for side in shape)
+
+    @property
+    def scaled_shape(self) -> tuple[int, int]:
+        return self._rows.size, self._columns.size
+
+    def places(self) -> list[tuple[range, range]]:
+        """The rows and columns of each tile."""
+        rows, columns = self._rows, self._columns
+        return [(rows.tile(row), columns.tile(column)) for row in range(rows.count) for column in range(columns.count)]
 
     def strips(self) -> Iterator[tuple[range, range, torch.Tensor]]:
         """Rows, columns and their logits at full size, for every pixel once."""
@@ -133,12 +150,12 @@ class Tiles:
                     yield rows.own(row), columns.own(column), logits[:, : len(rows.own(row)) + 1]
 
     def _logits(self, row: int, column: int) -> torch.Tensor:
-        image = self._scaled(self._rows.tile(row), self._columns.tile(column))
+        image = self.scaled(self._rows.tile(row), self._columns.tile(column))
         bf16 = self._device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         with torch.autocast("cuda", torch.bfloat16, enabled=bf16):
             return self._model.network(image[None])[0].float()
 
-    def _scaled(self, rows: range, columns: range) -> torch.Tensor:
+    def scaled(self, rows: range, columns: range) -> torch.Tensor:
         """float32 [channels, rows, columns]. A large image that shrinks to one tile is never held whole as floats."""
         down, across = Resampler(self._shape[0], self._rows.size), Resampler(self._shape[1], self._columns.size)
         wide, parts = across.sources(columns), []
