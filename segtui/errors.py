@@ -22,7 +22,6 @@ CauseKind = Literal[
     "no-batch-fits",
     "non-finite-loss",
     "oom-kill",
-    "peer-lost",
     "preempted",
     "ram-exhausted",
     "rank-lost",

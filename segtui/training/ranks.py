@@ -80,7 +80,7 @@ def join_ranks(job: Job) -> Iterator[Ranks]:
             raise
         if job.stopping or job.folder.stop_file.exists():
             raise Stopped from None
-        raise SegtuiError("Its connection to another rank was lost.", _RESUME, kind="peer-lost") from error
+        raise SegtuiError("Its connection to another rank was lost.", _RESUME, kind="rank-lost") from error
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()
@@ -103,7 +103,7 @@ def _meet(job: Job) -> tuple[distributed.Store, list[str | None]]:
             if not rank.working and rank.status != "queued" and ended_since:
                 if rank.status == "stopped":
                     raise Stopped
-                raise SegtuiError(f"Rank {rank.attempt.rank} ended before it joined.", _RESUME, kind="peer-lost")
+                raise SegtuiError(f"Rank {rank.attempt.rank} ended before it joined.", _RESUME, kind="rank-lost")
         time.sleep(_POLL_S)
     places = [rank.attempt.info["rendezvous"] for rank in ranks]
     address = "127.0.0.1" if places[0]["host"] == host else places[0]["host"]
