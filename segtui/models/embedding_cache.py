@@ -99,9 +99,11 @@ class EmbeddingCache:
 
     Training visits every image once an epoch, so evicting from RAM gains nothing: the first to come stay there, and
     the rest are read from disk. Those in RAM are written to disk as well while there is room, for the next run.
+    With `gpu_bytes`, that much is kept on the GPU before any goes to RAM.
     """
 
-    def __init__(self, encoder: str, ram_bytes: int, disk: DiskCache, device: torch.device) -> None:
+    def __init__(self, encoder: str, ram_bytes: int, disk: DiskCache, device: torch.device, gpu_bytes: int = 0) -> None:
+        self._gpu_room = gpu_bytes
         self._encoder, self._budget, self._disk, self._device = encoder, ram_bytes, disk, device
         self._in_ram: dict[str, list[torch.Tensor]] = {}
         self._on_disk: set[str] = set()
@@ -125,14 +127,17 @@ class EmbeddingCache:
             self._spill(digest)
         return digest in self
 
+    def stored(self, digest: str) -> list[torch.Tensor] | None:
+        """The embeddings as [1, H, W, C], wherever they are kept."""
+        if digest in self._on_disk:
+            return self._disk.read(self._name(digest))
+        return self._in_ram.get(digest)
+
     def get(self, digest: str) -> list[torch.Tensor] | None:
         """The embeddings on the device."""
-        stored = self._in_ram.get(digest)
-        if stored is None and digest in self._on_disk:
-            stored = self._disk.read(self._name(digest))
-        if stored is None:
+        if (stored := self.stored(digest)) is None:
             return None
-        if self._device.type == "cuda":  # a copy from ordinary memory would wait for the device
+        if self._device.type == "cuda" and not stored[0].is_cuda:  # a copy from ordinary memory would wait
             return [level.pin_memory().to(self._device, non_blocking=True).permute(0, 3, 1, 2) for level in stored]
         return [level.to(self._device).permute(0, 3, 1, 2) for level in stored]
 
@@ -147,6 +152,10 @@ class EmbeddingCache:
 
     def _hold(self, digest: str, stored: list[torch.Tensor]) -> bool:
         size = sum(level.nbytes for level in stored)
+        if size <= self._gpu_room:
+            self._in_ram[digest] = [level.to(self._device) for level in stored]
+            self._gpu_room -= size
+            return True
         if self.ram_bytes + size > self._budget:
             return False
         # A copy, because what was read from disk is only a mapping of its file.

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class AsPhoto(nn.Module):
     """Any number of bands in 0..1 as the normalised RGB that pretrained weights expect: the first three, or repeats."""
 
-    def __init__(self) -> None:
+    def __init__(self, mean: Sequence[float] = MEAN, std: Sequence[float] = STD) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(_MEAN).view(3, 1, 1))
-        self.register_buffer("std", torch.tensor(_STD).view(3, 1, 1))
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
         rgb = pixels[:, :3] if pixels.shape[1] >= 3 else torch.cat([pixels] * 3, 1)[:, :3]
@@ -76,3 +77,11 @@ class Sam2Encoder(FrozenEncoder):
         fine = functional.avg_pool2d(fine.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
         coarse = coarse.repeat_interleave(2, 1).repeat_interleave(2, 2)
         return [level[:, :rows, :columns] for level in (fine, middle, coarse)]
+
+
+ENCODERS: dict[str, type[FrozenEncoder]] = {  # by transformers' model_type
+    "dinov2": DinoEncoder,
+    "dinov2_with_registers": DinoEncoder,
+    "dinov3_vit": DinoEncoder,
+    "sam2_hiera_det_model": Sam2Encoder,
+}

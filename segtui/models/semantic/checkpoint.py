@@ -1,0 +1,74 @@
+"""A trained model as a folder: its weights as safetensors, the rest as JSON. docs/checkpoints.md has the format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+import segtui
+from segtui.data.classes import Class
+from segtui.data.intensity import Intensity
+from segtui.errors import InputError, first_line
+from segtui.models.hub import quiet_transformers
+from segtui.models.semantic.model import SemanticModel
+from segtui.models.semantic.networks import build_network
+from segtui.record.files import read_json
+
+FORMAT = 1
+DESCRIPTION, WEIGHTS = "segtui.json", "model.safetensors"
+
+
+def save_checkpoint(model: SemanticModel, folder: Path, facts: Mapping[str, Any]) -> None:
+    """`facts` say how it was trained. Loading needs none of them."""
+    folder.mkdir(parents=True)
+    # Copies, because safetensors takes neither channels-last nor tied weights.
+    weights = {
+        name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in model.network.state_dict().items()
+    }
+    safetensors.torch.save_file(weights, folder / WEIGHTS)
+    description = {
+        "format": FORMAT,
+        "segtui": segtui.__version__,
+        "classes": [asdict(each) for each in model.classes],
+        "preprocessing": {
+            "intensity": model.intensity.to_json(),
+            "scale": model.scale,
+            "side": model.side,
+            "tile": model.tile,
+        },
+        **facts,
+        "architecture": model.network.architecture,
+        "trained_on": sorted(model.trained_on),
+    }
+    (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n", encoding="utf-8")
+
+
+def load_checkpoint(folder: Path, device: torch.device | str = "cpu") -> SemanticModel:
+    stored = read_json(folder / DESCRIPTION) or {}
+    if isinstance(version := stored.get("format"), int) and version > FORMAT:
+        message = f"{folder} is a checkpoint of format {version}, and this segtui reads up to format {FORMAT}."
+        raise InputError(message, "Upgrade segtui to open it.")
+    advice = f"Copy the whole folder again: it needs both {DESCRIPTION} and {WEIGHTS}."
+    if not stored:
+        raise InputError(f"{folder / DESCRIPTION} is missing or damaged.", advice)
+    try:
+        classes = tuple(Class(int(each["id"]), str(each["name"]), tuple(each["colour"])) for each in stored["classes"])
+        steps = stored["preprocessing"]
+        intensity = Intensity.from_json(steps["intensity"])
+        with quiet_transformers(), torch.random.fork_rng(devices=[]):
+            network = build_network(stored["architecture"], intensity.channels, len(classes))
+        network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+        geometry = float(steps["scale"]), steps["side"], int(steps["tile"])
+    except MemoryError:
+        raise
+    except Exception as error:  # JSON fields, safetensors and shapes each raise their own
+        raise InputError(f"The checkpoint {folder} is damaged: {first_line(error)}", advice) from None
+    network.to(device, memory_format=torch.channels_last).eval()
+    return SemanticModel(network, classes, intensity, *geometry, frozenset(stored.get("trained_on", ())))

@@ -1,0 +1,110 @@
+"""The three kinds of network. Each takes [B, bands, h, w] in 0..1, of any size, and gives logits of that size.
+
+Each also describes itself as JSON in `architecture`, from which `build_network` makes it again with no download.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AutoConfig, AutoModel, AutoModelForSemanticSegmentation
+
+from segtui.models.semantic.encoders import ENCODERS, MEAN, STD, AsPhoto
+from segtui.models.semantic.head import Head
+
+_DEEPEST_STRIDE = 32
+
+
+def pad_to_multiple(pixels: Tensor, multiple: int) -> Tensor:
+    """Repeats the last row and column. Black padding would look like an edge."""
+    height, width = pixels.shape[-2:]
+    right, below = ((side + multiple - 1) // multiple * multiple - side for side in (width, height))
+    return functional.pad(pixels, (0, right, 0, below), mode="replicate")
+
+
+class Network(nn.Module):
+    architecture: dict[str, Any]
+
+
+class HeadNetwork(Network):
+    """A frozen encoder and a trained head."""
+
+    def __init__(self, backbone: Any, bands: int, classes: int, stride: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.encoder = ENCODERS[backbone.config.model_type](backbone, stride)
+        self.head = Head(bands, self.encoder.width, classes, stride, widths)
+        self.cached_encoder: Callable[[Tensor], Tensor] | None = None  # training sets it, to validate cheaply
+        self.architecture = {"kind": "head", "config": _stored(backbone), "stride": stride, "widths": list(widths)}
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        padded = pad_to_multiple(pixels, self.encoder.stride).contiguous(memory_format=torch.channels_last)
+        features = self.cached_encoder(padded) if self.cached_encoder else self.encode(padded)
+        return self.head(padded, features.float())[:, :, : pixels.shape[2], : pixels.shape[3]]
+
+    def encode(self, padded: Tensor) -> Tensor:
+        """In the 16 bits in which they are cached, so that a checkpoint gives the very masks that were scored."""
+        return self.encoder(padded).half()
+
+
+class SmpNetwork(Network):
+    """An architecture of segmentation-models-pytorch on a timm encoder."""
+
+    def __init__(self, name: str, encoder: str, bands: int, classes: int, pretrained: bool = False) -> None:
+        import segmentation_models_pytorch as smp  # it takes seconds, which the other kinds need not pay
+
+        super().__init__()
+        self.model = smp.create_model(name, f"tu-{encoder}", pretrained or None, bands, classes)
+        self.register_buffer("mean", torch.tensor(MEAN if bands == 3 else MEAN[1:2]).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(STD if bands == 3 else STD[1:2]).view(-1, 1, 1))
+        self.architecture = {"kind": "smp", "name": name, "encoder": encoder}
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        padded = pad_to_multiple((pixels - self.mean) / self.std, _DEEPEST_STRIDE)
+        return self.model(padded)[:, :, : pixels.shape[2], : pixels.shape[3]]
+
+
+class TransformersNetwork(Network):
+    """A semantic-segmentation model of transformers. With `size`, every input is stretched to that height and width."""
+
+    def __init__(
+        self,
+        model: Any,
+        mean: Sequence[float] = MEAN,
+        std: Sequence[float] = STD,
+        size: Sequence[int] | None = None,
+        bgr: bool = False,
+    ) -> None:
+        super().__init__()
+        self.model, self.as_photo, self.size, self._bgr = model, AsPhoto(mean, std), size and tuple(size), bgr
+        settings = {"mean": list(mean), "std": list(std), "size": size and list(size), "bgr": bgr}
+        self.architecture = {"kind": "transformers", "config": _stored(model), **settings}
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        photo = self.as_photo(pixels).flip(1) if self._bgr else self.as_photo(pixels)
+        if self.size:
+            photo = functional.interpolate(photo, self.size, mode="bilinear", antialias=True)
+            return functional.interpolate(self.model(photo).logits, pixels.shape[2:], mode="bilinear")
+        padded = pad_to_multiple(photo, _DEEPEST_STRIDE)
+        logits = functional.interpolate(self.model(padded).logits, padded.shape[2:], mode="bilinear")
+        return logits[:, :, : pixels.shape[2], : pixels.shape[3]]
+
+
+def build_network(architecture: dict[str, Any], bands: int, classes: int) -> Network:
+    """With random weights."""
+    settings = dict(architecture)
+    kind = settings.pop("kind")
+    if kind == "smp":
+        return SmpNetwork(settings["name"], settings["encoder"], bands, classes)
+    config = AutoConfig.for_model(**settings.pop("config"))
+    if kind == "head":
+        return HeadNetwork(AutoModel.from_config(config), bands, classes, **settings)
+    return TransformersNetwork(AutoModelForSemanticSegmentation.from_config(config), **settings)
+
+
+def _stored(model: Any) -> dict[str, Any]:
+    """Without the path that it was loaded from, which is no business of whoever gets the checkpoint."""
+    return {key: value for key, value in model.config.to_dict().items() if key != "_name_or_path"}

@@ -1,0 +1,128 @@
+"""The network that `train` starts from, by the name in its `model` option."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from transformers import (
+    MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING,
+    MODEL_MAPPING,
+    AutoConfig,
+    AutoModel,
+    AutoModelForSemanticSegmentation,
+    Dinov2Config,
+)
+
+from segtui.data.classes import Class
+from segtui.errors import InputError, UnavailableError, did_you_mean, first_line
+from segtui.models.hub import load_pretrained, quiet_transformers
+from segtui.models.sam2.image import load_sam2, sam2_config
+from segtui.models.semantic.checkpoint import DESCRIPTION
+from segtui.models.semantic.encoders import ENCODERS
+from segtui.models.semantic.loading import fixed_size, is_semantic, preprocessing
+from segtui.models.semantic.networks import HeadNetwork, Network, SmpNetwork, TransformersNetwork
+
+_CHOICES = (
+    'Choose a frozen encoder ("facebook/dinov2-small" or SAM2), an architecture and a timm encoder ("unet:resnet18"), '
+    "or a semantic-segmentation model of transformers."
+)
+_SMP_NAME = re.compile(r"(?:smp:)?([\w+]+):(?:tu-)?([\w.]+)")
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    """A model that has been found, and not yet loaded."""
+
+    name: str
+    kind: Literal["head", "smp", "transformers"]
+    pretrained: bool
+    config: Any = None
+
+    @classmethod
+    def find(cls, name: str, pretrained: bool) -> BaseModel:
+        if _SMP_NAME.fullmatch(name):
+            _smp_parts(name)
+            return cls(name, "smp", pretrained)
+        if (Path(name) / DESCRIPTION).exists():
+            raise InputError(
+                f"{name} is a checkpoint of `train`, which always starts from a published model.", _CHOICES
+            )
+        if name == "facebook/dinov2-small" and not pretrained:  # so that random weights need no network
+            return cls(name, "head", False, Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
+        if name.startswith("facebook/sam2"):
+            return cls(name, "head", pretrained, sam2_config(name))
+        if re.fullmatch(r"[\w+]+", name):  # such as "unet" or "resnet18"
+            raise InputError(f'"{name}" is not a whole name of a model.', _CHOICES)
+        config = load_pretrained(AutoConfig, name, trust_remote_code=False)
+        if config.model_type in (*ENCODERS, "sam2", "sam2_video"):
+            return cls(name, "head", pretrained, config)
+        if is_semantic(config):
+            return cls(name, "transformers", pretrained, config)
+        raise InputError(f'{name} is a "{config.model_type}" model, which `train` can\'t train.', _CHOICES)
+
+    @property
+    def fixed_side(self) -> int | None:
+        """The one size of input that it takes, if it is bound to one."""
+        size = fixed_size(self.config) if self.kind == "transformers" else None
+        return size[0] if size else None
+
+    def load(self, bands: int, classes: Sequence[Class], stride: int, widths: Sequence[int]) -> Network:
+        """New layers follow torch's global seed."""
+        with quiet_transformers():
+            if self.kind == "head":
+                return HeadNetwork(self._backbone(), bands, len(classes), stride, widths)
+            return self._smp(bands, len(classes)) if self.kind == "smp" else self._transformers(classes)
+
+    def _backbone(self) -> Any:
+        if self.config.model_type.startswith("sam2"):
+            return load_sam2(self.name, "pretrained" if self.pretrained else "random").vision_encoder.backbone
+        if not self.pretrained:
+            return AutoModel.from_config(self.config)
+        return load_pretrained(MODEL_MAPPING[type(self.config)], self.name, dtype=torch.float32)
+
+    def _smp(self, bands: int, classes: int) -> Network:
+        try:
+            return SmpNetwork(*_smp_parts(self.name), bands, classes, self.pretrained)
+        except MemoryError:
+            raise
+        except Exception as error:  # timm and the Hub's client each raise their own
+            advice = "Check the network and the encoder's name, or choose another pair such as unet:resnet18."
+            raise UnavailableError(f'The model "{self.name}" cannot be made: {first_line(error)}', advice) from None
+
+    def _transformers(self, classes: Sequence[Class]) -> Network:
+        config = type(self.config).from_dict(self.config.to_dict())
+        config.id2label = {place: each.name for place, each in enumerate(classes)}
+        config.label2id = {name: place for place, name in config.id2label.items()}
+        if self.pretrained:
+            # The classifier is new, and so is the whole decoder of a model published for another task.
+            model, _ = load_pretrained(
+                MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING[type(config)],
+                self.name,
+                config=config,
+                dtype=torch.float32,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+        else:
+            model = AutoModelForSemanticSegmentation.from_config(config)
+        return TransformersNetwork(model, **{**preprocessing(self.name, config), "size": fixed_size(config)})
+
+
+def _smp_parts(name: str) -> tuple[str, str]:
+    import segmentation_models_pytorch as smp
+    import timm
+
+    match = _SMP_NAME.fullmatch(name)
+    assert match
+    architecture, encoder = match[1].lower().replace("++", "plusplus").replace("+", "plus"), match[2].lower()
+    if architecture not in (known := smp.MODEL_ARCHITECTURES_MAPPING):
+        advice = did_you_mean(architecture, known) or f"It has {', '.join(known)}."
+        raise InputError(f'segmentation-models-pytorch has no architecture "{match[1]}".', advice)
+    if not timm.is_model(encoder):
+        raise InputError(f'timm has no encoder "{match[2]}".', did_you_mean(encoder, timm.list_models()))
+    return architecture, encoder
