@@ -23,6 +23,8 @@ _FINISHED = "finished.json"
 class ResumeFile:
     """Only the tensors that training changes are saved: the rest come from the base model again."""
 
+    NAME = "resume.pt"
+
     def __init__(
         self,
         artifacts: Path,
@@ -30,7 +32,7 @@ class ResumeFile:
         optimizer: torch.optim.Optimizer,
         scaler: torch.amp.GradScaler,
     ) -> None:
-        self.path = artifacts / "resume.pt"
+        self.path = artifacts / self.NAME
         self._tensors, self._optimizer, self._scaler = tensors, optimizer, scaler
 
     def save(self, progress: Progress) -> None:

@@ -1,0 +1,162 @@
+"""Chooses the scale, the crop and the batch from the data and the device. No clock is read, so a plan repeats."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from segtui.data.classes import IGNORE
+from segtui.data.dataset import Sample
+
+SMALLEST_SIDE, USUAL_SIDE = 224, 512  # pretrained encoders have seen whole scenes between these sizes
+THINNEST, THICK_ENOUGH = 3, 12  # pixels across a class's objects, after scaling
+ENOUGH_IMAGES = 80  # rather than encode fewer than these, large images are made smaller
+ENCODE_SHARE = 0.25  # of the time
+LEAST_STEPS = 50  # in an epoch, however small the dataset
+
+_MEASURED_IMAGES = 12
+_MEASURED_SIDE = 2048
+_SLICES_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    cells_per_s: float  # how fast DINOv2-small encodes: measured for one CPU core, and a cautious guess elsewhere
+    strides: tuple[int, ...]  # the first whose features fit in the time is taken
+    widths: tuple[int, int, int]
+    head_crop: int
+    head_batch: int
+    whole_crop: int
+    whole_batch: int
+
+
+_RECIPES = {
+    "cpu": Recipe(1100, (12, 16), (16, 40, 96), 96, 8, 128, 8),
+    "mps": Recipe(15_000, (12, 16), (24, 64, 128), 144, 16, 256, 8),
+    "cuda": Recipe(60_000, (8, 12, 16), (32, 96, 192), 192, 32, 384, 16),
+}
+_RATES = {"head": 6e-3, "smp": 1e-3, "transformers": 2e-4}
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user has set. None leaves the choice to the plan."""
+
+    scale: float | None = None
+    crop: int | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    scale: float
+    side: int | None
+    tile: int
+    stride: int  # pixels in a cell of features, after scaling. 1 for a model that trains whole.
+    widths: tuple[int, ...]  # of the head
+    crop: int
+    batch_size: int
+    lr: float
+    pixels_in_time: float  # how many, after scaling, can be encoded in their share of the time
+
+    def steps_per_epoch(self, pixels: int, ranks: int) -> int:
+        """An epoch's crops have as many pixels as the data."""
+        return max(math.ceil(pixels / (self.crop**2 * self.batch_size * ranks)), LEAST_STEPS)
+
+    def describe(self) -> str:
+        size = f"images resized to the area of {self.side} px squared" if self.side else f"scale {self.scale:g}"
+        cells = f", features every {self.stride} px" if self.stride > 1 else ""
+        return f"{size}, tiles to {self.tile} px{cells}, crop {self.crop}, batch {self.batch_size}, lr {self.lr:g}"
+
+
+def make_plan(samples: Sequence[Sample], held_out: int, kind: str, device: str, seconds: float, wishes: Wishes) -> Plan:
+    """`seconds` is the time to train, times the number of cores or GPUs."""
+    recipe, frozen = _RECIPES[device], kind == "head"
+    cells = recipe.cells_per_s * seconds * ENCODE_SHARE
+    sides = sorted(math.sqrt(math.prod(sample.shape)) for sample in samples)
+    usual = statistics.median(sides)
+    scale = wishes.scale or _scale(samples, usual, cells * recipe.strides[-1] ** 2)
+    side = round(usual * scale) if wishes.scale is None and _are_mixed_photos(samples, sides) else None
+
+    area = (usual * scale) ** 2 * (len(samples) + held_out)
+    stride = next((each for each in recipe.strides if area / each**2 <= cells), recipe.strides[-1])
+    unit = stride if frozen else 32
+    shortest = statistics.median(min(sample.shape) for sample in samples) * scale
+    crop = wishes.crop or min(recipe.head_crop if frozen else recipe.whole_crop, shortest)
+    crop = max(round(crop / unit), 2) * unit
+    return Plan(
+        scale=1.0 if side else scale,
+        side=side,
+        tile=max(48 * stride if frozen else 768, USUAL_SIDE, crop),
+        stride=stride if frozen else 1,
+        widths=recipe.widths,
+        crop=crop,
+        batch_size=wishes.batch_size or (recipe.head_batch if frozen else recipe.whole_batch),
+        lr=wishes.lr or _RATES[kind],
+        pixels_in_time=cells * stride**2,
+    )
+
+
+def _scale(samples: Sequence[Sample], side: float, pixels_in_time: float) -> float:
+    """Small images are enlarged. Large ones shrink to save time, but never so far that a thin class is lost."""
+    if side <= USUAL_SIDE:
+        return round(max(SMALLEST_SIDE / side, 1), 3)
+    thickness = thinnest_class(samples)
+    useful = max(USUAL_SIDE / side, THICK_ENOUGH / thickness)
+    in_time = math.sqrt(pixels_in_time / min(len(samples), ENOUGH_IMAGES)) / side
+    scale = max(min(useful, in_time), THINNEST / thickness, 2 * SMALLEST_SIDE / side)
+    return 1.0 if scale > 0.85 else float(f"{scale:.3g}")  # slight shrinking would blur more than it saves
+
+
+def _are_mixed_photos(samples: Sequence[Sample], sides: Sequence[float]) -> bool:
+    """Photos from several cameras show like scenes at unlike sizes. In scans and maps a pixel has a fixed size."""
+    photos = all(sample.path.suffix.lower() in (".jpg", ".jpeg") for sample in samples)
+    return photos and sides[len(sides) * 9 // 10] > 2 * sides[len(sides) // 10]
+
+
+def thinnest_class(samples: Sequence[Sample]) -> float:
+    """Twice the area over the outline, in pixels: the width of a line, or the radius of a disc."""
+    areas: Counter[int] = Counter()
+    outlines: Counter[int] = Counter()
+    for sample in rare_classes_first(samples, seed=0)[:_MEASURED_IMAGES]:
+        height, width = (min(length, _MEASURED_SIDE) for length in sample.shape)
+        labels = sample.read_labels(((sample.shape[0] - height) // 2, (sample.shape[1] - width) // 2, height, width))
+        areas.update(_counts(labels))
+        for first, second in ((labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])):
+            edge = first != second
+            outlines.update(_counts(np.concatenate([first[edge], second[edge]])))
+    return min((2 * areas[each] / outlines[each] for each in outlines if each != IGNORE), default=math.inf)
+
+
+def _counts(values: np.ndarray) -> dict[int, int]:
+    found, counts = np.unique(values, return_counts=True)
+    return dict(zip(found.tolist(), counts.tolist(), strict=True))
+
+
+def rare_classes_first(samples: Sequence[Sample], seed: int) -> list[Sample]:
+    """A shuffle in which every class comes early, so that a run with time for only the first images meets them all."""
+    images = Counter(class_id for sample in samples for class_id, count in sample.pixels.items() if count)
+    seen: Counter[int] = Counter()
+    turns = []
+    for place in np.random.default_rng(seed).permutation(len(samples)).tolist():
+        present = (class_id for class_id, count in samples[place].pixels.items() if count)
+        rarest = min(present, key=images.__getitem__, default=IGNORE)
+        seen[rarest] += 1
+        turns.append((seen[rarest] / math.sqrt(images[rarest] or 1), place))
+    return _slices_together([samples[place] for _, place in sorted(turns)])
+
+
+def _slices_together(samples: Sequence[Sample]) -> list[Sample]:
+    """A compressed volume is unpacked whole to read one slice, so its slices come several at a time."""
+    bundles: dict[tuple[str, int], list[Sample]] = {}
+    taken: Counter[str] = Counter()
+    for sample in samples:
+        bundles.setdefault((sample.group, taken[sample.group] // _SLICES_AT_ONCE), []).append(sample)
+        taken[sample.group] += 1
+    return [sample for bundle in bundles.values() for sample in bundle]

@@ -1,0 +1,78 @@
+"""Scores a model on held-out images at their full size, with the code that `predict` and `evaluate` run."""
+
+from __future__ import annotations
+
+import hashlib
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segtui.data.dataset import Sample
+from segtui.inference.tiling import predict
+from segtui.metrics.confusion import Confusion
+from segtui.models.embedding_cache import EmbeddingCache
+from segtui.models.semantic.model import SemanticModel
+from segtui.training.semantic.loss import loss_of, loss_sums
+from segtui.training.semantic.tiles import class_places
+
+
+@dataclass(frozen=True)
+class Scored:
+    sample: Sample
+    truth: np.ndarray
+    predicted: np.ndarray
+    miou: float | None
+
+
+@dataclass(frozen=True)
+class Scores:
+    confusion: Confusion
+    loss: float
+
+
+def score(model: SemanticModel, samples: Sequence[Sample], each: Callable[[Scored], None] | None = None) -> Scores:
+    model.network.eval()
+    confusion, losses = Confusion(model.classes), []
+    for sample in samples:
+        truth = sample.read_labels()
+        predicted, loss = _predict(model, sample, truth)
+        losses.append(loss)
+        miou = confusion.add(truth, predicted).miou
+        if each:
+            each(Scored(sample, truth, predicted, miou))
+    return Scores(confusion, statistics.fmean(losses))
+
+
+def _predict(model: SemanticModel, sample: Sample, truth: np.ndarray) -> tuple[np.ndarray, float]:
+    sums = []
+
+    def add_loss(place: tuple[slice, slice], logits: Tensor) -> None:
+        targets = torch.from_numpy(class_places(model, truth[place])).to(logits.device)
+        sums.append(loss_sums(logits[None], targets[None]))
+
+    labels = predict(model, sample.read_raw, sample.shape, confidence=False, on_logits=add_loss).labels
+    return labels, float(loss_of(torch.stack(sums).sum(0)))
+
+
+class CachedEncoder:
+    """Encodes each held-out tile once. Tiles are known by their pixels, so `predict` need not know of the cache."""
+
+    def __init__(self, encode: Callable[[Tensor], Tensor], cache: EmbeddingCache) -> None:
+        self._encode, self._cache = encode, cache
+        self.saved_s = 0.0  # spent on tiles that are now cached, and so not to be spent again
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        digest = hashlib.sha256(repr(pixels.shape).encode() + pixels.contiguous().cpu().numpy().tobytes())
+        key = digest.hexdigest()[:32]
+        if self._cache.adopt(key) and (cached := self._cache.get(key)):
+            return cached[0]
+        began = time.monotonic()
+        features = self._encode(pixels)
+        if self._cache.put(key, [features]):
+            self.saved_s += time.monotonic() - began
+        return features

@@ -1,0 +1,95 @@
+"""The steps of a semantic model: its batches, its optimiser, and the weights that scored best beside the latest."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segtui.models.precision import autocast
+from segtui.models.semantic.networks import HeadNetwork, Network
+from segtui.training.ranks import Ranks
+from segtui.training.semantic.crops import Crops, CropSampler
+from segtui.training.semantic.loss import loss_of, loss_sums
+
+WEIGHT_DECAY = 0.05
+WARM_UP, DECAY = 0.04, 0.7  # the shares of the training in which the rate rises, and in which it falls to zero
+
+
+def rate_factor(share: float) -> float:
+    return min(0.02 + share / WARM_UP, 1, (1 - share) / DECAY)
+
+
+class SemanticSteps:
+    """The half of a `Task` that learns. A subclass says how to validate and where to save."""
+
+    def __init__(
+        self,
+        network: Network,
+        sampler: CropSampler,
+        ranks: Ranks,
+        *,
+        steps_per_epoch: int,
+        lr: float,
+        precision: str,
+        seed: int,
+    ) -> None:
+        self.steps_per_epoch = steps_per_epoch
+        self._trained = network.head if isinstance(network, HeadNetwork) else network
+        self._device = next(network.parameters()).device
+        self._forward = ranks.synchronised(self._trained, find_unused=self._trained is network)
+        self._sampler, self._lr, self._precision, self._seeds = sampler, lr, precision, [seed, ranks.rank]
+        fused = self._device.type in ("cuda", "cpu")
+        self.optimizer = torch.optim.AdamW(self._trained.parameters(), lr, weight_decay=WEIGHT_DECAY, fused=fused)
+        self.scaler = torch.amp.GradScaler(self._device.type, enabled=precision == "fp16")
+        self._latest = self._trained.state_dict()
+        self._best = {name: tensor.clone() for name, tensor in self._latest.items()}
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """All that a resume must put back."""
+        return {**self._latest, **{f"best.{name}": tensor for name, tensor in self._best.items()}}
+
+    def batches(self, epoch: int, skip: int) -> Iterator[Crops]:
+        for step in range(skip, self.steps_per_epoch):
+            # Each step has its own seed, for dropout too, so a resumed run can join anywhere.
+            rng = np.random.default_rng([*self._seeds, epoch, step])
+            torch.manual_seed(int(rng.integers(2**63)))
+            yield self._sampler.batch(rng)
+
+    def backward(self, batch: Crops) -> tuple[Tensor, int]:
+        if not self._trained.training:
+            self._trained.train()
+        self.optimizer.zero_grad()
+        inputs = (batch.pixels,) if batch.features is None else (batch.pixels, batch.features)
+        with autocast(self._precision, self._device):
+            logits = self._forward(*inputs)
+        loss = loss_of(loss_sums(logits, batch.targets))
+        self.scaler.scale(loss).backward()
+        return loss.detach(), len(batch.pixels)
+
+    def update(self, share: float) -> None:
+        self.optimizer.param_groups[0]["lr"] = self._lr * rate_factor(share)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+
+    def keep_as_best(self) -> None:
+        _copy(self._latest, self._best)
+
+    @contextlib.contextmanager
+    def best_weights(self) -> Iterator[None]:
+        """The network has the best weights inside the block, and its latest again after it."""
+        latest = {name: tensor.clone() for name, tensor in self._latest.items()}
+        _copy(self._best, self._latest)
+        try:
+            yield
+        finally:
+            _copy(latest, self._latest)
+
+
+def _copy(source: dict[str, Tensor], target: dict[str, Tensor]) -> None:
+    for name, tensor in target.items():
+        tensor.copy_(source[name])

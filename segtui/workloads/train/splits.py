@@ -1,0 +1,48 @@
+"""From a checked dataset to the images to learn from and those to score on."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+
+from segtui.data.checks import class_pixels
+from segtui.data.dataset import Dataset, Sample, hold_out
+from segtui.units import some_names
+from segtui.worker.reporter import Reporter
+from segtui.workloads.train.options import TrainOptions
+
+
+@dataclass(frozen=True)
+class Splits:
+    dataset: Dataset
+    train: list[Sample]
+    val: list[Sample]
+
+    def digest(self) -> str:
+        """Changes when an image, its labels or the classes do."""
+        listed = [[(each.digest, each.labels_digest) for each in part] for part in (self.train, self.val)]
+        classes = [each.id for each in self.dataset.classes]
+        return hashlib.sha256(repr((listed, classes, self.dataset.intensity)).encode()).hexdigest()
+
+
+def split(dataset: Dataset, options: TrainOptions, report: Reporter) -> Splits:
+    # One image is enough for whoever asks for no score.
+    if (fault := dataset.untrainable) and (options.val_fraction or len(class_pixels(dataset.train)) < 2):
+        raise fault
+    train, val = dataset.train, dataset.val
+    if not val:
+        train, val = hold_out(train, options.val_fraction, options.seed)
+    learnt, scored = _class_names(dataset, train), _class_names(dataset, val)
+    if val and not dataset.val:  # the dataset's own splits were checked as it was opened
+        if missing := [name for name in scored if name not in learnt]:
+            message = f"Classes that only the held-out images have, so they can't be learnt: {some_names(missing)}."
+            report.warn("unlearnt-classes", f"{message} Label more of them, or try another seed.")
+        if missing := [name for name in learnt if name not in scored]:
+            report.warn("unscored-classes", f"Classes that no held-out image has: {some_names(missing)}.")
+    print(f"{len(train)} images to train on, {len(val)} held out, {len(dataset.classes)} classes", flush=True)
+    return Splits(dataset, train, val)
+
+
+def _class_names(dataset: Dataset, samples: list[Sample]) -> list[str]:
+    present = class_pixels(samples)
+    return [each.name for each in dataset.classes if each.id in present]
