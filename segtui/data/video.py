@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
 
 import av
@@ -22,6 +23,8 @@ VIDEO_SUFFIXES = frozenset(
     {".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"}
 )
 MAX_FRAME_PIXELS = 1 << 27  # 16K video has 133 million
+_NEAR_FRAMES = 30  # decoding this many is no slower than seeking
+_STAMPED = ("mov", "matroska")  # these store each frame's time; for AVI and MPEG, FFmpeg guesses, at times wrongly
 _DAMAGED = "The file is damaged or was cut short: copy it again, or re-encode it with ffmpeg."
 
 
@@ -38,6 +41,57 @@ def read_frames(path: Path | str, limit: int | None = None) -> Generator[Frame, 
     path = Path(path)
     with closing(_read_images(path) if _is_images(path) else _decode(path)) as frames:
         yield from itertools.islice(frames, limit)
+
+
+class FrameReader:
+    """Any frame by the number that `read_frames` gives it, without decoding all before it where the file allows."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._files = frame_files(path) if _is_images(path) else []
+        self._frames = _decode(path)
+        self._next = 0
+
+    def read(self, number: int) -> Frame:
+        if number < len(self._files):
+            return read_image(self._files[number])
+        if not self._files and not self._next <= number <= self._next + _NEAR_FRAMES:
+            if (frame := self._sought(number)) is not None:
+                return frame
+            if number < self._next:
+                self.close()
+                self._frames, self._next = _decode(self.path), 0
+        frame = None if self._files else next(itertools.islice(self._frames, number - self._next, None), None)
+        self._next = number + 1
+        if frame is None:
+            raise InputError(f"{self.path} has no frame {number}.", "Check that it is the same video.")
+        return frame
+
+    def close(self) -> None:
+        self._frames.close()
+
+    @cached_property
+    def _stamps(self) -> list[int]:
+        """The time stamp of each frame, or none if they can't be trusted to tell the frames apart."""
+        with _open(self.path) as (container, stream):
+            if not container.format.name.startswith(_STAMPED):
+                return []
+            first = next(container.decode(stream), None)  # a stream that was cut may start with frames it can't show
+        with _open(self.path) as (container, stream):
+            stamps = [packet.pts for packet in container.demux(stream) if packet.size and not packet.is_discard]
+        known = sorted({stamp for stamp in stamps if stamp is not None})
+        if first is None or first.pts is None or len(known) < len(stamps):
+            return []
+        return [stamp for stamp in known if stamp >= first.pts]
+
+    def _sought(self, number: int) -> Frame | None:
+        with suppress(av.FFmpegError, IndexError), _open(self.path) as (container, stream):
+            stamp, size = self._stamps[number], (stream.width, stream.height)
+            container.seek(stamp, stream=stream)
+            whole = itertools.dropwhile(lambda frame: not frame.key_frame, container.decode(stream))
+            frame = next((frame for frame in whole if frame.pts is None or frame.pts >= stamp), None)
+            return _upright(frame, size) if frame and frame.pts == stamp else None
+        return None
 
 
 def first_frame(path: Path | str) -> Frame:

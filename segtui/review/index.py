@@ -1,4 +1,4 @@
-"""The list of a run's scored images. It needs no numpy, so that a run opens as fast as one without a review."""
+"""The list of a run's scored images."""
 
 from __future__ import annotations
 
@@ -6,15 +6,14 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from segtui.errors import InputError, first_line
 from segtui.record.events import FORMAT
 from segtui.record.files import atomic_write
-
-FOLDER = "review"
+from segtui.review.files import FOLDER, index_file
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Side = Annotated[int, msgspec.Meta(gt=0)]
@@ -37,9 +36,11 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     modified: int | None = None
     slice: Count | None = None
     frame: Count | None = None
+    more: tuple[str, ...] = ()  # files with further bands
+    planes: Literal["auto", "bands", "slices"] = "auto"  # how a TIFF's pages were read
 
 
-class Entry(msgspec.Struct, omit_defaults=True):
+class Entry(msgspec.Struct, omit_defaults=True, eq=False):
     name: str
     shape: tuple[Side, Side]
     score: float | None
@@ -81,6 +82,17 @@ class Review:
     images: list[Entry]  # worst first
     missing_parts: int  # ranks that have not written theirs
 
+    @property
+    def about(self) -> str:
+        """Which weights were scored, and whether the list is incomplete."""
+        missing = f"without the images of {self.missing_parts} rank{'s' * (self.missing_parts > 1)}"
+        return ", ".join(filter(None, (self.caption, self.missing_parts and missing)))
+
+    def worst_classes(self, entry: Entry) -> list[tuple[int, float]]:
+        """Without the background, unless it is a class of objects."""
+        shown = (pair for pair in entry.ious if entry.objects or pair[0] != self.background)
+        return sorted(shown, key=lambda pair: pair[1])
+
     def ranked(self, class_id: int | None = None) -> Sequence[tuple[Entry, float | None]]:
         """Images and their scores, worst first. With a class, those that have it, by the IoU of that class."""
         if class_id is None:
@@ -91,20 +103,6 @@ class Review:
 
 def worst_first(entry: Entry) -> tuple[bool, float]:
     return entry.score is None, entry.score or 0.0
-
-
-def index_file(artifacts: Path, part: int = 0) -> Path:
-    return artifacts / FOLDER / f"index.{part}.json"
-
-
-def review_stamp(artifacts: Path) -> tuple[int, ...]:
-    """Changes whenever the review does, and is empty for a run that has none."""
-    stamps: list[int] = []
-    try:
-        while True:
-            stamps.append(index_file(artifacts, len(stamps)).stat().st_mtime_ns)
-    except OSError:
-        return tuple(stamps)
 
 
 def write_part(path: Path, part: Part) -> None:

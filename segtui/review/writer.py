@@ -10,21 +10,21 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from segtui.data.classes import IGNORE, Class
+from segtui.data.classes import IGNORE, Class, is_background
+from segtui.data.intensity import Intensity
+from segtui.data.raster_header import Planes
+from segtui.data.rasters import Raster
 from segtui.errors import InputError
 from segtui.record.events import FORMAT
-from segtui.review.index import FOLDER, Box, Entry, Label, Origin, Part, Span, index_file, worst_first, write_part
+from segtui.review.files import FOLDER, index_file
+from segtui.review.index import Box, Entry, Label, Origin, Part, Span, worst_first, write_part
 from segtui.review.maps import band_rows, count_pairs, pack_runs, to_runs
 from segtui.review.objects import Objects
-from segtui.review.photos import Originals, reduced
-
-if TYPE_CHECKING:
-    from segtui.data.intensity import Intensity
+from segtui.review.originals import Originals, reduced
 
 COPIES = 50
 COPY_BYTES = 32 << 20
@@ -37,6 +37,12 @@ class Source:
     path: Path
     slice: int | None = None
     frame: int | None = None
+    more: tuple[Path, ...] = ()  # files with further bands
+    planes: Planes = "auto"
+
+    @classmethod
+    def of(cls, raster: Raster, slice: int | None = None) -> Source:
+        return cls(raster.path, slice, None, tuple(other.path for other in raster.more), raster.planes)
 
 
 # A function gives uint8 RGB for a photo that is in no file. It is called at the end, and only for the worst images.
@@ -177,16 +183,16 @@ def _reading_order(entry: Entry) -> tuple[str, int]:
 
 def _background(classes: Sequence[Class]) -> int | None:
     """The class whose absence is "missed" and not "wrong class". A street scene has none."""
-    named = [each.id for each in classes if each.name.casefold().strip("_") in ("background", "bg")]
+    named = [each.id for each in classes if is_background(each.name)]
     return named[0] if named else 0 if len(classes) == 2 and classes[0].id == 0 else None
 
 
 def _origin(source: Source) -> Origin:
     path = source.path.absolute()
-    if not path.is_file():
-        return Origin(str(path), slice=source.slice, frame=source.frame)
-    status = path.stat()
-    return Origin(str(path), status.st_size, int(status.st_mtime), source.slice, source.frame)
+    status = path.stat() if path.is_file() else None
+    size, modified = (status.st_size, int(status.st_mtime)) if status else (None, None)
+    more = tuple(str(other.absolute()) for other in source.more)
+    return Origin(str(path), size, modified, source.slice, source.frame, more, source.planes)
 
 
 def _class_ious(pairs: Counter[tuple[int, int]]) -> dict[int, float]:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from segtui.data.video import first_frame, read_frames, video_info
+from segtui.data.video import FrameReader, first_frame, read_frames, video_info
 from segtui.errors import InputError
 
 
@@ -90,3 +90,21 @@ def test_a_frame_of_another_size_is_named(tmp_path):
 def test_an_empty_folder_is_refused(tmp_path):
     with pytest.raises(InputError, match="no images"):
         first_frame(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts"])
+def test_any_frame_is_read_by_the_number_that_it_has_in_order(tmp_path, name):
+    with av.open(str(tmp_path / name), "w") as container:
+        stream = container.add_stream("mpeg2video" if name == "a.ts" else "mpeg4", 25, options={"bf": "2", "g": "20"})
+        stream.width = stream.height = 96
+        for number in range(96):
+            pixels = np.zeros((96, 96, 3), np.uint8)
+            pixels[:, number] = 255
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        container.mux(stream.encode())
+    frames, reader = list(read_frames(tmp_path / name)), FrameReader(tmp_path / name)
+    for number in (70, 3, 4, 95, 41, 41, 0, 59):
+        np.testing.assert_array_equal(reader.read(number), frames[number])
+    with pytest.raises(InputError, match="has no frame 96"):
+        reader.read(96)
+    reader.close()

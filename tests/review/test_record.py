@@ -10,7 +10,8 @@ from segtui.data.classes import IGNORE, Class
 from segtui.errors import InputError
 from segtui.metrics.confusion import Confusion
 from segtui.review import maps, writer
-from segtui.review.index import index_file, read_review, review_stamp
+from segtui.review.files import index_file, review_stamp
+from segtui.review.index import read_review
 from segtui.review.maps import Maps
 from segtui.review.objects import Objects
 from segtui.review.writer import ReviewWriter

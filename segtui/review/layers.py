@@ -1,0 +1,106 @@
+"""Any part of a scored image at any size, as its photo, its truth, its prediction or its errors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
+
+from segtui.data.classes import IGNORE
+from segtui.review.colours import ERROR_COLOURS, label_colour
+from segtui.review.errors import ERRORS, Errors, Kind
+from segtui.review.photo import Size, Window
+
+Layer = Literal["photo", "truth", "prediction", "errors"]
+LAYERS: tuple[Layer, ...] = ("photo", "truth", "prediction", "errors")
+
+OUTLINED_FROM = 200  # in a narrower picture, outlines would be all that there is of a mask
+_MOST_SAMPLES = 2_000_000
+_TINT, _ERROR_TINT, _LEAST_ERROR_TINT, _FOUND_TINT = 0.5, 0.8, 0.4, 0.22
+_HATCH = 8
+
+
+def draw_layers(errors: Errors, photo: Image.Image, window: Window, layers: Sequence[Layer]) -> list[Image.Image]:
+    """`photo` shows the window, and gives the size. Masks lie on a dark grey copy, so that any colour stands out."""
+    if list(layers) == ["photo"]:
+        return [photo]
+    truth, predicted, finer = _sample(errors, window, photo.size)
+    grey = ImageOps.grayscale(photo).point(lambda value: 14 + value * 0.6).convert("RGB")
+    pictures = []
+    for layer in layers:
+        if layer == "photo":
+            picture = photo.copy()
+        elif layer == "errors":
+            picture = _errors(errors.kinds(truth, predicted), grey, finer)
+        else:
+            picture = _masks(errors, truth if layer == "truth" else predicted, grey, finer)
+        if layer in ("truth", "errors"):
+            _hatch(picture, truth[::finer, ::finer] == IGNORE)
+        pictures.append(picture)
+    return pictures
+
+
+def outline(picture: Image.Image, window: Window, box: Sequence[float]) -> None:
+    """A white line in a black one, just outside a (top, left, height, width) box of the image."""
+    down, across = picture.height / window[2], picture.width / window[3]
+    top, left = round((box[0] - window[0]) * down), round((box[1] - window[1]) * across)
+    bottom, right = top + round(box[2] * down) - 1, left + round(box[3] * across) - 1
+    for out, colour in enumerate(("white", "white", "black") if picture.width >= OUTLINED_FROM else ("white",), 1):
+        ImageDraw.Draw(picture).rectangle((left - out, top - out, right + out, bottom + out), outline=colour)
+
+
+def _sample(errors: Errors, window: Window, size: Size) -> tuple[np.ndarray, np.ndarray, int]:
+    """Several labels each way for a pixel of a reduced picture, so that thin things are not skipped."""
+    top, left, height, width = window
+    finer = max(min(math.ceil(width / size[0]), math.isqrt(_MOST_SAMPLES // (size[0] * size[1]))), 1)
+    rows, columns = (
+        np.minimum(start + (np.arange(count * finer) + 0.5) * extent / (count * finer), end - 1).astype(np.int64)
+        for start, extent, count, end in zip((top, left), (height, width), size[::-1], errors.entry.shape, strict=True)
+    )
+    return *errors.maps.sample(rows, columns), finer
+
+
+def _masks(errors: Errors, labels: np.ndarray, grey: Image.Image, finer: int) -> Image.Image:
+    present = np.flatnonzero(np.bincount(labels.ravel() - IGNORE)) + IGNORE
+    table = np.zeros((present[-1] - IGNORE + 1, 4), np.uint8)
+    for label in present[errors.of_interest(present)].tolist():
+        table[label - IGNORE] = (*label_colour(errors.review, errors.entry, label), round(255 * _TINT))
+    tints = table.view(np.uint32)[:, 0][labels - IGNORE][..., None].view(np.uint8)
+    edge = np.ones(labels.shape, bool)
+    if grey.width >= OUTLINED_FROM:
+        around = np.pad(labels, 1, mode="edge")
+        edge = (around[:-2, 1:-1] != labels) | (around[2:, 1:-1] != labels)
+        edge |= (around[1:-1, :-2] != labels) | (around[1:-1, 2:] != labels)
+    tints[edge & (tints[..., 3] > 0), 3] = 255 if grey.width >= OUTLINED_FROM else round(255 * _ERROR_TINT)
+    tint = Image.fromarray(tints).reduce(finer)
+    return Image.composite(tint.convert("RGB"), grey, tint.getchannel("A"))
+
+
+def _errors(kinds: np.ndarray, grey: Image.Image, finer: int) -> Image.Image:
+    def share(kind: Kind) -> np.ndarray:
+        return np.asarray(Image.fromarray((kinds == kind).astype(np.float32)).reduce(finer))
+
+    def mask(tint: np.ndarray) -> Image.Image:
+        return Image.fromarray((tint * 255).astype(np.uint8))
+
+    picture = grey.copy()
+    if (kinds == Kind.NOTHING).any():  # with no background, all that is not an error was found
+        picture.paste("white", mask=mask(share(Kind.FOUND) * _FOUND_TINT))
+    # A pixel takes the colour of its commonest error, as a mixture would be no colour of the legend.
+    shares = np.stack([share(kind) for kind in ERRORS])
+    tint = _LEAST_ERROR_TINT + shares.sum(axis=0) * (_ERROR_TINT - _LEAST_ERROR_TINT)
+    left = shares.max(axis=0)
+    for kind, own in zip(ERRORS, shares, strict=True):
+        commonest = (own > 0) & (own == left)
+        picture.paste(ERROR_COLOURS[kind], mask=mask(tint * commonest))
+        left[commonest] = 0
+    return picture
+
+
+def _hatch(picture: Image.Image, ignored: np.ndarray) -> None:
+    rows, columns = np.ogrid[: picture.height, : picture.width]
+    stripes = (rows + columns) % _HATCH < _HATCH // 2 if picture.width >= OUTLINED_FROM else True
+    picture.paste("black", mask=Image.fromarray((ignored & stripes) * np.uint8(190)))

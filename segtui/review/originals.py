@@ -1,0 +1,81 @@
+"""The photos of a review, read from the files that were scored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from segtui.data.intensity import Intensity
+from segtui.data.rasters import open_raster
+from segtui.errors import InputError
+from segtui.review.index import Box, Entry, Origin
+
+if TYPE_CHECKING:
+    from segtui.data.video import FrameReader
+
+Opened = tuple[tuple[int, ...], Callable[[Box], np.ndarray]]  # a photo's shape, and what reads a part of it as RGB
+
+OVERVIEW_SIDE = 2048
+_STRIP_PIXELS = 1 << 22
+
+
+def overview_factor(shape: tuple[int, ...]) -> int:
+    return -(-max(shape[:2]) // OVERVIEW_SIDE)
+
+
+def reduced(pixels: np.ndarray) -> np.ndarray:
+    return np.asarray(Image.fromarray(pixels).reduce(overview_factor(pixels.shape)))
+
+
+class Originals:
+    """Only the file that was read last stays open, as it may be a gigabyte of pixels."""
+
+    def __init__(self, intensity: dict[str, Any] | None) -> None:
+        try:
+            self._intensity = Intensity.from_json(intensity) if intensity else Intensity()
+        except (KeyError, TypeError):
+            raise InputError("The review's record of how to show the photos is damaged.", "Score it again.") from None
+        self._opened: tuple[Origin, Opened] | None = None
+        self._video: FrameReader | None = None
+
+    def overview(self, entry: Entry) -> np.ndarray:
+        return self.read(entry, (0, 0, *entry.shape), overview_factor(entry.shape))
+
+    def read(self, entry: Entry, box: Box, factor: int) -> np.ndarray:
+        """uint8 RGB, where a pixel is the mean of `factor` by `factor` of the photo's."""
+        assert entry.origin
+        if not self._opened or self._opened[0] != entry.origin:
+            self._opened = entry.origin, (self._raster if entry.origin.frame is None else self._frame)(entry.origin)
+        shape, window = self._opened[1]
+        if tuple(shape) != entry.shape:
+            sizes = f"is {shape[1]}x{shape[0]}, but was {entry.shape[1]}x{entry.shape[0]} when it was scored"
+            raise InputError(f"{entry.origin.path} {sizes}.")
+        top, left, height, width = box
+        rows = max(_STRIP_PIXELS // width // factor, 1) * factor
+        strips = (window((top + row, left, min(rows, height - row), width)) for row in range(0, height, rows))
+        return np.concatenate([np.asarray(Image.fromarray(strip).reduce(factor)) for strip in strips])
+
+    def close(self) -> None:
+        if self._video:
+            self._video.close()
+        self._opened = self._video = None
+
+    def _raster(self, origin: Origin) -> Opened:
+        raster = open_raster(Path(origin.path), [Path(path) for path in origin.more], planes=origin.planes)
+        if (origin.slice or 0) >= raster.slices:
+            raise InputError(f"{origin.path} has no slice {origin.slice}.")
+        intensity = self._intensity.for_raster(raster)
+        return raster.shape, lambda box: intensity.to_rgb(raster.read(origin.slice, box))
+
+    def _frame(self, origin: Origin) -> Opened:
+        from segtui.data.video import FrameReader  # PyAV takes a while to import, and only videos need it
+
+        if not self._video or self._video.path != Path(origin.path):
+            self.close()
+            self._video = FrameReader(Path(origin.path))
+        frame = self._video.read(origin.frame or 0)
+        return frame.shape[:2], lambda box: frame[box[0] : box[0] + box[2], box[1] : box[1] + box[3]]
