@@ -104,14 +104,23 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
     "--tensorboard", metavar="DIR", type=FILE, help="Follow the scalars in this folder instead of the output."
 )
 @click.option("--pattern", multiple=True, metavar="REGEX", help="Read metrics from its output by named groups.")
+@click.option("--no-hooks", is_flag=True, help="Don't profile it from inside.")
 @launch_options
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, shell_complete=FILE.shell_complete)
-def run(command: tuple[str, ...], tensorboard: Path | None, pattern: tuple[str, ...], **flags: Any) -> int:
+def run(
+    command: tuple[str, ...], tensorboard: Path | None, pattern: tuple[str, ...], no_hooks: bool, **flags: Any
+) -> int:
     """Run your own command, unmodified: segtui run -- python train.py"""
     from segtui.config.presets import Preset
     from segtui.workloads.command.options import name_of
 
-    values = {"workload": "command", "options.command": list(command), "options.patterns": list(pattern)}
+    values: dict[str, Any] = {
+        "workload": "command",
+        "options.command": list(command),
+        "options.patterns": list(pattern),
+    }
+    if no_hooks:
+        values["options.hooks"] = False
     preset = Preset(name_of(command)).override({**values, "options.tensorboard": tensorboard and str(tensorboard)})
     return launch_preset(preset, flags, own_exit_code=True)
 

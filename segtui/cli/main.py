@@ -30,6 +30,7 @@ COMMANDS = {
     "list": "runs:list_",
     "show": "runs:show",
     "logs": "runs:logs",
+    "stack": "runs:stack",
     "stop": "runs:stop",
     "resume": "launch:resume",
     "rm": "runs:rm",

@@ -76,6 +76,22 @@ def logs(folder: RunFolder, follow: bool, rank: int | None) -> None:
 
 
 @click.command()
+@click.argument("folder", metavar="[RUN]", type=RUN, default="last")
+@click.option("--all", "-a", "everything", is_flag=True, help="Every thread, and the frames of libraries too.")
+@json_option
+def stack(folder: RunFolder, everything: bool, as_json: bool) -> None:
+    """Show where each Python process of a live run is now."""
+    from segtui.launch.stacks import read_stacks
+    from segtui.report.profile import stack_lines
+
+    stacks = read_stacks(folder)
+    if as_json:
+        print_json(stacks)
+    else:
+        click.echo("\n".join(text for _, text in stack_lines(stacks, everything)))
+
+
+@click.command()
 @click.argument("folder", metavar="RUN", type=RUN)
 def stop(folder: RunFolder) -> None:
     """Stop a run: TERM, a grace period, then KILL."""

@@ -24,8 +24,10 @@ RATE_MARKS = 60
 class Trust(IntEnum):
     """How a figure was come by. One from a better source replaces those from a worse, so that they never mix."""
 
-    LINES_COUNTED = 0
-    STEPS_COUNTED = 1
+    LINES_COUNTED = -2
+    BATCHES_SEEN = -1  # by the hooks, in a job that has not trained
+    STEPS_COUNTED = 0
+    HOOKED = 1
     PRINTED = 2
     LOGGED = 3
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any, Literal, NotRequired, TypedDict
 
 from segtui.errors import CauseKind
+from segtui.record.profile import StalledAt
 
 Ending = Literal["ok", "failed", "stopped", "unavailable"]  # what a supervisor records
 Status = Literal["queued", "running", "lost", Ending]
@@ -32,6 +33,11 @@ class ResultProgress(TypedDict):
     total: float | None
     unit: str
     eta_s: float | None
+
+
+class Stall(TypedDict):
+    message: str
+    at: StalledAt | None
 
 
 class Peak(TypedDict):
@@ -162,6 +168,7 @@ class Result(TypedDict):
     device: str
     status: Status
     supervised: bool
+    stall: NotRequired[Stall | None]
     cause: ResultCause | None
     exit_code: int | None
     created: float

@@ -60,6 +60,14 @@ class Attempt:
     def output(self) -> Path:
         return self.path / "output.log"
 
+    @property
+    def hooks(self) -> Path:
+        return self.path / "hooks"
+
+    @property
+    def stacks(self) -> Path:
+        return self.path / "stacks.json"
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -80,6 +88,10 @@ class RunFolder:
     @property
     def stop_file(self) -> Path:
         return self.path / "stop"
+
+    @property
+    def stack_request_file(self) -> Path:
+        return self.path / "stack-request.json"
 
     @property
     def slurm_file(self) -> Path:

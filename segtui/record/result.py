@@ -35,6 +35,7 @@ def build_result(state: RunState) -> Result:
         "device": state.device,
         "status": state.status,
         "supervised": state.supervised,
+        "stall": state.stall,
         "cause": cause.to_json() if cause else None,
         "exit_code": state.exit_code,
         "created": spec.created,

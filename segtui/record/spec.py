@@ -11,7 +11,8 @@ from segtui.record.events import FORMAT
 from segtui.record.files import read_json, write_json
 from segtui.record.secrets import conceal
 
-COMMAND, WATCH = "command", "watch"
+COMMAND, WATCH, PROBE = "command", "watch", "probe"
+PROFILED = (COMMAND, PROBE)
 RUN_USER_COMMANDS = (COMMAND,)
 
 
@@ -61,6 +62,10 @@ class Spec:
     def only_watches(self) -> bool:
         """The job is a process that segtui did not start, and leaves alone when the run is stopped."""
         return self.workload == WATCH
+
+    @property
+    def is_hooked(self) -> bool:
+        return self.runs_user_command and bool(self.options.get("hooks", True))
 
     @property
     def is_scraped(self) -> bool:

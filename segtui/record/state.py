@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from segtui.record.attempt import SAMPLED, AttemptState, Cause, Check
-from segtui.record.documents import Peak, RankStatus, Status
+from segtui.record.documents import Peak, RankStatus, Stall, Status
 from segtui.record.folder import RunFolder
 from segtui.record.series import Series
 from segtui.record.spec import Spec
@@ -48,6 +48,10 @@ class Rank:
         return self.status in ("running", "unsupervised")
 
     @property
+    def stalled(self) -> bool:
+        return self.working and "stall" in self.attempt.warnings
+
+    @property
     def rate(self) -> float | None:
         """Items a second over the whole attempt."""
         return self.attempt.rate_sum / self.attempt.rate_seconds if self.attempt.rate_seconds else None
@@ -56,7 +60,8 @@ class Rank:
     def progress(self) -> Progress:
         state = self.attempt
         phase = state.phases[-1][1] if state.phases else ""
-        return Progress(phase, state.done, state.total, state.unit, state.eta_s if self.working else None)
+        moving = self.working and not self.stalled
+        return Progress(phase, state.done, state.total, state.unit, state.eta_s if moving else None)
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,12 @@ class RunState:
     @property
     def supervised(self) -> bool:
         return all(rank.status != "unsupervised" for rank in self.ranks)
+
+    @property
+    def stall(self) -> Stall | None:
+        """Set for as long as a working rank has stalled."""
+        attempt = next((rank.attempt for rank in self.ranks if rank.stalled), None)
+        return {"message": attempt.warnings["stall"], "at": attempt.info.get("stalled_at")} if attempt else None
 
     @property
     def cause(self) -> Cause | None:

@@ -12,6 +12,7 @@ from segtui.record.folder import Attempt, RunFolder
 from segtui.record.output import SEGMENT_BYTES, OutputTail, clean
 from segtui.record.reader import RunReader
 from segtui.record.state import RunState
+from segtui.report.profile import stall_words
 from segtui.units import format_bytes, format_duration, format_number
 
 POLL_S = 0.2
@@ -50,7 +51,7 @@ class Echo:
 def status_line(state: RunState, bar: str = "") -> str:
     """`bar` is the two characters of a progress bar, full and empty."""
     progress = state.progress
-    parts = [progress.phase or state.status]
+    parts = [stall_words(state.stall) if state.stall else progress.phase or state.status]
     if progress.fraction is not None:
         filled = round(progress.fraction * BAR_CELLS)
         drawn = f"{bar[0] * filled}{bar[1] * (BAR_CELLS - filled)} " if bar else ""
@@ -59,7 +60,7 @@ def status_line(state: RunState, bar: str = "") -> str:
         parts.append(f"{format_duration(progress.eta_s)} left")
     if loss := state.series("loss"):
         parts.append(f"loss {format_number(loss.total.last)}")
-    if fps := state.series("fps"):
+    if (fps := state.series("fps")) and not state.stall:
         parts.append(f"{format_number(fps.total.last)} {state.info.get('fps_unit') or 'FPS'}")
     if ram := state.series("ram_bytes"):
         parts.append(f"{'RSS' if state.sample.get('ram_kind') == 'rss' else 'RAM'} {format_bytes(ram.total.last)}")
@@ -127,7 +128,7 @@ def follow(folder: RunFolder, stream: TextIO, stop: Callable[[RunFolder], RunSta
                 for rank in state.ranks
                 for key, text in rank.attempt.warnings.items()
             }
-            if reader.spec.device == "auto" != state.device:
+            if reader.spec.device == "auto" != state.device and not echo:
                 news["device"] = f"device: auto chose {state.device}"
             if not state.supervised:
                 news["unsupervised"] = f"warning: {state.warnings[-1]}"

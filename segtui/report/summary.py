@@ -13,6 +13,7 @@ from segtui.record.output import clean
 from segtui.record.spec import states_results
 from segtui.report.columns import columns
 from segtui.report.comparison.text import comparison_text, table_text
+from segtui.report.profile import profile_of, profile_rows, stall_words
 from segtui.report.result_tables import result_tables
 from segtui.units import format_bytes, format_duration, format_number, format_value
 
@@ -32,16 +33,22 @@ GPU_SCOPES = {"device": " (device-wide)", "torch": " (reserved by torch)"}
 
 
 def status_word(result: Result) -> str:
-    return result["status"] if result["supervised"] else "unsupervised"
+    if not result["supervised"]:
+        return "unsupervised"
+    return "stalled" if result.get("stall") else result["status"]
 
 
 def headline(result: Result) -> str:
     """A run's outcome in a few words."""
+    if stall := result.get("stall"):
+        return stall_words(stall).removeprefix("stalled ")
     if result["cause"] and result["status"] != "stopped":
         return str(result["cause"]["kind"])
     figures = [f"{key.removesuffix('.median')} {format_value(key, value)}" for key, value in result["headline"].items()]
     if figures and result["options"].get("weights") == "random":
         figures.append("random weights")
+    if (profile := profile_of(result["workload"], result["results"])) and profile["verdict"]:
+        figures.append(profile["verdict"])
     return ", ".join(figures) or (result["progress"]["phase"] if result["status"] in ("running", "queued") else "")
 
 
@@ -69,7 +76,8 @@ def _measured(result: Result) -> list[tuple[str, str]]:
     if loss:
         first, last = (format_number(float(loss[key])) for key in ("first", "last"))
         rows.append(("loss", f"{first} at first, {last} at last, {format_number(loss['min'])} at best"))
-    if fps and not states_results(result["workload"]):  # a workload states its own speed, phase by phase
+    # A workload states its own speed, phase by phase, and a stalled job has none.
+    if fps and not states_results(result["workload"]) and not result.get("stall"):
         rows.append(("speed", f"{format_number(fps['mean'])} {result.get('fps_unit') or 'items/s'} on average"))
     return rows
 
@@ -84,7 +92,10 @@ def summary(result: Result) -> str:
         if cause["last"] and result["status"] != "unavailable" and cause["kind"] != "bad-input":
             rows.append(("last seen", last_seen(cause["last"])))
     rows += _measured(result)
-    stated = result["results"] if states_results(result["workload"]) else {}
+    stated = dict(result["results"]) if states_results(result["workload"]) else {}
+    if profile := profile_of(result["workload"], result["results"]):
+        rows += profile_rows(profile)
+        stated.pop("profile", None)
     tables = result_tables(stated, MOST_ROWS, MOST_IMAGES)
     shown = {key: format_value(key, value) for key, value in stated.items() if key not in tables}
     rows += [(key, text if len(text) <= LONGEST_VALUE else "(see --json)") for key, text in shown.items()]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import pty
@@ -15,14 +14,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segtui.errors import InputError
+from segtui.inject import FOLDER_VARIABLE
+from segtui.profiling.script.environment import PACKAGE, command_environment
 from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
-from segtui.record.folder import Attempt, RunFolder, cache_folder
+from segtui.record.folder import Attempt, RunFolder
 from segtui.record.identity import Identity
 from segtui.record.spec import Spec
 from segtui.system.machine import usable_cores
 from segtui.system.process_tree import ProcessTree, adopt_orphans
 
-PACKAGE = Path(__file__).resolve().parent.parent
 CONSOLE_SIZE = (50, 200)  # wide, so that bars are not cut before their loss
 LOG_WRITER_WAIT_S = 5
 
@@ -37,28 +37,16 @@ def module_command(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
-def _importable() -> list[str]:
-    """A folder that holds segtui and nothing else, so that `segtui.log` works in the command's own Python."""
-    folder = cache_folder() / "importable" / hashlib.sha256(bytes(PACKAGE)).hexdigest()[:12]
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "segtui").symlink_to(PACKAGE)
-    return [str(folder)] if (folder / "segtui").exists() else []
-
-
 def _environment(folder: RunFolder, spec: Spec, attempt: Attempt) -> dict[str, str]:
     environment = {"PYTHONUNBUFFERED": "1", **spec.environment, **os.environ}
     if spec.runs_user_command:
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *_importable()]))
-        environment["PAGER"] = environment["GIT_PAGER"] = "cat"  # it has a console, but nobody to press a key
-        kind, _, index = spec.device.partition(":")
-        if kind == "cpu":
-            environment["CUDA_VISIBLE_DEVICES"] = ""
-        elif index:
-            visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-            environment["CUDA_VISIBLE_DEVICES"] = visible[int(index)] if visible[int(index) :] and visible[0] else index
+        if spec.is_hooked:
+            with contextlib.suppress(OSError):  # on a full disk the job runs all the same
+                attempt.hooks.mkdir()
+        environment = command_environment(environment, spec.device, attempt.hooks if spec.is_hooked else None)
     else:
         environment = {**_QUIET, **environment}
+        environment.pop(FOLDER_VARIABLE, None)  # of a run that started this one
         if spec.ranks > 1 and not folder.slurm_file.exists() and spec.slurm is None:
             environment.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // spec.ranks, 1)))
     return {**environment, RUN_DIR_VARIABLE: str(folder.path), ATTEMPT_DIR_VARIABLE: str(attempt.path)}

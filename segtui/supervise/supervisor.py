@@ -28,6 +28,8 @@ from segtui.record.writer import EventWriter
 from segtui.supervise import slurm
 from segtui.supervise.cause import diagnose
 from segtui.supervise.evidence import EvidenceCollector, is_full, with_last_words
+from segtui.supervise.hook_listener import HookListener
+from segtui.supervise.inspector import Inspector
 from segtui.supervise.output_metrics import OutputListener, TensorBoardListener
 from segtui.supervise.process import StartedJob, Unlogged, WatchedJob
 from segtui.supervise.queueing import wait_for_runs
@@ -55,7 +57,8 @@ class Supervisor:
         self.reader = AttemptReader(attempt)
         self.watchdog = Watchdog(self.spec.limits)
         self.signals = Signals()
-        self._listeners: list[OutputListener | TensorBoardListener] = []
+        self._listeners: list[OutputListener | TensorBoardListener | HookListener] = []
+        self._hooks = HookListener(attempt.hooks, self.writer) if self.spec.is_hooked else None
         self._due: dict[str, float] = {}
         self._reserve = attempt.path / ".reserve"
 
@@ -104,10 +107,12 @@ class Supervisor:
         sampler = Sampler(job.tree, spec.limits.get("ram_bytes"), spec.sample_s)
         evidence = EvidenceCollector(sampler.cgroup, Path(spec.options.get("cwd") or spec.cwd))
         self._listen(job)
+        reports = self._hooks.reports if self._hooks else None
+        inspector = Inspector(self.folder, self.attempt, job.tree, reports, self.writer)
         ordered, began = None, time.monotonic()
         while job.running() and not (ordered := self._stop_request() or self._breach()):
             with self._telemetry():
-                self._observe(job, sampler, evidence)
+                self._observe(job, sampler, evidence, inspector)
             quick = "ram_bytes" in spec.limits or time.monotonic() - began < 2
             self.signals.pause(min(QUICK_TICK_S if quick else TICK_S, spec.sample_s or TICK_S))
         at_exit = evidence.collect(job.code)
@@ -130,6 +135,8 @@ class Supervisor:
 
     def _listen(self, job: StartedJob | WatchedJob) -> None:
         options = self.spec.options
+        if self._hooks:
+            self._listeners.append(self._hooks)
         if not self.spec.is_scraped:
             return
         if options.get("tensorboard"):
@@ -140,7 +147,9 @@ class Supervisor:
                 OutputListener(job.output, patterns, self.writer, from_end=isinstance(job, WatchedJob))
             )
 
-    def _observe(self, job: StartedJob | WatchedJob, sampler: Sampler, evidence: EvidenceCollector) -> None:
+    def _observe(
+        self, job: StartedJob | WatchedJob, sampler: Sampler, evidence: EvidenceCollector, inspector: Inspector
+    ) -> None:
         # A worker that has reported its end only unloads its libraries, which pages in 200 MB of torch's.
         state = self.reader.state
         unloading = state.reported and state.sample and time.time() - state.updated < UNLOADING_S
@@ -151,9 +160,10 @@ class Supervisor:
             for listener in self._listeners:
                 with self._telemetry():  # or limits would go unread
                     listener.poll()
+            inspector.answer()
         self._sync()
         if self._every("warnings", WARNINGS_S):
-            self._raise_warnings(job.output)
+            self._raise_warnings(job.output, inspector)
         if self._every("summary", SUMMARY_S):
             self.reader.save_summary()
 
@@ -168,12 +178,12 @@ class Supervisor:
                 with contextlib.suppress(OSError):
                     traceback.print_exc()
 
-    def _raise_warnings(self, output: Path | None) -> None:
-        printed = 0.0
+    def _raise_warnings(self, output: Path | None, inspector: Inspector) -> None:
+        state, seen = self.reader.state, self._hooks.began if self._hooks else 0.0
         with contextlib.suppress(OSError):
-            printed = output.stat().st_mtime if output else 0.0
-        for key, message in self.watchdog.warnings(self.reader.state, time.time(), printed).items():
-            if message != self.reader.state.warnings.get(key, "") and (not message or self._every(key, 10)):
+            seen = max(seen, output.stat().st_mtime if output else 0.0)
+        for key, message in inspector.explain(self.watchdog.warnings(state, time.time(), seen), state).items():
+            if message != state.warnings.get(key, "") and (not message or self._every(key, 10)):
                 self._warn(key, message)
 
     def _warn(self, key: str, message: str) -> None:

@@ -20,6 +20,7 @@ class CommandOptions(Options):
         "fill the progress bar and the speed chart.",
     )
     parse_output: bool = Field(True, description="Read loss, speed and progress from what it prints.")
+    hooks: bool = Field(True, description="Profile it from inside, once it imports torch.")
     tensorboard: AnyPath | None = Field(None, description="Follow the scalars in this folder instead of its output.")
 
     @field_validator("command")

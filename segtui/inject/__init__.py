@@ -1,0 +1,8 @@
+"""All that runs inside a user's own Python, which may be as old as 3.8 and has none of our libraries.
+
+Each hooked process keeps one report in the folder that `FOLDER_VARIABLE` names, and replaces it whole.
+"""
+
+FOLDER_VARIABLE = "SEGTUI_HOOKS"
+ORDER_FILE = "order"  # what a probe wants of the script; an ordinary run has none
+REQUEST_FILE = "request"  # by name, the number of the latest request for stacks or for a count of tensors

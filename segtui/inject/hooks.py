@@ -1,0 +1,188 @@
+"""Attaches an observer to torch, at the few places that every training loop passes through.
+
+Modules are left alone: a global module hook would slow every layer, and change what torch.compile sees.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import multiprocessing.util
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from segtui.inject import FOLDER_VARIABLE, ORDER_FILE
+from segtui.inject.observer import Observer
+
+TIMING = "step timing"
+
+
+class Hooks:
+    def __init__(self, torch: Any, new_observer: Callable[[], Observer]) -> None:
+        self._torch, self._new_observer = torch, new_observer
+        self.observer: Observer | None = None
+        # torch.compile traces through a hook, and must find nothing in it but the setting of one of these flags. It
+        # repeats that after each run of the graph, so the next hook outside the graph learns what happened inside.
+        self.compiled_step = self.compiled_scale = False
+        self._compiling: Callable[[], bool] = getattr(
+            getattr(torch, "compiler", None), "is_compiling", None
+        ) or getattr(torch._utils, "is_compiling", bool)
+        self._set_compiler: Callable[[Any], Any] = lambda callback: None
+        self._entries: list[Any] = [self.tell, self._before_step, self._after_step]
+
+    def begin(self) -> None:
+        """In this process, and again in each that multiprocessing forks from it."""
+        if self.observer is None:
+            self.observer = self._new_observer()
+            self.observer.reporter.start()
+        multiprocessing.util.Finalize(None, self._end, exitpriority=0)  # its children skip atexit
+
+    def _end(self) -> None:
+        if self.compiled_step:
+            self.tell("asking")
+        if self.observer:
+            self.observer.close()
+
+    def _begin_in_child(self) -> None:
+        try:
+            self.begin()
+        except Exception:
+            self.observer = None
+
+    def _forget(self) -> None:
+        if self.observer:
+            self.observer.reporter.abandon()
+        self.observer = None
+
+    def tell(self, moment: str, subject: Any = None) -> bool:
+        """Call a method of the observer, if this is the thread that trains. Nothing is ever raised into the job."""
+        observer = self.observer
+        if observer is None or observer.busy or TIMING in observer.reporter.off:
+            return False
+        compiler = self._set_compiler(None)  # or, after a graph break, torch.compile would take up the observer too
+        try:
+            ours = observer.reporter.thread == threading.get_ident()
+            if not ours and not (moment in ("backward_began", "step_began") and observer.adopt_thread()):
+                return False
+            if self.compiled_scale:
+                self.compiled_scale = False
+                observer.scaling(None)
+            if self.compiled_step:
+                self.compiled_step = False
+                observer.step_passed(moment != "backward_began")
+            getattr(observer, moment)(subject)
+        except Exception as error:
+            observer.reporter.fail(TIMING, error)
+            return False
+        finally:
+            self._set_compiler(compiler)
+        return True
+
+    def _time(self, owner: Any, name: str, before: str, after: str) -> None:
+        """Replace a function with one that tells the observer of its first argument and of what it returned."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def timed(*arguments: Any, **keywords: Any) -> Any:
+            subject = arguments[0] if arguments else None
+            observer = self.observer if not self._compiling() and self.tell(before, subject) else None
+            if observer:
+                observer.busy = True
+            try:
+                result = original(*arguments, **keywords)
+            except BaseException as error:
+                if observer:
+                    observer.busy = False
+                    if isinstance(error, StopIteration) and name == "__next__":
+                        self.tell("exhausted", subject)
+                _hide_frame(error)
+                raise
+            if observer:
+                observer.busy = False
+                self.tell(after, (subject, result))
+            return result
+
+        self._entries.append(timed)
+        setattr(owner, name, timed)
+
+    def _before_step(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
+        if not self._compiling():
+            self.tell("step_began", optimizer)
+
+    def _after_step(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
+        if self._compiling():
+            self.compiled_step = True
+        else:
+            self.tell("step_ended", optimizer)
+
+    def _watch_scaler(self, scaler: Any) -> None:
+        original_scale, original_step = scaler.scale, scaler.step
+
+        @functools.wraps(original_scale)
+        def scale(own: Any, outputs: Any) -> Any:
+            if self._compiling():
+                self.compiled_scale = True
+            else:
+                self.tell("scaling", outputs)
+            return original_scale(own, outputs)
+
+        @functools.wraps(original_step)
+        def step(own: Any, optimizer: Any, *arguments: Any, **keywords: Any) -> Any:
+            watched = not self._compiling() and self.tell("scaler_began")
+            try:
+                result = original_step(own, optimizer, *arguments, **keywords)
+            except BaseException as error:
+                _hide_frame(error)
+                raise
+            if watched:
+                self.tell("scaler_ended", optimizer)
+            return result
+
+        self._entries += [scale, step]
+        scaler.scale, scaler.step = scale, step
+
+    def _hide_from_compiler(self, dynamo: Any) -> None:
+        """Where a hook is called between two graphs, it is to run as it is and not be compiled by itself."""
+        try:
+            for entry in [*self._entries, _hide_frame]:
+                dynamo.eval_frame.skip_code(entry.__code__)
+            self._set_compiler = self._torch._C._dynamo.eval_frame.set_eval_frame
+        except Exception as error:
+            if self.observer:
+                self.observer.reporter.fail(TIMING, error)
+
+    def attach(self, after_import: Callable[[str, Callable[[Any], None]], None]) -> None:
+        torch = self._torch
+        self.begin()
+        atexit.register(self._end)
+        os.register_at_fork(after_in_child=self._forget)
+        multiprocessing.util.register_after_fork(self, Hooks._begin_in_child)
+        loaders = torch.utils.data.dataloader
+        self._time(loaders.DataLoader, "__iter__", "asking", "opened")
+        self._time(loaders._BaseDataLoaderIter, "__next__", "asking", "fetched")
+        self._time(torch.autograd, "backward", "backward_began", "backward_ended")
+        self._watch_scaler(getattr(getattr(torch, "amp", None), "GradScaler", None) or torch.cuda.amp.GradScaler)
+        optimizers = sys.modules["torch.optim.optimizer"]
+        if hasattr(optimizers, "register_optimizer_step_pre_hook"):  # before torch 2, backward passes are the steps
+            optimizers.register_optimizer_step_pre_hook(self._before_step)
+            optimizers.register_optimizer_step_post_hook(self._after_step)
+        after_import("torch._dynamo", self._hide_from_compiler)
+
+
+def _hide_frame(error: BaseException) -> None:
+    """Take the catching frame out of a traceback. Before Python 3.11, a bare `raise` puts it back."""
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+
+
+def install(torch: Any, after_import: Callable[[str, Callable[[Any], None]], None]) -> None:
+    folder = Path(os.environ[FOLDER_VARIABLE])
+    new_observer: Callable[[], Observer] = functools.partial(Observer, torch, folder)
+    if (folder / ORDER_FILE).exists():
+        from segtui.inject.probe import prepare
+
+        new_observer = prepare(torch, folder, after_import)
+    Hooks(torch, new_observer).attach(after_import)

@@ -1,0 +1,67 @@
+"""The loss of a script that prints none: the sum of what it calls `backward` on between two steps."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from segtui.record.events import Aggregate
+from segtui.record.tensors import DeviceValue
+
+MOST_WINDOWS = 20
+MOST_WAITING = 4096
+
+
+class Losses:
+    def __init__(self, torch: Any) -> None:
+        self._plain = getattr(torch.Tensor, "__torch_dispatch__", None)
+        self._step: list[Any] = []
+        self._unscaled: list[Any] = []  # what a GradScaler was last given
+        self._closure_from: int | None = None
+        self._on_device: deque[list[Any]] = deque(maxlen=MOST_WAITING)
+        self._known: deque[float] = deque(maxlen=MOST_WAITING)
+        self._windows: deque[tuple[int, Any]] = deque(maxlen=MOST_WINDOWS)
+
+    def _read(self, loss: Any) -> float | DeviceValue | None:
+        """None where reading would wait for a device, or where the tensor is sharded or fake."""
+        if getattr(type(loss), "__torch_dispatch__", None) is not self._plain or not hasattr(loss, "numel"):
+            return None
+        if loss.numel() != 1:
+            return None
+        if loss.is_cuda:
+            try:
+                return DeviceValue(loss)
+            except ValueError:  # a CUDA graph is being captured
+                return None
+        return loss.item() if loss.device.type == "cpu" else None
+
+    def scaled(self, loss: Any) -> None:
+        self._unscaled = [self._read(loss)]
+
+    def differentiated(self, loss: Any) -> None:
+        if self._closure_from is not None:  # L-BFGS evaluates one loss many times within a step
+            del self._step[self._closure_from :]
+        if len(self._step) < MOST_WAITING:
+            self._step.append(self._unscaled.pop() if self._unscaled else self._read(loss))
+
+    def step_began(self, _: object = None) -> None:
+        self._closure_from = len(self._step)
+
+    def step_ended(self, _: object = None) -> None:
+        self._closure_from = None
+
+    def close_step(self, _: object = None) -> None:
+        parts, self._step = self._step, []
+        if parts and None not in parts:
+            self._on_device.append(parts)
+        while self._on_device and all(type(part) is float or part.ready(False) for part in self._on_device[0]):
+            self._known.append(sum(part if type(part) is float else part.read() for part in self._on_device.popleft()))
+
+    def windows(self) -> list[tuple[int, Any]]:
+        """For the reporter: the latest stretches of losses, numbered so that a reader takes each once."""
+        window = Aggregate()
+        while self._known:
+            window.add(self._known.popleft())
+        if window.count:
+            self._windows.append((self._windows[-1][0] + 1 if self._windows else 1, window.dump()))
+        return list(self._windows)

@@ -1,0 +1,147 @@
+"""The hooks' one thread in a process. It samples the stack, answers requests and writes the process's report."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import faulthandler
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from segtui.inject import REQUEST_FILE
+from segtui.inject.frames import LOADER, TIMED, Place, StackReader, current_frames, stack_of
+from segtui.record.events import encode
+
+REPORT_S = 0.5
+EARLY_GAP_S, GAP_S, EARLY_S = 0.025, 0.05, 30  # a short job is sampled more often, so that it has samples enough
+GOLDEN = 0.6180339887  # uneven gaps, so that the samples never fall in with the rhythm of the steps
+MOST_LINES, MOST_REPORTED = 4096, 24
+# Asks a process for its stack when it holds the GIL and so can't answer. By default a process ignores this signal.
+STACK_SIGNAL = signal.SIGURG
+
+
+class Samples:
+    """Seconds by line and by kind of work. Time spent waiting for loader workers is kept apart, as it is theirs."""
+
+    def __init__(self) -> None:
+        self.lines: dict[Place, float] = {}
+        self.waits: dict[Place, float] = {}
+        self.activities: dict[str, float] = {}
+        self.count = 0
+
+    def add(self, place: Place | None, activity: str, blocked: bool, seconds: float) -> None:
+        self.count += 1
+        self.activities[activity] = self.activities.get(activity, 0) + seconds
+        table = self.waits if blocked and activity in (TIMED, LOADER) else self.lines
+        if place and (place in table or len(table) < MOST_LINES):
+            table[place] = table.get(place, 0) + seconds
+
+    def dump(self) -> dict[str, Any]:
+        def longest(table: dict[Place, float]) -> list[list[Any]]:
+            ordered = sorted(dict(table).items(), key=lambda item: -item[1])
+            return [[*place, round(seconds, 4)] for place, seconds in ordered[:MOST_REPORTED]]
+
+        tables = {"lines": longest(self.lines), "waits": longest(self.waits)}
+        return {**tables, "activities": dict(self.activities), "stack_samples": self.count}
+
+
+class Reporter:
+    def __init__(self, folder: Path, facts: Callable[[], dict[str, Any]]) -> None:
+        self.thread = threading.main_thread().ident  # the one that trains, as far as is known
+        self.reader, self.samples = StackReader(), Samples()
+        self.requests: dict[str, int] = {}
+        self.off: dict[str, str] = {}  # by hook, the error that turned it off
+        self._folder, self._facts = folder, facts
+        self._path = folder / f"{os.getpid()}-{os.urandom(3).hex()}.json"
+        self._fixed = {"pid": os.getpid(), "host": os.uname().nodename, "began": time.time()}
+        self._stacks: dict[str, Any] = {}
+        self._child = self._closed = False
+        self._dump_file: int | None = None
+        self._written: dict[str, Any] = {}
+        self._writing = threading.RLock()
+
+    def start(self) -> None:
+        if signal.getsignal(STACK_SIGNAL) == signal.SIG_DFL:
+            with contextlib.suppress(OSError):
+                self._dump_file = os.open(self._path.with_suffix(".stack"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+                faulthandler.register(STACK_SIGNAL, self._dump_file, all_threads=True)
+        _thread.start_new_thread(self._run, ())  # unknown to `threading`, so a job that joins all threads can end
+
+    def fail(self, hook: str, error: BaseException) -> None:
+        self.off.setdefault(hook, f"{type(error).__name__}: {error}"[:300])
+
+    def _run(self) -> None:
+        began = sampled = time.monotonic()
+        due = turn = 0.0
+        while not self._closed:
+            now = time.monotonic()
+            try:
+                if "stack sampling" not in self.off:
+                    self._sample(now - sampled)
+            except Exception as error:
+                self.fail("stack sampling", error)
+            sampled = now
+            if now >= due:
+                due = now + REPORT_S
+                with contextlib.suppress(Exception):
+                    self._read_requests()
+                self.write()
+            turn = (turn + GOLDEN) % 1
+            _sleep((EARLY_GAP_S if now - began < EARLY_S else GAP_S) * (0.5 + turn))
+
+    def _sample(self, seconds: float) -> None:
+        place, activity, blocked, self._child = self.reader.read(current_frames().get(self.thread or 0))
+        if place or not self._child:  # a worker with none of the job's code on its stack is waiting for work
+            self.samples.add(place, activity, blocked, seconds)
+
+    def _read_requests(self) -> None:
+        self.requests = json.loads((self._folder / REQUEST_FILE).read_bytes())
+        if self.requests.get("stacks") != self._stacks.get("request"):
+            names = {thread.ident: thread.name for thread in threading.enumerate()}
+            frames = current_frames()
+            del frames[threading.get_ident()]
+            threads = [
+                {"name": names.get(ident, "unnamed"), "frames": stack_of(frames[ident])}
+                for ident in sorted(frames, key=lambda ident: ident != self.thread)
+            ]
+            self._stacks = {"request": self.requests["stacks"], "threads": threads}
+
+    def write(self, **more: Any) -> None:
+        """A disk that is full or gone costs the report, and never the job."""
+        with self._writing, contextlib.suppress(Exception):
+            if self._closed:
+                return
+            self._fixed.update(more)
+            signalled = self._dump_file is not None and signal.getsignal(STACK_SIGNAL) == signal.SIG_DFL
+            report = {**self._fixed, **self._facts(), **self.samples.dump(), "off": dict(self.off)}
+            report.update(child=self._child, stacks=self._stacks, takes_signal=signalled)
+            if report != self._written:
+                draft = self._path.with_suffix(".tmp")
+                with _open(draft, "wb") as file:
+                    file.write(encode(report))
+                _replace(draft, self._path)
+                self._written = report
+
+    def close(self) -> None:
+        error = getattr(sys, "last_value", None)  # the exception that is ending the process, if one is
+        with contextlib.suppress(Exception):
+            self._fixed["error"] = error and f"{type(error).__name__}: {error}"[-2000:]
+        self.write(ended=True)
+        self._closed = True
+
+    def abandon(self) -> None:
+        """In a forked child, which has neither the thread nor a right to its parent's files."""
+        self._closed, self._writing = True, threading.RLock()
+        if self._dump_file is not None and signal.getsignal(STACK_SIGNAL) == signal.SIG_DFL:
+            faulthandler.unregister(STACK_SIGNAL)
+
+
+# Bound now, because a job may replace them: tests mock `time.sleep`, and a probe guards files.
+_sleep, _open, _replace = time.sleep, open, os.replace

@@ -1,0 +1,65 @@
+"""Calls back once the job has itself imported a module. Until it imports torch, this is all of segtui that it loads."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False  # importing typing would slow the start of every Python in the job
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+
+class ImportWatcher:
+    def __init__(self) -> None:
+        self._waiting: dict[str, Callable[[Any], None]] = {}
+
+    def after(self, name: str, callback: Callable[[Any], None]) -> None:
+        if name in sys.modules:
+            callback(sys.modules[name])
+        else:
+            self._waiting[name] = callback
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in self._waiting:
+            return None
+        callback = self._waiting.pop(name)  # so that a finder which asks all the others does not come back here
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self._waiting[name] = callback
+        if spec and hasattr(spec.loader, "exec_module") and hasattr(spec.loader, "__dict__"):
+            self._follow(spec.loader, name)
+        return spec
+
+    def _follow(self, loader: Any, name: str) -> None:
+        execute = loader.exec_module
+
+        def exec_module(module: Any) -> None:
+            try:
+                execute(module)
+            except BaseException as error:
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
+            if module.__name__ == name and name in self._waiting:
+                loader.exec_module = execute
+                self._waiting.pop(name)(module)
+
+        loader.exec_module = exec_module
+
+
+def wait_for_torch() -> None:
+    watcher = ImportWatcher()
+
+    def hook(torch: Any) -> None:
+        try:
+            from segtui.inject.hooks import install
+
+            install(torch, watcher.after)
+        except Exception as error:
+            print(f"segtui: the hooks are off in this process: {type(error).__name__}: {error}", file=sys.stderr)
+
+    sys.meta_path.insert(0, watcher)
+    watcher.after("torch", hook)

@@ -1,0 +1,166 @@
+"""Turns the moments at which a loop fetches, differentiates and steps into counts and a split of its time.
+
+Each stretch of time is booked by the moment that ends it: what ends in a backward pass was the forward pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from segtui.inject.loaders import Pass
+
+STEP_PARTS = ("data_s", "forward_s", "backward_s", "optimizer_s", "rest_s")
+OUTSIDE_PARTS = ("validation_data_s", "validation_s", "between_s")
+# `first_wait_s` is the part of `data_s` that passes before an epoch's first batch.
+OF_STEPS = ("steps", "backwards", "batches", "samples", "first_wait_s", *STEP_PARTS)
+TOTALS = (*OF_STEPS, "validation_batches", "validation_samples", *OUTSIDE_PARTS)
+UNITS = (None, "validation_batches", "backwards", "steps")  # what counts as a step, the best last
+MOST_HELD = 16
+
+
+class Timeline:
+    def __init__(self, now: float) -> None:
+        self.totals: dict[str, float] = dict.fromkeys(TOTALS, 0)
+        self.unit: str | None = None
+        self.baseline = dict(self.totals)  # at the end of the first step, which pays for start-up and compilation
+        self.loader: dict[str, Any] | None = None  # the settings of the loader that feeds the steps
+        self.on_count: Callable[[str], None] | None = None
+        self._last = now
+        self._at_step = dict(self.totals)
+        self._held: list[Pass] = []
+        self._latest: Pass | None = None  # it gave the latest batch, and nothing has been learnt from that yet
+        self._between = self._fed = self._stepping = False
+        self._stepped: set[int] = set()
+
+    def _lap(self, now: float) -> float:
+        seconds, self._last = now - self._last, now
+        return seconds
+
+    def _hold(self, source: Pass, now: float) -> None:
+        seconds = self._lap(now)
+        source.wait_s += seconds
+        if not source.trained and not source.batches:
+            source.first_wait_s += seconds
+        if source not in self._held:
+            self._held.append(source)
+            if len(self._held) > MOST_HELD:
+                self._book(self._held.pop(0), training=False)
+
+    def pause(self, now: float, _: object = None) -> None:
+        """The loop turns to its loader."""
+        if self._between:
+            self.totals["between_s"] += self._lap(now)
+        elif self._latest:
+            self._latest.work_s += self._lap(now)
+        else:
+            self.totals["rest_s"] += self._lap(now)
+
+    def opened(self, now: float, source: Pass) -> None:
+        self._hold(source, now)
+
+    def fetched(self, now: float, batch: tuple[Pass, int]) -> None:
+        source, samples = batch
+        self._hold(source, now)
+        source.batches += 1
+        source.samples += samples
+        self._latest, self._between = source, False
+        if self.unit is None:
+            self._promote("validation_batches")
+
+    def exhausted(self, now: float, source: Pass) -> None:
+        self._hold(source, now)
+        source.ended = self._between = True
+        source.settings["batches"] = source.settings["batches"] or source.delivered
+
+    def _settle(self) -> None:
+        """Something is being learnt, so the batches in hand were for training, unless they look like validation."""
+        for source in self._held:
+            latest, single = source is self._latest, source.batches == 1 and not source.ended
+            self._book(source, source.trained or (latest and single) or (source.with_grad and (latest or single)))
+        self._held, self._latest, self._between = [], None, False
+
+    def _book(self, source: Pass, training: bool) -> None:
+        totals = self.totals
+        if training:
+            source.trained, self.loader = True, source.settings
+            self._fed = self._fed or source.batches > 0
+            totals["batches"] += source.batches
+            totals["samples"] += source.samples
+            totals["data_s"] += source.wait_s
+            totals["first_wait_s"] += source.first_wait_s
+            totals["rest_s"] += source.work_s
+        else:
+            _add_validation(totals, source)
+        source.batches = source.samples = 0
+        source.wait_s = source.first_wait_s = source.work_s = 0.0
+
+    def backward_began(self, now: float, _: object = None) -> None:
+        self._settle()
+        self.totals["forward_s"] += self._lap(now)
+
+    def backward_ended(self, now: float, _: object = None) -> None:
+        self.totals["backward_s"] += self._lap(now)
+        self._count("backwards")
+
+    def step_began(self, now: float, _: object = None) -> None:
+        if self._held:  # Lightning runs the forward and backward passes inside the optimiser's step
+            self._settle()
+            self.totals["forward_s"] += self._lap(now)
+        else:
+            self.totals["rest_s"] += self._lap(now)
+        self._stepping = True
+
+    def step_ended(self, now: float, optimizer: int) -> None:
+        """Optimisers that take turns on one batch, or that wrap one another, make one step between them."""
+        self.totals["optimizer_s"] += self._lap(now)
+        if self._stepping and (self._fed or optimizer in self._stepped or not self._stepped):
+            self._stepped = {optimizer}
+            self._count("steps")
+        elif self._stepping:
+            self._stepped.add(optimizer)
+        self._fed = self._stepping = False
+
+    def step_passed(self, now: float, just_ended: bool) -> None:
+        """A compiled step is noticed at the next moment. If that is a backward pass, the forward pass took the time."""
+        self._stepping = True
+        self.step_ended(now if just_ended else self._last, 0)
+
+    def finish(self, now: float) -> None:
+        """What follows the last step is part of no step."""
+        self._between = self._between or self._latest is None
+        self.pause(now)
+
+    def _count(self, unit: str) -> None:
+        self.totals[unit] += 1
+        if unit == "steps" or self.unit != "steps":
+            self._at_step = self.totals.copy()
+        if self.totals[unit] == 1:
+            self._promote(unit)
+        if self.on_count:
+            self.on_count(unit)
+
+    def _promote(self, unit: str) -> None:
+        if UNITS.index(unit) > UNITS.index(self.unit):
+            self.baseline, self.unit = self.snapshot(), unit
+
+    def snapshot(self) -> dict[str, float]:
+        """Whole steps only, and batches that nothing has been learnt from yet as validation. Any thread may ask."""
+        at_step = self._at_step
+        totals = {**self.totals, **{name: at_step[name] for name in OF_STEPS}}
+        for source in list(self._held):
+            if not source.trained:
+                _add_validation(totals, source)
+        return totals
+
+    def settings(self) -> dict[str, Any] | None:
+        """Those of the loader that feeds the steps or, in a job that only predicts, of the latest one."""
+        held = self._held[-1:] if self.unit == "validation_batches" else []
+        return held[0].settings if held else self.loader
+
+
+def _add_validation(totals: dict[str, float], source: Pass) -> None:
+    totals["validation_batches"] += source.batches
+    totals["validation_samples"] += source.samples
+    totals["validation_data_s"] += source.wait_s
+    totals["validation_s"] += source.work_s

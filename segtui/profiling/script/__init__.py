@@ -1,0 +1,1 @@
+"""What the hooks in a user's script have reported, read from outside it and without torch."""

@@ -1,0 +1,119 @@
+"""A script's profile: its step and the step's parts, a verdict, and the lines where the time goes."""
+
+from __future__ import annotations
+
+import linecache
+import math
+import statistics
+from collections.abc import Sequence
+
+from segtui.inject.frames import Place
+from segtui.inject.timeline import STEP_PARTS
+from segtui.profiling.script.advice import advice_for
+from segtui.profiling.script.reports import Report, Reports, seconds_by_place
+from segtui.profiling.script.split import Split, splits_by_rank
+from segtui.profiling.script.verdict import judge
+from segtui.record.profile import HotLine, Profile, RankProfile
+from segtui.record.secrets import conceal
+
+MOST_LINES, LEAST_LINE_SHARE = 8, 0.01
+MOST_RANKS = 64
+COUNTED = {"steps": "optimiser steps", "backwards": "backward passes", "validation_batches": "batches"}
+
+
+def source_line(file: str, line: int) -> str:
+    return conceal(linecache.getline(file, line).strip())[:200]
+
+
+def hot_lines(reports: Reports) -> list[HotLine]:
+    """Shares of the training thread's time. What it spent waiting for workers goes to the lines that they were at."""
+    trainers, workers = reports.trainers, reports.worker_seconds
+    whole_s = sum(sum(report.activities.values()) for report in trainers)
+    own, waits = (seconds_by_place(getattr(report, name) for report in trainers) for name in ("lines", "waits"))
+    found: list[tuple[float, Place, bool]] = [
+        (seconds, place, False) for place, seconds in (own if workers else own + waits).items()
+    ]
+    found += [(waits.total() * seconds / workers.total(), place, True) for place, seconds in workers.items()]
+    return [
+        {
+            "file": place.file,
+            "line": place.line,
+            "share": round(seconds / whole_s, 4),
+            "function": place.function,
+            "code": source_line(place.file, place.line),
+            "in_worker": in_worker,
+        }
+        for seconds, place, in_worker in sorted(found, reverse=True)[:MOST_LINES]
+        if whole_s and seconds / whole_s >= LEAST_LINE_SHARE
+    ]
+
+
+def _rank_row(split: Split) -> RankProfile:
+    steps = split.timed_steps
+    return {
+        "rank": split.rank or 0,
+        "steps": split.steps,
+        "step_s": split.in_steps_s / steps if steps else None,
+        "own_s": split.own_s if steps else None,
+        "data_wait_share": split.parts["data_s"] / split.in_steps_s if split.data_source and steps else None,
+    }
+
+
+def epoch_steps(report: Report) -> int | None:
+    """Steps in an epoch: fewer than its batches where gradients are accumulated."""
+    if not (batches := (report.loader or {}).get("batches")):
+        return None
+    totals = report.timed if report.timed["batches"] else report.totals
+    if report.unit == "validation_batches" or not totals["batches"]:
+        return int(batches)
+    per_step = totals["batches"] / totals[report.unit or "steps"]
+    return math.ceil(batches / round(per_step)) if per_step >= 0.75 else round(batches / per_step)
+
+
+def _mean(splits: Sequence[Split], part: str) -> float:
+    return statistics.fmean(split.parts[part] / split.timed_steps for split in splits)
+
+
+def build_profile(reports: Reports, started: float | None) -> Profile | None:
+    """None until a process has taken a step. `started` is when the job did."""
+    if not (trainers := reports.trainers):
+        return None
+    splits = splits_by_rank(trainers)
+    timed = [split for split in splits if split.timed_steps and split.in_steps_s]
+    lead = max(trainers, key=lambda report: (-(report.rank or 0), report.began))
+    verdict = judge(timed)
+    first_step = trainers[0].first_step
+    profile: Profile = {
+        "steps": max(split.steps for split in splits),
+        "counted": COUNTED[lead.unit or "steps"],
+        "step_s": None,
+        "steps_per_s": None,
+        "samples_per_s": None,
+        "data_wait_share": None,
+        "data_wait_source": None,
+        "parts_s": {},
+        "outside_s": {},
+        "startup_s": first_step - started if first_step and started else None,
+        "epoch_steps": epoch_steps(lead),
+        "loader": lead.loader,
+        "lr": lead.lr,
+        "device": lead.device,
+        "verdict": verdict.name,
+        "reason": verdict.reason,
+        "hot_lines": hot_lines(reports),
+        "advice": [],
+        "ranks": [_rank_row(split) for split in splits[:MOST_RANKS]] if len(splits) > 1 else [],
+        "slow_rank": verdict.slow.rank if verdict.slow else None,
+    }
+    if timed:
+        means = {part: _mean(timed, part) for part in STEP_PARTS}
+        step_s, source = sum(means.values()), timed[0].data_source
+        profile["step_s"], profile["steps_per_s"] = step_s, 1 / step_s
+        profile["samples_per_s"] = sum(split.samples / split.in_steps_s for split in timed) or None
+        profile["data_wait_share"], profile["data_wait_source"] = means["data_s"] / step_s if source else None, source
+        profile["parts_s"] = {
+            name.removesuffix("_s"): seconds if source or name != "data_s" else None for name, seconds in means.items()
+        }
+        profile["outside_s"] = {"validation": timed[0].validation_s, "between_epochs": timed[0].between_s}
+        profile["advice"] = advice_for(profile, verdict.slow or timed[0])
+    return profile
