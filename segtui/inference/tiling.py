@@ -15,13 +15,11 @@ import numpy as np
 import torch
 
 from segtui.errors import SegtuiError
-from segtui.inference.prediction import Prediction
+from segtui.inference.prediction import Pixels, Prediction, Reader, as_reader
 from segtui.inference.resampling import Resampler
 
 if TYPE_CHECKING:
     from segtui.models.semantic.model import SemanticModel
-
-Reader = Callable[[tuple[int, int, int, int]], np.ndarray]  # (top, left, height, width) -> raw [height, width, bands]
 
 OVERLAP_SHARE = 1 / 8
 CARRIED_BYTES = 128 << 20  # of overlaps that wait for the next row of tiles
@@ -59,7 +57,7 @@ class Axis:
 @torch.no_grad()
 def predict(
     model: SemanticModel,
-    raw: np.ndarray | Reader,
+    raw: Pixels,
     shape: tuple[int, int] | None = None,
     *,
     confidence: bool = True,
@@ -70,15 +68,12 @@ def predict(
     `confidence=False` saves two bytes a pixel. The uncertainty is the mean over the pixels of one less the confidence.
     `on_logits` is shown each part of the image with its logits, from which training takes a validation loss.
     """
-    if isinstance(raw, np.ndarray):
-        pixels, shape = raw, (raw.shape[0], raw.shape[1])
-        raw = lambda window: pixels[window[0] : window[0] + window[2], window[1] : window[1] + window[3]]  # noqa: E731
-    assert shape is not None, "A reader needs the image's shape."
+    read, shape = as_reader(raw, shape)
     labels = np.empty(shape, np.int16)
     confidences = np.empty(shape, np.float16) if confidence else None
     ids = np.array([each.id for each in model.classes], np.int16)
     total = 0.0
-    for rows, columns, logits in Tiles(model, raw, shape).strips():
+    for rows, columns, logits in Tiles(model, read, shape).strips():
         highest, winners = logits.max(0)
         sure = (logits - highest).exp_().sum(0).reciprocal_()
         place = np.s_[rows.start : rows.stop, columns.start : columns.stop]

@@ -7,6 +7,7 @@ import importlib
 import os
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 from PIL import Image
@@ -52,6 +53,32 @@ def _unavailable(error: ImportError) -> UnavailableError:
         f"ultralytics is installed but does not import: {error}.",
         f"Servers need its headless build: pip uninstall ultralytics opencv-python && {INSTALL_COMMAND}",
     )
+
+
+def is_sam(weights: Path) -> bool:
+    """ultralytics picks SAM's architecture by file name. Any other name is a whole pickled network, as FastSAM's is."""
+    known = importlib.import_module("ultralytics.models.sam.build").sam_model_map
+    return weights.name.endswith(tuple(known)) or weights.name.lower().startswith("sam")
+
+
+def load_segmentation_model(weights: Path) -> Any:
+    """The `YOLO` in a `.pt` file that exists, if it gives masks: its task is "segment" or "semantic"."""
+    ultralytics = import_ultralytics()
+    try:
+        model = ultralytics.YOLO(str(weights))
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # unpickling a wrong file can raise anything
+        raise InputError(
+            f"{weights} does not load as a YOLO checkpoint: {first_line(error).rstrip('.:')}.",
+            "Give a .pt file that ultralytics saved, such as weights/best.pt.",
+        ) from error
+    if model.task not in ("segment", "semantic"):
+        raise InputError(
+            f'{weights} is a YOLO model for the task "{model.task}", which gives no masks.',
+            "Choose a segmentation model, such as yolo11n-seg.pt.",
+        )
+    return model
 
 
 def load_nano_backbone(weights: Path | None = None) -> torch.nn.Sequential:

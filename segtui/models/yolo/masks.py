@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import torch
 from segtui.data.rle import RunMask
 from segtui.errors import InputError, first_line
 from segtui.models.mask_filter import STABILITY_OFFSET, Grid
-from segtui.models.yolo.library import import_ultralytics
+from segtui.models.yolo.library import import_ultralytics, is_sam
 
 DEFAULT_SIZE = 1024
 # Its SAM predictor holds three 1024 x 1024 floats a point, so its own batch of 64 costs a CPU gigabytes.
@@ -66,9 +65,3 @@ class UltralyticsSegmenter:
             for pixels, score in zip(result.masks.data, result.boxes.conf.tolist(), strict=True)
         ]
         return sorted((mask for mask in masks if len(mask.edges)), key=lambda mask: -mask.score)
-
-
-def is_sam(weights: Path) -> bool:
-    """ultralytics picks SAM's architecture by file name. Any other name is a whole pickled network, as FastSAM's is."""
-    known = importlib.import_module("ultralytics.models.sam.build").sam_model_map
-    return weights.name.endswith(tuple(known)) or weights.name.lower().startswith("sam")

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from segtui.config.options import AnyPath, ExistingPath, ModelName, Options
 from segtui.errors import InputError
-from segtui.workloads.segment.weights import find_weights
+from segtui.inference.weights import find_weights
 
 MANIFEST_SUFFIXES = (".json", ".jsonl", ".ndjson", ".txt")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from segtui.inference.weights import find_weights, identity
 from segtui.workloads.segment.options import SegmentOptions
-from segtui.workloads.segment.weights import find_weights, identity
 
 SETTINGS = ("imgsz", "points_per_side", "conf", "stability", "iou", "min_area_frac", "max_masks")
 

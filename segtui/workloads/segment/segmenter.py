@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from segtui.data.rle import RunMask
+from segtui.inference.weights import find_weights, is_ultralytics
 from segtui.models.mask_filter import Grid
 from segtui.workloads.segment.options import SegmentOptions
-from segtui.workloads.segment.weights import ULTRALYTICS_SUFFIXES, find_weights
 
 
 class Segmenter(Protocol):
@@ -22,7 +22,7 @@ class Segmenter(Protocol):
 def load(options: SegmentOptions, device: torch.device) -> Segmenter:
     grid = Grid(options.points_per_side, options.conf, options.stability, options.iou)
     weights = find_weights(options.model, options.weights_dir)
-    if weights is not None and weights.is_file() and weights.suffix.lower() in ULTRALYTICS_SUFFIXES:
+    if weights is not None and is_ultralytics(weights):
         from segtui.models.yolo.masks import UltralyticsSegmenter
 
         return UltralyticsSegmenter(weights, grid, device, options.imgsz)

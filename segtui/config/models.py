@@ -1,0 +1,69 @@
+"""MODEL as people type it: a run, a checkpoint folder, a hub id or a `.pt` file."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from segtui.config.options import ModelName
+from segtui.errors import InputError
+from segtui.record.folder import RunFolder, find_run, list_runs
+from segtui.record.result import load_result
+
+TRAINING_WORKLOADS = ("train", "finetune")
+
+
+def resolve_model(name: str) -> str:
+    """A run gives way to its checkpoint. `name` is a `ModelName`, so a path that exists is absolute already."""
+    path = Path(name)
+    if path.is_absolute():
+        if (path / "spec.json").is_file():
+            return _checkpoint(RunFolder(path))
+        return str(path.parent) if path.suffix == ".safetensors" else name
+    if "/" in name or name.lower().endswith((".pt", ".pth")):
+        return name
+    return _checkpoint(_last_training() if name == "last" else find_run(name))
+
+
+def _last_training() -> RunFolder:
+    """Not simply the last run, which after one `predict last` is that prediction."""
+    dated = []
+    for run in list_runs():
+        with contextlib.suppress(InputError):
+            if (spec := run.spec()).workload in TRAINING_WORKLOADS and spec.parent is None:
+                dated.append((spec.created, run.id, run))
+    if not dated:
+        raise InputError("No run has trained a model yet.", "Start one with `segtui train DATA`.")
+    return max(dated)[2]
+
+
+def _checkpoint(run: RunFolder) -> str:
+    result = load_result(run)
+    if run.spec().is_sweep:
+        raise InputError(f"The run {run.id} is a sweep.", f"Name one of its runs, which `segtui show {run.id}` lists.")
+    if not isinstance(stored := result["results"].get("checkpoint"), str):
+        raise InputError(
+            f"The {result['workload']} run {run.id} ({result['status']}) has saved no checkpoint.",
+            "Name a train or finetune run that has.",
+        )
+    # The run's folder may have been moved or copied since it recorded the path.
+    for path in (run.artifacts / stored.rpartition("/artifacts/")[2], Path(stored)):
+        if path.is_dir():
+            return str(path)
+    raise InputError(
+        f"The checkpoint of the run {run.id} is no longer at {stored}.", "Give the folder that it is in now."
+    )
+
+
+def _validated(name: str) -> str:
+    try:
+        return resolve_model(name)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+
+
+# Resolved when a run is launched, so that a resume finds the same model whatever has been trained since.
+AnyModel = Annotated[ModelName, AfterValidator(_validated)]

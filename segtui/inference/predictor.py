@@ -1,0 +1,77 @@
+"""One face for every kind of model that needs no prompt. Torch loads only when one is opened."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from segtui.data.classes import Class
+from segtui.data.intensity import Intensity
+from segtui.errors import InputError
+from segtui.inference.prediction import Pixels, Prediction
+from segtui.inference.weights import find_weights, is_ultralytics, needs_prompts
+
+if TYPE_CHECKING:
+    import torch
+
+    from segtui.models.semantic.model import SemanticModel
+
+
+class Predictor(Protocol):
+    @property
+    def classes(self) -> tuple[Class, ...]: ...
+
+    @property
+    def intensity(self) -> Intensity: ...
+
+    @property
+    def trained_on(self) -> frozenset[str]:
+        """The digests of its training images, where those are known."""
+
+    def predict(self, raw: Pixels, shape: tuple[int, int] | None = None, *, confidence: bool = True) -> Prediction:
+        """`raw` is [H, W, bands] in the file's own type, or a reader of windows of an image of this `shape`."""
+
+
+@dataclass(frozen=True)
+class SemanticPredictor:
+    model: SemanticModel
+
+    @property
+    def classes(self) -> tuple[Class, ...]:
+        return self.model.classes
+
+    @property
+    def intensity(self) -> Intensity:
+        return self.model.intensity
+
+    @property
+    def trained_on(self) -> frozenset[str]:
+        return self.model.trained_on
+
+    def predict(self, raw: Pixels, shape: tuple[int, int] | None = None, *, confidence: bool = True) -> Prediction:
+        from segtui.inference.tiling import predict
+
+        return predict(self.model, raw, shape, confidence=confidence)
+
+
+def check_model(model: str) -> None:
+    """Refuses, without loading it, an `AnyModel` that `open_predictor` would refuse."""
+    find_weights(model, None)
+    if needs_prompts(model):
+        raise InputError(
+            f"{model} is a SAM model, which has no classes and must be shown each object.",
+            "Use `segtui predict` with --set prompts=FILE, or the preset segment to find every object, "
+            "or `segtui train` for a model that needs no prompt.",
+        )
+
+
+def open_predictor(model: str, device: torch.device, *, conf: float | None = None) -> Predictor:
+    """`model` is an `AnyModel`. `conf` is the least score of a YOLO model's objects."""
+    check_model(model)
+    if (weights := find_weights(model, None)) and is_ultralytics(weights):
+        from segtui.inference.yolo import YoloPredictor
+
+        return YoloPredictor(weights, device, conf)
+    from segtui.models.semantic.loading import load_semantic
+
+    return SemanticPredictor(load_semantic(model, device))

@@ -1,0 +1,100 @@
+"""Which weights `model` names, and what kind they are, found without loading them."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from pathlib import Path
+
+from segtui.errors import InputError, UnavailableError
+from segtui.record.files import read_json
+
+ULTRALYTICS_SUFFIXES = (".pt", ".pth")
+# Close enough together that several fall in the mask decoder, which is all that fine-tuning may have changed.
+SAMPLE_BYTES, SAMPLE_EVERY_BYTES = 4096, 1 << 20
+
+_MODEL_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "segtui.json")
+
+
+def find_weights(model: str, weights_dir: Path | None) -> Path | None:
+    """The file or folder of `model`, or None for a hub id that the Hugging Face cache is to provide."""
+    if Path(model).is_absolute():
+        return Path(model)
+    if weights_dir is not None:
+        cached = weights_dir / f"models--{model.replace('/', '--')}"
+        snapshots = [cached / "snapshots" / ref.read_text().strip() for ref in cached.glob("refs/main")]
+        for path in (weights_dir / model, weights_dir / Path(model).name, *snapshots):
+            if path.exists():
+                return path
+    if model.lower().endswith(ULTRALYTICS_SUFFIXES):
+        raise UnavailableError(
+            f"{model} is not in {weights_dir or 'the current folder'}.",
+            "A .pt file runs code when it is loaded, so segtui never fetches one: get it from "
+            "https://github.com/ultralytics/assets/releases, then give its path.",
+        )
+    return None
+
+
+def is_ultralytics(weights: Path) -> bool:
+    return weights.is_file() and weights.suffix.lower() in ULTRALYTICS_SUFFIXES
+
+
+def needs_prompts(model: str) -> bool:
+    """Whether it is of SAM's family. A hub id or a .pt file is told by its name."""
+    path = Path(model)
+    if path.suffix.lower() in ULTRALYTICS_SUFFIXES:
+        return bool(re.search(r"(mobile_sam|sam3|sam[\d.]*_[tsblh])$", path.stem))
+    name = (read_json(path / "config.json") or {}).get("model_type") if path.is_absolute() else path.name
+    return bool(re.match(r"sam(\d|[-_]|$)|edgetam", str(name).lower()))
+
+
+def tuned_for(weights: Path | None) -> str | None:
+    """The kind of prompt that `finetune` tuned this checkpoint for, if it did."""
+    facts = read_json(weights / "training.json") if weights else None
+    return str(facts["prompt"]) if facts and "prompt" in facts else None
+
+
+def identity(model: str, weights: Path | None) -> str:
+    """The hub id, or a name and a fingerprint, so that a checkpoint retrained in place counts as another model."""
+    if weights is None:
+        return model
+    digest = hashlib.sha256()
+    files = [weights] if weights.is_file() else sorted([*weights.glob("*.safetensors"), *weights.glob("*.bin")])
+    for path in files:
+        try:
+            with path.open("rb", buffering=0) as file:
+                for offset in range(path.stat().st_size - SAMPLE_BYTES, -SAMPLE_EVERY_BYTES, -SAMPLE_EVERY_BYTES):
+                    file.seek(max(offset, 0))
+                    digest.update(file.read(SAMPLE_BYTES))
+        except OSError as error:
+            raise _unreadable(path, error) from None
+    return f"{Path(model).name}@{digest.hexdigest()[:12]}"
+
+
+def fingerprint(model: str) -> str | None:
+    """A digest of every byte of the weights and settings, or a hub id and its revision. None until that is downloaded.
+
+    Sampling, as `identity` does, could miss a small trained head beside a frozen encoder.
+    """
+    if (weights := find_weights(model, None)) is None:
+        from huggingface_hub import try_to_load_from_cache
+
+        try:
+            config = try_to_load_from_cache(model, "config.json")
+        except ValueError:  # it is no hub id, which loading it will say
+            return None
+        return f"{model}@{Path(config).parent.name[:12]}" if isinstance(config, str) else None
+    files = [weights] if weights.is_file() else [path for kind in _MODEL_FILES for path in weights.glob(kind)]
+    digest = hashlib.sha256()
+    for path in sorted(files):
+        try:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise _unreadable(path, error) from None
+    return digest.hexdigest()[:16]
+
+
+def _unreadable(path: Path, error: OSError) -> InputError:
+    advice = "Check its permissions. A snapshot in the Hugging Face cache holds links: copy it with `cp -rL`."
+    return InputError(f"The weights {path} cannot be read: {error.strerror}.", advice)

@@ -1,0 +1,71 @@
+"""A YOLO segmentation model, with its classes. Loading a `.pt` file runs its code."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from segtui.data.classes import Class, default_colour
+from segtui.data.intensity import Intensity
+from segtui.data.raster_header import strips
+from segtui.data.rle import RunMask
+from segtui.inference.photos import reduced_photo
+from segtui.inference.prediction import Instance, Pixels, Prediction, as_reader, placed
+from segtui.models.yolo.library import load_segmentation_model
+
+DEFAULT_CONF = 0.25
+# ultralytics holds every object's mask at the size of the image that it is given, and the network sees far less.
+MOST_PIXELS = 2_100_000
+
+
+class YoloPredictor:
+    """Objects of YOLO's class k have the id k + 1, and 0 is the background. A semantic model keeps its ids."""
+
+    intensity = Intensity()
+    trained_on: frozenset[str] = frozenset()
+
+    def __init__(self, weights: Path, device: torch.device, conf: float | None = None) -> None:
+        self._model = load_segmentation_model(weights)
+        names = [str(name) for _, name in sorted(self._model.names.items())]
+        if self._model.task == "segment" or len(names) == 1:
+            names.insert(0, "background")
+        self.classes = tuple(Class(number, name, default_colour(number)) for number, name in enumerate(names))
+        self._arguments = {"conf": DEFAULT_CONF if conf is None else conf, "device": device}
+        self._arguments |= {"retina_masks": True, "verbose": False, "save": False}
+
+    @torch.inference_mode()
+    def predict(self, raw: Pixels, shape: tuple[int, int] | None = None, *, confidence: bool = True) -> Prediction:
+        read, shape = as_reader(raw, shape)
+        photo, step = reduced_photo(read, shape, self.intensity, MOST_PIXELS)
+        result = self._model.predict(source=np.ascontiguousarray(photo[..., ::-1]), **self._arguments)[0]
+        if self._model.task == "segment":
+            return Prediction.of_instances(_instances(result, step, shape), shape)
+        small, labels = result.semantic_mask.data.cpu().numpy(), np.empty(shape, np.int16)
+        for rows in strips(shape):
+            labels[rows] = small[np.arange(rows.start, rows.stop) // step][:, np.arange(shape[1]) // step]
+        return Prediction(labels)
+
+
+def _instances(result: Any, step: int, shape: tuple[int, int]) -> list[Instance]:
+    if result.masks is None:
+        return []
+    found = zip(result.masks.data.cpu().numpy(), result.boxes.cls.tolist(), result.boxes.conf.tolist(), strict=True)
+    masks = ((int(number) + 1, _enlarged(pixels > 0, step, shape, score)) for pixels, number, score in found)
+    return [Instance(number, mask) for number, mask in masks if mask is not None and len(mask.edges)]
+
+
+def _enlarged(pixels: np.ndarray, step: int, shape: tuple[int, int], score: float) -> RunMask | None:
+    rows, columns = np.flatnonzero(pixels.any(1)), np.flatnonzero(pixels.any(0))
+    if not len(rows):
+        return None
+    top, left = max(rows[0] - 1, 0), max(columns[0] - 1, 0)
+    box = pixels[top : rows[-1] + 2, left : columns[-1] + 2]
+    if step > 1:
+        size = (box.shape[1] * step, box.shape[0] * step)
+        box = np.asarray(Image.fromarray(box * np.uint8(255)).resize(size, Image.Resampling.BILINEAR)) > 127
+    top, left = top * step, left * step
+    return placed(box[: shape[0] - top, : shape[1] - left], top, left, shape, score)
