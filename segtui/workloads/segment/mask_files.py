@@ -11,12 +11,14 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.masks import write_id_png
-from segtui.data.overlay import overlay
-from segtui.data.rle import RunMask, id_map
+from segtui.data.rle import RunMask
 from segtui.errors import InputError
 from segtui.record.files import atomic_write
-from segtui.workloads.segment.items import IDS_SUFFIX, OVERLAY_SUFFIX, Item
-from segtui.workloads.segment.provenance import Provenance
+from segtui.inference.items.listing import IDS_SUFFIX, OVERLAY_SUFFIX
+from segtui.inference.items.provenance import Provenance
+from segtui.inference.overlays import object_overlay
+from segtui.inference.prediction import paint
+from segtui.workloads.segment.items import Clip
 
 MASKS_SUFFIX = ".masks.json"
 SCHEMA = 1
@@ -25,14 +27,18 @@ HEADER_BYTES = 1 << 16
 _REDO = "Set overwrite=true to replace it, or choose another output."
 
 
+def ids_of(masks: list[RunMask], shape: tuple[int, ...]) -> np.ndarray:
+    """At each pixel the id of the smallest mask there, or 0, in the smallest type that holds them."""
+    return paint(masks, range(1, len(masks) + 1), shape, np.min_scalar_type(len(masks)).type)
+
+
 class MaskFiles:
-    def __init__(self, item: Item, output: Path, provenance: Provenance, overlays: bool) -> None:
+    def __init__(self, item: Clip, output: Path, provenance: Provenance, overlays: bool) -> None:
         self._item, self._provenance, self._overlays = item, provenance, overlays
         # The source's own extension stays in the name, so a.jpg and a.png cannot collide.
         self._masks, self._ids, self._overlay = (
             output / (item.name + suffix) for suffix in (MASKS_SUFFIX, IDS_SUFFIX, OVERLAY_SUFFIX)
         )
-        self._frame: np.ndarray | None = None
 
     def earlier(self, overwrite: bool) -> Provenance | None:
         """How the item was done, or None if it is yet to do."""
@@ -45,7 +51,7 @@ class MaskFiles:
             return None
         if not provenance.settings:
             raise InputError(f"{self._masks} is in the way, and is not one of segtui's mask files.", _REDO)
-        if self._item.source.exists() and header.get("source_bytes") != self._item.source.stat().st_size:
+        if not self._item.content.matches(header):
             raise InputError(f"{self._masks} was made from another file of the same name, or an older one.", _REDO)
         whole = self._ids.exists() and (not self._overlays or self._overlay.exists())
         return provenance if whole or provenance.settings != self._provenance.settings else None
@@ -64,22 +70,20 @@ class MaskFiles:
 
     def prepare(self, frame: np.ndarray) -> None:
         self._masks.parent.mkdir(parents=True, exist_ok=True)
-        self._frame = frame
 
-    def write(self, masks: list[RunMask]) -> None:
-        assert self._frame is not None
-        height, width = self._frame.shape[:2]
-        ids = id_map(masks, height, width)
+    def write(self, frame: np.ndarray, masks: list[RunMask], source: dict[str, Any]) -> None:
+        height, width = frame.shape[:2]
+        ids = ids_of(masks, frame.shape)
         # Stopped half-way through an overwrite, the item must not pass for done with pictures of other masks.
         self._masks.unlink(missing_ok=True)
         with atomic_write(self._ids) as file:
             write_id_png(file, ids)
         if self._overlays:
             with atomic_write(self._overlay) as file:
-                Image.fromarray(overlay(self._frame, ids)).save(file, format="JPEG", quality=90)
+                Image.fromarray(object_overlay(frame, ids)).save(file, format="JPEG", quality=90)
         else:
             self._overlay.unlink(missing_ok=True)
-        header = {"schema": SCHEMA, "source": self._item.name, "source_bytes": self._item.source.stat().st_size}
+        header = {"schema": SCHEMA, "source": self._item.name, **source}
         header |= {"width": width, "height": height, **asdict(self._provenance)}
         rows = ",\n".join(
             json.dumps({"id": number, "score": mask.score, "stability": mask.stability, **mask.to_coco()})

@@ -6,11 +6,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from segtui.config.items import Limit, NumShards, Overwrite, Shard, check_output, check_shard, is_manifest
 from segtui.config.options import AnyPath, ExistingPath, ModelName, Options
 from segtui.errors import InputError
 from segtui.inference.weights import find_weights
-
-MANIFEST_SUFFIXES = (".json", ".jsonl", ".ndjson", ".txt")
 
 
 class SegmentOptions(Options):
@@ -45,26 +44,21 @@ class SegmentOptions(Options):
     decoder: Literal["fast", "plain"] = Field(
         "fast", description="`plain` runs SAM2's own forward pass, which gives the same masks in more time."
     )
-    limit: int | None = Field(None, ge=1, description="Take only the first so many items, counted before sharding.")
-    overwrite: bool = Field(False, description="Redo items that are done, and replace their results.")
-    shard: int = Field(0, ge=0, description="Take `items[shard::num_shards]`. Ranks then split that share.")
-    num_shards: int = Field(1, ge=1, description="How many separate runs share the items.")
+    limit: Limit = None
+    overwrite: Overwrite = False
+    shard: Shard = 0
+    num_shards: NumShards = 1
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        if self.shard >= self.num_shards:
-            raise ValueError(f"shard is {self.shard}, but shards count from 0 and num_shards is {self.num_shards}")
+        check_shard(self.shard, self.num_shards)
         if self.label_tracks and not self.has_manifest:
             raise ValueError("label_tracks needs a manifest, such as videos2caption.json")
         return self
 
     @property
-    def _data_is_manifest(self) -> bool:
-        return self.data.suffix.lower() in MANIFEST_SUFFIXES and self.data.is_file()
-
-    @property
     def has_manifest(self) -> bool:
-        return self.manifest is not None or self._data_is_manifest
+        return self.manifest is not None or is_manifest(self.data)
 
     @property
     def labels_tracks(self) -> bool:
@@ -79,7 +73,7 @@ class SegmentOptions(Options):
         return self.data if self.data.is_dir() else self.data.parent
 
     def find_manifest(self) -> Path:
-        if self._data_is_manifest or self.manifest is None:
+        if is_manifest(self.data) or self.manifest is None:
             return self.data
         if not self.data.is_dir():
             raise InputError(f"{self.data} is a file, but a manifest is set.", "Set data to the dataset's root folder.")
@@ -97,6 +91,5 @@ class SegmentOptions(Options):
 def preflight(options: SegmentOptions) -> None:
     if options.has_manifest:
         options.find_manifest()
-    if options.output is not None and options.output.exists() and not options.output.is_dir():
-        raise InputError(f"The output {options.output} is a file.", "Set output to a folder.")
+    check_output(options.output)
     find_weights(options.model, options.weights_dir)

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +19,8 @@ from segtui.data.rle import RunMask
 from segtui.errors import InputError
 from segtui.record.files import atomic_write
 from segtui.units import format_bytes
-from segtui.workloads.segment.items import Item
-from segtui.workloads.segment.provenance import Provenance
+from segtui.inference.items.provenance import Provenance
+from segtui.workloads.segment.items import Clip
 from segtui.workloads.segment.tracks import misfit, object_ids, track_weights
 
 TRACKS, IDS, WEIGHTS = "tracks.npy", "object_ids.npy", "track_weights.npy"
@@ -29,10 +30,10 @@ _AGAIN = "Extract its tracks again."
 
 
 class TrackFile:
-    def __init__(self, item: Item, provenance: Provenance) -> None:
+    def __init__(self, item: Clip, provenance: Provenance) -> None:
         assert item.tracks is not None
         self._item, self._path, self._provenance = item, item.tracks, provenance
-        self._loaded: tuple[np.ndarray, int, int] | None = None
+        self._loaded: np.ndarray | None = None
 
     @contextmanager
     def _open(self) -> Iterator[zipfile.ZipFile]:
@@ -49,10 +50,18 @@ class TrackFile:
                 return None
             note = archive.getinfo(IDS).comment
         try:
-            provenance = Provenance.read(json.loads(note))
+            stored = json.loads(note)
         except (ValueError, RecursionError):
-            provenance = Provenance()
-        return None if overwrite and provenance.run != self._provenance.run else provenance
+            stored = None
+        provenance = Provenance.read(stored)
+        if overwrite and provenance.run != self._provenance.run:
+            return None
+        if provenance.settings and "source_bytes" in stored and not self._item.content.matches(stored):
+            raise InputError(
+                f"{self._path} was labelled from another clip of the same name, or an older one.",
+                "Set overwrite=true to label it again.",
+            )
+        return provenance
 
     def prepare(self, frame: np.ndarray) -> None:
         """Find what is wrong with the tracks before the model spends any time on their frame."""
@@ -68,7 +77,7 @@ class TrackFile:
             raise InputError(
                 f"{self._path} does not fit its clip: {reason}.", "Give tracks in pixels of the upright frame."
             )
-        self._loaded = tracks, height, width
+        self._loaded = tracks
 
     def _tracks(self) -> np.ndarray:
         with self._open() as archive:
@@ -88,9 +97,9 @@ class TrackFile:
             )
         return tracks
 
-    def write(self, masks: list[RunMask]) -> None:
+    def write(self, frame: np.ndarray, masks: list[RunMask], source: dict[str, Any]) -> None:
         assert self._loaded is not None
-        tracks, height, width = self._loaded
+        tracks, (height, width) = self._loaded, frame.shape[:2]
         labels = {
             IDS: object_ids(tracks, masks, height, width),
             "n_objects.npy": np.array(len(masks), np.int64),
@@ -101,14 +110,14 @@ class TrackFile:
             new.comment = old.comment
             for member in old.infolist():
                 if member.filename not in labels:
-                    with old.open(member) as source, new.open(_like(member), "w") as target:
-                        shutil.copyfileobj(source, target)
+                    with old.open(member) as original, new.open(_like(member), "w") as target:
+                        shutil.copyfileobj(original, target)
             for name, array in labels.items():
                 member = zipfile.ZipInfo(name, time.localtime()[:6])
                 member.compress_type = old.getinfo(TRACKS).compress_type
                 if name == IDS:
                     # A comment adds no array for readers to trip over, and goes if another program relabels the file.
-                    member.comment = json.dumps(asdict(self._provenance)).encode()
+                    member.comment = json.dumps(asdict(self._provenance) | source).encode()
                 with new.open(member, "w") as target:
                     np.lib.format.write_array(target, array)
 

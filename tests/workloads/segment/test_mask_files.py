@@ -5,11 +5,15 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from pycocotools import mask as coco_mask
 
 from segtui.data.images import read_image
 from segtui.data.masks import read_mask
 from segtui.errors import InputError, Stopped, UnavailableError
+from segtui.inference import overlays
+from segtui.inference.items import pipeline
+from segtui.inference.items.provenance import Content
 from segtui.models.sam2.automatic_masks import GridSegmenter
 from tests.clip_datasets import HEIGHT, WIDTH, counts, save_picture
 from tests.tiny import save_tiny_sam2
@@ -193,3 +197,53 @@ def test_awkward_clips_give_three_named_failures_and_upright_masks(segment, test
         ours, upright = (read_mask(tmp_path / f"{name}.{kind}.ids.png") for kind in ("mp4", "frame0.png"))
         assert ours.shape == read_image(clips / f"{name}.frame0.png").shape[:2]
         assert (ours == upright).mean() > 0.9
+
+
+def save_plate(path, seed):
+    """Uncompressed, so that every plate has the same size in bytes, and with the one date that archives give."""
+    path.parent.mkdir(exist_ok=True)
+    Image.fromarray(np.random.default_rng(seed).integers(0, 256, (48, 48, 3), np.uint8)).save(path)
+    os.utime(path, (0, 0))
+    return path.parent
+
+
+def test_a_result_belongs_to_the_content_of_its_image(segment, tmp_path, monkeypatch):
+    first, output = save_plate(tmp_path / "one/001.tif", 1), tmp_path / "out"
+    segment(data=first, output=output)
+    assert counts(segment(data=shutil.copytree(first, tmp_path / "copy"), output=output).results) == {"skipped": 1}
+    with monkeypatch.context() as patch:
+        patch.setattr(Content, "_digest", lambda _: pytest.fail("an untouched image was read again"))
+        assert counts(segment(data=first, output=output).results) == {"skipped": 1}
+    for other in (save_plate(tmp_path / "two/001.tif", 2), save_plate(first / "001.tif", 3)):
+        assert "another file of the same name" in segment(data=other, output=output).cause.message
+
+
+def test_a_checkpoint_tuned_for_prompts_and_a_run_that_finds_nothing_are_warned_of(segment, folders, tmp_path):
+    tuned = save_tiny_sam2(tmp_path / "tuned")
+    (tuned / "training.json").write_text('{"prompt": "box"}')
+    prompts, nothing = segment(**folders, model=str(tuned), conf=1).warnings
+    assert "by a box prompt" in prompts and "segtui predict" in prompts
+    assert "no masks in any of the 3 items" in nothing
+
+
+def test_a_second_run_with_other_settings_is_refused_while_the_first_writes(segment, folders, monkeypatch):
+    call, others = GridSegmenter.__call__, []
+
+    def meanwhile(self, image):
+        monkeypatch.setattr(GridSegmenter, "__call__", call)
+        others.extend([segment(**folders, max_masks=2), segment(**folders, shard=1, num_shards=2)])
+        return call(self, image)
+
+    monkeypatch.setattr(GridSegmenter, "__call__", meanwhile)
+    first = segment(**folders, shard=0, num_shards=2)
+    assert [state.status for state in (first, *others)] == ["ok", "failed", "ok"]
+    assert f"The run {first.id} is writing" in others[0].cause.message
+    assert "max_masks was None, now 2" in others[0].cause.message
+
+
+def test_a_huge_image_goes_alone_and_gets_a_smaller_overlay(segment, folders, monkeypatch):
+    monkeypatch.setattr(pipeline, "LARGE_PIXELS", 100)
+    monkeypatch.setattr(overlays.object_overlay, "__defaults__", (HEIGHT * WIDTH // 4,))
+    assert counts(segment(**folders, overlays=True).results) == {"done": 3}
+    assert read_mask(folders["output"] / "a.png.ids.png").shape == (HEIGHT, WIDTH)
+    assert read_image(folders["output"] / "a.png.overlay.jpg").shape[:2] == (HEIGHT // 2, WIDTH // 2)

@@ -8,8 +8,6 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-
 from segtui.config.text import read_text
 from segtui.errors import InputError
 
@@ -19,8 +17,6 @@ _FORM = 'A manifest is a list of paths, or of entries such as {"path": "a.mp4"}.
 _LOOKS_LIKE_JSON = re.compile(r'\s*(\{\s*"|\[\s*["{\[\]])')
 _FILLED = re.compile(r"\S")
 _REMARKS = ("#", "// ", "```")
-# `points_path` in another case or with spaces. It starts at the underscore, for which `re` can scan quickly.
-_UNTIDY_KEY = re.compile(r'_(?i:path)(?<=(?i:points)_....)(?!(?<="points_path)")')
 _PREAMBLE = re.compile(rf"(?:\s*+(?:{'|'.join(_REMARKS)}).*)*+")
 
 
@@ -50,8 +46,6 @@ def _parse(text: str, path: Path) -> list[Entry]:
     if not (_LOOKS_LIKE_JSON.match(text) or (suffix == ".json" and start[0] in "[{") or suffix == ".jsonl"):
         lines = (line.strip() for line in text.split("\n"))
         return [Entry(_clean(line.strip('"'))) for line in lines if line and not line.startswith(_REMARKS)]
-    if tidy := _tidy(text, lines=start[0] != "["):
-        return tidy
     # Captions are most of a manifest, so each entry is cut down as soon as it is parsed.
     decoder = json.JSONDecoder(object_hook=_from_object, strict=False)
     try:
@@ -66,30 +60,6 @@ def _parse(text: str, path: Path) -> list[Entry]:
         value if type(value) is Entry else _entry(value, path, f"entry {number}")
         for number, value in enumerate(values if type(values) is list else [values], 1)
     ]
-
-
-class _TidyEntry(msgspec.Struct, gc=False):
-    path: str
-    points_path: str | None = None
-
-
-def _tidy(text: str, lines: bool) -> list[Entry] | None:
-    """A manifest as a program writes it, read with its captions skipped. None leaves it to the lenient reader."""
-    if _UNTIDY_KEY.search(text):
-        return None
-    try:
-        if lines:
-            found = msgspec.json.Decoder(_TidyEntry).decode_lines(text)
-        else:
-            found = msgspec.json.decode(text, type=list[_TidyEntry])
-    except (msgspec.DecodeError, RecursionError):
-        return None
-    entries = [
-        # A third of the time of Entry(...).
-        tuple.__new__(Entry, (_clean(each.path), (each.points_path and _clean(each.points_path)) or None, None))
-        for each in found
-    ]
-    return entries if all(entry.path for entry in entries) else None
 
 
 def _json_lines(text: str, path: Path, decoder: json.JSONDecoder) -> list[Entry]:
@@ -125,7 +95,7 @@ def _from_object(fields: dict[str, Any]) -> Entry | _Unusable:
         return _NO_PATH
     points = fields.get(points_key)
     if points is None:
-        return Entry(path)
+        return tuple.__new__(Entry, (path, None, None))  # a third of the time of Entry(path)
     if type(points) is not str:
         return _Unusable('has a "points_path" that is not text')
     return Entry(path, _clean(points) or None)

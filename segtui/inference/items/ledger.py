@@ -17,27 +17,28 @@ PUBLISH_EVERY_S = 1.0
 class Ledger:
     """Safe to call from the main thread and the writer's."""
 
-    def __init__(self, job: Job, total: int) -> None:
-        self._report, self._total = job.report, total
+    def __init__(self, job: Job, total: int, phase: str, lacking: str) -> None:
+        """`lacking` names the count of items that have nothing to go by, such as no tracks."""
+        self._report, self._run, self._total, self._working = job.report, job.folder.id, total, phase
         self._lock = threading.RLock()
-        self._counts = dict.fromkeys(("done", "skipped", "no_tracks", "failed"), 0)
-        self._masks = self._other_settings = 0
+        self.counts = dict.fromkeys(("done", "skipped", lacking, "failed"), 0)
+        self.masks = self.frames = self._other_settings = 0
         self._difference = ""
         self._failures: list[dict[str, str]] = []
         self._failures_path = job.artifacts / (
             "failures.jsonl" if job.num_shards == 1 else f"failures.{job.shard}.jsonl"
         )
         self._published = 0.0
-        self._began = self._last_done = 0.0
+        self._began = self._last_frame = self._last_done = 0.0
         self._settled_before = 0
         if self._failures_path.exists():  # of an earlier attempt, and about to be tried again
             with atomic_write(self._failures_path):
                 pass
-        self._phase("segmenting")
+        self._phase(phase)
 
     @property
     def _settled(self) -> int:
-        return sum(self._counts.values())
+        return sum(self.counts.values())
 
     def _phase(self, name: str) -> None:
         self._report.phase(name, total=self._total, unit="items", done=self._settled)
@@ -46,28 +47,27 @@ class Ledger:
         self._phase("loading the model")
 
     def loaded(self) -> None:
-        self._phase("segmenting")
-        self._began = self._last_done = time.perf_counter()
+        self._phase(self._working)
+        self._began = self._last_frame = time.perf_counter()
         self._settled_before = self._settled
 
-    def done(self, masks: int, model_s: float) -> None:
+    def frame(self, masks: int, model_s: float) -> None:
         with self._lock:
             now = time.perf_counter()
-            self._report.step(items=1, seconds=now - self._last_done, advance=0, masks=masks, model_s=model_s)
-            self._last_done = now
-            self._masks += masks
-            self._count("done", publish=not self._counts["done"])
+            self._report.step(items=1, seconds=now - self._last_frame, advance=0, masks=masks, model_s=model_s)
+            self._last_frame = now
+
+    def done(self, frames: int, masks: int) -> None:
+        with self._lock:
+            self._last_done = time.perf_counter()
+            self.frames += frames
+            self.masks += masks
+            self.count("done")
 
     def other_settings(self, name: str, difference: str) -> None:
         with self._lock:
             self._other_settings += 1
             self._difference = self._difference or f"{name}: {difference}"
-
-    def skipped(self) -> None:
-        self._count("skipped")
-
-    def no_tracks(self) -> None:
-        self._count("no_tracks")
 
     def failed(self, name: str, cause: str) -> None:
         failure = {"item": name, "cause": cause}
@@ -79,21 +79,27 @@ class Ledger:
             self._failures_path.parent.mkdir(exist_ok=True)
             with self._failures_path.open("a") as file:
                 file.write(json.dumps(failure) + "\n")
-            if not self._counts["failed"]:
+            if not self.counts["failed"]:
                 self._report.artifact(self._failures_path)
-            self._count("failed")
+            self.count("failed")
 
-    def _count(self, outcome: str, publish: bool = False) -> None:
+    def count(self, outcome: str) -> None:
         with self._lock:
-            self._counts[outcome] += 1
-            eta_s = None
-            if self._counts["done"]:
-                # From the first item that needed the model: the skipping before it says nothing about what is left.
-                pace_s = (time.perf_counter() - self._began) / (self._settled - self._settled_before)
-                eta_s = pace_s * (self._total - self._settled)
-            self._report.progress(self._settled, eta_s=eta_s)
-            if publish or time.monotonic() - self._published > PUBLISH_EVERY_S:
+            self.counts[outcome] += 1
+            self.advance(0)
+            first_done = outcome == "done" and self.counts["done"] == 1
+            if first_done or time.monotonic() - self._published > PUBLISH_EVERY_S:
                 self.publish()
+
+    def advance(self, share: float) -> None:
+        """The item in hand has come this far, so that a long clip or a huge image does not look stalled."""
+        with self._lock:
+            reached, eta_s = self._settled + share if share else self._settled, None
+            if self._began and (self.counts["done"] or share):
+                # From the first item that needed the model: the skipping before it says nothing about what is left.
+                pace_s = (time.perf_counter() - self._began) / (reached - self._settled_before)
+                eta_s = pace_s * (self._total - reached)
+            self._report.progress(reached, eta_s=eta_s)
 
     def publish(self) -> None:
         with self._lock:
@@ -107,21 +113,17 @@ class Ledger:
                 )
 
     def results(self) -> dict[str, Any]:
-        done = self._counts["done"]
+        done = self.counts["done"]
         return {
             "items": self._total,
-            **self._counts,
+            **self.counts,
             "other_settings": self._other_settings,
-            "masks": self._masks,
+            "masks": self.masks,
             "items_per_s": done / (self._last_done - self._began) if done else None,
         }
 
-    def conclude(self, run: str) -> None:
-        failed, missing = self._counts["failed"], self._counts["no_tracks"]
-        if missing and missing == self._total:
-            advice = "Check tracks_subdir and points_path, or set output to write mask files instead."
-            self._report.warn("no-tracks", f"No item has a track file. {advice}")
-        if not failed:
+    def conclude(self) -> None:
+        if not (failed := self.counts["failed"]):
             self._report.check("items", True, "No item failed.")
             return
         self._report.results(failures=self._failures)
@@ -130,5 +132,5 @@ class Ledger:
             "items",
             False,
             f"{failed:,} of {self._total:,} items failed, the first being {first['item']}: {first['cause']} "
-            f"{self._failures_path.name} lists them all, and `segtui resume {run}` tries them again.",
+            f"{self._failures_path.name} lists them all, and `segtui resume {self._run}` tries them again.",
         )

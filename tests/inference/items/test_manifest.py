@@ -5,8 +5,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from segtui.errors import InputError
-from segtui.workloads.segment.items import Items
-from segtui.workloads.segment.manifest import Entry, read_manifest
+from segtui.inference.items.listing import locate
+from segtui.inference.items.manifest import Entry, read_manifest
+from segtui.workloads.segment.items import Clips
 from segtui.workloads.segment.options import SegmentOptions
 
 PATHS = ["a b.mp4", "sub/é.mp4"]
@@ -35,17 +36,9 @@ def test_every_form_gives_the_same_entries(tmp_path, name, encoding):
     assert read_manifest(tmp_path / name) == [Entry(path) for path in PATHS]
 
 
-names = st.sampled_from(["a.mp4", " ./b.mp4 ", "c\\\\é.npz", "", " ", None, 7])
-keys = st.sampled_from(["points_path", "Points_Path", " points_path", "points_path ", "latent_path", "cap"])
-
-
-@given(st.lists(st.tuples(names, st.dictionaries(keys, names, max_size=2)), max_size=3), st.booleans())
-def test_the_quick_reader_agrees_with_the_lenient_one(tmp_path, rows, lines):
-    def entries(key):  # only the lenient one knows "Path"
-        listed = [{key: path, **rest} for path, rest in [("first.mp4", {}), *rows]]
-        return read(tmp_path, "\n".join(map(json.dumps, listed)) if lines else json.dumps(listed))
-
-    assert entries("path") == entries("Path")
+@pytest.mark.parametrize("key", ["points_path", "Points_Path", " points_path "])
+def test_the_track_file_is_found_under_any_spelling_of_its_key(tmp_path, key):
+    assert read(tmp_path, json.dumps([{"path": "a.mp4", key: " ./t\\a.npz"}])) == [Entry("a.mp4", "t/a.npz")]
 
 
 def test_a_plain_list_may_start_with_a_bracket(tmp_path):
@@ -96,9 +89,7 @@ def test_any_bytes_give_entries_or_a_clear_error(tmp_path, data, name):
 @given(st.lists(st.sampled_from(["..", ".", "/", "//", "\\", "~", "a", "C:"]), min_size=1).map("".join))
 @example("../../a")
 def test_no_path_gives_a_name_that_leads_out_of_the_output(tmp_path, path):
-    read(tmp_path, json.dumps([path]))
-    items = Items(SegmentOptions(data=tmp_path, manifest="m.json"))
-    name = items.locate(next(iter(items))).name
+    name = locate(read(tmp_path, json.dumps([path]))[0], tmp_path).name
     assert not name.startswith("/")
     assert ".." not in name.split("/")
 
@@ -109,6 +100,6 @@ def test_shards_and_ranks_take_each_of_the_first_items_once(tmp_path):
     for shard in range(3):
         options = SegmentOptions(data=tmp_path, manifest="m.json", shard=shard, num_shards=3, limit=20)
         for rank in range(2):
-            shares[shard, rank] = [int(entry.path.split(".")[0]) for entry in Items(options, rank, 2)]
+            shares[shard, rank] = [int(entry.path.split(".")[0]) for entry in Clips(options, rank, 2).entries]
     assert shares[1, 1] == list(range(20))[1::3][1::2]
     assert sorted(index for share in shares.values() for index in share) == list(range(20))

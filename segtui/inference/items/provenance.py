@@ -1,0 +1,84 @@
+"""What each result records of how it was made and from what, so that a later run can tell whether it still holds."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+BLOCK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """A result that another program made has an empty one."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    run: str | None = None
+
+    @classmethod
+    def read(cls, stored: Any) -> Provenance:
+        if isinstance(stored, dict) and isinstance(stored.get("settings"), dict):
+            return cls(stored["settings"], stored.get("run"))
+        return cls()
+
+    def difference(self, earlier: Provenance) -> str:
+        """How the earlier result's settings differ from these, or ""."""
+        if not earlier.settings:
+            return "another program made it, with settings that are not known"
+        return ", ".join(
+            f"{name} was {earlier.settings.get(name)}, now {value}"
+            for name, value in self.settings.items()
+            if earlier.settings.get(name) != value
+        )
+
+
+@dataclass(frozen=True)
+class Content:
+    """The content of an item's files, or of the first `most_bytes` of each."""
+
+    files: Sequence[Path]
+    most_bytes: int | None = None
+
+    def record(self) -> dict[str, Any]:
+        """Call it before the files are decoded, so that a change in between is noticed later."""
+        stats = [path.stat() for path in self.files]
+        return {"source_bytes": _size(stats), "source_stat": _signature(stats), "source_sha256": self._digest()}
+
+    def matches(self, record: dict[str, Any]) -> bool:
+        """Files are read only if they were touched or copied since. Older records hold the size alone."""
+        try:
+            stats = [path.stat() for path in self.files]
+        except FileNotFoundError:  # sources may be deleted once they are done
+            return True
+        if record.get("source_bytes") != _size(stats):
+            return False
+        if "source_sha256" not in record or record.get("source_stat") == _signature(stats):
+            return True
+        return bool(record["source_sha256"] == self._digest())
+
+    def _digest(self) -> str:
+        digest = hashlib.sha256()
+        for path in self.files:
+            with path.open("rb") as file:
+                while (self.most_bytes is None or file.tell() < self.most_bytes) and (block := file.read(BLOCK_BYTES)):
+                    digest.update(block)
+        return digest.hexdigest()
+
+
+def _size(stats: Sequence[os.stat_result]) -> int:
+    return sum(stat.st_size for stat in stats)
+
+
+def _signature(stats: Sequence[os.stat_result]) -> str:
+    """Archives and `cp -p` set the time of modification, but nothing sets the time of change."""
+    return ",".join(f"{stat.st_ino}:{stat.st_mtime_ns}:{stat.st_ctime_ns}" for stat in stats)
+
+
+def short_digest(value: Any) -> str:
+    """Stands in the settings for something too long to list there."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
