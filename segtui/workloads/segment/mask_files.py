@@ -13,11 +13,11 @@ from PIL import Image
 from segtui.data.masks import write_id_png
 from segtui.data.rle import RunMask
 from segtui.errors import InputError
-from segtui.record.files import atomic_write
 from segtui.inference.items.listing import IDS_SUFFIX, OVERLAY_SUFFIX
 from segtui.inference.items.provenance import Provenance
 from segtui.inference.overlays import object_overlay
 from segtui.inference.prediction import paint
+from segtui.record.files import atomic_write
 from segtui.workloads.segment.items import Clip
 
 MASKS_SUFFIX = ".masks.json"

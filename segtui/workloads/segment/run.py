@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from segtui.data.images import IMAGE_SUFFIXES
-from segtui.data.rasters import open_raster
+from segtui.data.images import IMAGE_SUFFIXES, opened
 from segtui.data.rle import RunMask
 from segtui.data.video import VIDEO_SUFFIXES, first_frame
 from segtui.errors import InputError
@@ -90,9 +89,11 @@ class Segmenting:
             return Plan(difference=difference)
         if clip.source.is_dir():
             raise InputError(f"{clip.source} is a folder.", "List the images or clips in it.")
-        is_image = clip.source.suffix.lower() in IMAGE_SUFFIXES - VIDEO_SUFFIXES
-        height, width = open_raster(clip.source).shape if is_image else (0, 0)
-        return Plan(FirstFrame(entry.path, clip, height * width, pending, self._previews), difference=difference)
+        pixels = 0  # no clip's frames are large enough to matter
+        if clip.source.suffix.lower() in IMAGE_SUFFIXES - VIDEO_SUFFIXES:
+            with opened(clip.source) as picture:
+                pixels = picture.width * picture.height
+        return Plan(FirstFrame(entry.path, clip, pixels, pending, self._previews), difference=difference)
 
     def load(self) -> Callable[[np.ndarray], list[RunMask]]:
         if self.claim:

@@ -17,9 +17,9 @@ import numpy as np
 
 from segtui.data.rle import RunMask
 from segtui.errors import InputError
+from segtui.inference.items.provenance import Provenance
 from segtui.record.files import atomic_write
 from segtui.units import format_bytes
-from segtui.inference.items.provenance import Provenance
 from segtui.workloads.segment.items import Clip
 from segtui.workloads.segment.tracks import misfit, object_ids, track_weights
 
