@@ -8,10 +8,13 @@ import sys
 import threading
 import time
 from collections import deque
+from numbers import Real
 from typing import Any
 
 from segtui.record.events import Aggregate
+from segtui.record.names import is_held_out, is_training_loss
 from segtui.record.tensors import DeviceValue, as_number, torch_memory
+from segtui.record.training_log import TrainingLog
 from segtui.record.writer import EventWriter
 
 INTERVAL_S = 0.5
@@ -20,6 +23,11 @@ MOST_PENDING = 1024
 EXIT_WAIT_S = 2.0
 
 _SPECIAL = frozenset({"items", "step", "total", "phase"})
+
+
+def _count(value: Any) -> float | None:
+    """A step or an epoch, if it is a plain number. One on a device is not waited for."""
+    return float(value) if isinstance(value, (int, float, Real)) and 0 <= value < 1e15 else None
 
 
 class Meter:
@@ -35,13 +43,17 @@ class Meter:
         self._items = self._seconds = 0.0
         self._clock: float | None = None
         self._phase: str | None = None
+        self._total: float | None = None  # of the training loop
         self._gauges: dict[str, float] = {}
+        self.training = TrainingLog()
 
     def add(self, values: dict[str, Any]) -> None:
         """Take what `segtui.log` was given. A value that is not a number is counted as dropped."""
         with self._lock:
             if "phase" in values and str(values["phase"]) != self._phase:
                 self.phase(str(values["phase"]), start_clock=False)
+            if "step" in values or "epoch" in values:
+                self._locate(values)
             for name, value in values.items():
                 if type(value) is not float:
                     if value is None or name == "phase":
@@ -58,6 +70,18 @@ class Meter:
             if self._pending:
                 self.settle(wait=len(self._pending) > MOST_PENDING)
 
+    def _locate(self, values: dict[str, Any]) -> None:
+        """Tells the training log the step and the epoch that these values belong to."""
+        if (epoch := _count(values.get("epoch"))) is not None:
+            self.training.set_epoch(epoch)
+        if (step := _count(values.get("step"))) is None:
+            return
+        if any(map(is_training_loss, values)) or not any(map(is_held_out, (self._phase or "", *values))):
+            self._total = _count(values.get("total")) or self._total
+            self.training.count(step, self._total)
+        elif not is_held_out(self._phase or "") or "total" not in values:
+            self.training.count_if_later(step)
+
     def _take(self, name: str, value: float) -> None:
         if name in _SPECIAL:
             if value - value != 0:
@@ -66,12 +90,15 @@ class Meter:
                 self.count(value)
             else:
                 self._progress["done" if name == "step" else name] = value
-        elif (aggregate := self._values.get(name)) is not None:
+            return
+        if (aggregate := self._values.get(name)) is not None:
             aggregate.add(value)
         elif len(self._values) < MOST_METRICS:
             self._values[name] = Aggregate.of(value)
         else:
             self.writer.dropped += 1
+            return
+        self.training.add(name, value)
 
     def settle(self, wait: bool = True) -> None:
         """Take in values that were on a device. Only the job's own thread may: others can break a graph capture."""
@@ -106,7 +133,7 @@ class Meter:
 
     def send(self) -> None:
         with self._lock:
-            event: dict[str, Any] = dict(self._progress)
+            event: dict[str, Any] = {**self._progress, **self.training.news()}
             if self._values:
                 event["values"] = {name: aggregate.dump() for name, aggregate in self._values.items()}
             if self._seconds > 0:

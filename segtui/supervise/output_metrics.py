@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import time
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from segtui.record.attempt import Trust
 from segtui.record.events import Aggregate
 from segtui.record.output import OutputTail
+from segtui.record.training_log import TrainingLog
 from segtui.record.writer import EventWriter
 from segtui.supervise.scrape import LossName, OutputParser
+from segtui.supervise.scrape.parser import Reading
 
 READ_BYTES = 64_000  # a tick's worth: in a flood, parsing must not take the job's core
 UNREAD = "It printed too fast for all lines to be read: printed metrics have gaps. segtui.log has none."
@@ -45,6 +46,7 @@ class OutputListener:
         self._writer = writer
         self._partial = self._phase = ""
         self._steps, self._lines = CounterRate(), CounterRate()
+        self._training = TrainingLog()
         self._losses = 0
         self._rated = time.time()
         if from_end:  # what it printed before we came has no times
@@ -65,7 +67,11 @@ class OutputListener:
         event: dict[str, Any] = {}
         rates: list[float] = []
         steps: float | None = None
-        for reading in filter(None, starmap(self._parser.parse, pieces)):
+        for piece in pieces:
+            reading = self._parser.parse(*piece)
+            self._follow_training(reading)
+            if reading is None:
+                continue
             if reading.phase and reading.phase != self._phase:
                 self._phase = reading.phase
                 self._writer.emit("phase", name=reading.phase, trust=Trust.PRINTED)
@@ -83,6 +89,14 @@ class OutputListener:
                 event["unit"] = reading.rate_unit
         self._emit(values, event, rates, steps)
 
+    def _follow_training(self, reading: Reading | None) -> None:
+        if self._parser.epoch is not None:
+            self._training.set_epoch(self._parser.epoch)
+        if reading and reading.done is not None and not reading.aside:
+            self._training.count(reading.done, reading.total)
+        for name, value in reading.metrics.items() if reading else ():
+            self._training.add(name, value)
+
     def _emit(
         self, values: dict[str, Aggregate], event: dict[str, Any], rates: list[float], steps: float | None
     ) -> None:
@@ -98,6 +112,7 @@ class OutputListener:
             self._writer.emit("metrics", **rate, unit="loss lines/s", trust=Trust.LINES_COUNTED)
         if values:
             event["values"] = {name: aggregate.dump() for name, aggregate in values.items()}
+            event |= self._training.news()
         if event:
             self._writer.emit("metrics", **event, trust=Trust.PRINTED)
 
@@ -111,6 +126,7 @@ class TensorBoardListener:
         self._tail = TensorBoardTail(folder, since=time.time() - 1)
         self._writer = writer
         self._loss = LossName()
+        self._training = TrainingLog()
         self._steps = CounterRate()
 
     def poll(self, final: bool = False) -> None:
@@ -131,8 +147,21 @@ class TensorBoardListener:
             event["values"].setdefault(name, Aggregate()).add(value)
             if name == "loss":
                 event["done"] = step
+            self._follow_training(event, name, value, step)
         for event in events.values():
             event["values"] = {name: aggregate.dump() for name, aggregate in event["values"].items()}
             if "done" in event:
                 event |= {**self._steps.advance(event["t"], event["done"]), "unit": "steps/s"}
             self._writer.emit("metrics", **event, trust=Trust.PRINTED)
+
+    def _follow_training(self, event: dict[str, Any], name: str, value: float, step: int) -> None:
+        """Only the loss's step counts, as scripts often give a validation score its epoch for a step."""
+        if name == "loss" or self._loss.chosen is None:
+            self._training.set_step(step)
+        if name == "epoch":
+            self._training.set_epoch(value)
+        self._training.add(name, value)
+        news = self._training.news()
+        if "best" in news:
+            news["best"] = event.get("best", {}) | news["best"]
+        event |= news

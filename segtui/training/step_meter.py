@@ -52,6 +52,7 @@ class StepMeter:
         now, samples = time.perf_counter(), sum(count for _, _, count in unread)
         seconds, self._since = now - self._since, now
         for loss, (step, _, count) in zip(losses, unread, strict=True):
+            self._report.position(step, step / self._steps_per_epoch)
             self._report.step(items=count, seconds=seconds * count / samples, advance=self._advance, loss=loss)
             if not math.isfinite(loss):
                 message = f"The loss became {loss} at step {step}, in epoch {(step - 1) // self._steps_per_epoch + 1}."

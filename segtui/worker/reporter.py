@@ -41,6 +41,11 @@ class Reporter:
         given = {"done": done, "total": total, "eta_s": eta_s}
         self._meter.progress(**{key: value for key, value in given.items() if value is not None})
 
+    def position(self, step: int, epoch: float) -> None:
+        """The training step and the epochs done, for the metrics that follow. Charts can then be drawn against them."""
+        self._meter.training.set_step(step)
+        self._meter.training.set_epoch(epoch)
+
     def log(self, **metrics: Any) -> None:
         """Metrics without progress. A name that ends in `_bytes`, `_s` or `_ms` is shown in that unit."""
         self._meter.add(metrics)

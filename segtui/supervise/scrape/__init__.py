@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from segtui.supervise.scrape.names import LossName
+from segtui.record.names import LossName
 from segtui.supervise.scrape.parser import OutputParser, Reading
 
 if TYPE_CHECKING:

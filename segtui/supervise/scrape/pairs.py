@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from segtui.supervise.scrape.names import (
+from segtui.record.names import (
     AVERAGED,
     EXTREMES,
     HELD_OUT,

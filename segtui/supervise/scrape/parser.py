@@ -7,14 +7,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from segtui.record import names
 from segtui.record.output import LONGEST_LINE
-from segtui.supervise.scrape import names
 from segtui.supervise.scrape.bars import Bar, parse_bar
 from segtui.supervise.scrape.counters import Epochs, first_count, steps_in
 from segtui.supervise.scrape.curves import Curves
 from segtui.supervise.scrape.pairs import json_pairs, leading_progress, stated_speed, text_pairs, without_pairs
 from segtui.supervise.scrape.patterns import Patterns
-from segtui.supervise.scrape.roles import Loops, Role
+from segtui.supervise.scrape.roles import Loops, Role, epoch_in
 from segtui.supervise.scrape.settings import is_video_rate, lists_settings
 from segtui.supervise.scrape.yolo import YoloTables, predicted
 
@@ -88,6 +88,7 @@ class OutputParser:
         self._text = ""  # the latest text that was not a bar, unless its line is known to have ended
         self._printed: Values = {}
         self._step: float | None = None
+        self.epoch: float | None = None  # the one that the latest piece named
         self._counts_steps = self._counts_items = self._quoting = False
 
     def parse(self, line: str, ended: bool = False) -> Reading | None:
@@ -95,7 +96,7 @@ class OutputParser:
 
         A piece that repeats the one before is taken for the same one, unless that was passed with `ended`.
         """
-        line = line[:LONGEST_LINE]
+        line, self.epoch = line[:LONGEST_LINE], None
         reading = _NOTHING if line == self._piece else self._read(line)
         self._piece = None if ended else line
         if ended:
@@ -131,6 +132,7 @@ class OutputParser:
             reading = replace(reading, done=bar.done, total=bar.total, eta_s=bar.eta_s, phase=phase)
             reading = replace(reading, aside=role is not Role.MAIN)
             if role is Role.MAIN:
+                self.epoch = epoch_in(phase)
                 speed = _speed(values, bar.postfix) or (bar.rate, f"{bar.unit}/s")
                 reading = self._with_own(self._with_speed(reading, *speed), own)
         if not bar.after.strip():
@@ -166,6 +168,7 @@ class OutputParser:
         values, done, total, speed = self._contents(line)
         epoch, epochs = first_count(values, ["epoch"]), first_count(values, ["epoch_total"])
         self._epochs.note(epoch, epochs)
+        self.epoch = epoch
         if "eval_runtime" in values:
             self._loops.saw_trainer_evaluation()
         losses = _has_loss(values)

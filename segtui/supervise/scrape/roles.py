@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from segtui.record.names import TRAINING, split_of, words
 from segtui.supervise.scrape.bars import Bar
-from segtui.supervise.scrape.names import TRAINING, split_of, words
 
 LONGEST_PHASE = 40
 
@@ -20,6 +20,10 @@ _CHORE = re.compile(
 _COUNTING = re.compile(r" \((?:\d+ ?/|\))")  # a count that goes stale, or the brackets that a metric stood in
 _PREDICTION = re.compile(r"\b(?:predict|infer|sampling)", re.IGNORECASE)
 _EPOCH = re.compile(r"\bepoch\W{0,4}(\d{1,9})(?: ?/ ?(\d{1,9}))?", re.IGNORECASE)
+
+
+def epoch_in(label: str) -> float | None:
+    return float(found[1]) if (found := _EPOCH.search(label)) else None
 
 
 def much_shorter(length: float | None, training: float | None) -> bool:

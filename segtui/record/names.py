@@ -1,8 +1,12 @@
-"""What a printed name stands for: the training loss, another measurement, a counter, or nothing worth a chart."""
+"""What a metric's name stands for: the training loss, a score, a counter, or nothing worth a chart.
+
+`segtui.log` loads this module, so it must run on Python 3.8.
+"""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 TRAINING = frozenset({"train", "training", "trn", "tr"})
@@ -35,6 +39,16 @@ _SMALL_OBJECTS = re.compile(r"(?<![a-z])m?a[pr]_s$", re.IGNORECASE)
 _PER_STEP = TRAINING | {"total", "all", "losses", "step", "batch", "iter"}
 AVERAGED = frozenset({"epoch", "avg", "average", "mean"})
 EXTREMES = frozenset({"best", "lowest", "previous", "prev", "min", "max", "checkpoint"})
+
+# Kinds of score, from the one that says most about a mask. A validation loss stands in where there is none.
+_SCORES = tuple(
+    re.compile(rf"m?(?:{kind})\d*")
+    for kind in ("iou|jaccard", "dice|dsc", "ap|pq", "f1|fscore", "acc|accuracy|auc|auroc", "psnr|ssim")
+)
+_ERRORS = re.compile(
+    r"loss(?:es)?|err(?:or)?|mae|r?mse|hd\d*|hausdorff|assd|distance|ppl|perplexity|nll|wer|cer|fid|lpips|latency|time"
+)
+_PLAIN = frozenset({*HELD_OUT, *AVERAGED, "metric", "metrics", "score", "mask", "seg", "other", "95"})
 
 
 def words(text: str) -> list[str]:
@@ -83,6 +97,53 @@ def is_training_loss(name: str) -> bool:
     """Whether the name is that of the training loss or of a part of it, such as `dice_loss`."""
     parts = words(name)
     return "loss" in parts and is_measured(name) and not split_of(name) and EXTREMES.isdisjoint(parts)
+
+
+@lru_cache(maxsize=1024)
+def is_held_out(name: str) -> bool:
+    return split_of(name) is not None
+
+
+def higher_is_better(name: str) -> bool:
+    """Losses, errors, distances, times and sizes are better when lower."""
+    amount = name.endswith(("_s", "_ms", "_bytes")) and not name.endswith("_per_s")
+    return not (amount or any(map(_ERRORS.fullmatch, words(name))))
+
+
+@lru_cache(maxsize=1024)
+def score_rank(name: str) -> tuple[int, ...] | None:
+    """How well a name stands for the quality of a model, lowest best, or None if it is no score.
+
+    Validation comes before test and before no split, and a mean comes before one class's own score.
+    """
+    parts, split = words(name), split_of(name)
+    if not (TRAINING.isdisjoint(parts) and EXTREMES.isdisjoint(parts)) or any(map(_SETTING.fullmatch, parts)):
+        return None
+    if higher_is_better(name):
+        kind = next((index for index, score in enumerate(_SCORES) if any(map(score.fullmatch, parts))), None)
+    else:
+        kind = len(_SCORES) if split and "loss" in parts else None
+    if kind is None:
+        return None
+    held_out = 0 if split in ("val", "eval") else 1 if split else 2 if "other" in parts else 3
+    return held_out, kind, sum(part not in _PLAIN for part in parts), "95" not in parts
+
+
+def main_score(names: Iterable[str]) -> str | None:
+    """The score by which a run is judged."""
+    ranks = {name: rank for name in names if (rank := score_rank(name))}
+    return min(ranks, key=lambda name: (not higher_is_better(name), ranks[name]), default=None)
+
+
+def without_split(name: str) -> str:
+    """What the training and the validation form of one metric share: `iou`, for `train/iou` and `val_iou`."""
+    return "_".join(word for word in words(name) if not names_a_split(word))
+
+
+def validation_loss(names: Iterable[str]) -> str | None:
+    """The name that is to held-out data what `loss` is to training."""
+    found = [name for name in names if is_held_out(name) and loss_rank(without_split(name))]
+    return min(found, key=lambda name: (split_of(name) == "test", len(name)), default=None)
 
 
 class LossName:

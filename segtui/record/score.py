@@ -1,0 +1,29 @@
+"""The score by which a run's model is judged, such as a script's validation IoU."""
+
+from __future__ import annotations
+
+from segtui.record.documents import Score
+from segtui.record.names import higher_is_better, is_held_out, main_score
+from segtui.record.state import RunState
+
+
+def score_of(state: RunState) -> Score | None:
+    """A workload's own metrics count only if they are of held-out data: `track`'s IoU of each frame has no best."""
+    names = [name for name in state.series_names if state.spec.is_scraped or is_held_out(name)]
+    if (name := main_score(names)) is None or (series := state.series(name)) is None:
+        return None
+    higher, total = higher_is_better(name), series.total
+    noted = [best for attempt in state.attempts if (best := attempt.training.best.get(name))]
+    if not noted and total.finite:  # an older release kept no steps
+        noted = [{"value": total.max if higher else total.min, "step": None, "epoch": None}]
+    finite = [best for best in noted if best["value"] is not None]
+    best = max(finite, key=lambda best: best["value"] if higher else -best["value"], default={})
+    step = best.get("step")
+    return {
+        "name": name,
+        "higher_is_better": higher,
+        "last": total.last,
+        "best": best.get("value"),
+        "best_step": None if step is None else round(step),
+        "best_epoch": best.get("epoch"),
+    }

@@ -1,0 +1,81 @@
+"""Turns a run's times into its steps or epochs, so that curves can be laid over each other however long set-up took."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from segtui.record.attempt import SAMPLED
+from segtui.record.series import Point
+from segtui.record.state import RunState
+
+Axis = Literal["time", "step", "epoch"]
+Knot = tuple[float, float]
+
+
+def follows_training(metric: str) -> bool:
+    """Memory and speed belong on a time axis, as they also change while no step is taken."""
+    return metric not in (*SAMPLED, "fps") and not metric.startswith(":") and not metric.endswith("_bytes")
+
+
+def axes_of(state: RunState) -> tuple[Axis, ...]:
+    """Those that this run can be drawn against."""
+    names = {name for attempt in state.attempts if attempt.rank == 0 for name in attempt.training.counters}
+    counted: tuple[Axis, ...] = ("step", "epoch")
+    return ("time", *(axis for axis in counted if axis in names))
+
+
+def _counter(state: RunState, name: str) -> list[Knot]:
+    held = [attempt.training.counters.get(name) for attempt in state.attempts if attempt.rank == 0]
+    return [(point.t, point.max) for series in filter(None, held) for point in series.points()]
+
+
+def _through(knots: Sequence[Knot]) -> Callable[[float], float]:
+    """Straight between the knots, and level beyond them."""
+    xs = [x for x, _ in knots]
+
+    def at(x: float) -> float:
+        index = bisect_left(xs, x)
+        if not 0 < index < len(knots):
+            return knots[min(index, len(knots) - 1)][1]
+        (x0, y0), (x1, y1) = knots[index - 1], knots[index]
+        return y0 + (y1 - y0) * (x - x0) / (x1 - x0)
+
+    return at
+
+
+def _epochs(state: RunState) -> Callable[[float], float]:
+    """Epochs done. A job names only whole epochs, so its values are spread within each by their steps or times."""
+    steps, epochs = _counter(state, "step"), _counter(state, "epoch")
+    position: Callable[[float], float] = _through(steps) if steps else float
+    whole = all(epoch.is_integer() for _, epoch in epochs)
+    from_zero = whole and epochs[0][1] == 0
+    ends = {epoch + from_zero: position(t) for t, epoch in epochs}
+    start = (0.0 if steps else state.started or epochs[0][0], max(math.ceil(next(iter(ends))) - 1, 0))
+    knots = sorted([start, *((end, epoch) for epoch, end in ends.items())])
+    if steps and whole and len(knots) > 2:  # the latest epoch may be under way: take it to be as long as the one before
+        (earlier, first), (previous, second), (latest, third) = knots[-3:]
+        if second > first:
+            length = (previous - earlier) / (second - first)
+            knots[-1] = (max(latest, previous + length * (third - second)), third)
+            knots.append((knots[-1][0] + max(length, 1), third + 1))
+    epoch_at = _through(knots)
+    return lambda t: epoch_at(position(t))
+
+
+def converter(state: RunState, axis: Axis) -> Callable[[float], float]:
+    """From wall time to `step` or `epoch`, which must be among `axes_of(state)`."""
+    return _through(_counter(state, "step")) if axis == "step" else _epochs(state)
+
+
+def placed(points: Sequence[Point], position: Callable[[float], float]) -> list[Point]:
+    """With `t` on that axis. Where a resumed run went over steps again, its later values replace the earlier ones."""
+    result: list[Point] = []
+    for point in points:
+        x = position(point.t)
+        while result and result[-1].t > x:
+            result.pop()
+        result.append(Point(x, *point[1:]))
+    return result
