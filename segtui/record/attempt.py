@@ -12,6 +12,7 @@ from segtui.record.documents import Ending, ResultCause
 from segtui.record.events import Aggregate, Event
 from segtui.record.identity import Identity
 from segtui.record.series import Series
+from segtui.record.training_history import TrainingHistory
 
 SUPERVISOR = "supervisor"
 SAMPLED = ("ram_bytes", "gpu_bytes", "shm_bytes", "cpu_percent", "gpu_percent")
@@ -115,6 +116,7 @@ class AttemptState:
     series: dict[str, Series] = field(default_factory=dict)
     shares: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # name, writer: value, valid until
     trust: dict[str, int] = field(default_factory=dict)
+    training: TrainingHistory = field(default_factory=TrainingHistory)
     rate_sum: float = 0.0
     rate_seconds: float = 0.0
     dropped: int = 0
@@ -184,6 +186,7 @@ class AttemptState:
             name = f"job_{given}" if given in SAMPLED else given  # peaks and limits go by our samples alone
             if self._trusts(name, body):
                 self._add(name, t, Aggregate.load(stored))
+        self.training.apply(t, body, int(body.get("trust", Trust.LOGGED)))
         for name, value in body.get("gauges", {}).items():
             self._share(name, writer, t, _finite(value), 1e9)
         if (seconds := _finite(body.get("seconds", 0))) > 0 and self._trusts("fps", body):
@@ -259,6 +262,7 @@ class AttemptState:
             stored[name] = stored[name] and asdict(stored[name])
         stored["checks"] = [asdict(check) for check in self.checks.values()]
         stored["series"] = {name: series.dump() for name, series in self.series.items()}
+        stored["training"] = self.training.dump()
         return stored
 
     @classmethod
@@ -268,5 +272,6 @@ class AttemptState:
             **{name: stored[name] and Outcome.load(stored[name]) for name in ("outcome", "reported")},
             "checks": {check["name"]: Check(**check) for check in stored["checks"]},
             "series": {name: Series.load(series) for name, series in stored["series"].items()},
+            "training": TrainingHistory.load(stored.get("training")),
         }
         return cls(**{**stored, **rich})

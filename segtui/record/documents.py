@@ -57,6 +57,17 @@ class MetricSummary(TypedDict, total=False):
     nonfinite: int
 
 
+class Score(TypedDict):
+    """The metric by which a run's model is judged. The step and the epoch are null where the job gave none."""
+
+    name: str
+    higher_is_better: bool
+    last: float | str
+    best: float | None
+    best_step: int | None
+    best_epoch: float | None
+
+
 class ResultCheck(TypedDict):
     name: str
     passed: bool
@@ -182,6 +193,7 @@ class Result(TypedDict):
     metrics: dict[str, MetricSummary]
     results: dict[str, Any]
     headline: dict[str, Any]
+    score: NotRequired[Score | None]
     checks: list[ResultCheck]
     warnings: list[str]
     artifacts: list[str]

@@ -27,7 +27,7 @@ _SPECIAL = frozenset({"items", "step", "total", "phase"})
 
 def _count(value: Any) -> float | None:
     """A step or an epoch, if it is a plain number. One on a device is not waited for."""
-    return float(value) if isinstance(value, (int, float, Real)) and 0 <= value < 1e15 else None
+    return float(value) if isinstance(value, (int, float, Real)) and 0 <= float(value) < 1e15 else None
 
 
 class Meter:

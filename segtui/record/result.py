@@ -13,6 +13,8 @@ from segtui.record.events import plain
 from segtui.record.files import read_json, write_json
 from segtui.record.folder import RunFolder, list_runs
 from segtui.record.reader import read_run
+from segtui.record.score import score_of
+from segtui.record.spec import states_results
 from segtui.record.state import RunState
 
 SCHEMA = 1
@@ -25,7 +27,7 @@ def build_result(state: RunState) -> Result:
     }
     if "fps" in metrics and state.mean_fps is not None:
         metrics["fps"]["mean"] = state.mean_fps
-    peak = state.peak
+    peak, score = state.peak, score_of(state)
     result: Result = {
         "schema": SCHEMA,
         "id": state.id,
@@ -51,6 +53,7 @@ def build_result(state: RunState) -> Result:
         "headline": {
             key: lookup(state.results, key) for key in spec.headline if lookup(state.results, key) is not None
         },
+        "score": score,
         "checks": [cast(ResultCheck, asdict(check)) for check in state.checks],
         "warnings": state.warnings,
         "artifacts": [str(path) for path in state.artifacts],
@@ -62,6 +65,8 @@ def build_result(state: RunState) -> Result:
         "attempts": len(state.attempts),
         "lost_events": state.lost_events,
     }
+    if score and not states_results(spec.workload):
+        result["headline"] = {score["name"]: score["last"], **result["headline"]}
     if spec.is_sweep:
         result |= {"variants": state.info.get("variants", []), "comparison": state.info.get("comparison")}
     return plain(result)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from segtui.record.documents import Result
+from segtui.record.documents import Result, Score
 from segtui.record.output import clean
 from segtui.record.spec import states_results
 from segtui.report.columns import columns
@@ -38,6 +38,15 @@ def status_word(result: Result) -> str:
     return "stalled" if result.get("stall") else result["status"]
 
 
+def best_of(score: Score) -> str:
+    """`best 0.71 at step 400`, with as much as is known of when."""
+    if score["best"] is None:
+        return ""
+    step, epoch = score["best_step"], score["best_epoch"]
+    when = f" at step {step:,}" if step is not None else "" if epoch is None else f" in epoch {epoch:g}"
+    return f"best {format_value(score['name'], score['best'])}{when}"
+
+
 def headline(result: Result) -> str:
     """A run's outcome in a few words."""
     if stall := result.get("stall"):
@@ -45,6 +54,8 @@ def headline(result: Result) -> str:
     if result["cause"] and result["status"] != "stopped":
         return str(result["cause"]["kind"])
     figures = [f"{key.removesuffix('.median')} {format_value(key, value)}" for key, value in result["headline"].items()]
+    if (score := result.get("score")) and next(iter(result["headline"]), "") == score["name"] and best_of(score):
+        figures[0] += f" ({best_of(score)})"
     if figures and result["options"].get("weights") == "random":
         figures.append("random weights")
     if (profile := profile_of(result["workload"], result["results"])) and profile["verdict"]:
@@ -77,6 +88,9 @@ def _measured(result: Result) -> list[tuple[str, str]]:
         first, last = (format_number(float(loss[key])) for key in ("first", "last"))
         rows.append(("loss", f"{first} at first, {last} at last, {format_number(loss['min'])} at best"))
     # A workload states its own speed, phase by phase, and a stalled job has none.
+    if (score := result.get("score")) and not states_results(result["workload"]):
+        last = f"{format_value(score['name'], score['last'])} at last"
+        rows.append((score["name"], ", ".join(filter(None, (last, best_of(score))))))
     if fps and not states_results(result["workload"]) and not result.get("stall"):
         rows.append(("speed", f"{format_number(fps['mean'])} {result.get('fps_unit') or 'items/s'} on average"))
     return rows

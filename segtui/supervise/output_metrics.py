@@ -92,7 +92,7 @@ class OutputListener:
     def _follow_training(self, reading: Reading | None) -> None:
         if self._parser.epoch is not None:
             self._training.set_epoch(self._parser.epoch)
-        if reading and reading.done is not None and not reading.aside:
+        if reading and reading.done is not None and not reading.aside and reading.phase != "Prediction":
             self._training.count(reading.done, reading.total)
         for name, value in reading.metrics.items() if reading else ():
             self._training.add(name, value)

@@ -132,7 +132,7 @@ class OutputParser:
             reading = replace(reading, done=bar.done, total=bar.total, eta_s=bar.eta_s, phase=phase)
             reading = replace(reading, aside=role is not Role.MAIN)
             if role is Role.MAIN:
-                self.epoch = epoch_in(phase)
+                self.epoch = epoch_in(phase) if bar.done else None  # an empty bar still shows the last one's scores
                 speed = _speed(values, bar.postfix) or (bar.rate, f"{bar.unit}/s")
                 reading = self._with_own(self._with_speed(reading, *speed), own)
         if not bar.after.strip():
