@@ -15,12 +15,19 @@ READ_BYTES = 256_000
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|[ -/]*[0-~])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 _BREAK = re.compile(rb"(\r*\n|\r+)")
 
 
 def clean(text: str) -> str:
     """Text from a user or a job with nothing left that a terminal would act on. Line breaks stay."""
     return _CONTROL.sub("", _ESCAPE.sub("", text)).expandtabs(4)
+
+
+def spreadsheet_text(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    text = clean(text).replace("\n", " ")
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def segments(output: Path) -> list[Path]:
