@@ -125,7 +125,7 @@ class TrainTask(SemanticSteps):
 
         def record(scored: Scored) -> None:
             sample = scored.sample
-            review.add(sample.name, Source(sample.path, sample.slice), scored.truth, scored.predicted, scored.miou)
+            review.add(sample.name, Source.of(sample.raster, sample.slice), scored.truth, scored.predicted, scored.miou)
             if sample.name in drawn:
                 self._draw(scored, drawn[sample.name], "labels", "labels")
                 self._draw(scored, drawn[sample.name], "predicted", caption)

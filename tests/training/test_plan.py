@@ -1,0 +1,67 @@
+import itertools
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from segtui.training.semantic.plan import Wishes, make_plan, rare_classes_first, thinnest_class
+
+
+def sample(shape, stripe=40, name="a.png", classes=(0, 1), group=None):
+    """Stripes of class 1, `stripe` pixels wide, far apart."""
+
+    def read_labels(window):
+        return np.broadcast_to((np.arange(window[3]) + 300) % 512 < stripe, window[2:]).astype(np.int16)
+
+    pixels = dict.fromkeys(classes, 1)
+    return SimpleNamespace(
+        shape=shape, path=Path(name), pixels=pixels, read_labels=read_labels, group=group or object()
+    )
+
+
+def plan(samples, seconds=600, device="cpu", **wishes):
+    return make_plan(samples, 0, "head", device, seconds, Wishes(**wishes))
+
+
+def test_thickness_is_the_width_of_a_line():
+    assert thinnest_class([sample((600, 1024), stripe=5)]) == pytest.approx(5)
+
+
+def test_small_images_are_enlarged_and_usual_ones_left():
+    assert plan([sample((56, 56))] * 20).scale == 4
+    assert plan([sample((360, 480))] * 20).scale == 1
+
+
+def test_large_images_shrink_unless_a_thin_class_would_be_lost():
+    assert plan([sample((3000, 4000), stripe=100)] * 100).scale < 0.2
+    assert plan([sample((3000, 4000), stripe=6)] * 100).scale == 0.5
+    assert plan([sample((3000, 4000), stripe=2)] * 100).scale == 1
+
+
+def test_more_time_or_a_gpu_buys_finer_features():
+    samples = [sample((360, 480))] * 80
+    assert [plan(samples, 100).stride, plan(samples, 600).stride, plan(samples, 300, "cuda").stride] == [16, 12, 8]
+
+
+def test_only_photos_of_unlike_sizes_are_brought_to_one_size():
+    shapes = [(600, 800), (3000, 4000)] * 10
+    assert plan([sample(shape, name="a.JPG") for shape in shapes]).side
+    assert plan([sample(shape, name="a.tif") for shape in shapes]).side is None
+
+
+def test_the_users_wishes_win_and_a_crop_is_whole_cells():
+    chosen = plan([sample((360, 480))] * 20, scale=0.5, crop=100, batch_size=3, lr=0.1)
+    assert (chosen.scale, chosen.crop, chosen.batch_size, chosen.lr) == (0.5, 96, 3, 0.1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rare_class_comes_early(seed):
+    samples = [sample((9, 9)) for _ in range(1000)] + [sample((9, 9), classes=(0, 2))]
+    order = rare_classes_first(samples, seed)
+    assert len(order) == 1001 and any(2 in each.pixels for each in order[:40])
+
+
+def test_the_slices_of_a_volume_come_several_at_a_time():
+    order = rare_classes_first([sample((9, 9), group=f"v{number % 10}") for number in range(320)], 0)
+    assert np.count_nonzero([first.group != second.group for first, second in itertools.pairwise(order)]) < 40

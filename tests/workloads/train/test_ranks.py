@@ -1,0 +1,35 @@
+"""Real supervisors and real processes, training one model over gloo."""
+
+import os
+import signal
+from pathlib import Path
+
+from segtui.record.folder import find_run
+from segtui.record.reader import read_run
+from tests.runs import ended, state_when, until
+
+
+def test_ranks_train_one_model_through_a_killed_rank_and_a_stop(segtui, tiny_encoder, write_shapes):
+    options = {"model": tiny_encoder, "epochs": 12, "scale": 1, "crop": 36, "batch_size": 2, "val_fraction": 0.1}
+    sets = [word for key, value in options.items() for word in ("--set", f"{key}={value}")]
+    folder = find_run(segtui("train", write_shapes(10), "--procs", 2, "--detach", *sets).out.strip())
+
+    until((folder.artifacts / "resume.pt").exists, 240, every=0.01)
+    os.kill(read_run(folder).ranks[1].attempt.job.pid, signal.SIGKILL)
+    state = ended(folder)
+    assert state.status == "failed" and "Rank 1" in state.cause.message
+    assert state.ranks[0].attempt.outcome.cause.kind == "rank-lost"
+
+    assert segtui("resume", folder.id, "--detach").code == 0
+    state = state_when(
+        folder, lambda state: state.ranks[1].attempt.number and state.ranks[1].attempt.series.get("loss"), 240
+    )
+    os.kill(state.ranks[1].attempt.job.pid, signal.SIGTERM)
+    state = ended(folder)
+    assert [rank.status for rank in state.ranks] == ["stopped", "stopped"]
+    assert 50 <= state.results["steps"] < 600
+
+    done = segtui("resume", folder.id, "--json").json
+    results = done["results"]
+    assert (done["status"], results["steps"], results["train_images"]) == ("ok", 600, 9)
+    assert results["miou"] > 0.85 and Path(results["checkpoint"]).is_dir()

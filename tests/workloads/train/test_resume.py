@@ -1,0 +1,95 @@
+import itertools
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from segtui.models.semantic.loading import load_semantic
+from segtui.training.semantic.steps import SemanticSteps
+from segtui.worker.job import Job
+from segtui.workloads.train.task import TrainTask
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """`interrupt(n, how)` calls `how(job)` once, at the start of the nth call of a method."""
+    jobs, init = [], Job.__init__
+    monkeypatch.setattr(Job, "__init__", lambda job, *args: init(job, *args) or jobs.append(job))
+
+    def arrange(call, how, owner=SemanticSteps, name="update"):
+        count, method = itertools.count(1), getattr(owner, name)
+
+        def interrupted(*args, **keywords):
+            if next(count) == call:
+                how(jobs[-1])
+            return method(*args, **keywords)
+
+        monkeypatch.setattr(owner, name, interrupted)
+
+    return arrange
+
+
+def die(job):
+    raise RuntimeError("no chance to save")
+
+
+def weights(state):
+    return [
+        (Path(state.results[name]) / "model.safetensors").read_bytes() for name in ("checkpoint", "last_checkpoint")
+    ]
+
+
+def test_a_run_repeats_exactly_with_its_seed(train):
+    assert weights(train(seed=1)) == weights(train(seed=1)) != weights(train(seed=2))
+
+
+@pytest.mark.parametrize(
+    "interruption",
+    [
+        (9, Job.request_stop),
+        (9, die),
+        (2, Job.request_stop, TrainTask, "validate"),
+        (3, die, TrainTask, "validate"),
+        (1, die, TrainTask, "conclude"),
+    ],
+)
+def test_a_resumed_run_ends_exactly_as_an_unbroken_one(train, interrupt, interruption):
+    unbroken = train(epochs=3)
+    interrupt(*interruption)
+    broken = train(epochs=3)
+    assert broken.status == ("failed" if die in interruption else "stopped")
+    resumed = train(resume=broken)
+    assert resumed.status == "ok" and weights(resumed) == weights(unbroken)
+    for name in ("miou", "last_miou", "best_step", "steps"):
+        assert resumed.results[name] == unbroken.results[name]
+
+
+def test_a_stopped_run_leaves_models_that_load_and_no_score_that_they_did_not_earn(train, interrupt):
+    interrupt(9, Job.request_stop)
+    results = train().results
+    assert (results["steps"], results["best_step"], results["last_miou"]) == (9, 6, None)
+    assert load_semantic(results["checkpoint"]).fingerprint != load_semantic(results["last_checkpoint"]).fingerprint
+
+
+def test_a_run_against_a_clock_resumes_with_its_images_and_the_time_that_it_had_left(train, interrupt):
+    interrupt(4, Job.request_stop)
+    stopped = train(epochs=None, train_time=2)
+    plan = (stopped.folder.artifacts / "plan.json").read_text()
+    resumed = train(resume=stopped)
+    assert (resumed.status, (resumed.folder.artifacts / "plan.json").read_text()) == ("ok", plan)
+    assert resumed.results["steps"] >= 10
+
+
+def test_changed_data_is_not_resumed(train, interrupt, write_shapes):
+    data = write_shapes()
+    interrupt(3, Job.request_stop)
+    stopped = train(data=data)
+    Image.open(data / "masks/1.png").rotate(180).save(data / "masks/1.png")
+    assert train(data=data, resume=stopped).cause.message == "The data has changed since this run began."
+
+
+def test_resuming_a_finished_run_keeps_its_model(train, interrupt):
+    finished = train()
+    interrupt(1, die)
+    again = train(resume=finished)
+    assert (again.status, again.results["miou"]) == ("ok", finished.results["miou"])
