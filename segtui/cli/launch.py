@@ -70,33 +70,36 @@ launch_options = _together(
 
 
 def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code: bool = False) -> int:
-    from dataclasses import replace
+    from contextlib import nullcontext
 
     from segtui.cli.viewing import Viewing
     from segtui.config.overrides import apply_flags
     from segtui.config.presets import load_preset
     from segtui.config.resolve import resolve
-    from segtui.launch import availability, control, join, slurm
-    from segtui.launch.start import start_run
+    from segtui.launch import availability, join, slurm
+    from segtui.launch.queue import last_in_queue
+    from segtui.launch.start import start_run, without_secrets
     from segtui.record.folder import create_run
 
     viewing = Viewing.from_flags(flags, own_exit_code)
     loaded = load_preset(preset) if isinstance(preset, str) else preset
-    spec = resolve(apply_flags(loaded, flags), name=flags["name"], slurm=flags["slurm"])
+    spec = without_secrets(resolve(apply_flags(loaded, flags), name=flags["name"], slurm=flags["slurm"]))
     availability.require_device(spec)
-    if flags["queue"]:
-        spec = replace(spec, after=[result["id"] for result in control.busy_with(spec.device)])
-    place = slurm.place()
     # `srun -n4 --pty bash` is a step of four tasks too, but only the one with the terminal runs what is typed there.
-    if place and not sys.stdin.isatty() and spec.slurm is None and spec.ranks == 1 and not spec.is_sweep:
-        if flags["procs"] is None and join.shares_run(spec, place):
-            folder = join.join(spec, place)
-            return viewing.wait_for_rank(folder, place.rank, join.start_attached(folder, place.rank, place.local_rank))
-        if not (viewing.detach or viewing.tui):
+    attachable = not sys.stdin.isatty() and spec.slurm is None and spec.ranks == 1 and not spec.is_sweep
+    place = slurm.place() if attachable else None
+    shared = place if place and flags["procs"] is None and join.shares_run(spec, place) else None
+    with last_in_queue(spec) if flags["queue"] else nullcontext(spec) as spec:
+        if shared:
+            folder = join.join(spec, shared)
+        elif place and not (viewing.detach or viewing.tui):
             folder = create_run(spec)
             join.start_attached(folder, 0, place.local_rank)
-            return viewing.show(folder)
-    return viewing.show(start_run(spec))
+        else:
+            folder = start_run(spec)
+    if shared:
+        return viewing.wait_for_rank(folder, shared.rank, join.start_attached(folder, shared.rank, shared.local_rank))
+    return viewing.show(folder)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
 from segtui.config.options import Bytes, Options, Seconds
 from segtui.units import parse_fraction
@@ -49,3 +49,19 @@ class Slurm(Options):
     requeues: int = Field(3, ge=0, description="How often to requeue after running out of time.")
     setup: list[str] | str = Field([], description="Shell lines to run before the job, such as `module load cuda`.")
     extra: dict[str, str | int | bool] = Field({}, description="Any other sbatch options, by their long names.")
+
+    @field_validator("partition", "account", "qos", "constraint")
+    @classmethod
+    def _one_line(cls, text: str | None) -> str | None:
+        """A value is written into a comment of the batch script, so whatever followed a line break would be run."""
+        if text is not None and not text.strip().replace("\t", " ").isprintable():
+            raise ValueError(f"{text[:80]!r} holds a line break or a control character: write it on one line")
+        return text and text.strip()
+
+    @field_validator("extra")
+    @classmethod
+    def _each_on_one_line(cls, extra: dict[str, str | int | bool]) -> dict[str | None, str | int | None]:
+        return {
+            cls._one_line(name): cls._one_line(value) if isinstance(value, str) else value
+            for name, value in extra.items()
+        }

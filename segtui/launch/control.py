@@ -6,19 +6,17 @@ import contextlib
 import shutil
 import signal
 import time
-from pathlib import Path
+from collections.abc import Iterator
 
 from segtui.errors import InputError, SegtuiError
 from segtui.launch import slurm
-from segtui.launch.start import start_ranks
-from segtui.record.documents import Result
+from segtui.launch.start import require_secrets, start_ranks
+from segtui.record.claim import Taken, claim
 from segtui.record.folder import RunFolder, list_runs
-from segtui.record.identity import Identity
 from segtui.record.reader import RunReader, read_run
-from segtui.record.result import list_results
-from segtui.record.state import Rank, RunState
-from segtui.system.machine import auto_device, hardware
-from segtui.system.process_tree import KILL_WAIT_S, ProcessTree
+from segtui.record.state import RunState
+from segtui.supervise.leftovers import leftovers, tree_of
+from segtui.system.process_tree import KILL_WAIT_S
 
 SLACK_S = 20
 
@@ -52,29 +50,44 @@ def _end_unsupervised(state: RunState, grace_s: float) -> None:
             continue
         if not job.local:
             raise SegtuiError(f"{state.id} has lost its supervisor and runs on {job.host}.", "Stop it from that host.")
-        _find_tree(state, rank, job).terminate(grace_s)
-
-
-def _find_tree(state: RunState, rank: Rank, job: Identity) -> ProcessTree:
-    tree = ProcessTree(job)
-    tree.find_strays(state.folder.path / "ranks" / f"{rank.attempt.rank}.{rank.attempt.number}")
-    return tree
+        if tree := tree_of(state, rank):
+            tree.terminate(grace_s)
 
 
 def end_leftovers(state: RunState) -> int:
-    """End what outlived both the supervisor and the job of a lost rank, and say how many processes that was."""
-    count = 0
-    for rank in state.ranks:
-        if rank.status == "lost" and (job := rank.attempt.job) and job.local and not state.spec.only_watches:
-            tree = _find_tree(state, rank, job)
-            count += len(tree.members()) - len(tree.terminate(state.spec.limits.get("grace_s", 10)))
-    return count
+    """End what outlived both the supervisor and the job of a rank, and say how many processes that was."""
+    grace_s = state.spec.limits.get("grace_s", 10)
+    return sum(len(tree.members()) - len(tree.terminate(grace_s)) for tree in leftovers(state))
+
+
+@contextlib.contextmanager
+def _alone_with(folder: RunFolder) -> Iterator[None]:
+    """Keeps a second `resume` or `rm` out, from the look at the run's state until the act."""
+    try:
+        with claim(folder.path / ".claim", "a resume or rm"):
+            yield
+    except Taken as taken:
+        process = taken.owner.process
+        raise InputError(
+            f"{folder.id} is being resumed or deleted by process {process.pid} on {process.host}."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Can't write to {folder.path}: {error.strerror}.") from error
 
 
 def resume(folder: RunFolder) -> None:
     """A new attempt for every rank that did not end well."""
-    state = read_run(folder)
-    spec = state.spec
+    folder.spec()
+    with _alone_with(folder):
+        state = read_run(folder)
+        _require_resumable(state)
+        end_leftovers(state)  # they may still hold the GPU, or write where the new attempt does
+        folder.stop_file.unlink(missing_ok=True)
+        start_ranks(folder, state.spec, [rank.attempt.rank for rank in state.ranks if rank.status != "ok"])
+
+
+def _require_resumable(state: RunState) -> None:
+    folder, spec = state.folder, state.spec
     if state.live:
         raise InputError(f"{folder.id} is still {state.status}.", f"`segtui attach {folder.id}` shows it.")
     if state.status == "ok":
@@ -86,12 +99,7 @@ def resume(folder: RunFolder) -> None:
         raise InputError(f"{folder.id} ran inside a Slurm job of your own.", advice)
     if spec.slurm is not None:
         slurm.require()
-    end_leftovers(state)  # they may still hold the GPU, or write where the new attempt does
-    try:
-        folder.stop_file.unlink(missing_ok=True)
-        start_ranks(folder, spec, [rank.attempt.rank for rank in state.ranks if rank.status != "ok"])
-    except OSError as error:
-        raise InputError(f"Can't write to {folder.path}: {error.strerror}.") from error
+    require_secrets(spec)
 
 
 def remove(folder: RunFolder) -> list[str]:
@@ -102,35 +110,23 @@ def remove(folder: RunFolder) -> list[str]:
             doomed += [other] if other.spec().parent == folder.id else []
     if folder not in list_runs():
         folder.spec()  # outside our own folder, only what is surely a run may be deleted
-    for run in doomed:
-        with contextlib.suppress(InputError):  # a damaged run can't be live
-            if (state := read_run(run)).live:
-                raise SegtuiError(f"{run.id} is still {state.status}.", f"Stop it first: `segtui stop {folder.id}`.")
-    for run in reversed(doomed):
+    with contextlib.ExitStack() as held:
         try:
-            shutil.rmtree(run.path)
-        except OSError as error:
-            raise SegtuiError(f"Can't delete {error.filename or run.path}: {error.strerror or error}.") from error
+            held.enter_context(_alone_with(folder))
+        except InputError as error:
+            if not isinstance(error.__cause__, OSError):  # deleting must work on a full disk
+                raise
+        states = []
+        for run in doomed:
+            with contextlib.suppress(InputError):  # a damaged run can't be live
+                states.append(read_run(run))
+        if live := next((state for state in states if state.live), None):
+            raise SegtuiError(f"{live.id} is still {live.status}.", f"Stop it first: `segtui stop {folder.id}`.")
+        for state in states:
+            end_leftovers(state)  # the folder is the only way to find them
+        for run in reversed(doomed):
+            try:
+                shutil.rmtree(run.path)
+            except OSError as error:
+                raise SegtuiError(f"Can't delete {error.filename or run.path}: {error.strerror or error}.") from error
     return [run.id for run in doomed]
-
-
-def busy_with(device: str) -> list[Result]:
-    """Live runs on this machine that a new run on `device` would compete with."""
-
-    def competes(other: str) -> bool:
-        (kind, _, index), (other_kind, _, other_index) = (
-            (auto_device() if name == "auto" else name).partition(":") for name in (device, other)
-        )
-        return kind == other_kind and (index or "0") == (other_index or "0")
-
-    host = hardware()["host"]
-    live = [
-        result for result in list_results()[0] if result["status"] in ("queued", "running") and not result["parent"]
-    ]
-    return [
-        result
-        for result in live
-        if result["hardware"].get("host", host) == host
-        and competes(result["device"])
-        and not (result["status"] == "queued" and RunFolder(Path(result["dir"])).slurm_file.exists())
-    ]

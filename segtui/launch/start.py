@@ -2,25 +2,51 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import subprocess
 from collections.abc import Iterable
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from segtui.errors import SegtuiError
+from segtui.errors import InputError, SegtuiError
 from segtui.launch import slurm
+from segtui.record import secrets
 from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
-from segtui.record.folder import RunFolder, create_run
+from segtui.record.files import write_json
+from segtui.record.folder import Attempt, RunFolder, create_run
+from segtui.record.identity import Identity
 from segtui.record.spec import Spec
 from segtui.supervise.process import module_command
 
 SUPERVISOR = "segtui.supervise.supervisor"
 
+# The shell exits at once and leaves an orphan in a session of its own, which outlives the terminal even where closing
+# one kills its whole process tree. The orphan starts only when told to, so never without being on record.
+_DETACH = 'exec 3<&0; (read -r go <&3 && exec "$@" 3<&-) >&2 & echo $!'
+
+
+def require_secrets(spec: Spec) -> None:
+    """Without its value, the job would run with the mark that stands for a secret."""
+    if names := secrets.missing(asdict(spec)):
+        advice = f"Set {'it' if len(names) == 1 else 'them'} and try again: `export {names[0]}=...`."
+        raise InputError(f"Secrets are not stored, and this run needs the value of {' and '.join(names)}.", advice)
+
+
+def without_secrets(spec: Spec) -> Spec:
+    """The spec to store. Secrets that were typed in it reach the job through the environment."""
+    require_secrets(spec)
+    hide = secrets.move_to_environment
+    sweep = {key: [hide(value, key) for value in values] for key, values in spec.sweep.items()}
+    cluster = spec.slurm and {**spec.slurm, "setup": hide(spec.slurm["setup"])}
+    return replace(spec, options=hide(spec.options), sweep=sweep, slurm=cluster)
+
 
 def start_run(spec: Spec) -> RunFolder:
     if spec.slurm is not None:
         slurm.require()
+    spec = without_secrets(spec)
     folder = create_run(spec)
     try:
         start_ranks(folder, spec, range(1 if spec.is_sweep else spec.ranks))
@@ -33,18 +59,21 @@ def start_run(spec: Spec) -> RunFolder:
 def start_ranks(folder: RunFolder, spec: Spec, ranks: Iterable[int]) -> None:
     """A new attempt for each of these ranks. The run reads as queued from here until its supervisors report."""
     attempts = [folder.new_attempt(rank) for rank in ranks]
-    if spec.is_sweep:
-        _spawn(module_command("segtui.launch.sweep", folder.path), attempts[0].path)
-    elif spec.slurm is not None:
+    if spec.slurm is not None and not spec.is_sweep:
         try:
             slurm.submit(folder, spec)
         except SegtuiError:
             for attempt in attempts:
                 attempt.path.rmdir()
             raise
-    else:
-        for attempt in attempts:
-            _spawn(module_command(SUPERVISOR, folder.path, attempt.rank, attempt.rank), attempt.path)
+        return
+    for attempt in attempts:
+        _record_starter(attempt, os.getpid())
+    for attempt in attempts:
+        if spec.is_sweep:
+            _spawn(module_command("segtui.launch.sweep", folder.path), attempt)
+        else:
+            _spawn(module_command(SUPERVISOR, folder.path, attempt.rank, attempt.rank), attempt)
 
 
 def own_environment() -> dict[str, str]:
@@ -56,16 +85,28 @@ def own_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in marks} | absolute
 
 
-def _spawn(command: list[str], attempt: Path) -> None:
-    # The shell exits at once and leaves an orphan in a session of its own, which outlives the terminal even where
-    # closing one kills its whole process tree.
-    with (attempt / "supervisor.log").open("ab") as log:
-        subprocess.run(
-            ["/bin/sh", "-c", '"$@" &', "sh", *command],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
+def _record_starter(attempt: Attempt, pid: int) -> None:
+    """By this, readers know at once that an attempt died before its supervisor could report."""
+    write_json(attempt.starter, asdict(Identity.even_if_gone(pid)))
+
+
+def _spawn(command: list[str], attempt: Attempt) -> None:
+    with (
+        (attempt.path / "supervisor.log").open("ab") as log,
+        subprocess.Popen(
+            ["/bin/sh", "-c", _DETACH, "sh", *command],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
             stderr=log,
             env=own_environment(),
             start_new_session=True,
-            check=True,
-        )
+        ) as shell,
+    ):
+        assert shell.stdin
+        assert shell.stdout
+        if not (pid := shell.stdout.readline().strip()):
+            raise SegtuiError("Can't start a process.", f"{log.name} may say why.")
+        _record_starter(attempt, int(pid))
+        with contextlib.suppress(BrokenPipeError):
+            shell.stdin.write(b"go\n")

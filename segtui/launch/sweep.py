@@ -31,7 +31,7 @@ from segtui.record.secrets import conceal
 from segtui.record.state import LIVE
 from segtui.record.writer import EventWriter
 from segtui.report.comparison.build import compare
-from segtui.report.comparison.variants import Arm, slot_file, slot_result, sweep_arms, variant_folder
+from segtui.report.comparison.variants import Arm, slot_file, slot_result, split_by_code, sweep_arms, variant_folder
 from segtui.supervise.queueing import wait_for_runs
 from segtui.system.machine import hardware, versions
 
@@ -189,7 +189,7 @@ class Sweep:
             log.write(f"{line}\n")
 
     def _publish(self, fail_if_slower: float | None = None) -> Comparison:
-        arms = self._arms()
+        arms = split_by_code(self._arms())
         comparison, self._published = compare(arms, fail_if_slower), time.monotonic()
         variants: list[SweepVariant] = [
             {
@@ -206,6 +206,7 @@ class Sweep:
             devices = dict.fromkeys(run["device"] for run in finished)
             first = finished[0]
             self.writer.emit("info", device=", ".join(devices), hardware=first["hardware"], versions=first["versions"])
+            self.writer.emit("info", code=first.get("code", {}))
         self.writer.flush()
         return comparison
 
@@ -220,9 +221,8 @@ class Sweep:
             alike = all(kind_of(row["cause"]) == first["kind"] for row in comparison["rows"])
             if alike and first["kind"] in HOPELESS:  # then it is the sweep's own fault, with its own exit code
                 return Outcome("unavailable" if first["kind"] == UnavailableError.kind else "failed", Cause(**first))
-            message = (
-                f"{len(bad)} of {len(self.variants)} variants did not end well. {bad[0]['label']}: {first['message']}"
-            )
+            count = f"{len(bad)} of {len(comparison['rows'])}"
+            message = f"{count} variants did not end well. {bad[0]['label']}: {first['message']}"
             return Outcome("failed", Cause("variant-failed", message, f"{again} tries the failed runs again."))
         if gate and not gate["passed"]:
             return Outcome("failed", Cause("check", f"The check fail-if-slower failed: {gate['message']}"))

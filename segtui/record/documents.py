@@ -170,6 +170,16 @@ class SweepVariant(TypedDict):
     runs: list[dict[str, Any]]  # a few fields of each run's result
 
 
+class Code(TypedDict):
+    """Each field is None where it is not known."""
+
+    commit: str | None
+    dirty: bool | None
+    diff: str | None  # the path of the diff of tracked files
+    diff_sha256: str | None
+    script_sha256: str | None
+
+
 class Result(TypedDict):
     schema: int
     id: str
@@ -200,6 +210,7 @@ class Result(TypedDict):
     options: dict[str, Any]
     hardware: dict[str, Any]
     versions: dict[str, Any]
+    code: NotRequired[Code]
     parent: str | None
     ranks: int
     attempts: int

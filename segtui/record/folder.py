@@ -53,6 +53,11 @@ class Attempt:
         return self.path / SUPERVISOR_EVENTS
 
     @property
+    def starter(self) -> Path:
+        """Names the process that is starting it: the launcher, and then the supervisor."""
+        return self.path / "starter.json"
+
+    @property
     def summary(self) -> Path:
         return self.path / "summary.json"
 

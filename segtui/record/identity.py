@@ -59,9 +59,15 @@ class Identity:
         started = start_time(pid)
         return None if started is None else cls(os.uname().nodename, this_boot(), pid, started)
 
+    @classmethod
+    def even_if_gone(cls, pid: int) -> Identity:
+        """One that has already exited has no start time left to read, and matches no process."""
+        return cls(os.uname().nodename, this_boot(), pid, start_time(pid) or "")
+
     @property
     def local(self) -> bool:
-        return self.host == os.uname().nodename and self.boot == this_boot()
+        """A machine may be renamed while it runs, so its name counts only where the boot is not known."""
+        return self.boot == this_boot() and (bool(self.boot) or self.host == os.uname().nodename)
 
     def alive(self) -> bool | None:
         """None when it can't be seen from here."""

@@ -7,8 +7,8 @@ import time
 from segtui.record.attempt import AttemptState
 from segtui.record.documents import RankStatus
 from segtui.record.files import read_json
-from segtui.record.folder import RunFolder
-from segtui.record.identity import ask
+from segtui.record.folder import Attempt, RunFolder
+from segtui.record.identity import Identity, ask
 
 SILENCE_S = 120  # from another host silence is all there is to go by, and NFS may show a file a minute late
 SLURM_ASK_S = 10
@@ -21,6 +21,17 @@ def liveness(attempt: AttemptState, now: float) -> RankStatus:
         return "running" if attempt.started else "queued"
     job = attempt.job.alive() if attempt.job else False
     return "unsupervised" if job or (job is None and now - attempt.updated < SILENCE_S) else "lost"
+
+
+def starter_alive(attempt: Attempt) -> bool | None:
+    """Whether an attempt that has no supervisor yet is still being started. None if that can't be seen from here."""
+    named = read_json(attempt.starter)
+    try:
+        alive = Identity(**(named or {})).alive()
+    except TypeError:
+        return None
+    # The launcher may have handed over to the supervisor, and exited, between the read and the look.
+    return True if alive is False and read_json(attempt.starter) != named else alive
 
 
 class SlurmQueue:

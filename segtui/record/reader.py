@@ -14,7 +14,7 @@ from segtui.record.documents import RankStatus
 from segtui.record.events import FORMAT, Event
 from segtui.record.files import read_json, write_json
 from segtui.record.folder import Attempt, RunFolder
-from segtui.record.liveness import SlurmQueue, liveness
+from segtui.record.liveness import SlurmQueue, liveness, starter_alive
 from segtui.record.state import Rank, RunState
 from segtui.record.tail import EventTail
 
@@ -125,6 +125,10 @@ class RunReader:
 
     def _unstarted(self, reader: AttemptReader | None, now: float) -> RankStatus:
         waiting = self._in_slurm()
+        if waiting is None and reader:
+            waiting = starter_alive(reader.attempt)
+        if waiting is None and self.folder.stop_file.exists():  # a supervisor that came now would end at once
+            waiting = False
         if waiting is None:
             since = self.spec.created
             with contextlib.suppress(OSError):

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from segtui.errors import InputError
 from segtui.record.attempt import SAMPLED
+from segtui.record.code import code_of
 from segtui.record.documents import Result, ResultCheck, ResultProgress
 from segtui.record.events import plain
 from segtui.record.files import read_json, write_json
@@ -60,6 +61,7 @@ def build_result(state: RunState) -> Result:
         "options": spec.options,
         "hardware": state.info.get("hardware", {}),
         "versions": state.info.get("versions", {}),
+        "code": code_of(state.info.get("code", {}), state.folder.path),
         "parent": spec.parent,
         "ranks": spec.ranks,
         "attempts": len(state.attempts),
@@ -91,7 +93,7 @@ def load_result(folder: RunFolder) -> Result:
     """From the cache, unless the run is live, has been resumed or has moved."""
     cached = read_json(folder.result_file) or {}
     expected = {"schema": SCHEMA, "dir": str(folder.path), "attempts": len(folder.attempts())}
-    if all(cached.get(key) == value for key, value in expected.items()):
+    if all(cached.get(key) == value for key, value in expected.items()) and "code" in cached:
         return cast(Result, cached)
     return build_result(read_run(folder))
 

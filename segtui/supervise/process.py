@@ -19,6 +19,7 @@ from segtui.profiling.script.environment import PACKAGE, command_environment
 from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
 from segtui.record.folder import Attempt, RunFolder
 from segtui.record.identity import Identity
+from segtui.record.secrets import OWN_PREFIX
 from segtui.record.spec import Spec
 from segtui.system.machine import usable_cores
 from segtui.system.process_tree import ProcessTree, adopt_orphans
@@ -43,6 +44,7 @@ def _environment(folder: RunFolder, spec: Spec, attempt: Attempt) -> dict[str, s
         if spec.is_hooked:
             with contextlib.suppress(OSError):  # on a full disk the job runs all the same
                 attempt.hooks.mkdir()
+        environment = {name: value for name, value in environment.items() if not name.startswith(OWN_PREFIX)}
         environment = command_environment(environment, spec.device, attempt.hooks if spec.is_hooked else None)
     else:
         environment = {**_QUIET, **environment}
@@ -86,10 +88,7 @@ class StartedJob:
         except OSError as error:
             raise InputError(f"Can't start {error.filename or command[0]}: {error.strerror}.") from error
         else:
-            # A job that has already exited has no start time left to read, and matches no process.
-            ours = Identity.of(os.getpid())
-            assert ours
-            main = Identity.of(self._process.pid) or Identity(ours.host, ours.boot, self._process.pid, "")
+            main = Identity.even_if_gone(self._process.pid)
             self.tree = ProcessTree(main, adopter=os.getpid() if adopting else None)
             self._adopting = adopting
             self._start_log_writer()

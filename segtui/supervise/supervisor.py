@@ -27,6 +27,7 @@ from segtui.record.state import last_figures
 from segtui.record.writer import EventWriter
 from segtui.supervise import slurm
 from segtui.supervise.cause import diagnose
+from segtui.supervise.code import CodeRecorder, script_of
 from segtui.supervise.evidence import EvidenceCollector, is_full, with_last_words
 from segtui.supervise.hook_listener import HookListener
 from segtui.supervise.inspector import Inspector
@@ -59,6 +60,7 @@ class Supervisor:
         self.signals = Signals()
         self._listeners: list[OutputListener | TensorBoardListener | HookListener] = []
         self._hooks = HookListener(attempt.hooks, self.writer) if self.spec.is_hooked else None
+        self._code: CodeRecorder | None = None
         self._due: dict[str, float] = {}
         self._reserve = attempt.path / ".reserve"
 
@@ -100,12 +102,16 @@ class Supervisor:
 
     def _supervise(self) -> Outcome:
         spec = self.spec
+        cwd = Path(spec.options.get("cwd") or spec.cwd)
+        script = script_of(spec.options["command"], cwd) if "command" in spec.options else None
+        self._code = None if spec.only_watches else CodeRecorder(self.attempt.path, cwd, script, self.writer)
         self.writer.emit("info", hardware=hardware(), versions=versions(), ram_free_bytes=Cgroup.of().free())
         job = WatchedJob(spec) if spec.only_watches else StartedJob(self.folder, spec, self.attempt, self.local_rank)
+        job.tree.excluded |= self._code.pids if self._code else set()
         self.writer.emit("start", job=asdict(job.tree.main))
         self.writer.flush()
         sampler = Sampler(job.tree, spec.limits.get("ram_bytes"), spec.sample_s)
-        evidence = EvidenceCollector(sampler.cgroup, Path(spec.options.get("cwd") or spec.cwd))
+        evidence = EvidenceCollector(sampler.cgroup, cwd)
         self._listen(job)
         reports = self._hooks.reports if self._hooks else None
         inspector = Inspector(self.folder, self.attempt, job.tree, reports, self.writer)
@@ -226,6 +232,8 @@ class Supervisor:
 
     def _record(self, outcome: Outcome) -> None:
         self._reserve.unlink(missing_ok=True)
+        if self._code:
+            self._code.finish()
         self._sync()
         state = self.reader.state
         if not states_results(self.spec.workload):

@@ -9,7 +9,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from segtui.launch import control
+from segtui.launch import control, queue
 from segtui.launch.start import start_run
 from segtui.record.folder import list_runs
 from segtui.record.identity import Identity
@@ -71,7 +71,7 @@ def test_a_killed_log_writer_is_replaced(tmp_path):
     folder = start_python(TICKER, tmp_path / "end")
     attempt = state_when(folder, lambda state: state.series("loss")).ranks[0].attempt
     (log_writer,) = [
-        child for child in psutil.Process(attempt.supervisor.pid).children() if child.pid != attempt.job.pid
+        child for child in psutil.Process(attempt.supervisor.pid).children() if "log_writer" in str(child.cmdline())
     ]
     log_writer.kill()
     grows(folder)
@@ -122,7 +122,7 @@ def test_stop_ends_a_loader_worker_stuck_in_getitem():
     assert not worker.alive()
 
 
-@pytest.mark.parametrize("field", ["host", "boot", "started"])
+@pytest.mark.parametrize("field", ["boot", "started"])
 def test_a_stranger_with_the_same_pid_is_never_signalled(field):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
         assert not replace(Identity.of(stranger.pid), **{field: "other"}).signal(signal.SIGKILL)
@@ -179,7 +179,7 @@ def test_no_secret_reaches_the_run_folder(monkeypatch):
 
 def test_a_queued_run_waits_for_its_turn(tmp_path):
     first = start_python(TICKER, tmp_path / "end")
-    assert [result["id"] for result in control.busy_with("auto")] == [first.id]
+    assert [result["id"] for result in queue.busy_with("auto")] == [first.id]
     second = start_run(replace(first.spec(), after=[first.id]))
     assert state_when(second, lambda state: "waiting" in state.progress.phase).status == "queued"
     (tmp_path / "end").touch()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from segtui.record.code import revision
 from segtui.record.documents import ComparisonRow, Result
 from segtui.record.state import LIVE
 from segtui.report.comparison.variants import Arm
@@ -24,7 +25,10 @@ def differences(arms: Sequence[Arm]) -> list[str]:
         found.append(f"These are different workloads ({', '.join(workloads)}), so the ratios compare different work.")
     hardware = [(label, run.get("hardware") or {}) for label, run in runs]
     versions = [(label, run.get("versions") or {}) for label, run in runs]
-    for title, tables in (("Hardware differs", hardware), ("Versions differ", versions)):
+    code = [(label, {"the revision": revision(run.get("code")) or None}) for label, run in runs]
+    if any(arm.edited for arm in arms):
+        found.append("The code changed between repeats, so the runs of each version are compared apart.")
+    for title, tables in (("Hardware differs", hardware), ("Versions differ", versions), ("Code differs", code)):
         if changes := list(_changes(tables)):
             found.append(f"{title}: {'; '.join(changes)}.")
     methods = {"RAM": "ram_kind", "GPU memory": "gpu_scope"}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from segtui.config.resolve import combinations
+from segtui.record.code import fingerprint
 from segtui.record.documents import Result, Status, kind_of
 from segtui.record.files import read_json
 from segtui.record.folder import RunFolder, runs_folder
@@ -32,6 +33,7 @@ class Arm:
     runs: list[Result]
     planned: int = 0
     pooled: bool = False  # separate runs, taken as repeats because they differ in nothing
+    edited: bool = False  # part of a variant whose code changed between its repeats
 
     @property
     def ok(self) -> list[Result]:
@@ -99,6 +101,24 @@ def sweep_arms(spec: Spec, results: Mapping[tuple[int, int], Result | None]) -> 
     ]
 
 
+def split_by_code(arms: Sequence[Arm]) -> list[Arm]:
+    """A variant whose code was edited between its repeats becomes one variant for each version of the code."""
+    split = []
+    for arm in arms:
+        versions = list(dict.fromkeys(fingerprint(run.get("code")) for run in arm.finished))
+        if len(versions) < 2:
+            split.append(arm)
+            continue
+        groups: dict[str, list[Result]] = {version: [] for version in versions}
+        for run in arm.runs:
+            groups.get(fingerprint(run.get("code")), groups[versions[-1]]).append(run)
+        split += [
+            replace(arm, label=f"{arm.label} ({version or 'unknown code'})", runs=runs, planned=0, edited=True)
+            for version, runs in groups.items()
+        ]
+    return split
+
+
 def arms_of(folders: Sequence[RunFolder], *, separate: bool = False) -> list[Arm]:
     """The variants among these runs and sweeps, in the order given. A run named twice counts once."""
     folders = list({folder.path.resolve(): folder for folder in folders}.values())
@@ -107,12 +127,12 @@ def arms_of(folders: Sequence[RunFolder], *, separate: bool = False) -> list[Arm
     singles: dict[str, int] = {}
     specs = [folder.spec() for folder in folders]
     results = [None if spec.is_sweep else load_result(folder) for folder, spec in zip(folders, specs, strict=True)]
-    # When all are alike, what differs is something we can't see, such as the code: that is the thing to compare.
+    # When all are alike, what differs is something we can't see, such as the data: that is the thing to compare.
     separate = separate or (None not in results and len({_identity(result) for result in results if result}) == 1)
     for folder, spec, result in zip(folders, specs, results, strict=True):
         if result is None:
             slots = [(v, n) for v in range(len(combinations(spec.sweep))) for n in range(spec.repeats)]
-            added = sweep_arms(spec, {slot: slot_result(folder, *slot) for slot in slots})
+            added = split_by_code(sweep_arms(spec, {slot: slot_result(folder, *slot) for slot in slots}))
         elif (known := singles.setdefault(_identity(result), len(arms))) < len(arms) and not separate:
             arms[known] = replace(arms[known], runs=[*arms[known].runs, result], pooled=True)
             continue
@@ -125,11 +145,11 @@ def arms_of(folders: Sequence[RunFolder], *, separate: bool = False) -> list[Arm
 
 def _identity(run: Result) -> str:
     keys = ("name", "workload", "device", "options", "hardware", "versions", "ranks")
-    return json.dumps([run.get(key) for key in keys], sort_keys=True)
+    return json.dumps([*map(run.get, keys), fingerprint(run.get("code"))], sort_keys=True)
 
 
 def _labelled(arms: Sequence[Arm], sources: Sequence[str]) -> list[Arm]:
-    """Name each by the options in which they differ, and by its run's name or id where that is not enough."""
+    """Name each by the options in which they differ, and by its name, code or id where that is not enough."""
     settings = []
     for arm in arms:
         device = next((run.get("device") for run in arm.finished or arm.runs), None) or arm.options.get(
@@ -145,6 +165,13 @@ def _labelled(arms: Sequence[Arm], sources: Sequence[str]) -> list[Arm]:
     ]
     if len(set(names)) > 1:
         labels = [f"{name} {label}".strip() for name, label in zip(names, labels, strict=True)]
+    versions = [fingerprint(arm.finished[0].get("code")) if arm.finished else "" for arm in arms]
+    if len(set(versions)) > 1:
+        counts = Counter(labels)
+        labels = [
+            f"{label} {version}".strip() if counts[label] > 1 else label
+            for label, version in zip(labels, versions, strict=True)
+        ]
     counts = Counter(labels)
     labels = [
         label if label and counts[label] == 1 else f"{source} {label}".strip()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import segtui
+from segtui.record.code import code_facts
 from segtui.record.documents import Result
 from segtui.record.output import OutputLines
 from segtui.record.spec import states_results
@@ -91,7 +92,7 @@ def _setup(member: Member) -> dict[str, dict[str, str]]:
     hardware = {key: value for key, value in (device | result["hardware"]).items() if key != "gpu_uuid"}
     return {
         "Hardware": {key.removesuffix("_bytes"): format_value(key, value) for key, value in hardware.items()},
-        "Versions": {key: str(value) for key, value in result["versions"].items()},
+        "Versions": {key: str(value) for key, value in result["versions"].items()} | code_facts(result.get("code")),
         "Options": {"workload": result["workload"]}
         | {key: _setting(key, value) for key, value in result["options"].items()}
         | {f"limits.{key}": format_value(key, value) for key, value in limits.items()},

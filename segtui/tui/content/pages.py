@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from segtui.record.attempt import SAMPLED
+from segtui.record.code import code_facts
 from segtui.report.comparison.table import Table
 from segtui.report.result_tables import result_tables
 from segtui.tui.content.banner import check_lines, outcome, warning_lines
@@ -46,7 +47,7 @@ def options_page(run: RunSnapshot, width: int) -> list[Line]:
         ("Slurm", table({name: value for name, value in (spec.slurm or {}).items() if value})),
         ("Run", table({name: value for name, value in about.items() if value})),
         ("Hardware", table(run.info.get("hardware"), exact=False)),
-        ("Versions", table(run.info.get("versions"))),
+        ("Versions", table(run.info.get("versions", {}) | code_facts(run.info.get("code")))),
     )
 
 

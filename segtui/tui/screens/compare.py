@@ -7,6 +7,7 @@ from functools import partial
 
 from textual.containers import Vertical
 
+from segtui.record.code import code_facts
 from segtui.record.documents import Comparison
 from segtui.record.folder import RunFolder
 from segtui.report.comparison.table import image_changes, paired_scores, tabulate
@@ -119,6 +120,7 @@ def differences_page(snapshot: ComparisonSnapshot, width: int) -> list[Line]:
                 for name, value in (run.spec.limits | run.info.get("hardware", {})).items()
             },
             **run.info.get("versions", {}),
+            **code_facts(run.info.get("code")),
         }
         for run in runs.values()
     ]

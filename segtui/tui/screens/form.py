@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,7 +15,7 @@ from textual.screen import Screen
 
 from segtui.config.presets import list_presets, normal_key, user_folder
 from segtui.errors import SegtuiError
-from segtui.launch import availability, control
+from segtui.launch import availability, queue
 from segtui.launch.start import start_run
 from segtui.record.folder import RunFolder
 from segtui.record.spec import Spec
@@ -152,8 +151,8 @@ class FormScreen(Screen[RunFolder | None]):
             return
         self._starting = True
         try:
-            spec = await asyncio.to_thread(self._checked_spec)
-            if spec.slurm is None and (busy := await asyncio.to_thread(control.busy_with, spec.device)):
+            spec, start = await asyncio.to_thread(self._checked_spec), start_run
+            if spec.slurm is None and (busy := await asyncio.to_thread(queue.busy_with, spec.device)):
                 ids = [result["id"] for result in busy]
                 named = ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if ids[3:] else "")
                 question = f"This device is in use by {named}. Two runs at once spoil the timings of both."
@@ -162,8 +161,8 @@ class FormScreen(Screen[RunFolder | None]):
                     answer := await self.app.push_screen_wait(KeyDialog("The device is busy", question, choices))
                 ) is None:
                     return
-                spec = replace(spec, after=ids) if answer == "y" else spec
-            self.dismiss(await asyncio.to_thread(start_run, spec))
+                start = queue.start_queued if answer == "y" else start_run
+            self.dismiss(await asyncio.to_thread(start, spec))
         except (SegtuiError, OSError) as error:
             self.problems = {"": str(error)}
             self._mark()

@@ -1,0 +1,62 @@
+"""Puts a new run behind the others on its device."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from segtui.errors import InputError
+from segtui.launch.start import start_run
+from segtui.record.claim import claim
+from segtui.record.documents import Result
+from segtui.record.folder import RunFolder, runs_folder
+from segtui.record.reader import read_run
+from segtui.record.result import list_results
+from segtui.record.spec import Spec
+from segtui.record.state import LIVE
+from segtui.supervise.leftovers import leftovers
+from segtui.system.machine import auto_device, hardware
+
+WAIT_S = 600  # each launch holds the queue only while it lists the runs and adds its own
+
+
+def _device(name: str) -> tuple[str, str]:
+    kind, _, index = (auto_device() if name == "auto" else name).partition(":")
+    return kind, index or "0"
+
+
+def _occupies_this_machine(result: Result, host: str) -> bool:
+    folder = RunFolder(Path(result["dir"]))
+    if result["status"] not in LIVE and folder.result_file.exists():  # its supervisors ended all its processes
+        return False
+    try:
+        state = read_run(folder)
+    except InputError:  # deleted since it was listed
+        return False
+    if not state.live:
+        return bool(leftovers(state))
+    if result["parent"] or (state.status == "queued" and folder.slurm_file.exists()):
+        return False
+    supervisors = [rank.attempt.supervisor for rank in state.ranks if rank.attempt.supervisor]
+    return not supervisors or any(supervisor.local or supervisor.host == host for supervisor in supervisors)
+
+
+def busy_with(device: str) -> list[Result]:
+    """Runs on this machine that a new run on `device` would compete with: live ones, and lost ones with processes."""
+    host = hardware()["host"]
+    here = [result for result in list_results()[0] if _occupies_this_machine(result, host)]
+    return [result for result in here if _device(result["device"]) == _device(device)]
+
+
+@contextlib.contextmanager
+def last_in_queue(spec: Spec) -> Iterator[Spec]:
+    """The spec of a run that waits for all before it. Create the run inside the block, so that the next sees it."""
+    with claim(runs_folder() / ".queue", "another launch", wait_s=WAIT_S):
+        yield replace(spec, after=[result["id"] for result in busy_with(spec.device)])
+
+
+def start_queued(spec: Spec) -> RunFolder:
+    with last_in_queue(spec) as queued:
+        return start_run(queued)

@@ -1,0 +1,25 @@
+"""Processes of a run that have outlived its supervisor."""
+
+from __future__ import annotations
+
+from segtui.record.state import Rank, RunState
+from segtui.system.process_tree import ProcessTree
+
+
+def tree_of(state: RunState, rank: Rank) -> ProcessTree | None:
+    """The processes of a rank on this machine, as far as they can be found without its supervisor."""
+    attempt = rank.attempt
+    # A supervisor may die between starting the job and recording it.
+    main = attempt.job or attempt.supervisor
+    if main is None or not main.local or state.spec.only_watches or state.spec.is_sweep:
+        return None
+    tree = ProcessTree(main)
+    tree.find_strays(state.folder.path / "ranks" / f"{attempt.rank}.{attempt.number}")
+    return tree
+
+
+def leftovers(state: RunState) -> list[ProcessTree]:
+    """What still runs of the ranks that are over, but whose supervisors did not live to end their processes."""
+    unswept = [rank for rank in state.ranks if rank.status not in ("queued", "running", "unsupervised")]
+    trees = [tree_of(state, rank) for rank in unswept if rank.attempt.ended is None]
+    return [tree for tree in trees if tree and tree.members()]

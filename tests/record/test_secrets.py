@@ -1,0 +1,102 @@
+import os
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from segtui.errors import InputError
+from segtui.launch import control
+from segtui.record.secrets import OWN_PREFIX, as_shell_variables, conceal, move_to_environment, reveal
+from tests.runs import ended, start_command, until
+
+
+@pytest.fixture(autouse=True)
+def environment():
+    """Launching puts a command's secrets into the environment."""
+    before = set(os.environ)
+    yield
+    for name in set(os.environ) - before:
+        del os.environ[name]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["--hf-token", "LEAK"],
+        ["--password=a LEAK;'x"],
+        ["--set", "wandb.apiKey=LEAK"],
+        ["--db", "postgres://me:p@LEAK@db/x"],
+        ["https://host/f?a=1&access_token=LEAK&b=2"],
+        ["env", "AWS_SECRET_ACCESS_KEY=LEAK", "train"],
+        ["--config", '{"token": "LEAK"}'],
+        ["-H", "Authorization: Bearer LEAK0123456789abcdef"],
+        ["hf_LEAK0123456789abcdef"],
+        ["--key", "9f2cLEAK0123456789ab"],
+        "HF_TOKEN=LEAK python train.py --password 'a LEAK' && echo done",
+    ],
+)
+def test_a_typed_secret_is_marked_and_comes_back_whole(command):
+    stored = move_to_environment({"command": command})
+    assert "LEAK" not in str(stored)
+    assert reveal(stored) == {"command": command}
+    assert move_to_environment(stored) == stored
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["--monitor-key", "val_loss", "--label-key=segmentation", "--key", "image"],
+        ["--pad-token", "<|endoftext|>", "--max-tokens", "4096", "--tokenizer", "bert-base-uncased"],
+        ["--use-auth-token", "--epochs", "3", "--pass", "2", "--token", "{token}"],
+        ["--password-file", "/run/pw", "--revision", "0123456789abcdef0123456789abcdef01234567"],
+        ["hf_finetuning_of_sam.py", "ssh://git@host:22/x", "sk-learn"],
+        'python train.py --token "$HF_TOKEN"',
+    ],
+)
+def test_ordinary_arguments_are_left_alone(command):
+    assert move_to_environment(command) == command
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from([*"\"'= :@&", "--token", "pass", "x://", "hunter22", "--key"])).map("".join))
+def test_no_command_is_altered(line):
+    for command in (line, line.split(" ")):
+        assert reveal(conceal(move_to_environment(command))) == command
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("MONITOR_KEY", "val_loss", False),
+        ("LABEL_KEY", "segmentation", False),
+        ("PAD_TOKEN", "<|endoftext|>", False),
+        ("TOKEN_URL", "https://host/token", False),
+        ("SERVICE_KEY", "9f2c41d07b3e5a6c8d10", True),
+        ("HF_TOKEN_READ", "hf_9f2c41d07b3e5a6c8d10", True),
+        ("WANDB_API_KEY", "plainwords", True),
+        ("PGPASSWORD", "postgres", True),
+    ],
+)
+def test_a_variable_is_a_secret_by_its_name_and_its_value(monkeypatch, name, value, secret):
+    monkeypatch.setenv(name, value)
+    assert conceal(value) == (f"<secret:{name}>" if secret else value)
+
+
+def test_a_shell_gets_a_secret_between_any_quotes():
+    line = as_shell_variables("""echo <secret:A> "it's <secret:A>" 'a <secret:A>'""")
+    assert subprocess.check_output(["/bin/sh", "-c", line], env={"A": "x"}, text=True) == "x it's x a x\n"
+
+
+def test_the_job_gets_a_secret_that_is_never_stored_and_a_resume_asks_for_it(tmp_path):
+    script = 'echo "$@"; echo "$@" >>"$0"; exit 1'
+    state = ended(start_command("sh", "-c", script, tmp_path / "got", "--hf-token", "hunter2hunter2"))
+    until(state.folder.result_file.exists)
+    assert not [path for path in state.folder.path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+    del os.environ[f"{OWN_PREFIX}HF_TOKEN"]
+    with pytest.raises(InputError, match=f"export {OWN_PREFIX}HF_TOKEN="):
+        control.resume(state.folder)
+    os.environ[f"{OWN_PREFIX}HF_TOKEN"] = "renewed"
+    control.resume(state.folder)
+    ended(state.folder)
+    assert (tmp_path / "got").read_text() == "--hf-token hunter2hunter2\n--hf-token renewed\n"
