@@ -71,7 +71,7 @@ def test_a_killed_log_writer_is_replaced(tmp_path):
     folder = start_python(TICKER, tmp_path / "end")
     attempt = state_when(folder, lambda state: state.series("loss")).ranks[0].attempt
     (log_writer,) = [
-        child for child in psutil.Process(attempt.supervisor.pid).children() if "log_writer" in str(child.cmdline())
+        child for child in psutil.Process(attempt.supervisor.pid).children() if "copy_console" in str(child.cmdline())
     ]
     log_writer.kill()
     grows(folder)
