@@ -290,6 +290,8 @@ class _Mapper:
         more = f" Neither is {', '.join(other for other, _ in others[:8])}." if others else ""
         mark = what.split(" ", 2)[2].strip('"')
         near = did_you_mean(mark, names, 0.75) if what.startswith("the class") else ""
+        if self.table.in_order and not self._background() and what == f"the value {len(names)}":
+            near = 'If 0 is the background, start the list with "background".'
         self.problems["unknown-class"] = InputError(
             f"{path} has {what}, which is not in {self.table.source} ({shown}).{more}",
             f"{near} Add it to {self.table.source}, or set ignore={mark} to leave it out.".strip(),

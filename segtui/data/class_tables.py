@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from segtui.config.labels import Mark
-from segtui.data.classes import Colour, parse_colour
+from segtui.config.labels import HIGHEST_ID, Mark
+from segtui.data.classes import Colour, is_background, parse_colour
+from segtui.data.coded_masks import Shade
+from segtui.data.names import fold_name
+from segtui.errors import InputError
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,3 +51,46 @@ def from_option(classes: Sequence[str] | Mapping[str, Mark | Sequence[Mark]], so
         number = values[name][0] if values[name] else next(free)
         entries.append(Entry(name, number, next(iter(colours), None), values[name], colours))
     return ClassTable(source, tuple(entries))
+
+
+def drawn_table(
+    source: str, categories: Mapping[str, tuple[int | None, str | None]], *, from_zero: bool = False
+) -> tuple[ClassTable, dict[str, Shade]]:
+    """The table of shapes whose categories each have a number and a name, if anything; and the shade of each.
+
+    A class keeps its number, unless 0 is taken and is needed for the background. Then all move up by one.
+    """
+    zero = [name or "" for number, name in categories.values() if number == 0]
+    shift = int(not any(map(is_background, zero)) and (from_zero or bool(zero)))
+    taken = {number + shift for number, _ in categories.values() if number is not None}
+    free = (number for number in itertools.count(1) if number not in taken)
+    entries: dict[str, Entry] = {}
+    shades = {}
+    for key, (given, name) in categories.items():
+        number = next(free) if given is None or given + shift > HIGHEST_ID else given + shift
+        name = name or ("object" if len(categories) == 1 and not from_zero else f"class {number}")
+        entry = entries.setdefault(fold_name(name), Entry(name, number))
+        shades[key] = Shade(entry.id, name=entry.name)
+    return ClassTable(source, tuple(entries.values())), shades
+
+
+def merged(tables: Sequence[ClassTable]) -> ClassTable:
+    """The first table, with the classes that only the others have."""
+    first, *others = tables
+    entries = {fold_name(entry.name): entry for entry in first.entries}
+    for source, entry in ((table.source, entry) for table in others for entry in table.entries):
+        owners = {one.id: one.name for one in entries.values()}
+        if entry.values and fold_name(owners.get(entry.id, entry.name)) != fold_name(entry.name):
+            raise InputError(
+                f'The value {entry.id} is "{owners[entry.id]}" in {first.source}, but "{entry.name}" in {source}.',
+                "Export all splits with the same classes.",
+            )
+        number = entry.id if entry.id not in owners else max(owners) + 1
+        entries.setdefault(fold_name(entry.name), replace(entry, id=number))
+    return replace(first, entries=tuple(entries.values()))
+
+
+def whole_number(value: object) -> int | None:
+    """A class id from 7, 7.0 or " 7"."""
+    match = re.fullmatch(r"([0-9]{1,5})(\.0*)?", str(value).strip())
+    return int(match[1]) if match and int(match[1]) <= HIGHEST_ID else None

@@ -51,7 +51,10 @@ class Labels(Protocol):
         """What each pixel is marked with."""
 
     def instances(self) -> list[Instance] | None:
-        """None where objects of one class are not told apart. Without the crowds, they are those of `contents`."""
+        """None where objects of one class are not told apart."""
+
+    def object_shades(self) -> list[Shade] | None:
+        """The shade of each object of `contents`, or None likewise. It costs less than `instances`."""
 
     def contents(self) -> Contents: ...
 

@@ -1,60 +1,54 @@
-"""Recognises how a labelled dataset is laid out on disk."""
+"""Recognises how a labelled dataset is laid out on disk. This is the one way in to every format."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import NamedTuple
 
 from segtui.config.labels import LabelOptions
-from segtui.config.text import read_text
-from segtui.data.coco import read_coco
-from segtui.data.images import IMAGE_SUFFIXES, is_hidden, list_images
-from segtui.data.labels import Listing
-from segtui.data.mask_folders import is_named_as_mask, pair_folders
+from segtui.data.class_files import find_class_file, is_own_class_file, read_class_file
+from segtui.data.formats import cityscapes, coco, instance_files, labelme, mask_folders, nnunet, voc, yolo
+from segtui.data.formats.folders import children, image_folder, is_label_folder, split_in, subfolders
+from segtui.data.formats.reader import Reader, Settings, Source, Splits
+from segtui.data.formats.splits import find_splits
+from segtui.data.formats.unreadable import unreadable_format
+from segtui.data.labels import Listing, refuse
 from segtui.data.masks import Background
 from segtui.data.names import fold_name
 from segtui.errors import InputError
 
-# In order of preference, and in any letter case.
-_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages", "pngimages", "frames")
-_MASK_FOLDERS = (
-    *("masks", "mask", "segmentationobject", "segmentationclass", "annotations", "labels", "label"),
-    *("segmentations", "gt", "groundtruth", "ground_truth"),
+# These have marks of their own, and know their own splits.
+_WHOLE_DATASETS: tuple[Reader, ...] = (nnunet.read, cityscapes.read, voc.read, yolo.read_described)
+# These are tried on each split, in this order.
+_PARTS: tuple[Reader, ...] = (
+    instance_files.read,
+    mask_folders.read,
+    mask_folders.read_one_folder,
+    labelme.read,
+    coco.read,
+    yolo.read_folders,
+    instance_files.read_sample_folders,
 )
-_TRAIN_FOLDERS = ("train", "training")
-_VAL_FOLDERS = ("val", "valid", "validation")
-_SPLIT_FOLDERS = {*_TRAIN_FOLDERS, *_VAL_FOLDERS, "test", "testing"}
+_NAMED_BY_THEMSELVES = ("coco", "yolo", "labelme", "nnunet", "decathlon", "trimaps", "instance-files")
 
 
-class Source(NamedTuple):
-    """Where a dataset is: the first arguments of `list_dataset`."""
-
-    data: Path | None
-    images: Path | None = None
-    masks: Path | None = None
-
-
-def find_splits(source: Source) -> tuple[Source, Source | None]:
-    """The source itself, or its training and held-out parts: train/ and val/, or images/train/ and images/val/."""
-    data, images, masks = source
-    if data is not None and not data.is_dir():
-        return source, None
-    children = _subfolders(data) if data else {}
-    images = images or _first(children, _IMAGE_FOLDERS)
-    if images is None and masks is None and (train := _first(children, _TRAIN_FOLDERS)):
-        val = _first(children, _VAL_FOLDERS)
-        return Source(train), Source(val) if val else None
-
-    masks = masks or _mask_folder(children)
-    if images is None or masks is None or not (_holds_only_splits(images) and _holds_only_splits(masks)):
-        return source, None
-    training, held_out = (
-        Source(None, _first(_subfolders(images), names), _first(_subfolders(masks), names))
-        for names in (_TRAIN_FOLDERS, _VAL_FOLDERS)
-    )
-    if not (training.images and training.masks) or (held_out.images is None) != (held_out.masks is None):
-        return source, None  # so that the files without a partner are named
-    return training, held_out if held_out.images else None
+def list_splits(options: LabelOptions, settings: Settings | None = None) -> Splits:
+    """The listing of each split. Quick, because no picture is decoded yet."""
+    settings = settings or Settings()
+    splits = _list(Source(options.data, options.images, options.masks), settings)
+    if options.val_data or options.val_images:
+        given = _list(Source(options.val_data, options.val_images, options.val_masks), settings)
+        if "val" in splits:
+            splits["train"].passed_over[splits["val"].root or Path(splits["val"].source)] = "held-out data was given"
+        splits["val"] = given.get("val", given["train"])
+    if (test := splits.get("test")) and (test.problems or settings.for_objects):
+        why = test.problems[0].message if test.problems else "it is the test split"
+        splits["train"].passed_over[test.root or Path(test.source)] = why
+        del splits["test"]
+    refuse("The data", [problem for listing in splits.values() for problem in listing.problems])
+    if not options.classes and (options.ignore or not settings.for_objects):
+        for split, listing in splits.items():
+            _name_classes(listing, (split == "val" and options.val_data) or options.data)
+    return {split: splits[split] for split in ("train", "val", "test") if split in splits}
 
 
 def list_dataset(
@@ -66,88 +60,117 @@ def list_dataset(
     background: Background = "auto",
     skip_crowds: bool = True,
 ) -> Listing:
-    """Lists a dataset folder or COCO file. `images` and `masks` name its folders outright."""
-    for path in (data, images, masks):
+    """The objects of a dataset folder or file, or of its training split. `images` and `masks` name its folders."""
+    return _list(Source(data, images, masks), Settings(void, background, skip_crowds, for_objects=True))["train"]
+
+
+def _list(source: Source, settings: Settings) -> Splits:
+    for path in source:
         if path is not None and not path.exists():
             raise InputError(f"{path} does not exist.", "Check the path.")
-    if data is not None and not data.is_dir():
-        return read_coco(data, images, skip_crowds=skip_crowds)
-
-    children = _subfolders(data) if data else {}
-    image_folder = images or _first(children, _IMAGE_FOLDERS) or data
-    mask_folder = masks or _mask_folder(children)
-    if image_folder and mask_folder:
-        only = _voc_list(children["imagesets"]) if "imagesets" in children and masks is None else None
-        return pair_folders(image_folder, mask_folder, void=void, background=background, only=only)
-    named_as_mask = [is_named_as_mask(path) for path in list_images(image_folder)] if image_folder else []
-    if image_folder and any(named_as_mask) and not all(named_as_mask):
-        pairs = pair_folders(image_folder, image_folder, void=void, background=background)
-        if not pairs.problems:  # then a JSON file beside them may be anything
-            return pairs
-    if data is not None and (coco := _coco_file(data, children)):
-        return read_coco(coco, images, skip_crowds=skip_crowds)
-    if image_folder and any(named_as_mask):
-        return pair_folders(image_folder, image_folder, void=void, background=background)
-    raise InputError(
-        f"No labelled images were found in {data or images or masks}.",
-        "It should hold images/ and masks/, VOC's JPEGImages/ and SegmentationObject/, pairs like a.jpg and "
-        "a_mask.png, or a COCO .json file. Or set both images and masks.",
-    )
+    splits = _read(source, settings)
+    if splits is None:
+        place = source.masks or source.data or source.images
+        raise (place and unreadable_format(place)) or InputError(
+            f"No labelled images were found in {place}.",
+            "It should hold images/ and masks/, pairs like a.jpg and a_mask.png, or a dataset in the layout of COCO, "
+            "YOLO, LabelMe, VOC, Cityscapes or nnU-Net. Or set both images and masks.",
+        )
+    if "train" not in splits:  # a dataset that is published only to be scored on
+        splits["train"] = splits.pop("val" if "val" in splits else "test")
+    return splits
 
 
-def _subfolders(folder: Path) -> dict[str, Path]:
-    try:
-        return {fold_name(child.name): child for child in folder.iterdir() if child.is_dir()}
-    except OSError as error:
-        raise InputError(f"The folder {folder} cannot be read: {error.strerror}.", "Check the path.") from None
+def _read(source: Source, settings: Settings) -> Splits | None:
+    found = _first_reading(_WHOLE_DATASETS, source, settings) or _read_splits(source, settings)
+    found = found or _first_reading(_PARTS, source, settings)
+    if found:
+        _note_other_labels(source, found)
+        return found
+    inner = list(subfolders(source.data).values())
+    if len(inner) == 1 and not inner[0].is_symlink() and not image_folder(source):  # as an archive unpacks
+        return _read(source._replace(data=inner[0]), settings)
+    return None
 
 
-def _first(children: dict[str, Path], names: tuple[str, ...]) -> Path | None:
-    return next((children[name] for name in names if name in children), None)
+def _first_reading(readers: tuple[Reader, ...], source: Source, settings: Settings) -> Splits | None:
+    """A reading with problems gives way to a clean one in another format, unless it found a folder of masks."""
+    first = None
+    for read in readers:
+        try:
+            found = read(source, settings)
+        except InputError:
+            if first is None:
+                raise
+            continue
+        if found and (read is not mask_folders.read_one_folder or not found["train"].problems):
+            return found
+        first = first or found
+    return first
 
 
-def _mask_folder(children: dict[str, Path]) -> Path | None:
-    """annotations/ and labels/ often hold XML, JSON or text, and are then not it."""
-    named = (children[name] for name in _MASK_FOLDERS if name in children)
-    return next((folder for folder in named if list_images(folder, recursive=True)), None)
+def _read_splits(source: Source, settings: Settings) -> Splits | None:
+    sources, passed = find_splits(source)
+    splits: Splits = {}
+    unlabelled = []
+    for split, part in sources.items():
+        place = part.data or part.images or Path()
+        try:
+            found = _read(part, settings)
+        except InputError as error:
+            if split != "test":
+                raise
+            passed[place] = error.message
+            continue
+        if found and len(found) == 1:
+            splits[split] = next(iter(found.values()))
+        elif split == "test":
+            passed[place] = "it has no labels"
+        else:
+            unlabelled.append(place)
+    if splits and unlabelled:
+        raise unreadable_format(unlabelled[0]) or InputError(
+            f"No labelled images were found in {unlabelled[0]}.", "Lay it out like the other split, or remove it."
+        )
+    for listing in splits.values():
+        listing.passed_over |= passed
+    return splits or None
 
 
-def _holds_only_splits(folder: Path) -> bool:
-    """Beside other folders, train/ is a class or a video of trains."""
-    if not folder.is_dir() or list_images(folder):
-        return False
-    return all(name in _SPLIT_FOLDERS or is_hidden(path.name) for name, path in _subfolders(folder).items())
+def _note_other_labels(source: Source, splits: Splits) -> None:
+    """Labels in a second format are named, as they might have been the ones that were meant."""
+    listings = list(splits.values())
+    first = listings[0]
+    used = [path for one in listings for path in (one.root, one.label_source, *one.files, *one.passed_over) if path]
+    if source.masks or first.format in ("labelme", "coco"):
+        return
+    for path in children(source.data):
+        if any(one.is_relative_to(path) for one in used):
+            continue
+        inside = children(path)[:20] if is_label_folder(fold_name(path.name)) else []
+        if any(one.suffix.lower() == ".json" and coco.is_coco(one) for one in (path, *inside)) or (
+            inside and all(one.suffix.lower() in (".txt", ".json") for one in inside)
+        ):
+            first.passed_over[path] = f"the labels in {first.label_source} come first"
+            first.notes["other-labels"] = (
+                f"The labels are read from {first.label_source}, but {path} seems to hold labels too. "
+                f"To read those, set masks to it."
+            )
 
 
-def _voc_list(image_sets: Path) -> list[str] | None:
-    listed = image_sets / "Segmentation" / "trainval.txt"
-    if not listed.is_file():
-        return None
-    # A line is a name, which may have spaces, or a name and further columns.
-    lines = [line.strip() for line in read_text(listed, 100_000_000).split("\n") if line.strip()]
-    names = [Path(name) for line in lines for name in (line, line.split()[0])]
-    return [name.stem if name.suffix.lower() in IMAGE_SUFFIXES else name.name for name in names]
-
-
-def _coco_file(data: Path, children: dict[str, Path]) -> Path | None:
-    folders = [data, children["annotations"]] if "annotations" in children else [data]
-    files = sorted(
-        path
-        for folder in folders
-        for path in folder.iterdir()
-        if path.suffix.lower() == ".json" and not is_hidden(path.name)
-    )
-    if len(files) > 1:
-        names = ", ".join(str(path.relative_to(data)) for path in files[:4]) + (", ..." if len(files) > 4 else "")
-        raise InputError(f"{data} holds {len(files)} JSON files: {names}.", "Name the one COCO file to use.")
-    return files[0] if files else None
-
-
-def list_splits(options: LabelOptions) -> dict[str, Listing]:
-    data = options.data
-    train, val = find_splits(Source(data, options.images, options.masks))
-    if data and (data / "trainannot").is_dir():
-        train, val = (Source(None, data / name, data / f"{name}annot") for name in ("train", "val"))
-    if options.val_data or options.val_images:
-        val = Source(options.val_data, options.val_images, options.val_masks)
-    return {split: list_dataset(*source) for split, source in (("train", train), ("val", val)) if source}
+def _name_classes(listing: Listing, data: Path | None) -> None:
+    """From a class file in the labels' folder, or above it within the dataset."""
+    labels = listing.label_source
+    if labels is None:
+        return
+    top = data if data and data.is_dir() and labels.is_relative_to(data) else labels.parent
+    if split_in(fold_name(top.name)) or split_in(fold_name(labels.name)):
+        top = top.parent if top == data or top == labels.parent else top
+    folders = [folder for folder in (labels, *labels.parents) if folder.is_relative_to(top)]
+    path = find_class_file(folders)
+    if path and (listing.format not in _NAMED_BY_THEMSELVES or is_own_class_file(path)) and not listing.numbers_objects:
+        if table := read_class_file(path):
+            listing.table = table
+            listing.files.append(path)
+        else:
+            listing.passed_over[path] = "it is not a list or table of classes"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from segtui.config.labels import LabelOptions
 from segtui.data.class_mapping import ClassMapping, map_classes
-from segtui.data.class_tables import from_option
+from segtui.data.class_tables import from_option, merged
 from segtui.data.classes import IGNORE, Class
 from segtui.data.coded_masks import Shade
 from segtui.data.labels import Labels, Listing
@@ -33,9 +33,8 @@ class Marking:
 
 
 def read_marking(labels: Labels) -> Marking:
-    coded, instances = labels.coded(), labels.instances()
-    pixels = {one.shade: 0 for one in instances or ()} | coded.pixels()
-    objects = None if instances is None else [one.shade for one in instances if not one.crowd]
+    coded, objects = labels.coded(), labels.object_shades()
+    pixels = dict.fromkeys(objects or (), 0) | coded.pixels()
     return Marking((coded.codes.shape[0], coded.codes.shape[1]), pixels, coded.checksum(), objects)
 
 
@@ -47,9 +46,12 @@ def map_listed_classes(
 ) -> ClassMapping:
     """The `classes` option comes before the dataset's own names, of which the training split's come first."""
     masks = [(file.item.labels.path, found.pixels.keys()) for files in splits for file in files for found in file.found]
-    table = next((listing.table for listing in listings if listing.table), None)
+    own = [listing.table for listing in listings if listing.table]
+    table = merged(own) if own and not options.classes else None
     if options.classes:
         table = from_option(options.classes)
+        if own and len(table.entries) <= len(own[0].entries):  # the format's own classes, under other names
+            table = replace(table, ignored=own[0].ignored)
     objects = {"objects": True, "classes": False}.get(options.mask_values)
     if objects is None and any(listing.numbers_objects for listing in listings):
         objects = True

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from segtui.data.coded_masks import CodedMask, read_coded
+from segtui.data.coded_masks import CodedMask, Shade, read_coded
 from segtui.data.labels import Contents, Instance, Labels
 from segtui.data.masks import VOID, Background, DecodedMask, colour_ids, decode_mask, is_framed
 from segtui.data.raster_header import strips
@@ -26,6 +26,7 @@ class MaskFile:
     path: Path
     void: bool = True
     background: Background = "auto"
+    exact: bool = False  # the format's masks are never blurred
     raster: Raster | None = None  # once it is fitted to its image
     slice: int | None = None
 
@@ -51,10 +52,19 @@ class MaskFile:
         return image, [replace(self, raster=mask, slice=index) for index in indices]
 
     def coded(self, *, exact: bool = False) -> CodedMask:
-        return read_coded(self._raster(), self.slice, exact=exact)
+        return read_coded(self._raster(), self.slice, exact=exact or self.exact)
 
     def instances(self) -> None:
         return None
+
+    def object_shades(self) -> None:
+        return None
+
+    def object_map(self) -> np.ndarray:
+        """int32 [H, W] of the ids in `contents`, with 0 and VOID."""
+        if (coded := self._sparing()) is not None:
+            return coded.translated(object_ids(coded, self.void, self.background), np.int32)
+        return self._decode().ids
 
     def contents(self) -> Contents:
         if (coded := self._sparing()) is not None:
@@ -83,7 +93,7 @@ class MaskFile:
         header = self._raster().header
         large = header.shape[0] * header.shape[1] > _LARGE and self.background != "white"
         numbers = header.kind != "picture" and header.bands == 1
-        return self.coded() if large or numbers or header.slices > 1 else None
+        return self.coded() if large or numbers or self.exact or header.slices > 1 else None
 
     def _decode(self) -> DecodedMask:
         # A dataset has one background, so it is not guessed file by file.
@@ -112,10 +122,18 @@ class ClassesAndObjects:
         return self.classes.coded(exact=exact)
 
     def instances(self) -> list[Instance]:
+        ids = self.objects.object_map()
+        return [Instance(shade, encode(ids == number)) for number, shade in self._shades(ids).items()]
+
+    def object_shades(self) -> list[Shade]:
+        return list(self._shades(self.objects.object_map()).values())
+
+    def _shades(self, ids: np.ndarray) -> dict[int, Shade]:
         """An object has the class of most of its pixels."""
-        coded = self.coded()
-        masks = (mask > 0 for mask in self.masks(self.contents().ids))
-        return [Instance(coded.shades[int(np.bincount(coded.codes[mask]).argmax())], encode(mask)) for mask in masks]
+        coded, inside = self.coded(), ids >= self.first_object
+        pairs, counts = np.unique(ids[inside].astype(np.int64) << 16 | coded.codes[inside], return_counts=True)
+        commonest = {pair >> 16: coded.shades[pair & 0xFFFF] for pair in pairs[np.argsort(counts)].tolist()}
+        return dict(sorted(commonest.items()))
 
     def contents(self) -> Contents:
         found = self.objects.contents()

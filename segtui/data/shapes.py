@@ -53,6 +53,9 @@ class Shapes:
     def instances(self) -> list[Instance]:
         return self.drawn
 
+    def object_shades(self) -> list[Shade]:
+        return [one.shade for one in self.drawn if not one.crowd]
+
     def contents(self) -> Contents:
         counts = [one.rle["counts"] for one in self.drawn if not one.crowd]
         return Contents(self.shape, range(1, len(counts) + 1), zlib.crc32(b" ".join(counts)))

@@ -35,18 +35,17 @@ class ClassObjects:
         return self.labels.path
 
     def contents(self) -> Contents:
-        if (instances := self.labels.instances()) is None:
+        if (shades := self.labels.object_shades()) is None:
             coded = self.labels.coded()
             return replace(coded_contents(coded, self._object_ids(coded), judge_frame=False), has_void=False)
         found, none = self.labels.contents(), {IGNORE, *self.mapping.backgrounds}
-        objects = zip(found.ids, (one for one in instances if not one.crowd), strict=True)
-        ids = [number for number, one in objects if self.mapping.ids[one.shade] not in none]
+        ids = [number for number, one in zip(found.ids, shades, strict=True) if self.mapping.ids[one] not in none]
         return replace(found, ids=ids, checksum=found.checksum + sum(ids))
 
     def masks(self, ids: Iterable[int]) -> Iterator[np.ndarray]:
         coded = self.labels.coded()
         numbers = self._object_ids(coded)
-        if self.labels.instances() is None:
+        if self.labels.object_shades() is None:
             return coded_objects(coded, numbers, ids)
         void = coded.translated({code: min(number, 0) for code, number in numbers.items()}, np.int8)
         return (np.where(mask == 0, void, mask) for mask in self.labels.masks(ids))

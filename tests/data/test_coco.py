@@ -105,7 +105,8 @@ def test_the_layout_of_coco_itself(tmp_path):
     for split in ("train", "val"):
         (tmp_path / "annotations" / f"instances_{split}2017.json").write_text(json.dumps(document()))
     assert masks(survey(list_dataset(tmp_path / "annotations" / "instances_train2017.json"))) == [SQUARE.tolist()]
-    with pytest.raises(InputError, match="2 JSON files"):
+    (tmp_path / "annotations" / "instances_train2014.json").write_text(json.dumps(document()))
+    with pytest.raises(InputError, match="3 JSON files"):
         list_dataset(tmp_path)
 
 

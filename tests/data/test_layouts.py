@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from segtui.data.layouts import Source, find_splits, list_dataset
+from segtui.data.layouts import list_dataset
 from segtui.data.survey import survey
 from segtui.errors import InputError
 from segtui.metrics.overlap import mask_iou
@@ -56,7 +56,7 @@ def test_folders_can_be_named_outright(tmp_path):
 
 def test_a_video_called_train_is_not_a_split(tmp_path):
     make(tmp_path, *(f"{part}/{video}/0.png" for part in ("images", "masks") for video in ("train", "bear")))
-    assert find_splits(Source(tmp_path)) == (Source(tmp_path), None)
+    assert len(pairs(tmp_path)) == 2
 
 
 def test_pairs_are_found_beside_a_json_file_about_them(tmp_path):

@@ -4,12 +4,11 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from segtui.config.options import Bytes, ExistingPath, MissingOption, ModelName, Options, Seconds
+from segtui.config.labels import LabelOptions
+from segtui.config.options import Bytes, MissingOption, ModelName, Seconds
 
 
-class FinetuneOptions(Options):
-    data: ExistingPath | None = Field(None, description="A folder of images and masks, or a COCO JSON file.")
-    val_data: ExistingPath | None = Field(None, description="Held-out data, in any of the same forms.")
+class FinetuneOptions(LabelOptions):
     val_fraction: float = Field(0.2, ge=0, lt=1, description="The share of images held out when there is no val_data.")
     model: ModelName = Field("facebook/sam2.1-hiera-tiny", description="A SAM2 hub id or folder.", min_length=1)
     weights: Literal["pretrained", "random"] = Field(
@@ -35,10 +34,6 @@ class FinetuneOptions(Options):
     checkpoint_every: Seconds = Field(300, ge=0, description="Time between saves for resume, besides each epoch's end.")
     overlays: int = Field(4, ge=0, le=1000, description="Held-out images to draw before and after training.")
 
-    images: ExistingPath | None = Field(None, description="The image folder, when it is not found from data.")
-    masks: ExistingPath | None = Field(None, description="The mask folder, when it is not found from data.")
-    val_images: ExistingPath | None = Field(None, description="The same as images, for held-out data.")
-    val_masks: ExistingPath | None = Field(None, description="The same as masks, for held-out data.")
     void: bool = Field(True, description="In a mask with other ids, 255 marks unlabelled pixels and is no object.")
     background: Literal["auto", "black", "white"] = Field(
         "auto", description="The masks' background. auto is black, and refuses masks that seem to have another."
@@ -55,12 +50,6 @@ class FinetuneOptions(Options):
 
     @model_validator(mode="after")
     def _names_its_data(self) -> Self:
-        for prefix in ("", "val_"):
-            data, images, masks = (getattr(self, prefix + name) for name in ("data", "images", "masks"))
-            if data is None and (images is None) != (masks is None):
-                raise ValueError(f"{prefix}images and {prefix}masks go together: give both, or give {prefix}data")
-            if data is not None and masks is not None and not data.is_dir():
-                raise ValueError(f"{prefix}data is a COCO file, which has its own masks: leave {prefix}masks out")
         if self.data is None and self.images is None and not self.generate:
             raise MissingOption(
                 "data",

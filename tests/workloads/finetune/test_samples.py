@@ -50,6 +50,6 @@ def test_each_epoch_has_every_sample_once_in_a_new_order():
 
 @pytest.mark.parametrize(("count", "share", "held"), [(10, 0.2, 2), (2, 0.01, 1), (2, 0.99, 1), (1, 0.5, 0), (5, 0, 0)])
 def test_a_split_leaves_neither_side_empty_and_keeps_copies_together(count, share, held):
-    train, val = hold_out([SimpleNamespace(digest=str(n)) for n in range(count)] * 2, share, seed=0)
+    train, val = hold_out([SimpleNamespace(kin=str(n)) for n in range(count)] * 2, share, seed=0)
     assert (len(val), len(train)) == (2 * held, 2 * (count - held))
-    assert not {image.digest for image in train} & {image.digest for image in val}
+    assert not {image.kin for image in train} & {image.kin for image in val}

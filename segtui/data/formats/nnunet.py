@@ -1,0 +1,96 @@
+"""nnU-Net and the Medical Segmentation Decathlon: imagesTr/, labelsTr/ and dataset.json."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from segtui.data.class_tables import ClassTable, Entry, whole_number
+from segtui.data.formats.folders import children, subfolders
+from segtui.data.formats.json_files import load_json
+from segtui.data.formats.reader import Settings, Source, Splits
+from segtui.data.formats.unreadable import unreadable_format
+from segtui.data.labels import LabelledImage, Listing
+from segtui.data.names import fold_name
+from segtui.data.rasters import list_rasters, raster_stem
+from segtui.errors import InputError
+
+_CHANNEL = re.compile(r"(.+)_(000[0-9])")
+_CORRECT = 'It should be like "labels": {"background": 0, "liver": 1}.'
+
+
+def read(source: Source, settings: Settings) -> Splits | None:
+    data = source.data
+    if data and fold_name(data.name) == "dataset.json":
+        data = data.parent
+    named = subfolders(data)
+    images, labels = source.images or named.get("imagestr"), source.masks or named.get("labelstr")
+    if images is None or labels is None or not re.fullmatch(r"imagest[rs]", fold_name(images.name)):
+        return None
+    splits = {"train": _listing(images, labels, settings)}
+    if "imagests" in named and "labelsts" in named and list_rasters(named["imagests"]) and not source.masks:
+        splits["test"] = _listing(named["imagests"], named["labelsts"], settings)
+    if described := next((path for path in children(images.parent) if fold_name(path.name) == "dataset.json"), None):
+        document = load_json(described, 100_000_000, _CORRECT, keep_keys_of="labels")
+        table = _table(document.get("labels") if isinstance(document, dict) else None, described)
+        for listing in splits.values():
+            listing.table = table
+            listing.files.append(described)
+    return splits
+
+
+def channel_groups(paths: Iterable[Path]) -> dict[Path, list[Path]]:
+    """The files of each case, under the path that the case would have without its _0000, _0001 and so on."""
+    groups: dict[Path, list[Path]] = {}
+    for path in sorted(paths, key=lambda path: not raster_stem(path).endswith("_0000")):
+        match = _CHANNEL.fullmatch(stem := raster_stem(path))
+        case = path.with_name(match[1] + path.name[len(stem) :]) if match else path
+        groups.setdefault(case if match and int(match[2]) == len(groups.get(case, [])) else path, []).append(path)
+    return groups
+
+
+def _listing(images: Path, labels: Path, settings: Settings) -> Listing:
+    image_files, masks = list_rasters(images), {fold_name(raster_stem(path)): path for path in list_rasters(labels)}
+    if not image_files:
+        raise unreadable_format(images) or InputError(
+            f"{images} holds no images.", "They should be NIfTI, TIFF or PNG."
+        )
+    # The Decathlon keeps all channels in one file, whose own number may look like a channel's.
+    whole = all(fold_name(raster_stem(path)) in masks for path in image_files)
+    cases = {path: [path] for path in image_files} if whole else channel_groups(image_files)
+    listing = Listing(str(images.parent), [], [], "decathlon" if whole else "nnunet", images, labels)
+    for case, (first, *more) in cases.items():
+        if mask := masks.pop(fold_name(raster_stem(case)), None):
+            listing.images.append(LabelledImage(first, settings.mask(mask), tuple(more), raster_stem(case)))
+        else:
+            advice = "Each case needs a label file, and channels that count up from _0000."
+            listing.problems.append(InputError(f"{first} has no labels in {labels}.", advice))
+    advice = "Add the image, or remove the labels."
+    listing.problems += [InputError(f"{mask} has no image in {images}.", advice) for mask in masks.values()]
+    return listing
+
+
+def _table(labels: Any, path: Path) -> ClassTable:
+    """Version 1 maps values to names. Version 2 maps names to a value, or to the several values of a region."""
+    if not isinstance(labels, dict) or not labels:
+        raise InputError(f'{path} has no "labels" table.', _CORRECT)
+    by_value = all(whole_number(key) is not None for key in labels)
+    regions = []
+    for key, given in labels.items():
+        name, values = (str(given), [key]) if by_value else (key, given if isinstance(given, list) else [given])
+        numbers = [whole_number(value) for value in values]
+        if None in numbers or not name.strip():
+            raise InputError(f'{path}: the label "{name}" has no whole number from 0 to 32767.', _CORRECT)
+        regions.append((name.strip(), [number for number in numbers if number is not None]))
+    names: dict[int, str] = {}
+    for name, numbers_of_region in sorted(regions, key=lambda region: len(region[1])):
+        left = [number for number in numbers_of_region if number not in names]
+        if not left and len(numbers_of_region) == 1:
+            raise InputError(f'{path}: "{names[numbers_of_region[0]]}" and "{name}" have the same value.', _CORRECT)
+        # A value is named for the smallest region that holds it.
+        names |= {number: name if len(left) == 1 else f"{name} {number}" for number in left}
+    ignored = tuple(number for number, name in names.items() if fold_name(name) == "ignore")
+    entries = (Entry(name, number, values=(number,)) for number, name in sorted(names.items()) if number not in ignored)
+    return ClassTable(str(path), tuple(entries), ignored=ignored)

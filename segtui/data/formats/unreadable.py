@@ -1,0 +1,64 @@
+"""Formats that segtui knows and can't read, so that a refusal can name them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from segtui.data.formats.folders import children
+from segtui.data.formats.json_files import mentions
+from segtui.errors import InputError
+
+_EXPORT = "Export the labels as COCO with polygons, or as PNG masks."
+_TO_NIFTI = "Convert them to NIfTI (.nii.gz) or TIFF."
+_SAVE = "Save the images and the masks as PNG or TIFF files."
+
+# Endings, words of which the file has one, the format, and what to do.
+_KNOWN = (
+    ((".xml",), ("<bndbox",), "PASCAL VOC boxes in XML", f"A box has no outline. {_EXPORT}"),
+    ((".xml",), ("<annotations>",), "CVAT's or ASAP's own XML", _EXPORT),
+    ((".xml",), ("<polygon", "<vertex"), "polygons in XML", _EXPORT),
+    ((".json",), ('"_via_', '"shape_attributes"'), "VGG Image Annotator (VIA) labels", _EXPORT),
+    ((".json",), ('"from_name"',), "Label Studio's own JSON", _EXPORT),
+    ((".json",), ('"classtitle"',), "Supervisely's own JSON", _EXPORT),
+    ((".json", ".geojson"), ('"featurecollection"',), "GeoJSON", "Burn it into masks, as gdal_rasterize does."),
+    ((".shp", ".gpkg"), (), "vector map layers", "Burn them into masks, as gdal_rasterize does."),
+    ((".csv",), ("encodedpixels",), "Kaggle's run lengths in CSV", _EXPORT),
+    ((".csv",), ("xmin",), "boxes in CSV", f"A box has no outline. {_EXPORT}"),
+    ((".dcm",), (), "DICOM files", _TO_NIFTI),
+    ((".nrrd",), (), "NRRD volumes", _TO_NIFTI),
+    ((".mha", ".mhd"), (), "MetaImage volumes", _TO_NIFTI),
+    ((".svs", ".ndpi", ".czi", ".nd2", ".lif"), (), "a microscope's own files", _SAVE),
+    ((".npy", ".npz"), (), "NumPy arrays", _SAVE),
+    ((".h5", ".hdf5"), (), "HDF5 files", _SAVE),
+    ((".mat",), (), "MATLAB files", _SAVE),
+    ((".tfrecord", ".tfrecords"), (), "TFRecord files", _EXPORT),
+    ((".parquet", ".arrow"), (), "Parquet or Arrow tables", _SAVE),
+    ((".heic", ".avif", ".jp2"), (), "HEIC, AVIF or JPEG 2000 images", _SAVE),
+    ((".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".rar"), (), "an archive", "Unpack it first."),
+)
+
+
+def unreadable_format(place: Path) -> InputError | None:
+    """An error that names the format of this file, or of the files in this folder, if it is a known one."""
+    files = list(itertools.islice(_some_files(place, depth=4), 2000))
+    for endings, words, name, advice in _KNOWN:
+        for path in itertools.islice((path for path in files if path.name.lower().endswith(endings)), 5):
+            if not words or mentions(path, *words):
+                example = f" ({path.relative_to(place)})" if path != place else ""
+                verb = "is" if path == place and name == "an archive" else "holds"
+                return InputError(f"{place} {verb} {name}{example}, which segtui can't read.", advice)
+    return None
+
+
+def _some_files(place: Path, depth: int) -> Iterator[Path]:
+    """A few of each ending from every folder."""
+    if not place.is_dir():
+        yield place
+    elif depth:
+        for _, alike in itertools.groupby(
+            sorted(children(place), key=lambda path: path.suffix), lambda path: path.suffix
+        ):
+            for child in itertools.islice(alike, 12):
+                yield from _some_files(child, depth - 1)

@@ -1,0 +1,81 @@
+"""PASCAL VOC, and the exports of CVAT and LabelMe that follow it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from segtui.config.text import read_text
+from segtui.data.class_tables import listed
+from segtui.data.formats.folders import children, image_folder, subfolders
+from segtui.data.formats.pairing import pair_folders
+from segtui.data.formats.reader import Settings, Source, Splits
+from segtui.data.images import IMAGE_SUFFIXES, list_images
+from segtui.data.labels import Listing
+from segtui.data.mask_labels import ClassesAndObjects
+from segtui.data.names import fold_name
+from segtui.errors import InputError
+
+_NAMES = (
+    "background,aeroplane,bicycle,bird,boat,bottle,bus,car,cat,chair,cow,diningtable,dog,horse,motorbike,person,"
+    "pottedplant,sheep,sofa,train,tvmonitor"
+)
+
+
+def read(source: Source, settings: Settings) -> Splits | None:
+    named = subfolders(source.data)
+    classes, objects = (
+        named[name] if name in named and list_images(named[name], recursive=True) else None
+        for name in ("segmentationclass", "segmentationobject")
+    )
+    if source.masks or source.data is None or not (classes or objects):
+        return None
+    images = image_folder(source) or (source.data if list_images(source.data) else None)
+    if images is None:
+        advice = "Set images to their folder. CVAT leaves them out of an export unless Save images is on."
+        raise InputError(f"{source.data} has VOC's masks, but no JPEGImages folder.", advice)
+
+    lists = {fold_name(path.name): path for path in children(subfolders(named.get("imagesets")).get("segmentation"))}
+    chosen = {"train": lists.get("trainval.txt")}
+    if (
+        not settings.for_objects
+        and (val := lists.get("val.txt") or lists.get("validation.txt"))
+        and "train.txt" in lists
+    ):
+        chosen = {"train": lists["train.txt"], "val": val}
+    splits = {}
+    for split, listed_in in chosen.items():
+        only = _names_in(listed_in) if listed_in else None
+        listing = splits[split] = _paired(
+            images, None if settings.for_objects and objects else classes, objects, settings, only
+        )
+        listing.format = "voc"
+        listing.files += [listed_in] if listed_in else []
+        if classes and re.fullmatch(r"voc20\d\d", fold_name(source.data.name)):
+            listing.table = listed("PASCAL VOC", _NAMES.split(","), suggestion=True)
+    return splits
+
+
+def _paired(
+    images: Path, classes: Path | None, objects: Path | None, settings: Settings, only: list[str] | None
+) -> Listing:
+    first, *others = (pair_folders(images, folder, settings.mask, only) for folder in (classes, objects) if folder)
+    first.numbers_objects = classes is None
+    if others and objects and others[0].problems:
+        first.passed_over[objects] = "it does not have a mask for every image"
+    elif others and objects:
+        masks = {item.image: settings.mask(item.labels.path) for item in others[0].images}
+        first.images = [
+            replace(item, labels=ClassesAndObjects(settings.mask(item.labels.path), masks[item.image]))
+            for item in first.images
+        ]
+        first.files.append(objects)
+    return first
+
+
+def _names_in(listed_in: Path) -> list[str]:
+    # A line is a name, which may have spaces, or a name and further columns.
+    lines = [line.strip() for line in read_text(listed_in, 100_000_000).split("\n") if line.strip()]
+    names = [Path(name) for line in lines for name in (line, line.split()[0])]
+    return [name.stem if name.suffix.lower() in IMAGE_SUFFIXES else name.name for name in names]
