@@ -61,11 +61,11 @@ def run(arguments: Sequence[str], status: str, given: Path | None = None) -> Run
 
 
 def draw(name: str, title: str, folders: Sequence[RunFolder], size: tuple[int, int], keys: Sequence[str] = ()) -> None:
-    rows = capture(folders, size, keys)
+    rows, insets = capture(folders, size, keys)
     text = "\n".join("".join(segment.text for segment in row) for row in rows)
     if private := re.search(rf"\s/(?!dev/)\w+/\S*|\b{re.escape(os.uname().nodename)}\b", text):
         sys.exit(f"{name}.png would show {private[0].strip()}, which belongs to this machine.")
-    picture = Image.open(io.BytesIO(render_png(rows, title))).convert("RGBA")
+    picture = Image.open(io.BytesIO(render_png(rows, title, insets))).convert("RGBA")
     picture = picture.resize((WIDTH, picture.height * WIDTH // picture.width), Image.Resampling.LANCZOS)
     picture.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(
         IMAGES / f"{name}.png", optimize=True

@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from segtui.record.folder import RunFolder
 
 
-def open_dashboard(folder: RunFolder | None, launched: bool = False) -> None:
+def open_dashboard(folder: RunFolder | None, launched: bool = False, page: str = "charts") -> None:
     require_terminal()
     from segtui.tui.app import run_dashboard
 
-    run_dashboard(folder, launched=launched)
+    run_dashboard(folder, launched=launched, page=page)
 
 
 def require_terminal() -> None:

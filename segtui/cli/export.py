@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from segtui.cli.arguments import FILE, RUN
+from segtui.cli.review import require_review
 from segtui.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def _size(text: str) -> tuple[int, int]:
 )
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 @click.option("--size", metavar="COLUMNSxROWS", help="The dashboard's size in a .png or .svg. Default: 120x36.")
-def export(runs: tuple[RunFolder, ...], output: Path, force: bool, size: str | None) -> None:
+@click.option("--review", is_flag=True, help="In a .png or .svg, show the Review tab with the worst image.")
+def export(runs: tuple[RunFolder, ...], output: Path, force: bool, size: str | None, review: bool) -> None:
     """Save a run, a sweep or a comparison of several as a picture, a report or data."""
     from segtui.record.output import clean
     from segtui.report.destination import PICTURE_SUFFIXES, check_destination, expand_home
@@ -51,11 +53,16 @@ def export(runs: tuple[RunFolder, ...], output: Path, force: bool, size: str | N
     if format_of(path) in PICTURE_SUFFIXES:
         cells = DEFAULT if size is None else _size(size)
         check_destination(path, force)
+        if review:
+            if len(set(runs)) > 1:
+                raise InputError("--review shows one run, and several are named.", "Export them one at a time.")
+            require_review(runs[0])
         from segtui.tui.screenshot import save_screenshot
 
-        save_screenshot(list(dict.fromkeys(runs)), path, size=cells)
-    elif size is not None:
-        raise InputError(f"--size is for .png and .svg, and {path.name} is neither.", "Leave it out.")
+        save_screenshot(list(dict.fromkeys(runs)), path, size=cells, review=review)
+    elif size is not None or review:
+        flag = "--review" if review else "--size"
+        raise InputError(f"{flag} is for .png and .svg, and {path.name} is neither.", "Leave it out.")
     else:
         write_export(runs, path, overwrite=force)
     click.echo(clean(str(path)))

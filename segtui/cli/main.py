@@ -34,6 +34,8 @@ COMMANDS = {
     "stop": "runs:stop",
     "resume": "launch:resume",
     "rm": "runs:rm",
+    "review": "review:review",
+    "flags": "review:flags",
     "compare": "compare:compare_",
     "export": "export:export",
     "presets": "presets:presets",

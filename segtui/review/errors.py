@@ -77,6 +77,11 @@ class Errors:
         totals = sum(np.bincount(self.kinds(*runs[1:]), runs[0], len(Kind)) for _, runs in self.maps.bands())
         return Counter(dict(zip(Kind, map(int, np.asarray(totals)), strict=True)))
 
+    def possible(self, counts: Counter[Kind]) -> list[Kind]:
+        """The kinds for a legend. With no background none is missed or false, and with one class none is wrong."""
+        backed = self.class_id is not None or self.entry.objects is not None or self.review.background is not None
+        return [kind for kind in ERRORS if counts[kind] or (kind != Kind.WRONG) == backed]
+
     def patches(self) -> list[Patch]:
         """Largest first. A large image is searched in cells of several pixels, so patches that nearly touch are one."""
         from scipy import ndimage  # it takes a while to import, and only a jump needs it

@@ -1,4 +1,4 @@
-"""The images that people have flagged. Each viewer appends to a file of its own, and the latest word on an image holds."""
+"""Flagged images. Each viewer appends to a file of its own, and the latest word on an image holds."""
 
 from __future__ import annotations
 

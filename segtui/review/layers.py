@@ -19,7 +19,7 @@ LAYERS: tuple[Layer, ...] = ("photo", "truth", "prediction", "errors")
 
 OUTLINED_FROM = 200  # in a narrower picture, outlines would be all that there is of a mask
 _MOST_SAMPLES = 2_000_000
-_TINT, _ERROR_TINT, _LEAST_ERROR_TINT, _FOUND_TINT = 0.5, 0.8, 0.4, 0.22
+_TINT, _ERROR_TINT, _LEAST_ERROR_TINT, _FOUND_TINT = 0.5, 0.8, 0.2, 0.22
 _HATCH = 8
 
 
@@ -91,7 +91,7 @@ def _errors(kinds: np.ndarray, grey: Image.Image, finer: int) -> Image.Image:
         picture.paste("white", mask=mask(share(Kind.FOUND) * _FOUND_TINT))
     # A pixel takes the colour of its commonest error, as a mixture would be no colour of the legend.
     shares = np.stack([share(kind) for kind in ERRORS])
-    tint = _LEAST_ERROR_TINT + shares.sum(axis=0) * (_ERROR_TINT - _LEAST_ERROR_TINT)
+    tint = _LEAST_ERROR_TINT + np.sqrt(shares.sum(axis=0)) * (_ERROR_TINT - _LEAST_ERROR_TINT)
     left = shares.max(axis=0)
     for kind, own in zip(ERRORS, shares, strict=True):
         commonest = (own > 0) & (own == left)

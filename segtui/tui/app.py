@@ -59,7 +59,10 @@ class Dashboard(Host):
         Binding("ctrl+l", "repaint", show=False),
     ]
 
-    def __init__(self, folders: Sequence[RunFolder] = (), capabilities: Capabilities | None = None) -> None:
+    def __init__(
+        self, folders: Sequence[RunFolder] = (), capabilities: Capabilities | None = None, page: str = "charts"
+    ) -> None:
+        self._first_page = page
         self.capabilities = capabilities or Capabilities.detect()
         self._filters_by_theme: dict[tuple[bool, bool], list[LineFilter]] = {}
         super().__init__()
@@ -82,7 +85,10 @@ class Dashboard(Host):
 
     def on_mount(self) -> None:
         self.app_resume_signal.subscribe(self, lambda _: self.action_repaint())
-        self.open_runs(self._first) if self._first else self.action_home()
+        if not self._first:
+            self.action_home()
+        elif (screen := self.open_runs(self._first)) and self._first_page != "charts":
+            screen.call_later(screen.run_action, f"page({self._first_page!r})")
 
     def on_ready(self) -> None:
         if not self.is_headless:
@@ -92,11 +98,6 @@ class Dashboard(Host):
 
     def on_resize(self, event: events.Resize) -> None:
         self.action_repaint()
-
-    def action_repaint(self) -> None:
-        self.shown_cells.forget()
-        if self.screen_stack:
-            self.screen.refresh()
 
     def open_runs(self, folders: Sequence[RunFolder]) -> Screen[None] | None:
         try:
@@ -180,12 +181,12 @@ def farewell(watched: Sequence[RunFolder]) -> str:
     return clean("\n".join(lines) or last or "To come back: segtui")
 
 
-def run_dashboard(folder: RunFolder | None = None, *, launched: bool = False) -> None:
+def run_dashboard(folder: RunFolder | None = None, *, launched: bool = False, page: str = "charts") -> None:
     """The dashboard on one run or, with None, on the presets and the history. `launched` says that the run is new."""
     if folder:
         folder.spec()  # a damaged run is a plain error, before the screen is taken over
     gc.disable()  # until the first screen is up
-    app = Dashboard([folder] if folder else [])
+    app = Dashboard([folder] if folder else [], page=page)
     if launched:
         app.call_later(app.tell, "q leaves the dashboard, and the run goes on.")
     if os.isatty(0):

@@ -10,16 +10,18 @@ from rich.segment import Segment
 
 from segtui.record.folder import RunFolder
 from segtui.report.picture import save_picture
+from segtui.report.picture.insets import Inset
 from segtui.tui.app import Dashboard
 from segtui.tui.screens.base import FedScreen
-from segtui.tui.screens.tabbed import picture_title
+from segtui.tui.screens.tabbed import picture_title, screen_picture
 from segtui.tui.terminal.capabilities import Capabilities
-from segtui.tui.terminal.textual_internals import screen_rows
 
 SIZE = (120, 36)
 
+Picture = tuple[list[list[Segment]], list[Inset]]
 
-async def _capture(folders: Sequence[RunFolder], size: tuple[int, int], keys: Sequence[str]) -> list[list[Segment]]:
+
+async def _capture(folders: Sequence[RunFolder], size: tuple[int, int], keys: Sequence[str]) -> Picture:
     app = Dashboard(folders, Capabilities())
     async with app.run_test(size=size) as pilot:
         screen = app.screen
@@ -32,21 +34,22 @@ async def _capture(folders: Sequence[RunFolder], size: tuple[int, int], keys: Se
         await app.workers.wait_for_complete()
         await pilot.press(*keys)
         await pilot.pause()
-        rows = screen_rows(app.screen)
+        picture = await screen_picture(app.screen)
     if screen.feed.error:
         raise screen.feed.error
-    return rows
+    return picture
 
 
-def capture(
-    folders: Sequence[RunFolder], size: tuple[int, int] = SIZE, keys: Sequence[str] = ()
-) -> list[list[Segment]]:
+def capture(folders: Sequence[RunFolder], size: tuple[int, int] = SIZE, keys: Sequence[str] = ()) -> Picture:
     """The screen of these runs, or with none the home screen, after these keys. Always in full colour."""
     for folder in folders:
         folder.spec()  # a damaged run is a plain error
     return asyncio.run(_capture(folders, size, keys))
 
 
-def save_screenshot(folders: Sequence[RunFolder], path: Path, size: tuple[int, int] = SIZE) -> None:
-    """One run, a sweep or a comparison, as .png or .svg."""
-    save_picture(capture(folders, size), path, picture_title(folders))
+def save_screenshot(
+    folders: Sequence[RunFolder], path: Path, size: tuple[int, int] = SIZE, review: bool = False
+) -> None:
+    """One run, a sweep or a comparison, as .png or .svg. `review` shows a run's Review, its second tab."""
+    rows, insets = capture(folders, size, ["2"] * review)
+    save_picture(rows, path, picture_title(folders), insets)

@@ -13,10 +13,20 @@ from segtui.report.export import charts
 from segtui.report.export.outline import outline_of
 from segtui.report.export.overlays import overlays_of
 from segtui.report.export.subject import Subject
+from segtui.review.files import review_stamp
 
 
 def _printable(value: object) -> object:
     return clean(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _worst(subject: Subject) -> object:
+    run = subject.own and subject.own.state and subject.own.state.folder
+    if not (run and review_stamp(run.artifacts)):
+        return None
+    from segtui.report.export.worst_cases import worst_cases  # numpy comes with it
+
+    return worst_cases(run)
 
 
 def render(subject: Subject) -> Iterator[str]:
@@ -36,4 +46,5 @@ def render(subject: Subject) -> Iterator[str]:
         left_out=left_out,
         bars=charts.ratio_bars(subject.comparison) if subject.comparison else [],
         overlays=overlays_of(subject),
+        worst=_worst(subject),
     )

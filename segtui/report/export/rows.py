@@ -37,7 +37,7 @@ class _Replay(AttemptState):
         self.taken.append((name, part))
 
 
-def _text(text: str) -> str:
+def spreadsheet_text(text: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     text = clean(text).replace("\n", " ")
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
@@ -59,17 +59,24 @@ def _rows(member: Member, state: RunState) -> Iterator[tuple[object, ...]]:
     clock = WorkClock(state)
     folders = {(attempt.rank, attempt.number): attempt.path for attempt in state.folder.attempts()}
     for attempt in state.attempts:
-        run = (_text(state.id), _text(member.label), attempt.rank, attempt.number)
+        run = (spreadsheet_text(state.id), spreadsheet_text(member.label), attempt.rank, attempt.number)
         # Starting from the final trust leaves out the printed values that logged ones went on to replace.
         replay = _Replay(trust=dict(attempt.trust))
         streams = map(_events, sorted(folders[attempt.rank, attempt.number].glob("*.jsonl")))
         for writer, event in heapq.merge(*streams, key=lambda item: item[1]["t"]):
             replay.apply(writer, event)
-            phase = _text(replay.phases[-1][1]) if replay.phases else ""
+            phase = spreadsheet_text(replay.phases[-1][1]) if replay.phases else ""
             when = (event["t"], round(clock(event["t"]), 3), phase, _number(replay.done))
             for name, part in replay.taken:
                 values = (part.mean, part.min, part.max) if part.finite else (part.last, None, None)
-                yield *run, *when, _text(name), *map(_number, (*values, part.last)), part.count, part.nonfinite
+                yield (
+                    *run,
+                    *when,
+                    spreadsheet_text(name),
+                    *map(_number, (*values, part.last)),
+                    part.count,
+                    part.nonfinite,
+                )
             replay.taken.clear()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.segment import Segment
@@ -11,21 +12,20 @@ from rich.segment import Segment
 from segtui.errors import InputError
 from segtui.report.destination import PICTURE_SUFFIXES, open_destination
 from segtui.report.picture.glyphs import FONTS
+from segtui.report.picture.insets import ZOOM, Inset
 from segtui.report.picture.window import SIGNATURE, render_svg
 
 __all__ = ["PICTURE_SUFFIXES", "drawn_by_us", "render_png", "render_svg", "save_picture"]
-
-ZOOM = 2
 
 _PNG_HEADER_BYTES = 33
 _PNG_TEXT = b"tEXtSoftware\0segtui"
 _PNG_SIGNATURE = struct.pack(">I", len(_PNG_TEXT) - 4) + _PNG_TEXT + struct.pack(">I", zlib.crc32(_PNG_TEXT))
 
 
-def render_png(rows: list[list[Segment]], title: str) -> bytes:
+def render_png(rows: list[list[Segment]], title: str, insets: Sequence[Inset] = ()) -> bytes:
     import resvg_py
 
-    svg = render_svg(rows, title, selectable=False)
+    svg = render_svg(rows, title, insets, selectable=False)
     # Only characters that the packaged fonts lack are left as text. They take a system font, or else show as a box.
     png = bytes(
         resvg_py.svg_to_bytes(
@@ -53,12 +53,12 @@ def drawn_by_us(path: Path) -> bool:
     )
 
 
-def save_picture(rows: list[list[Segment]], path: Path | str, title: str) -> None:
+def save_picture(rows: list[list[Segment]], path: Path | str, title: str, insets: Sequence[Inset] = ()) -> None:
     """Write the screen as PNG or SVG, by the extension. An existing file is replaced: callers ask first."""
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in PICTURE_SUFFIXES:
         raise InputError(f"Can't save a picture as {path}.", "End the name in .png or .svg.")
-    picture = render_png(rows, title) if suffix == ".png" else render_svg(rows, title).encode()
+    picture = render_png(rows, title, insets) if suffix == ".png" else render_svg(rows, title, insets).encode()
     with open_destination(path, overwrite=True) as file:
         file.write(picture)

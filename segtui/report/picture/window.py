@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from html import escape
 
 from rich.cells import cell_len, set_cell_size
@@ -13,6 +14,7 @@ from rich.style import Style
 
 from segtui.report.picture.cells import THEME, Cell, cells, printable
 from segtui.report.picture.glyphs import BASELINE, FONT_SIZE, outline
+from segtui.report.picture.insets import Inset
 from segtui.report.picture.shapes import DOT, HEIGHT, WIDTH, Box, shape_of
 
 PADDING = 14
@@ -115,7 +117,7 @@ def _title_cells(title: str, columns: int, ink: ColorTriplet, paper: ColorTriple
     return list(cells([Segment(title, Style(color=ink.hex, bgcolor=paper.hex))]))
 
 
-def render_svg(rows: list[list[Segment]], title: str, *, selectable: bool = True) -> str:
+def render_svg(rows: list[list[Segment]], title: str, insets: Sequence[Inset] = (), *, selectable: bool = True) -> str:
     """The screen in a window, as an SVG that refers to nothing outside itself."""
     screen, title = [list(cells(row)) for row in rows], printable(title)
     columns = max([BUTTON_COLUMNS, *(row[-1].column + row[-1].width for row in screen if row)])
@@ -130,9 +132,10 @@ def render_svg(rows: list[list[Segment]], title: str, *, selectable: bool = True
     heading = _title_cells(title, columns, caption, paper)
     for cell in heading:
         drawing.add(cell, (width - sum(cell.width for cell in heading) * WIDTH) // 2, (BAR - HEIGHT) // 2)
-    for row, top in zip(screen, tops, strict=False):
+    for number, (row, top) in enumerate(zip(screen, tops, strict=False)):
         for cell in row:
-            drawing.add(cell, PADDING, top)
+            if not any(inset.covers(cell.column, number) for inset in insets):
+                drawing.add(cell, PADDING, top)
 
     corner = f"a{RADIUS} {RADIUS} 0 0 1 {RADIUS}"
     parts = [
@@ -144,6 +147,7 @@ def render_svg(rows: list[list[Segment]], title: str, *, selectable: bool = True
         f'<rect width="{width}" height="{height}" rx="{RADIUS}" fill="none" stroke="{edge.hex}"/>',
         *(f'<circle cx="{22 + 20 * n}" cy="{BAR // 2}" r="6" fill="{fill}"/>' for n, fill in enumerate(_BUTTONS)),
         *drawing.svg(),
+        *(inset.svg(PADDING, BAR + PADDING) for inset in insets),
         *(map(_selectable, screen, tops) if selectable else ()),
         "</svg>\n",
     ]

@@ -44,6 +44,17 @@ KEYS = {
         "c": "chart another metric",
         "0": "reset",
     },
+    "Review": {
+        "↑  ↓": "image; j k when zoomed",
+        "space": "flip between the pictures",
+        "v  m": "side by side, maximise",
+        "+ - 0": "zoom, or use the wheel",
+        "arrows": "pan; with shift, by a pixel",
+        "n N s": "next error, last, suspect",
+        "c  /": "filter by class, by name",
+        "f  F": "flag, export the flagged",
+        "b": "blocks or real pixels",
+    },
     "The log": {"/": "search", "n  N": "next or previous match", "w  f": "wrap lines, follow the end"},
     "The form": {
         "tab": "complete a path",

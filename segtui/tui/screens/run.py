@@ -73,7 +73,12 @@ class RunScreen(TabbedScreen[RunSnapshot]):
 
     def show(self, run: RunSnapshot) -> None:
         several = len(run.ranks) > 1
-        self.heading.show(lambda width: [run_heading(run, width), *banner(run, width, self.banner_lines)])
+        if run.has_review and "review" not in self.pages:
+            self._add_review(run)
+        if self.page == "review":  # pictures need the room
+            self.heading.show(lambda width: [run_heading(run, width)])
+        else:
+            self.heading.show(lambda width: [run_heading(run, width), *banner(run, width, self.banner_lines)])
         self.tabs.show(partial(self.tab_line, rank_trouble(run) or checks_tally(run.checks)))
         if self.thumbnail.display != bool(run.previews):
             self.thumbnail.display = bool(run.previews)
@@ -99,6 +104,32 @@ class RunScreen(TabbedScreen[RunSnapshot]):
             case "ranks":
                 self.ranks.corner = joined(rank_tally(run), "  ")
                 self.ranks.show(sorted(run.ranks, key=trouble_first))
+
+    def _add_review(self, run: RunSnapshot) -> None:
+        """It takes the place of Masks, which goes last, so that the other tabs keep their numbers."""
+        from segtui.tui.review.page import ReviewPage  # numpy and Pillow come with it
+
+        review = ReviewPage(run.folder).add_class("page")
+        review.display = False
+        self.mount(review)
+        pages = {("review" if page is self.masks else name): page for name, page in self.pages.items()}
+        self.pages = pages | {"review": review} | ({"masks": self.masks} if run.previews else {})
+        if not run.previews:
+            self.query_one("#side").mount(review.worst, before=0)
+            self.masks.display = False
+            if self.page == "masks":
+                self.call_later(self.action_page, "review")
+
+    def action_page(self, name: str) -> None:
+        if name == "review" and self.feed.latest is None and self.feed.error is None:
+            self.set_timer(0.05, partial(self.action_page, name))  # asked for before the run has been read
+            return
+        if name == "review" and name not in self.pages:
+            self.update()
+        if name == "masks":
+            self.pages.setdefault(name, self.masks)
+        if name in self.pages:
+            super().action_page(name)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "step_preview":

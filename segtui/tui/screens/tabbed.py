@@ -6,11 +6,12 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual import events, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
+from textual.screen import Screen
 from textual.widget import Widget
 
 from segtui.record.folder import RunFolder
@@ -33,7 +34,11 @@ from segtui.tui.text.styled import (
 from segtui.tui.widgets.charts import Charts
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.log import Log
+from segtui.tui.widgets.panel import Panel
 from segtui.tui.widgets.text import TextPanel
+
+if TYPE_CHECKING:
+    from segtui.report.picture.insets import Inset
 
 
 class TabbedScreen(FedScreen[Snapshot]):
@@ -142,7 +147,7 @@ class TabbedScreen(FedScreen[Snapshot]):
         ) is not None:
             self.output.search(text)
 
-    async def _picture(self) -> list[Line]:
+    async def _picture(self) -> tuple[list[Line], list[Inset]]:
         """The screen once it has something to show, with no notice lying over it."""
         while self.feed.latest is None and self.feed.error is None:
             await asyncio.sleep(0.05)
@@ -150,7 +155,7 @@ class TabbedScreen(FedScreen[Snapshot]):
         self.app.clear_notifications()
         await self.query("ToastHolder").remove()
         await self.wait_for_refresh()
-        return screen_rows(self)
+        return await screen_picture(self)
 
     @work(exclusive=True, group="export")
     async def action_export(self) -> None:
@@ -159,7 +164,7 @@ class TabbedScreen(FedScreen[Snapshot]):
         from segtui.report.picture import save_picture
         from segtui.tui.screens.dialogs import ExportDialog, may_replace
 
-        rows, stem = await self._picture(), self.folders[0].id if len(self.folders) == 1 else "comparison"
+        (rows, insets), stem = await self._picture(), self.folders[0].id if len(self.folders) == 1 else "comparison"
         if (name := await self.app.push_screen_wait(ExportDialog(stem))) is None:
             return
         path = expand_home(Path(name.strip())).absolute()
@@ -167,11 +172,19 @@ class TabbedScreen(FedScreen[Snapshot]):
         if taken and not await may_replace(self.app, path):
             return
         if format_of(path) in PICTURE_SUFFIXES:
-            saved = await self.attempt(save_picture, rows, path, picture_title(self.folders))
+            saved = await self.attempt(save_picture, rows, path, picture_title(self.folders), insets)
         else:
             saved = await self.attempt(write_export, self.folders, path, taken)
         if saved:
             self.dashboard.tell(f"Saved {path}")
+
+
+async def screen_picture(screen: Screen[Any]) -> tuple[list[Line], list[Inset]]:
+    """The cells, and the real picture of each panel in view that draws one."""
+    in_view = [panel for panel in screen.query(Panel) if panel.region and screen.is_current]
+    insets = [inset for panel in in_view for inset in await panel.insets()]
+    await screen.wait_for_refresh()
+    return screen_rows(screen), insets
 
 
 def picture_title(folders: Sequence[RunFolder]) -> str:

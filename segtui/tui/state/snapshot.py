@@ -15,6 +15,7 @@ from segtui.record.reader import RunReader
 from segtui.record.series import Point, Series
 from segtui.record.spec import Spec
 from segtui.record.state import Progress, Rank, RunState
+from segtui.review.files import review_stamp
 from segtui.tui.plot.model import Curve
 
 GPU = ":gpu"  # whichever figure `RunState.gpu_memory` chose, under a name that no job would log
@@ -54,6 +55,7 @@ class RunSnapshot:
     warnings: list[str]
     artifacts: list[Path]
     previews: list[tuple[Path, str]]
+    has_review: bool
     phases: list[tuple[float, str]]  # like curves, in seconds of work since the run began
     info: Mapping[str, Any]
     metrics: list[str]  # all that can be charted
@@ -142,6 +144,7 @@ class RunSource:
             warnings=state.warnings,
             artifacts=state.artifacts,
             previews=state.previews,
+            has_review=bool(review_stamp(self.folder.artifacts)),
             phases=[(clock(t), name) for t, name in sorted(state.phases + resumes)],
             info=state.info,
             metrics=state.series_names,

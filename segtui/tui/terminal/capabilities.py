@@ -60,6 +60,11 @@ class Capabilities:
         return TERMINAL if self.colours < 256 else LIGHT if self.light else DARK
 
     @property
+    def block_rows(self) -> int:
+        """A cell is two pixels, one above the other, or one where there is no half block to draw."""
+        return 2 if self.unicode and self.colours else 1
+
+    @property
     def shades(self) -> bool:
         """Whether a faint fill can be told from the line above it."""
         return self.unicode and self.colours >= 256

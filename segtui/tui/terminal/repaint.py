@@ -12,6 +12,7 @@ from operator import itemgetter
 from rich.console import Console
 from rich.segment import Segment
 from rich.style import Style
+from textual.geometry import Region
 from textual.strip import Strip
 
 BRIDGE = 4  # moving the cursor over fewer unchanged cells costs more than sending them
@@ -27,9 +28,15 @@ class ShownCells:
 
     def __init__(self) -> None:
         self._rows: dict[int, list[Cell]] = {}
+        self._sent: list[Region] = []
 
     def forget(self) -> None:
         self._rows.clear()
+
+    def take_sent(self) -> list[Region]:
+        """The cells that `put` has sent since this was last called."""
+        sent, self._sent = self._sent, []
+        return sent
 
     def put(self, x: int, y: int, strip: Strip, console: Console) -> str:
         """What to send so that the terminal shows `strip` at that place."""
@@ -37,6 +44,7 @@ class ShownCells:
         row += [_UNKNOWN] * (end - len(row))
         if _MAYBE_WIDE.search(strip.text):  # characters and cells are not one to one
             row[x:end] = [_UNKNOWN] * (end - x)
+            self._sent.append(Region(x, y, end - x, 1))
             return _move(x, y) + strip.render(console)
         cells = [(character, style) for text, style, _ in strip for character in text]
         before, row[x:end] = row[x:end], cells
@@ -49,6 +57,7 @@ class ShownCells:
                     runs[-1][1] = index + 1
                 else:
                     runs.append([index, index + 1])
+        self._sent += [Region(x + start, y, stop - start, 1) for start, stop in runs]
         return "".join(_move(x + start, y) + _strip(cells[start:stop]).render(console) for start, stop in runs)
 
 

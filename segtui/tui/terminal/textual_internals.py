@@ -1,17 +1,23 @@
-"""Every use of Textual's private API: how it writes to the terminal, and what its compositor holds."""
+"""Every use of Textual's private API: how it reads and writes the terminal, and what its compositor holds."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rich.console import Console
 from rich.segment import Segment
 from textual._compositor import ChopsUpdate, CompositorUpdate, LayoutUpdate
+from textual._xterm_parser import XTermParser
 from textual.app import App
+from textual.drivers import linux_driver
+from textual.geometry import Region
+from textual.message import Message
 from textual.screen import Screen
+from textual.signal import Signal
 from textual.strip import Strip
 
+from segtui.tui.graphics.replies import Replies
 from segtui.tui.terminal.repaint import ShownCells
 
 
@@ -23,12 +29,33 @@ class _Escapes(CompositorUpdate):
         return self._text
 
 
+class _ReplyParser(XTermParser):
+    replies = Replies()
+
+    def feed(self, data: str) -> Iterable[Message]:
+        rest = data and self.replies.without(data)
+        return super().feed(rest) if rest or not data else ()  # to the parser, no data is the end of input
+
+
 class CellDiffApp(App[None]):
     """An application that sends the terminal only the cells that changed."""
 
     def __init__(self) -> None:
         self.shown_cells = ShownCells()
+        self.replies = _ReplyParser.replies = Replies()
+        linux_driver.XTermParser = _ReplyParser  # type: ignore[misc]
         super().__init__()
+        self.painted: Signal[list[Region]] = Signal(self, "painted")  # tells which cells were just sent
+
+    def send(self, text: str) -> None:
+        """Escape sequences, in their turn among Textual's own."""
+        if self._driver:
+            self._driver.write(text)
+
+    def action_repaint(self) -> None:
+        self.shown_cells.forget()
+        if self.screen_stack:
+            self.screen.refresh()
 
     def _display(self, screen: Screen[Any], renderable: Any) -> None:
         sending = self._running and not (self._batch_count or self.is_headless)
@@ -36,6 +63,8 @@ class CellDiffApp(App[None]):
             text = "".join(self.shown_cells.put(x, y, strip, self.console) for x, y, strip in _placed(renderable))
             renderable = _Escapes(text) if text else None
         super()._display(screen, renderable)
+        if sending:
+            self.painted.publish(self.shown_cells.take_sent())
 
 
 def _placed(update: ChopsUpdate | LayoutUpdate) -> Iterator[tuple[int, int, Strip]]:

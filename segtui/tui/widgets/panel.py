@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from rich.style import Style
 from textual import events
@@ -14,6 +14,9 @@ from textual.widget import Widget
 from segtui.tui.host import host_of
 from segtui.tui.terminal.capabilities import Capabilities
 from segtui.tui.text.styled import ACCENT, FAINT, MUTED, Line, ink
+
+if TYPE_CHECKING:
+    from segtui.report.picture.insets import Inset
 
 WHEEL_LINES = 3
 
@@ -29,6 +32,10 @@ class Panel(Widget):
 
     def draw(self, width: int, height: int) -> list[Line]:
         raise NotImplementedError
+
+    async def insets(self) -> list[Inset]:
+        """For an export: the real pictures that this panel draws with blocks."""
+        return []
 
     @property
     def capabilities(self) -> Capabilities:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from rich.color import Color
 from rich.segment import Segment
@@ -18,13 +18,22 @@ from segtui.tui.terminal.capabilities import Capabilities
 from segtui.tui.text.styled import BOLD, MUTED, PLAIN, Line, centred, clickable, framed, ink, notice, wrap
 from segtui.tui.widgets.panel import Panel
 
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from segtui.report.picture.insets import Inset
+
 MOST_PIXELS = 64_000_000
 RAMP = " .:-=+*#%@"
 
 
 @lru_cache(4)
 def picture_lines(path: Path, written: int, columns: int, rows: int, capabilities: Capabilities) -> list[Line]:
-    """As large as fits. A cell is two pixels, one above the other, or one where there is no half block to draw."""
+    """As large as fits."""
+    return block_lines(_fitted(path, columns, rows, (1, capabilities.block_rows)), capabilities)
+
+
+def _fitted(path: Path, columns: int, rows: int, cell: tuple[int, int]) -> Image.Image:
     from PIL import Image  # most runs have no picture, and the dashboard starts sooner without it
 
     try:
@@ -33,11 +42,17 @@ def picture_lines(path: Path, written: int, columns: int, rows: int, capabilitie
                 raise OSError("it is too large")
             scale = min(columns / opened.width, 2 * rows / opened.height)
             columns, rows = max(round(opened.width * scale), 1), max(round(opened.height * scale / 2), 1)
-            halves = 2 if capabilities.unicode and capabilities.colours else 1
-            opened.draft("RGB", (columns, rows * 2))
-            image = opened.convert("RGB").resize((columns, rows * halves), Image.Resampling.BOX)
+            opened.draft("RGB", (columns * cell[0], rows * max(cell[1], 2)))
+            smoothing = Image.Resampling.BOX if cell[0] == 1 else Image.Resampling.BICUBIC
+            return opened.convert("RGB").resize((columns * cell[0], rows * cell[1]), smoothing)
     except (SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise OSError(str(error)) from error
+
+
+def block_lines(image: Image.Image, capabilities: Capabilities) -> list[Line]:
+    """An RGB picture with a column of pixels to a column of cells."""
+    halves = capabilities.block_rows
+    columns, rows = image.width, image.height // halves
     if not capabilities.colours:
         text = "".join(RAMP[value * len(RAMP) // 256] for value in image.convert("L").tobytes())
         return [[Segment(text[y * columns : (y + 1) * columns], PLAIN)] for y in range(rows)]
@@ -101,6 +116,22 @@ class Preview(Panel, can_focus=True):
             body = [*[[]] * ((height - 2 - len(body)) // 2), *(centred(line, width - 4) for line in body)]
             self._drawn = inputs, framed(body, width, height, title, corner=corner, style=self.border)
         return self._drawn[1]
+
+    async def insets(self) -> list[Inset]:
+        from segtui.report.picture.insets import INSET_CELL, Inset
+
+        if not self.previews:
+            return []
+        path, caption = self.previews[self._position]
+        inside = self.region.shrink((1, 2, 1, 2))
+        words = len(caption_lines(caption or path.name, inside.width))
+        try:
+            picture = _fitted(path, max(inside.width, 1), max(inside.height - words, 1), INSET_CELL)
+        except OSError:  # the panel says so
+            return []
+        columns, rows = picture.width // INSET_CELL[0], picture.height // INSET_CELL[1]
+        x, y = inside.x + (inside.width - columns) // 2, inside.y + (inside.height - rows - words) // 2
+        return [Inset(x, y, columns, rows, picture)]
 
     def _body(self, width: int, height: int) -> list[Line]:
         path, caption = self.previews[self._position]

@@ -79,11 +79,10 @@ class Table(ScrollingPanel, Generic[Row]):
         rows = self.rows[self.visible_part(len(self.rows), page)]
         heading, *lines = lay_out(self._columns, [self._cells(row) for row in rows], width - 6)
         body = [[gap(2), *heading]] * self._headed
+        active = self.has_focus or not self.can_focus  # or else its parent takes the keys for it
         for index, line in enumerate(lines, self.top):
-            marked = [ink("▸ ", ACCENT if self.has_focus else MUTED) if index == self.cursor else gap(2), *line]
-            body.append(
-                restyled(fit(marked, width - 4), SELECTED) if index == self.cursor and self.has_focus else marked
-            )
+            marked = [ink("▸ ", ACCENT if active else MUTED) if index == self.cursor else gap(2), *line]
+            body.append(restyled(fit(marked, width - 4), SELECTED) if index == self.cursor and active else marked)
         body = body if rows else notice(self.empty, width - 4, height - 2)
         title = [ink(self.title, BOLD)]
         return framed(body, width, height, title, corner=self.corner, note=self.position(), style=self.border)

@@ -1,0 +1,60 @@
+"""`segtui review` and `segtui flags`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from segtui.cli.arguments import FILE, RUN, json_option, print_json
+from segtui.cli.dashboard import open_dashboard
+from segtui.errors import InputError
+
+if TYPE_CHECKING:
+    from segtui.record.folder import RunFolder
+
+
+def require_review(run: RunFolder) -> None:
+    from segtui.review.files import review_stamp
+
+    if not review_stamp(run.artifacts):
+        advice = "`evaluate`, `train`, `finetune`, and `track` with truth, keep them once they have scored."
+        raise InputError(f"{run.id} has no scored images to review.", advice)
+
+
+@click.command()
+@click.argument("run", type=RUN, default="last")
+def review(run: RunFolder) -> None:
+    """Look at where a run's masks are wrong, worst image first."""
+    require_review(run)
+    open_dashboard(run, page="review")
+
+
+@click.command()
+@click.argument("run", type=RUN, default="last")
+@click.option("-o", "--output", metavar="FILE", type=FILE, help="Write them as .csv, .json, or paths as .txt.")
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@json_option
+def flags(run: RunFolder, output: Path | None, force: bool, as_json: bool) -> None:
+    """List or export the images that were flagged in a run's review."""
+    from segtui.record.output import clean
+    from segtui.report.destination import expand_home
+    from segtui.report.flagged import flagged_images, write_flagged
+    from segtui.review.flags import Flags
+    from segtui.review.index import read_review
+
+    stored = Flags(run)
+    if not (names := stored.read()):
+        require_review(run)
+        click.echo(f"segtui: no image is flagged. In `segtui review {clean(run.id)}`, f flags one.", err=True)
+    scored = read_review(run.artifacts)
+    if output:
+        write_flagged(scored, stored, expand_home(output), force)
+    if as_json:
+        print_json(flagged_images(scored, names))
+    elif output:
+        click.echo(clean(str(expand_home(output))))
+    else:
+        for row in flagged_images(scored, names):
+            click.echo(clean(row["image"]).replace("\n", " "))

@@ -1,0 +1,1 @@
+"""Real pixels, in terminals that have kitty or sixel graphics."""

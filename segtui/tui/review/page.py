@@ -1,0 +1,266 @@
+"""The list of scored images beside the viewer, and the keys of both."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from rich.cells import cell_len
+from rich.style import Style
+from textual import work
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+
+from segtui.errors import InputError
+from segtui.record.folder import RunFolder
+from segtui.report.destination import expand_home
+from segtui.report.flagged import flagged_format, write_flagged
+from segtui.review.errors import Errors, Patch
+from segtui.review.index import Entry, Review
+from segtui.review.layers import LAYERS
+from segtui.tui.host import host_of
+from segtui.tui.review.captions import score_text
+from segtui.tui.review.selection import Row, Selection, choices
+from segtui.tui.review.source import ReviewSource
+from segtui.tui.review.view import framing, moved, zoomed
+from segtui.tui.review.viewer import Viewer
+from segtui.tui.review.worst import WorstCase
+from segtui.tui.screens.dialogs import ListDialog, TextDialog, may_replace
+from segtui.tui.state.feed import Feed
+from segtui.tui.text.grid import Column
+from segtui.tui.text.styled import MUTED, WARN, Line, fit, gap, ink
+from segtui.tui.widgets.table import Table
+
+FLAGGED = Style(color="magenta", bold=True)
+SIDE_BY_SIDE_FROM = 110  # columns
+PAN_SHARE = 0.2
+_ARROWS = {"left": "0, -1", "right": "0, 1", "up": "-1, 0", "down": "1, 0"}
+
+
+class ReviewPage(Horizontal, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("space", "flip(1)", "flip", tooltip="The photo, the truth, the prediction or the errors"),
+        Binding("v", "side_by_side", "view", tooltip="All four pictures side by side, or one"),
+        Binding("n", "next_error(1)", "error", tooltip="Jump to the largest error, and then to the next"),
+        Binding("plus,equals_sign", "zoom(True)", "zoom", key_display="+ -", tooltip="Zoom in"),
+        Binding("c", "select", "class", tooltip="List one class, the flagged images or the suspects"),
+        Binding("f", "flag", "flag", tooltip="Flag this image, or take its flag off"),
+        Binding("F", "save_flags", "save flags", tooltip="Export the list of flagged images"),
+        Binding("s", "to_suspect", "suspect", tooltip="Jump to where the label is suspect"),
+        Binding("m,enter", "maximise", "maximise", show=False, tooltip="Hide the list of images, or show it"),
+        Binding("b", "blocks", "blocks or pixels", show=False, tooltip="Draw with blocks, or with real pixels"),
+        Binding("slash", "find", "find an image", show=False, tooltip="List the images whose name holds some text"),
+        Binding("N", "next_error(-1)", show=False),
+        Binding("minus", "zoom(False)", show=False),
+        Binding("0", "whole", show=False),
+        Binding("escape", "undo", show=False),
+        Binding("left_square_bracket,k", "step(-1)", show=False),
+        Binding("right_square_bracket,j", "step(1)", show=False),
+        Binding("pageup", "pages(-1)", show=False),
+        Binding("pagedown", "pages(1)", show=False),
+        Binding("home,g", "step(-1_000_000_000)", show=False),
+        Binding("end,G", "step(1_000_000_000)", show=False),
+        *(Binding(key, f"arrow({way})", show=False) for key, way in _ARROWS.items()),
+        *(Binding(f"shift+{key}", f"nudge({way})", show=False) for key, way in _ARROWS.items()),
+    ]
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.source = folder, ReviewSource(folder)
+        self.images = Table[Row]("", [Column(""), Column("", right=True)], self._cells, lambda row: row[0].name)
+        self.images.can_focus = False  # the arrows are shared with the viewer
+        self.viewer, self.worst = Viewer(), WorstCase()
+        super().__init__(self.images, self.viewer)
+        self.feed = Feed(self.source.read, self)
+        self.review: Review | None = None
+        self.selection = Selection()
+        self._flagged: frozenset[str] = frozenset()
+        self._patches: tuple[Entry, int | None, list[Patch]] | None = None
+        self._told_unsaved = False
+
+    def on_mount(self) -> None:
+        self.viewer.view = replace(self.viewer.view, side_by_side=self.app.size.width >= SIDE_BY_SIDE_FROM)
+        self.feed.start()
+
+    def on_unmount(self) -> None:
+        self.feed.close()
+
+    def on_feed_updated(self) -> None:
+        assert self.feed.latest
+        before, self.review, self._flagged = self.review, self.feed.latest.review, self.source.flags.names
+        if self.review is not before:
+            self.worst.show(self.review)
+        if self.review is not before or self.review is None:
+            self._list()
+        self._show()
+
+    def on_table_moved(self, event: Table.Moved) -> None:
+        event.stop()
+        self._show()
+
+    def on_table_chosen(self, event: Table.Chosen) -> None:
+        event.stop()
+        self.action_maximise()
+
+    @property
+    def _entry(self) -> Entry | None:
+        return self.images.current and self.images.current[0]
+
+    def _cells(self, row: Row) -> list[Line]:
+        entry, score = row
+        mark = ink("● ", FLAGGED) if entry.name in self._flagged else ink("? ", WARN) if entry.note else gap(2)
+        room, name = self.images.size.width - 15, ink(entry.name).text
+        if cell_len(name) > room:  # names differ at their ends
+            name = "…" + next(name[start:] for start in range(len(name) + 1) if cell_len(name[start:]) < max(room, 1))
+        return [fit([mark, ink(name)], room + 2), [ink(score_text(score))]]
+
+    def _list(self) -> None:
+        rows = self.selection.rows(self.review, self._flagged) if self.review else []
+        self.images.title = (self.review and self.selection.title(self.review)) or "Worst first"
+        by_class = self.selection.class_id is not None
+        self.images.corner = [ink("IoU" if by_class else self.review.score_name, MUTED)] if self.review else []
+        self.images.show(rows)
+
+    def _show(self) -> None:
+        review, entry = self.review, self._entry
+        problem = self.feed.latest.problem if self.feed.latest else ""
+        self.viewer.empty = problem or ("No image matches." if review and review.images else "No image was scored.")
+        self.viewer.marks = [ink("● flagged", FLAGGED)] if entry and entry.name in self._flagged else []
+        self.viewer.show((review, entry, self.selection.class_id) if review and entry else None)
+        self.images.redraw()
+        self.refresh_bindings()
+
+    def _select(self, selection: Selection) -> None:
+        self.selection, self.images.rows, self.images.cursor = selection, (), 0
+        self.viewer.view = self.viewer.view.whole()
+        self._list()
+        self._show()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        offered = {
+            "save_flags": bool(self._flagged),
+            "to_suspect": bool(self._entry and self._entry.region),
+            "undo": bool(self.viewer.view.cursor) or not self.images.display or self.selection != Selection(),
+        }
+        return offered.get(action, self.review is not None)
+
+    def action_undo(self) -> None:
+        if self.viewer.view.cursor:
+            self.action_whole()
+        else:
+            self._select(Selection()) if self.images.display else self.action_maximise()
+
+    def action_step(self, images: int) -> None:
+        self.images.action_move(images)
+        self._show()  # now, as the next key may be meant for that image
+
+    def action_pages(self, pages: int) -> None:
+        self.action_step(pages * self.images.page)
+
+    def action_arrow(self, down: int, across: int) -> None:
+        """Zoomed in, the arrows pan. Otherwise they choose the image and the layer."""
+        if (layout := self.viewer.placing) and layout.step < layout.fit:
+            distance = max(min(layout.window[2:]) * PAN_SHARE, 1)
+            self.viewer.look(moved(self.viewer.view, layout, down * distance, across * distance))
+        else:
+            self.action_step(down) if down else self.action_flip(across)
+
+    def action_nudge(self, down: int, across: int) -> None:
+        if layout := self.viewer.placing:
+            self.viewer.look(moved(self.viewer.view, layout, down, across))
+
+    def action_flip(self, step: int) -> None:
+        view = self.viewer.view
+        self.viewer.action_layer(LAYERS[(LAYERS.index(view.layer) + step * (not view.side_by_side)) % len(LAYERS)])
+
+    def action_side_by_side(self) -> None:
+        self.viewer.look(replace(self.viewer.view, side_by_side=not self.viewer.view.side_by_side))
+
+    def action_zoom(self, closer: bool) -> None:
+        if layout := self.viewer.placing:
+            self.viewer.look(zoomed(self.viewer.view, layout, closer))
+
+    def action_whole(self) -> None:
+        self.viewer.look(self.viewer.view.whole())
+
+    def action_maximise(self) -> None:
+        self.images.display = not self.images.display
+
+    def action_blocks(self) -> None:
+        if why_not := self.viewer.canvas.support.why_not:
+            host_of(self).tell(why_not)
+        else:
+            self.viewer.blocks_only = not self.viewer.blocks_only
+            self.viewer.look(self.viewer.view)
+
+    def action_to_suspect(self) -> None:
+        if (layout := self.viewer.placing) and self._entry and (box := self._entry.region):
+            self.viewer.look(framing(self.viewer.view, layout, box, (box[0] + box[2] // 2, box[1] + box[3] // 2)))
+
+    @work(exclusive=True, group="errors")
+    async def action_next_error(self, step: int) -> None:
+        review, entry, class_id = self.review, self._entry, self.selection.class_id
+        if not (review and entry):
+            return
+        if not self._patches or self._patches[0] is not entry or self._patches[1] != class_id:
+            try:
+                self._patches = (
+                    entry,
+                    class_id,
+                    await asyncio.to_thread(lambda: Errors(review, entry, class_id).patches()),
+                )
+            except InputError as error:
+                host_of(self).complain(error)
+                return
+        view, patches = self.viewer.view, self._patches[2]
+        if not patches:
+            host_of(self).tell("No pixel is wrong here.")
+        elif (layout := self.viewer.placing) and self._entry is entry:
+            patch = patches[(patches.index(view.patch) + step) % len(patches) if view.patch in patches else 0]
+            self.viewer.look(replace(framing(view, layout, patch.box, patch.point), patch=patch))
+
+    @work
+    async def action_select(self) -> None:
+        assert self.review
+        offered = choices(self.review, self._flagged)
+        rows = [[[ink(each.title(self.review) or "all")], [ink(f"{count:>6,}", MUTED)]] for each, count in offered]
+        current = next((place for place, (each, _) in enumerate(offered) if each == self.selection), 0)
+        if (place := await self.app.push_screen_wait(ListDialog("List the images of", rows, current))) is not None:
+            self._select(offered[place][0])
+
+    @work
+    async def action_find(self) -> None:
+        dialog = TextDialog("Find an image", "Any part of its name.", self.selection.text)
+        if (text := await self.app.push_screen_wait(dialog)) is not None:
+            self._select(replace(self.selection, text=text.strip()))
+
+    async def action_flag(self) -> None:
+        if entry := self._entry:
+            try:
+                await asyncio.to_thread(self.source.flags.set, entry.name, entry.name not in self._flagged)
+            except InputError as error:
+                if not self._told_unsaved:
+                    host_of(self).complain(error)
+                self._told_unsaved = True
+            self._flagged = self.source.flags.names
+            self._show()
+
+    @work
+    async def action_save_flags(self) -> None:
+        hint = "A table as .csv or .json, or one path a line as .txt."
+        name = f"{self.folder.id}-flagged.csv"
+        dialog = TextDialog("Export the flagged images", hint, name, lambda name: flagged_format(Path(name.strip())))
+        if (typed := await self.app.push_screen_wait(dialog)) is None:
+            return
+        path = expand_home(typed.strip()).absolute()
+        taken = os.path.isfile(path)  # noqa: PTH113 (this one never raises)
+        if taken and not await may_replace(self.app, path):
+            return
+        try:
+            await asyncio.to_thread(write_flagged, self.review, self.source.flags, path, taken)
+        except InputError as error:
+            host_of(self).complain(error)
+        else:
+            host_of(self).tell(f"Saved {path}")

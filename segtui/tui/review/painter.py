@@ -1,0 +1,149 @@
+"""Draws what the viewer asks for, in a thread of its own."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+from rich.segment import Segment
+from rich.style import Style
+
+from segtui.errors import InputError
+from segtui.report.picture.insets import INSET_CELL, Inset
+from segtui.review.colours import ERROR_COLOURS
+from segtui.review.errors import Errors, Kind
+from segtui.review.index import Entry, Review
+from segtui.review.layers import Layer, draw_layers, outline
+from segtui.review.originals import Originals
+from segtui.review.photo import Photo
+from segtui.tui.graphics.encoding import Tile, encode
+from segtui.tui.graphics.support import Support
+from segtui.tui.review.view import Layout, View
+from segtui.tui.terminal.capabilities import Capabilities
+from segtui.tui.text.styled import PLAIN, Line
+from segtui.tui.widgets.preview import RAMP, block_lines
+
+ERROR_LETTERS = {Kind.MISSED: "m", Kind.FALSE: "f", Kind.WRONG: "w"}
+_CURSOR = Style(color="#ffffff", bgcolor="#000000", bold=True)
+_CURSOR_PIXELS = 7
+
+
+@dataclass(frozen=True)
+class Request:
+    review: Review
+    entry: Entry
+    class_id: int | None
+    view: View
+    layout: Layout
+    capabilities: Capabilities
+    support: Support = field(default_factory=Support)
+    corner: tuple[int, int] = (0, 0)  # the screen's column and row from which the layout counts
+    for_export: bool = False
+
+
+@dataclass(frozen=True)
+class Painting:
+    request: Request
+    problem: str = ""  # why there are no pictures
+    remark: str = ""
+    counts: Counter[Kind] = field(default_factory=Counter)
+    blocks: list[list[Line]] = field(default_factory=list)  # for each place of the layout
+    tiles: list[Tile] = field(default_factory=list)
+    insets: list[Inset] = field(default_factory=list)  # for an export
+    labels: tuple[int, int] | None = None  # true and predicted, under the cursor
+    colour: tuple[int, ...] | None = None
+
+
+class Painter:
+    """The viewer may set `wanted` at any time. With `copies_only`, no file outside the run is read."""
+
+    def __init__(self, *, copies_only: bool = False) -> None:
+        self._copies_only = copies_only
+        self.wanted: Request | None = None
+        self._painted: Request | None = None
+        self._originals: tuple[Review, Originals] | None = None
+        self._image: tuple[Entry, Photo] | None = None
+        self._counted: tuple[Entry, int | None, Counter[Kind]] | None = None
+
+    def read(self) -> Painting | None:
+        if (request := self.wanted) is None or request == self._painted:
+            return None
+        try:
+            painting = self.paint(request)
+        except InputError as error:
+            painting = Painting(request, problem=str(error))
+        if painting.tiles and request != self.wanted:
+            return None  # a key is held down, and sending every picture would choke a slow link
+        self._painted = request
+        return painting
+
+    def paint(self, request: Request) -> Painting:
+        view, layout, capabilities = request.view, request.layout, request.capabilities
+        errors, photo = Errors(request.review, request.entry, request.class_id), self._photo(request)
+
+        def placed(cell: tuple[int, int]) -> list[tuple[Layer, int, int, Image.Image]]:
+            drawn = zip(layout.places, _pictures(request, errors, photo, cell), strict=True)
+            return [(layer, request.corner[0] + x, request.corner[1] + y, each) for (layer, x, y), each in drawn]
+
+        blocks = [
+            _lettered(each) if layer == "errors" and not capabilities.colours else block_lines(each, capabilities)
+            for layer, _, _, each in placed((1, capabilities.block_rows))
+        ]
+        real = placed(request.support.cell) if request.support.protocol != "blocks" else []
+        tiles = [tile for _, x, y, each in real for tile in encode(each, x, y, request.support)]
+        exported = placed(INSET_CELL) if request.for_export else []
+        insets = [Inset(x, y, layout.columns, layout.rows, each) for _, x, y, each in exported]
+        labels = colour = None
+        if view.cursor:
+            truth, predicted = errors.maps.sample(np.array(view.cursor[:1]), np.array(view.cursor[1:]))
+            labels, colour = (truth.item(), predicted.item()), photo.colour_at(*view.cursor)
+            blocks = [_with_cursor(lines, *layout.cell_of(view.cursor)) for lines in blocks]
+        return Painting(request, "", photo.remark, self._counts(errors), blocks, tiles, insets, labels, colour)
+
+    def _photo(self, request: Request) -> Photo:
+        if not self._originals or self._originals[0] is not request.review:
+            self._originals = request.review, Originals(request.review.intensity)
+        if not self._image or self._image[0] is not request.entry:
+            originals = None if self._copies_only else self._originals[1]
+            self._image = request.entry, Photo(request.review, request.entry, originals)
+        return self._image[1]
+
+    def _counts(self, errors: Errors) -> Counter[Kind]:
+        if not self._counted or self._counted[0] is not errors.entry or self._counted[1] != errors.class_id:
+            self._counted = errors.entry, errors.class_id, errors.counts()
+        return self._counted[2]
+
+
+def _pictures(request: Request, errors: Errors, photo: Photo, cell: tuple[int, int]) -> list[Image.Image]:
+    """One for each place of the layout, with so many pixels to a cell."""
+    view, layout = request.view, request.layout
+    cropped = photo.crop(layout.window, (layout.columns * cell[0], layout.rows * cell[1]))
+    pictures = draw_layers(errors, cropped, layout.window, [layer for layer, _, _ in layout.places])
+    for picture in pictures:
+        if box := view.patch.box if view.patch else request.entry.region:
+            outline(picture, layout.window, box)
+        if view.cursor and cell[0] > 1:
+            side = max(_CURSOR_PIXELS * layout.window[3] / picture.width, 1)
+            outline(picture, layout.window, (*(at + (1 - side) / 2 for at in view.cursor), side, side))
+    return pictures
+
+
+def _lettered(picture: Image.Image) -> list[Line]:
+    """Without colour, each kind of error is a letter. All else in the picture is grey, so its hue tells which."""
+    pixels, colours = np.asarray(picture, float), np.array(list(ERROR_COLOURS.values()), float)
+    hues, wanted = pixels - pixels.mean(axis=2, keepdims=True), colours - colours.mean(axis=1, keepdims=True)
+    nearest = (hues @ (wanted / np.linalg.norm(wanted, axis=1, keepdims=True)).T).argmax(axis=2)
+    shades = np.array(list(RAMP))[pixels[..., 0].astype(int) * len(RAMP) // 512]
+    letters = np.where(hues.any(axis=2), np.array([ERROR_LETTERS[kind] for kind in ERROR_COLOURS])[nearest], shades)
+    return [[Segment("".join(row), PLAIN)] for row in letters]
+
+
+def _with_cursor(lines: list[Line], column: int, row: int) -> list[Line]:
+    """The cursor leaves the cell's lower pixel showing."""
+    before, (under, *_), after = Segment.divide(lines[row], [column, column + 1, 1 << 16])
+    paper = under.style.bgcolor if under.style else None
+    light = paper is not None and sum(paper.get_truecolor()) > 420
+    style = _CURSOR + Style(color="#000000" if light else None, bgcolor=paper)
+    return [*lines[:row], [*before, Segment("+", style), *after], *lines[row + 1 :]]

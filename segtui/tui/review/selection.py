@@ -1,0 +1,40 @@
+"""Which of a review's images are listed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from segtui.review.colours import class_name
+from segtui.review.index import Entry, Review
+
+Row = tuple[Entry, float | None]
+
+
+@dataclass(frozen=True)
+class Selection:
+    class_id: int | None = None
+    only: Literal["", "flagged", "suspect"] = ""
+    text: str = ""  # that the name must hold
+
+    def rows(self, review: Review, flagged: Collection[str]) -> Sequence[Row]:
+        rows = review.ranked(self.class_id)
+        if self.only:
+            rows = [row for row in rows if (row[0].name in flagged if self.only == "flagged" else row[0].note)]
+        return [row for row in rows if self.text.casefold() in row[0].name.casefold()] if self.text else rows
+
+    def title(self, review: Review) -> str:
+        name = self.only if self.class_id is None else class_name(review, self.class_id)
+        return " ".join(filter(None, (name, self.text and f'"{self.text}"')))
+
+
+def choices(review: Review, flagged: Collection[str]) -> list[tuple[Selection, int]]:
+    """What the list can be narrowed to, and how many images each leaves."""
+    wholes = [
+        (each, len(each.rows(review, flagged))) for each in (Selection(only="flagged"), Selection(only="suspect"))
+    ]
+    images = Counter(class_id for entry in review.images for class_id, _ in entry.ious)
+    classes = [(Selection(class_id), images[class_id]) for class_id in sorted(images)]
+    return [(Selection(), len(review.images)), *(pair for pair in wholes if pair[1]), *classes]
