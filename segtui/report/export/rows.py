@@ -13,7 +13,7 @@ from pathlib import Path
 from segtui.record.attempt import AttemptState
 from segtui.record.clock import WorkClock
 from segtui.record.events import Aggregate, Event, plain
-from segtui.record.output import clean
+from segtui.record.output import spreadsheet_text
 from segtui.record.state import RunState
 from segtui.record.tail import EventTail
 from segtui.report.export.subject import Member, Subject
@@ -24,8 +24,6 @@ HEADER = (
 )
 ROWS_A_PIECE = 1000
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
-
 
 @dataclass
 class _Replay(AttemptState):
@@ -35,12 +33,6 @@ class _Replay(AttemptState):
 
     def _add(self, name: str, t: float, part: Aggregate) -> None:
         self.taken.append((name, part))
-
-
-def spreadsheet_text(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    text = clean(text).replace("\n", " ")
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def _number(value: float | None) -> object:

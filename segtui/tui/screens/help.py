@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import zip_longest
 from typing import ClassVar
 
@@ -44,17 +45,6 @@ KEYS = {
         "c": "chart another metric",
         "0": "reset",
     },
-    "Review": {
-        "↑  ↓": "image; j k when zoomed",
-        "space": "flip between the pictures",
-        "v  m": "side by side, maximise",
-        "+ - 0": "zoom, or use the wheel",
-        "arrows": "pan; with shift, by a pixel",
-        "n N s": "next error, last, suspect",
-        "c  /": "filter by class, by name",
-        "f  F": "flag, export the flagged",
-        "b": "blocks or real pixels",
-    },
     "The log": {"/": "search", "n  N": "next or previous match", "w  f": "wrap lines, follow the end"},
     "The form": {
         "tab": "complete a path",
@@ -64,26 +54,48 @@ KEYS = {
         "ctrl+y": "copy its command line",
     },
 }
+REVIEW_KEYS = {
+    "↑  ↓": "choose an image; or j k",
+    "space": "flip between the pictures",
+    "v  m": "side by side, maximise",
+    "+  -  0": "zoom in, out, reset",
+    "arrows": "pan; with shift, by a pixel",
+    "n  N": "largest error, next, previous",
+    "s": "where the label is suspect",
+    "c  /": "filter by class, by name",
+    "f  F": "flag, export the flagged",
+    "b": "blocks or real pixels",
+}
+
+
+def _rows(keys: dict[str, str], width: int) -> list[Line]:
+    return [line for key, text in keys.items() for line in hanging(fit([ink(key, BOLD)], 8), text, width)]
 
 
 def _column(names: list[str], width: int) -> list[Line]:
-    def rows(keys: dict[str, str]) -> list[Line]:
-        return [line for key, text in keys.items() for line in hanging(fit([ink(key, BOLD)], 8), text, width)]
-
-    return sections(*((name, rows(KEYS[name])) for name in names))
+    return sections(*((name, _rows(KEYS[name], width)) for name in names))
 
 
-def help_page(width: int) -> list[Line]:
+def _beside(left: list[Line], right: list[Line], half: int) -> list[Line]:
+    return [fit(a, half) + b for a, b in zip_longest(left, right, fillvalue=Line())]
+
+
+def help_page(width: int, reviewing: bool = False) -> list[Line]:
+    """The keys of the Review tab come first for one who is on it, as a small terminal has no room for all."""
     names, half = list(KEYS), width // 2
-    lines = _column(names, width)
+    lines, review = _column(names, width), _rows(REVIEW_KEYS, width)
     if width >= TWO_COLUMNS:
-        left, right = _column(names[:3], half - 2), _column(names[3:], half)
-        lines = [fit(a, half) + b for a, b in zip_longest(left, right, fillvalue=Line())]
-    return [*lines, [], *wrap("Tabs, rows and footer keys can be clicked. Hold shift to select text.", width, MUTED)]
+        lines = _beside(_column(names[:3], half - 2), _column(names[3:], half), half)
+        review = _rows(REVIEW_KEYS, half - 1)
+        review = _beside(review[: len(review) // 2], review[len(review) // 2 :], half)
+    parts = [("", lines), ("Review", review)]
+    clicks = wrap("Tabs, rows and footer keys can be clicked. Hold shift to select text.", width, MUTED)
+    return sections(*(parts[::-1] if reviewing else parts), ("", clicks))
 
 
 class Help(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q,enter", "answer(None)")]
 
     def compose(self) -> ComposeResult:
-        yield Document("Keys (esc closes)", help_page)
+        reviewing = getattr(self.app.screen_stack[-2], "page", "") == "review"
+        yield Document("Keys (esc closes)", partial(help_page, reviewing=reviewing))
