@@ -1,0 +1,134 @@
+"""Which of the dataset's classes each class of a model, or of a COCO file, stands for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from segtui.data.classes import IGNORE, Class, is_background, is_made_up
+from segtui.data.dataset import Dataset, Sample
+from segtui.data.names import fold_name
+from segtui.data.raster_header import strips
+from segtui.errors import InputError, did_you_mean
+from segtui.units import some_names
+from segtui.worker.reporter import Reporter
+from segtui.workloads.evaluate.options import EvaluateOptions
+
+MOST_NAMED = 12
+
+
+@dataclass(frozen=True)
+class ClassMatch:
+    classes: tuple[Class, ...]  # the dataset's, and where it has no name for one, the name that is predicted
+    ids: Mapping[int, int]  # predicted id to labelled id
+    foreign: Sequence[Class]  # predicted classes that stand for none of the dataset's
+    notes: Sequence[str]  # what was assumed
+
+    def translated(self, labels: np.ndarray) -> np.ndarray:
+        """Changes a map of predicted ids into labelled ids, in place."""
+        table = np.full(np.iinfo(np.uint16).max + 1, IGNORE, np.int16)
+        table[list(self.ids)] = list(self.ids.values())
+        for rows in strips(labels.shape):
+            labels[rows] = table[labels[rows]]
+        return labels
+
+
+def match_model(
+    predicted: Sequence[Class], dataset: Dataset, samples: Sequence[Sample], options: EvaluateOptions, report: Reporter
+) -> ClassMatch:
+    """For all the classes that a model can predict. A labelled class that it lacks is an error, unless allowed."""
+    match = match_classes(predicted, dataset.classes, options.class_pairs)
+    unmatched = {number for sample in samples for number in sample.pixels} - set(match.ids.values())
+    notes = []
+    if lacking := [one for one in match.classes if one.id in unmatched]:
+        message = f"The model has no class for the labels' {listed(lacking)}."
+        if options.unmatched == "stop":
+            ids = ",".join(map(str, [*options.ignore, *(one.id for one in lacking[:MOST_NAMED])]))
+            raise InputError(
+                f"{message} Its classes are {listed(predicted)}.",
+                f"Pair them with class_map=PREDICTED=LABELLED, leave them out with ignore={ids}, or count them as "
+                "missed with unmatched=wrong.",
+            )
+        notes.append(f"{message} Their pixels count as missed.")
+    match = _with_unlabelled(match, dataset.classes, options.ignore)
+    if match.foreign:
+        notes.append(f"The labels have no class for the model's {listed(match.foreign)}. Such pixels count as wrong.")
+    report.warn("model-classes", " ".join([*match.notes, *notes]))
+    return match
+
+
+def match_classes(predicted: Sequence[Class], labelled: Sequence[Class], pairs: Mapping[str, str]) -> ClassMatch:
+    """By `pairs`, then by name, and by id only where one side has no name. Unlike names never match."""
+    ids = {_find(a, predicted, "predicted").id: _find(b, labelled, "labelled").id for a, b in pairs.items()}
+    by_name = {_key(one.name): one for one in labelled if not is_made_up(one.name)}
+    moved, unchecked, names = [], [], {}
+    for one in predicted:
+        if one.id not in ids and (twin := by_name.get(_key(one.name))):
+            ids[one.id] = twin.id
+            moved += [f"{one.name} ({one.id} is {twin.id} in the labels)"] * (one.id != twin.id)
+    free = {one.id: one for one in labelled if one.id not in ids.values()}
+    ours, theirs = _lone_object(predicted), _lone_object(labelled)
+    binary = bool(ours and theirs)
+    for one in [one for one in predicted if one.id not in ids]:
+        twin = free.get(theirs.id if theirs and one == ours else one.id)
+        if twin and _may_be_one(one.name, twin.name, binary):
+            ids[one.id] = twin.id
+            names[twin.id] = one.name if is_made_up(twin.name) and not is_made_up(one.name) else twin.name
+            if not binary and is_made_up(one.name) != is_made_up(twin.name):
+                unchecked.append(f"{one.id} ({names[twin.id]})")
+    notes = [f"Classes are matched by name, as their ids differ: {some_names(moved, MOST_NAMED)}."] * bool(moved)
+    if unchecked:
+        notes.append(
+            f"Only one side names these classes, so they are matched by id alone: {some_names(unchecked, MOST_NAMED)}."
+        )
+    classes = tuple(replace(one, name=names.get(one.id, one.name)) for one in labelled)
+    return ClassMatch(classes, ids, [one for one in predicted if one.id not in ids], notes)
+
+
+def _with_unlabelled(match: ClassMatch, labelled: Sequence[Class], ignored: Collection[object]) -> ClassMatch:
+    """Masks without names tell only of the values that they hold, so the model's other ids are classes too."""
+    if not all(_is_numbered(one.name) or is_background(one.name) for one in labelled):
+        return match
+    added = [one for one in match.foreign if one.id not in {*ignored, *(one.id for one in labelled)}]
+    note = f"The model also predicts {listed(added)}, which no label has: check that it is meant for this dataset."
+    return ClassMatch(
+        tuple(sorted((*match.classes, *added), key=lambda one: one.id)),
+        {**match.ids, **{one.id: one.id for one in added}},
+        [one for one in match.foreign if one not in added],
+        [*match.notes, note] if added else match.notes,
+    )
+
+
+def listed(classes: Iterable[Class]) -> str:
+    return some_names([one.name if _is_numbered(one.name) else f"{one.name} ({one.id})" for one in classes], MOST_NAMED)
+
+
+def _key(name: str) -> str:
+    return "background" if is_background(name) else re.sub(r"[\s_-]+", " ", fold_name(name))
+
+
+def _is_numbered(name: str) -> bool:
+    return is_made_up(name) and name.startswith("class")
+
+
+def _lone_object(classes: Sequence[Class]) -> Class | None:
+    objects = [one for one in classes if not is_background(one.name)]
+    return objects[0] if len(objects) == 1 else None
+
+
+def _may_be_one(predicted: str, labelled: str, binary: bool) -> bool:
+    """The lone "object" of black-and-white masks is not simply whichever of many classes has its id."""
+    if not binary and (predicted == "object") != (labelled == "object"):
+        return False
+    return is_made_up(predicted) or is_made_up(labelled)
+
+
+def _find(name: str, classes: Sequence[Class], side: str) -> Class:
+    for one in classes:
+        if _key(name) == _key(one.name) or name == str(one.id):
+            return one
+    near = did_you_mean(name, [one.name for one in classes])
+    raise InputError(f'class_map has "{name}", which is no {side} class.', near or f"They are {listed(classes)}.")

@@ -1,0 +1,78 @@
+"""What is wrong with the predictions, gathered over all images so that one message names it all."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from segtui.data.classes import IGNORE
+from segtui.data.dataset import Sample
+from segtui.errors import InputError
+from segtui.units import some_names
+from segtui.worker.reporter import Reporter
+from segtui.workloads.evaluate.class_match import listed
+from segtui.workloads.evaluate.options import EvaluateOptions
+from segtui.workloads.evaluate.source import Predicted, Source, Unusable
+
+MOST_SHOWN = 6
+
+
+class Faults:
+    def __init__(self, source: Source, options: EvaluateOptions) -> None:
+        """Stops at once if it is already known that the run will."""
+        self._source, self._options = source, options
+        self._unusable = dict(source.missing)
+        self._strangers: dict[str, str] = {}  # each value that is no class, and the first image that has it
+        for reason in dict.fromkeys(self._unusable.values()):
+            print(reason)
+        if self._unusable and options.unusable == "stop":
+            self._stop()
+
+    def predict(self, sample: Sample, truth: np.ndarray) -> Predicted | None:
+        """None for an image that is not to be scored."""
+        if sample.path not in self._source.missing:
+            try:
+                predicted = self._source.predict(sample)
+            except Unusable as error:
+                if self._unusable.setdefault(sample.path, reason := str(error)) is reason:
+                    print(reason)
+            else:
+                # A mask may hold anything where nothing is scored.
+                if predicted.strangers and (
+                    predicted.objects or ((predicted.labels == IGNORE) & (truth != IGNORE)).any()
+                ):
+                    self._strangers = dict.fromkeys(predicted.strangers, sample.name) | self._strangers
+                return predicted
+        if self._options.unusable == "wrong":
+            return Predicted(np.full(sample.shape, IGNORE, np.int16), objects=[])
+        return None
+
+    def settle(self, report: Reporter) -> None:
+        """Stops the run, or warns, as the options say."""
+        if self._unusable:
+            if self._options.unusable == "stop":
+                self._stop()
+            fate = "count as wholly wrong" if self._options.unusable == "wrong" else "are left out of every score"
+            report.warn("unusable", f"{self._described()} These {fate}.")
+            report.results(unusable=len(self._unusable))
+        if self._strangers:
+            found = some_names([f"{value} (in {image})" for value, image in self._strangers.items()], MOST_SHOWN)
+            message = f"The predictions hold what is no class of the dataset: {found}."
+            if self._options.unmatched == "stop":
+                raise InputError(
+                    f"{message} Its classes are {listed(self._source.classes)}.",
+                    "Save them with the dataset's ids or colours, name the missing classes with classes, pair names "
+                    "with class_map, or count such pixels as wrong with unmatched=wrong.",
+                )
+            report.warn("no-class", f"{message} Such pixels count as wrong.")
+
+    def _described(self) -> str:
+        reasons, count = list(dict.fromkeys(self._unusable.values())), len(self._unusable)
+        more = f" The log names {len(reasons) - MOST_SHOWN:,} more." if len(reasons) > MOST_SHOWN else ""
+        start = "One image has" if count == 1 else f"{count:,} images have"
+        return f"{start} no usable prediction. {' '.join(reasons[:MOST_SHOWN])}{more}"
+
+    def _stop(self) -> None:
+        advice = self._source.advice if self._source.missing else "Save each prediction at the full size of its image."
+        raise InputError(
+            self._described(), f"{advice} Or set unusable=wrong to count them as wrong, or unusable=skip to go without."
+        )

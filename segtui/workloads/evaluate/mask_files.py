@@ -1,0 +1,95 @@
+"""Predictions in a folder of masks, or in one mask or stack."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from segtui.data.class_files import OWN_FILE, read_class_file
+from segtui.data.class_mapping import ClassMapping
+from segtui.data.classes import Class, default_colour
+from segtui.data.coded_masks import read_coded
+from segtui.data.dataset import Dataset, Sample
+from segtui.data.predicted_masks import read_predicted
+from segtui.data.rasters import Raster, list_rasters, open_raster
+from segtui.data.shapes import encode
+from segtui.errors import InputError
+from segtui.metrics.average_precision import MaskObject
+from segtui.units import some_names
+from segtui.worker.reporter import Reporter
+from segtui.workloads.evaluate.class_match import match_model
+from segtui.workloads.evaluate.file_names import NameMatch, match_names
+from segtui.workloads.evaluate.options import EvaluateOptions
+from segtui.workloads.evaluate.source import Predicted, Unusable, wrong_size
+
+_NOT_MASKS = ("overlays", "yolo", "labelme", "frames")  # among what `predict` writes
+
+
+class MaskFiles:
+    def __init__(
+        self, path: Path, dataset: Dataset, samples: Sequence[Sample], options: EvaluateOptions, report: Reporter
+    ) -> None:
+        self._folder, files = (path, list_rasters(path)) if path.is_dir() else (path.parent, [path])
+        if (path / ".segtui").is_dir():
+            files = [file for file in files if file.relative_to(path).parts[0] not in _NOT_MASKS]
+        if not files:
+            found = next((file for file in path.glob("*.json") if file.name != OWN_FILE), None)
+            advice = f"If {found.name} is their COCO file, give that." if found else "Masks are PNG, TIFF or NIfTI."
+            raise InputError(f"{path} holds no masks.", advice)
+        names = [file.relative_to(self._folder).as_posix() for file in files]
+        if path.is_file() and len({sample.path for sample in samples}) == 1:
+            match = NameMatch({samples[0].path: path.name}, {}, {}, [], "")
+        else:
+            match = match_names(names, dataset, samples, options.name_suffix)
+        if match.extra:
+            report.warn("extra", f"These predictions are of no image, and are not scored: {some_names(match.extra)}.")
+        self._names, self.missing, self.advice = match.names, match.missing, match.advice
+        self._mapping, self._match, self.has_objects = dataset.mapping, None, False
+        if own := _own_classes(self._folder / OWN_FILE):
+            self._mapping, self._match = ClassMapping(own, {}), match_model(own, dataset, samples, options, report)
+        elif options.class_map:
+            advice = (
+                f'Save them with the dataset\'s ids, or name them in {OWN_FILE}, as in {{"0": "sky", "1": "road"}}.'
+            )
+            raise InputError(f"class_map is set, but nothing in {self._folder} names the masks' classes.", advice)
+        self.classes = self._match.classes if self._match else dataset.classes
+
+    def predict(self, sample: Sample) -> Predicted:
+        path = self._folder / self._names[sample.path]
+        try:
+            raster = open_raster(path, planes="auto" if sample.slice is None else "slices", slot="predicted")
+            _check_fit(raster, sample)
+            labels, strangers = read_predicted(path, self._mapping, sample.slice)
+            objects = self._objects(raster, sample, labels) if self._mapping.numbers_objects else None
+        except InputError as error:
+            raise Unusable(error.message) from None
+        labels = self._match.translated(labels) if self._match else labels
+        return Predicted(labels, objects=objects, strangers=list(strangers))
+
+    def _objects(self, raster: Raster, sample: Sample, labels: np.ndarray) -> list[MaskObject]:
+        """Where the labels number their objects, the predictions may too. Black-and-white masks do not."""
+        codes = read_coded(raster, sample.slice).codes
+        objects = [MaskObject(1, encode(codes == code)) for code in np.unique(codes[labels == 1])]
+        self.has_objects |= len(objects) > 1
+        return objects
+
+
+def _own_classes(path: Path) -> tuple[Class, ...]:
+    """What the masks' values stand for, if a file beside them says, as `predict` leaves one."""
+    table = read_class_file(path) if path.is_file() else None
+    return (
+        tuple(Class(one.id, one.name, one.colour or default_colour(one.id)) for one in table.entries) if table else ()
+    )
+
+
+def _check_fit(raster: Raster, sample: Sample) -> None:
+    image = sample.raster
+    if raster.shape != image.shape:
+        raise wrong_size(raster.path, raster.shape, sample)
+    if raster.slices != image.slices:
+        raise Unusable(f"{raster.path} has {raster.slices} slices, but {sample.group} has {image.slices}.")
+    ours, theirs = raster.header.orientation, image.header.orientation
+    if ours and theirs and ours != theirs:
+        raise Unusable(f"{raster.path} has the orientation {ours}, but {sample.group} has {theirs}.")

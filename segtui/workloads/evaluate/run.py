@@ -1,0 +1,93 @@
+"""Everything that can be checked without a model is checked before torch is imported."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from typing import Any
+
+from segtui.data.dataset import Dataset, Sample, open_dataset
+from segtui.errors import InputError
+from segtui.inference.predictor import check_model, open_predictor
+from segtui.metrics.suspects import rank_suspects
+from segtui.review import writer
+from segtui.units import some_names
+from segtui.worker.job import Job
+from segtui.workloads.evaluate.class_match import match_model
+from segtui.workloads.evaluate.coco_file import CocoFile
+from segtui.workloads.evaluate.faults import Faults
+from segtui.workloads.evaluate.mask_files import MaskFiles
+from segtui.workloads.evaluate.model import LEAST_SCORE, ModelSource, as_trained
+from segtui.workloads.evaluate.options import EvaluateOptions
+from segtui.workloads.evaluate.results import describe_suspect, results_of
+from segtui.workloads.evaluate.scores import Scores
+from segtui.workloads.evaluate.source import Source
+from segtui.workloads.evaluate.splits import choose_split, seen_groups
+from segtui.workloads.evaluate.tables import write_tables
+
+
+def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
+    report = job.report
+    report.results(miou=None)
+    report.info(fps_unit="images/s")
+    options, known = as_trained(options, report)
+    if options.model:
+        check_model(options.model)
+    dataset = open_dataset(options, report, known=known)
+    report.warn("untrainable", "")  # one image, or one class, can still be scored
+    split, samples, source, seen = _open_source(dataset, options, job)
+    report.results(split=split)
+    print(f"Scoring {len(samples):,} images: split={split}", flush=True)
+
+    faults = Faults(source, options)
+    solid = all(sample.slice is not None and sample.spacing for sample in samples)
+    scores = Scores(source.classes, options.boundary_tolerance if options.boundaries else None, solid)
+    with writer.ReviewWriter(job.artifacts, source.classes, dataset.intensity) as review:
+        report.phase("score", len(samples), "images")
+        started = time.perf_counter()
+        for sample in samples:
+            truth = sample.read_labels()
+            if predicted := faults.predict(sample, truth):
+                score = scores.add(sample, truth, predicted).miou
+                review.add(sample.name, writer.Source.of(sample.raster, sample.slice), truth, predicted.labels, score)
+            report.step(items=1)
+        speed = len(samples) / (time.perf_counter() - started)
+        faults.settle(report)
+        if scores.confusion.miou is None:
+            raise InputError("No pixel is left to score.", "Check ignore, and that the predictions are of this split.")
+
+        report.phase("sum up")
+        suspects = rank_suspects(scores.disputes)
+        for suspect in suspects[: options.listed]:
+            review.note(suspect.image, *describe_suspect(suspect, source.classes))
+    _warn_of_gaps(scores, seen, job)
+    files = write_tables(job.artifacts, scores, samples, suspects, seen)
+    for path in files.values():
+        report.artifact(path)
+    results = results_of(scores, suspects, seen, options, with_objects=source.has_objects)
+    return results | {"images_per_s": speed} | {name: str(path) for name, path in files.items()}
+
+
+def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[str, list[Sample], Source, set[str]]:
+    """The split's name and samples, their predictions, and the images or volumes that the model trained on."""
+    if (path := options.predictions) is not None:
+        split, samples = choose_split(dataset, options.split, ())
+        kind = CocoFile if path.suffix.lower() == ".json" else MaskFiles
+        return split, samples, kind(path, dataset, samples, options, job.report), set()
+    job.report.phase("load model")
+    predictor = open_predictor(str(options.model), job.device, conf=min(options.min_score, LEAST_SCORE))
+    split, samples = choose_split(dataset, options.split, predictor.trained_on)
+    match = match_model(predictor.classes, dataset, samples, options, job.report)
+    return split, samples, ModelSource(predictor, match, options.min_score), seen_groups(samples, predictor.trained_on)
+
+
+def _warn_of_gaps(scores: Scores, seen: Collection[str], job: Job) -> None:
+    if trained := [image.image for image in scores.images if image.group in seen]:
+        advice = "Set split=unseen to leave them out." if len(trained) < len(scores.images) else "Give held-out data."
+        job.report.warn(
+            "trained-on",
+            f"The model was trained on {len(trained):,} of these {len(scores.images):,} images "
+            f"({some_names(trained)}), which flatters the scores. {advice}",
+        )
+    if unmeasured := [name for name, own in scores.boundaries.items() if own is None]:
+        job.report.warn("outlines", f"Boundary scores leave out {some_names(unmeasured)}: the outlines are too long.")

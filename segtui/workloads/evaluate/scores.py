@@ -1,0 +1,82 @@
+"""Gathers every score, an image at a time, without keeping any pixels."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from segtui.data.classes import Class
+from segtui.data.dataset import Sample
+from segtui.metrics.average_precision import MaskObject, Objects
+from segtui.metrics.boundary import BoundaryScore, Outlines
+from segtui.metrics.confusion import Confusion
+from segtui.metrics.image_counts import ImageCounts
+from segtui.metrics.suspects import Dispute, find_disputes
+from segtui.workloads.evaluate.source import Predicted
+
+Boundaries = dict[int, BoundaryScore]  # by class id
+
+
+@dataclass
+class Scores:
+    classes: Sequence[Class]
+    tolerance: float | None  # None measures no outlines
+    solid: bool  # outlines are the surfaces of whole volumes, in their own spacing
+    images: list[ImageCounts] = field(default_factory=list)
+    boundaries: dict[str, Boundaries | None] = field(default_factory=dict)  # by image, or by volume if solid
+    disputes: dict[str, list[Dispute]] = field(default_factory=dict)
+    objects: Objects = field(default_factory=Objects)
+    has_instances: bool = False  # in the labels
+    has_confidence: bool = False
+
+    def __post_init__(self) -> None:
+        self.confusion = Confusion(self.classes)
+        self._outlines: Outlines | None = None
+
+    def add(self, sample: Sample, truth: np.ndarray, predicted: Predicted) -> ImageCounts:
+        """The slices of a volume must come in order."""
+        own = self.confusion.add(truth, predicted.labels)
+        digest = f"{sample.digest}-{zlib.crc32(np.ascontiguousarray(truth).data):08x}"
+        self.images.append(ImageCounts.of(sample.name, sample.group, digest, own))
+        self.disputes[sample.name] = find_disputes(truth, predicted.labels, predicted.confidence)
+        self.has_confidence |= predicted.confidence is not None
+        if self.tolerance is not None:
+            self._add_outlines(sample, truth, predicted.labels, self.tolerance)
+        if predicted.objects is not None and (instances := sample.read_instances()) is not None:
+            self.has_instances = True
+            crowds = [MaskObject(*one, crowd=True) for one in sample.read_instances(crowds=True) or ()]
+            self.objects.add([*(MaskObject(*one) for one in instances), *crowds], predicted.objects)
+        return self.images[-1]
+
+    def _add_outlines(self, sample: Sample, truth: np.ndarray, labels: np.ndarray, tolerance: float) -> None:
+        index = (sample.slice or 0) if self.solid else 0
+        if self._outlines is None or index == 0:
+            self._outlines = Outlines(sample.spacing) if self.solid and sample.spacing else Outlines()
+        self._outlines.add(truth, labels, index)
+        if not self.solid or index == sample.raster.slices - 1:
+            self.boundaries[sample.group if self.solid else sample.name] = self._outlines.scores(tolerance)
+
+    def boundaries_by_class(self) -> dict[int, dict[str, Any]]:
+        """Means over the images or volumes that have the class. The distance leaves out those that are infinite."""
+        found = defaultdict(list)
+        for own in self.boundaries.values():
+            for number, score in (own or {}).items():
+                found[number].append(score)
+        return {one.id: mean_boundary(found[one.id]) for one in self.classes}
+
+
+def mean_boundary(scores: Sequence[BoundaryScore]) -> dict[str, Any]:
+    distances = [score.hd95 for score in scores if math.isfinite(score.hd95)]
+    return {
+        "boundary_f": statistics.fmean(score.f_score for score in scores) if scores else None,
+        "surface_dice": statistics.fmean(score.surface_dice for score in scores) if scores else None,
+        "hd95": statistics.fmean(distances) if distances else None,
+        "one_sided": len(scores) - len(distances),
+    }

@@ -1,0 +1,42 @@
+"""Which images are scored, and which of them the model has trained on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from segtui.data.dataset import Dataset, Sample
+from segtui.errors import InputError
+from segtui.workloads.evaluate.options import Split
+
+
+def choose_split(dataset: Dataset, wanted: Split, trained_on: Collection[str]) -> tuple[str, list[Sample]]:
+    """The name of what is scored, and its samples. Across several splits, each name starts with its split's."""
+    splits = {name: samples for name, samples in dataset.splits.items() if samples}
+    name = next((name for name in ("val", "test") if name in splits), "all") if wanted == "auto" else wanted
+    if name in splits:
+        return name, splits[name]
+    if name not in ("all", "unseen"):
+        has = f"only {' and '.join(splits)}" if len(splits) > 1 else "no splits"
+        raise InputError(f"split is {name}, but the dataset has {has}.", "Leave split out, or give the folder as data.")
+    samples = [
+        replace(sample, group=f"{split}/{sample.group}") if len(splits) > 1 else sample
+        for split, own in splits.items()
+        for sample in own
+    ]
+    if name == "all":
+        return name, samples
+    if not trained_on:
+        raise InputError("split is unseen, but the model does not say what it trained on.", "Choose another split.")
+    seen = seen_groups(samples, trained_on)
+    if not (unseen := [sample for sample in samples if sample.group not in seen]):
+        raise InputError("split is unseen, but the model trained on all of these images.", "Give other data.")
+    return name, unseen
+
+
+def seen_groups(samples: Sequence[Sample], trained_on: Collection[str]) -> set[str]:
+    """A volume is seen if most of its slices are, because blank slices are alike in all volumes."""
+    slices = Counter(sample.group for sample in samples)
+    seen = Counter(sample.group for sample in samples if sample.digest in trained_on)
+    return {group for group, count in seen.items() if 2 * count > slices[group]}

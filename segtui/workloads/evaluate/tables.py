@@ -1,0 +1,102 @@
+"""The files that an evaluation leaves: a row for each image and each volume, and the confusion matrix."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segtui.data.classes import Class
+from segtui.data.dataset import Sample
+from segtui.metrics.image_counts import COUNTS_FILE, ImageCounts, write_counts
+from segtui.metrics.suspects import Suspect
+from segtui.record.files import atomic_write
+from segtui.record.output import spreadsheet_text
+from segtui.workloads.evaluate.scores import Boundaries, Scores, mean_boundary
+
+Row = Sequence[Any]
+
+
+def write_tables(
+    folder: Path, scores: Scores, samples: Sequence[Sample], suspects: Sequence[Suspect], seen: Collection[str]
+) -> dict[str, Path]:
+    """The paths, by their names in the results."""
+    files = {"table": folder / "images.csv", "confusion_table": folder / "confusion.csv"}
+    occurring = [one for one, counts in zip(scores.classes, scores.confusion.counts.T, strict=True) if counts.any()]
+    _write(files["table"], _image_rows(scores, occurring, samples, suspects, seen))
+    if any(image.image != image.group for image in scores.images):
+        files["volume_table"] = folder / "volumes.csv"
+        _write(files["volume_table"], _volume_rows(scores, occurring, seen))
+    names = [one.name for one in scores.classes]
+    rows = ([name, *counts] for name, counts in zip(names, scores.confusion.matrix.tolist(), strict=True))
+    _write(files["confusion_table"], [["labelled", *names, "no class"], *rows])
+    write_counts(folder / COUNTS_FILE, scores.images)
+    return files | {"image_counts": folder / COUNTS_FILE}
+
+
+def _image_rows(
+    scores: Scores,
+    classes: Sequence[Class],
+    samples: Sequence[Sample],
+    suspects: Sequence[Suspect],
+    seen: Collection[str],
+) -> Iterator[Row]:
+    outlined = bool(scores.boundaries) and not scores.solid
+    paths, doubts = {one.name: one.path for one in samples}, {one.image: one.score for one in suspects}
+    yield ["image", "file", "trained_on", "suspect", *_header(classes, outlined)]
+    for image in scores.images:
+        about = [image.image, str(paths[image.image]), image.group in seen or None, doubts.get(image.image)]
+        yield about + _cells(image, classes, (scores.boundaries.get(image.image) or {}) if outlined else None)
+
+
+def _volume_rows(scores: Scores, classes: Sequence[Class], seen: Collection[str]) -> Iterator[Row]:
+    outlined = bool(scores.boundaries) and scores.solid
+    sums: defaultdict[str, dict[int, np.ndarray]] = defaultdict(dict)
+    for image in scores.images:
+        own = sums[image.group]
+        for number, *counts in image.counts:
+            own[number] = np.add(own.get(number, 0), counts)
+    yield ["volume", "trained_on", *_header(classes, outlined)]
+    for name, own in sums.items():
+        volume = ImageCounts(name, name, "", [(n, right, true, found) for n, (right, true, found) in own.items()])
+        yield [
+            name,
+            name in seen or None,
+            *_cells(volume, classes, (scores.boundaries.get(name) or {}) if outlined else None),
+        ]
+
+
+def _header(classes: Sequence[Class], outlined: bool) -> list[str]:
+    boundary = ("boundary_f", "hd95") if outlined else ()
+    return ["miou", *boundary, *(f"{score} {one.name}" for score in ("iou", "dice", *boundary) for one in classes)]
+
+
+def _cells(image: ImageCounts, classes: Sequence[Class], boundaries: Boundaries | None) -> list[float | None]:
+    """A class that is neither labelled nor predicted has empty cells."""
+    ids, overlap = [counts[0] for counts in image.counts], image.overlap
+    means = [image.miou]
+    by_class = [dict(zip(ids, values.tolist(), strict=True)) for values in (overlap.iou, overlap.dice)]
+    if boundaries is not None:
+        mean = mean_boundary(list(boundaries.values()))
+        means += [mean["boundary_f"], mean["hd95"]]
+        by_class += [{number: getattr(own, name) for number, own in boundaries.items()} for name in ("f_score", "hd95")]
+    return means + [values.get(one.id) for values in by_class for one in classes]
+
+
+def _write(path: Path, rows: Iterable[Row]) -> None:
+    with atomic_write(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
+        csv.writer(text).writerows(map(_cell, row) for row in rows)
+        text.detach()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return spreadsheet_text(value)
+    return round(value, 6) if isinstance(value, float) and math.isfinite(value) else value
