@@ -18,7 +18,7 @@ from segtui.data.copies import Copies, find_copies
 from segtui.data.intensity import Intensity
 from segtui.data.labels import Listing
 from segtui.data.layouts import list_splits
-from segtui.data.marking import Marking, map_listed_classes, read_marking
+from segtui.data.marking import Marking, map_listed_classes, read_marking, says_what_values_mean
 from segtui.data.rasters import raster_stem
 from segtui.data.samples import Sample, hold_out
 from segtui.data.scan import ScannedFile, intensity_of, scan
@@ -116,14 +116,11 @@ def open_dataset(options: LabelOptions, report: Report, *, known: Sequence[Class
         raise next(iter(mapping.problems.values()))
     names = {split: _names(listings[split], files[split]) for split in files}
     copies, kin = find_copies(files, names)
-    splits = {
-        split: [
-            one
-            for parts in zip(files[split], names[split], kin[split], strict=True)
-            for one in _samples(*parts, mapping)
-        ]
-        for split in files
-    }
+    counting = mapping if says_what_values_mean(options, listings.values()) else None
+    splits: dict[str, list[Sample]] = {split: [] for split in files}
+    for split, samples in splits.items():
+        for file, name, relatives in zip(files[split], names[split], kin[split], strict=True):
+            samples += _samples(file, name, relatives, mapping, counting)
     dataset = Dataset(listings, mapping, intensity_of(list(files.values()), options.bands), splits, copies)
     for key, message in find_warnings(dataset).items():
         report.warn(key, message)
@@ -145,7 +142,9 @@ def _names(listing: Listing, files: Sequence[ScannedFile]) -> list[str]:
     return [f"{stem} ({next(repeats[stem])})" if stem in repeats else stem for stem in stems]
 
 
-def _samples(file: ScannedFile[Marking], name: str, kin: str, mapping: ClassMapping) -> list[Sample]:
+def _samples(
+    file: ScannedFile[Marking], name: str, kin: str, mapping: ClassMapping, counting: ClassMapping | None
+) -> list[Sample]:
     samples = []
     for index, digest, labels, found in file.slices():
         pixels: Counter[int] = Counter()
@@ -162,7 +161,7 @@ def _samples(file: ScannedFile[Marking], name: str, kin: str, mapping: ClassMapp
                 digest=digest,
                 labels_digest=found.digest(mapping),
                 pixels=dict(sorted(pixels.items())),
-                objects=found.count_objects(mapping),
+                objects=found.count_objects(counting),
                 kin=kin,
                 recovered=any(shade.approximate for shade in found.pixels),
                 coco_id=file.item.coco_id,

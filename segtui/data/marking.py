@@ -12,6 +12,7 @@ from segtui.data.class_tables import from_option, merged
 from segtui.data.classes import IGNORE, Class
 from segtui.data.coded_masks import Shade
 from segtui.data.labels import Labels, Listing
+from segtui.data.mask_labels import object_ids
 from segtui.data.scan import ScannedFile
 
 
@@ -21,13 +22,17 @@ class Marking:
     pixels: Mapping[Shade, int]  # 0 for a shape that others cover wholly
     checksum: int
     instances: Sequence[Shade] | None  # of each object, where the labels tell objects apart
+    plain_objects: int  # when each value of a mask is an object, but for 0 and void
 
     def digest(self, mapping: ClassMapping) -> str:
         return hashlib.sha256(repr((self.checksum, [mapping.ids[one] for one in self.pixels])).encode()).hexdigest()[
             :16
         ]
 
-    def count_objects(self, mapping: ClassMapping) -> int:
+    def count_objects(self, mapping: ClassMapping | None) -> int:
+        """As `finetune` counts them."""
+        if mapping is None:
+            return self.plain_objects
         none = {IGNORE, *mapping.backgrounds}
         return sum(mapping.ids[one] not in none for one in (self.pixels if self.instances is None else self.instances))
 
@@ -35,7 +40,13 @@ class Marking:
 def read_marking(labels: Labels) -> Marking:
     coded, objects = labels.coded(), labels.object_shades()
     pixels = dict.fromkeys(objects or (), 0) | coded.pixels()
-    return Marking((coded.codes.shape[0], coded.codes.shape[1]), pixels, coded.checksum(), objects)
+    plain = {number for number in object_ids(coded).values() if number > 0} if objects is None else objects
+    return Marking((coded.codes.shape[0], coded.codes.shape[1]), pixels, coded.checksum(), objects, len(plain))
+
+
+def says_what_values_mean(options: LabelOptions, listings: Iterable[Listing]) -> bool:
+    """Whether `finetune` goes by classes. Otherwise it reads each mask by itself, with 0 as its background."""
+    return bool(options.classes or options.ignore or any(one.table and one.table.ignored for one in listings))
 
 
 def map_listed_classes(

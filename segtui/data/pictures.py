@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -30,29 +31,35 @@ def read_pixels(path: Path) -> np.ndarray:
     return to_array(picture, _plain_mode(picture)).reshape(picture.height, picture.width, -1)
 
 
-def read_reduced(path: Path, side: int) -> np.ndarray:
-    """An 8-bit picture averaged down to at least `side` pixels each way. A JPEG is never held at its full size."""
-    picture = open_upright(path, at_least=side)
-    if picture.mode not in ("L", "RGB"):
-        picture = Image.fromarray(to_array(picture, _plain_mode(picture)))
-    small = picture.resize((min(side, picture.width), min(side, picture.height)), Image.Resampling.BOX)
-    return np.atleast_3d(np.asarray(small))
+def read_reduced(path: Path, size: tuple[int, int]) -> np.ndarray:
+    """An 8-bit picture averaged to this width and height. A JPEG is never held at its full size."""
+    picture = open_upright(path, at_least=max(size))
+    mode = _plain_mode(picture)
+    narrowed = [
+        np.asarray(strip.resize((size[0], strip.height), Image.Resampling.BOX)) for _, strip in _strips(picture, mode)
+    ]
+    return np.atleast_3d(np.asarray(Image.fromarray(np.concatenate(narrowed)).resize(size, Image.Resampling.BOX)))
 
 
 def to_array(picture: Image.Image, mode: str | None = None) -> np.ndarray:
     """The pixels, converted to `mode` if one is given. `np.asarray` would hold three copies of them at once."""
     pixels = None
-    for rows in strips((picture.height, picture.width)):
-        strip = picture.crop((0, rows.start, picture.width, rows.stop))
-        if mode and strip.mode != mode:
-            # Pillow warns when a transparent palette goes straight to RGB.
-            strip = (strip.convert("RGBA") if strip.mode == "P" else strip).convert(mode)
+    for rows, strip in _strips(picture, mode):
         part = np.asarray(strip)
         if pixels is None:
             pixels = np.empty((picture.height, *part.shape[1:]), part.dtype.newbyteorder("="))
         pixels[rows] = part
     assert pixels is not None
     return pixels
+
+
+def _strips(picture: Image.Image, mode: str | None) -> Iterator[tuple[slice, Image.Image]]:
+    for rows in strips((picture.height, picture.width)):
+        strip = picture.crop((0, rows.start, picture.width, rows.stop))
+        if mode and strip.mode != mode:
+            # Pillow warns when a transparent palette goes straight to RGB.
+            strip = (strip.convert("RGBA") if strip.mode == "P" else strip).convert(mode)
+        yield rows, strip
 
 
 def _plain_mode(picture: Image.Image) -> str | None:

@@ -44,6 +44,11 @@ class Raster:
         return self.slices > 1
 
     @property
+    def is_photo(self) -> bool:
+        """An ordinary 8-bit picture in one file."""
+        return self.header.kind == "picture" and self.dtype == np.uint8 and not self.more
+
+    @property
     def bands(self) -> int:
         return sum(part.header.bands for part in (self, *self.more))
 

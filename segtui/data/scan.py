@@ -127,8 +127,9 @@ def _scan_file(item: LabelledImage, read: Callable[[Labels], T], sampled: int, b
 def _look_at(raster: Raster, sampled: int) -> tuple[bytes, np.ndarray | None, int]:
     """Decodes all of the image, and keeps a thumbnail and some of its pixels."""
     shallow = raster.dtype == np.uint8
-    if raster.header.kind == "picture" and shallow and not raster.more:
-        return make_thumbnail(pictures.read_reduced(raster.path, THUMBNAIL_SIDE)), None, raster.bands
+    if raster.is_photo:
+        # Well above the thumbnail's size, so that a JPEG's blocks are averaged as any other file's pixels are.
+        return make_thumbnail(pictures.read_reduced(raster.path, (4 * THUMBNAIL_SIDE,) * 2)), None, raster.bands
     random, parts, thumbnail = np.random.default_rng(0), [], b""
     transparent = shallow and raster.bands == 4
     for index in range(raster.slices):

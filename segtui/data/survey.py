@@ -15,7 +15,7 @@ from segtui.data.classes import IGNORE
 from segtui.data.coded_masks import CodedMask
 from segtui.data.intensity import Intensity
 from segtui.data.labels import Contents, Labels, Listing
-from segtui.data.marking import map_listed_classes, read_marking
+from segtui.data.marking import map_listed_classes, read_marking, says_what_values_mean
 from segtui.data.mask_labels import coded_contents, coded_objects
 from segtui.data.masks import VOID
 from segtui.data.rasters import Raster
@@ -108,10 +108,9 @@ def survey(listing: Listing, on_progress: Callable[[int], object] = lambda count
 def survey_splits(
     listings: Sequence[Listing], options: LabelOptions | None, on_progress: Callable[[int], object]
 ) -> list[Survey]:
-    """Each mask is read by itself, with 0 as its background, unless options or format say what its values mean."""
     mapping = None
     splits: Sequence[Sequence[ScannedFile]]
-    if options and (options.classes or options.ignore or any(one.table and one.table.ignored for one in listings)):
+    if options and says_what_values_mean(options, listings):
         splits = [scan(listing, read_marking, on_progress) for listing in listings]
         mapping = map_listed_classes(listings, splits, options)
         if problem := mapping.problems.get("unknown-class"):

@@ -1,0 +1,78 @@
+"""A dataset in figures and tables."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from segtui.data.checks import class_pixels
+from segtui.data.classes import format_colour
+from segtui.data.dataset import Dataset, Sample
+
+_MOST_SIZES = 20
+_MOST_DUPLICATES = 1000
+
+
+def describe(dataset: Dataset) -> dict[str, Any]:
+    samples = [sample for split in dataset.splits.values() for sample in split]
+    labelled = class_pixels(samples).total()
+    results: dict[str, Any] = {"format": dataset.format, **_counts(samples)}
+    results["ignored_pixels"] = sum(sample.shape[0] * sample.shape[1] for sample in samples) - labelled
+    results["trainable"] = not dataset.mapping.problems and dataset.untrainable is None
+    results["classes"] = _classes(dataset, samples)
+    if len(dataset.splits) > 1:
+        results["splits"] = [{"split": name, **_counts(split)} for name, split in dataset.splits.items()]
+    results["sizes"] = _sizes(samples)
+    if (intensity := dataset.intensity).deep:
+        limits = zip(intensity.bands, intensity.low, intensity.high, strict=True)
+        results["intensity"] = [{"band": band + 1, "low": low, "high": high} for band, low, high in limits]
+    results["duplicates"] = [
+        {
+            "kind": "exact" if copies.exact else "near",
+            "across_splits": len(copies.splits) > 1,
+            "images": [f"{split}/{name}" if len(dataset.splits) > 1 else name for split, name in copies.members],
+        }
+        for copies in dataset.copies[:_MOST_DUPLICATES]
+    ]
+    if len(dataset.copies) > _MOST_DUPLICATES:
+        results["duplicates_not_listed"] = len(dataset.copies) - _MOST_DUPLICATES
+    return results | {"sources": dataset.sources}
+
+
+def _counts(samples: Sequence[Sample]) -> dict[str, int]:
+    """Each slice of a volume is an image."""
+    volumes = len({sample.path for sample in samples if sample.slice is not None})
+    counts = {"images": len(samples), "objects": sum(sample.objects for sample in samples)}
+    return counts | ({"volumes": volumes} if volumes else {})
+
+
+def _classes(dataset: Dataset, samples: Sequence[Sample]) -> list[dict[str, Any]]:
+    pixels = class_pixels(samples)
+    total = pixels.total()
+    images = {
+        name: Counter(number for sample in split for number in sample.pixels) for name, split in dataset.splits.items()
+    }
+    return [
+        {
+            "id": one.id,
+            "name": one.name,
+            "images": sum(counts[one.id] for counts in images.values()),
+            "pixels": pixels[one.id],
+            "percent": 100 * pixels[one.id] / total if total else None,
+            **({name: counts[one.id] for name, counts in images.items()} if len(images) > 1 else {}),
+            "colour": format_colour(one.colour),
+        }
+        for one in dataset.classes
+    ]
+
+
+def _sizes(samples: Sequence[Sample]) -> list[dict[str, Any]]:
+    """The commonest sizes, and always the smallest and the largest."""
+    counts = Counter((*sample.shape, sample.raster.bands, sample.raster.dtype.name) for sample in samples)
+    by_area = sorted(counts, key=lambda size: size[0] * size[1])
+    shown = dict.fromkeys([*(size for size, _ in counts.most_common(_MOST_SIZES - 2)), by_area[0], by_area[-1]])
+    return [
+        {"width": size[1], "height": size[0], "bands": size[2], "type": size[3], "images": counts[size]}
+        for size in shown
+    ]
