@@ -22,8 +22,8 @@ from benchmarks.harness import Figure, finish, test_data
 from segtui.config.presets import load_preset
 from segtui.config.resolve import options_of, resolve
 from segtui.config.workload import KEEP_FREED_MEMORY, load_named
-from segtui.data.layouts import list_dataset
-from segtui.data.survey import survey
+from segtui.data.dataset.survey import survey
+from segtui.data.formats.layouts import list_dataset
 from segtui.record.folder import create_run
 from segtui.record.meter import Meter
 from segtui.record.writer import EventWriter

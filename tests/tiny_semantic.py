@@ -6,7 +6,7 @@ import torch
 from transformers import Dinov2Config, Dinov2Model, SegformerConfig, SegformerForSemanticSegmentation
 
 from segtui.data.classes import Class
-from segtui.data.intensity import Intensity
+from segtui.data.rasters.intensity import Intensity
 from segtui.models.hub import quiet_transformers
 from segtui.models.semantic.checkpoint import save_checkpoint
 from segtui.models.semantic.model import SemanticModel

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from segtui.data.masks import write_id_png
+from segtui.data.masks.ids import write_id_png
 
 MAX_CELLS = 4
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from segtui.data.classes import Class, is_background
 from segtui.data.overlay import overlay
-from segtui.data.raster_header import strips
+from segtui.data.rasters.header import strips
 
 OVERLAY_PIXELS = 25_000_000
 PREVIEW_PIXELS = 4_000_000

@@ -7,8 +7,8 @@ import math
 import numpy as np
 from PIL import Image
 
-from segtui.data.intensity import Intensity
-from segtui.data.raster_header import strips
+from segtui.data.rasters.header import strips
+from segtui.data.rasters.intensity import Intensity
 from segtui.inference.prediction import Reader
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from segtui.data.raster_header import Window
+from segtui.data.rasters.header import Window
 from segtui.data.rle import RunMask, smallest_last
 
 Reader = Callable[[Window], np.ndarray]

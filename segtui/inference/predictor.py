@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from segtui.data.classes import Class
-from segtui.data.intensity import Intensity
+from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.inference.prediction import Pixels, Prediction
 from segtui.inference.weights import find_weights, is_ultralytics, needs_prompts

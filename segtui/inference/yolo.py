@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from segtui.data.classes import Class, default_colour
-from segtui.data.intensity import Intensity
-from segtui.data.raster_header import strips
+from segtui.data.rasters.header import strips
+from segtui.data.rasters.intensity import Intensity
 from segtui.data.rle import RunMask
 from segtui.inference.photos import reduced_photo
 from segtui.inference.prediction import Instance, Pixels, Prediction, as_reader, placed

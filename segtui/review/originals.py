@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from segtui.data.intensity import Intensity
 from segtui.data.rasters import open_raster
+from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.review.index import Box, Entry, Origin
 

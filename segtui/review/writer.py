@@ -15,9 +15,9 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.classes import IGNORE, Class, is_background
-from segtui.data.intensity import Intensity
-from segtui.data.raster_header import Planes
 from segtui.data.rasters import Raster
+from segtui.data.rasters.header import Planes
+from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.record.events import FORMAT
 from segtui.review.files import FOLDER, index_file

@@ -9,8 +9,8 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from segtui.data.layouts import list_dataset
-from segtui.data.survey import survey
+from segtui.data.dataset.survey import survey
+from segtui.data.formats.layouts import list_dataset
 from segtui.errors import InputError
 
 SQUARE = np.zeros((20, 30), np.int8)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from segtui.data.layouts import list_dataset
-from segtui.data.survey import survey
+from segtui.data.dataset.survey import survey
+from segtui.data.formats.layouts import list_dataset
 from segtui.errors import InputError
 from segtui.metrics.overlap import mask_iou
 

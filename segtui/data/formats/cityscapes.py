@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from segtui.data.class_tables import listed
 from segtui.data.formats.folders import split_called, subfolders
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.images import list_images
-from segtui.data.labels import LabelledImage, Labels, Listing
-from segtui.data.mask_labels import ClassesAndObjects
+from segtui.data.labels.class_tables import listed
+from segtui.data.labels.listing import LabelledImage, Labels, Listing
+from segtui.data.labels.mask_files import ClassesAndObjects
 from segtui.errors import InputError
 
 _FIRST_INSTANCE = 1000  # an object's id is 1000 times its class, plus its number

@@ -5,19 +5,19 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from segtui.data.class_files import CLASS_FILES
-from segtui.data.class_tables import drawn_table, whole_number
-from segtui.data.coded_masks import Shade
+from segtui.data.formats.class_files import CLASS_FILES
 from segtui.data.formats.folders import children, split_in, subfolders
 from segtui.data.formats.image_finder import ImageFinder
 from segtui.data.formats.json_files import field, load_json, mentions
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.formats.unreadable import unreadable_format
 from segtui.data.images import MAX_PIXELS
-from segtui.data.labels import LabelledImage, Listing
+from segtui.data.labels.class_tables import drawn_table, whole_number
+from segtui.data.labels.listing import LabelledImage, Listing
+from segtui.data.labels.shapes import Shapes, compress, numbers
+from segtui.data.masks.coded import Shade
 from segtui.data.names import fold_name
 from segtui.data.rasters import open_raster
-from segtui.data.shapes import Shapes, compress, numbers
 from segtui.errors import InputError
 from segtui.units import some_names
 

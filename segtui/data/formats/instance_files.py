@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from segtui.data.coded_masks import CodedMask, Shade, read_coded
 from segtui.data.formats import mask_folders
 from segtui.data.formats.folders import image_folder, is_label_folder, subfolders
 from segtui.data.formats.reader import Settings, Source, Splits
-from segtui.data.labels import Contents, Instance, LabelledImage, Labels, Listing
-from segtui.data.mask_labels import object_ids
+from segtui.data.labels.listing import Contents, Instance, LabelledImage, Labels, Listing
+from segtui.data.labels.mask_files import object_ids
+from segtui.data.labels.shapes import Shapes, encode
+from segtui.data.masks.coded import CodedMask, Shade, read_coded
 from segtui.data.names import fold_name
 from segtui.data.rasters import Raster, list_rasters, open_raster, raster_stem
-from segtui.data.recent import recent
-from segtui.data.shapes import Shapes, encode
+from segtui.data.rasters.recent import recent
 from segtui.errors import InputError
 
 _CLASS_NAME = re.compile(r"([^\W\d_]{3,}(?:[-_ ][^\W\d_]+)*)(?:[-_ ]?\d+)?")

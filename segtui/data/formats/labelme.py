@@ -11,16 +11,16 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco_mask
 
-from segtui.data.coded_masks import Shade
 from segtui.data.formats.folders import image_folder, is_label_folder, subfolders
 from segtui.data.formats.json_files import field, load_json, mentions
 from segtui.data.formats.pairing import by_name
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.images import list_files
-from segtui.data.labels import LabelledImage, Listing, Rle
+from segtui.data.labels.listing import LabelledImage, Listing, Rle
+from segtui.data.labels.shapes import Shapes, compress, encode, numbers
+from segtui.data.masks.coded import Shade
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, open_raster
-from segtui.data.shapes import Shapes, compress, encode, numbers
 from segtui.errors import InputError
 from segtui.units import some_names
 

@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from segtui.data.class_tables import ClassTable, Entry
-from segtui.data.coded_masks import read_coded
 from segtui.data.formats.folders import IMAGE_FOLDERS, image_folder, is_label_folder, split_called, split_in, subfolders
 from segtui.data.formats.pairing import is_named_as_mask, pair_folders
 from segtui.data.formats.reader import Settings, Source, Splits
-from segtui.data.labels import Listing
+from segtui.data.labels.class_tables import ClassTable, Entry
+from segtui.data.labels.listing import Listing
+from segtui.data.masks.coded import read_coded
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, open_raster
 from segtui.errors import InputError

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from segtui.data.class_tables import ClassTable, Entry, whole_number
 from segtui.data.formats.folders import children, subfolders
 from segtui.data.formats.json_files import load_json
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.formats.unreadable import unreadable_format
-from segtui.data.labels import LabelledImage, Listing
+from segtui.data.labels.class_tables import ClassTable, Entry, whole_number
+from segtui.data.labels.listing import LabelledImage, Listing
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, raster_stem
 from segtui.errors import InputError

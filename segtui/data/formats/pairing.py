@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from segtui.data.images import IMAGE_SUFFIXES
-from segtui.data.labels import LabelledImage, Labels, Listing
-from segtui.data.mask_labels import MaskFile
+from segtui.data.labels.listing import LabelledImage, Labels, Listing
+from segtui.data.labels.mask_files import MaskFile
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, raster_stem
 from segtui.errors import InputError

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from segtui.data.labels import Listing
-from segtui.data.mask_labels import MaskFile
-from segtui.data.masks import Background
+from segtui.data.labels.listing import Listing
+from segtui.data.labels.mask_files import MaskFile
+from segtui.data.masks.ids import Background
 
 
 class Source(NamedTuple):

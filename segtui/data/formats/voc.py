@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from segtui.config.text import read_text
-from segtui.data.class_tables import listed
 from segtui.data.formats.folders import children, image_folder, subfolders
 from segtui.data.formats.pairing import pair_folders
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.images import IMAGE_SUFFIXES, list_images
-from segtui.data.labels import Listing
-from segtui.data.mask_labels import ClassesAndObjects
+from segtui.data.labels.class_tables import listed
+from segtui.data.labels.listing import Listing
+from segtui.data.labels.mask_files import ClassesAndObjects
 from segtui.data.names import fold_name
 from segtui.errors import InputError
 

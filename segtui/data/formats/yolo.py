@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from segtui.config.text import read_text
-from segtui.data.class_files import CLASS_FILES
-from segtui.data.class_tables import drawn_table, whole_number
+from segtui.data.formats.class_files import CLASS_FILES
 from segtui.data.formats.folders import image_folder, is_label_folder, subfolders
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.formats.yolo_yaml import DataYaml, find_yaml, nearby_names
 from segtui.data.images import list_files
-from segtui.data.labels import LabelledImage, Listing
+from segtui.data.labels.class_tables import drawn_table, whole_number
+from segtui.data.labels.listing import LabelledImage, Listing
+from segtui.data.labels.shapes import Shapes, compress, numbers
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, open_raster, raster_stem
-from segtui.data.shapes import Shapes, compress, numbers
 from segtui.errors import InputError
 from segtui.units import some_names
 

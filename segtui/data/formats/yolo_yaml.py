@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 
 from segtui.config.text import read_text
-from segtui.data.class_tables import whole_number
 from segtui.data.formats.folders import children, split_called
 from segtui.data.formats.image_finder import ImageFinder
 from segtui.data.formats.json_files import mentions
+from segtui.data.labels.class_tables import whole_number
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters
 from segtui.errors import InputError, first_line

@@ -13,7 +13,7 @@ import torch
 
 import segtui
 from segtui.data.classes import Class
-from segtui.data.intensity import Intensity
+from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError, first_line
 from segtui.models.hub import quiet_transformers
 from segtui.models.semantic.model import SemanticModel

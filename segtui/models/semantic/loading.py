@@ -14,7 +14,7 @@ from transformers import (
 )
 
 from segtui.data.classes import Class, default_colour
-from segtui.data.intensity import Intensity
+from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.models.hub import load_pretrained, model_folder
 from segtui.models.semantic.checkpoint import DESCRIPTION, load_checkpoint

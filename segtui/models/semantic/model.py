@@ -9,7 +9,7 @@ from functools import cached_property
 from torch import nn
 
 from segtui.data.classes import Class
-from segtui.data.intensity import Intensity
+from segtui.data.rasters.intensity import Intensity
 from segtui.models.embedding_cache import fingerprint
 
 

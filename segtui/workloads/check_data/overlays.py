@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from segtui.data import pictures
-from segtui.data.checks import class_pixels
 from segtui.data.classes import IGNORE, Class, is_background
 from segtui.data.dataset import Dataset, Sample
+from segtui.data.dataset.checks import class_pixels
 from segtui.data.overlay import PREVIEW_SIDE, class_overlay, save_preview
-from segtui.data.recent import forget_recent
+from segtui.data.rasters import pictures
+from segtui.data.rasters.recent import forget_recent
 from segtui.units import some_names
 from segtui.worker.job import Job
 

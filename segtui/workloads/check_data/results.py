@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from segtui.data.checks import class_pixels
 from segtui.data.classes import format_colour
 from segtui.data.dataset import Dataset, Sample
+from segtui.data.dataset.checks import class_pixels
 
 _MOST_SIZES = 20
 _MOST_DUPLICATES = 1000

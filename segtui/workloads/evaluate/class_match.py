@@ -11,7 +11,7 @@ import numpy as np
 from segtui.data.classes import IGNORE, Class, is_background, is_made_up
 from segtui.data.dataset import Dataset, Sample
 from segtui.data.names import fold_name
-from segtui.data.raster_header import strips
+from segtui.data.rasters.header import strips
 from segtui.errors import InputError, did_you_mean
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from segtui.data.classes import IGNORE, Class, default_colour
-from segtui.data.coded_masks import Shade
 from segtui.data.dataset import Dataset, Sample
 from segtui.data.formats.coco import MAX_FILE_BYTES, identifier
 from segtui.data.formats.json_files import field, load_json
-from segtui.data.shapes import Shapes, compress, numbers
+from segtui.data.labels.shapes import Shapes, compress, numbers
+from segtui.data.masks.coded import Shade
 from segtui.errors import InputError
 from segtui.metrics.average_precision import MaskObject
 from segtui.units import some_names

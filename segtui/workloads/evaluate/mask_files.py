@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from segtui.data.class_files import OWN_FILE, read_class_file
-from segtui.data.class_mapping import ClassMapping
 from segtui.data.classes import Class, default_colour
-from segtui.data.coded_masks import read_coded
 from segtui.data.dataset import Dataset, Sample
-from segtui.data.predicted_masks import read_predicted
+from segtui.data.formats.class_files import OWN_FILE, read_class_file
+from segtui.data.labels.class_mapping import ClassMapping
+from segtui.data.labels.predicted import read_predicted
+from segtui.data.labels.shapes import encode
+from segtui.data.masks.coded import read_coded
 from segtui.data.rasters import Raster, list_rasters, open_raster
-from segtui.data.shapes import encode
 from segtui.errors import InputError
 from segtui.metrics.average_precision import MaskObject
 from segtui.units import some_names

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from segtui.data import RingLoader
-from segtui.data.survey import CheckedImage
+from segtui.data.dataset.survey import CheckedImage
 from segtui.models.embedding_cache import DiskCache, EmbeddingCache, fingerprint
 from segtui.models.sam2.image import input_size, normalise, to_pixel_values
 from segtui.models.sam2.training import TrainingStep, encoder_parameters

@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional
 from transformers import Sam2Model
 
-from segtui.data.survey import CheckedImage
+from segtui.data.dataset.survey import CheckedImage
 from segtui.models.precision import autocast
 from segtui.models.sam2.image import input_size
 from segtui.models.sam2.training import mask_logits

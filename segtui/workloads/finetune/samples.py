@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
+from segtui.data.dataset.survey import CheckedImage
 from segtui.data.ring.memory import SHM_FOLDER
-from segtui.data.survey import CheckedImage
 from segtui.errors import SegtuiError
 from segtui.models.sam2.image import stretch
 from segtui.models.sam2.training import IGNORED

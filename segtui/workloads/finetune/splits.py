@@ -6,12 +6,12 @@ import hashlib
 from dataclasses import dataclass
 
 from segtui.data.cells import write_cells
-from segtui.data.checks import blurred_warning
+from segtui.data.dataset.checks import blurred_warning
+from segtui.data.dataset.samples import hold_out
+from segtui.data.dataset.survey import CheckedImage, survey_splits
+from segtui.data.formats.layouts import list_splits
 from segtui.data.formats.reader import Settings
-from segtui.data.labels import Listing
-from segtui.data.layouts import list_splits
-from segtui.data.samples import hold_out
-from segtui.data.survey import CheckedImage, survey_splits
+from segtui.data.labels.listing import Listing
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
 from segtui.workloads.finetune.options import FinetuneOptions

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from segtui.data import RingLoader
-from segtui.data.labels import Listing
+from segtui.data.labels.listing import Listing
 from segtui.models.sam2.image import input_size, load_sam2, sam2_config
 from segtui.models.sam2.training import TrainingStep
 from segtui.profiling.loader_memory.check import MemoryCheck

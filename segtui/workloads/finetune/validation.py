@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from PIL import Image
 
+from segtui.data.dataset.survey import CheckedImage
 from segtui.data.images import read_image
 from segtui.data.overlay import overlay
-from segtui.data.survey import CheckedImage
 from segtui.metrics.overlap import mask_iou
 from segtui.record.files import atomic_write
 from segtui.worker.job import Job

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 
-from segtui.data.checks import class_pixels
 from segtui.data.dataset import Dataset, Sample, hold_out
+from segtui.data.dataset.checks import class_pixels
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
 from segtui.workloads.train.options import TrainOptions

@@ -13,10 +13,10 @@ from transformers import Sam2Model, Sam2Processor
 from segtui.config.presets import load_preset
 from segtui.config.resolve import resolve
 from segtui.data.cells import write_cells
+from segtui.data.dataset.survey import survey
+from segtui.data.formats.layouts import list_dataset
 from segtui.data.images import read_image
-from segtui.data.layouts import list_dataset
 from segtui.data.masks import read_mask
-from segtui.data.survey import survey
 from segtui.errors import InputError
 from segtui.metrics.overlap import mask_iou
 from segtui.models.embedding_cache import EmbeddingCache

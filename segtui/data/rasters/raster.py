@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from segtui.data import pictures
 from segtui.data.images import IMAGE_SUFFIXES, MAX_PIXELS, list_files
-from segtui.data.raster_header import Header, Planes, Window, strips, within
-from segtui.data.recent import recent
+from segtui.data.rasters import pictures
+from segtui.data.rasters.header import Header, Planes, Window, strips, within
+from segtui.data.rasters.recent import recent
 from segtui.errors import InputError
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
@@ -69,11 +69,11 @@ class Raster:
             message = f"{self.path} is {self.shape[1]}x{self.shape[0]} pixels."
             raise InputError(message, f"The limit is {MAX_PIXELS // 1_000_000} million pixels: cut it into tiles.")
         if self.header.kind == "tiff":
-            from segtui.data import tiff
+            from segtui.data.rasters import tiff
 
             pixels = tiff.read_pixels(self.path, self.planes, self.slot, index, rows, columns)
         elif self.header.kind == "nifti":
-            from segtui.data import nifti
+            from segtui.data.rasters import nifti
 
             pixels = nifti.read_pixels(self.path, self.slot, index, rows, columns)
         elif window is None:
@@ -119,11 +119,11 @@ def open_raster(path: Path, more: Sequence[Path] = (), *, planes: Planes = "auto
 def _read_header(path: Path, planes: Planes, slot: str) -> Header:
     # tifffile and nibabel take a while to import, and most datasets need neither.
     if path.name.lower().endswith(NIFTI_SUFFIXES):
-        from segtui.data import nifti
+        from segtui.data.rasters import nifti
 
         return nifti.read_header(path)
     if _is_tiff(path):
-        from segtui.data import tiff
+        from segtui.data.rasters import tiff
 
         if header := tiff.read_header(path, planes, slot):
             return header

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from segtui.data.raster_header import Header, Planes
-from segtui.data.recent import recent
+from segtui.data.rasters.header import Header, Planes
+from segtui.data.rasters.recent import recent
 from segtui.errors import InputError, first_line
 
 _PIXEL_SCALE, _NODATA = 33550, 42113

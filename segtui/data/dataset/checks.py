@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from segtui.data.samples import Sample
+from segtui.data.dataset.samples import Sample
 from segtui.errors import InputError
 from segtui.units import some_names
 
 if TYPE_CHECKING:
-    from segtui.data.dataset import Dataset
+    from segtui.data.dataset.loading import Dataset
 
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from segtui.data.duplicates import clusters, near_pairs
-from segtui.data.scan import ScannedFile
+from segtui.data.dataset.duplicates import clusters, near_pairs
+from segtui.data.dataset.scan import ScannedFile
 
 _AUGMENTED = re.compile(r"(.+)\.rf\.[0-9a-f]{32}")  # Roboflow's name for each variant of one photograph
 

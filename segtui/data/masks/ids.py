@@ -8,8 +8,8 @@ from typing import BinaryIO, Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
-from segtui.data.blended_edges import has_blended_edges
 from segtui.data.images import deep_colours, open_upright
+from segtui.data.masks.blended_edges import has_blended_edges
 from segtui.errors import InputError
 
 VOID = -1
@@ -198,7 +198,7 @@ def is_blurred(ids: np.ndarray) -> bool:
         return True
     if np.count_nonzero(used) <= 8 and not soft_binary:
         return False
-    from segtui.data.blurred_masks import is_mostly_shades  # SciPy takes a while to import, and few masks need it
+    from segtui.data.masks.blurred import is_mostly_shades  # SciPy takes a while to import, and few masks need it
 
     used[0] = True
     return is_mostly_shades((np.cumsum(used) - 1)[labels], soft_binary)
@@ -217,7 +217,7 @@ def is_blurred_palette(picture: Image.Image) -> bool:
 
 
 def recover(pixels: np.ndarray, path: str | Path, void: bool) -> DecodedMask:
-    from segtui.data.blurred_masks import recover_ids
+    from segtui.data.masks.blurred import recover_ids
 
     ids = recover_ids(pixels, PALETTE[255] if void and pixels.shape[2] == 3 else None)
     if ids is None:

@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from segtui.config.labels import LabelOptions
-from segtui.data.class_mapping import ClassMapping
 from segtui.data.classes import IGNORE
-from segtui.data.coded_masks import CodedMask
-from segtui.data.intensity import Intensity
-from segtui.data.labels import Contents, Labels, Listing
-from segtui.data.marking import map_listed_classes, read_marking, says_what_values_mean
-from segtui.data.mask_labels import coded_contents, coded_objects
-from segtui.data.masks import VOID
+from segtui.data.dataset.marking import map_listed_classes, read_marking, says_what_values_mean
+from segtui.data.dataset.scan import ScannedFile, intensity_of, scan
+from segtui.data.labels.class_mapping import ClassMapping
+from segtui.data.labels.listing import Contents, Labels, Listing
+from segtui.data.labels.mask_files import coded_contents, coded_objects
+from segtui.data.masks.coded import CodedMask
+from segtui.data.masks.ids import VOID
 from segtui.data.rasters import Raster
-from segtui.data.scan import ScannedFile, intensity_of, scan
+from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 
 

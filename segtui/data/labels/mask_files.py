@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from segtui.data.coded_masks import CodedMask, Shade, read_coded
-from segtui.data.labels import Contents, Instance, Labels
-from segtui.data.masks import VOID, Background, DecodedMask, colour_ids, decode_mask, is_framed
-from segtui.data.raster_header import strips
+from segtui.data.labels.listing import Contents, Instance, Labels
+from segtui.data.labels.shades import CREAM
+from segtui.data.labels.shapes import encode
+from segtui.data.masks.coded import CodedMask, Shade, read_coded
+from segtui.data.masks.ids import VOID, Background, DecodedMask, colour_ids, decode_mask, is_framed
 from segtui.data.rasters import Raster, open_raster
-from segtui.data.shades import CREAM
-from segtui.data.shapes import encode
+from segtui.data.rasters.header import strips
 from segtui.errors import InputError
 
 _LARGE = 1 << 24  # pixels; `decode_mask` needs over 20 bytes for each

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from segtui.config.labels import LabelOptions
-from segtui.data.class_mapping import ClassMapping, map_classes
-from segtui.data.class_tables import from_option, merged
 from segtui.data.classes import IGNORE, Class
-from segtui.data.coded_masks import Shade
-from segtui.data.labels import Labels, Listing
-from segtui.data.mask_labels import object_ids
-from segtui.data.scan import ScannedFile
+from segtui.data.dataset.scan import ScannedFile
+from segtui.data.labels.class_mapping import ClassMapping, map_classes
+from segtui.data.labels.class_tables import from_option, merged
+from segtui.data.labels.listing import Labels, Listing
+from segtui.data.labels.mask_files import object_ids
+from segtui.data.masks.coded import Shade
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.classes import Class
-from segtui.data.masks import PALETTE
+from segtui.data.masks.ids import PALETTE
 from segtui.data.rasters import NIFTI_SUFFIXES, Raster
 from segtui.record.files import atomic_write
 
@@ -31,7 +31,7 @@ def write_class_maps(path: Path, maps: Iterable[np.ndarray], classes: Sequence[C
     dtype, name = _stored_type(classes), path.name.lower()
     with atomic_write(path, sync=False) as file:
         if name.endswith(NIFTI_SUFFIXES):
-            from segtui.data import nifti
+            from segtui.data.rasters import nifti
 
             stack = np.stack([labels.astype(dtype) for labels in maps])
             nifti.write_volume(file, stack, like.path, compress=name.endswith(".gz"))
@@ -71,6 +71,6 @@ def _stored_type(classes: Sequence[Class]) -> type[np.unsignedinteger]:
 def _geo_tags(source: Raster) -> list[tuple]:
     if source.header.kind != "tiff":
         return []
-    from segtui.data import tiff
+    from segtui.data.rasters import tiff
 
     return tiff.geo_tags(source.path)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from segtui.config.labels import LabelOptions
-from segtui.data.class_files import find_class_file, is_own_class_file, read_class_file
 from segtui.data.formats import cityscapes, coco, instance_files, labelme, mask_folders, nnunet, voc, yolo
+from segtui.data.formats.class_files import find_class_file, is_own_class_file, read_class_file
 from segtui.data.formats.folders import children, image_folder, is_label_folder, split_in, subfolders
 from segtui.data.formats.reader import Reader, Settings, Source, Splits
 from segtui.data.formats.splits import find_splits
 from segtui.data.formats.unreadable import unreadable_format
-from segtui.data.labels import Listing, refuse
-from segtui.data.masks import Background
+from segtui.data.labels.listing import Listing, refuse
+from segtui.data.masks.ids import Background
 from segtui.data.names import fold_name
 from segtui.errors import InputError
 

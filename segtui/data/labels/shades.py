@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from segtui.data.class_tables import ClassTable
 from segtui.data.classes import Colour
-from segtui.data.coded_masks import Shade
-from segtui.data.masks import PALETTE
+from segtui.data.labels.class_tables import ClassTable
+from segtui.data.masks.coded import Shade
+from segtui.data.masks.ids import PALETTE
 from segtui.errors import InputError
 
 VOC_IDS: dict[Colour, int] = {(r, g, b): number for number, (r, g, b) in enumerate(PALETTE.tolist())}

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from segtui.data.coded_masks import UNCOVERED, CodedMask, Shade
-from segtui.data.labels import Contents, Instance, Labels, Rle
+from segtui.data.labels.listing import Contents, Instance, Labels, Rle
+from segtui.data.masks.coded import UNCOVERED, CodedMask, Shade
 from segtui.data.rasters import Raster
 from segtui.errors import InputError
 

@@ -14,13 +14,13 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from segtui.data.blended_edges import has_blended_edges
 from segtui.data.classes import Colour, format_colour
 from segtui.data.images import deep_colours, open_upright
-from segtui.data.masks import PALETTE, is_blurred, is_blurred_palette, pack, recover, whole_numbers
-from segtui.data.pictures import to_array
-from segtui.data.raster_header import Window, strips, within
+from segtui.data.masks.blended_edges import has_blended_edges
+from segtui.data.masks.ids import PALETTE, is_blurred, is_blurred_palette, pack, recover, whole_numbers
 from segtui.data.rasters import Raster
+from segtui.data.rasters.header import Window, strips, within
+from segtui.data.rasters.pictures import to_array
 from segtui.errors import InputError
 
 _MOST_CODES = 65535

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from segtui.data.class_tables import ClassTable
-from segtui.data.coded_masks import CodedMask, Shade
+from segtui.data.labels.class_tables import ClassTable
+from segtui.data.masks.coded import CodedMask, Shade
 from segtui.data.rasters import Raster
 from segtui.errors import InputError
 

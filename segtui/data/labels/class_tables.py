@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from segtui.config.labels import HIGHEST_ID, Mark
 from segtui.data.classes import Colour, is_background, parse_colour
-from segtui.data.coded_masks import Shade
+from segtui.data.masks.coded import Shade
 from segtui.data.names import fold_name
 from segtui.errors import InputError
 

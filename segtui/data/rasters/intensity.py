@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from segtui.data.raster_header import strips
-from segtui.data.rasters import Raster
+from segtui.data.rasters.header import strips
+from segtui.data.rasters.raster import Raster
 from segtui.errors import InputError
 
 PERCENTILES = (0.1, 99.9)  # hot pixels fall outside, and sparse bright objects mostly inside

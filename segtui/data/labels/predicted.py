@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segtui.data.class_mapping import ClassMapping
 from segtui.data.classes import IGNORE
-from segtui.data.coded_masks import Shade, read_coded
-from segtui.data.raster_header import Planes
+from segtui.data.labels.class_mapping import ClassMapping
+from segtui.data.labels.shades import VOC_IDS
+from segtui.data.masks.coded import Shade, read_coded
 from segtui.data.rasters import open_raster
-from segtui.data.shades import VOC_IDS
+from segtui.data.rasters.header import Planes
 from segtui.errors import InputError
 
 

@@ -1,4 +1,4 @@
-"""A labelled dataset with classes: found, decoded once, checked, and ready to be read sample by sample."""
+"""Opens a dataset: lists it, decodes every file once, and gives its labels classes."""
 
 from __future__ import annotations
 
@@ -11,20 +11,18 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from segtui.config.labels import LabelOptions
-from segtui.data.checks import find_warnings, why_untrainable
-from segtui.data.class_mapping import ClassMapping
 from segtui.data.classes import IGNORE, Class
-from segtui.data.copies import Copies, find_copies
-from segtui.data.intensity import Intensity
-from segtui.data.labels import Listing
-from segtui.data.layouts import list_splits
-from segtui.data.marking import Marking, map_listed_classes, read_marking, says_what_values_mean
+from segtui.data.dataset.checks import find_warnings, why_untrainable
+from segtui.data.dataset.copies import Copies, find_copies
+from segtui.data.dataset.marking import Marking, map_listed_classes, read_marking, says_what_values_mean
+from segtui.data.dataset.samples import Sample
+from segtui.data.dataset.scan import ScannedFile, intensity_of, scan
+from segtui.data.formats.layouts import list_splits
+from segtui.data.labels.class_mapping import ClassMapping
+from segtui.data.labels.listing import Listing
 from segtui.data.rasters import raster_stem
-from segtui.data.samples import Sample, hold_out
-from segtui.data.scan import ScannedFile, intensity_of, scan
+from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
-
-__all__ = ["Dataset", "Sample", "hold_out", "open_dataset"]
 
 
 class Report(Protocol):

@@ -9,14 +9,14 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from segtui.data.class_mapping import ClassMapping
 from segtui.data.classes import IGNORE
-from segtui.data.coded_masks import CodedMask
-from segtui.data.labels import Labels, Rle
-from segtui.data.raster_header import Window
+from segtui.data.labels.class_mapping import ClassMapping
+from segtui.data.labels.listing import Labels, Rle
+from segtui.data.labels.shapes import encode
+from segtui.data.masks.coded import CodedMask
 from segtui.data.rasters import Raster
-from segtui.data.recent import recent
-from segtui.data.shapes import encode
+from segtui.data.rasters.header import Window
+from segtui.data.rasters.recent import recent
 from segtui.errors import InputError
 
 

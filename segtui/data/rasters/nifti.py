@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 import nibabel
 import numpy as np
 
-from segtui.data.raster_header import Header
-from segtui.data.recent import recent
+from segtui.data.rasters.header import Header
+from segtui.data.rasters.recent import recent
 from segtui.errors import InputError, first_line
 
 

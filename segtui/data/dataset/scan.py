@@ -13,12 +13,11 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from segtui.data import pictures
-from segtui.data.duplicates import THUMBNAIL_SIDE, make_thumbnail
-from segtui.data.intensity import Intensity, fit_intensity, without_nodata
-from segtui.data.labels import LabelledImage, Labels, Listing, refuse
-from segtui.data.rasters import Raster, open_raster
-from segtui.data.recent import forget_recent
+from segtui.data.dataset.duplicates import THUMBNAIL_SIDE, make_thumbnail
+from segtui.data.labels.listing import LabelledImage, Labels, Listing, refuse
+from segtui.data.rasters import Raster, open_raster, pictures
+from segtui.data.rasters.intensity import Intensity, fit_intensity, without_nodata
+from segtui.data.rasters.recent import forget_recent
 from segtui.errors import InputError
 
 _THREADS = 4  # the decoders work outside the interpreter lock

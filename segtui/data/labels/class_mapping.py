@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from segtui.config.labels import HIGHEST_ID, Mark
-from segtui.data.class_tables import ClassTable, Entry
 from segtui.data.classes import IGNORE, Class, Colour, default_colour, format_colour, is_background, is_made_up
-from segtui.data.coded_masks import UNCOVERED, Shade
+from segtui.data.labels.class_tables import ClassTable, Entry
+from segtui.data.labels.shades import CREAM, VOC_IDS, marks_of
+from segtui.data.masks.coded import UNCOVERED, Shade
 from segtui.data.names import fold_name
-from segtui.data.shades import CREAM, VOC_IDS, marks_of
 from segtui.errors import InputError, did_you_mean
 
 MOST_UNNAMED_CLASSES = 160

@@ -10,7 +10,7 @@ from PIL import Image
 
 from segtui.data.deep_colour import is_deep_colour
 from segtui.data.images import deep_colours, open_upright, opened, upright_size
-from segtui.data.raster_header import Header, strips
+from segtui.data.rasters.header import Header, strips
 
 _GREY = ("1", "L", "LA", "La")
 

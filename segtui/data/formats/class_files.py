@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from segtui.config.text import read_text
-from segtui.data.class_tables import ClassTable, Entry, whole_number
 from segtui.data.classes import Class, Colour, format_colour, parse_colour
 from segtui.data.formats.folders import children
 from segtui.data.formats.json_files import load_json, mentions
+from segtui.data.labels.class_tables import ClassTable, Entry, whole_number
 from segtui.data.names import fold_name
 from segtui.errors import InputError
 from segtui.record.files import write_json
