@@ -112,6 +112,7 @@ class AttemptState:
     total: float | None = None
     unit: str = ""
     stated_eta_s: float | None = None
+    eta_of_phase: bool = False  # an unknown number of epochs will follow
     marks: list[list[float]] = field(default_factory=list)  # recent (time, done), for the time left
     series: dict[str, Series] = field(default_factory=dict)
     shares: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # name, writer: value, valid until
@@ -160,14 +161,18 @@ class AttemptState:
     def _trusts(self, name: str, body: Event) -> bool:
         trust = int(body.get("trust", Trust.LOGGED))
         if trust > self.trust.get(name, trust):
-            self.series.pop(name, None)
-            if name == "fps":
-                self.shares.pop(name, None)
-                self.info.pop("fps_unit", None)
-                self.rate_sum = self.rate_seconds = 0.0
+            self._forget(name)
         if name in self.trust or len(self.trust) < 2 * MOST_SERIES:
             self.trust[name] = max(trust, self.trust.get(name, trust))
         return trust >= self.trust.get(name, trust)
+
+    def _forget(self, name: str) -> None:
+        self.series.pop(name, None)
+        self.trust.pop(name, None)
+        if name == "fps":
+            self.shares.pop(name, None)
+            self.info.pop("fps_unit", None)
+            self.rate_sum = self.rate_seconds = 0.0
 
     def _on_phase(self, writer: str, t: float, body: Event) -> None:
         name, total, done = str(body["name"]), _optional(body.get("total")), _optional(body.get("done"))
@@ -189,6 +194,8 @@ class AttemptState:
         self.training.apply(t, body, int(body.get("trust", Trust.LOGGED)))
         for name, value in body.get("gauges", {}).items():
             self._share(name, writer, t, _finite(value), 1e9)
+        if body.get("withdraw_speed") and self.trust.get("fps") == body.get("trust"):
+            self._forget("fps")
         if (seconds := _finite(body.get("seconds", 0))) > 0 and self._trusts("fps", body):
             rate = self._share("fps", writer, t, _finite(body["items"]) / seconds, max(2 * seconds, 2.0))
             self.rate_sum += rate * seconds
@@ -199,7 +206,7 @@ class AttemptState:
             self.total = _optional(body.get("total", self.total))
             if "done" in body:
                 self._advance(t, _finite(body["done"]))
-                self.stated_eta_s = _optional(body.get("eta_s"))
+                self.stated_eta_s, self.eta_of_phase = _optional(body.get("eta_s")), bool(body.get("eta_of_phase"))
 
     def _advance(self, t: float, done: float) -> None:
         if self.done is not None and done < self.done:
@@ -248,7 +255,7 @@ class AttemptState:
 
     @property
     def eta_s(self) -> float | None:
-        """Time left in the phase, at the pace of the latest progress reports."""
+        """Time left as stated, or else at the pace of the latest progress reports."""
         if self.stated_eta_s is not None:
             return self.stated_eta_s
         if self.total is None or len(self.marks) < 2:

@@ -30,6 +30,12 @@ class Progress:
     total: float | None = None
     unit: str = ""
     eta_s: float | None = None
+    eta_of_phase: bool = False
+
+    @property
+    def left(self) -> str:
+        """The words that follow the time left."""
+        return "left in this epoch" if self.eta_of_phase else "left"
 
     @property
     def fraction(self) -> float | None:
@@ -61,7 +67,7 @@ class Rank:
         state = self.attempt
         phase = state.phases[-1][1] if state.phases else ""
         moving = self.working and not self.stalled
-        return Progress(phase, state.done, state.total, state.unit, state.eta_s if moving else None)
+        return Progress(phase, state.done, state.total, state.unit, state.eta_s if moving else None, state.eta_of_phase)
 
 
 @dataclass(frozen=True)
@@ -238,6 +244,7 @@ class RunState:
             sum(progress.total or 0 for progress in counted),
             unit,
             max(wait or 0 for wait in waits) if waits and None not in waits else None,  # the slowest rank ends the run
+            any(progress.eta_of_phase for progress in counted),
         )
 
     @cached_property

@@ -13,6 +13,7 @@ from segtui.record.training_log import TrainingLog
 from segtui.record.writer import EventWriter
 from segtui.supervise.scrape import LossName, OutputParser
 from segtui.supervise.scrape.parser import Reading
+from segtui.supervise.scrape.time_left import TimeLeft
 
 READ_BYTES = 64_000  # a tick's worth: in a flood, parsing must not take the job's core
 UNREAD = "It printed too fast for all lines to be read: printed metrics have gaps. segtui.log has none."
@@ -48,7 +49,9 @@ class OutputListener:
         self._steps, self._lines = CounterRate(), CounterRate()
         self._training = TrainingLog()
         self._losses = 0
-        self._rated = time.time()
+        self._rated = time.monotonic()
+        self._speed_trust: Trust | None = None  # the best of the speeds sent so far
+        self._time_left = TimeLeft()
         if from_end:  # what it printed before we came has no times
             self._tail.read()
         self._skipped, self._warned = self._tail.skipped, False
@@ -67,11 +70,16 @@ class OutputListener:
         event: dict[str, Any] = {}
         rates: list[float] = []
         steps: float | None = None
+        now = time.monotonic()
         for piece in pieces:
             reading = self._parser.parse(*piece)
             self._follow_training(reading)
+            self._time_left.name_epoch(now, *self._parser.epoch_of)
             if reading is None:
                 continue
+            if reading.starts_training:
+                rates.clear()
+                self._withdraw_speed()
             if reading.phase and reading.phase != self._phase:
                 self._phase = reading.phase
                 self._writer.emit("phase", name=reading.phase, trust=Trust.PRINTED)
@@ -80,7 +88,8 @@ class OutputListener:
                 values.setdefault(name, Aggregate()).add(value)
             self._losses += "loss" in reading.metrics
             if reading.done is not None:
-                event |= {"done": reading.done, "total": reading.total, "eta_s": reading.eta_s}
+                event.pop("eta_of_phase", None)
+                event |= {"done": reading.done, "total": reading.total, **self._eta(now, reading, reading.done)}
                 steps = None if reading.aside else reading.done
                 if steps is not None:
                     self._steps.notice(steps)
@@ -88,6 +97,17 @@ class OutputListener:
                 rates.append(reading.rate)
                 event["unit"] = reading.rate_unit
         self._emit(values, event, rates, steps)
+
+    def _eta(self, now: float, reading: Reading, done: float) -> dict[str, Any]:
+        if not reading.aside:
+            return self._time_left.count(now, done, reading.total, reading.eta_s)
+        counts_epochs = (done, reading.total) == self._parser.epoch_of
+        return {"eta_s": None} if counts_epochs else self._time_left.pause(reading.eta_s)
+
+    def _withdraw_speed(self) -> None:
+        if self._speed_trust is not None:
+            self._writer.emit("metrics", withdraw_speed=True, trust=self._speed_trust)
+        self._speed_trust, self._steps = None, CounterRate()
 
     def _follow_training(self, reading: Reading | None) -> None:
         if self._parser.epoch is not None:
@@ -100,14 +120,15 @@ class OutputListener:
     def _emit(
         self, values: dict[str, Aggregate], event: dict[str, Any], rates: list[float], steps: float | None
     ) -> None:
-        now = time.time()
+        now = time.monotonic()
         if rates:
             seconds = max(min(now - self._rated, 1 / max(rates[-1], 1e-9) + 1), 1e-3)
             event |= {"items": sum(rates) / len(rates) * seconds, "seconds": seconds}
-            self._rated = now
+            self._rated, self._speed_trust = now, Trust.PRINTED
         elif steps is not None:
             if rate := self._steps.advance(now, steps):
                 self._writer.emit("metrics", **rate, unit="steps/s", trust=Trust.STEPS_COUNTED)
+                self._speed_trust = self._speed_trust or Trust.STEPS_COUNTED
         elif "loss" in values and not self._tail.skipped and (rate := self._lines.advance(now, self._losses)):
             self._writer.emit("metrics", **rate, unit="loss lines/s", trust=Trust.LINES_COUNTED)
         if values:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from segtui.record.names import (
     is_measured,
     is_training_loss,
     names_a_split,
+    score_rank,
     split_of,
 )
 
@@ -53,6 +55,10 @@ _SPEED = re.compile(
     r"|s(?:ec)?/(?P<per>it|iter|step|batch)|fps(?!\ ?[=:]))\b",
     _FLAGS,
 )
+_CLASS_SCORES = re.compile(
+    r"(?<![\w/])(?P<name>[a-z][\w/]{0,63}+)[ =:]{1,3}(?:tensor\(|array\()?\[([^][]{3,3000})\]", _FLAGS
+)
+_DEVICES = ("cuda", "mps", "xpu")
 _COUNTERS = (*STEPS, "epoch")
 _RECALLED = frozenset({"saved", "resumed", "resuming", "restored"})
 _LOSS_KIND = re.compile(
@@ -69,7 +75,7 @@ def number(text: str) -> float:
 def _is_a_value(match: re.Match[str], name: str) -> bool:
     if name in _COUNTERS:
         return True
-    if match["of"] or name.endswith(".py"):
+    if match["of"] or name.endswith(".py") or (name in _DEVICES and match["sign"] == ":"):
         return False
     if match["list"] and not match.string.startswith("]", match.end()):  # the first of several, such as one a class
         return False
@@ -85,10 +91,22 @@ def _described(match: re.Match[str], name: str, before: list[str], split: str | 
         name = f"{kind[1].lower()}_loss"
     elif name == "loss" and not split and (last in AVERAGED or last in TRAINING):
         name = f"{'train' if last in TRAINING else last}_loss"
+    elif name == "rate" and last == "learning":
+        return "lr"
     elif name == "score" and is_measured(last):
         name = f"{last}_score"
     extremes = [word for word in before[-2:] if word in EXTREMES and word != "checkpoint"]
     return "_".join([*(extremes or (["best"] if "best" in before[-5:] else [])), name])
+
+
+def _mean_over_classes(match: re.Match[str]) -> str:
+    """`dice=0.7` for `dice [0.9, 0.5]`. A class that did not occur has NaN, and does not count."""
+    items = re.sub(r"np\.float\d\d\(|[),]", " ", match[2]).split()
+    name = match["name"].lower()
+    if "loss" in name or not score_rank(name) or not all(re.fullmatch(NUMBER, item, _FLAGS) for item in items):
+        return match[0]
+    scores = list(filter(math.isfinite, map(float, items)))
+    return f"{match['name']}={sum(scores) / len(scores):.6g}" if scores else match[0]
 
 
 def text_pairs(text: str) -> dict[str, float]:
@@ -98,6 +116,7 @@ def text_pairs(text: str) -> dict[str, float]:
     """
     if _CHECKPOINT_FILE.search(text):  # such files are named after their scores
         text = " ".join(word for word in text.split(" ") if not _CHECKPOINT_FILE.search(word))
+    text = _CLASS_SCORES.sub(_mean_over_classes, text) if "[" in text else text
     found: list[tuple[str, str, float]] = []
     counters: dict[str, float] = {}
     stated = _STATED_SPLIT.search(text)

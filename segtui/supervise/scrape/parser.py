@@ -14,8 +14,9 @@ from segtui.supervise.scrape.counters import Epochs, first_count, steps_in
 from segtui.supervise.scrape.curves import Curves
 from segtui.supervise.scrape.pairs import json_pairs, leading_progress, stated_speed, text_pairs, without_pairs
 from segtui.supervise.scrape.patterns import Patterns
-from segtui.supervise.scrape.roles import Loops, Role, epoch_in
+from segtui.supervise.scrape.roles import Loops, Role, TrainingStart, epoch_in, epochs_in
 from segtui.supervise.scrape.settings import is_video_rate, lists_settings
+from segtui.supervise.scrape.tables import Table
 from segtui.supervise.scrape.yolo import YoloTables, predicted
 
 MOST_REMEMBERED = 512
@@ -23,6 +24,8 @@ EARLIEST_DATE = 1e9  # a larger time is a Unix time, not a duration
 
 # Plain searches are several times faster than one expression, and most lines have none of these.
 _HINTS = (*names.QUALITY.split("|"), "step", "iter", "itr", "batch", "epoch", "fps", "throughput", "_per_s")
+_HINTS += ("learning rate", "lr")
+_NAMES_AN_EPOCH = re.compile(r"(?:^|[:\]=-] )\s{0,8}epoch:? \d{1,9}[ .=-]{0,80}$", re.IGNORECASE)
 _QUOTES_SOURCE = re.compile(r'\.py", line \d|\.py:\d{1,9}: \w{0,40}Warning: ')  # the next line is code
 _YOLO_STARTS = ("all ", "image ", "video ")
 
@@ -41,6 +44,7 @@ class Reading:
     eta_s: float | None = None
     phase: str | None = None
     aside: bool = False  # the progress is that of a download, of validation or of epochs: its pace is not the speed
+    starts_training: bool = False  # every speed before this reading was that of some other loop
 
 
 _NOTHING = Reading()
@@ -81,6 +85,8 @@ class OutputParser:
         self._epochs = Epochs()
         self._loops = Loops()
         self._yolo = YoloTables()
+        self._table = Table()
+        self._start = TrainingStart()
         self._drawn: Values = {}  # what bars have on show
         self._places: dict[Role, tuple[str, float | None, float]] = {}
         self._wrapping: str | None = None  # the split of a bar whose postfix may go on in the next line
@@ -89,6 +95,7 @@ class OutputParser:
         self._printed: Values = {}
         self._step: float | None = None
         self.epoch: float | None = None  # the one that the latest piece named
+        self.epoch_of: tuple[float | None, float | None] = (None, None)  # the latest known, and how many there are
         self._counts_steps = self._counts_items = self._quoting = False
 
     def parse(self, line: str, ended: bool = False) -> Reading | None:
@@ -113,6 +120,8 @@ class OutputParser:
         if self._wrapping is not None and line.startswith("  "):
             return Reading(self._redrawn(text_pairs(line), own, self._wrapping, stepped=True))
         self._wrapping = None
+        if row := self._table.row_as_pairs(line):
+            return self._read_text(row, own)
         if not own and not _promising(line):
             self._text = ""
             return _NOTHING
@@ -130,8 +139,12 @@ class OutputParser:
         reading = Reading(self._redrawn(shown, own, split, stepped=role is Role.MAIN))
         if self._moved(role, phase, bar):
             reading = replace(reading, done=bar.done, total=bar.total, eta_s=bar.eta_s, phase=phase)
-            reading = replace(reading, aside=role is not Role.MAIN)
-            if role is Role.MAIN:
+            main = role is Role.MAIN and (self._loops.training or not self._start.by_lines)
+            reading = replace(reading, aside=not main)
+            if main:
+                if self._start.bar_moved(self._loops):
+                    reading, self._counts_items = replace(reading, starts_training=True), False
+                self._place_epoch(epoch_in(phase), epochs_in(phase))
                 self.epoch = epoch_in(phase) if bar.done else None  # an empty bar still shows the last one's scores
                 speed = _speed(values, bar.postfix) or (bar.rate, f"{bar.unit}/s")
                 reading = self._with_own(self._with_speed(reading, *speed), own)
@@ -141,6 +154,12 @@ class OutputParser:
         printed = self._read_text(bar.after, {})
         reading = replace(reading, metrics=reading.metrics | printed.metrics)
         return replace(reading, rate=printed.rate, rate_unit=printed.rate_unit) if printed.rate else reading
+
+    def _place_epoch(self, epoch: float | None, epochs: float | None) -> None:
+        if epochs is None and self._loops.outer_count:
+            self.epoch_of = self._loops.outer_count
+        elif epoch is not None:
+            self.epoch_of = epoch, epochs
 
     def _moved(self, role: Role, phase: str, bar: Bar) -> bool:
         """Whether this drawing is news of progress. A bar that stands still shows a rate diluted by the wait."""
@@ -166,6 +185,8 @@ class OutputParser:
             metrics = self._named({"inference_ms": picture[2]}, own)
             return self._with_own(Reading(metrics, done=picture[0], total=picture[1], phase="Prediction"), own)
         values, done, total, speed = self._contents(line)
+        if not values:
+            self._table.take_heading(line)
         epoch, epochs = first_count(values, ["epoch"]), first_count(values, ["epoch_total"])
         self._epochs.note(epoch, epochs)
         self.epoch = epoch
@@ -175,16 +196,26 @@ class OutputParser:
         held_out = not losses and names.split_of(line)
         other = losses and done is not None and not self._epochs.trains(total, line)
         metrics = self._named(_metrics(values), own, stepped=done is not None and not other)
-        reading = Reading(metrics) if other or not speed else self._with_speed(Reading(metrics), *speed)
-        if "loss" in reading.metrics:
+        reading = Reading(metrics)
+        if "loss" in metrics:
             self._loops.saw_loss()
+            if not self._loops.counting and self._start.loss_printed(total, stepped=done is not None):
+                reading, self._counts_items = replace(reading, starts_training=True), False
+        if speed and not other:
+            reading = self._with_speed(reading, *speed)
+        heads = epoch is not None and bool(losses or epochs or _NAMES_AN_EPOCH.search(line))
+        if heads:
+            self._place_epoch(epoch, epochs)
         # One counter has the progress: a bar's, else that of the training steps, else that of the epochs.
         if not (held_out or self._loops.counting):
             if done is not None:
                 reading = replace(reading, done=done, total=total, phase=self._epochs.phase, aside=other)
                 self._counts_steps = True
+                self._start.line_counted(total)
             elif epochs and not (self._counts_steps or self._loops.training):
                 reading = replace(reading, done=epoch, total=epochs, aside=True)
+            elif heads and not (self._counts_steps or self._loops.training):
+                reading = replace(reading, phase=f"Epoch {epoch:g}")
         return self._unrepeated(line, own.get("step", done), self._with_own(reading, own))
 
     def _contents(self, line: str) -> tuple[Values, float | None, float | None, tuple[float, str] | None]:
@@ -205,6 +236,8 @@ class OutputParser:
         named = any(key in values for key in names.STEPS)
         speed = speed if done is not None and (named or not leading_progress(line)) else None
         epoch: Values = {name: values[name] for name in ("epoch", "epoch_total") if name in values}
+        if "lr" in values and self.epoch_of[0] is not None:  # before the first epoch it is a setting
+            epoch["lr"] = values["lr"]
         return epoch, done if speed or (total and named) else None, total, speed
 
     def _unrepeated(self, line: str, step: float | None, reading: Reading) -> Reading:

@@ -26,6 +26,10 @@ def epoch_in(label: str) -> float | None:
     return float(found[1]) if (found := _EPOCH.search(label)) else None
 
 
+def epochs_in(label: str) -> float | None:
+    return float(found[2]) if (found := _EPOCH.search(label)) and found[2] else None
+
+
 def much_shorter(length: float | None, training: float | None) -> bool:
     """Epochs may differ a little in length. A loop that is far shorter is over other data."""
     return bool(length and training and length < 0.75 * training)
@@ -55,6 +59,7 @@ class Loops:
         self._main: _Loop | None = None
         self._outer: _Loop | None = None
         self._latest: _Loop | None = None  # of the bars that could be the main one
+        self.passes = 0  # how often a main loop has begun
         self._finished: set[float | None] = set()
         self._last: tuple[float | None, float] = (None, 0)  # the total and the count of the latest such bar
 
@@ -66,6 +71,11 @@ class Loops:
     def counting(self) -> bool:
         """Whether a bar is giving the progress."""
         return self._main is not None and self._main.open
+
+    @property
+    def outer_count(self) -> tuple[float, float | None] | None:
+        """The turn that the loop around the training one is in, counted from 1, and how many it has."""
+        return (self._outer.done + 1, self._outer.total) if self._outer else None
 
     def place(self, bar: Bar, label: str, has_loss: bool) -> tuple[Role, str]:
         """A bar's role and the name of its phase. `label` is the bar's own without the metrics in it."""
@@ -103,6 +113,7 @@ class Loops:
     def _follow(self, bar: Bar, trains: bool) -> _Loop:
         main, outer = self._main, self._outer
         if outer and outer.total == bar.total and (bar.done or (main and main.trains and main.total != bar.total)):
+            outer.done = bar.done
             return outer
         if main and main.total == bar.total:
             loop = main
@@ -114,6 +125,7 @@ class Loops:
                 self._outer, self._main = main, loop
             elif main is None or trains or not (main.trains or main.open):
                 self._main = loop
+        self.passes += loop is self._main and (loop is not main or bar.done < loop.done)
         # Of nameless loops that take turns, the first to come round again is the training one.
         again = bar.done == 0 and bar.total in self._finished and loop is self._main
         loop.done, loop.trains = bar.done, loop.trains or trains or again
@@ -132,3 +144,33 @@ class Loops:
         if self._outer:
             self._main, self._outer = self._outer, None
             self._main.trains = True
+
+
+class TrainingStart:
+    """Notices when training begins after other counted work, such as a scan of the data, whose speed must then go."""
+
+    def __init__(self) -> None:
+        self.by_lines = False  # training prints lines, and has no bar
+        self._begun = False
+        self._first_pass: int | None = None
+        self._loss_lines = 0
+        self._first_total: float | None = None
+
+    def line_counted(self, total: float | None) -> None:
+        self._first_total = self._first_total or total
+
+    def bar_moved(self, loops: Loops) -> bool:
+        self._loss_lines = 0
+        if self._first_pass is None:
+            self._first_pass = loops.passes
+        starts = loops.training and not self._begun
+        self._begun |= starts
+        return starts and loops.passes != self._first_pass
+
+    def loss_printed(self, total: float | None, *, stepped: bool) -> bool:
+        """For a loss outside any bar. One or two after a bar sum it up, and more are a loop of their own."""
+        self._loss_lines += 1
+        starts = not self._begun and self._loss_lines >= (2 if stepped else 3)
+        self._begun |= starts
+        self.by_lines |= starts
+        return starts and (self._first_pass is not None or self._first_total not in (None, total))

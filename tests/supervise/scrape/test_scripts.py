@@ -49,6 +49,9 @@ def bar(done, total, rate, postfix="", label=""):
         ("Resumed from epoch 30 with loss 0.13", {"checkpoint_loss": 0.13}),
         ("Epoch(val) [1][9/9]  coco/segm_mAP_s: 0.12", {"val_coco/segm_map_small": 0.12}),
         ("  dice: 0.8123", {"dice": 0.8123}),
+        ("00:00:23.127418: Pseudo dice [np.float32(0.25), np.float32(nan), np.float32(0.75)]", {"dice": 0.5}),
+        ("val IoU: tensor([0.2 0.4])", {"val_iou": 0.3}),
+        ("loss=tensor(0.5, device='cuda:0')", {"loss": 0.5}),
     ],
 )
 def test_a_line_gives_its_metrics(line, expected):
@@ -58,7 +61,7 @@ def test_a_line_gives_its_metrics(line, expected):
 @pytest.mark.parametrize(
     "line",
     [
-        "2023-08-06 00:00:23.127418: Pseudo dice [0.0039, 0.322]",
+        "Learning rate: 0.01",
         "loss: tensor([0.5, 0.3])",
         " Average Precision  (AP) @[ IoU=0.75      | area=   all | maxDets=100 ] = 0.401",
         "    IOU_THRESHOLDS: [0.3, 0.7]",

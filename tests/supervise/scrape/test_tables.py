@@ -1,0 +1,48 @@
+import pytest
+
+from segtui.supervise.scrape import OutputParser
+
+
+def readings(text):
+    parser = OutputParser()
+    return [reading for line in text.splitlines() if (reading := parser.parse(line, ended=True))]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "epoch  train_loss  valid_loss  dice  time\n0  0.5  0.75  0.25  01:10\nBetter model found\n1  0.4  nan  0.3  01:09",
+        "  epoch    train_loss    valid_loss   dice\n-------  ------------  ------  ---\n  0  0.5  0.75  0.25\n 1 0.4 nan .3",
+        "| Epoch | Training Loss | Validation Loss | Dice |\n|--|--|--|--|\n| 1/2 | 0.5 | 0.75 | 0.25 |\n|2/2|0.4|nan|0.3|",
+        "Step   Training Loss   Validation Loss   Dice\n500   0.5   0.75   0.25\n1000   0.4   nan   0.3",
+        "epoch,loss,val_loss,dice\n0,0.5,0.75,0.25\n1,0.4,nan,0.3",
+        "iter loss val_loss dice\n10 5e-1 0.75 0.25\n20 4e-1 nan 0.3",
+    ],
+)
+def test_each_row_of_a_table_gives_its_columns(text):
+    first, second = (reading.metrics for reading in readings(text))
+    assert first == {"loss": 0.5, "val_loss": 0.75, "dice": 0.25}
+    assert (second["loss"], str(second["val_loss"]), second["dice"]) == (0.4, "nan", 0.3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "| Class | IoU | Acc |\n| road | 97.1 | 98.2 |\n| 1 | 50.0 | 60.0 |",
+        "computing the loss\n224 224 3",
+        "epoch  loss  dice\nshape  3  224\n1  2",
+        "1  0.5  0.25",
+    ],
+)
+def test_other_columns_of_numbers_give_nothing(text):
+    assert readings(text) == []
+
+
+def test_a_log_that_only_names_its_epochs_gives_progress_and_a_learning_rate():
+    text = "lr: 0.5\n" + "".join(
+        f"12:00:0{n}: Epoch {n}\n12:00:0{n}: Current learning rate: 0.0{9 - n}\ntrain_loss -0.{n}\nbest epoch: 0\n"
+        for n in (1, 2)
+    )
+    found = readings(text)
+    assert [each.phase for each in found if each.phase] == ["Epoch 1", "Epoch 2"]
+    assert [each.metrics["lr"] for each in found if "lr" in each.metrics] == [0.08, 0.07]
