@@ -14,6 +14,7 @@ from segtui.tui.graphics.support import Support
 
 # xterm crops a sixel picture at 1,000 pixels, and tmux drops a sequence of over a megabyte.
 TILE = (960, 360)
+_SAMPLE_SIDE = 96
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ def encode(picture: Image.Image, column: int, row: int, support: Support) -> lis
         packed = io.BytesIO()
         picture.save(packed, "PNG", compress_level=2)
         return [Tile(column, row, columns, rows, base64.b64encode(packed.getvalue()).decode())]
-    indexed = picture.quantize(support.colours, Image.Quantize.FASTOCTREE)
+    indexed = _indexed(picture, support.colours)
     pixels, palette = np.asarray(indexed), np.reshape(indexed.getpalette() or [], (-1, 3))
     most_columns, most_rows = max(TILE[0] // across, 1), max(TILE[1] // down, 1)
     tiles = []
@@ -42,6 +43,15 @@ def encode(picture: Image.Image, column: int, row: int, support: Support) -> lis
             part = pixels[y * down : (y + most_rows) * down, x * across : (x + most_columns) * across]
             tiles.append(Tile(column + x, row + y, part.shape[1] // across, len(part) // down, sixel(part, palette)))
     return tiles
+
+
+def _indexed(picture: Image.Image, colours: int) -> Image.Image:
+    """An octree keeps rare colours, such as a thin error's, but only 16 greys. A median cut does the reverse."""
+    sample = picture.resize((_SAMPLE_SIDE, _SAMPLE_SIDE), Image.Resampling.NEAREST)
+    halves = picture.quantize(colours // 2, Image.Quantize.FASTOCTREE), sample.quantize(colours // 2)
+    both = Image.new("P", (1, 1))
+    both.putpalette([part for half in halves for part in half.getpalette() or []])
+    return picture.quantize(palette=both, dither=Image.Dither.NONE)
 
 
 def sixel(pixels: np.ndarray, palette: np.ndarray) -> str:
