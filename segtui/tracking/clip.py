@@ -24,7 +24,7 @@ class Clip:
     """`length` is what to expect, for progress bars: a video file may be wrong about it, or not say."""
 
     def __init__(self, options: VideoOptions, limit: int | None) -> None:
-        self._path, self._limit = Path(options.video), limit
+        self.path, self._limit = Path(options.video), limit
         self.circles: Circles | None = None
         self.stems: list[str] = []  # of a folder's frames, if they tell the frames apart
         self.rate = _USUAL_RATE
@@ -34,20 +34,20 @@ class Clip:
             self.circles = Circles(self.shape, options.num_objects, options.radius, options.speed, options.seed)
             self.length = self._limit = limit or CIRCLE_FRAMES
             return
-        height, width, _ = first_frame(self._path).shape
+        height, width, _ = first_frame(self.path).shape
         self.shape = (height, width)
-        info = video_info(self._path)
+        info = video_info(self.path)
         self.rate = info.rate or _USUAL_RATE
         self.length = min(filter(None, (info.frames, limit)), default=None)
-        if self._path.is_dir():
-            stems = [file.stem for file in frame_files(self._path)]
+        if self.path.is_dir():
+            stems = [file.stem for file in frame_files(self.path)]
             self.stems = stems if len({stem.lower() for stem in stems}) == len(stems) else []
 
     def frames(self, limit: int | None = None) -> Generator[np.ndarray, None, None]:
         limit = min(filter(None, (limit, self._limit)), default=None)
         if self.circles:
             return (self.circles.frame(index) for index in range(limit or 0))
-        return read_frames(self._path, limit)
+        return read_frames(self.path, limit)
 
     def name(self, index: int) -> str:
         """What DAVIS would call the frame's mask, without the suffix."""

@@ -22,6 +22,7 @@ class Score:
         self._truth, self._prompted = truth, prompted
         self._overlaps = Overlaps()
         self._pairs: dict[int, int] = {}  # true id to prompted id, as they overlap on the prompted frame
+        self.frames: list[int] = []  # those that were scored
 
     def add(self, index: int, ids: np.ndarray) -> float | None:
         """Returns the frame's own IoU, to show live."""
@@ -34,6 +35,7 @@ class Score:
             self._pairs = first.matching()
             return None
         ious = self._overlaps.add(true, ids)
+        self.frames.append(index)
         visible = np.unique(true[true > 0]).tolist()
         if self._pairs:
             scores = [ious.get((t, self._pairs[t]), 0.0) for t in visible if t in self._pairs]
@@ -41,6 +43,15 @@ class Score:
             scores = [max((iou for (of, _), iou in ious.items() if of == t), default=0.0) for t in visible]
             scores = sorted(scores, reverse=True)[: None if self._prompted is None else len(self._prompted)]
         return statistics.fmean(scores) if scores else None
+
+    def numbering(self) -> tuple[dict[int, int], dict[int, int], list[int]]:
+        """New ids for true and for found objects, equal where they are paired, and those that `iou_by_object` has."""
+        pairs = self._pairs or self._overlaps.matching()
+        if self._prompted is not None:
+            return pairs, {found: found for found in self._prompted}, list(self._prompted)
+        scored = sorted(self._overlaps.true)
+        spare = {found: max(scored, default=0) + place for place, found in enumerate(self._overlaps.found, 1)}
+        return {true: true for true in scored}, spare | {found: true for true, found in pairs.items()}, scored
 
     def results(self) -> dict[str, Any]:
         overlaps = self._overlaps

@@ -14,6 +14,7 @@ from segtui.models import compiler
 from segtui.models.sam2.video import Sam2Server, Sam2Tracker
 from segtui.report.comparison.build import compare_runs
 from segtui.report.comparison.table import tabulate
+from segtui.review.index import read_review
 from segtui.tracking.compile_review import review
 from segtui.workloads.track import rounds
 from tests.tiny_video import save_tiny_sam2_video, save_tiny_sam3
@@ -60,6 +61,8 @@ def test_circles_give_speed_iou_davis_masks_and_previews(run_workload, sam2):
         assert (mask.mode, mask.size, mask.getpalette()[:9]) == ("P", (96, 64), PALETTE[:3].ravel().tolist())
     assert state.previews
     assert {"fps", "frame_ms", "iou"} <= set(state.series_names)
+    frames = read_review(state.folder.artifacts).images
+    assert sorted(frame.name for frame in frames if frame.copy) == [f"0000{index}" for index in range(1, 6)]
 
 
 def test_a_mask_on_a_white_background_is_pointed_out(run_workload, sam2, tmp_path):

@@ -20,6 +20,7 @@ from segtui.tracking.compile_review import compile_fault
 from segtui.tracking.loading import compiler_for, is_sam3, precision_of, sam2_for, statistics_ms
 from segtui.tracking.recorder import Recorder
 from segtui.tracking.score import Score
+from segtui.tracking.scored_frames import write_review
 from segtui.worker.job import Job
 from segtui.worker.timing import Stopwatch, summarize, timed
 from segtui.workloads.track.options import TrackOptions
@@ -75,6 +76,9 @@ def track(
         job.report.warn("no-truth", f"{options.truth} has no object on any tracked frame, so there is no mean_iou.")
     if fault := compile_fault(results["compile"]):
         job.report.warn("compile", fault)
+    if results["mean_iou"] is not None:
+        job.report.results(**results)  # they stand if the run is stopped now
+        write_review(job, clip, truth, score, recorder.folder)
     return results
 
 
