@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 @click.command("compare")
 @click.argument("folders", metavar="RUN...", type=RUN, nargs=-1, required=True)
 @click.option("--fail-if-slower", metavar="5%", help="Exit with 1 if a variant is that much slower than the first.")
+@click.option("--metric", metavar="NAME", help="Judge quality by this metric, and not by the validation score.")
 @click.option("--separate", is_flag=True, help="Give every run its own row, even runs that differ in nothing.")
 @json_option
-def compare_(folders: tuple[RunFolder, ...], fail_if_slower: str | None, separate: bool, as_json: bool) -> int:
+def compare_(
+    folders: tuple[RunFolder, ...], fail_if_slower: str | None, metric: str | None, separate: bool, as_json: bool
+) -> int:
     """Compare speed, memory and quality with the first run.
 
     A sweep brings all its variants. Runs made with --repeats, and runs alike in name, options and machine, count as
@@ -36,7 +39,7 @@ def compare_(folders: tuple[RunFolder, ...], fail_if_slower: str | None, separat
         raise InputError(f"--fail-if-slower: {error}.") from None
     if len(arms := arms_of(folders, separate=separate)) < 2:
         raise InputError(f"There is nothing to compare {folders[0].id} with.", "Name two different runs, or a sweep.")
-    found = compare(arms, allowed)
+    found = compare(arms, allowed, metric and metric.strip())
     if as_json:
         print_json({"schema": SCHEMA, **found})
     else:

@@ -107,6 +107,7 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
     "--tensorboard", metavar="DIR", type=FILE, help="Follow the scalars in this folder instead of the output."
 )
 @click.option("--pattern", multiple=True, metavar="REGEX", help="Read metrics from its output by named groups.")
+@click.option("--metric", metavar="NAME", help="The metric that says how good the model is, such as val_dice.")
 @click.option("--no-hooks", is_flag=True, help="Don't profile it from inside.")
 @launch_options
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, shell_complete=FILE.shell_complete)
@@ -122,6 +123,8 @@ def run(
         "options.command": list(command),
         "options.patterns": list(pattern),
     }
+    if (metric := flags.pop("metric")) is not None:
+        values["options.metric"] = metric
     if no_hooks:
         values["options.hooks"] = False
     preset = Preset(name_of(command)).override({**values, "options.tensorboard": tensorboard and str(tensorboard)})

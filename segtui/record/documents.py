@@ -144,6 +144,7 @@ class SpeedMeasure(TypedDict):
 
 class QualityMeasure(TypedDict):
     name: str
+    higher_is_better: NotRequired[bool]
 
 
 class Gate(TypedDict):

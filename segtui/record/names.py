@@ -135,15 +135,21 @@ def main_score(names: Iterable[str]) -> str | None:
     return min(ranks, key=lambda name: (not higher_is_better(name), ranks[name]), default=None)
 
 
+@lru_cache(maxsize=1024)
 def without_split(name: str) -> str:
     """What the training and the validation form of one metric share: `iou`, for `train/iou` and `val_iou`."""
     return "_".join(word for word in words(name) if not names_a_split(word))
 
 
-def validation_loss(names: Iterable[str]) -> str | None:
-    """The name that is to held-out data what `loss` is to training."""
-    found = [name for name in names if is_held_out(name) and loss_rank(without_split(name))]
-    return min(found, key=lambda name: (split_of(name) == "test", len(name)), default=None)
+def held_out_twin(name: str, names: Iterable[str]) -> str | None:
+    """The name that is to held-out data what this one is to training, such as `val_loss` to `loss`."""
+    if is_held_out(name):
+        return None
+    held_out = {other: without_split(other) for other in names if is_held_out(other)}
+    found = [
+        other for other, rest in held_out.items() if rest == without_split(name) or (name == "loss" and loss_rank(rest))
+    ]
+    return min(found, key=lambda other: (split_of(other) == "test", len(other)), default=None)
 
 
 class LossName:

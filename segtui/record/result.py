@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import asdict
 from typing import Any, cast
 
-from segtui.errors import InputError
+from segtui.errors import InputError, did_you_mean
 from segtui.record.attempt import SAMPLED
 from segtui.record.code import code_of
 from segtui.record.documents import Result, ResultCheck, ResultProgress
@@ -69,6 +69,10 @@ def build_result(state: RunState) -> Result:
     }
     if score and not states_results(spec.workload):
         result["headline"] = {score["name"]: score["last"], **result["headline"]}
+    metric = spec.options.get("metric") if spec.is_scraped else None
+    if metric and metric not in metrics and not (state.live or spec.is_sweep):
+        warning = f'It never reported the metric "{metric}". {did_you_mean(metric, metrics)}'
+        result["warnings"] = [*result["warnings"], warning.strip()]
     if spec.is_sweep:
         result |= {"variants": state.info.get("variants", []), "comparison": state.info.get("comparison")}
     return plain(result)

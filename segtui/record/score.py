@@ -10,11 +10,12 @@ from segtui.record.state import RunState
 def score_of(state: RunState) -> Score | None:
     """A workload's own metrics count only if they are of held-out data: `track`'s IoU of each frame has no best."""
     names = [name for name in state.series_names if state.spec.is_scraped or is_held_out(name)]
-    if (name := main_score(names)) is None or (series := state.series(name)) is None:
+    chosen = state.spec.options.get("metric") if state.spec.is_scraped else None
+    if (name := chosen if chosen in names else main_score(names)) is None or (series := state.series(name)) is None:
         return None
     higher, total = higher_is_better(name), series.total
     noted = [best for attempt in state.attempts if (best := attempt.training.best.get(name))]
-    if not noted and total.finite:  # an older release kept no steps
+    if not noted and total.finite:  # no step was kept: by an older release, or for a name that is no known score
         noted = [{"value": total.max if higher else total.min, "step": None, "epoch": None}]
     finite = [best for best in noted if best["value"] is not None]
     best = max(finite, key=lambda best: best["value"] if higher else -best["value"], default={})

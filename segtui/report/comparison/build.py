@@ -5,10 +5,9 @@
 
 from __future__ import annotations
 
-import math
 import statistics
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from segtui.config.registry import get_workload
 from segtui.config.workload import Review, Variant, load_named
@@ -16,45 +15,11 @@ from segtui.errors import InputError, SegtuiError
 from segtui.record.documents import ComparedFigure, Comparison, ComparisonRow, Failure, Gate, Quality, Result, Speed
 from segtui.record.events import plain
 from segtui.record.folder import RunFolder
-from segtui.record.result import lookup
 from segtui.record.state import LIVE
 from segtui.report.comparison import statistics as stats
 from segtui.report.comparison.caveats import differences, remarks, speed_units, unit_remarks, unlike_units
+from segtui.report.comparison.measures import DURATION, FPS, PEAK_GPU, PEAK_RAM, Measure, quality_measure, speed_measure
 from segtui.report.comparison.variants import Arm, arms_of
-
-
-@dataclass(frozen=True)
-class Measure:
-    """One figure of a run's result."""
-
-    name: str
-    path: str
-
-    @property
-    def is_time(self) -> bool:
-        return any(part.endswith(("_s", "_ms")) and not part.endswith("_per_s") for part in self.name.split("."))
-
-    @property
-    def higher_is_better(self) -> bool:
-        """Of a figure of quality."""
-        return "loss" not in self.name
-
-    def values(self, runs: Iterable[Result]) -> list[float]:
-        # The duration of a resumed run adds up all its tries.
-        found = [lookup(run, self.path) for run in runs if self.path != "duration_s" or run.get("attempts", 1) == 1]
-        found = [value.get("median") if isinstance(value, dict) else value for value in found]
-        return [value for value in found if type(value) in (int, float) and math.isfinite(value)]
-
-    def rates(self, runs: Iterable[Result]) -> list[float]:
-        """The figure turned so that higher is faster."""
-        return [1 / value if self.is_time else value for value in self.values(runs) if value > 0]
-
-
-FPS = Measure("fps", "metrics.fps.mean")
-DURATION = Measure("duration_s", "duration_s")
-LAST_LOSS = Measure("last_loss", "metrics.loss.last")
-PEAK_RAM = Measure("ram_bytes", "peak.ram_bytes")
-PEAK_GPU = Measure("gpu_bytes", "peak.gpu_bytes")
 
 
 def compare_runs(
@@ -64,10 +29,9 @@ def compare_runs(
     return compare(arms_of(folders, separate=separate), fail_if_slower)
 
 
-def compare(arms: Sequence[Arm], fail_if_slower: float | None = None) -> Comparison:
-    """Arms whose runs have not all ended give a comparison of what there is so far."""
-    speed = _speed_measure(arms)
-    quality = _declared(arm.spec.quality for arm in arms) or LAST_LOSS
+def compare(arms: Sequence[Arm], fail_if_slower: float | None = None, metric: str | None = None) -> Comparison:
+    """Arms whose runs have not all ended give a comparison of what there is so far. `metric` stands for quality."""
+    speed, quality = speed_measure(arms), quality_measure(arms, metric)
     base = next((index for index, arm in enumerate(arms) if speed.rates(arm.ok)), None)
     review, withheld = _review(arms, base or 0)
     units = [speed_units(arm.finished) if speed is FPS else [] for arm in arms]
@@ -85,13 +49,13 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None) -> Compari
                 gain = stats.ratio(speed.rates(arm.ok), speed.rates(baseline))
                 row.update({"ratio": gain.value, "low": gain.low, "high": gain.high, "verdict": stats.verdict(gain)})
         evaluations = baseline and arm.ok and all("image_counts" in run["results"] for run in (*arm.ok, *baseline))
-        if evaluations and (reason := _pair(row["quality"], arm.ok, baseline)):
+        if evaluations and quality.name == "miou" and (reason := _pair(row["quality"], arm.ok, baseline)):
             unpaired.append(f"The masks of {arm.label} are not compared with the baseline's. {reason}")
         rows.append(row)
     seen = list(dict.fromkeys(unit for own in units for unit in own))
     comparison: Comparison = {
         "speed": {"name": speed.name, "higher_is_faster": not speed.is_time, "unit": ", ".join(seen) or None},
-        "quality": {"name": quality.name},
+        "quality": {"name": quality.name, "higher_is_better": quality.higher_is_better},
         "baseline": base,
         "rows": rows,
         "notes": [*remarks(arms, rows, base, by_duration=speed is DURATION), *unit_remarks(seen), *review.notes],
@@ -100,21 +64,6 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None) -> Compari
         "gate": None if fail_if_slower is None else _gate(arms, rows, speed, fail_if_slower),
     }
     return plain(comparison)
-
-
-def _declared(paths: Iterable[str | None]) -> Measure | None:
-    """The figure that every arm's workload names, if they agree."""
-    named = set(paths)
-    path = named.pop() if len(named) == 1 else None
-    return Measure(path, f"results.{path}") if path else None
-
-
-def _speed_measure(arms: Sequence[Arm]) -> Measure:
-    """The workload's own figure. Unlike workloads share only FPS, and a silent command has only its duration."""
-    runs = [run for arm in arms for run in arm.finished]
-    if (declared := _declared(arm.spec.speed for arm in arms)) and (declared.rates(runs) or not runs):
-        return declared
-    return FPS if len(FPS.rates(runs)) == len(runs) else DURATION
 
 
 def _review(arms: Sequence[Arm], base: int) -> tuple[Review, dict[int, str]]:
@@ -180,8 +129,13 @@ def _figure(
 
 def _quality(measure: Measure, arm: Arm, baseline: Sequence[Result]) -> Quality:
     figure = _figure(measure, arm.finished, baseline, statistics.fmean)
-    verdict = stats.quality_verdict(figure["low"], figure["high"], 1, measure.higher_is_better)
-    return {**figure, "verdict": verdict if figure["ratio"] is not None and arm.ok else None}
+    ours, theirs = measure.values(arm.ok), measure.values(baseline)
+    if not (ours and theirs):
+        return {**figure, "verdict": None}
+    if figure["ratio"] is not None:
+        return {**figure, "verdict": stats.quality_verdict(figure["low"], figure["high"], 1, measure.higher_is_better)}
+    gain = stats.difference(ours, theirs)  # a score of zero or below has no ratio
+    return {**figure, "verdict": stats.quality_verdict(gain.low, gain.high, 0, measure.higher_is_better)}
 
 
 def _pair(quality: Quality, runs: Sequence[Result], baseline: Sequence[Result]) -> str:

@@ -9,6 +9,8 @@ from typing import Literal
 from segtui.record.documents import Comparison, ComparisonRow, Paired, Ratio, Speed
 from segtui.units import MISSING, format_number, format_value
 
+TOO_FEW = "not enough runs"  # with one a side there is no interval. In JSON the verdict stays "no clear difference".
+
 
 @dataclass(frozen=True)
 class Table:
@@ -20,7 +22,7 @@ class Table:
 
 
 def tabulate(comparison: Comparison) -> Table:
-    """Columns with nothing to show are left out, but for those up to the verdict."""
+    """Columns with nothing to show are left out, but for those up to the speed's verdict."""
     rows, base = comparison["rows"], comparison["baseline"]
     baseline = None if base is None else rows[base]
     speed = comparison["speed"]["name"]
@@ -29,7 +31,7 @@ def tabulate(comparison: Comparison) -> Table:
         "runs": [f"{row['processes']}/{row['planned']}" for row in rows],
         comparison["speed"].get("unit") or _title(speed): [_speed(speed, row["speed"]) for row in rows],
         "speed ratio (95%)": ["1" if row is baseline else _ratio(row) for row in rows],
-        "verdict": ["baseline" if row is baseline else _verdict(row) for row in rows],
+        "speed verdict": ["baseline" if row is baseline else _verdict(row) for row in rows],
     }
 
     def add(title: str, cell: Callable[[ComparisonRow], str]) -> None:
@@ -41,11 +43,11 @@ def tabulate(comparison: Comparison) -> Table:
         add(title, lambda row: format_value(name, row[key]["value"]))
         add(f"{ratio_title} ratio (95%)", lambda row: _ratio(row[key]))
 
+    quality = comparison["quality"]["name"]
+    add_figure(_title(quality), "quality", quality, _title(quality))
+    add("quality verdict", lambda row: _quality_verdict(row, baseline))
     add_figure("peak RAM", "ram_bytes", "ram_bytes", "RAM")
     add_figure("peak GPU", "gpu_bytes", "gpu_bytes", "GPU")
-    quality = comparison["quality"]["name"]
-    add_figure(_title(quality), "quality", quality, "quality")
-    add("quality verdict", lambda row: "" if row["quality"]["low"] is None else row["quality"].get("verdict") or "")
     for name in dict.fromkeys(name for row in rows for name in row["figures"]):
         add(_title(name), lambda row: format_value(name, row["figures"].get(name)))  # noqa: B023 (called at once)
     cells = [[_one_line(cell) for cell in row] for row in zip(*columns.values(), strict=True)]
@@ -124,10 +126,16 @@ def _ratio(figure: Ratio) -> str:
 
 def _verdict(row: ComparisonRow) -> str:
     if row["verdict"]:
-        return row["verdict"]
+        return TOO_FEW if row["low"] is None else row["verdict"]
     if row["status"] != "ok":
         return row["status"]
     return "withheld" if row["withheld"] else MISSING
+
+
+def _quality_verdict(row: ComparisonRow, baseline: ComparisonRow | None) -> str:
+    if not (verdict := row["quality"].get("verdict")) or baseline is None or row["quality"].get("paired"):
+        return ""  # evaluations have a table of their own
+    return TOO_FEW if max(row["processes"], baseline["processes"]) < 2 else verdict
 
 
 def _notes(comparison: Comparison) -> list[str]:

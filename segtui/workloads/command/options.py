@@ -20,6 +20,9 @@ class CommandOptions(Options):
         "fill the progress bar and the speed chart.",
     )
     parse_output: bool = Field(True, description="Read loss, speed and progress from what it prints.")
+    metric: str | None = Field(
+        None, description="The metric that says how good the model is. By default, its validation IoU, Dice or mAP."
+    )
     hooks: bool = Field(True, description="Profile it from inside, once it imports torch.")
     tensorboard: AnyPath | None = Field(None, description="Follow the scalars in this folder instead of its output.")
 

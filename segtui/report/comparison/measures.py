@@ -1,0 +1,92 @@
+"""Which figures of their results runs are compared by."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from segtui.errors import InputError, did_you_mean
+from segtui.record.documents import Result
+from segtui.record.names import higher_is_better, main_score
+from segtui.record.result import lookup
+from segtui.report.comparison.variants import Arm
+from segtui.units import some_names
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One figure of a run's result."""
+
+    name: str
+    path: str = ""
+    series: bool = False  # the last value of the metric of that name, which may hold dots as a path can't
+
+    @property
+    def is_time(self) -> bool:
+        return any(part.endswith(("_s", "_ms")) and not part.endswith("_per_s") for part in self.name.split("."))
+
+    @property
+    def higher_is_better(self) -> bool:
+        """Of a figure of quality."""
+        return higher_is_better(self.name)
+
+    def _of(self, run: Result) -> Any:
+        return run["metrics"].get(self.name, {}).get("last") if self.series else lookup(run, self.path)
+
+    def values(self, runs: Iterable[Result]) -> list[float]:
+        # The duration of a resumed run adds up all its tries.
+        found = [self._of(run) for run in runs if self.path != "duration_s" or run.get("attempts", 1) == 1]
+        found = [value.get("median") if isinstance(value, dict) else value for value in found]
+        return [value for value in found if type(value) in (int, float) and math.isfinite(value)]
+
+    def rates(self, runs: Iterable[Result]) -> list[float]:
+        """The figure turned so that higher is faster."""
+        return [1 / value if self.is_time else value for value in self.values(runs) if value > 0]
+
+
+FPS = Measure("fps", "metrics.fps.mean")
+DURATION = Measure("duration_s", "duration_s")
+LAST_LOSS = Measure("last_loss", "metrics.loss.last")
+PEAK_RAM = Measure("ram_bytes", "peak.ram_bytes")
+PEAK_GPU = Measure("gpu_bytes", "peak.gpu_bytes")
+
+
+def _declared(paths: Iterable[str | None]) -> Measure | None:
+    """The figure that every arm's workload names, if they agree."""
+    named = set(paths)
+    path = named.pop() if len(named) == 1 else None
+    return Measure(path, f"results.{path}") if path else None
+
+
+def speed_measure(arms: Sequence[Arm]) -> Measure:
+    """The workload's own figure. Unlike workloads share only FPS, and a silent command has only its duration."""
+    runs = [run for arm in arms for run in arm.finished]
+    if (declared := _declared(arm.spec.speed for arm in arms)) and (declared.rates(runs) or not runs):
+        return declared
+    return FPS if len(FPS.rates(runs)) == len(runs) else DURATION
+
+
+def quality_measure(arms: Sequence[Arm], metric: str | None = None) -> Measure:
+    """The metric that was asked for, else a script's validation score, else the workload's figure or the last loss."""
+    runs = [run for arm in arms for run in arm.finished]
+    logged = [[name for name, summary in run["metrics"].items() if summary] for run in runs]
+    if metric is not None:
+        return _asked_for(metric, runs, logged)
+    if runs and all(arm.spec.is_scraped for arm in arms):
+        shared = [name for name in logged[0] if all(name in names for names in logged)]
+        chosen = next((name for run in runs if (name := run.get("options", {}).get("metric")) in shared), None)
+        if name := chosen or main_score(shared):
+            return Measure(name, series=True)
+    return _declared(arm.spec.quality for arm in arms) or LAST_LOSS
+
+
+def _asked_for(metric: str, runs: Sequence[Result], logged: Sequence[Sequence[str]]) -> Measure:
+    measures = {name: Measure(name, series=True) for names in logged for name in names}
+    reported = (Measure(name, f"results.{name}") for run in runs for name in run["results"])
+    measures |= {measure.name: measure for measure in reported if measure.values(runs)}
+    if found := measures.get(metric) or {name.lower(): one for name, one in measures.items()}.get(metric.lower()):
+        return found
+    advice = did_you_mean(metric, measures) or (f"They have: {some_names(list(measures))}." if measures else "")
+    raise InputError(f'--metric: no finished run has a figure "{metric}".', advice)
