@@ -27,7 +27,9 @@ _SPECIAL = frozenset({"items", "step", "total", "phase"})
 
 def _count(value: Any) -> float | None:
     """A step or an epoch, if it is a plain number. One on a device is not waited for."""
-    return float(value) if isinstance(value, (int, float, Real)) and 0 <= float(value) < 1e15 else None
+    if value is None or not isinstance(value, (int, float, Real)):
+        return None
+    return float(value) if 0 <= float(value) < 1e15 else None
 
 
 class Meter:
@@ -72,11 +74,12 @@ class Meter:
 
     def _locate(self, values: dict[str, Any]) -> None:
         """Tells the training log the step and the epoch that these values belong to."""
-        if (epoch := _count(values.get("epoch"))) is not None:
+        if "epoch" in values and (epoch := _count(values["epoch"])) is not None:
             self.training.set_epoch(epoch)
         if (step := _count(values.get("step"))) is None:
             return
-        if any(map(is_training_loss, values)) or not any(map(is_held_out, (self._phase or "", *values))):
+        has_loss = "loss" in values or any(map(is_training_loss, values))
+        if has_loss or not any(map(is_held_out, (self._phase or "", *values))):
             self._total = _count(values.get("total")) or self._total
             self.training.count(step, self._total)
         elif not is_held_out(self._phase or "") or "total" not in values:

@@ -66,6 +66,12 @@ class Series:
         older = [item for item in self._sorted() if item[0] < edge]
         return [_point(*item) for item in older + [item for item in recent if item[0] >= edge]]
 
+    def outline(self, most: int) -> list[float]:
+        """The means of so many buckets, evenly chosen from the first to the last: enough for a sparkline."""
+        held = sorted(self._buckets)
+        count = min(most, len(held))
+        return [self._buckets[held[n * (len(held) - 1) // max(count - 1, 1)]][1].mean for n in range(count)]
+
     def summary(self) -> MetricSummary:
         total = self.total
         low, high, mean = (total.min, total.max, total.mean) if total.finite else (None, None, None)

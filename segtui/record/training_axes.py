@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from segtui.record.attempt import SAMPLED
-from segtui.record.series import Point
+from segtui.record.clock import WorkClock
+from segtui.record.series import Point, Series
 from segtui.record.state import RunState
 
 Axis = Literal["time", "step", "epoch"]
@@ -25,6 +26,19 @@ def axes_of(state: RunState) -> tuple[Axis, ...]:
     names = {name for attempt in state.attempts if attempt.rank == 0 for name in attempt.training.counters}
     counted: tuple[Axis, ...] = ("step", "epoch")
     return ("time", *(axis for axis in counted if axis in names))
+
+
+def counts_of(state: RunState) -> dict[str, float]:
+    """The `steps` and `epochs` so far, where they are known."""
+    counts = {}
+    for attempt in state.attempts:
+        for name, series in attempt.training.counters.items() if attempt.rank == 0 else ():
+            counts[f"{name}s"] = series.total.last + (name == "epoch" and _from_zero(series))
+    return counts
+
+
+def _from_zero(epochs: Series) -> bool:
+    return epochs.total.min == 0 and epochs.total.last.is_integer()
 
 
 def _counter(state: RunState, name: str) -> list[Knot]:
@@ -66,7 +80,9 @@ def _epochs(state: RunState) -> Callable[[float], float]:
 
 
 def converter(state: RunState, axis: Axis) -> Callable[[float], float]:
-    """From wall time to `step` or `epoch`, which must be among `axes_of(state)`."""
+    """From wall time to one of `axes_of(state)`."""
+    if axis == "time":
+        return WorkClock(state)
     return _through(_counter(state, "step")) if axis == "step" else _epochs(state)
 
 

@@ -7,11 +7,18 @@ Events merge half a second of values, so only the process that sees each one can
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any
 
 from segtui.record.names import higher_is_better, is_held_out, is_training_loss, score_rank
 
 MOST_SCORES = 64
+
+
+@lru_cache(maxsize=1024)
+def _kind(name: str) -> tuple[bool, bool, bool]:
+    """Whether it is a training loss, a score, and of held-out data. One look-up keeps `segtui.log` cheap."""
+    return is_training_loss(name), score_rank(name) is not None, is_held_out(name)
 
 
 class StepCounter:
@@ -59,7 +66,8 @@ class _Score:
 class TrainingLog:
     def __init__(self) -> None:
         self._counter = StepCounter()
-        self._exact_step: float | None = None
+        self._step: float | None = None
+        self._step_is_given = False
         self._epoch: float | None = None
         self._counted_epoch: float | None = None
         self._epoch_leads = False  # each epoch is named as it begins, and not only once it is over
@@ -69,16 +77,10 @@ class TrainingLog:
         self._scores: dict[str, _Score] = {}
         self._news: dict[str, Any] = {}
 
-    @property
-    def _step(self) -> float | None:
-        if self._exact_step is not None:
-            return self._exact_step
-        return None if self._counter.lost else self._counter.step
-
     def set_step(self, step: float) -> None:
         """For a job that knows its steps since training began. What is counted is then ignored."""
-        self._moment += step != self._exact_step
-        self._exact_step = step
+        self._moment += step != self._step
+        self._step, self._step_is_given = step, True
 
     def count(self, done: float, total: float | None = None) -> None:
         """The training loop's own counter."""
@@ -87,6 +89,8 @@ class TrainingLog:
         self._counter.count(done, total, new_epoch)
         self._counted_epoch = self._epoch
         self._moment += self._counter.step != before
+        if not self._step_is_given:
+            self._step = None if self._counter.lost else self._counter.step
 
     def count_if_later(self, done: float) -> None:
         """A number beside a validation score is the training step if it is a later one, else a batch of validation."""
@@ -101,18 +105,18 @@ class TrainingLog:
 
     def add(self, name: str, value: float) -> None:
         """Call after the step and the epoch that came with the value."""
-        news = self._news
-        if is_training_loss(name):
+        loss, scored, held_out = _kind(name)
+        if loss:
             self._has_loss = self._counter.trained = True
             self._moment += 1
-        elif score_rank(name) and (name in self._scores or len(self._scores) < MOST_SCORES):
+        elif scored and (name in self._scores or len(self._scores) < MOST_SCORES):
             score = self._scores.get(name) or self._scores.setdefault(name, _Score(higher_is_better(name)))
             score.add(value, self._step, self._epoch, self._moment if self._has_loss else None)
-            news.setdefault("best", {})[name] = score.best
-        if (step := self._step) is not None or self._counter.lost:
-            news["step"] = step
-        if self._epoch is not None and (self._epoch_leads or self._epoch_is_new or is_held_out(name)):
-            news["epoch"], self._epoch_is_new = self._epoch, False
+            self._news.setdefault("best", {})[name] = score.best
+        if self._step is not None or self._counter.lost:
+            self._news["step"] = self._step
+        if self._epoch is not None and (self._epoch_leads or self._epoch_is_new or held_out):
+            self._news["epoch"], self._epoch_is_new = self._epoch, False
 
     def news(self) -> dict[str, Any]:
         """Fields for the event that holds the values added since the last call."""

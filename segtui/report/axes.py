@@ -6,10 +6,16 @@ They also hold a live chart's scale still between updates, so that few cells cha
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from segtui.record.training_axes import Axis
 
 LARGEST = 1e300  # beyond this, the distance between two values overflows
 SMALLEST = 1e-300
+TOP_DOT = 0.25  # a row of braille has four dots, so the highest lies this far below the next row's foot
+OUTLIER_SPANS = 3  # an outlier lies this many times the range of the other points beyond them
+FEWEST_FOR_OUTLIERS = 8
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
 _TIME_STEPS = (
@@ -38,6 +44,11 @@ def is_amount(metric: str) -> bool:
     return metric == "fps" or metric.endswith(("_bytes", "_percent"))
 
 
+def shows_spikes(metric: str) -> bool:
+    """Whether its scale holds even a lone extreme. A spike of memory is what that chart is there to show."""
+    return metric.endswith(("_bytes", "_percent"))
+
+
 def _unit(metric: str, size: float) -> tuple[float, str]:
     """What to divide values of this size by, and the suffix that then goes with them."""
     if metric.endswith(("_bytes", "bytes_per_s")):
@@ -63,22 +74,40 @@ def _label(metric: str, value: float, size: float, step: float) -> str:
     return f"{value / divisor:.{digits}e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e") + suffix
 
 
+def without_outliers(lows: Sequence[float], highs: Sequence[float]) -> tuple[float, float]:
+    """The range of a curve's points, but for a few so far out that they would flatten all the others."""
+    lows, highs = sorted(lows), sorted(highs)
+    few = max(len(highs) // 50, 1)
+    if len(highs) < FEWEST_FOR_OUTLIERS or not (reach := OUTLIER_SPANS * (highs[-1 - few] - lows[few])) > 0:
+        return lows[0], highs[-1]
+    low = next(value for value in lows if value >= lows[few] - reach)
+    return low, next(value for value in reversed(highs) if value <= highs[-1 - few] + reach)
+
+
 def linear_scale(metric: str, low: float, high: float, rows: int) -> Scale:
+    """The tightest scale whose round labels are a whole number of rows apart, each at the foot of its row."""
     low, high = (min(max(value, -LARGEST), LARGEST) for value in (low, high))
     size = max(abs(low), abs(high))
     if size < SMALLEST * 1e10:
         low, high = 0.0, 1.0
     elif high - low <= size * 1e-6:  # a constant goes in the middle
         low, high = low - size / 10, high + size / 10
-    # The range is rounded in fine steps, so that the curve fills the chart, and labelled in coarser ones.
-    step = _round_step((high - low) / 10)
-    first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
-    low, high, size = first * step, last * step, max(abs(first), abs(last)) * step
-    coarse = _round_step((high - low) / max(min(rows / 2.2, 3 + rows / 8), 2.5))
-    values = [n * coarse for n in range(math.ceil(low / coarse - 1e-9), math.floor(high / coarse + 1e-9) + 1)]
-    if len(values) < 2 or (len(values) == 2 and rows < 7):
-        values, coarse = [low, high], step
-    return Scale(low, high, tuple((value, _label(metric, value, size, coarse)) for value in values))
+    rows = max(rows, 2)
+    closest = 1 if rows < 5 else 2 if rows < 12 else 3 if rows < 24 else 4
+    farthest = max(min((rows - 1) // 2, closest + 4), min(rows - 1, 3), closest)
+    fits = [_fit(low, high, rows, apart) for apart in range(closest, farthest + 1)]
+    per_row, first, step, labelled = min(fits, key=lambda fit: (len(fit[3]) < 2, fit[0]))
+    size = max(abs(low), abs(high), *(abs(n * step) for n in labelled))
+    ticks = tuple((n * step, _label(metric, n * step, size, step)) for n in labelled)
+    return Scale(first * per_row, (first + rows - TOP_DOT) * per_row, ticks)
+
+
+def _fit(low: float, high: float, rows: int, apart: int) -> tuple[float, int, float, range]:
+    """For labels that many rows `apart`: a row's worth, the lowest row, the labels' step, and their multiples of it."""
+    step = _round_step((high - low) / rows * apart)
+    while ((first := math.floor(low / step * apart + 1e-9)) + rows - TOP_DOT) * (step / apart) < high:
+        step = _round_step(step * 1.5)
+    return step / apart, first, step, range(-(-first // apart), (first + rows - 1) // apart + 1)
 
 
 def _round_step(least: float) -> float:
@@ -119,3 +148,22 @@ def time_ticks(start: float, end: float, columns: int) -> list[tuple[float, str]
     least = (end - start) / max(min(columns / 8, 4 + columns / 25), 1)
     step = next((step for step in _TIME_STEPS if step >= least), least)
     return [(n * step, time_label(n * step)) for n in range(math.ceil(start / step), math.floor(end / step) + 1)]
+
+
+def count_ticks(start: float, end: float, columns: int, least: float = 1) -> list[tuple[float, str]]:
+    """For steps or epochs, at `least` that far apart."""
+    step = _round_step(max((end - start) / max(min(columns / 8, 4 + columns / 25), 1), least))
+    multiples = range(math.ceil(start / step), math.floor(end / step) + 1)
+    return [(n * step, _label("", n * step, end, step)) for n in multiples]
+
+
+def ticks_along(axis: Axis, start: float, end: float, columns: int) -> list[tuple[float, str]]:
+    if axis == "time":
+        return time_ticks(start, end, columns)
+    return count_ticks(start, end, columns, 0.1 if axis == "epoch" and end - start < 2 else 1)
+
+
+def position_label(axis: Axis, position: float) -> str:
+    if axis == "time":
+        return time_label(position)
+    return f"step {position:,.0f}" if axis == "step" else f"epoch {round(position, 2):g}"

@@ -97,6 +97,24 @@ def finished_run(run_id="b2b2b2-baseline", speed=1.0, age=100, lr="1e-4", **spec
     return run.emit(120, "info", results={"iou": 0.56, "trials": trials}).end()
 
 
+def scored_run(run_id="a7a7a7-unet", setup_s=5, top=0.7, steps=True, outlier=None):
+    """A script that validates after each of ten epochs of 50 steps, and is best in the eighth."""
+    run = Recording(run_id, options={"command": ["python", "train.py"]}, headline=["loss"]).start(device="cpu")
+    for t in range(1, setup_s + 51):
+        run.emit(t, "sample", ram_bytes=min(t, 10) * 1e8, ram_kind="pss", cpu_percent=150 + t % 7, gpu_reason="none")
+        if (done := t - setup_s) < 1:
+            continue
+        loss, epoch = outlier if outlier and done == 20 else 0.2 + 1 / (1 + done / 5), math.ceil(done / 5)
+        values, known = {"loss": loss, "optim/lr": 1e-3 / done}, {"step": 10 * done, "epoch": epoch}
+        if done % 5 == 0:
+            iou = round(top * (1 - abs(epoch - 8) / 10), 3)
+            values |= {"val_loss": 0.4 + 1 / epoch, "val_iou": iou, "train_iou": iou + 0.1}
+            known |= {"best": {"val_iou": {"value": iou, **known}}} if epoch <= 8 else {}
+            run.say(f"Epoch {epoch}: 100%|{'█' * 60}| 50/50 [00:05<00:00, 10.0it/s, loss={loss:.3f}]")
+        run.emit(t, "metrics", values=values, items=80, seconds=1, **(known if steps else {}))
+    return run.emit(t, "info", results={"loss": loss}).end(t)
+
+
 def dead_run():
     run = (
         Recording("c3c3c3-greedy", 200, options={"command": ["python", "big.py"]})

@@ -6,7 +6,7 @@ from segtui.report.comparison.build import compare_runs
 from segtui.tui.content.banner import outcome, progress_line
 from segtui.tui.content.machine import processes_page
 from segtui.tui.content.overview import entry_details
-from segtui.tui.content.pages import summary
+from segtui.tui.content.status import status_column
 from segtui.tui.screens.compare import brief_table
 from segtui.tui.state.history import HistorySource
 from segtui.tui.state.snapshot import RunSource
@@ -35,14 +35,14 @@ def test_a_rank_that_has_not_started_is_not_given_the_processes_of_another():
 
 def test_the_gauges_of_a_dead_rank_say_that_they_are_old():
     source = RunSource(recorded.ranked_run())
-    assert "as last sampled" not in text_of(summary(source.read(), 32))
+    assert "as last sampled" not in text_of(status_column(source.read(), 32))
     source.rank = 5
-    assert "Rank 5 · as last sampled" in text_of(summary(source.read(), 32))
+    assert "Rank 5 · as last sampled" in text_of(status_column(source.read(), 32))
 
 
 def test_a_stopped_run_keeps_its_latest_metrics_beside_its_early_results():
     run = Recording("a-x").start().train(30).emit(30, "info", results={"images": 8})
-    said = text_of(summary(RunSource(run.end(30, "stopped")).read(), 32))
+    said = text_of(status_column(RunSource(run.end(30, "stopped")).read(), 32))
     assert "iou" in said and "images" in said and "as last sampled" in said
 
 

@@ -11,7 +11,8 @@ from segtui.record.clock import WorkClock
 from segtui.record.documents import Comparison
 from segtui.record.series import Point
 from segtui.record.state import RunState
-from segtui.report.axes import Scale, is_amount, linear_scale, time_ticks
+from segtui.record.training_axes import Axis, axes_of, converter, follows_training, placed
+from segtui.report.axes import Scale, is_amount, linear_scale, shows_spikes, ticks_along, time_ticks, without_outliers
 from segtui.report.export.measures import Measured, measures, place
 from segtui.report.export.subject import Subject
 from segtui.units import format_bytes, format_duration, format_value
@@ -59,7 +60,8 @@ class Chart:
 class _Curve:
     variant: int
     measured: Measured
-    points: list[Point]  # dated in seconds of work
+    points: list[Point]  # along `axis`; in time, by seconds of work
+    axis: Axis
 
     @property
     def finite(self) -> list[Point]:
@@ -159,17 +161,26 @@ def time_axis(start: float, end: float) -> Scale:
     return Scale(start, end, tuple(time_ticks(start, end, COLUMNS)))
 
 
+def _range(curve: _Curve) -> tuple[float, float]:
+    lows, highs = [point.min for point in curve.finite], [point.max for point in curve.finite]
+    return (min(lows), max(highs)) if shows_spikes(curve.measured.name) else without_outliers(lows, highs)
+
+
 def _chart(curves: Sequence[_Curve], only: RunState | None) -> Chart:
     first, points = curves[0].measured, [point for curve in curves for point in curve.finite]
-    low, high = min((point.min for point in points), default=0), max((point.max for point in points), default=1)
+    ends = [end for curve in curves if curve.finite for end in _range(curve)]
+    low, high = min(ends, default=0), max(ends, default=1)
     if only and first.ceiling and first.ceiling[0] <= NEAR_CEILING * high:
         high = max(high, first.ceiling[0])
     times = [point.t for curve in curves for point in curve.points]
-    time = time_axis(min(times), max(times))
+    axis, end = curves[0].axis, max(*times, 1)
+    time = time_axis(min(times), end) if axis == "time" else Scale(0, end, tuple(ticks_along(axis, 0, end, COLUMNS)))
     frame = _Frame(time, value_axis(first.name, low, high))
+    beyond = [value for point in points for value in (point.min, point.max) if not low <= value <= high]
+    off_scale = f"an outlier of {format_value(first.name, max(beyond, key=abs))} is cut off" if beyond else ""
     chart = Chart(
         first.title,
-        _detail(curves),
+        ", ".join(filter(None, (_detail(curves), "" if axis == "time" else f"by {axis}", off_scale))),
         [(frame.y(value), text) for value, text in frame.value.ticks],
         [(frame.x(t), text) for t, text in time.ticks],
         [_trace(curve, frame) for curve in curves],
@@ -184,13 +195,15 @@ def _chart(curves: Sequence[_Curve], only: RunState | None) -> Chart:
 def charts_of(subject: Subject) -> tuple[list[Chart], str]:
     """A chart for each series, and a note on what was left out."""
     curves: dict[str, list[_Curve]] = {}
-    for members in subject.variants[:MOST_VARIANTS]:
-        for member in members[:MOST_REPEATS]:
-            if member.state:
-                clock = WorkClock(member.state)
-                for measured in measures(member.state):
-                    points = [point._replace(t=clock(point.t)) for point in measured.series.points()]
-                    curves.setdefault(measured.name, []).append(_Curve(member.variant, measured, points))
+    drawn = [member for members in subject.variants[:MOST_VARIANTS] for member in members[:MOST_REPEATS]]
+    states = [(member.variant, member.state) for member in drawn if member.state]
+    # Laid over each other by step, curves meet however long each run took to set up.
+    by_step = bool(subject.comparison) and all("step" in axes_of(state) for _, state in states)
+    for variant, state in states:
+        for measured in measures(state):
+            axis: Axis = "step" if by_step and follows_training(measured.name) else "time"
+            points = placed(measured.series.points(), converter(state, axis))
+            curves.setdefault(measured.name, []).append(_Curve(variant, measured, points, axis))
     only = None if subject.comparison else subject.members[0].state
     cuts = [
         f"the first {most} {what}"

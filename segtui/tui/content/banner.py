@@ -6,9 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from segtui.record.attempt import Check
-from segtui.record.documents import Comparison
+from segtui.record.documents import Comparison, ComparisonRow
 from segtui.record.result import lookup
+from segtui.record.spec import states_results
 from segtui.record.state import Progress
+from segtui.report.comparison.table import TOO_FEW
+from segtui.report.summary import best_of
 from segtui.tui.state.snapshot import RunSnapshot
 from segtui.tui.text.styled import (
     ACCENT,
@@ -85,9 +88,9 @@ def progress_line(run: RunSnapshot, width: int) -> Line:
     working = sum(rank.rate or 0 for rank in run.ranks if rank.status in WORKING)
     rate = f"{format_number(working)}/s" if len(run.ranks) > 1 and working else ""
     left = f"{format_duration(round(progress.eta_s) or 1)} left" if progress.eta_s else ""
-    figures = joined(
-        [ink(text, style)] for text, style in ((count_of(progress), MUTED), (rate, MUTED), (left, PLAIN)) if text
-    )
+    score = f"{run.score['name'][:20]} {format_value(run.score['name'], run.score['last'])}" if run.score else ""
+    parts = ((count_of(progress), MUTED), (rate, MUTED), (left, PLAIN), (score, BOLD))
+    figures = joined([ink(text, style)] for text, style in parts if text)
     if progress.fraction is None:
         return cut([*phase, gap(1), *figures], width)
     figures = [ink(f" {int(progress.fraction * 100):>3}%  ", BOLD), *figures, gap(1)]
@@ -117,14 +120,26 @@ def figures(named: Sequence[tuple[str, object]], width: int) -> list[Line]:
 
 def headline(run: RunSnapshot) -> list[tuple[str, object]]:
     found = [(name, value) for name in run.spec.headline if (value := lookup(run.results, name)) is not None]
+    if run.score and not states_results(run.spec.workload):
+        score = run.score
+        said = format_value(score["name"], score["last"]) + f" ({best_of(score)})" * (score["best"] is not None)
+        found = [(score["name"], said), *(figure for figure in found if figure[0] != score["name"])]
     return [*found, ("weights", "random")] if found and run.spec.options.get("weights") == "random" else found
+
+
+def _judged(row: ComparisonRow, comparison: Comparison) -> str:
+    speed = f"{format_number(row['ratio'])}x the speed"
+    said = f"{row['label']}: {row['verdict']}, {speed}" if row["verdict"] in ("faster", "slower") else ""
+    said = said or f"{row['label']}: {speed}, {TOO_FEW + ' to tell' if row['low'] is None else 'which may be noise'}"
+    quality = row["quality"].get("verdict")
+    return f"{said}; {comparison['quality']['name']} is {quality}." if quality in ("better", "worse") else f"{said}."
 
 
 def sweep_verdict(comparison: Comparison) -> str:
     if comparison["recommendation"]:
         return comparison["recommendation"]
     judged = sorted((row for row in comparison["rows"] if row["verdict"]), key=lambda row: -(row["ratio"] or 0))
-    said = (f"{row['label']}: {row['verdict']}, {format_number(row['ratio'])}x the speed." for row in judged[:3])
+    said = (_judged(row, comparison) for row in judged[:3])
     return " ".join(said) or "No speed-up is stated."
 
 

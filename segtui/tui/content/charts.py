@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from segtui.record.attempt import SAMPLED
+from segtui.record.names import held_out_twin, split_of
+from segtui.record.training_axes import follows_training
 from segtui.report.axes import is_amount
-from segtui.tui.plot.model import Plot, Trace
-from segtui.tui.state.snapshot import GPU, MAIN_CHARTS, RunSnapshot
+from segtui.tui.plot.model import Curve, Plot, Trace
+from segtui.tui.state.snapshot import CPU, GPU, MAIN_CHARTS, RunSnapshot
 from segtui.tui.text.styled import TRACES
 
 GPU_SCOPES = {"process": "", "torch": "torch", "device": "device-wide"}
@@ -24,6 +26,8 @@ TITLES = {
 }
 
 _STYLES = {"ram_bytes": TRACES[0], GPU: TRACES[2], "fps": TRACES[3], "loss": TRACES[1]}
+_HELD_OUT = TRACES[5]
+MOST_WITH_TWINS = 3  # runs: with more, their validation curves would only tangle a chart
 
 
 def letter(index: int) -> str:
@@ -77,8 +81,8 @@ def _why_empty(run: RunSnapshot, metric: str) -> str:
     return f"{text} Press c for another metric."
 
 
-def run_plot(run: RunSnapshot, metric: str) -> Plot:
-    curve = run.curves.get(metric)
+def _plot(run: RunSnapshot, metric: str) -> Plot:
+    curve, axis = run.curves.get(metric), run.axis if follows_training(metric) else "time"
     return Plot(
         metric="gpu_bytes" if metric == GPU else metric,
         title=TITLES.get(metric, metric),
@@ -87,21 +91,50 @@ def run_plot(run: RunSnapshot, metric: str) -> Plot:
         empty="" if curve else _why_empty(run, metric),
         amount=metric == GPU or is_amount(metric),
         ceiling=_ceiling(run, metric),
-        phases=run.phases,
+        phases=run.phases if axis == "time" else (),
         mean=run.mean_fps if metric == "fps" else None,
+        axis=axis,
     )
 
 
-def overlaid_plot(groups: Sequence[Sequence[RunSnapshot]], metric: str) -> Plot:
+def _has_no_gpu(run: RunSnapshot) -> bool:
+    """Known to have none, as against not yet sampled."""
+    return GPU not in run.curves and (run.device == "cpu" or bool(run.sample.get("gpu_reason")))
+
+
+def _in_place_of_gpu(cpu: Plot, run: RunSnapshot) -> Plot:
+    return replace(cpu, replaces=(TITLES[GPU], _why_empty(run, GPU)))
+
+
+def _held_out(run: RunSnapshot, metric: str) -> tuple[str, Curve] | None:
+    """The split and the curve of the same metric on held-out data."""
+    twin = held_out_twin(metric, run.metrics) if follows_training(metric) else None
+    return (split_of(twin) or "", run.curves[twin]) if twin and twin in run.curves else None
+
+
+def run_plot(run: RunSnapshot, metric: str) -> Plot:
+    """A metric's training and validation values share a chart."""
+    if metric == GPU and _has_no_gpu(run):
+        return _in_place_of_gpu(_plot(run, CPU), run)
+    plot = _plot(run, metric)
+    if (twin := _held_out(run, metric)) is None:
+        return plot
+    training = [replace(trace, label="train") for trace in plot.traces]
+    return replace(plot, traces=[*training, Trace(twin[1], _HELD_OUT, twin[0])], empty="")
+
+
+def overlaid_plot(groups: Sequence[Sequence[RunSnapshot]], metric: str, *, twins: bool = True) -> Plot:
     """Each group has a letter and a colour: one run, or the repeats of a sweep's variant."""
-    traces, details, first = [], dict[str, None](), None
-    for index, runs in enumerate(groups):
-        for run in runs:
-            first = first or run
-            if curve := run.curves.get(metric):
-                traces.append(Trace(curve, TRACES[index % len(TRACES)], letter(index)))
-                details[_detail(run, metric)] = None
-    if first is None:
+    runs = [(index, run) for index, group in enumerate(groups) for run in group]
+    if not runs:
         return Plot(metric, TITLES.get(metric, metric), empty="No run has started yet.")
-    detail = " and ".join(filter(None, details))
-    return replace(run_plot(first, metric), traces=traces, detail=detail, ceiling=None, phases=(), mean=None)
+    if metric == GPU and all(_has_no_gpu(run) for _, run in runs):
+        return _in_place_of_gpu(overlaid_plot(groups, CPU), runs[0][1])
+    drawn = [(index, run) for index, run in runs if metric in run.curves]
+    traces = [Trace(run.curves[metric], TRACES[index % len(TRACES)], letter(index)) for index, run in drawn]
+    for index, run in runs if twins and len(runs) <= MOST_WITH_TWINS else ():
+        if twin := _held_out(run, metric):
+            traces.append(Trace(twin[1], TRACES[(index + len(groups)) % len(TRACES)], f"{letter(index)} {twin[0]}"))
+    detail = " and ".join(filter(None, dict.fromkeys(_detail(run, metric) for _, run in drawn)))
+    first = _plot((drawn or runs)[0][1], metric)
+    return replace(first, traces=traces, detail=detail, ceiling=None, phases=(), mean=None)

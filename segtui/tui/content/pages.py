@@ -1,8 +1,8 @@
-"""The text of a run's Options and Results pages, and of the summary beside its charts."""
+"""The text of a run's Options and Results pages."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,9 @@ from segtui.record.code import code_facts
 from segtui.report.comparison.table import Table
 from segtui.report.result_tables import result_tables
 from segtui.tui.content.banner import check_lines, outcome, warning_lines
-from segtui.tui.content.machine import gauges, rank_map
-from segtui.tui.state.snapshot import MAIN_CHARTS, RunSnapshot
+from segtui.tui.state.snapshot import RunSnapshot
 from segtui.tui.text.grid import Column, in_blocks, lay_out
-from segtui.tui.text.styled import BOLD, MUTED, Line, ink, pairs, sections, spread, wrap
+from segtui.tui.text.styled import MUTED, Line, ink, pairs, sections, wrap
 from segtui.units import format_number, format_value
 
 MOST_ROWS = 200
@@ -51,10 +50,10 @@ def options_page(run: RunSnapshot, width: int) -> list[Line]:
     )
 
 
-def _flat(results: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat_results(results: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in results.items():
         if isinstance(value, dict) and not {"median", "low", "high"} <= value.keys():
-            yield from _flat(value, f"{prefix}{name}.")
+            yield from flat_results(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
 
@@ -85,7 +84,7 @@ def _inside(run: RunSnapshot, path: Path) -> str:
 
 def results_page(run: RunSnapshot, width: int) -> list[Line]:
     tables = result_tables(run.results, MOST_ROWS)
-    flat = dict(_flat({name: value for name, value in run.results.items() if name not in tables}))
+    flat = dict(flat_results({name: value for name, value in run.results.items() if name not in tables}))
     tables |= result_tables(flat, MOST_ROWS)
     plain = [(name, format_value(name, value)) for name, value in flat.items() if name not in tables]
     files = [line for path in run.artifacts for line in wrap(_inside(run, path), width)]
@@ -98,22 +97,3 @@ def results_page(run: RunSnapshot, width: int) -> list[Line]:
         ("Metrics", _metrics(run, width)),
         ("Files", files and wrap(f"in {run.folder.path}", width, MUTED) + files),
     ) or [[ink("Nothing has been reported.", MUTED)]]
-
-
-def summary(run: RunSnapshot, width: int) -> list[Line]:
-    """The checks, what the machine is doing, the results that are plain numbers, and metrics that have no chart."""
-
-    def column(named: Iterable[tuple[str, object]]) -> list[Line]:
-        return [spread([ink(name, MUTED)], [ink(format_value(name, value), BOLD)], width) for name, value in named]
-
-    results = {name: value for name, value in _flat(run.results) if type(value) in (int, float)}
-    results = {name: results[name] for name in run.spec.headline if name in results} | results
-    charted = (*MAIN_CHARTS, *SAMPLED, *results)
-    unfinished = run.status != "ok" or not results  # otherwise the results say it all
-    return sections(
-        ("", rank_map(run, width)),
-        ("", check_lines(run.checks, width)),
-        ("", gauges(run, width, titled=True) if unfinished else []),
-        ("", column(item for item in run.latest.items() if item[0] not in charted and unfinished)),
-        ("", column(results.items())),
-    )

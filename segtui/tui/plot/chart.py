@@ -1,48 +1,46 @@
-"""A whole chart: a frame with its figures set into the top and its time axis into the bottom."""
+"""A whole chart: a frame with its figures set into the top and its time, steps or epochs into the bottom."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rich.segment import Segment
 from rich.style import Style
 
 from segtui.record.series import Point
-from segtui.report.axes import Scale, linear_scale, log_scale, time_label, time_ticks
+from segtui.record.training_axes import Axis
+from segtui.report.axes import (
+    Scale,
+    linear_scale,
+    log_scale,
+    shows_spikes,
+    ticks_along,
+    without_outliers,
+)
 from segtui.tui.plot.canvas import GUIDE, PHASE, RANGE, Canvas
-from segtui.tui.plot.model import Plot, Timeline, Trace
+from segtui.tui.plot.figures import figure, top_edge
+from segtui.tui.plot.model import ChartOptions, Plot, Timeline
 from segtui.tui.plot.trace import dot_column, dot_row, draw_trace, in_window
 from segtui.tui.text.styled import (
-    BAD,
     BOLD,
     FAINT,
     MUTED,
     WARN,
     Line,
+    cut,
     edge,
-    first_that_fits,
+    fit,
     framed,
     ink,
-    joined,
     notice,
-    width_of,
+    wrap,
 )
-from segtui.units import MISSING, format_value
+from segtui.units import format_value
 
 CEILING_IN_VIEW = 0.4  # a ceiling is drawn once the peak is this share of it; before that it would flatten the curve
 LABEL_COLUMNS = 4
-SAMPLE_GAP_S = 1.0
-
-
-@dataclass(frozen=True)
-class ChartOptions:
-    """How one chart is drawn."""
-
-    log: bool = False
-    smoothing: float = 0.0
-    shades: bool = True
-    border: Style = FAINT
+LEAST_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -52,14 +50,20 @@ class Drawing:
 
 
 def draw_chart(plot: Plot, timeline: Timeline, options: ChartOptions, width: int, height: int) -> Drawing:
+    if plot.replaces and height > LEAST_ROWS:
+        head = _empty_chart(*plot.replaces, width, height // LEAST_ROWS, options.border)
+        below = draw_chart(replace(plot, replaces=None), timeline, options, width, height - len(head))
+        top, *rest = below.lines
+        joint = [Segment("├", options.border), *top[1:-1], Segment("┤", options.border)]
+        return Drawing([*head, joint, *rest], below.columns)
     rows, window = height - 2, timeline.window_for(plot)
     if not plot.traces:
         body = notice(plot.empty, width - 4, rows)
         return Drawing(framed(body, width, height, [ink(plot.title, MUTED + BOLD)], style=options.border))
     shown = [in_window(trace.curve, *window, options.smoothing) for trace in plot.traces]
-    scale = _scale(plot, [point for points in shown for point in points], options.log, rows)
+    scale = _scale(plot, shown, options.log, rows)
     margin = max([LABEL_COLUMNS, *(len(label) for _, label in scale.ticks)]) + 1
-    columns, (top, left_out) = width - margin - 3, _top(plot, timeline, options, width)
+    columns, (top, left_out) = width - margin - 3, top_edge(plot, timeline, options, width)
     if rows < 1 or columns < 4:
         return Drawing([top])
     canvas = Canvas(columns, rows)
@@ -70,6 +74,7 @@ def draw_chart(plot: Plot, timeline: Timeline, options: ChartOptions, width: int
             ends[trace.label] = (*end, trace.style)
     for label, (column, row, style) in ends.items():
         canvas.label(min(column + 1, columns - len(label)), row, label, style + BOLD)
+    _mark_outliers(canvas, plot, shown, window, scale)
     _mark_ceiling(canvas, plot, scale)
     if left_out:
         _note(canvas, f" {left_out} ", 0, MUTED)
@@ -83,15 +88,30 @@ def draw_chart(plot: Plot, timeline: Timeline, options: ChartOptions, width: int
         [side, Segment(f"{labels.get(row, ''):>{margin}}", MUTED), Segment("┤" if row in labels else "│", FAINT), *line]
         for row, line in enumerate(canvas.lines())
     ]
-    lines = [top, *([*line, side] for line in body), _time_axis(window, margin, columns, options.border)]
+    lines = [top, *([*line, side] for line in body), _bottom(plot.axis, window, margin, columns, options.border)]
     return Drawing(lines, range(margin + 2, margin + 2 + columns))
 
 
-def _scale(plot: Plot, points: list[Point], log: bool, rows: int) -> Scale:
-    values = [value for point in points if point.min == point.min for value in (point.min, point.max)]
+def _empty_chart(title: str, reason: str, width: int, most: int, border: Style) -> list[Line]:
+    """What is left of a chart with nothing to show: its top edge, and the reason in it or under it."""
+    name = [ink(title, MUTED + BOLD)]
+    if len(title) + len(reason) + 7 <= width or most < 2:
+        return [edge("╭╮", name, cut([ink(reason, MUTED)], width - len(title) - 7), width, border)]
+    left, right = Segment("│ ", border), Segment(" │", border)
+    said = [[left, *fit(line, width - 4), right] for line in wrap(reason, width - 4, MUTED)[:most]]
+    return [edge("╭╮", name, [], width, border), *said]
+
+
+def _range(plot: Plot, points: list[Point], log: bool) -> list[float]:
+    finite = [point for point in points if point.min == point.min]
     if log:
-        values = [value for value in (*values, *(point.mean for point in points)) if 0 < value < math.inf]
-    if not values:
+        return [value for point in finite for value in (point.min, point.max, point.mean) if 0 < value < math.inf]
+    lows, highs = [point.min for point in finite], [point.max for point in finite]
+    return [*lows, *highs] if not finite or shows_spikes(plot.metric) else list(without_outliers(lows, highs))
+
+
+def _scale(plot: Plot, shown: list[list[Point]], log: bool, rows: int) -> Scale:
+    if not (values := [value for points in shown for value in _range(plot, points, log)]):
         return Scale(0, 1, (), log)
     low, high = min(values), max(values)
     if plot.ceiling and high >= plot.ceiling[0] * CEILING_IN_VIEW:
@@ -99,6 +119,24 @@ def _scale(plot: Plot, points: list[Point], log: bool, rows: int) -> Scale:
     if log:
         return log_scale(plot.metric, low, high, rows)
     return linear_scale(plot.metric, min(low, 0) if plot.amount else low, high, rows)
+
+
+def _mark_outliers(
+    canvas: Canvas, plot: Plot, shown: list[list[Point]], window: tuple[float, float], scale: Scale
+) -> None:
+    """An arrow wherever a curve leaves the scale, and the farthest value beside its own."""
+    if scale.log or not scale.ticks:
+        return
+    points = [point for each in shown for point in each]
+    slack = (scale.high - scale.low) * 1e-6
+    above = [(point.max, point.t) for point in points if point.max > scale.high + slack]
+    below = [(point.min, point.t) for point in points if point.min < scale.low - slack]
+    for beyond, arrow, row in ((sorted(above), "↑", 0), (sorted(below, reverse=True), "↓", canvas.rows - 1)):
+        for _, t in beyond:
+            canvas.write(dot_column(t, window, canvas.columns) >> 1, row, arrow, WARN + BOLD)
+        if beyond:
+            text, column = figure(plot, beyond[-1][0]), dot_column(beyond[-1][1], window, canvas.columns) >> 1
+            canvas.write(column + 1 if column + len(text) < canvas.columns else column - len(text), row, text, WARN)
 
 
 def _mark_ceiling(canvas: Canvas, plot: Plot, scale: Scale) -> None:
@@ -139,60 +177,12 @@ def _mark_phases(canvas: Canvas, plot: Plot, window: tuple[float, float]) -> Non
                 break
 
 
-def _time_axis(window: tuple[float, float], margin: int, columns: int, border: Style) -> Line:
-    line, used = [Segment("╰", border)], 0
-    for t, label in time_ticks(*window, columns):
+def _bottom(axis: Axis, window: tuple[float, float], margin: int, columns: int, border: Style) -> Line:
+    line, used, name = [Segment("╰", border)], 0, "" if axis == "time" else f" {axis} "
+    for t, label in ticks_along(axis, *window, columns):
         at = margin + 1 + (dot_column(t, window, columns) >> 1)
-        if used <= at <= margin + columns - len(label):
+        if used <= at <= margin + columns - len(label) - len(name):
             line += [Segment("─" * (at - used), border), Segment("┴", border), Segment(label, MUTED)]
             used = at + 1 + len(label)
-    return [*line, Segment("─" * (margin + 1 + columns - used) + "╯", border)]
-
-
-def _reading(plot: Plot, trace: Trace, cursor: float | None, reach: float) -> Segment:
-    value, points = trace.curve.last, trace.curve.points
-    if cursor is not None:
-        # Overlaid curves are all read "at" the cursor, so one that had not begun or was over has no value there.
-        if trace.label and not points[0].t - reach <= cursor <= points[-1].t + reach:
-            return ink(MISSING, MUTED)
-        value = trace.curve.nearest(cursor).mean
-    return ink(_figure(plot, value), (trace.style if math.isfinite(value) else BAD) + BOLD)
-
-
-def _figure(plot: Plot, value: float | None) -> str:
-    return format_value(plot.metric, value) + ("%" if plot.metric.endswith("_percent") else "")
-
-
-def _top(plot: Plot, timeline: Timeline, options: ChartOptions, width: int) -> tuple[Line, str]:
-    """The title and as many figures as fit, and the peak if it is not among them."""
-    trace, cursor, peak = plot.traces[0], timeline.cursor, list[Segment]()
-    name = [ink(plot.title, BOLD if trace.label else trace.style + BOLD)]
-    modes = ["zoom"] * (timeline.span is not None) + ["log"] * options.log
-    modes += [f"smooth {options.smoothing:g}"] * bool(options.smoothing)
-    title = [*name, *(ink(f" {word}", MUTED) for word in [plot.detail] if word), *(ink(f" {m}", WARN) for m in modes)]
-
-    def named(label: str, value: float | None) -> Line:
-        return [] if value is None else [ink(f"{label} ", MUTED), ink(_figure(plot, value))]
-
-    start, end = timeline.window_for(plot)
-    reach = max((end - start) / width, SAMPLE_GAP_S)  # about a column
-    now = [_reading(plot, trace, cursor, reach)]
-    if trace.label:
-        latest = {each.label: each for each in plot.traces}
-        parts = [[ink(f"{label} ", each.style), _reading(plot, each, cursor, reach)] for label, each in latest.items()]
-        choices = [parts[:count] for count in range(len(parts), -1, -1)]
-    elif cursor is not None:
-        point = trace.curve.nearest(cursor)
-        choices = [[now, named("min", point.min), named("max", point.max)]] * (point.min < point.max) + [[now]]
-        cursor = point.t
-    else:
-        peak, bad = named("peak", trace.curve.max), trace.curve.nonfinite
-        other = named("mean", plot.mean) if plot.amount else named("min", trace.curve.min)
-        broken = [ink(f"× {bad:,} not finite", BAD)] if bad else []
-        choices = [[broken, now, other, peak], [broken, now, peak], [now, peak], [now]]
-    when = [] if cursor is None else [ink(f"at {time_label(cursor)}", MUTED)]
-    figures = first_that_fits([joined([when, *parts], "  ") for parts in choices], width - width_of(title) - 7)
-    if not trace.label and width_of(figures) < width_of(now):
-        figures = now
-    left_out = "".join(segment.text for segment in peak if peak[0] not in figures)
-    return edge("╭╮", title, figures, width, options.border), left_out
+    rest = margin + 1 + columns - used - len(name)
+    return [*line, Segment("─" * rest, border), Segment(name, MUTED), Segment("╯", border)]

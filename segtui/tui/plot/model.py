@@ -1,4 +1,4 @@
-"""What a chart shows, and which stretch of time."""
+"""What a chart shows, and which stretch of its time, steps or epochs."""
 
 from __future__ import annotations
 
@@ -10,14 +10,18 @@ from operator import itemgetter
 from rich.style import Style
 
 from segtui.record.series import Point
+from segtui.record.training_axes import Axis
+from segtui.report.axes import room_to_grow
+from segtui.tui.text.styled import FAINT
 
-SHORTEST_SPAN_S = 2.0
+SHORTEST_SPAN = 2.0
 LATE_SHARE = 0.3
+SMOOTHINGS = (0.0, 0.6, 0.9, 0.98)
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """A series in seconds since its run began. The extremes and the mean are None if no value was finite."""
+    """A series along its chart's axis. The extremes and the mean are None if no value was finite."""
 
     points: Sequence[Point]
     first: float
@@ -40,7 +44,7 @@ class Curve:
 class Trace:
     curve: Curve
     style: Style
-    label: str = ""  # a letter, where several share a chart
+    label: str = ""  # where several share a chart: a run's letter, or the split
 
 
 @dataclass(frozen=True)
@@ -54,16 +58,46 @@ class Plot:
     ceiling: tuple[float, str] | None = None
     phases: Sequence[tuple[float, str]] = ()
     mean: float | None = None
+    axis: Axis = "time"
+    replaces: tuple[str, str] | None = None  # the title of an empty chart whose place this has, and why it is empty
+
+    @property
+    def end(self) -> float:
+        return max((trace.curve.points[-1].t for trace in self.traces), default=0.0)
+
+
+@dataclass(frozen=True)
+class ChartOptions:
+    """How one chart is drawn."""
+
+    log: bool = False
+    smoothing: float = 0.0
+    shades: bool = True
+    border: Style = FAINT
+
+    def smoother(self) -> ChartOptions:
+        """With the next strength of smoothing, and after the strongest with none."""
+        return replace(self, smoothing=SMOOTHINGS[(SMOOTHINGS.index(self.smoothing) + 1) % len(SMOOTHINGS)])
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """The stretch of time that all charts of a screen show, and the cursor in it."""
+    """The stretch that all charts of a screen on one axis show, and the cursor in it."""
 
     total: float = 1.0
     span: float | None = None  # None shows everything
     end: float | None = None  # None follows the latest values
     cursor: float | None = None
+    axis: Axis = "time"
+
+    @classmethod
+    def covering(cls, axis: Axis, end: float, growing: bool) -> Timeline:
+        end, parts = max(end, 1e-3), 10 if axis == "epoch" else 1
+        return cls(room_to_grow(end * parts) / parts if growing else end, axis=axis)
+
+    @property
+    def _shortest(self) -> float:
+        return SHORTEST_SPAN / 10 if self.axis == "epoch" else SHORTEST_SPAN
 
     @property
     def window(self) -> tuple[float, float]:
@@ -78,12 +112,12 @@ class Timeline:
         first = min((trace.curve.points[0].t for trace in plot.traces), default=start)
         if self.span is not None or first < LATE_SHARE * end:
             return start, end
-        return max(first - max((end - first) / 20, SHORTEST_SPAN_S), start), end
+        return max(first - max((end - first) / 20, self._shortest), start), end
 
     def zoomed(self, factor: float, shown: tuple[float, float] | None = None) -> Timeline:
         """Around the cursor, or else towards the latest values. Zooming in starts from what a chart has `shown`."""
         start, end = shown if shown and factor < 1 else self.window
-        span = max((end - start) * factor, SHORTEST_SPAN_S)
+        span = max((end - start) * factor, self._shortest)
         if span >= self.total:
             return replace(self, span=None, end=None)
         if self.cursor is None or self.cursor < start:

@@ -10,13 +10,15 @@ from textual.containers import Vertical
 from segtui.record.code import code_facts
 from segtui.record.documents import Comparison
 from segtui.record.folder import RunFolder
+from segtui.record.training_axes import Axis
 from segtui.report.comparison.table import image_changes, paired_scores, tabulate
 from segtui.report.summary import headline
 from segtui.tui.content.banner import banner, check_lines, checks_tally, heading, outcome, run_heading
 from segtui.tui.content.charts import chartable, letter, overlaid_plot
+from segtui.tui.content.metric_groups import metric_groups
 from segtui.tui.content.pages import options_page, setting, table_lines
 from segtui.tui.screens.tabbed import TabbedScreen
-from segtui.tui.state.comparison import ComparisonSnapshot, ComparisonSource
+from segtui.tui.state.comparison import ComparisonSnapshot, ComparisonSource, shared_axes
 from segtui.tui.state.history import Entry
 from segtui.tui.text.grid import Column, in_blocks, lay_out
 from segtui.tui.text.styled import (
@@ -41,7 +43,8 @@ from segtui.units import MISSING, format_duration, format_value
 
 Member = tuple[int, Entry]
 
-ESSENTIAL_COLUMNS = 5  # up to the verdict
+SPEED_COLUMNS = 5  # up to the speed's verdict
+NOTABLE = 0.05  # a change of quality by this share is worth more room than the speed ratio
 LONGEST_SHARED = 18
 _VERDICTS = {"faster": GOOD + BOLD, "slower": BAD + BOLD, "baseline": MUTED, "failed": BAD, "withheld": WARN}
 _VERDICTS |= {"better": GOOD + BOLD, "worse": BAD + BOLD}
@@ -82,16 +85,26 @@ def _paired(comparison: Comparison, width: int) -> list[Line]:
     return lay_out(columns, rows, width) + _notes(scores.notes, width)
 
 
+def _brief_columns(header: Sequence[str], comparison: Comparison) -> list[Column]:
+    """Where not all fit, ratios go first and then the columns on the right. A change in quality always stays."""
+    spare = [0 if index < SPEED_COLUMNS else index + 100 * ("ratio" in name) for index, name in enumerate(header)]
+    figures = [row["quality"] for row in comparison["rows"]]
+    changed = any(
+        one.get("verdict") in ("better", "worse") or abs((one["ratio"] or 1) - 1) > NOTABLE for one in figures
+    )
+    if changed and "quality verdict" in header:
+        spare[SPEED_COLUMNS] = spare[header.index("quality verdict")] = 0
+        spare[1:4] = 2, 1, 3  # the runs, the speed and its ratio
+    return [Column(name, least=None if index else 14, spare=spare[index]) for index, name in enumerate(header)]
+
+
 def brief_table(comparison: Comparison | None, width: int) -> list[Line]:
     if comparison is None:
         return [[ink("No variant has started yet.", MUTED)]]
     header, rows, notes = _cells(comparison, brief=True)
     if paired := _paired(comparison, width):  # their speeds are on the Results page
         return paired + _notes([note for note in notes if note.startswith("Warning")], width)
-    columns = [Column(header[0], least=20)] + [
-        Column(name, spare=0 if index < ESSENTIAL_COLUMNS else index + 100 * ("ratio" in name))
-        for index, name in enumerate(header[1:], 1)
-    ]
+    columns = _brief_columns(header, comparison)
     return lay_out(columns, rows, width) + _notes(notes, width)
 
 
@@ -162,6 +175,7 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
             **({"log": self.output} if len(folders) == 1 else {}),
             "options": self.options,
             "results": self.results,
+            "metrics": self.grid,
         }
         self._labels: list[str] = []
 
@@ -173,7 +187,15 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
         return chartable(self.feed.latest.runs if self.feed.latest else [])
 
     def want(self, metrics: Sequence[str] | None) -> None:
-        self.source.wanted = self.charts.metrics
+        self.source.wanted = metrics if self.page == "metrics" else self.charts.metrics
+
+    def axes(self) -> tuple[Axis, Sequence[Axis]]:
+        runs = self.feed.latest.runs if self.feed.latest else []
+        axes = shared_axes(runs)
+        return next((run.axis for run in runs if run.axis != "time" and run.axis in axes), "time"), axes
+
+    def use_axis(self, axis: Axis) -> None:
+        self.source.axis = axis
 
     def _member_cells(self, member: Member) -> list[Line]:
         index, entry = member
@@ -199,6 +221,11 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
                 self.table.show(partial(brief_table, snapshot.comparison))
                 longest = max((run.duration_s or 0 for run in runs), default=0)
                 self.charts.show(partial(overlaid_plot, snapshot.groups), longest, any(run.live for run in runs))
+            case "metrics":
+                names = list(dict.fromkeys(name for run in runs for name in run.metrics))
+                groups = metric_groups(names, self.grid.words, paired=False)
+                plot_of = partial(overlaid_plot, snapshot.groups, twins=False)
+                self.grid.show(groups, plot_of, any(run.live for run in runs))
             case "runs":
                 self._labels = [row["label"] for row in snapshot.comparison["rows"]] if snapshot.comparison else []
                 self.members.show(snapshot.members)

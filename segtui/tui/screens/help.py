@@ -31,7 +31,7 @@ KEYS = {
         "d": "delete, after asking",
     },
     "A run": {
-        "1 to 7": "choose a tab",
+        "1 to 9": "choose a tab",
         "x  r": "stop it, resume it",
         "a": "run it again with changes",
         "e": "export it",
@@ -43,6 +43,7 @@ KEYS = {
         "←  →": "read values, or point",
         "s  l": "smooth, log scale",
         "c": "chart another metric",
+        "t": "time, steps or epochs",
         "0": "reset",
     },
     "The log": {"/": "search", "n  N": "next or previous match", "w  f": "wrap lines, follow the end"},

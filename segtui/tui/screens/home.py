@@ -29,7 +29,7 @@ from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Document, TextPanel
 from segtui.units import format_bytes, format_duration, format_value
 
-OFFER_COLUMNS = (Column(""), Column("", least=10), Column("", least=10))
+OFFER_COLUMNS = (Column(""), Column(""), Column("", least=10), Column("", least=10))
 RUN_COLUMNS = (
     Column(""),
     Column("run", least=17),
@@ -48,7 +48,7 @@ def offer_cells(offer: PresetEntry) -> list[Line]:
     if offer.why_not:
         mark = ink("○", WARN) if offer.fillable else ink("✗", BAD)
         about = joined([[ink(offer.why_not, WARN if offer.fillable else BAD)], about])
-    return [[mark], [ink(offer.name, BOLD)], about]
+    return [[ink(offer.heading, ACCENT)], [mark], [ink(offer.name, BOLD)], about]
 
 
 def started(created: float) -> str:

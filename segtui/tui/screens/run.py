@@ -11,6 +11,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 
 from segtui.record.folder import RunFolder
+from segtui.record.training_axes import Axis
 from segtui.tui.content.banner import banner, checks_tally, run_heading
 from segtui.tui.content.charts import chartable, run_plot
 from segtui.tui.content.machine import (
@@ -22,7 +23,9 @@ from segtui.tui.content.machine import (
     sample_is_old,
     trouble_first,
 )
-from segtui.tui.content.pages import options_page, results_page, summary
+from segtui.tui.content.metric_groups import metric_groups
+from segtui.tui.content.pages import options_page, results_page
+from segtui.tui.content.status import status_column
 from segtui.tui.screens.tabbed import TabbedScreen
 from segtui.tui.state.snapshot import RankRow, RunSnapshot, RunSource
 from segtui.tui.text.styled import joined
@@ -60,6 +63,7 @@ class RunScreen(TabbedScreen[RunSnapshot]):
             "options": self.options,
             "results": self.results,
             **({"ranks": self.ranks} if self.source.spec.ranks > 1 else {}),
+            "metrics": self.grid,
         }
 
     def target(self) -> tuple[RunFolder, str] | None:
@@ -70,6 +74,12 @@ class RunScreen(TabbedScreen[RunSnapshot]):
 
     def want(self, metrics: Sequence[str] | None) -> None:
         self.source.wanted = metrics
+
+    def axes(self) -> tuple[Axis, Sequence[Axis]]:
+        return (run.axis, run.axes) if (run := self.feed.latest) else ("time", ())
+
+    def use_axis(self, axis: Axis) -> None:
+        self.source.axis = axis
 
     def show(self, run: RunSnapshot) -> None:
         several = len(run.ranks) > 1
@@ -89,7 +99,10 @@ class RunScreen(TabbedScreen[RunSnapshot]):
                 self.charts.show(partial(run_plot, run), run.duration_s or 0, run.live)
                 self.tail.show(run.log, f"Log{of_rank}")
                 self.thumbnail.show(run.previews, self.preview_index)
-                self.summary.show(partial(summary, run))
+                self.summary.show(partial(status_column, run))
+            case "metrics":
+                groups = metric_groups(run.metrics, self.grid.words, paired=True)
+                self.grid.show(groups, partial(run_plot, run), run.live)
             case "masks":
                 self.masks.show(run.previews, self.preview_index)
             case "processes":

@@ -15,6 +15,7 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from segtui.record.folder import RunFolder
+from segtui.record.training_axes import Axis
 from segtui.tui.content.charts import TITLES
 from segtui.tui.screens.base import FedScreen, Snapshot
 from segtui.tui.terminal.textual_internals import screen_rows
@@ -34,6 +35,7 @@ from segtui.tui.text.styled import (
 from segtui.tui.widgets.charts import Charts
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.log import Log
+from segtui.tui.widgets.metric_grid import MetricGrid
 from segtui.tui.widgets.panel import Panel
 from segtui.tui.widgets.text import TextPanel
 
@@ -46,7 +48,7 @@ class TabbedScreen(FedScreen[Snapshot]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "back", "back", tooltip="Go back, towards the presets and the history"),
         *FedScreen.RUN_KEYS,
-        *(Binding(str(number), f"tab({number - 1})", show=False) for number in range(1, 8)),
+        *(Binding(str(number), f"tab({number - 1})", show=False) for number in range(1, 10)),
         Binding("slash", "search", "search the log", show=False, tooltip="Find text in the job's output"),
     ]
 
@@ -55,8 +57,10 @@ class TabbedScreen(FedScreen[Snapshot]):
         self.folders = list(folders)
         self.heading, self.tabs = TextPanel(id="heading"), TextPanel(id="tabs")
         self.charts, self.output = Charts(), Log()
+        self.grid = MetricGrid(self._open_metric)
         self.pages: dict[str, Widget] = {}
         self.page = "charts"
+        self._borrowed: str | None = None  # the metric of a chart that now shows one from the Metrics tab
 
     def metrics(self) -> list[str]:
         """Those that could be charted."""
@@ -64,6 +68,13 @@ class TabbedScreen(FedScreen[Snapshot]):
 
     def want(self, metrics: Sequence[str] | None) -> None:
         """Have these read from now on. None is all."""
+        raise NotImplementedError
+
+    def axes(self) -> tuple[Axis, Sequence[Axis]]:
+        """The one that metrics are drawn against, and those that they could be."""
+        raise NotImplementedError
+
+    def use_axis(self, axis: Axis) -> None:
         raise NotImplementedError
 
     @property
@@ -108,19 +119,49 @@ class TabbedScreen(FedScreen[Snapshot]):
         self._follow_page()
 
     def _follow_page(self) -> None:
-        self.want(None if self.page == "results" else self.charts.metrics)
+        self.want(None if self.page in ("results", "metrics") else self.charts.metrics)
         self.feed.wake()
         self.update()
 
     def action_back(self) -> None:
         """Undoes one thing at a time, and leaves when there is nothing to undo."""
-        if self.page != "charts":
+        if self.page == "metrics" and self.grid.words:
+            self.grid.words = ""
+            self.update()
+        elif self.page != "charts":
             self.action_page("charts")
         elif not self.charts.let_go():
             self.action_maximise() if self.has_class("maximised") else self.dashboard.go_back()
 
     def action_maximise(self) -> None:
         self.toggle_class("maximised")
+        if self._borrowed is not None and not self.has_class("maximised"):
+            self.charts.chosen.metric, self._borrowed = self._borrowed, None
+            self.action_page("metrics")
+
+    def _open_metric(self, metric: str) -> None:
+        """A chart of the first page shows it, maximised, and has its own metric back afterwards."""
+        self._borrowed = self._borrowed or self.charts.chosen.metric
+        self.charts.chosen.metric = metric
+        self.add_class("maximised")
+        self.action_page("charts")
+
+    def action_next_axis(self) -> None:
+        axis, axes = self.axes()
+        if len(axes) < 2:
+            self.dashboard.tell("No steps or epochs were recorded, so there is only time to draw against.")
+            return
+        self.use_axis(axes[(axes.index(axis) + 1) % len(axes)])
+        self.feed.wake()
+
+    @work
+    async def action_filter_metrics(self) -> None:
+        from segtui.tui.screens.dialogs import TextDialog
+
+        dialog = TextDialog("Filter the metrics", "Words of a name or a heading, such as: val iou")
+        if (text := await self.app.push_screen_wait(dialog)) is not None:
+            self.grid.words = text.strip()
+            self.update()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return "log" in self.pages if action == "search" else super().check_action(action, parameters)

@@ -4,9 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from segtui.config.presets import Preset, list_presets, load_preset
+from segtui.config.presets import Preset, built_in_folder, list_presets, load_preset
 from segtui.errors import SegtuiError
 
+START, YOURS, OTHER = "Start", "Yours", "Other"
+# What the user wants to do, and the workloads that do it. Within each, the common ones come first.
+GROUPS = {
+    "Train": ("check-data", "train", "finetune"),
+    "Use": ("predict", "evaluate", "segment", "track"),
+    "Measure": ("probe", "step-probe", "loader-probe", "frame-latency", "self-test"),
+}
 FIRST = "quickstart"
 OWN_COMMAND = Preset("command").override(
     {"workload": "command", "description": "Your own command, unmodified, such as python train.py"}
@@ -20,17 +27,37 @@ class PresetEntry:
     why_not: str | None = None
     fillable: bool = False  # all that it lacks is an option, which the form asks for
     checked: bool = False
+    heading: str = ""  # of the group that begins with it
+
+
+def _place(entry: PresetEntry) -> tuple[str, int]:
+    """Its group, and its rank there."""
+    preset = entry.preset
+    if entry.name == FIRST or preset is OWN_COMMAND:
+        return START, entry.name != FIRST
+    if preset is None or not (preset.path and preset.path.is_relative_to(built_in_folder())):
+        return YOURS, 0
+    group = next((group for group, workloads in GROUPS.items() if preset.workload in workloads), None)
+    if preset.table("sweep") or entry.name.endswith("-check"):  # an experiment on a workload, whichever that is
+        return "Measure", len(GROUPS["Measure"])
+    return (OTHER, 0) if group is None else (group, GROUPS[group].index(preset.workload))
 
 
 def offers() -> list[PresetEntry]:
-    """Quickly, and so unchecked."""
-    found = []
-    for name in sorted(list_presets(), key=lambda name: name != FIRST):
+    """In groups. Quickly, and so unchecked."""
+    found = [PresetEntry("your command", OWN_COMMAND, checked=True)]
+    for name in list_presets():
         try:
             found.append(PresetEntry(name, load_preset(name)))
         except SegtuiError as error:
             found.append(PresetEntry(name, None, str(error), checked=True))
-    return [*found[:1], PresetEntry("your command", OWN_COMMAND, checked=True), *found[1:]]
+    # A preset that is named after its workload is the plain one.
+    found.sort(key=lambda entry: (_place(entry)[1], not entry.preset or entry.name != entry.preset.workload))
+    return [
+        replace(entry, heading=group * (index == 0))
+        for group in (START, YOURS, *GROUPS, OTHER)
+        for index, entry in enumerate(entry for entry in found if _place(entry)[0] == group)
+    ]
 
 
 def checked(offer: PresetEntry) -> PresetEntry:

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from segtui.record.attempt import Cause, Check
+from segtui.record.attempt import SAMPLED, Cause, Check
 from segtui.record.clock import WorkClock
+from segtui.record.documents import Score
 from segtui.record.folder import RunFolder
+from segtui.record.names import held_out_twin
 from segtui.record.output import OutputLines
 from segtui.record.reader import RunReader
-from segtui.record.series import Point, Series
+from segtui.record.score import score_of
+from segtui.record.series import Series
 from segtui.record.spec import Spec
 from segtui.record.state import Progress, Rank, RunState
+from segtui.record.training_axes import Axis, axes_of, converter, counts_of, follows_training, placed
 from segtui.review.files import review_stamp
 from segtui.tui.plot.model import Curve
 
 GPU = ":gpu"  # whichever figure `RunState.gpu_memory` chose, under a name that no job would log
+CPU = "cpu_percent"
 MAIN_CHARTS = ("ram_bytes", GPU, "fps", "loss")
+MOST_TRENDS = 40
+TREND_POINTS = 28
 LOG_LINES = 5000
 LOGGED_ATTEMPTS = 3
 DELETED = Cause("deleted", "Its folder has been deleted. This is what was last read from it.")
@@ -56,10 +64,15 @@ class RunSnapshot:
     artifacts: list[Path]
     previews: list[tuple[Path, str]]
     has_review: bool
-    phases: list[tuple[float, str]]  # like curves, in seconds of work since the run began
+    phases: list[tuple[float, str]]  # in seconds of work since the run began
     info: Mapping[str, Any]
     metrics: list[str]  # all that can be charted
     curves: Mapping[str, Curve]  # those that were asked for
+    axis: Axis  # of the curves of the job's own metrics; memory and speed are always over time
+    axes: tuple[Axis, ...]  # those that they could have
+    counts: Mapping[str, float]  # the steps and epochs so far, where known
+    score: Score | None
+    trends: Mapping[str, list[float]]  # a few values of each of the job's metrics, from start to end
     gpu_scope: str
     latest: Mapping[str, float]  # the last value of each metric
     mean_fps: float | None
@@ -69,9 +82,9 @@ class RunSnapshot:
     log: list[str]
 
 
-def _curve(series: Series, clock: WorkClock) -> Curve:
+def _curve(series: Series, position: Callable[[float], float]) -> Curve:
     figures = series.summary()
-    points = [Point(clock(point[0]), *point[1:]) for point in series.points()]
+    points = placed(series.points(), position)
     first, last, low, high = float(figures["first"]), float(figures["last"]), figures["min"], figures["max"]
     return Curve(points, first, last, low, high, figures["mean"], figures["count"], figures["nonfinite"])
 
@@ -94,10 +107,11 @@ def _rank_row(rank: Rank, slow: bool) -> RankRow:
 
 
 class RunSource:
-    """Makes a run's snapshots. The screen may set `wanted` and `rank` at any time; the next read follows them."""
+    """Makes a run's snapshots. The screen may set `wanted`, `axis` and `rank` at any time, for the next read."""
 
     def __init__(self, folder: RunFolder, *, logs: bool = True) -> None:
         self.wanted: Collection[str] | None = MAIN_CHARTS  # None is every metric
+        self.axis: Axis = "time"
         self.rank = 0
         self._reader, self._with_logs = RunReader(folder), logs
         self.folder, self.spec = folder, self._reader.spec
@@ -120,13 +134,16 @@ class RunSource:
 
     def _read(self) -> RunSnapshot | None:
         state = self._reader.poll()
-        wanted, rank = asked = (self.wanted, self.rank)
+        wanted, axis, rank = asked = (self.wanted, self.axis, self.rank)
         logged = self._with_logs and self._follow_log(rank)
         if not (self._reader.changed or logged or state.live or asked != self._asked):
             return None
         self._asked = asked
         clock, own = WorkClock(state), state.ranks[rank].attempt
-        names = {*MAIN_CHARTS, *state.series_names} if wanted is None else wanted
+        axes, metrics = axes_of(state), state.series_names
+        axis = axis if axis in axes else "time"
+        position = cache(partial(converter, state))
+        own_metrics = [name for name in own.series if name not in (*SAMPLED, "fps")][:MOST_TRENDS]
         resumes = [(t, "resumed") for t in clock.starts[1:]]
         return RunSnapshot(
             folder=state.folder,
@@ -147,8 +164,17 @@ class RunSource:
             has_review=bool(review_stamp(self.folder.artifacts)),
             phases=[(clock(t), name) for t, name in sorted(state.phases + resumes)],
             info=state.info,
-            metrics=state.series_names,
-            curves={name: curve for name in names if (curve := self._curve(state, name, clock))},
+            metrics=metrics,
+            curves={
+                name: curve
+                for name in self._names(state, wanted)
+                if (curve := self._curve(state, name, axis if follows_training(name) else "time", position))
+            },
+            axis=axis,
+            axes=axes,
+            counts=counts_of(state),
+            score=score_of(state),
+            trends={name: own.series[name].outline(TREND_POINTS) for name in own_metrics if self._with_logs},
             gpu_scope=state.gpu_memory[1],
             latest={name: held.total.last for name, held in own.series.items()},
             mean_fps=state.mean_fps,
@@ -158,13 +184,30 @@ class RunSource:
             log=self._log,
         )
 
-    def _curve(self, state: RunState, name: str, clock: WorkClock) -> Curve | None:
+    @staticmethod
+    def _names(state: RunState, wanted: Collection[str] | None) -> set[str]:
+        """With what shares a wanted chart, or takes its place."""
+        metrics = state.series_names
+        if wanted is None:
+            return {*MAIN_CHARTS, *metrics}
+        twins = (held_out_twin(name, metrics) for name in wanted if follows_training(name))
+        return {*wanted, *filter(None, twins), *[CPU] * (GPU in wanted and state.gpu_memory[0] is None)}
+
+    def _curve(
+        self, state: RunState, name: str, axis: Axis, position: Callable[[Axis], Callable[[float], float]]
+    ) -> Curve | None:
         """The same object for as long as the series has not grown, so that its chart is not drawn again."""
         if (series := state.gpu_memory[0] if name == GPU else state.series(name)) is None:
             return None
-        version = (series.total.count, series.total.sum, clock.starts)
+        version = (
+            series.total.count,
+            series.total.sum,
+            axis,
+            len(state.attempts),
+            axis == "epoch" and counts_of(state),
+        )
         if name not in self._curves or self._curves[name][0] != version:
-            self._curves[name] = (version, _curve(series, clock))
+            self._curves[name] = (version, _curve(series, position(axis)))
         return self._curves[name][1]
 
     def _follow_log(self, rank: int) -> bool:

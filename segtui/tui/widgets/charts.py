@@ -1,4 +1,4 @@
-"""The four charts of a screen, which share one stretch of time and one cursor."""
+"""The four charts of a screen, which share one stretch and one cursor where they share an axis."""
 
 from __future__ import annotations
 
@@ -11,21 +11,21 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
 
-from segtui.report.axes import room_to_grow
-from segtui.tui.plot.chart import ChartOptions, Drawing, draw_chart
-from segtui.tui.plot.model import Plot, Timeline
-from segtui.tui.state.snapshot import GPU, MAIN_CHARTS
+from segtui.record.training_axes import Axis
+from segtui.tui.plot.chart import Drawing, draw_chart
+from segtui.tui.plot.model import ChartOptions, Plot, Timeline
+from segtui.tui.state.snapshot import MAIN_CHARTS
 from segtui.tui.text.styled import Line
 from segtui.tui.widgets.panel import Panel
 
-SMOOTHINGS = (0.0, 0.6, 0.9, 0.98)
 ZOOM = 2
+AXIS_KEY = Binding("t", "screen.next_axis", "axis", tooltip="Draw metrics against time, steps or epochs")
 
 
 class Chart(Panel, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("m,enter", "screen.maximise", "maximise", tooltip="Fill the screen with this chart"),
-        Binding("plus,equals_sign", f"zoom({1 / ZOOM})", "zoom", key_display="+ -", tooltip="Zoom in on time"),
+        Binding("plus,equals_sign", f"zoom({1 / ZOOM})", "zoom", key_display="+ -", tooltip="Zoom in"),
         Binding("minus", f"zoom({ZOOM})", show=False),
         Binding("left", "cursor(-1)", "cursor", key_display="← →"),
         Binding("right", "cursor(1)", show=False),
@@ -36,6 +36,7 @@ class Chart(Panel, can_focus=True):
         Binding("s", "smooth", "smooth", tooltip="Average this chart over more values"),
         Binding("l", "log_scale", "log", tooltip="Switch this chart to a log scale and back"),
         Binding("c", "screen.choose_metric", "metric", tooltip="Chart any other metric here"),
+        AXIS_KEY,
         Binding("0", "reset", show=False),
     ]
 
@@ -51,8 +52,12 @@ class Chart(Panel, can_focus=True):
         return cast(Charts, self.parent)
 
     @property
+    def timeline(self) -> Timeline:
+        return self.charts.timelines.get(self._plot.axis) or Timeline()
+
+    @property
     def _window(self) -> tuple[float, float]:
-        return self.charts.timeline.window_for(self._plot)
+        return self.timeline.window_for(self._plot)
 
     def show(self, plot: Plot) -> None:
         self._plot = plot
@@ -60,20 +65,19 @@ class Chart(Panel, can_focus=True):
 
     def draw(self, width: int, height: int) -> list[Line]:
         options = replace(self.options, shades=self.capabilities.shades, border=self.border)
-        inputs = (self._plot, self.charts.timeline, options, width, height)
+        inputs = (self._plot, self.timeline, options, width, height)
         if inputs != self._drawn_from:
             self._drawing, self._drawn_from = draw_chart(*inputs), inputs
         return self._drawing.lines
 
     def action_zoom(self, factor: float) -> None:
-        self.charts.move_to(self.charts.timeline.zoomed(factor, self._window))
+        self.charts.move_to(self.timeline.zoomed(factor, self._window))
 
     def action_cursor(self, columns: int) -> None:
-        self.charts.move_to(self.charts.timeline.moved(columns / (len(self._drawing.columns) or 40), self._window))
+        self.charts.move_to(self.timeline.moved(columns / (len(self._drawing.columns) or 40), self._window))
 
     def action_smooth(self) -> None:
-        following = SMOOTHINGS[(SMOOTHINGS.index(self.options.smoothing) + 1) % len(SMOOTHINGS)]
-        self.options = replace(self.options, smoothing=following)
+        self.options = self.options.smoother()
         self.redraw()
 
     def action_log_scale(self) -> None:
@@ -82,17 +86,17 @@ class Chart(Panel, can_focus=True):
 
     def action_reset(self) -> None:
         self.options = ChartOptions()
-        self.charts.move_to(Timeline(self.charts.timeline.total))
+        self.charts.move_to(replace(self.timeline, span=None, end=None, cursor=None))
 
     def on_mouse_move(self, event: events.MouseMove) -> None:
-        timeline, columns = self.charts.timeline, self._drawing.columns
+        timeline, columns = self.timeline, self._drawing.columns
         if event.x in columns:
             start, end = self._window
             cursor = start + (end - start) * (columns.index(event.x) + 0.5) / len(columns)
             self.charts.move_to(replace(timeline, cursor=cursor))
 
     def on_leave(self) -> None:
-        self.charts.move_to(replace(self.charts.timeline, cursor=None))
+        self.charts.move_to(replace(self.timeline, cursor=None))
 
     def on_mouse_scroll_up(self) -> None:
         self.action_zoom(1 / ZOOM)
@@ -111,8 +115,8 @@ class Chart(Panel, can_focus=True):
 class Charts(Container):
     def __init__(self) -> None:
         super().__init__()
-        self.timeline = Timeline()
-        self._seconds = self.timeline.total
+        self.timelines: dict[Axis, Timeline] = {}
+        self._ends: dict[Axis, float] = {}
         self.each = [Chart(metric, id=f"chart-{index}") for index, metric in enumerate(MAIN_CHARTS)]
         self.chosen = self.each[0]
         self.choose(self.each[-1])
@@ -130,22 +134,26 @@ class Charts(Container):
 
     def show(self, plot_of: Callable[[str], Plot], seconds: float, live: bool) -> None:
         plots = [plot_of(chart.metric) for chart in self.each]
-        seconds = max([seconds, 1e-3, *(trace.curve.points[-1].t for plot in plots for trace in plot.traces)])
-        whole = self.timeline.span is None
-        self.timeline = replace(self.timeline, total=room_to_grow(seconds) if live and whole else seconds)
-        self._seconds = seconds
-        self.set_class(self.metrics[1] == GPU and not plots[1].traces, "no-gpu")
+        for axis in {plot.axis for plot in plots}:
+            end = max(seconds * (axis == "time"), 1e-3, *(plot.end for plot in plots if plot.axis == axis))
+            held = self.timelines.get(axis) or Timeline(axis=axis)
+            self.timelines[axis] = replace(held, total=Timeline.covering(axis, end, live and held.span is None).total)
+            self._ends[axis] = end
         for chart, plot in zip(self.each, plots, strict=True):
             chart.show(plot)
 
     def let_go(self) -> bool:
-        """Take away the cursor or else the zoom, and say whether there was one."""
-        before = self.timeline
-        self.move_to(Timeline(before.total) if before.cursor is None else replace(before, cursor=None))
-        return before.cursor is not None or before.span is not None
+        """Take away the cursors or else the zoom, and say whether there was any."""
+        shown = {chart.timeline for chart in self.each}
+        changed = [replace(timeline, cursor=None) for timeline in shown if timeline.cursor is not None]
+        changed = changed or [replace(timeline, span=None, end=None) for timeline in shown if timeline.span is not None]
+        for timeline in changed:
+            self.move_to(timeline)
+        return bool(changed)
 
     def move_to(self, timeline: Timeline) -> None:
         # Zoomed in, the window ends at the latest value and not in the room that was left to grow into.
-        self.timeline = timeline if timeline.span is None else replace(timeline, total=self._seconds)
+        total = timeline.total if timeline.span is None else self._ends.get(timeline.axis, timeline.total)
+        self.timelines[timeline.axis] = replace(timeline, total=total)
         for chart in self.each:
             chart.redraw()

@@ -10,6 +10,7 @@ from rich.cells import chop_cells
 from rich.segment import Segment
 from textual.binding import Binding, BindingType
 
+from segtui.tui.text.progress_bars import latest_drawings, narrowed, with_bar_coloured
 from segtui.tui.text.styled import (
     ACCENT,
     BAD,
@@ -29,17 +30,6 @@ from segtui.tui.widgets.panel import ScrollingPanel
 
 _ERROR = re.compile(r"^Traceback|^[\w.]*(?:Error|Exception)\b|\b(?:ERROR|FATAL|CRITICAL)\b")
 _WARNING = re.compile(r"Warning\b|\bWARN(?:ING)?\b")
-_BAR = re.compile(r"\d%\s*\||━━")
-_REPEATED = re.compile(r"([ #█━─])\1{3,}")
-
-
-def _narrowed(text: str, width: int) -> str:
-    """A progress bar drawn for a wider terminal is shrunk, so that the figures after it stay in view."""
-    if len(text) <= width or not _BAR.search(text):
-        return text
-    stretch = sum(len(run[0]) for run in _REPEATED.finditer(text))
-    kept = max(stretch - (len(text) - width) - 2, 0)
-    return _REPEATED.sub(lambda run: run[1] * max(len(run[0]) * kept // stretch, 1), text)
 
 
 class Log(ScrollingPanel):
@@ -102,7 +92,7 @@ class Log(ScrollingPanel):
         self.redraw()
 
     def _styled(self, text: str, width: int, current: bool) -> list[Line]:
-        text = _narrowed(steady(text), width)
+        text = narrowed(steady(text), width)
         style = BAD if _ERROR.search(text) else WARN if _WARNING.search(text) else PLAIN
         style = ACCENT if text.startswith(("-- ", "[segtui: ")) else style
         if current and not self.wrapped and self._pattern and (found := self._pattern.search(text)):
@@ -111,7 +101,8 @@ class Log(ScrollingPanel):
         for row in chop_cells(text, width) if self.wrapped and text else [text[: width + 1]]:
             parts = re.split(f"({self._pattern.pattern})", row, flags=re.IGNORECASE) if self._pattern else [row]
             found_style = MATCH + BOLD if current else WARN + BOLD
-            rows.append([Segment(part, found_style if index % 2 else style) for index, part in enumerate(parts)])
+            line = [Segment(part, found_style if index % 2 else style) for index, part in enumerate(parts)]
+            rows.append(line if self._pattern or style != PLAIN else with_bar_coloured(row))
         return rows
 
     def draw(self, width: int, height: int) -> list[Line]:
@@ -123,7 +114,7 @@ class Log(ScrollingPanel):
         current = self._matches[self._match] if self._pattern and self._matches else None
         body = [
             row
-            for index, text in enumerate(lines[shown], self.top)
+            for index, text in enumerate(latest_drawings(lines, page) if following else lines[shown], self.top)
             for row in self._styled(text, max(width - 4, 2), index == current)
         ]
         note = [] if following else [ink(f"line {self.top + 1:,} of {len(lines):,}", MUTED), ink(" paused", WARN)]

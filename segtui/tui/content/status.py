@@ -1,0 +1,84 @@
+"""The status column beside a run's charts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from segtui.record.spec import states_results
+from segtui.report.summary import best_of
+from segtui.tui.content.banner import check_lines
+from segtui.tui.content.machine import gauges, rank_map
+from segtui.tui.content.pages import flat_results, setting
+from segtui.tui.plot.canvas import CURVE, Canvas
+from segtui.tui.state.snapshot import GPU, TREND_POINTS, RunSnapshot
+from segtui.tui.text.styled import ACCENT, BOLD, GOOD, MUTED, Line, cut, fit, gap, ink, sections, spread, wrap
+from segtui.units import format_number, format_value
+
+VALUE_COLUMNS = 9
+COMMAND_LINES = 3
+
+
+def _column(named: Iterable[tuple[str, str]], width: int) -> list[Line]:
+    return [spread([ink(name, MUTED)], [ink(text, BOLD)], width) for name, text in named]
+
+
+def _sparkline(values: Sequence[float], columns: int) -> Line:
+    canvas, finite = Canvas(columns, 1), [value for value in values if math.isfinite(value)]
+    if len(finite) > 1 and math.isfinite(span := max(finite) - (low := min(finite))):
+        for x in range(2 * columns):
+            if math.isfinite(value := values[x * len(values) // (2 * columns)]):
+                canvas.stroke(x, 3 - round(3 * (value - low) / span) if span else 3, 3, CURVE, ACCENT)
+    return canvas.lines()[0]
+
+
+def _metrics(run: RunSnapshot, names: Sequence[str], width: int) -> list[Line]:
+    """Each one's latest value, and its course over the whole run."""
+    longest = max(map(len, names), default=0)
+    columns = max(min(width - longest - VALUE_COLUMNS - 2, TREND_POINTS // 2), 4)
+    lines = []
+    for name in names:
+        value = fit([ink(format_value(name, run.latest[name]), BOLD)], VALUE_COLUMNS, right=True)
+        trend = [*_sparkline(run.trends.get(name, ()), columns), gap(1), *value]
+        lines.append(spread([ink(name, MUTED)], trend, width))
+    return lines
+
+
+def _score(run: RunSnapshot, width: int) -> list[Line]:
+    if (score := run.score) is None:
+        return []
+    name, epoch = score["name"], score["best_epoch"]
+    also = f", epoch {round(epoch, 1):g}" if epoch is not None and score["best_step"] is not None else ""
+    last = spread([ink(name, BOLD)], [ink(format_value(name, score["last"]), GOOD + BOLD)], width)
+    return [last, *(wrap(best_of(score) + also, width, MUTED) if score["best"] is not None else [])]
+
+
+def _totals(run: RunSnapshot, width: int) -> list[Line]:
+    """For a script, whose results are only what was measured from outside."""
+    found = [(name, f"{count:,.0f}") for name, count in run.counts.items()]
+    if run.mean_fps:
+        found.append(("mean speed", f"{format_number(run.mean_fps)} {run.info.get('fps_unit') or 'items/s'}"))
+    for name, title in (("ram_bytes", "peak RAM"), (GPU, "peak GPU memory")):
+        if (curve := run.curves.get(name)) and curve.max is not None:
+            found.append((title, format_value("peak_bytes", curve.max)))
+    command = wrap(f"$ {setting(line)}", width, MUTED) if (line := run.spec.options.get("command")) else []
+    return sections(("", _column(found, width)), ("", [cut(line, width) for line in command[:COMMAND_LINES]]))
+
+
+def status_column(run: RunSnapshot, width: int) -> list[Line]:
+    """The score, the checks, what the machine is doing, the latest metrics, and the results that are plain numbers."""
+    own = states_results(run.spec.workload)
+    stated = (item for item in flat_results(run.results) if own or item[0] not in ("loss", "items_per_s"))
+    results = {name: value for name, value in stated if type(value) in (int, float)}
+    results = {name: results[name] for name in run.spec.headline if name in results} | results
+    told = own and run.status == "ok" and bool(results)  # then the results say it all
+    names = [name for name in run.latest if name not in results and name in run.trends]
+    return sections(
+        ("", rank_map(run, width)),
+        ("", _score(run, width)),
+        ("", check_lines(run.checks, width)),
+        ("", [] if told else gauges(run, width, titled=True)),
+        ("", [] if told else _metrics(run, names, width)),
+        ("", _column(((name, format_value(name, value)) for name, value in results.items()), width)),
+        ("", [] if own else _totals(run, width)),
+    )
