@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from segtui.config.workload import Review, Variant, Verdict, Workload
     from segtui.data.ring.loader import RingLoader
     from segtui.errors import InputError, SegtuiError, Stopped, UnavailableError
+    from segtui.inference.api import load_model
     from segtui.worker.job import Job
 
 __version__ = "0.1.0"
@@ -34,6 +35,7 @@ __all__ = [
     "Verdict",
     "Workload",
     "__version__",
+    "load_model",
     "log",
 ]
 
@@ -43,6 +45,7 @@ _LAZY = {
     "segtui.config.workload": ("Review", "Variant", "Verdict", "Workload"),
     "segtui.data.ring.loader": ("RingLoader",),
     "segtui.errors": ("InputError", "SegtuiError", "Stopped", "UnavailableError"),
+    "segtui.inference.api": ("load_model",),
     "segtui.worker.job": ("Job",),
 }
 

@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from segtui.data.classes import Class
 from segtui.data.rasters.intensity import Intensity
-from segtui.errors import InputError
 from segtui.inference.prediction import Pixels, Prediction
-from segtui.inference.weights import find_weights, is_ultralytics, needs_prompts
+from segtui.inference.weights import check_model, find_weights, is_ultralytics
+from segtui.record.files import read_json
 
 if TYPE_CHECKING:
     import torch
 
     from segtui.models.semantic.model import SemanticModel
+
+
+def trained_intensity(model: str) -> Intensity | None:
+    """What a `train` checkpoint expects of its images. None for other models, which all take photographs."""
+    stored = read_json(Path(model) / "segtui.json") if Path(model).is_absolute() else None
+    try:
+        return Intensity.from_json(stored["preprocessing"]["intensity"]) if stored else None
+    except (KeyError, TypeError):  # loading it says what is wrong
+        return None
 
 
 class Predictor(Protocol):
@@ -52,17 +62,6 @@ class SemanticPredictor:
         from segtui.inference.tiling import predict
 
         return predict(self.model, raw, shape, confidence=confidence)
-
-
-def check_model(model: str) -> None:
-    """Refuses, without loading it, an `AnyModel` that `open_predictor` would refuse."""
-    find_weights(model, None)
-    if needs_prompts(model):
-        raise InputError(
-            f"{model} is a SAM model, which has no classes and must be shown each object.",
-            "Use `segtui predict` with --set prompts=FILE, or the preset segment to find every object, "
-            "or `segtui train` for a model that needs no prompt.",
-        )
 
 
 def open_predictor(model: str, device: torch.device, *, conf: float | None = None) -> Predictor:

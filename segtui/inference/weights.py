@@ -48,6 +48,17 @@ def needs_prompts(model: str) -> bool:
     return bool(re.match(r"sam(\d|[-_]|$)|edgetam", str(name).lower()))
 
 
+def check_model(model: str) -> None:
+    """Refuses, without loading it, an `AnyModel` that `open_predictor` would refuse."""
+    find_weights(model, None)
+    if needs_prompts(model):
+        raise InputError(
+            f"{model} is a SAM model, which has no classes and must be shown each object.",
+            "Use `segtui predict` with --set prompts=FILE, or the preset segment to find every object, "
+            "or `segtui train` for a model that needs no prompt.",
+        )
+
+
 def tuned_for(weights: Path | None) -> str | None:
     """The kind of prompt that `finetune` tuned this checkpoint for, if it did."""
     facts = read_json(weights / "training.json") if weights else None

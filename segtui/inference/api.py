@@ -1,0 +1,69 @@
+"""`segtui.load_model`: the masks of `segtui predict`, in Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+from pydantic import TypeAdapter, ValidationError
+
+from segtui.config.device import parse_device
+from segtui.config.models import AnyModel
+from segtui.data.classes import Class
+from segtui.errors import InputError
+from segtui.inference.frames import Frame, Source
+from segtui.inference.prediction import Prediction, as_reader
+from segtui.inference.predictor import open_predictor, trained_intensity
+from segtui.worker.device import select_device
+
+Given = str | os.PathLike[str] | np.ndarray | Image.Image
+
+
+class Model:
+    """An image is a path, a Pillow image, or an array [H, W] or [H, W, bands] in the type that its file would have."""
+
+    def __init__(self, name: str, device: str) -> None:
+        self._intensity = trained_intensity(name)
+        self._predictor = open_predictor(name, select_device(parse_device(device)))
+        self.classes: tuple[Class, ...] = self._predictor.classes
+
+    def predict(self, image: Given) -> np.ndarray:
+        """int16 class ids: [H, W], or [frames, H, W] for the path of a stack or a clip."""
+        maps, single = [], True
+        for frame in self._frames(image):
+            maps.append(self._predictor.predict(frame.read, frame.shape, confidence=False).labels)
+            single = frame.index is None
+        return maps[0] if single else np.stack(maps)
+
+    __call__ = predict
+
+    def predictions(self, image: Given) -> Iterator[Prediction]:
+        """Each frame's `labels`, with its `confidence`, `uncertainty` and `instances` where the model has them."""
+        return (self._predictor.predict(frame.read, frame.shape) for frame in self._frames(image))
+
+    def _frames(self, image: Given) -> Iterator[Frame]:
+        if isinstance(image, str | os.PathLike):
+            return Source([Path(image).expanduser()], self._intensity).frames()
+        if isinstance(image, Image.Image):
+            plain = image.mode.startswith(("I", "F")) or image.mode == "L"
+            image = ImageOps.exif_transpose(image if plain else image.convert("RGB"))
+        pixels = np.asarray(image)
+        if pixels.ndim not in (2, 3) or not pixels.size or pixels.dtype.kind not in "uif":
+            raise InputError(
+                f"An array of {pixels.dtype} and shape {list(pixels.shape)} is not an image.",
+                "Give one image as numbers of shape [H, W] or [H, W, bands].",
+            )
+        read, shape = as_reader(np.atleast_3d(pixels), None)
+        return iter([Frame(None, shape, read, self._predictor.intensity)])
+
+
+def load_model(model: str | os.PathLike[str], device: str = "auto") -> Model:
+    """`model` is a run, `last`, a checkpoint folder, a hub id or a YOLO `.pt` file."""
+    try:
+        name = TypeAdapter(AnyModel).validate_python(os.fspath(model))
+    except ValidationError as error:
+        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    return Model(name, device)

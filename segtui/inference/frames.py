@@ -1,0 +1,92 @@
+"""An image, a stack or a clip, as the frames that a model is given."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from segtui.data.images import opened
+from segtui.data.rasters import Raster, open_raster
+from segtui.data.rasters.header import Window
+from segtui.data.rasters.intensity import Intensity
+from segtui.data.rasters.recent import forget_recent
+from segtui.data.read_ahead import read_ahead
+from segtui.data.video import VIDEO_SUFFIXES, read_frames, video_info
+from segtui.errors import InputError
+from segtui.inference.items.pipeline import LARGE_PIXELS
+from segtui.inference.photos import reduced_photo
+from segtui.inference.prediction import Reader, as_reader
+
+MOST_PIXELS = 1_000_000_000  # its class map is held whole
+
+
+@dataclass(frozen=True)
+class Frame:
+    index: int | None  # None for an image that stands alone
+    shape: tuple[int, int]
+    read: Reader
+    intensity: Intensity
+
+    def photo(self, most_pixels: int = MOST_PIXELS) -> tuple[np.ndarray, int]:
+        """uint8 RGB for people, and the factor by which it is smaller than the frame."""
+        return reduced_photo(self.read, self.shape, self.intensity, most_pixels)
+
+
+class Source:
+    """Opening it reads headers alone. `intensity` is the model's, or None for a model of ordinary photographs."""
+
+    def __init__(self, files: Sequence[Path], intensity: Intensity | None) -> None:
+        self.path, self._stretches, self._intensity = files[0], intensity is None, intensity or Intensity()
+        self.raster: Raster | None = None
+        if self.path.is_dir():
+            raise InputError(f"{self.path} is a folder.", "List the images or clips in it.")
+        if _is_clip(self.path):
+            self.video = video_info(self.path)
+            self.count, self.pixels = self.video.frames or 1, 0
+            return
+        self.raster = open_raster(self.path, files[1:]).with_bands(self._intensity.source_bands)
+        height, width = self.raster.shape
+        self.count, self.pixels = self.raster.slices, height * width
+        if self.pixels > MOST_PIXELS:
+            raise InputError(f"{self.path} is {width}x{height} pixels.", "The limit is a billion: cut it into tiles.")
+
+    @property
+    def is_single(self) -> bool:
+        return self.raster is not None and not self.raster.is_stack
+
+    def frames(self) -> Generator[Frame, None, None]:
+        if self.raster is None:
+            return read_ahead(self._of_clip())
+        frames = self._of_raster(self.raster)
+        # A volume is decoded once for each thread that reads it, so one thread reads all of it.
+        return frames if self.is_single or self.pixels > LARGE_PIXELS else read_ahead(frames)
+
+    def _of_clip(self) -> Generator[Frame, None, None]:
+        for index, pixels in enumerate(read_frames(self.path)):
+            read, shape = as_reader(pixels, None)
+            yield Frame(index, shape, read, self._intensity)
+
+    def _of_raster(self, raster: Raster) -> Generator[Frame, None, None]:
+        stretch = self._intensity.for_raster(raster) if self._stretches and raster.dtype != np.uint8 else None
+
+        def read(index: int, window: Window | None = None) -> np.ndarray:
+            raw = raster.read(index, window)
+            return stretch.to_rgb(raw) if stretch else raw
+
+        try:
+            for index in range(raster.slices):
+                reader = partial(read, index) if self.pixels > LARGE_PIXELS else as_reader(read(index), None)[0]
+                yield Frame(index if raster.is_stack else None, raster.shape, reader, self._intensity)
+        finally:
+            forget_recent()
+
+
+def _is_clip(path: Path) -> bool:
+    if path.suffix.lower() != ".gif":
+        return path.suffix.lower() in VIDEO_SUFFIXES
+    with opened(path) as picture:
+        return bool(getattr(picture, "is_animated", False))

@@ -1,0 +1,105 @@
+"""The files that speak of a whole output folder, made from the receipts of all its items, whichever run did them."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import json
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from segtui.data.classes import Class, format_colour, parse_colour
+from segtui.errors import InputError
+from segtui.inference.outputs.receipts import Receipt, Staging
+from segtui.inference.outputs.regions import object_classes
+from segtui.record.output import spreadsheet_text
+
+RANKING, COCO, YOLO_YAML = "uncertainty.csv", "coco.json", "yolo/data.yaml"
+
+
+@dataclass(frozen=True, slots=True)
+class Ranked:
+    image: str
+    index: int | None
+    uncertainty: float | None
+
+
+@dataclass(frozen=True)
+class Overview:
+    classes: list[dict[str, Any]]
+    ranking: list[Ranked]  # the most uncertain first, and the unknown last
+    files: list[str]
+    edited: list[str]
+
+
+def classes_to_json(classes: Sequence[Class]) -> list[dict[str, Any]]:
+    return [{"id": one.id, "name": one.name, "colour": format_colour(one.colour)} for one in classes]
+
+
+def folder_names(formats: Collection[str]) -> list[str]:
+    return [RANKING, *(name for kind, name in (("coco", COCO), ("yolo", YOLO_YAML)) if kind in formats)]
+
+
+def write_folder_files(output: Path, staging: Staging) -> Overview | None:
+    """None if the folder has no item. An item whose files were all deleted is left out."""
+    stored: list[dict[str, Any]] | None = None
+    ranking, with_coco, formats, first = [], [], set(), ""
+    for receipt in Receipt.of_every_item(output):
+        if (header := receipt.header()) is None or _is_deleted(header, output):
+            continue
+        stored, first = stored or header["classes"], first or header["source"]
+        if [(one["id"], one["name"]) for one in header["classes"]] != [(one["id"], one["name"]) for one in stored]:
+            raise InputError(
+                f"{output} holds masks of models with different classes, such as for {first} and {header['source']}.",
+                "Set overwrite=true to redo all with one model, or give each model an output of its own.",
+            )
+        ranking += [Ranked(header["source"], frame["index"], frame["uncertainty"]) for frame in header["frames"]]
+        formats.update(header["formats"])
+        if "coco" in header["formats"]:
+            with_coco.append(receipt)
+    if stored is None:
+        return None
+    classes = object_classes([Class(one["id"], one["name"], parse_colour(one["colour"])) for one in stored])
+    ranking.sort(key=lambda row: 1 if row.uncertainty is None else -row.uncertainty)
+    _write_ranking(staging.add("ranking", RANKING), ranking)
+    if with_coco:
+        with staging.add("coco", COCO).open("w") as file:
+            file.writelines(_coco(with_coco, classes))
+    if "yolo" in formats:
+        # ultralytics insists on a `val`, and there are no other images to offer.
+        dataset = {"train": "images", "val": "images", "names": dict(enumerate(one.name for one in classes))}
+        text = yaml.safe_dump(dataset, sort_keys=False, allow_unicode=True)
+        staging.add("yolo", YOLO_YAML).write_text(text, encoding="utf-8")
+    edited = Receipt.of_folder(output).commit({}, staging)
+    return Overview(stored, ranking, list(staging.files), edited)
+
+
+def _is_deleted(header: dict[str, Any], output: Path) -> bool:
+    names = [name for digests in header["files"].values() for name in digests]
+    return bool(names) and not any((output / name).exists() for name in names)
+
+
+def _write_ranking(path: Path, ranking: Sequence[Ranked]) -> None:
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        writer = csv.writer(file)
+        writer.writerow(("image", "index", "uncertainty"))
+        for row in ranking:
+            doubt = None if row.uncertainty is None else f"{row.uncertainty:.6f}"
+            writer.writerow((spreadsheet_text(row.image), row.index, doubt))
+
+
+def _coco(receipts: Sequence[Receipt], classes: Sequence[Class]) -> Iterator[str]:
+    """In pieces, so that the annotations of a million images are never in memory together."""
+    categories = [{"id": one.id, "name": one.name, "color": list(one.colour)} for one in classes]
+    yield '{"info": {"description": "Predicted by a model"}, "licenses": [],\n'
+    yield f'"categories": {json.dumps(categories)},\n"annotations": ['
+    images, numbers = [], itertools.count(1)
+    for image_id, frame in enumerate(itertools.chain.from_iterable(receipt.lines() for receipt in receipts), 1):
+        images.append(json.dumps({"id": image_id, **frame["image"]}))
+        for annotation, number in zip(frame["annotations"], numbers, strict=False):
+            yield ("\n" if number == 1 else ",\n") + json.dumps({"id": number, "image_id": image_id, **annotation})
+    yield '\n],\n"images": [\n' + ",\n".join(images) + "\n]}\n"

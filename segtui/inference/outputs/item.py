@@ -1,0 +1,173 @@
+"""One item's files, in each of the formats."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from segtui.data.classes import Class
+from segtui.data.masks.class_maps import suffix_like, write_class_maps, write_class_png
+from segtui.data.video_writer import VideoWriter
+from segtui.inference.frames import Frame, Source
+from segtui.inference.outputs.objects import Outlined, coco_annotation, labelme_document, outlined, yolo_text
+from segtui.inference.outputs.receipts import Staging
+from segtui.inference.outputs.regions import classes_in, regions
+from segtui.inference.overlays import OVERLAY_PIXELS, labels_overlay
+from segtui.inference.prediction import Prediction
+
+_COMMON_PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # LabelMe and ultralytics open these
+_PICTURE_FOLDERS = {"coco": "frames", "yolo": "yolo/images", "labelme": "labelme"}
+
+
+@dataclass(frozen=True)
+class Style:
+    """How objects are listed."""
+
+    simplify: float = 0  # pixels by which an outline may move
+    min_area: int = 0
+
+
+class ItemFiles:
+    def __init__(
+        self, name: str, stem: str, source: Source, formats: Collection[str], style: Style, staging: Staging
+    ) -> None:
+        self._name, self._stem, self._source = name, stem, source
+        self._formats, self._style, self._staging = formats, style, staging
+        self._classes: Sequence[Class] = ()
+        self._video: VideoWriter | None = None
+        self.frames: list[dict[str, Any]] = []  # what the ranking needs of each
+
+    @property
+    def coco_lines(self) -> Path:
+        """For each frame, its image and annotations, without the ids that only the whole folder can give."""
+        return self._staging.scratch("coco")
+
+    def first_names(self) -> list[str]:
+        """The files of the first frame, so that one that is in the way is found before the model runs."""
+        index = None if self._source.is_single else 0
+        names = [self._file(kind, index) for kind in self._formats if kind != "coco"]
+        return names + [self._picture(kind, index) for kind in self._picture_formats(index)]
+
+    def write(self, frame: Frame, prediction: Prediction, classes: Sequence[Class]) -> int:
+        """Returns the number of masks: the model's own objects, or else the classes found."""
+        self._classes = classes
+        if "png" in self._formats:
+            self._write_class_map(frame, prediction.labels)
+        if "overlays" in self._formats:
+            self._write_overlay(frame, drawn(frame, prediction, classes, OVERLAY_PIXELS))
+        if _PICTURE_FOLDERS.keys() & self._formats:
+            self._write_objects(frame, prediction)
+            self._write_pictures(frame)
+        self.frames.append({"index": frame.index, "uncertainty": prediction.uncertainty})
+        return len(classes_in(prediction.labels, classes) if prediction.instances is None else prediction.instances)
+
+    def finish(self) -> None:
+        self.close()
+        if "png" in self._formats and (raster := self._source.raster) and raster.is_stack:
+            write_class_maps(self._add("png", 0), self._slices(raster.shape), self._classes, raster)
+
+    def close(self) -> None:
+        video, self._video = self._video, None
+        if video is not None:
+            video.close()
+
+    def _frame_stem(self, index: int | None) -> str:
+        return self._stem if index is None else f"{self._stem}/{index:05}"
+
+    def _file(self, kind: str, index: int | None) -> str:
+        stem, raster = self._frame_stem(index), self._source.raster
+        if kind == "png":
+            return self._stem + suffix_like(raster) if raster else f"{stem}.png"
+        if kind == "overlays":
+            return f"overlays/{stem}.jpg" if raster else f"overlays/{self._stem}.mp4"
+        return f"yolo/labels/{stem}.txt" if kind == "yolo" else f"labelme/{stem}.json"
+
+    def _add(self, kind: str, index: int | None) -> Path:
+        return self._staging.add(kind, self._file(kind, index))
+
+    def _write_class_map(self, frame: Frame, labels: np.ndarray) -> None:
+        if (raster := self._source.raster) is None:
+            write_class_png(self._add("png", frame.index), labels, self._classes)
+        elif raster.is_stack:  # kept on disk, as a stack may be larger than memory
+            self._staging.scratch(f"slice-{frame.index}").write_bytes(zlib.compress(labels.data, 1))
+        else:
+            write_class_maps(self._add("png", None), [labels], self._classes, raster)
+
+    def _slices(self, shape: tuple[int, int]) -> Iterator[np.ndarray]:
+        for index in range(len(self.frames)):
+            packed = self._staging.scratch(f"slice-{index}").read_bytes()
+            yield np.frombuffer(zlib.decompress(packed), np.int16).reshape(shape)
+
+    def _write_overlay(self, frame: Frame, picture: np.ndarray) -> None:
+        if self._source.raster is not None:
+            Image.fromarray(picture).save(self._add("overlays", frame.index), format="JPEG", quality=90)
+            return
+        if self._video is None:
+            rate = self._source.video.rate or Fraction(25)
+            self._video = VideoWriter(self._add("overlays", None), (picture.shape[0], picture.shape[1]), rate)
+        self._video.write(picture)
+
+    def _write_objects(self, frame: Frame, prediction: Prediction) -> None:
+        annotations: list[dict[str, Any]] = []
+        objects: list[Outlined] = []
+        for region in regions(prediction, self._classes):
+            if np.count_nonzero(region.pixels) < self._style.min_area:
+                continue
+            if "coco" in self._formats:
+                annotations.append(coco_annotation(region, frame.shape))
+            if "yolo" in self._formats or "labelme" in self._formats:
+                objects.append(outlined(region, self._style.simplify))
+        if "coco" in self._formats:
+            image: dict[str, Any] = {"file_name": self._name, "height": frame.shape[0], "width": frame.shape[1]}
+            if frame.index is not None:
+                image |= {
+                    "file_name": f"{self._frame_stem(frame.index)}.png",
+                    "source": self._name,
+                    "index": frame.index,
+                }
+            with self.coco_lines.open("a") as file:
+                file.write(json.dumps({"image": image, "annotations": annotations}) + "\n")
+        if "yolo" in self._formats:
+            self._add("yolo", frame.index).write_text(yolo_text(objects, self._classes, frame.shape))
+        if "labelme" in self._formats:
+            picture = PurePosixPath(self._picture("labelme", frame.index)).name
+            document = labelme_document(objects, self._classes, frame.shape, picture)
+            self._add("labelme", frame.index).write_text(json.dumps(document))
+
+    def _picture_formats(self, index: int | None) -> list[str]:
+        """A COCO file names the image itself, unless that is one frame of many."""
+        return [kind for kind in _PICTURE_FOLDERS if kind in self._formats and (kind != "coco" or index is not None)]
+
+    @property
+    def _is_common_picture(self) -> bool:
+        raster = self._source.raster
+        plain = raster is not None and raster.dtype == np.uint8 and raster.bands in (1, 3)
+        return plain and self._source.is_single and self._source.path.suffix.lower() in _COMMON_PICTURES
+
+    def _picture(self, kind: str, index: int | None) -> str:
+        suffix = self._source.path.suffix if self._is_common_picture else ".png"
+        return f"{_PICTURE_FOLDERS[kind]}/{self._frame_stem(index)}{suffix}"
+
+    def _write_pictures(self, frame: Frame) -> None:
+        """Copies, not links: the folder may go to a laptop, and ultralytics rewrites JPEGs that it finds damaged."""
+        original = self._source.path if self._is_common_picture else None
+        for kind in self._picture_formats(frame.index):
+            path = self._staging.add(kind, self._picture(kind, frame.index))
+            if original is None:
+                Image.fromarray(frame.photo()[0]).save(original := path, format="PNG", compress_level=1)
+            else:
+                shutil.copyfile(original, path)
+
+
+def drawn(frame: Frame, prediction: Prediction, classes: Sequence[Class], most_pixels: int) -> np.ndarray:
+    photo, step = frame.photo(most_pixels)
+    return labels_overlay(photo, prediction.labels[::step, ::step], classes)

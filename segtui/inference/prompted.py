@@ -1,0 +1,54 @@
+"""SAM2, shown each object of an image by a box or points."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import torch
+
+from segtui.data.rasters.intensity import Intensity
+from segtui.inference.photos import reduced_photo
+from segtui.inference.prediction import Instance, Pixels, Prediction, as_reader
+from segtui.models.mask_filter import stable_masks
+from segtui.models.sam2.image import input_size, load_sam2, to_pixel_values
+from segtui.models.sam2.prompt import Prompt
+
+BATCH = {"cpu": 4, "accelerator": 64}
+MOST_PIXELS = 1 << 24  # the model sees a sixteenth of that
+
+
+class PromptedPredictor:
+    def __init__(self, model: str, device: torch.device) -> None:
+        self._model, self._device = load_sam2(model, device=device), device
+        self._size = input_size(self._model.config)
+        self._batch = BATCH["cpu" if device.type == "cpu" else "accelerator"]
+
+    @torch.inference_mode()
+    def predict(self, raw: Pixels, shape: tuple[int, int] | None, objects: Sequence[tuple[int, Prompt]]) -> Prediction:
+        """`objects` are class ids with prompts in the image's pixels. A prompt that finds nothing gives no instance."""
+        read, shape = as_reader(raw, shape)
+        if not objects:
+            return Prediction.of_instances([], shape)
+        photo, _ = reduced_photo(read, shape, Intensity(), MOST_PIXELS)
+        embeddings = self._model.get_image_embeddings(to_pixel_values(photo, self._size, self._device))
+        instances = []
+        # Prompts of one batch must have one form, since padding a prompt changes its mask.
+        for _, alike in groupby(objects, key=lambda one: (one[1].box is None, len(one[1].clicks))):
+            group = list(alike)
+            for batch in (group[start : start + self._batch] for start in range(0, len(group), self._batch)):
+                prompts = self._tensors([prompt for _, prompt in batch], shape)
+                output = self._model(image_embeddings=embeddings, **prompts, multimask_output=False)
+                for (class_id, _), logits, score in zip(batch, output.pred_masks[0], output.iou_scores[0], strict=True):
+                    instances += [Instance(class_id, mask) for mask in stable_masks(logits, score, *shape, stability=0)]
+        return Prediction.of_instances(instances, shape)
+
+    def _tensors(self, prompts: Sequence[Prompt], shape: tuple[int, int]) -> dict[str, torch.Tensor]:
+        """In pixels of the square to which SAM2 stretches the image."""
+        scale, tensors = torch.tensor([self._size / shape[1], self._size / shape[0]]), {}
+        if prompts[0].box is not None:
+            tensors["input_boxes"] = torch.tensor([[prompt.box for prompt in prompts]]) * scale.repeat(2)
+        if prompts[0].clicks:
+            clicks = torch.tensor([[prompt.clicks for prompt in prompts]])
+            tensors |= {"input_points": clicks[..., :2] * scale, "input_labels": clicks[..., 2].long()}
+        return {name: tensor.to(self._device) for name, tensor in tensors.items()}

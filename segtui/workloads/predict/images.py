@@ -1,0 +1,64 @@
+"""The items of a run, each with its files and the name that its masks take."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from segtui.config.items import is_manifest
+from segtui.data.rasters import NIFTI_SUFFIXES
+from segtui.inference.items.listing import MEDIA_SUFFIXES, Item, as_stored, item_name, joined, list_entries, locate
+from segtui.inference.items.manifest import Entry, read_manifest
+
+_CHANNEL = re.compile(r"(.+)_(\d{4})\.nii(?:\.gz)?", re.I)
+
+
+@dataclass(frozen=True)
+class Image(Item):
+    stem: str  # of its masks, relative to the output
+    files: tuple[Path, ...]  # its source, and any that hold further bands
+
+
+class Images:
+    def __init__(self, data: Path, output: Path, bands: int) -> None:
+        """`bands` is what the model takes, or 1 if it takes no image that is spread over several files."""
+        self._folder = data if data.is_dir() else data.parent
+        suffixes = (*MEDIA_SUFFIXES, *NIFTI_SUFFIXES)
+        listed = read_manifest(data) if is_manifest(data) else list_entries(data, suffixes, leave_out=output)
+        # By name, as a manifest may spell one file in two ways, and two ranks would then do it at once.
+        self.by_name = {self._name(entry): entry for entry in listed}
+        self.repeated = len(listed) - len(self.by_name)
+        self._channels = _channels(list(self.by_name), bands) if bands > 1 else {}
+        for names in self._channels.values():
+            for name in names[1:]:
+                del self.by_name[name]
+        self.entries = list(self.by_name.values())
+        stems = Counter(map(self._stem, self.by_name))
+        self.sharing_a_stem = {name for name in self.by_name if stems[self._stem(name)] > 1}
+
+    def locate(self, entry: Entry) -> Image:
+        item = locate(entry, self._folder)
+        stem = item.name if item.name in self.sharing_a_stem else self._stem(item.name)
+        more = [as_stored(f"{item.source.parent}/{Path(name).name}") for name in self._channels.get(item.name, ())[1:]]
+        return Image(item.name, item.source, stem, (item.source, *more))
+
+    def _name(self, entry: Entry) -> str:
+        return item_name(joined(self._folder, entry.path), self._folder)
+
+    def _stem(self, name: str) -> str:
+        if name in self._channels:
+            return name[: name.rindex("_")]
+        return name[:-7] if name.lower().endswith(".nii.gz") else os.path.splitext(name)[0]  # noqa: PTH122 (faster)
+
+
+def _channels(names: list[str], bands: int) -> dict[str, list[str]]:
+    """nnU-Net keeps the bands of `case` as case_0000, case_0001 and so on. Keyed by the first of each full set."""
+    cases = defaultdict(list)
+    for name in sorted(names):
+        if match := _CHANNEL.fullmatch(name):
+            cases[match[1]].append((int(match[2]), name))
+    sets = (found for found in cases.values() if [number for number, _ in found] == list(range(bands)))
+    return {found[0][1]: [name for _, name in found] for found in sets}

@@ -1,0 +1,59 @@
+"""The run's model: what is known of it at once, and the model itself when a frame needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from segtui.data.classes import Class
+from segtui.inference.frames import Frame
+from segtui.inference.items.pipeline import LARGE_PIXELS
+from segtui.inference.items.provenance import short_digest
+from segtui.inference.prediction import Prediction
+from segtui.inference.predictor import open_predictor
+from segtui.inference.weights import fingerprint
+from segtui.tracking.prompts import checked_prompt
+from segtui.worker.job import Job
+from segtui.workloads.predict.options import PredictOptions
+from segtui.workloads.predict.prompt_file import PromptFile
+
+Predict = Callable[[str, Frame], Prediction]  # from an item's name and one of its frames
+
+
+class Model:
+    def __init__(self, options: PredictOptions, prompts: PromptFile | None, job: Job) -> None:
+        self._options, self._prompts, self._job = options, prompts, job
+
+    def settings(self) -> dict[str, Any]:
+        """All that decides the files of every item."""
+        options = self._options
+        if (digest := fingerprint(options.model)) is None:
+            _ = self.loaded  # which downloads it
+            digest = fingerprint(options.model) or options.model
+        classes = self._prompts and short_digest([one.name for one in self._prompts.classes])
+        return {"model": digest, "classes": classes} | options.model_dump(include={"conf", "simplify", "min_area"})
+
+    @cached_property
+    def loaded(self) -> tuple[Predict, Sequence[Class]]:
+        options, prompts = self._options, self._prompts
+        if prompts is None:
+            predictor = open_predictor(options.model, self._job.device, conf=options.conf)
+
+            def predict(name: str, frame: Frame) -> Prediction:
+                scored = frame.shape[0] * frame.shape[1] <= LARGE_PIXELS  # COCO's scores cost two bytes a pixel
+                return predictor.predict(frame.read, frame.shape, confidence=scored)
+
+            return predict, predictor.classes
+
+        from segtui.inference.prompted import PromptedPredictor
+
+        sam2 = PromptedPredictor(options.model, self._job.device)
+
+        def predict_shown(name: str, frame: Frame) -> Prediction:
+            objects = [
+                (one.class_id, checked_prompt(one.clicks, one.box, frame.shape)) for one in prompts.objects[name]
+            ]
+            return sam2.predict(frame.read, frame.shape, objects)
+
+        return predict_shown, prompts.classes

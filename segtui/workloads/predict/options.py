@@ -1,0 +1,77 @@
+from __future__ import annotations
+
+from typing import Any, Literal, Self, get_args
+
+from pydantic import Field, field_validator, model_validator
+
+from segtui.config.items import Limit, NumShards, Overwrite, Shard, check_output, check_shard
+from segtui.config.models import AnyModel
+from segtui.config.options import AnyPath, ExistingPath, Options
+from segtui.errors import InputError, did_you_mean
+from segtui.inference.weights import check_model, find_weights, is_ultralytics, needs_prompts
+
+Format = Literal["png", "coco", "yolo", "labelme", "overlays"]
+FORMATS = get_args(Format)
+
+
+class PredictOptions(Options):
+    model: AnyModel = Field(description="A run, `last`, a checkpoint folder, a hub id or a YOLO `.pt` file.")
+    data: ExistingPath = Field(
+        description="An image, a stack, a clip, a folder of them, or a manifest that lists them."
+    )
+    output: AnyPath | None = Field(
+        None, description="The folder for the masks. By default the run's own, where a later run will not look."
+    )
+    formats: list[Format] = Field(["png"], description="Any of `png`, `coco`, `yolo`, `labelme` and `overlays`.")
+    prompts: ExistingPath | None = Field(
+        None, description="For a SAM2 model: a CSV, JSON or COCO file with a box or points for each object."
+    )
+    conf: float | None = Field(
+        None, ge=0, le=1, description="For a YOLO model: keep objects that score above this. By default 0.25."
+    )
+    simplify: float = Field(
+        0, ge=0, le=100, description="YOLO and LabelMe outlines may move by this many pixels, to have fewer corners."
+    )
+    min_area: int = Field(0, ge=0, description="Leave objects of fewer pixels out of COCO, YOLO and LabelMe files.")
+    limit: Limit = None
+    overwrite: Overwrite = False
+    shard: Shard = 0
+    num_shards: NumShards = 1
+
+    @field_validator("formats", mode="before")
+    @classmethod
+    def _known_formats(cls, value: Any) -> Any:
+        typed = value if isinstance(value, list | tuple) else [value]
+        names = [name.strip("[]'\"").lower() for part in typed for name in str(part).replace(",", " ").split()]
+        names = ["overlays" if name == "overlay" else name for name in names if name]
+        choices = f"Choose from {', '.join(FORMATS)}."
+        if unknown := [name for name in names if name not in FORMATS]:
+            raise ValueError(f'"{unknown[0]}" is not a format. {did_you_mean(unknown[0], FORMATS) or choices}')
+        if not names:
+            raise ValueError(f"it names no format. {choices}")
+        return [name for name in FORMATS if name in names]
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        check_shard(self.shard, self.num_shards)
+        return self
+
+
+def preflight(options: PredictOptions) -> None:
+    check_output(options.output)
+    if options.output and options.output.is_dir() and options.output.samefile(options.data):
+        raise InputError(
+            f"The output is the folder of images itself, {options.data}, where masks would be taken for images.",
+            f"Give the masks a folder of their own, such as {options.data / 'predicted'}.",
+        )
+    weights = find_weights(options.model, None)
+    is_yolo = weights is not None and is_ultralytics(weights)
+    if options.prompts is None:
+        check_model(options.model)
+    elif is_yolo or (weights is not None and not needs_prompts(options.model)):
+        raise InputError(
+            f"prompts is set, but {options.model} is not a SAM2 folder or hub id.",
+            'Leave prompts out, or choose a model such as "facebook/sam2.1-hiera-tiny".',
+        )
+    if options.conf is not None and not is_yolo:
+        raise InputError(f"conf is for YOLO models, and {options.model} is not one.", "Leave conf out.")

@@ -1,0 +1,84 @@
+"""Lists the items, sends those that are left through the model, and then writes the files of the whole folder."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from segtui.inference.items.claim import Claim
+from segtui.inference.items.ledger import Ledger
+from segtui.inference.items.listing import share
+from segtui.inference.items.pipeline import Pipeline, collector_paused, full_disk_explained, make_output
+from segtui.inference.items.previews import Previews
+from segtui.inference.items.provenance import Provenance
+from segtui.inference.outputs.folder import folder_names, write_folder_files
+from segtui.inference.outputs.receipts import Receipt, Staging
+from segtui.inference.predictor import trained_intensity
+from segtui.units import some_names
+from segtui.worker.job import Job
+from segtui.workloads.predict.images import Images
+from segtui.workloads.predict.model import Model
+from segtui.workloads.predict.options import PredictOptions, preflight
+from segtui.workloads.predict.prompt_file import PromptFile
+from segtui.workloads.predict.work import Predicting
+
+LISTED_UNCERTAIN = 10
+
+
+def run(options: PredictOptions, job: Job) -> dict[str, Any]:
+    job.report.phase("listing items")
+    preflight(options)
+    output, intensity = options.output or job.artifacts / "masks", trained_intensity(options.model)
+    with collector_paused():
+        images = Images(options.data, output, intensity.source_bands if intensity else 1)
+    prompts = PromptFile(options.prompts, images.by_name) if options.prompts else None
+    _warn_of_names(job, images, prompts)
+    model = Model(options, prompts, job)
+    provenance = Provenance(model.settings(), job.folder.id)
+    Receipt.of_folder(output).refuse_strangers(folder_names(options.formats))
+    make_output(output, job)
+
+    entries = share(images.entries, options, job.shard, job.num_shards)
+    claim = Claim(output, "predict", provenance, job.folder)
+    try:
+        claim.take()
+        ledger = Ledger(job, len(entries), "predicting", lacking="no_prompts")
+        work = Predicting(options, output, images, intensity, prompts, model, provenance, claim, ledger, Previews(job))
+        Pipeline(job, work, ledger).run(entries)
+        if claim.finish():
+            work.edited += _sum_up(output, claim, job)
+    finally:
+        claim.release()
+    if work.edited:
+        job.report.warn("edited", f"Files that were edited are kept as they are: {some_names(work.edited)}.")
+    if ledger.frames and not ledger.masks:
+        advice = "Check that they are like the images that it learnt from."
+        job.report.warn("no-masks", f"The model found only background in all {ledger.frames:,} images. {advice}")
+    return ledger.results() | {"frames": ledger.frames}
+
+
+def _warn_of_names(job: Job, images: Images, prompts: PromptFile | None) -> None:
+    if images.repeated:
+        job.report.warn("repeated", f"{images.repeated:,} entries of the manifest repeat another, and count once.")
+    if names := sorted(images.sharing_a_stem):
+        message = f"These differ only in their suffix, so their masks keep it in their names: {some_names(names)}."
+        job.report.warn("same-stem", message)
+    if prompts and prompts.strangers:
+        job.report.warn("prompts", f"Some prompts are for images not in data: {some_names(list(prompts.strangers))}.")
+
+
+def _sum_up(output: Path, claim: Claim, job: Job) -> list[str]:
+    """Returns the names of the files that were edited."""
+    with closing(Staging(claim.folder)) as staging, full_disk_explained(f"The summary of {output}", job):
+        overview = write_folder_files(output, staging)
+    if overview is None:
+        return []
+    for name in overview.files:
+        job.report.artifact(output / name)
+    ranked = [asdict(row) for row in overview.ranking[:LISTED_UNCERTAIN] if row.uncertainty is not None]
+    if all(row["index"] is None for row in ranked):
+        ranked = [{"image": row["image"], "uncertainty": row["uncertainty"]} for row in ranked]
+    job.report.results(most_uncertain=ranked, classes=overview.classes)
+    return overview.edited
