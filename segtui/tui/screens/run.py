@@ -120,7 +120,7 @@ class RunScreen(TabbedScreen[RunSnapshot]):
 
     def _add_review(self, run: RunSnapshot) -> None:
         """It takes the place of Masks, which goes last, so that the other tabs keep their numbers."""
-        from segtui.tui.review.page import ReviewPage  # numpy and Pillow come with it
+        from segtui.tui.screens.review_page import ReviewPage  # numpy and Pillow come with it
 
         review = ReviewPage(run.folder).add_class("page")
         review.display = False

@@ -17,8 +17,8 @@ from textual.screen import Screen
 from textual.signal import Signal
 from textual.strip import Strip
 
-from segtui.tui.graphics.replies import Replies
 from segtui.tui.terminal.repaint import ShownCells
+from segtui.tui.terminal.replies import Replies
 
 
 class _Escapes(CompositorUpdate):
