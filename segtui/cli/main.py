@@ -25,6 +25,7 @@ COMMANDS = {
     "predict": "shortcuts:predict",
     "evaluate": "shortcuts:evaluate",
     "run": "launch:run",
+    "probe": "probe:probe",
     "watch": "launch:watch",
     "attach": "runs:attach",
     "list": "runs:list_",

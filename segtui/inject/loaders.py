@@ -11,7 +11,7 @@ class Pass:
 
     def __init__(self, settings: dict[str, Any], size: int | None = None) -> None:
         self.settings = settings  # batches, batch_size, num_workers, prefetch_factor, persistent_workers, pin_memory
-        self._size = size  # samples in an epoch
+        self.size = size  # samples in an epoch
         self.delivered = 0
         self.with_grad = True
         self.trained = self.ended = False
@@ -24,7 +24,7 @@ class Pass:
         size, batches = self.settings["batch_size"] or 0, self.settings["batches"]
         before = self.delivered % batches if batches else self.delivered  # ultralytics repeats its sampler for ever
         self.delivered += 1
-        return size if self._size is None else max(min(size, self._size - before * size), 0)
+        return size if self.size is None else max(min(size, self.size - before * size), 0)
 
 
 def _torchs_own(sampler: Any) -> bool:

@@ -56,6 +56,7 @@ class Reporter:
     def __init__(self, folder: Path, facts: Callable[[], dict[str, Any]]) -> None:
         self.thread = threading.main_thread().ident  # the one that trains, as far as is known
         self.reader, self.samples = StackReader(), Samples()
+        self.sampling = True
         self.requests: dict[str, int] = {}
         self.off: dict[str, str] = {}  # by hook, the error that turned it off
         self._folder, self._facts = folder, facts
@@ -83,9 +84,10 @@ class Reporter:
         while not self._closed:
             now = time.monotonic()
             try:
-                if "stack sampling" not in self.off:
+                if self.sampling:
                     self._sample(now - sampled)
             except Exception as error:
+                self.sampling = False
                 self.fail("stack sampling", error)
             sampled = now
             if now >= due:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from segtui.config.presets import Preset
 from segtui.config.resolve import OptionError, resolve
 from segtui.errors import SegtuiError, UnavailableError
-from segtui.record.spec import Spec
+from segtui.record.spec import PROFILED, Spec
 from segtui.system.machine import devices
 
 GATED = ("facebook/sam3",)
@@ -21,7 +21,7 @@ def missing_device(name: str) -> str | None:
 
 def require_device(spec: Spec) -> None:
     """For a user's own command. A workload's worker asks torch, which also knows ROCm and Jetson GPUs."""
-    if spec.runs_user_command and spec.slurm is None and (reason := missing_device(spec.device)):
+    if spec.workload in PROFILED and spec.slurm is None and (reason := missing_device(spec.device)):
         raise UnavailableError(f"The device {spec.device} is not available: {reason}.", "Leave out --device.")
 
 

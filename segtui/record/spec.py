@@ -12,7 +12,7 @@ from segtui.record.files import read_json, write_json
 from segtui.record.secrets import conceal
 
 COMMAND, WATCH, PROBE = "command", "watch", "probe"
-PROFILED = (COMMAND, PROBE)
+PROFILED = (COMMAND, PROBE)  # the job is, or itself starts, a command of the user's own
 RUN_USER_COMMANDS = (COMMAND,)
 
 

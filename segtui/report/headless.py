@@ -11,6 +11,7 @@ from typing import TextIO
 from segtui.record.folder import Attempt, RunFolder
 from segtui.record.output import SEGMENT_BYTES, OutputTail, clean
 from segtui.record.reader import RunReader
+from segtui.record.spec import PROFILED
 from segtui.record.state import RunState
 from segtui.report.profile import stall_words
 from segtui.units import format_bytes, format_duration, format_number
@@ -113,7 +114,7 @@ class Console:
 def follow(folder: RunFolder, stream: TextIO, stop: Callable[[RunFolder], RunState]) -> RunState:
     """Report on a run until it ends, or Ctrl-C calls `stop`. A user's own command shows its output too."""
     reader, console = RunReader(folder), Console(stream)
-    echo = Echo(folder) if reader.spec.runs_user_command else None
+    echo = Echo(folder) if reader.spec.workload in PROFILED else None
     told: set[str] = set()
     console.say([f"segtui: run {folder.id} (Ctrl-C stops it; `segtui attach {folder.id}` opens the dashboard)"])
     try:

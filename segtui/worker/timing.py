@@ -11,10 +11,12 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
+
+if TYPE_CHECKING:
+    import torch
 
 T = TypeVar("T")
 
@@ -26,6 +28,8 @@ DRIFT_MIN_Z = 2.33  # two-sided 2%: neighbouring steps are alike, which makes th
 
 def synchronize(device: torch.device | str) -> None:
     """Wait until the device has finished everything queued on it."""
+    import torch  # here, so that the statistics below can be had without it
+
     device = torch.device(device)
     if device.type == "cuda":
         torch.cuda.synchronize(device)

@@ -1,7 +1,8 @@
 """The user's own command. The supervisor starts it directly, so there is no `run` function and no worker."""
 
+from segtui.config.command_line import require_program
 from segtui.config.workload import Workload
-from segtui.workloads.command.options import CommandOptions, require_program
+from segtui.workloads.command.options import CommandOptions
 
 WORKLOAD = Workload(
     name="command",

@@ -9,20 +9,16 @@ from typing import Any
 from segtui.errors import InputError, SegtuiError
 from segtui.profiling.data_wait import DataWait
 from segtui.profiling.device_use import DeviceUse
-from segtui.units import format_duration
+from segtui.profiling.forecast import ALWAYS_LEFT_OUT, Forecast, report_drift, report_forecast
 from segtui.worker import timing
 from segtui.worker.job import Job
-from segtui.workloads.step_probe.forecast import Forecast, total_steps
+from segtui.workloads.step_probe.forecast import total_steps
 from segtui.workloads.step_probe.options import StepProbeOptions
 from segtui.workloads.step_probe.targets import Target, build_target, loss_value
 
 FEWEST_TIMED = 3
 WARMUP_SHARE = 0.25  # of the time limit
 STARVED_SHARE = 0.2
-ALWAYS_LEFT_OUT = (
-    "start-up, validation, checkpoints and logging",
-    "slowing from heat or other jobs over hours (the range covers step-to-step noise only)",
-)
 
 
 @dataclass(frozen=True)
@@ -47,19 +43,14 @@ def probe(options: StepProbeOptions, job: Job, batch_size: int) -> dict[str, Any
 
     step = timing.summarize([each.seconds for each in steps])
     forecast = Forecast(total_steps(options, batch_size), step)
-    if options.budget is not None:
-        job.report.check("budget", *forecast.against(options.budget))
-    _warn_of_weak_forecast(job, forecast)
     return {
-        "step_s": step.interval(),
-        "estimate_s": forecast.estimate_s,
-        "estimate_at_mean_s": forecast.mean_s,
+        **report_forecast(job, forecast, options.budget, "iterations or time_limit_s"),
         **_reference(options, forecast),
         "samples_per_s": batch_size / step.median,
         "timed_steps": len(steps),
         "warmup_s": sum(each.seconds for each in warmup),
         **_split(job, steps),
-        "drift": _drift(job, steps),
+        "drift": report_drift(job, [each.seconds for each in steps], "warmup"),
         "leaves_out": [*target.leaves_out, *_left_out(options, use, batch_size), *ALWAYS_LEFT_OUT],
     }
 
@@ -108,20 +99,6 @@ def _report_device(job: Job, use: DeviceUse) -> None:
         )
 
 
-def _warn_of_weak_forecast(job: Job, forecast: Forecast) -> None:
-    step = forecast.step
-    if step.confidence is None or step.confidence < timing.CONFIDENCE:
-        span = "there is no range" if step.count == 1 else "the range is just the fastest and the slowest"
-        advice = "Raise iterations or time_limit_s for a 95% interval."
-        job.report.warn("few-steps", f"Only {step.count} of the 6 steps needed were timed, so {span}. {advice}")
-    if forecast.uneven:
-        job.report.warn(
-            "uneven",
-            f"Some steps were much slower than the rest (up to {format_duration(step.max)}). "
-            f"If that recurs, the plan takes {format_duration(forecast.mean_s)}.",
-        )
-
-
 def _reference(options: StepProbeOptions, forecast: Forecast) -> dict[str, Any]:
     if options.reference_hours is None:
         return {}
@@ -142,18 +119,6 @@ def _split(job: Job, steps: list[Step]) -> dict[str, float | None]:
     if (share := sum(waits) / total) >= STARVED_SHARE:
         job.report.warn("data-wait", f"{share:.0%} of the step is spent waiting for data: try the loader-tune preset.")
     return {"data_wait_s": sum(waits) / len(steps), "compute_s": (total - sum(waits)) / len(steps)}
-
-
-def _drift(job: Job, steps: list[Step]) -> dict[str, Any]:
-    drift = timing.drift([step.seconds for step in steps])
-    if drift and drift.drifting:
-        trend, advice = (
-            ("rose", "Look for heat, a leak or another job.") if drift.change > 0 else ("fell", "Raise warmup.")
-        )
-        job.report.warn(
-            "drift", f"Step time is still drifting: it {trend} {abs(drift.change):.0%} while timed. {advice}"
-        )
-    return {"drifting": drift and drift.drifting, "change": drift and drift.change}
 
 
 def _left_out(options: StepProbeOptions, use: DeviceUse, batch_size: int) -> list[str]:

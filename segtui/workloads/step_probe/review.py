@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from segtui.config.workload import Review, Variant
-from segtui.workloads.step_probe.forecast import UNEVEN
+from segtui.profiling.forecast import UNEVEN
 
 
 def review(variants: Sequence[Variant]) -> Review:

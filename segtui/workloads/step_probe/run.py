@@ -10,12 +10,7 @@ from segtui.workloads.step_probe.options import StepProbeOptions
 
 
 def run(options: StepProbeOptions, job: Job) -> dict[str, Any]:
-    batch_size = options.batch_size
-    if options.find_batch_size and (largest := find_batch_size(options, job)) < batch_size:
-        job.report.warn(
-            "batch-size", f"The search did not reach a batch of {batch_size}: the forecast is for {largest}."
-        )
-        batch_size = largest
+    batch_size = find_batch_size(options, job) if options.find_batch_size else options.batch_size
 
     # Only now: with torch loaded, this process would hold RAM and a GPU context that belong to the search's trials.
     from segtui.workloads.step_probe.probe import probe

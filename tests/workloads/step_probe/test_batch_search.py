@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segtui.errors import InputError
+from segtui.profiling.batch_search import next_size
+from segtui.profiling.trial import Trial
 from segtui.workloads.step_probe import batch_search, probe, run, trial_process
-from segtui.workloads.step_probe.batch_search import next_size
 from segtui.workloads.step_probe.options import StepProbeOptions
-from segtui.workloads.step_probe.trial import Trial
 from segtui.workloads.step_probe.trial_process import answer_for
 from tests.workloads.step_probe.steps import SAMPLE_BYTES
 

@@ -1,0 +1,228 @@
+"""The inside of `segtui probe`: it takes a few steps of the script, and then halts it for good.
+
+A halted script waits to be killed. If it exited, its `finally` blocks and exit handlers could save a barely trained
+model, and so could those of other ranks as they lost their connection to it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import json
+import os
+import signal
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from segtui.inject import ORDER_FILE
+from segtui.inject.file_guard import FileGuard
+from segtui.inject.loaders import Pass
+from segtui.inject.memory_cap import cap_gpu_memory, gpu_peak, peak_rss
+from segtui.inject.observer import Observer
+from segtui.inject.plan import find_plan
+from segtui.inject.timeline import STEP_PARTS
+
+STEPS, FEWEST_STEPS = 30, 4
+ROUNDS = 6  # of all the workers' batches, since their waits come in bursts
+HALT_S = 600
+CROSSING = "segtui: the epoch is too short to time, so the probe lets the script go on past its end."
+
+
+class ProbeObserver(Observer):
+    def __init__(self, torch: Any, folder: Path, order: dict[str, Any], guard: FileGuard) -> None:
+        super().__init__(torch, folder)
+        self._order, self._guard = order, guard
+        self._marks: dict[str, list[dict[str, float]]] = {"steps": [], "backwards": []}
+        self._loaders: weakref.WeakKeyDictionary[Pass, Any] = weakref.WeakKeyDictionary()
+        self._fetched_from: Pass | None = None
+        self._training: Pass | None = None
+        self._first = 0.0
+        self._crossed = False
+        self._gpu_room: int | None = None
+        self._findings: dict[str, Any] = {}
+
+    def opened(self, loader_and_iterator: tuple[Any, Any]) -> None:
+        super().opened(loader_and_iterator)
+        self._loaders[self.source(loader_and_iterator[1])] = weakref.ref(loader_and_iterator[0])
+
+    def fetched(self, iterator_and_batch: tuple[Any, Any]) -> None:
+        super().fetched(iterator_and_batch)
+        self._fetched_from = self.source(iterator_and_batch[0])
+        if self.torch.cuda.is_initialized():
+            self._cap(self.torch.device("cuda", self.torch.cuda.current_device()))
+
+    def backward_began(self, tensors: Any) -> None:
+        super().backward_began(tensors)
+        self._training, self._first = self._fetched_from, self._first or time.monotonic()
+        if self.device is not None:
+            self._cap(self.device)
+
+    def _cap(self, device: Any) -> None:
+        if self._gpu_room is None and self._order.get("cap"):
+            self._gpu_room = cap_gpu_memory(device, *self._order["cap"])
+
+    def counted(self, unit: str) -> None:
+        super().counted(unit)
+        self._marks[unit].append(self.timeline.snapshot())
+
+    def backward_ended(self, subject: Any) -> None:
+        super().backward_ended(subject)
+        if not self._optimizer_calls and not _has_optimizer(self.torch.optim.Optimizer):
+            self._consider()
+
+    def step_ended(self, optimizer: Any) -> None:
+        super().step_ended(optimizer)
+        self._consider()
+
+    def step_passed(self, just_ended: bool) -> None:
+        super().step_passed(just_ended)
+        self._consider()
+
+    def exhausted(self, iterator: Any) -> None:
+        super().exhausted(iterator)
+        if self.source(iterator) is self._training:
+            self._at_end_of_epoch()
+
+    @property
+    def _taken(self) -> list[dict[str, float]]:
+        return self._marks["steps"] or self._marks["backwards"]
+
+    def _fetched_ahead(self) -> tuple[int, int]:
+        """The loader's workers, and the batches that they may have ready before the first step."""
+        settings = self._training.settings if self._training else {}
+        workers = settings.get("num_workers") or 0
+        return workers, workers * (settings.get("prefetch_factor") or 2)
+
+    def _consider(self) -> None:
+        workers, ahead = self._fetched_ahead()
+        if len(self._taken) >= (self._order["steps"] or max(STEPS, ahead + 1 + ROUNDS * workers)):
+            self.halt("steps")
+        if len(self._taken) >= FEWEST_STEPS and time.monotonic() - self._first > self._order["time_limit_s"]:
+            self.halt("time")
+        if self._training and (batches := self._epoch_batches()) and self._training.delivered % batches == 0:
+            self._at_end_of_epoch()  # Lightning validates and saves without asking its loader for another batch
+
+    def _loader(self) -> Any:
+        reference = self._loaders.get(self._training) if self._training else None
+        return reference and reference()
+
+    def _epoch_batches(self) -> int | None:
+        """Unlike an ordinary run, a probe may ask any loader for its length."""
+        settings = self._training.settings if self._training else {}
+        if settings and settings["batches"] is None:
+            settings["batches"] = 0
+            with contextlib.suppress(Exception):
+                settings["batches"] = len(self._loader())
+        return settings.get("batches")
+
+    def _at_end_of_epoch(self) -> None:
+        self._catch_up()
+        if len(self._taken) >= FEWEST_STEPS:
+            self.halt("epoch")
+        if not self._crossed:
+            self._crossed = True
+            print(CROSSING, file=sys.stderr, flush=True)
+
+    def _catch_up(self) -> None:
+        if self.device is not None and self.device.type == "cuda":
+            self.torch.cuda.synchronize(self.device)
+            self.clock.drain()
+
+    def _conclude(self, ended_by: str) -> None:
+        marks, (workers, ahead) = self._taken, self._fetched_ahead()
+        warmup = max(min(max(2, ahead + 1), len(marks) // 2), 1)
+        if len(marks) > warmup:
+            self.timeline.baseline = marks[warmup - 1]
+        seconds = [sum(mark[part] for part in STEP_PARTS) for mark in marks]
+        self._findings.update(
+            ended_by=ended_by,
+            step_times=[after - before for before, after in zip(seconds[warmup - 1 :], seconds[warmup:])],
+            warmup_s=seconds[warmup - 1] - seconds[0] if marks else None,
+            prefetched=workers > 0 and warmup <= ahead,
+            crossed_epoch=self._crossed,
+            dataset_size=self._training and self._training.size,
+            ram_bytes=peak_rss(),
+            gpu_bytes=None if self.device is None else gpu_peak(self.device),
+            gpu_room_bytes=self._gpu_room,
+            **self._guard.notes(),
+        )
+
+    def _time_restart(self) -> float:
+        """What the start of an epoch costs, which is all that persistent workers change."""
+        times = self._findings["step_times"]
+        time.sleep(self._fetched_ahead()[1] * sum(times) / len(times))  # until the workers are idle, as at its end
+        self.busy, began = True, time.perf_counter()
+        next(iter(self._loader()))
+        return time.perf_counter() - began
+
+    def halt(self, ended_by: str, **more: Any) -> NoReturn:
+        self.reporter.sampling = False
+        try:
+            self._catch_up()
+            self._conclude(ended_by)
+            with contextlib.suppress(Exception):
+                self._findings["plan"] = find_plan(sys._getframe(), len(self._taken))
+            if self._order.get("time_restart"):
+                with contextlib.suppress(Exception):
+                    self._findings["restart_s"] = self._time_restart()
+        finally:
+            self._findings.update(more, ended_by=ended_by, halted=True)
+            self.reporter.write()
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            with contextlib.suppress(BaseException):
+                time.sleep(HALT_S)
+            os.kill(os.getpid(), signal.SIGKILL)  # the probe has gone, and nobody else will
+        raise SystemExit
+
+    def facts(self) -> dict[str, Any]:
+        return {**super().facts(), "probe": dict(self._findings)}
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):
+            self._conclude("script")
+        super().close()
+
+
+def _has_optimizer(kind: type) -> bool:
+    """torch marks the `step` of a class when the first of that class is made."""
+    hooked = getattr(getattr(kind, "step", None), "hooked", False)
+    return hooked or any(map(_has_optimizer, kind.__subclasses__()))
+
+
+def _set_loaders(torch: Any, settings: dict[str, Any]) -> None:
+    loader = torch.utils.data.DataLoader
+    original, signature = loader.__init__, inspect.signature(loader.__init__)
+
+    @functools.wraps(original)
+    def __init__(*arguments: Any, **keywords: Any) -> None:
+        given = signature.bind(*arguments, **keywords).arguments
+        given.update(settings)
+        if not given.get("num_workers"):
+            for name in ("prefetch_factor", "persistent_workers", "multiprocessing_context", "timeout"):
+                given.pop(name, None)
+        original(**given)
+
+    loader.__init__ = __init__
+
+
+def prepare(
+    torch: Any, folder: Path, after_import: Callable[[str, Callable[[Any], None]], None]
+) -> Callable[[], Observer]:
+    """Guard the user's files and apply the loader settings on trial. Returns what makes each process's observer."""
+    order = json.loads((folder / ORDER_FILE).read_bytes())
+    observers: list[ProbeObserver] = []
+    guard = FileGuard(folder, lambda path: observers[-1].halt("file", refused=path))
+    guard.install(torch, after_import)
+    if order.get("loader"):
+        _set_loaders(torch, order["loader"])
+
+    def new_observer() -> Observer:
+        observers.append(ProbeObserver(torch, folder, order, guard))
+        return observers[-1]
+
+    return new_observer

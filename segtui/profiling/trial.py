@@ -1,0 +1,94 @@
+"""One trial of the batch search, watched from outside. A fresh process has no cached or fragmented memory."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+
+from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
+
+RAM, GPU, TIME, ERROR = "ram", "gpu", "time", "error"
+POLL_S = 0.005
+CHILDREN_POLL_S = 0.25  # their private memory is costly to read
+GPU_FULL = re.compile(r"(CUDA|HIP|MPS backend)( error:)? out of memory|_STATUS_ALLOC_FAILED|Invalid buffer size")
+RAM_FULL = re.compile(r"DefaultCPUAllocator|Cannot allocate memory|bad_alloc")
+JANITORS = re.compile("resource_tracker|torch_shm_manager")  # they free shared memory once the rest are gone
+
+
+@dataclass(frozen=True)
+class Trial:
+    batch_size: int
+    stopped_by: str | None = None
+    step_s: float | None = None
+    ram_bytes: int | None = None
+    gpu_bytes: int | None = None
+    gpu_room_bytes: int | None = None
+    error: BaseException | None = None
+    dataset_size: int | None = None  # where only the trial could tell
+
+    @property
+    def fits(self) -> bool:
+        return self.stopped_by is None
+
+    @property
+    def samples_per_s(self) -> float | None:
+        return self.batch_size / self.step_s if self.step_s else None
+
+
+def outside_the_run() -> dict[str, str]:
+    """The environment for a trial, so that one which calls segtui.log is not charted."""
+    return {key: value for key, value in os.environ.items() if key not in (RUN_DIR_VARIABLE, ATTEMPT_DIR_VARIABLE)}
+
+
+def watch(
+    process: psutil.Popen, family: set[psutil.Process], ram_room: int, deadline: float, done: Callable[[], bool] = bool
+) -> tuple[str | None, int, int]:
+    """Why it must be killed, if it must; its peak RAM with its loader workers; and the peak of the workers alone."""
+    peak = children = children_peak = 0
+    children_due = 0.0
+    while process.poll() is None:
+        if (now := time.monotonic()) > deadline:
+            return TIME, peak, children_peak
+        with contextlib.suppress(psutil.Error):
+            if now >= children_due:
+                family.update(found := process.children(recursive=True))
+                children = sum(map(_private_bytes, found))
+                children_peak, children_due = max(children_peak, children), time.monotonic() + CHILDREN_POLL_S
+                if done():
+                    break
+            peak = max(peak, process.memory_info().rss + children)
+        if peak > ram_room:
+            return RAM, peak, children_peak
+        time.sleep(POLL_S)
+    return None, peak, children_peak
+
+
+def _private_bytes(process: psutil.Process) -> int:
+    try:
+        return int(process.memory_full_info().uss)
+    except psutil.AccessDenied:  # macOS
+        return int(process.memory_info().rss)
+    except psutil.NoSuchProcess:
+        return 0
+
+
+def kill(process: psutil.Popen, family: set[psutil.Process]) -> None:
+    """All are frozen before any is killed, so that none grows meanwhile, or acts on the death of another."""
+    with contextlib.suppress(psutil.Error):
+        process.suspend()
+        family.update(process.children(recursive=True))
+    doomed = [process]
+    for member in family:
+        with contextlib.suppress(psutil.Error):
+            if not any(JANITORS.search(word) for word in member.cmdline()):
+                doomed.append(member)
+                member.suspend()
+    for member in doomed:
+        with contextlib.suppress(psutil.Error):
+            member.kill()

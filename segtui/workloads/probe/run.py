@@ -1,0 +1,142 @@
+"""The probe: search for a batch size if asked, time the script at one, forecast, and try loader settings."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from segtui.profiling.batch_search import Search, search_batch_size
+from segtui.profiling.forecast import ALWAYS_LEFT_OUT, Forecast, report_drift, report_forecast
+from segtui.profiling.script.reports import Report
+from segtui.profiling.trial import Trial
+from segtui.record.events import Aggregate
+from segtui.units import some_names
+from segtui.worker.job import Job
+from segtui.worker.timing import summarize
+from segtui.workloads.probe.options import ProbeOptions
+from segtui.workloads.probe.script import Measured, Script
+from segtui.workloads.probe.tuning import tune
+
+TRIAL_STEPS = 6  # the optimiser's state exists only after the first step, so the true peak comes later
+CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar", ".pkl")
+
+
+def run(options: ProbeOptions, job: Job) -> dict[str, Any]:
+    size = _find_batch_size(options, job) if options.searches else options.batch_size
+    # A capped allocator gives its cache back, as in the trials. Uncapped, the same batch may break the limit.
+    order = _cap(options, job) if options.searches and "gpu_bytes" in job.limits else {}
+    job.report.phase("timing the script", total=options.steps, unit="steps")
+    measured = Script(options, job, size, order).measure(_Follower(job).show)
+    _report_files(job, measured)
+    results = _forecast(options, job, measured, size)
+    job.report.results(**results)
+    return results | (tune(options, job, size, measured, order) if options.tune else {})
+
+
+def _cap(options: ProbeOptions, job: Job) -> dict[str, Any]:
+    return {"cap": [job.limits.get("gpu_bytes"), options.margin]}
+
+
+def _find_batch_size(options: ProbeOptions, job: Job) -> int:
+    lengths: dict[int, int | None] = {}
+
+    def run_trial(size: int, ram_room: int, deadline: float) -> Trial:
+        order = {"steps": min(options.steps or TRIAL_STEPS, TRIAL_STEPS), **_cap(options, job)}
+        trial, measured = Script(options, job, size, order).try_size(ram_room, deadline)
+        if measured:
+            lengths[size] = _length(options, measured)[0]
+            _report_files(job, measured)
+        return trial
+
+    limits = (options.max_batch_size, None, options.margin, options.search_time_limit_s)
+    return search_batch_size(Search(run_trial, lengths.get, options.batch_size, *limits), job)
+
+
+class _Follower:
+    """Charts the script's progress and loss."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._window, self._steps = job, 0, 0.0
+
+    def show(self, report: Report) -> None:
+        if report.unit != "validation_batches" and (steps := report.totals[report.unit or "steps"]) != self._steps:
+            self._steps = steps
+            self._job.report.progress(steps)
+        for number, window in report.losses:
+            if number > self._window:
+                losses, self._window = Aggregate.load(window), number
+                for loss in [losses.first] * (number == 1 and losses.count > 1) + [losses.last]:
+                    self._job.report.log(loss=loss)
+
+
+def _length(options: ProbeOptions, measured: Measured) -> tuple[int | None, str]:
+    """The steps of the whole run, and where that figure comes from."""
+    plan = measured.lead.probe.get("plan", {})
+    epoch = measured.profile["epoch_steps"] or plan.get("epoch_steps")
+    if options.total_steps:
+        return options.total_steps, "total_steps"
+    if measured.lead.probe["ended_by"] == "script" and not options.epochs:
+        return measured.profile["steps"], "the script, which ran to its end"
+    if "steps" in plan and not options.epochs:
+        return plan["steps"], f"read from {plan['source']}"
+    if not epoch:
+        return None, "unknown"
+    epochs = options.epochs or plan.get("epochs")
+    source = "as given" if options.epochs else f"read from {plan['source']}" if epochs else "assumed"
+    return epoch * (epochs or 1), f"{epochs or 1:,} x {epoch:,} steps; the epochs are {source}"
+
+
+def _forecast(options: ProbeOptions, job: Job, measured: Measured, size: int | None) -> dict[str, Any]:
+    lead, profile, found = measured.lead, measured.profile, measured.lead.probe
+    job.report.info(versions=lead.versions, **({"device": lead.device} if lead.device else {}))
+    step, (steps, source) = summarize(measured.step_times), _length(options, measured)
+    estimates: dict[str, Any] = {"step_s": step.interval(), "estimate_s": None, "estimate_at_mean_s": None}
+    if steps:
+        estimates = report_forecast(job, Forecast(steps, step), options.budget, "--steps or time_limit_s")
+    else:
+        unknown = "The length of the run could not be read from the script: give it with --set total_steps=N."
+        job.report.warn("length", unknown)
+        if options.budget:
+            job.report.check("budget", False, unknown)
+    if source.endswith("assumed"):
+        job.report.warn("length", "The forecast is for one epoch: give their number with --set epochs=N.")
+    if found["prefetched"]:
+        message = "Some timed steps used batches that were loaded ahead, so the data wait may be understated."
+        job.report.warn("prefetched", message + " Raise --steps." * (found["ended_by"] == "steps"))
+    samples = (profile["samples_per_s"] or 0) * (profile["step_s"] or 0) or size
+    wait = profile["parts_s"].get("data")
+    return {
+        "batch_size": size or (lead.loader or {}).get("batch_size"),
+        "total_steps": steps,
+        "total_steps_from": source,
+        **estimates,
+        "steps_per_s": 1 / step.median,
+        "samples_per_s": samples and samples / step.median,
+        "timed_steps": len(found["step_times"]),
+        "ended_by": found["ended_by"],
+        "startup_s": profile["startup_s"],
+        "warmup_s": found["warmup_s"],
+        "data_wait_s": wait,
+        "compute_s": None if wait is None else (profile["step_s"] or 0) - wait,
+        "drift": report_drift(job, measured.step_times, "--steps"),
+        "leaves_out": [*ALWAYS_LEFT_OUT, "the start of each epoch's loader, and early stopping"],
+        "profile": profile,
+    }
+
+
+def _report_files(job: Job, measured: Measured) -> None:
+    """Say what the script did, or tried to do, to the disk."""
+
+    def noted(name: str) -> list[str]:
+        return sorted({path for report in measured.reports for path in report.probe.get(name, [])})
+
+    if diverted := noted("diverted"):
+        job.report.warn("diverted", f"The script wrote to {some_names(diverted)}. The probe left each as it was.")
+    if saved := [path for path in noted("created") if Path(path).suffix in CHECKPOINTS]:
+        job.report.warn("created", f"The script saved {some_names(saved)} during the probe. Don't resume from that.")
+    if refused := [report.probe["refused"] for report in measured.reports if "refused" in report.probe]:
+        job.report.warn("refused", f"The script was ended early, as it was about to change {refused[0]}.")
+    if measured.lead.probe["ended_by"] == "script":
+        job.report.warn("ran-to-end", "The script ran to its end before the probe had to end it.")
+    elif measured.lead.probe["crossed_epoch"]:
+        job.report.warn("epoch-end", "An epoch was too short to time, so the script ran on past the end of one.")

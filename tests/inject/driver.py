@@ -1,0 +1,31 @@
+"""`driver.py LOOPS.py OUTPUT [NAME...]` runs training loops, each in a fork, so that torch is imported only once.
+
+What a loop returns goes to OUTPUT/NAME.json, and the reports of its hooks, if there are any, to OUTPUT/NAME/.
+"""
+
+import json
+import multiprocessing
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import torch
+
+
+def run(loop, answer):
+    torch.manual_seed(0)
+    answer.write_text(json.dumps(loop()))
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    loops, output = runpy.run_path(sys.argv[1], run_name="loops")["LOOPS"], Path(sys.argv[2])
+    for name in sys.argv[3:] or loops:
+        child = multiprocessing.get_context("fork").Process(target=run, args=(loops[name], output / f"{name}.json"))
+        child.start()
+        child.join()
+        (output / name).mkdir()
+        for report in Path(os.environ.get("SEGTUI_HOOKS", output / name)).glob("*.json"):
+            if not report.name.startswith(f"{os.getpid()}-"):
+                report.rename(output / name / report.name)
