@@ -58,11 +58,11 @@ class Workload:
     quality: str | None = None
     headline: tuple[str, ...] = ()  # shown in lists of runs
     summed: tuple[str, ...] = ()  # added up over ranks; lists are joined
-    templated: tuple[str, ...] = ()  # a command, and any other options, in which a sweep fills `{key}` for each variant
     shardable: bool = False  # it honours job.shard, so it can run as several ranks
     sample_s: float | None = None  # measure memory this often whatever it costs
     preflight: Callable[[Any], None] | None = None  # (options); quick, raises InputError or UnavailableError
     environment: Callable[[Any], Mapping[str, str]] | None = None  # (options) -> variables that the user has not set
+    templated: tuple[str, ...] = ()  # a command, and any other options, in which a sweep fills `{key}` for each variant
 
 
 def load_named(name: str) -> Any:

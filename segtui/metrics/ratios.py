@@ -51,6 +51,14 @@ def ratio(values: Sequence[float], baseline: Sequence[float]) -> Estimate:
     return _from_logs(difference, sum(shares), sum(shares) ** 2 / spread if spread else 1)
 
 
+def difference(values: Sequence[float], baseline: Sequence[float]) -> Estimate:
+    """`values` less `baseline`, with Welch's interval: the logarithm of the ratio of their exponentials."""
+    size = max(map(abs, (*values, *baseline))) or 1.0
+    found = ratio(*([math.exp(value / size) for value in side] for side in (values, baseline)))
+    low, high = (None if end is None else size * math.log(end) for end in (found.low, found.high))
+    return Estimate(size * math.log(found.value), low, high)
+
+
 def verdict(speed_ratio: Estimate) -> SpeedVerdict:
     """`faster` or `slower` only when the whole interval is on that side of 1."""
     if speed_ratio.low is not None and speed_ratio.low > 1:

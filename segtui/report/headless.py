@@ -58,7 +58,7 @@ def status_line(state: RunState, bar: str = "") -> str:
         drawn = f"{bar[0] * filled}{bar[1] * (BAR_CELLS - filled)} " if bar else ""
         parts.append(f"{drawn}{progress.done or 0:,.0f}/{progress.total:,.0f} {progress.unit}".strip())
     if progress.eta_s:
-        parts.append(f"{format_duration(progress.eta_s)} left")
+        parts.append(f"{format_duration(progress.eta_s)} {progress.left}")
     if loss := state.series("loss"):
         parts.append(f"loss {format_number(loss.total.last)}")
     if (fps := state.series("fps")) and not state.stall:

@@ -12,11 +12,11 @@ from dataclasses import replace
 from segtui.config.registry import get_workload
 from segtui.config.workload import Review, Variant, load_named
 from segtui.errors import InputError, SegtuiError
+from segtui.metrics import ratios as stats
 from segtui.record.documents import ComparedFigure, Comparison, ComparisonRow, Failure, Gate, Quality, Result, Speed
 from segtui.record.events import plain
 from segtui.record.folder import RunFolder
 from segtui.record.state import LIVE
-from segtui.report.comparison import statistics as stats
 from segtui.report.comparison.caveats import differences, remarks, speed_units, unit_remarks, unlike_units
 from segtui.report.comparison.measures import DURATION, FPS, PEAK_GPU, PEAK_RAM, Measure, quality_measure, speed_measure
 from segtui.report.comparison.variants import Arm, arms_of

@@ -4,7 +4,7 @@ import random
 import pytest
 from scipy import stats
 
-from segtui.report.comparison.statistics import Estimate, ratio, slower_than_allowed, typical, verdict
+from segtui.metrics.ratios import Estimate, ratio, slower_than_allowed, student_t, typical, verdict
 
 TRIALS = 2000
 
@@ -71,3 +71,8 @@ def test_the_gate_allows_a_clear_but_small_slowdown_and_stops_a_large_one_withou
     assert not slower_than_allowed([97.0, 97.1, 96.9], [100.0, 100.1, 99.9], 0.05)
     assert slower_than_allowed([50.0], [100.0], 0.05)
     assert not slower_than_allowed([98.0], [100.0], 0.05)
+
+
+@pytest.mark.parametrize("freedom", [1, 1.2, 1.7, 2, 5, 30, 1000])
+def test_students_t_is_scipys(freedom):
+    assert student_t(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=1e-5)
