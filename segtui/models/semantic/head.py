@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
-FEATURE_DROPOUT = 0.1
+FEATURE_DROPOUT = 0.25  # of whole channels, since neighbouring cells would give single values away
 
 
 def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
@@ -32,7 +32,7 @@ class Head(nn.Module):
         self._cell_factor = stride // 4
         self.down_to_half = nn.Sequential(_convolution(bands, half, 4, 2), _convolution(half, half))
         self.down_to_quarter = _convolution(half, quarter, 3, 2)
-        self.cells = nn.Sequential(nn.Dropout(FEATURE_DROPOUT), _convolution(features, cell, 1))
+        self.cells = nn.Sequential(nn.Dropout2d(FEATURE_DROPOUT), _convolution(features, cell, 1))
         self.cells_to_quarter = nn.Conv2d(cell, quarter, 1)
         self.merge_quarter = _convolution(quarter, quarter)
         self.quarter_to_half = nn.Conv2d(quarter, half, 1)

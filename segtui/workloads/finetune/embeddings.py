@@ -10,10 +10,10 @@ import transformers
 
 from segtui.data import RingLoader
 from segtui.data.dataset.survey import CheckedImage
-from segtui.models.embedding_cache import DiskCache, EmbeddingCache, fingerprint
+from segtui.models.embedding_cache import EmbeddingCache, fingerprint
 from segtui.models.sam2.image import input_size, normalise, to_pixel_values
 from segtui.models.sam2.training import TrainingStep, encoder_parameters
-from segtui.record.reader import read_run
+from segtui.training.cache import open_cache
 from segtui.units import format_bytes
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
@@ -21,13 +21,11 @@ from segtui.workloads.finetune.options import FinetuneOptions
 from segtui.workloads.finetune.samples import StretchedImages
 
 
-def open_cache(step: TrainingStep, options: FinetuneOptions, job: Job) -> EmbeddingCache:
+def open_embedding_cache(step: TrainingStep, options: FinetuneOptions, job: Job) -> EmbeddingCache:
     config = step.model.config
     settings = (config.vision_config.to_json_string(), input_size(config), step.precision, transformers.__version__)
     encoder = fingerprint(encoder_parameters(step.model), *settings)
-    room = [job.limits.get("ram_bytes"), read_run(job.folder).info.get("ram_free_bytes")]
-    ram_bytes = min([options.cache_ram, *(int(size) // 4 for size in room if size)])
-    return EmbeddingCache(encoder, ram_bytes, DiskCache(job.cache / "embeddings", options.cache_disk), step.device)
+    return open_cache(encoder, job, options.cache_ram, options.cache_disk)
 
 
 class Embeddings:

@@ -18,7 +18,7 @@ from segtui.training.loop import Trainer
 from segtui.training.progress import Progress, StepSchedule
 from segtui.worker.job import Job
 from segtui.worker.timing import summarize
-from segtui.workloads.finetune.embeddings import Embeddings, open_cache
+from segtui.workloads.finetune.embeddings import Embeddings, open_embedding_cache
 from segtui.workloads.finetune.options import FinetuneOptions
 from segtui.workloads.finetune.predictor import PromptPredictor
 from segtui.workloads.finetune.samples import EpochOrder, ObjectSamples
@@ -42,7 +42,7 @@ class PromptedTask:
         self.steps_per_epoch = math.ceil(len(samples) / options.batch_size)
         self._step, self._splits, self._samples, self._loader = step, splits, samples, loader
         self._options, self._job, self._report, self._after_epoch = options, job, job.report, after_epoch
-        self._embeddings = Embeddings(step, open_cache(step, options, job) if options.caches else None)
+        self._embeddings = Embeddings(step, open_embedding_cache(step, options, job) if options.caches else None)
         predictor = PromptPredictor(step.model, self._embeddings.of, options.prompt, step.precision)
         self._validation = Validation(splits.val, predictor, options, job)
         self._results: dict[str, Any] = {}

@@ -1,87 +1,83 @@
-"""Scores the model on held-out objects, at the full size of their images, and draws what it saw."""
+"""Scores a predictor on held-out objects, at the full size of their images, and records what it saw."""
 
 from __future__ import annotations
 
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 
+from segtui.data.classes import Class, default_colour
 from segtui.data.dataset.survey import CheckedImage
-from segtui.data.images import read_image
 from segtui.data.overlay import overlay
 from segtui.metrics.overlap import mask_iou
 from segtui.record.files import atomic_write
+from segtui.review.objects import Objects
+from segtui.review.writer import ReviewWriter, Source
 from segtui.worker.job import Job
 from segtui.workloads.finetune.options import FinetuneOptions
 
 Predictor = Callable[[CheckedImage], Iterator[tuple[np.ndarray, np.ndarray]]]  # each object's true and predicted mask
 
 _OVERLAY_SIDE = 1024
+_CLASSES = (Class(0, "background", default_colour(0)), Class(1, "object", default_colour(1)))
 
 
 class Validation:
-    def __init__(
-        self,
-        images: Sequence[CheckedImage],
-        predict: Predictor,
-        options: FinetuneOptions,
-        job: Job,
-    ) -> None:
+    def __init__(self, images: Sequence[CheckedImage], predict: Predictor, options: FinetuneOptions, job: Job) -> None:
         self._images, self._predict = images, predict
         self._options, self._job = options, job
+        self._name_counts = Counter(image.name for image in images)
 
-    def before(self) -> float | None:
+    def before(self) -> float:
         """The stock model, as transformers runs it."""
         self._job.report.phase("score before", len(self._images), "images")
         return self._score("before", "before", self._options.overlays, advance=1)
 
-    def during(self, epoch: int) -> float | None:
+    def during(self, epoch: int) -> float:
         return self._score("after", f"after epoch {epoch}", min(self._options.overlays, 1), advance=0)
 
-    def after(self) -> float | None:
+    def after(self) -> float:
         self._job.report.phase("score after", len(self._images), "images")
-        return self._score("after", "after", self._options.overlays, advance=1)
+        intensity = self._images[0].intensity
+        with ReviewWriter(self._job.artifacts, _CLASSES, intensity, score_name="IoU", caption="after") as review:
+            return self._score("after", "after", self._options.overlays, advance=1, review=review)
 
-    def _score(self, kind: str, caption: str, drawn: int, advance: int) -> float | None:
+    def _score(self, kind: str, caption: str, drawn: int, advance: int, review: ReviewWriter | None = None) -> float:
         ious: list[float] = []
         for place, image in enumerate(self._images):
-            drawings = (_Drawing(image.shape), _Drawing(image.shape)) if place < drawn else None
+            objects = Objects(image.shape) if review or place < drawn else None
             for truth, predicted in self._predict(image):
                 ious.append(mask_iou(truth, predicted & (truth >= 0)))
-                if drawings:
-                    drawings[0].add(truth > 0)
-                    drawings[1].add(predicted)
-            if drawings:
+                if objects:
+                    objects.add(_CLASSES[1].id, truth, predicted)
+            iou = statistics.fmean(ious[-len(image.ids) :])
+            if objects and place < drawn:
+                labelled, found = objects.maps()
                 if kind == "before":
-                    self._save(place, "labels", drawings[0], "labels")
-                self._save(place, kind, drawings[1], f"{caption}, IoU {statistics.fmean(ious[-len(image.ids) :]):.2f}")
+                    self._draw(place, "labels", labelled, "labels")
+                self._draw(place, kind, found, f"{caption}, IoU {iou:.2f}")
+            if objects and review:
+                review.add_objects(self._unique_name(place), Source.of(image.raster, image.slice), objects, iou)
             self._job.report.step(advance=advance)
-        return statistics.fmean(ious) if ious else None
+        return statistics.fmean(ious)
 
-    def _save(self, place: int, kind: str, drawing: _Drawing, caption: str) -> None:
-        source = self._images[place].image
-        picture = Image.fromarray(read_image(source))
+    def _unique_name(self, place: int) -> str:
+        """Images in different folders may share a name."""
+        name = self._images[place].name
+        return name if self._name_counts[name] == 1 else f"{name} ({place + 1})"
+
+    def _draw(self, place: int, kind: str, ids: np.ndarray, caption: str) -> None:
+        image = self._images[place]
+        picture = Image.fromarray(image.read_rgb())
         picture.thumbnail((_OVERLAY_SIDE, _OVERLAY_SIDE))
-        ids = np.asarray(Image.fromarray(drawing.ids).resize(picture.size, Image.Resampling.NEAREST))
-        path = self._job.artifacts / "overlays" / f"{place + 1:02}-{source.stem[:48]}.{kind}.png"
+        ids = np.asarray(Image.fromarray(ids).resize(picture.size, Image.Resampling.NEAREST))
+        path = self._job.artifacts / "overlays" / f"{place + 1:02}-{image.image.stem[:48]}.{kind}.png"
         path.parent.mkdir(exist_ok=True)
         with atomic_write(path, sync=False) as file:
             Image.fromarray(overlay(np.asarray(picture), ids)).save(file, format="PNG", compress_level=1)
         self._job.report.artifact(path.parent)
         label = " (random weights)" if self._options.weights == "random" else ""
-        self._job.report.preview(path, f"{source.name}: {caption}{label}")
-
-
-class _Drawing:
-    """One id map of objects that may overlap, where the smaller stays on top."""
-
-    def __init__(self, shape: tuple[int, int]) -> None:
-        self.ids = np.zeros(shape, np.int32)
-        self._areas = [np.inf]
-
-    def add(self, mask: np.ndarray) -> None:
-        area, below = int(np.count_nonzero(mask)), self.ids[mask]
-        self.ids[mask] = np.where(np.array(self._areas)[below] > area, len(self._areas), below)
-        self._areas.append(area)
+        self._job.report.preview(path, f"{image.name}: {caption}{label}")

@@ -71,7 +71,12 @@ def test_the_checkpoint_loads_in_transformers_and_gives_the_reported_iou(finetun
     assert results["iou_after"] == pytest.approx(scored_by_transformers(results["checkpoint"], held_out), abs=1e-3)
     assert results["samples_per_s"] > 0
     assert (results["train_objects"], results["val_objects"], results["steps"]) == (10, 6, 60)
-    assert sorted(path.name for path in state.folder.artifacts.iterdir()) == ["checkpoint", "finished.json", "overlays"]
+    assert sorted(path.name for path in state.folder.artifacts.iterdir()) == [
+        "checkpoint",
+        "finished.json",
+        "overlays",
+        "review",
+    ]
 
 
 @pytest.mark.parametrize(
