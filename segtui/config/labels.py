@@ -81,6 +81,9 @@ class LabelOptions(Options):
     )
     ignore: Marks = Field([], description="Mask values, colours or class names that count in neither loss nor score.")
     bands: list[int] | None = Field(None, description="The image bands to use, counted from 1. By default all.")
+    skip_unlabelled: bool = Field(
+        False, description="Leave out images that have no mask, which are otherwise an error."
+    )
     mask_values: Literal["auto", "classes", "objects"] = Field(
         "auto", description="Whether a mask's values are classes, or number the objects of one class."
     )

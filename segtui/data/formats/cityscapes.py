@@ -9,9 +9,8 @@ from segtui.data.formats.folders import split_called, subfolders
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.images import list_images
 from segtui.data.labels.class_tables import listed
-from segtui.data.labels.listing import LabelledImage, Labels, Listing
+from segtui.data.labels.listing import LabelledImage, Labels, Listing, NoLabels
 from segtui.data.labels.mask_files import ClassesAndObjects
-from segtui.errors import InputError
 
 _FIRST_INSTANCE = 1000  # an object's id is 1000 times its class, plus its number
 _NAMES = (
@@ -65,9 +64,7 @@ def _listing(images: Path, labels: Path, settings: Settings) -> Listing:
     for image in list_images(images, recursive=True):
         kinds = files.get(image.stem.lower().removesuffix("_leftimg8bit"), {})
         if kind not in kinds:
-            listing.problems.append(
-                InputError(f"{image} has no labelIds file in {labels}.", "Add it, or remove the image.")
-            )
+            listing.problems.append(NoLabels(f"{image} has no labelIds file in {labels}.", "Add it."))
             continue
         classes = replace(settings.mask(kinds[kind]), exact=True)
         found: Labels = classes

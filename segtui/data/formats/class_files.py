@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +19,9 @@ from segtui.errors import InputError
 from segtui.record.files import write_json
 
 OWN_FILE = "classes.json"
-CLASS_FILES = (  # in order of preference
-    *(OWN_FILE, "labelmap.txt", "_classes.csv", "class_dict.csv", "classes.csv", "label_colors.txt"),
-    *("class_names.txt", "classes.txt", "labels.txt", "id2label.json"),
+_CLASS_FILES = (  # in order of preference
+    *(OWN_FILE, "labelmap.txt", "_classes.csv", "*class_dict*.csv", "classes.csv", "label_colors.txt"),
+    *("label_color.txt", "class_names.txt", "classes.txt", "labels.txt", "id2label.json", "objectinfo150.txt"),
 )
 
 _MAX_FILE_BYTES = 1_000_000
@@ -48,12 +49,17 @@ def is_own_class_file(path: Path) -> bool:
     return path.name == OWN_FILE and mentions(path, '"segtui"')
 
 
-def find_class_file(folders: Iterable[Path]) -> Path | None:
+def is_class_file(path: Path) -> bool:
+    return any(fnmatchcase(fold_name(path.name), pattern) for pattern in _CLASS_FILES)
+
+
+def find_class_files(folders: Iterable[Path]) -> list[Path]:
+    """Those of the first folder come first."""
+    found = []
     for folder in folders:
-        found = {fold_name(path.name): path for path in children(folder)}
-        if path := next((found[name] for name in CLASS_FILES if name in found), None):
-            return path
-    return None
+        files = [path for path in children(folder) if path.suffix.lower() in (".txt", ".csv", ".json")]
+        found += [path for pattern in _CLASS_FILES for path in files if fnmatchcase(fold_name(path.name), pattern)]
+    return found
 
 
 def read_class_file(path: Path) -> ClassTable | None:

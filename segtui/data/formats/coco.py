@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from segtui.data.formats.class_files import CLASS_FILES
+from segtui.data.formats.class_files import is_class_file
 from segtui.data.formats.folders import children, split_in, subfolders
 from segtui.data.formats.image_finder import ImageFinder
 from segtui.data.formats.json_files import field, load_json, mentions
@@ -34,10 +34,8 @@ def read(source: Source, settings: Settings) -> Splits | None:
         if place.suffix.lower() != ".json" and (error := unreadable_format(place)):
             raise error
         return {"train": read_coco(place, source.images, skip_crowds=settings.skip_crowds)}
-    folders = (place, subfolders(place).get("annotations"))
-    files = [one for folder in folders for one in children(folder) if one.suffix.lower() == ".json"]
-    files = [path for path in files if fold_name(path.name) not in CLASS_FILES]
-    likely = [path for path in files if is_coco(path)] or (files if len(files) == 1 else [])
+    files = _json_files(place)
+    likely = [path for path in files if is_coco(path)]
     likely = [path for path in likely if path.name.lower().startswith("instances_")] or likely
     if not likely:
         return None
@@ -58,8 +56,22 @@ def read(source: Source, settings: Settings) -> Splits | None:
     return splits
 
 
+def read_only_json(source: Source, settings: Settings) -> Splits | None:
+    """A folder's one JSON file, though it does not look like COCO: reading it says what is wrong with it."""
+    place = source.masks or source.data
+    if place is None or len(files := _json_files(place)) != 1 or unreadable_format(place):
+        return None
+    return {"train": read_coco(files[0], source.images, skip_crowds=settings.skip_crowds)}
+
+
+def _json_files(place: Path) -> list[Path]:
+    folders = (place, subfolders(place).get("annotations"))
+    files = [one for folder in folders for one in children(folder) if one.suffix.lower() == ".json"]
+    return [path for path in files if not is_class_file(path)]
+
+
 def is_coco(path: Path) -> bool:
-    return mentions(path, '"annotations"', '"categories"', '"image_id"')
+    return mentions(path, '"annotations"', '"image_id"', '"file_name"')
 
 
 def read_coco(path: Path, images: Path | None = None, *, skip_crowds: bool = True) -> Listing:

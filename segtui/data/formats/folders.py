@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from segtui.data.formats.reader import Source
 from segtui.data.images import is_hidden, natural_key
 from segtui.data.names import fold_name
+from segtui.data.rasters import list_rasters
 from segtui.errors import InputError
+from segtui.units import some_names
 
 # In order of preference, and in any letter case.
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages", "pngimages", "frames", "img_dir", "rgb", "volumes")
 LABEL_WORDS = r"masks?|labels?|annots?|annotations?|anns?|segs?|segmentations?|gt|ground[-_ ]?truths?|trimaps?"
 
 _SPLITS = {"train": "train(?:ing)?", "val": "val(?:id(?:ation)?)?", "test": "test(?:ing)?"}
-_LABEL_FOLDER = re.compile(rf"(?<![a-z])({LABEL_WORDS}|segmentation(object|class)|pedmasks)(?![a-z])")
+_LABEL_FOLDER = re.compile(
+    rf"((?<![a-z])({LABEL_WORDS})|masks?|labels?|annot|segmentation(object|class)(png|aug)?)(?![a-z])"
+)
+_RESULTS = re.compile(r"pred|output|result|overlay|visual|preview")
 
 
 def children(folder: Path | None) -> list[Path]:
@@ -32,18 +39,53 @@ def subfolders(folder: Path | None) -> dict[str, Path]:
 
 
 def image_folder(source: Source) -> Path | None:
-    """The folder that is named as the images', in the data or beside the labels."""
+    """The folder that is named as the images', in the data or beside the labels; or else the one that is left."""
     if source.images:
         return source.images
     for folder in (source.data, source.masks and source.masks.parent):
         named = subfolders(folder)
         if found := next((named[name] for name in IMAGE_FOLDERS if name in named), None):
             return found
-    return None
+    return _other_than_labels(source)
+
+
+def _other_than_labels(source: Source) -> Path | None:
+    """Original/ beside Ground Truth/. Not a/ beside masks/a/, where the images lie in the data folder itself."""
+    named = subfolders(source.data)
+    labels = [source.masks] if source.masks else [path for name, path in named.items() if is_label_folder(name)]
+    if source.data is None or not labels or list_rasters(source.data, recursive=False):
+        return None
+    mirrored = {name for folder in labels for name in subfolders(folder)}
+    others = [
+        path
+        for name, path in named.items()
+        if not (is_label_folder(name) or holds_results(name) or split_in(name) or name in mirrored)
+        and not any(folder.is_relative_to(path) for folder in labels)
+        and list_rasters(path)
+    ]
+    if len(others) > 1 and any(list_rasters(folder, recursive=False) for folder in labels):
+        names = some_names([f"{path.name}/" for path in others], 6)
+        raise InputError(
+            f"{len(others)} folders in {source.data} could hold the images: {names}.",
+            f"Say which one with --set images=FOLDER, such as images={others[0]}.",
+        )
+    return others[0] if len(others) == 1 else None
+
+
+def refuse_to_choose(images: Path, rivals: Sequence[Path]) -> InputError:
+    names = some_names([f"{path.name}/" for path in rivals], 6)
+    return InputError(
+        f"{len(rivals)} folders in {rivals[0].parent} could hold the labels of {images.name}/: {names}.",
+        f"Say which one with --set masks=FOLDER, such as masks={rivals[0]}.",
+    )
 
 
 def is_label_folder(name: str) -> bool:
     return _LABEL_FOLDER.search(name) is not None
+
+
+def holds_results(name: str) -> bool:
+    return _RESULTS.search(name) is not None
 
 
 def split_called(name: str) -> str | None:
@@ -52,9 +94,13 @@ def split_called(name: str) -> str | None:
 
 
 def split_in(name: str) -> tuple[str, str] | None:
-    """The split that a name starts or ends with, and the rest of it: trainannot, val_images, instances_train2017."""
-    for split, words in _SPLITS.items():
-        rests = (rf"{words}(?:20\d\d)?(?:[-_. ]+(.*)|({LABEL_WORDS}|images?|))", rf"(.*?)[-_. ]+{words}(?:20\d\d)?()")
-        if match := next(filter(None, (re.fullmatch(rest, name) for rest in rests)), None):
+    """The split that a name holds, and the rest of it: trainannot, instances_train2017, ISIC_Training_Input."""
+    forms = (
+        rf"{{}}(?:[-_. ]+(.*)|({LABEL_WORDS}|images?|))",
+        r"(.*?)[-_. ]+{}()",
+        r".*?[-_. ]{}[-_. ]+(.*)()",
+    )
+    for form, (split, words) in itertools.product(forms, _SPLITS.items()):
+        if match := re.fullmatch(form.format(rf"{words}(?:20\d\d)?"), name):
             return split, match[1] or match[2] or ""
     return None

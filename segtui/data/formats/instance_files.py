@@ -1,4 +1,4 @@
-"""One mask file for each object, as in the 2018 Data Science Bowl; and a folder for each image or patient."""
+"""One mask file for each object: in a folder for each image, or numbered after the image's name."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from segtui.data.formats import mask_folders
-from segtui.data.formats.folders import image_folder, is_label_folder, subfolders
+from segtui.data.formats.folders import image_folder, is_label_folder, refuse_to_choose, subfolders
+from segtui.data.formats.pairing import files_of
 from segtui.data.formats.reader import Settings, Source, Splits
-from segtui.data.labels.listing import Contents, Instance, LabelledImage, Labels, Listing
+from segtui.data.labels.listing import Contents, Instance, LabelledImage, Labels, Listing, NoLabels
 from segtui.data.labels.mask_files import object_ids
 from segtui.data.labels.shapes import Shapes, encode
 from segtui.data.masks.coded import CodedMask, Shade, read_coded
@@ -22,11 +22,12 @@ from segtui.data.rasters.recent import recent
 from segtui.errors import InputError
 
 _CLASS_NAME = re.compile(r"([^\W\d_]{3,}(?:[-_ ][^\W\d_]+)*)(?:[-_ ]?\d+)?")
+_NUMBERED = re.compile(r"[-_. ](?:mask|(?:[^\W\d_]+[-_ ]?)?[0-9]+)")  # after the image's name
 
 
 @dataclass(frozen=True, slots=True)
 class InstanceFiles:
-    path: Path  # their folder
+    path: Path  # their folder, or the first of them
     files: tuple[tuple[Path, str], ...]  # each with the name of its class
     shape: tuple[int, int] = (0, 0)  # of the image, once it is fitted
 
@@ -75,10 +76,12 @@ def read(source: Source, settings: Settings) -> Splits | None:
         stems = {path: fold_name(raster_stem(path)) for path in list_rasters(images, recursive=False)}
         if any(stem in folders for stem in stems.values()):
             if not source.masks and len(rivals := [path for path in named if list_rasters(path)]) > 1:
-                raise mask_folders.refuse_to_choose(images, rivals)
-            listing = _listing({path: folders[stem] for path, stem in stems.items() if stem in folders}, images, masks)
+                raise refuse_to_choose(images, rivals)
+            listing = list_folders(
+                {path: folders[stem] for path, stem in stems.items() if stem in folders}, images, masks
+            )
             listing.problems += [
-                InputError(f"{path} has no folder of masks in {masks}.", "Add one, which may be empty.")
+                NoLabels(f"{path} has no folder of masks in {masks}.", "Add one, which may be empty.")
                 for path, stem in stems.items()
                 if stem not in folders
             ]
@@ -86,38 +89,46 @@ def read(source: Source, settings: Settings) -> Splits | None:
     return None
 
 
-def read_sample_folders(source: Source, settings: Settings) -> Splits | None:
-    """a/images/a.png with a/masks/*.png. Where such a folder has several images, each has one mask."""
-    data, folders = source.data, list(subfolders(source.data).values())
-    if data is None or source.images or source.masks or not folders:
+def pair_numbered(images: Path, masks: Path) -> Listing | None:
+    """a.png with a_1.png and a_2.png, or with a_mask.png and a_mask_1.png. None unless every mask is named so."""
+    image_files, mask_files = files_of(images, masks, numbered=True)
+    image_at = {(path.parent.relative_to(images), fold_name(raster_stem(path))): path for path in image_files}
+    files: dict[Path, dict[Path, str]] = {}
+    for path in mask_files:
+        folder, stem = path.parent.relative_to(masks), fold_name(raster_stem(path))
+        cuts = (cut for cut in range(len(stem), 0, -1) if (folder, stem[:cut]) in image_at)
+        if (cut := next((cut for cut in cuts if _NUMBERED.fullmatch(stem[cut:])), None)) is None:
+            return None
+        files.setdefault(image_at[folder, stem[:cut]], {})[path] = stem[cut + 1 :]
+    several = next((list(found) for found in files.values() if len(found) > 1), None)
+    if several is None or len(image_at) < len(image_files):
         return None
-    found = {}
-    for folder in folders:
-        images = image_folder(Source(folder))
-        if not images or not (masks := [path for name, path in subfolders(folder).items() if is_label_folder(name)]):
-            continue
-        if len(masks := [path for path in masks if list_rasters(path)] or masks[:1]) > 1:
-            raise mask_folders.refuse_to_choose(images, masks)
-        found[folder] = list_rasters(images), masks[0]
-    if all(len(files) == 1 for files, _ in found.values()) and any(len(list_rasters(m)) > 1 for _, m in found.values()):
-        listing = _listing({files[0]: masks for files, masks in found.values()}, data, data)
-    elif len(found) > 1 and (parts := [one["train"] for f in found if (one := mask_folders.read(Source(f), settings))]):
-        listed, problems = [i for part in parts for i in part.images], [p for part in parts for p in part.problems]
-        listing = Listing(str(data), listed, problems, "masks", data, data)
-    else:
-        return None
-    listing.passed_over |= {folder: "it does not hold images/ and masks/" for folder in folders if folder not in found}
-    return {"train": listing}
+    listing = _listing({image: (next(iter(found)), found) for image, found in files.items()}, images, masks)
+    listing.notes["numbered-files"] = (
+        f"Masks such as {several[0].name} and {several[1].name} are read as separate objects of one image. If they "
+        "are two people's labels of one object, keep one person's."
+    )
+    listing.problems += [
+        NoLabels(f"{path} has no mask in {masks}.", "Give it one, which may be empty.")
+        for path in image_files
+        if path not in files
+    ]
+    return listing
 
 
-def _listing(folders: Mapping[Path, Path], root: Path, labels: Path) -> Listing:
-    """Files that are called dog_1.png and cat_1.png name their classes."""
-    files = {image: list_rasters(folder) for image, folder in folders.items()}
-    matches = {path: _CLASS_NAME.fullmatch(raster_stem(path)) for found in files.values() for path in found}
+def list_folders(folders: Mapping[Path, Path], root: Path, labels: Path) -> Listing:
+    """For each image and the folder of its objects."""
+    files = {image: (folder, {p: raster_stem(p) for p in list_rasters(folder)}) for image, folder in folders.items()}
+    return _listing(files, root, labels)
+
+
+def _listing(files: Mapping[Path, tuple[Path, Mapping[Path, str]]], root: Path, labels: Path) -> Listing:
+    """For each image, where its labels are, and what each file is called. dog_1 and cat_1 name their classes."""
+    matches = {path: _CLASS_NAME.fullmatch(called) for _, found in files.values() for path, called in found.items()}
     names = {path: match[1] for path, match in matches.items() if match}
     named = len(names) == len(matches) and 1 < len(set(names.values())) < len(names)
     images = [
-        LabelledImage(image, InstanceFiles(folders[image], tuple((p, names[p] if named else "object") for p in found)))
-        for image, found in files.items()
+        LabelledImage(image, InstanceFiles(place, tuple((path, names[path] if named else "object") for path in found)))
+        for image, (place, found) in files.items()
     ]
     return Listing(str(labels), images, [], "instance-files", root, labels)

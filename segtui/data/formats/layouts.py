@@ -5,15 +5,26 @@ from __future__ import annotations
 from pathlib import Path
 
 from segtui.config.labels import LabelOptions
-from segtui.data.formats import cityscapes, coco, instance_files, labelme, mask_folders, nnunet, voc, yolo
-from segtui.data.formats.class_files import find_class_file, is_own_class_file, read_class_file
-from segtui.data.formats.folders import children, image_folder, is_label_folder, split_in, subfolders
+from segtui.data.formats import (
+    cityscapes,
+    coco,
+    instance_files,
+    labelme,
+    mask_folders,
+    nnunet,
+    sample_folders,
+    voc,
+    yolo,
+)
+from segtui.data.formats.class_files import find_class_files, is_own_class_file, read_class_file
+from segtui.data.formats.folders import children, holds_results, image_folder, is_label_folder, split_in, subfolders
 from segtui.data.formats.reader import Reader, Settings, Source, Splits
 from segtui.data.formats.splits import find_splits
 from segtui.data.formats.unreadable import unreadable_format
-from segtui.data.labels.listing import Listing, refuse
+from segtui.data.labels.listing import Listing, NoLabels, refuse
 from segtui.data.masks.ids import Background
 from segtui.data.names import fold_name
+from segtui.data.rasters import list_rasters
 from segtui.errors import InputError
 
 # These have marks of their own, and know their own splits.
@@ -26,7 +37,8 @@ _PARTS: tuple[Reader, ...] = (
     labelme.read,
     coco.read,
     yolo.read_folders,
-    instance_files.read_sample_folders,
+    sample_folders.read_nested,
+    sample_folders.read_cases,
 )
 _NAMED_BY_THEMSELVES = ("coco", "yolo", "labelme", "nnunet", "decathlon", "trimaps", "instance-files")
 
@@ -40,6 +52,9 @@ def list_splits(options: LabelOptions, settings: Settings | None = None) -> Spli
         if "val" in splits:
             splits["train"].passed_over[splits["val"].root or Path(splits["val"].source)] = "held-out data was given"
         splits["val"] = given.get("val", given["train"])
+    if options.skip_unlabelled:
+        for split, listing in splits.items():
+            _skip_unlabelled(listing, split)
     if (test := splits.get("test")) and (test.problems or settings.for_objects):
         why = test.problems[0].message if test.problems else "it is the test split"
         splits["train"].passed_over[test.root or Path(test.source)] = why
@@ -89,8 +104,8 @@ def _read(source: Source, settings: Settings) -> Splits | None:
         return found
     inner = list(subfolders(source.data).values())
     if len(inner) == 1 and not inner[0].is_symlink() and not image_folder(source):  # as an archive unpacks
-        return _read(source._replace(data=inner[0]), settings)
-    return None
+        found = _read(source._replace(data=inner[0]), settings)
+    return found or coco.read_only_json(source, settings)
 
 
 def _first_reading(readers: tuple[Reader, ...], source: Source, settings: Settings) -> Splits | None:
@@ -112,7 +127,7 @@ def _first_reading(readers: tuple[Reader, ...], source: Source, settings: Settin
 def _read_splits(source: Source, settings: Settings) -> Splits | None:
     sources, passed = find_splits(source)
     splits: Splits = {}
-    unlabelled = []
+    unlabelled = {}
     for split, part in sources.items():
         place = part.data or part.images or Path()
         try:
@@ -127,14 +142,25 @@ def _read_splits(source: Source, settings: Settings) -> Splits | None:
         elif split == "test":
             passed[place] = "it has no labels"
         else:
-            unlabelled.append(place)
-    if splits and unlabelled:
-        raise unreadable_format(unlabelled[0]) or InputError(
-            f"No labelled images were found in {unlabelled[0]}.", "Lay it out like the other split, or remove it."
+            unlabelled[split] = place
+    if splits and "train" in unlabelled:
+        raise unreadable_format(unlabelled["train"]) or InputError(
+            f"No labelled images were found in {unlabelled['train']}.", "Lay it out like the other split, or remove it."
         )
     for listing in splits.values():
         listing.passed_over |= passed
+        if val := unlabelled.get("val"):  # as a competition keeps its validation labels to itself
+            listing.passed_over[val] = "it has no labels"
+            listing.notes["unlabelled-split"] = f"No labels were found in {val}, so it is not used for validation."
     return splits or None
+
+
+def _skip_unlabelled(listing: Listing, split: str) -> None:
+    if skipped := [problem for problem in listing.problems if isinstance(problem, NoLabels)]:
+        listing.problems = [problem for problem in listing.problems if not isinstance(problem, NoLabels)]
+        listing.notes[f"unlabelled-{split}"] = (
+            f"Images without labels that are left out: {len(skipped):,}. For one, {skipped[0].message}"
+        )
 
 
 def _note_other_labels(source: Source, splits: Splits) -> None:
@@ -142,20 +168,27 @@ def _note_other_labels(source: Source, splits: Splits) -> None:
     listings = list(splits.values())
     first = listings[0]
     used = [path for one in listings for path in (one.root, one.label_source, *one.files, *one.passed_over) if path]
-    if source.masks or first.format in ("labelme", "coco"):
+    if source.masks:
         return
+    used += [item.labels.path for one in listings for item in one.images[:1]]
     for path in children(source.data):
-        if any(one.is_relative_to(path) for one in used):
-            continue
-        inside = children(path)[:20] if is_label_folder(fold_name(path.name)) else []
-        if any(one.suffix.lower() == ".json" and coco.is_coco(one) for one in (path, *inside)) or (
-            inside and all(one.suffix.lower() in (".txt", ".json") for one in inside)
-        ):
+        if not any(one.is_relative_to(path) for one in used) and _holds_labels(path):
             first.passed_over[path] = f"the labels in {first.label_source} come first"
             first.notes["other-labels"] = (
                 f"The labels are read from {first.label_source}, but {path} seems to hold labels too. "
                 f"To read those, set masks to it."
             )
+
+
+def _holds_labels(path: Path) -> bool:
+    name = fold_name(path.name)
+    inside = children(path)[:20] if is_label_folder(name) and not holds_results(name) else []
+    return (
+        any(one.suffix.lower() == ".json" and coco.is_coco(one) for one in (path, *inside))
+        or any(one.suffix.lower() == ".json" and labelme.is_labelme(one) for one in inside)
+        or any(one.suffix.lower() == ".txt" and yolo.is_yolo(one) for one in inside)
+        or bool(inside and list_rasters(path))
+    )
 
 
 def _name_classes(listing: Listing, data: Path | None) -> None:
@@ -167,10 +200,14 @@ def _name_classes(listing: Listing, data: Path | None) -> None:
     if split_in(fold_name(top.name)) or split_in(fold_name(labels.name)):
         top = top.parent if top == data or top == labels.parent else top
     folders = [folder for folder in (labels, *labels.parents) if folder.is_relative_to(top)]
-    path = find_class_file(folders)
-    if path and (listing.format not in _NAMED_BY_THEMSELVES or is_own_class_file(path)) and not listing.numbers_objects:
-        if table := read_class_file(path):
-            listing.table = table
+    chosen = None
+    for path in [] if listing.numbers_objects else find_class_files(folders):
+        if listing.format in _NAMED_BY_THEMSELVES and not is_own_class_file(path):
+            continue
+        if chosen:
+            listing.passed_over[path] = f"the classes in {chosen.name} come first"
+        elif table := read_class_file(path):
+            chosen, listing.table = path, table
             listing.files.append(path)
         else:
             listing.passed_over[path] = "it is not a list or table of classes"

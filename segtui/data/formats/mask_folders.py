@@ -3,10 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
-from segtui.data.formats.folders import IMAGE_FOLDERS, image_folder, is_label_folder, split_called, split_in, subfolders
+from segtui.data.formats.folders import (
+    IMAGE_FOLDERS,
+    children,
+    holds_results,
+    image_folder,
+    is_label_folder,
+    refuse_to_choose,
+    split_called,
+    split_in,
+    subfolders,
+)
+from segtui.data.formats.instance_files import pair_numbered
 from segtui.data.formats.pairing import is_named_as_mask, pair_folders
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.labels.class_tables import ClassTable, Entry
@@ -15,9 +25,7 @@ from segtui.data.masks.coded import read_coded
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, open_raster
 from segtui.errors import InputError
-from segtui.units import some_names
 
-_NOT_LABELS = re.compile(r"pred|output|result|overlay|visual|preview")
 _OF_OBJECTS = re.compile(r"segmentationobject|instance|pedmasks")
 
 # Oxford's pets have 1, 2 and 3, and trimaps for matting have white, black and grey.
@@ -35,6 +43,7 @@ def read(source: Source, settings: Settings) -> Splits | None:
     masks, passed = (source.masks, {}) if source.masks else choose_mask_folder(source.data, images)
     if masks is None or not list_rasters(masks):
         return None
+    images, masks = _unpacked(images), _unpacked(masks)
     listing = _paired(images, _innermost(images, masks), settings)
     listing.passed_over |= passed
     return {"train": listing}
@@ -59,10 +68,10 @@ def choose_mask_folder(data: Path | None, images: Path) -> tuple[Path | None, di
         others |= _labels_beside(images)
     # annotations/ and labels/ often hold XML, JSON or text, and are then not it.
     others = {name: path for name, path in others.items() if name not in IMAGE_FOLDERS and list_rasters(path)}
-    passed = {path: "its name says that it holds results" for name, path in others.items() if _NOT_LABELS.search(name)}
+    passed = {path: "its name says that it holds results" for name, path in others.items() if holds_results(name)}
     named = [path for name, path in others.items() if is_label_folder(name) and path not in passed]
     if images == data and not list_rasters(images, recursive=False):
-        return (named[0] if len(named) == 1 else None), {}
+        return (named[0] if len(named) == 1 < len(subfolders(data)) else None), {}  # not a lone Kvasir-SEG/
     if len(named) == 1 and len(others) - len(passed) == 1:
         return named[0], passed
     passed |= {path: why for path in others.values() if path not in passed and (why := _why_not_masks(images, path))}
@@ -71,14 +80,6 @@ def choose_mask_folder(data: Path | None, images: Path) -> tuple[Path | None, di
         raise refuse_to_choose(images, rivals)
     chosen = next(iter(rivals or named), None)  # if none fits, pairing the likeliest says what is wrong with it
     return chosen, {path: why for path, why in passed.items() if path != chosen}
-
-
-def refuse_to_choose(images: Path, rivals: Sequence[Path]) -> InputError:
-    names = some_names([f"{path.name}/" for path in rivals], 6)
-    return InputError(
-        f"{len(rivals)} folders in {rivals[0].parent} could hold the labels of {images.name}/: {names}.",
-        f"Say which one with --set masks=FOLDER, such as masks={rivals[0]}. For held-out data, set val_masks.",
-    )
 
 
 def _labels_beside(images: Path) -> dict[str, Path]:
@@ -91,11 +92,18 @@ def _labels_beside(images: Path) -> dict[str, Path]:
 
 def _paired(images: Path, masks: Path, settings: Settings) -> Listing:
     listing = pair_folders(images, masks, settings.mask)
+    if listing.problems and (numbered := pair_numbered(images, masks)):
+        return numbered
     names = fold_name(f"{masks.parent.name}/{masks.name}" if split_in(fold_name(masks.name)) else masks.name)
     listing.numbers_objects = _OF_OBJECTS.search(names) is not None
     if "trimap" in names:
         listing.format, listing.table = "trimaps", _TRIMAP
     return listing
+
+
+def _unpacked(folder: Path) -> Path:
+    """train/train/ for train/, as unpacking an archive often leaves it."""
+    return folder / folder.name if (folder / folder.name).is_dir() and len(children(folder)) == 1 else folder
 
 
 def _innermost(images: Path, masks: Path) -> Path:

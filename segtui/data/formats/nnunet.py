@@ -12,7 +12,7 @@ from segtui.data.formats.json_files import load_json
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.formats.unreadable import unreadable_format
 from segtui.data.labels.class_tables import ClassTable, Entry, whole_number
-from segtui.data.labels.listing import LabelledImage, Listing
+from segtui.data.labels.listing import LabelledImage, Listing, NoLabels
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, raster_stem
 from segtui.errors import InputError
@@ -66,7 +66,7 @@ def _listing(images: Path, labels: Path, settings: Settings) -> Listing:
             listing.images.append(LabelledImage(first, settings.mask(mask), tuple(more), raster_stem(case)))
         else:
             advice = "Each case needs a label file, and channels that count up from _0000."
-            listing.problems.append(InputError(f"{first} has no labels in {labels}.", advice))
+            listing.problems.append(NoLabels(f"{first} has no labels in {labels}.", advice))
     advice = "Add the image, or remove the labels."
     listing.problems += [InputError(f"{mask} has no image in {images}.", advice) for mask in masks.values()]
     return listing

@@ -6,16 +6,18 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
+from segtui.data.formats.unreadable import unreadable_format
 from segtui.data.images import IMAGE_SUFFIXES
-from segtui.data.labels.listing import LabelledImage, Labels, Listing
+from segtui.data.labels.listing import LabelledImage, Labels, Listing, NoLabels
 from segtui.data.labels.mask_files import MaskFile
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, raster_stem
 from segtui.errors import InputError
 
-_MASK_WORDS = "masks?|seg|segmentation|labels?|gt|annotation|instances?"
+_MASK_WORDS = "masks?|seg|segmentation|labels?|gt|annotation|annot?|instances?"
 _IMAGE_WORDS = "image|img|rgb|sat|volume"
 _MASK_AFFIX = re.compile(rf"[-_. ]({_MASK_WORDS})$|^({_MASK_WORDS})[-_ ]")
+_NUMBERED_MASK = re.compile(rf"[-_. ]({_MASK_WORDS})[-_ ]?[0-9]+$")
 _IMAGE_AFFIX = re.compile(rf"[-_. ]({_IMAGE_WORDS})$|^({_IMAGE_WORDS})[-_ ]")
 
 Key = tuple[str, str]  # the folder below the root, and the stem
@@ -25,6 +27,28 @@ def is_named_as_mask(path: Path) -> bool:
     return _MASK_AFFIX.search(fold_name(raster_stem(path))) is not None
 
 
+def is_only_called_mask(path: Path) -> bool:
+    return re.fullmatch(_MASK_WORDS, fold_name(raster_stem(path))) is not None
+
+
+def files_of(images: Path, masks: Path, *, numbered: bool = False) -> tuple[list[Path], list[Path]]:
+    """The image files and the mask files of two folders, which may be the same or lie one in the other."""
+    image_files, mask_files = list_rasters(images), list_rasters(masks)
+    if images == masks:
+        mask_files = [
+            path
+            for path in mask_files
+            if is_named_as_mask(path) or (numbered and _NUMBERED_MASK.search(fold_name(raster_stem(path))))
+        ]
+        taken = set(mask_files)
+        image_files = [path for path in image_files if path not in taken]
+    elif masks.is_relative_to(images):
+        image_files = [path for path in image_files if not path.is_relative_to(masks)]
+    elif images.is_relative_to(masks):
+        mask_files = [path for path in mask_files if not path.is_relative_to(images)]
+    return image_files, mask_files
+
+
 def pair_folders(
     images: Path, masks: Path, labels: Callable[[Path], Labels] = MaskFile, only: Collection[str] | None = None
 ) -> Listing:
@@ -32,17 +56,12 @@ def pair_folders(
 
     `only` keeps just these stems, as VOC lists the few of its images that have masks.
     """
-    image_files, mask_files = list_rasters(images), list_rasters(masks)
-    if images == masks:
-        image_files = [path for path in image_files if not is_named_as_mask(path)]
-        mask_files = [path for path in mask_files if is_named_as_mask(path)]
-    elif masks.is_relative_to(images):
-        image_files = [path for path in image_files if not path.is_relative_to(masks)]
-    elif images.is_relative_to(masks):
-        mask_files = [path for path in mask_files if not path.is_relative_to(images)]
+    image_files, mask_files = files_of(images, masks)
     for folder, files, what in ((images, image_files, "images"), (masks, mask_files, "masks")):
         if not files:
-            raise InputError(f"{folder} holds no {what}.", "They should be PNG, JPEG, TIFF, BMP, WebP or NIfTI files.")
+            raise unreadable_format(folder) or InputError(
+                f"{folder} holds no {what}.", "They should be PNG, JPEG, TIFF, BMP, WebP or NIfTI files."
+            )
     if only is not None:
         wanted = {fold_name(stem) for stem in only}
         image_files = [path for path in image_files if fold_name(path.stem) in wanted]
@@ -72,7 +91,7 @@ def pair_folders(
         else:
             partners[owner] = mask
     listing.problems += [
-        InputError(f"{image} has no mask in {masks}.", "Give each image a mask of the same name, or remove it.")
+        NoLabels(f"{image} has no mask in {masks}.", "Give each image a mask of the same name.")
         for key, image in image_at.items()
         if key not in partners
     ]

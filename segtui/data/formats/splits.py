@@ -9,22 +9,28 @@ from segtui.data.formats.folders import (
     children,
     image_folder,
     is_label_folder,
+    refuse_to_choose,
     split_called,
     split_in,
     subfolders,
 )
-from segtui.data.formats.mask_folders import choose_mask_folder, refuse_to_choose
+from segtui.data.formats.mask_folders import choose_mask_folder
 from segtui.data.formats.reader import Source
-from segtui.data.rasters import RASTER_SUFFIXES
+from segtui.data.names import fold_name
+from segtui.data.rasters import RASTER_SUFFIXES, list_rasters
+
+_PLAIN = ("", *IMAGE_FOLDERS)  # what the name of a split's images has besides the split
 
 
 def find_splits(source: Source) -> tuple[dict[str, Source], dict[Path, str]]:
     """A source for each split, or none; and the folders that were passed over on the way."""
     if source.data is not None and not source.data.is_dir():
         return {}, {}
+    if source.masks and not source.images and (alike := _like(source.masks, source.data))[0]:
+        return alike
     images = image_folder(source)
     if images is None:
-        return ({} if source.masks else _side_by_side(source.data)), {}
+        return ({}, {}) if source.masks else _side_by_side(source.data)
     if not (image_parts := _parts(images)):
         return {}, {}
     masks, passed = (source.masks, {}) if source.masks else choose_mask_folder(source.data, images)
@@ -47,19 +53,54 @@ def _parts(folder: Path) -> dict[str, Path]:
     return parts if len(parts) == len(named) and not loose else {}
 
 
-def _side_by_side(data: Path | None) -> dict[str, Source]:
+def _side_by_side(data: Path | None) -> tuple[dict[str, Source], dict[Path, str]]:
     """train/ and val/, each a dataset; or train/ beside trainannot/, and train_images/ beside train_masks/."""
-    images: dict[str, Path] = {}
-    labels: dict[str, list[Path]] = {}
-    for name, path in subfolders(data).items():
-        split, rest = split_in(name) or ("", "")
-        if split and rest in ("", *IMAGE_FOLDERS):
-            images.setdefault(split, path)
-        elif split and is_label_folder(rest):
-            labels.setdefault(split, []).append(path)
+    images, labels, passed = _named_for_splits(data)
     found = {}
     for split, path in images.items():
         if len(rivals := labels.get(split, [])) > 1 and split != "test":
             raise refuse_to_choose(path, rivals)
         found[split] = Source(None, path, rivals[0]) if len(rivals) == 1 else Source(path)
-    return found
+    return found, passed
+
+
+def _like(masks: Path, data: Path | None) -> tuple[dict[str, Source], dict[Path, str]]:
+    """The labels that were chosen for the training split, and those of the same name in each other split."""
+    images, labels, passed = _named_for_splits(data)
+    if "train" not in images:
+        return {}, {}
+    if masks.is_relative_to(images["train"]):
+        inner = masks.relative_to(images["train"])
+        found = {split: Source(path, None, path / inner) for split, path in images.items() if (path / inner).exists()}
+    elif masks in labels.get("train", []):
+        wanted = _rest(masks)
+        alike = ((split, path) for split in images for path in labels.get(split, []) if _rest(path) == wanted)
+        found = {split: Source(None, images[split], path) for split, path in alike}
+    else:
+        return {}, {}
+    return found, passed | {path: f"it has no {masks.name}/" for split, path in images.items() if split not in found}
+
+
+def _rest(folder: Path) -> str:
+    return (split_in(fold_name(folder.name)) or ("", ""))[1]
+
+
+def _named_for_splits(data: Path | None) -> tuple[dict[str, Path], dict[str, list[Path]], dict[Path, str]]:
+    """The image folder and the label folders of each split, and the image folders that were passed over.
+
+    Beside folders of no split, train_station/ is a place and not the training split.
+    """
+    named = subfolders(data)
+    parts = {path: part for name, path in named.items() if (part := split_in(name))}
+    loosely = bool(parts) and not any(list_rasters(path) for path in named.values() if path not in parts)
+    images: dict[str, Path] = {}
+    labels: dict[str, list[Path]] = {}
+    passed = {}
+    for path, (split, rest) in sorted(parts.items(), key=lambda part: part[1][1] not in _PLAIN):
+        if is_label_folder(rest):
+            labels.setdefault(split, []).append(path)
+        elif (loosely or rest in _PLAIN) and images.setdefault(split, path) != path:
+            if _rest(images[split]) not in _PLAIN:  # train_a/ and train_b/ are parts of one whole
+                return {}, {}, {}
+            passed[path] = f"{images[split].name}/ is read as that split"
+    return images, labels, passed

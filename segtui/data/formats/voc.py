@@ -51,6 +51,8 @@ def read(source: Source, settings: Settings) -> Splits | None:
             images, None if settings.for_objects and objects else classes, objects, settings, only
         )
         listing.format = "voc"
+        if settings.for_objects and objects and classes:
+            listing.passed_over[classes] = f"{objects.name} tells the objects apart"
         listing.files += [listed_in] if listed_in else []
         if classes and re.fullmatch(r"voc20\d\d", fold_name(source.data.name)):
             listing.table = listed("PASCAL VOC", _NAMES.split(","), suggestion=True)

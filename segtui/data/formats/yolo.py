@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from segtui.config.text import read_text
-from segtui.data.formats.class_files import CLASS_FILES
+from segtui.data.formats.class_files import is_class_file
 from segtui.data.formats.folders import image_folder, is_label_folder, subfolders
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.formats.yolo_yaml import DataYaml, find_yaml, nearby_names
@@ -71,11 +72,16 @@ def read_folders(source: Source, settings: Settings) -> Splits | None:
     return None
 
 
+def is_yolo(path: Path) -> bool:
+    try:
+        return re.match(r"\s*[0-9]+\s+[0-9.]+\s", read_text(path, _MAX_FILE_BYTES)) is not None
+    except InputError:
+        return False
+
+
 def _texts(folder: Path, *, recursive: bool) -> dict[str, Path]:
     files = list_files(folder, (".txt",), recursive) if folder.is_dir() else []
-    return {
-        fold_name(str(path.relative_to(folder))[:-4]): path for path in files if fold_name(path.name) not in CLASS_FILES
-    }
+    return {fold_name(str(path.relative_to(folder))[:-4]): path for path in files if not is_class_file(path)}
 
 
 def _beside(images: Sequence[Path]) -> dict[Path, Path | None]:

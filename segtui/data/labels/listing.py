@@ -71,6 +71,13 @@ class LabelledImage:
     coco_id: str | None = None
 
 
+class NoLabels(InputError):
+    """An image has no labels, which `skip_unlabelled` allows."""
+
+    def __init__(self, message: str, advice: str) -> None:
+        super().__init__(message, f"{advice} Or set skip_unlabelled=true to leave such images out.")
+
+
 @dataclass
 class Listing:
     """What a reader found of one split, before any picture was decoded."""
