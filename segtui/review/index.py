@@ -52,6 +52,7 @@ class Entry(msgspec.Struct, omit_defaults=True, eq=False):
     objects: list[int] | None = None  # where the maps number objects from 1, the class of each
     note: str = ""
     region: Box | None = None  # what the note is about
+    rank: Count | None = None  # of the note: 0 is the one to look at first
     pack: str = ""  # filled in by the reader
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import math
 import os
 from collections import Counter
@@ -83,6 +84,7 @@ class ReviewWriter:
             images=[],
         )
         self._entries: dict[str, Entry] = {}
+        self._ranks = itertools.count()
         self._drawn: dict[str, Callable[[], np.ndarray]] = {}
         self._pack.parent.mkdir(parents=True, exist_ok=True)
         self._file = self._pack.open("xb")
@@ -106,9 +108,12 @@ class ReviewWriter:
         entry.objects, entry.ious = [int(each) for each in objects.classes], _rounded(objects.ious())
 
     def note(self, name: str, text: str, region: Box | None = None) -> None:
-        """A remark to show with an image that was added, and the (top, left, height, width) that it is about."""
+        """A remark to show with an image that was added, and the (top, left, height, width) that it is about.
+
+        The screen lists images with notes in the order of these calls.
+        """
         entry = self._entries[name]
-        entry.note = text
+        entry.note, entry.rank = text, next(self._ranks)
         entry.region = (int(region[0]), int(region[1]), int(region[2]), int(region[3])) if region else None
 
     def close(self) -> None:

@@ -7,7 +7,8 @@ import contextlib
 import itertools
 import os
 import random
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 
 from textual.geometry import Region
 
@@ -18,6 +19,7 @@ from segtui.tui.terminal.textual_internals import CellDiffApp
 
 PATIENCE_S = 3.0
 _KITTY_CHUNK = 4096
+_REMEMBERED = 32
 
 
 class Canvas:
@@ -27,6 +29,7 @@ class Canvas:
         self._pane: Pane | None = None
         self._shown: dict[Tile, int] = {}  # and kitty's number for each
         self._numbers = itertools.count(random.randrange(100, 1 << 30))  # other programs share them
+        self._lately: deque[int] = deque(maxlen=_REMEMBERED)  # numbers that were drawn, and may not have been deleted
         self._asked = False
 
     @property
@@ -43,6 +46,7 @@ class Canvas:
             self.show([])
             self._pane = pane
         if pane and not pane.visible:
+            self._delete_past_tmux(pane)
             return
         if not self._asked or (pane and before and _client(pane) != _client(before)):
             self._asked = True
@@ -64,7 +68,7 @@ class Canvas:
             if tile not in kept:
                 self._draw(tile, self._shown[tile])
         if self.support.protocol == "kitty" and gone:
-            self._delete("".join(_kitty(f"a=d,d=I,i={number}") for number in gone.values()))
+            self._send(_deletions(gone.values()))
 
     def _draw(self, tile: Tile, number: int) -> None:
         drawing = tile.data
@@ -72,20 +76,24 @@ class Canvas:
             for start in range(0, len(tile.data), _KITTY_CHUNK):
                 keys = f"a=t,f=100,i={number}," * (start == 0) + f"m={int(start + _KITTY_CHUNK < len(tile.data))}"
                 self._send(_kitty(keys, tile.data[start : start + _KITTY_CHUNK]))
+            self._lately.append(number)
             drawing = _kitty(f"a=p,i={number},c={tile.columns},r={tile.rows},C=1")
         top, left = (self._pane.top, self._pane.left) if self._pane and self.support.through_tmux else (0, 0)
         self._send(f"\x1b7\x1b[{top + tile.row + 1};{left + tile.column + 1}H{drawing}\x1b8")
 
-    def _delete(self, commands: str) -> None:
-        self._send(commands)
-        if self._pane and self._pane.terminal:
-            # tmux passes nothing on from a pane that is out of sight, and the picture would lie over the next window.
+    def _delete_past_tmux(self, pane: Pane) -> None:
+        """tmux passes nothing on from a pane that is out of sight, and the pictures would lie over the next window.
+
+        Only then may its terminal be written to: at other times this could land in the middle of a picture.
+        """
+        if self._lately and pane.terminal:
             with contextlib.suppress(OSError):
-                terminal = os.open(self._pane.terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
+                terminal = os.open(pane.terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
                 try:
-                    os.write(terminal, commands.encode())
+                    os.write(terminal, _deletions(self._lately).encode())
                 finally:
                     os.close(terminal)
+        self._lately.clear()
 
     def _send(self, text: str) -> None:
         self._terminal.send(passed_through(text) if self.support.through_tmux else text)
@@ -117,6 +125,10 @@ def _region(tile: Tile) -> Region:
 
 def _under(tile: Tile, painted: Sequence[Region]) -> bool:
     return any(map(_region(tile).overlaps, painted))
+
+
+def _deletions(numbers: Iterable[int]) -> str:
+    return "".join(_kitty(f"a=d,d=I,i={number}") for number in numbers)
 
 
 def _kitty(keys: str, payload: str = "") -> str:

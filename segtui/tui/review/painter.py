@@ -88,7 +88,7 @@ class Painter:
             return [(layer, request.corner[0] + x, request.corner[1] + y, each) for (layer, x, y), each in drawn]
 
         blocks = [
-            _lettered(each) if layer == "errors" and not capabilities.colours else block_lines(each, capabilities)
+            (_error_blocks if layer == "errors" else block_lines)(each, capabilities)
             for layer, _, _, each in placed((1, capabilities.block_rows))
         ]
         real = placed(request.support.cell) if request.support.protocol != "blocks" else []
@@ -130,11 +130,19 @@ def _pictures(request: Request, errors: Errors, photo: Photo, cell: tuple[int, i
     return pictures
 
 
-def _lettered(picture: Image.Image) -> list[Line]:
-    """Without colour, each kind of error is a letter. All else in the picture is grey, so its hue tells which."""
+def _error_blocks(picture: Image.Image, capabilities: Capabilities) -> list[Line]:
+    """With 16 colours a tint would turn grey, so errors are solid. With none, each kind is a letter.
+
+    All else in the picture is grey, so a pixel's hue tells its kind.
+    """
+    if capabilities.colours >= 256:
+        return block_lines(picture, capabilities)
     pixels, colours = np.asarray(picture, float), np.array(list(ERROR_COLOURS.values()), float)
     hues, wanted = pixels - pixels.mean(axis=2, keepdims=True), colours - colours.mean(axis=1, keepdims=True)
     nearest = (hues @ (wanted / np.linalg.norm(wanted, axis=1, keepdims=True)).T).argmax(axis=2)
+    if capabilities.colours:
+        solid = np.where(hues.any(axis=2, keepdims=True), colours[nearest], pixels * 0.6)
+        return block_lines(Image.fromarray(solid.astype(np.uint8)), capabilities)
     shades = np.array(list(RAMP))[pixels[..., 0].astype(int) * len(RAMP) // 512]
     letters = np.where(hues.any(axis=2), np.array([ERROR_LETTERS[kind] for kind in ERROR_COLOURS])[nearest], shades)
     return [[Segment("".join(row), PLAIN)] for row in letters]

@@ -21,8 +21,10 @@ class Selection:
 
     def rows(self, review: Review, flagged: Collection[str]) -> Sequence[Row]:
         rows = review.ranked(self.class_id)
-        if self.only:
-            rows = [row for row in rows if (row[0].name in flagged if self.only == "flagged" else row[0].note)]
+        if self.only == "flagged":
+            rows = [row for row in rows if row[0].name in flagged]
+        elif self.only == "suspect":
+            rows = sorted((row for row in rows if row[0].note), key=lambda row: row[0].rank or 0)
         return [row for row in rows if self.text.casefold() in row[0].name.casefold()] if self.text else rows
 
     def title(self, review: Review) -> str:
