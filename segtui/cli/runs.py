@@ -10,6 +10,7 @@ import click
 
 from segtui.cli.arguments import RUN, json_option, print_json
 from segtui.cli.dashboard import open_dashboard
+from segtui.cli.streams import reader_gone
 from segtui.errors import InputError, SegtuiError
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def logs(folder: RunFolder, follow: bool, rank: int | None) -> None:
         for line in echo.lines(final=not going):
             sys.stdout.write(line + "\n")
         sys.stdout.flush()
-        if not going:
+        if not going or reader_gone():
             return
         time.sleep(0.25)
 

@@ -13,6 +13,7 @@ import click
 
 from segtui.cli.arguments import print_json
 from segtui.cli.dashboard import open_dashboard, require_terminal
+from segtui.cli.notices import tell_of_redirect, telling_of_term
 from segtui.errors import ExitCode, InputError
 from segtui.launch import control
 from segtui.record.attempt import Cause
@@ -86,7 +87,10 @@ class Viewing:
             open_dashboard(folder, launched=True)
             state = read_run(folder)
         else:
-            state = follow(folder, sys.stderr, control.stop)
+            with telling_of_term(folder):
+                state = follow(folder, sys.stderr, control.stop)
+            if not self.as_json:
+                tell_of_redirect(folder)
         if self.as_json or not state.live:
             self._conclude(state)
         elif self.screenshot:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import shutil
 import signal
+import subprocess
 import time
 from collections.abc import Iterator
 
@@ -75,7 +76,7 @@ def _alone_with(folder: RunFolder) -> Iterator[None]:
         raise InputError(f"Can't write to {folder.path}: {error.strerror}.") from error
 
 
-def resume(folder: RunFolder) -> None:
+def resume(folder: RunFolder, stdin: int = subprocess.DEVNULL) -> None:
     """A new attempt for every rank that did not end well."""
     folder.spec()
     with _alone_with(folder):
@@ -83,7 +84,7 @@ def resume(folder: RunFolder) -> None:
         _require_resumable(state)
         end_leftovers(state)  # they may still hold the GPU, or write where the new attempt does
         folder.stop_file.unlink(missing_ok=True)
-        start_ranks(folder, state.spec, [rank.attempt.rank for rank in state.ranks if rank.status != "ok"])
+        start_ranks(folder, state.spec, [rank.attempt.rank for rank in state.ranks if rank.status != "ok"], stdin)
 
 
 def _require_resumable(state: RunState) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import socket
 import subprocess
 from collections.abc import Iterable
 from dataclasses import asdict, replace
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from segtui.errors import InputError, SegtuiError
 from segtui.launch import slurm
-from segtui.record import secrets
+from segtui.record import secrets, steady_time
 from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
 from segtui.record.files import write_json
 from segtui.record.folder import Attempt, RunFolder, create_run
@@ -24,7 +25,8 @@ SUPERVISOR = "segtui.supervise.supervisor"
 
 # The shell exits at once and leaves an orphan in a session of its own, which outlives the terminal even where closing
 # one kills its whole process tree. The orphan starts only when told to, so never without being on record.
-_DETACH = 'exec 3<&0; (read -r go <&3 && exec "$@" 3<&-) >&2 & echo $!'
+# It is told through its output, a socket, as its input may be the user's.
+_DETACH = 'exec 3<&0 4<&1; (read -r go <&4 && exec "$@" <&3 3<&- 4<&-) >&2 & echo $!'
 
 
 def require_secrets(spec: Spec) -> None:
@@ -43,20 +45,25 @@ def without_secrets(spec: Spec) -> Spec:
     return replace(spec, options=hide(spec.options), sweep=sweep, slurm=cluster)
 
 
-def start_run(spec: Spec) -> RunFolder:
+def takes_input(spec: Spec) -> bool:
+    """Whether the run is one command on this machine, which can be given what was piped to the launcher."""
+    return spec.runs_user_command and spec.slurm is None and spec.ranks == 1 and not spec.is_sweep
+
+
+def start_run(spec: Spec, stdin: int = subprocess.DEVNULL) -> RunFolder:
     if spec.slurm is not None:
         slurm.require()
     spec = without_secrets(spec)
-    folder = create_run(spec)
+    folder = create_run(spec, starter=Identity.of(os.getpid()) if spec.slurm is None else None)
     try:
-        start_ranks(folder, spec, range(1 if spec.is_sweep else spec.ranks))
+        start_ranks(folder, spec, range(1 if spec.is_sweep else spec.ranks), stdin)
     except SegtuiError:
         shutil.rmtree(folder.path, ignore_errors=True)  # Slurm refused it, so it never was a run
         raise
     return folder
 
 
-def start_ranks(folder: RunFolder, spec: Spec, ranks: Iterable[int]) -> None:
+def start_ranks(folder: RunFolder, spec: Spec, ranks: Iterable[int], stdin: int = subprocess.DEVNULL) -> None:
     """A new attempt for each of these ranks. The run reads as queued from here until its supervisors report."""
     attempts = [folder.new_attempt(rank) for rank in ranks]
     if spec.slurm is not None and not spec.is_sweep:
@@ -73,7 +80,7 @@ def start_ranks(folder: RunFolder, spec: Spec, ranks: Iterable[int]) -> None:
         if spec.is_sweep:
             _spawn(module_command("segtui.launch.sweep", folder.path), attempt)
         else:
-            _spawn(module_command(SUPERVISOR, folder.path, attempt.rank, attempt.rank), attempt)
+            _spawn(module_command(SUPERVISOR, folder.path, attempt.rank, attempt.rank), attempt, stdin)
 
 
 def own_environment() -> dict[str, str]:
@@ -81,7 +88,7 @@ def own_environment() -> dict[str, str]:
     absolute = (
         {"SEGTUI_HOME": str(Path(home).expanduser().absolute())} if (home := os.environ.get("SEGTUI_HOME")) else {}
     )
-    marks = (RUN_DIR_VARIABLE, ATTEMPT_DIR_VARIABLE)
+    marks = (RUN_DIR_VARIABLE, ATTEMPT_DIR_VARIABLE, steady_time.VARIABLE)
     return {name: value for name, value in os.environ.items() if name not in marks} | absolute
 
 
@@ -90,23 +97,16 @@ def _record_starter(attempt: Attempt, pid: int) -> None:
     write_json(attempt.starter, asdict(Identity.even_if_gone(pid)))
 
 
-def _spawn(command: list[str], attempt: Attempt) -> None:
-    with (
-        (attempt.path / "supervisor.log").open("ab") as log,
-        subprocess.Popen(
-            ["/bin/sh", "-c", _DETACH, "sh", *command],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            env=own_environment(),
-            start_new_session=True,
-        ) as shell,
-    ):
-        assert shell.stdin
-        assert shell.stdout
-        if not (pid := shell.stdout.readline().strip()):
+def _spawn(command: list[str], attempt: Attempt, stdin: int = subprocess.DEVNULL) -> None:
+    ours, theirs = socket.socketpair()
+    with ours, ours.makefile("rb") as said:
+        with theirs, (attempt.path / "supervisor.log").open("ab") as log:
+            shell = ["/bin/sh", "-c", _DETACH, "sh", *command]
+            subprocess.call(
+                shell, stdin=stdin, stdout=theirs, stderr=log, env=own_environment(), start_new_session=True
+            )
+        if not (pid := said.readline().strip()):
             raise SegtuiError("Can't start a process.", f"{log.name} may say why.")
         _record_starter(attempt, int(pid))
         with contextlib.suppress(BrokenPipeError):
-            shell.stdin.write(b"go\n")
+            ours.sendall(b"go\n")

@@ -140,7 +140,7 @@ class Sweep:
         earlier = self.results[slot]
         if (run := variant_folder(self.folder, earlier["id"]) if earlier else None) is None:
             spec = variant_spec(self.spec, self.variants[slot[0]], self.folder.id)
-            run = create_run(spec)
+            run = create_run(spec, starter=Identity.of(os.getpid()) if spec.slurm is None else None)
             self._keep(slot, load_result(run))  # before it starts, so that a crash here leaves no run unclaimed
             start_ranks(run, spec, range(spec.ranks))
         elif load_result(run)["status"] not in (*LIVE, "ok"):

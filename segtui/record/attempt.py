@@ -98,6 +98,8 @@ class AttemptState:
     heartbeat: float = 0.0  # the supervisor's latest event
     active: float = 0.0  # the latest metric or phase
     ended: float | None = None
+    lag_s: float = 0.0  # by how much the wall clock is ahead of the times in its events
+    final_sizes: dict[str, int] = field(default_factory=dict)  # of the job's event files, as its supervisor left them
     outcome: Outcome | None = None  # the supervisor's verdict
     reported: Outcome | None = None  # how the worker itself says it ended
     info: dict[str, Any] = field(default_factory=dict)
@@ -144,6 +146,7 @@ class AttemptState:
 
     def _on_info(self, writer: str, t: float, body: Event) -> None:
         self.dropped += int(body.pop("dropped", 0))
+        self.lag_s = _finite(body.pop("clock_lag_s", self.lag_s))
         self.results.update(body.pop("results", {}))
         if (artifact := body.pop("artifact", None)) and str(artifact) not in self.artifacts:
             _keep(self.artifacts, str(artifact))
@@ -250,6 +253,7 @@ class AttemptState:
                 shares[writer][1] = min(shares[writer][1], t + 0.25)
         if writer == SUPERVISOR:
             self.outcome, self.ended = Outcome.load(body), t
+            self.final_sizes = {str(name): int(size) for name, size in body.get("files", {}).items()}
         elif "status" in body:
             self.reported = Outcome.load(body)
 

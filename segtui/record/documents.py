@@ -33,6 +33,7 @@ class ResultProgress(TypedDict):
     total: float | None
     unit: str
     eta_s: float | None
+    eta_of_phase: NotRequired[bool]  # the time left is that of this epoch, as their number is not known
 
 
 class Stall(TypedDict):

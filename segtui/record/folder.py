@@ -7,10 +7,12 @@ import os
 import re
 import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from segtui.errors import InputError
+from segtui.record.files import write_json
+from segtui.record.identity import Identity
 from segtui.record.spec import Spec
 
 SUPERVISOR_EVENTS = "supervisor.jsonl"
@@ -91,6 +93,11 @@ class RunFolder:
         return self.path / "result.json"
 
     @property
+    def starter(self) -> Path:
+        """Names the process that made the run, and is to make its first attempts."""
+        return self.path / "starter.json"
+
+    @property
     def stop_file(self) -> Path:
         return self.path / "stop"
 
@@ -139,7 +146,7 @@ def slug(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:24].strip("-") or "run"
 
 
-def create_run(spec: Spec, run_id: str | None = None) -> RunFolder:
+def create_run(spec: Spec, run_id: str | None = None, starter: Identity | None = None) -> RunFolder:
     """A new run folder. With `run_id`, processes that race to create it all end up in the same one."""
     spec = replace(spec, created=time.time(), cwd=spec.cwd or str(Path.cwd()))
     root = runs_folder()
@@ -148,6 +155,8 @@ def create_run(spec: Spec, run_id: str | None = None) -> RunFolder:
     try:
         draft.artifacts.mkdir(parents=True)
         spec.save(draft.spec_file)
+        if starter:
+            write_json(draft.starter, asdict(starter))
         while True:
             target = root / (run_id or f"{os.urandom(3).hex()}-{slug(spec.name or spec.workload)}")
             try:
@@ -161,7 +170,7 @@ def create_run(spec: Spec, run_id: str | None = None) -> RunFolder:
         advice = "Make room there, or set SEGTUI_HOME to a folder that you can write to."
         raise InputError(f"Can't create a run in {root}: {error.strerror}.", advice) from error
     finally:
-        for remove in (draft.spec_file.unlink, draft.artifacts.rmdir, draft.path.rmdir):
+        for remove in (draft.spec_file.unlink, draft.starter.unlink, draft.artifacts.rmdir, draft.path.rmdir):
             with contextlib.suppress(OSError):
                 remove()
 

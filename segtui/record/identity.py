@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,13 +39,26 @@ def this_boot() -> str:
 def start_time(pid: int) -> str | None:
     """When a live process started, in a form that clock changes leave alone. None if it is gone or a zombie."""
     if not HAS_PROC:
-        state, _, started = (ask("ps", "-o", "stat=,lstart=", "-p", str(pid)) or "").partition(" ")
-        return started.strip() if started and not state.startswith("Z") else None
+        return _start_time_by_psutil(pid)
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
         return None
     return fields[19].decode() if len(fields) > 19 and fields[0] not in (b"Z", b"X") else None
+
+
+def _start_time_by_psutil(pid: int) -> str | None:
+    """In the words of `ps -o lstart`, which runs of earlier releases hold."""
+    import psutil
+
+    from segtui.internals.psutil import unadjusted_start
+
+    try:
+        process = psutil.Process(pid)
+        started = None if process.status() == psutil.STATUS_ZOMBIE else unadjusted_start(process)
+    except psutil.Error:
+        return None
+    return None if started is None else time.asctime(time.gmtime(started))
 
 
 @dataclass(frozen=True)
@@ -65,9 +79,13 @@ class Identity:
         return cls(os.uname().nodename, this_boot(), pid, start_time(pid) or "")
 
     @property
+    def named_as_here(self) -> bool:
+        return self.host == os.uname().nodename
+
+    @property
     def local(self) -> bool:
         """A machine may be renamed while it runs, so its name counts only where the boot is not known."""
-        return self.boot == this_boot() and (bool(self.boot) or self.host == os.uname().nodename)
+        return self.boot == this_boot() and (bool(self.boot) or self.named_as_here)
 
     def alive(self) -> bool | None:
         """None when it can't be seen from here."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
+from pathlib import Path
 
 from segtui.record.attempt import AttemptState
 from segtui.record.documents import RankStatus
 from segtui.record.files import read_json
-from segtui.record.folder import Attempt, RunFolder
+from segtui.record.folder import RunFolder
 from segtui.record.identity import Identity, ask
 
 SILENCE_S = 120  # from another host silence is all there is to go by, and NFS may show a file a minute late
@@ -16,6 +17,7 @@ SLURM_ASK_S = 10
 
 def liveness(attempt: AttemptState, now: float) -> RankStatus:
     """`running`, `unsupervised` (the job outlived its supervisor) or `lost`, for an attempt that has a supervisor."""
+    now -= attempt.lag_s
     supervisor = attempt.supervisor.alive() if attempt.supervisor else False
     if supervisor or (supervisor is None and now - attempt.heartbeat < SILENCE_S):
         return "running" if attempt.started else "queued"
@@ -23,15 +25,15 @@ def liveness(attempt: AttemptState, now: float) -> RankStatus:
     return "unsupervised" if job or (job is None and now - attempt.updated < SILENCE_S) else "lost"
 
 
-def starter_alive(attempt: Attempt) -> bool | None:
+def starter_alive(starter: Path) -> bool | None:
     """Whether an attempt that has no supervisor yet is still being started. None if that can't be seen from here."""
-    named = read_json(attempt.starter)
+    named = read_json(starter)
     try:
         alive = Identity(**(named or {})).alive()
     except TypeError:
         return None
     # The launcher may have handed over to the supervisor, and exited, between the read and the look.
-    return True if alive is False and read_json(attempt.starter) != named else alive
+    return True if alive is False and read_json(starter) != named else alive
 
 
 class SlurmQueue:

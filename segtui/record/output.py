@@ -12,6 +12,7 @@ from pathlib import Path
 SEGMENT_BYTES = 8_000_000
 LONGEST_LINE = 4000
 READ_BYTES = 256_000
+CUT = "[segtui: line cut]"
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|[ -/]*[0-~])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -38,10 +39,10 @@ def segments(output: Path) -> list[Path]:
 class OutputTail:
     """Follows `output.log` across rotations. If a flood outruns it, it skips ahead and counts the bytes."""
 
-    def __init__(self, path: Path, *, most_bytes: int = READ_BYTES) -> None:
+    def __init__(self, path: Path, *, most_bytes: int = READ_BYTES, longest: int = LONGEST_LINE) -> None:
         self.path = path
         self.skipped = 0
-        self._most = most_bytes
+        self._most, self._longest = most_bytes, longest
         self._inode: int | None = None
         self._offset = 0
         self._partial = b""
@@ -49,7 +50,7 @@ class OutputTail:
     @property
     def partial(self) -> str:
         """The line that is still being written, such as a progress bar."""
-        return _decode(self._partial)
+        return self._decode(self._partial.rstrip(b"\r"))
 
     def read(self) -> list[tuple[str, bool]]:
         """New pieces of text, each with whether it ended its line. One that did not was overwritten by the next."""
@@ -63,9 +64,9 @@ class OutputTail:
     def _split(self, data: bytes) -> list[tuple[str, bool]]:
         *ended, rest = _BREAK.split(self._partial + data)
         if ended and not rest and not ended[-1].endswith(b"\n"):  # a CR, whose LF may be yet to come
-            rest, ended = ended[-2][:LONGEST_LINE] + b"\r", ended[:-2]
-        self._partial = rest[: LONGEST_LINE + 1]
-        pieces = ((_decode(text), end.endswith(b"\n")) for text, end in zip(ended[::2], ended[1::2], strict=True))
+            rest, ended = ended[-2][: self._longest + 1] + b"\r", ended[:-2]
+        self._partial = rest[: self._longest + 2]  # a byte more than is shown tells that it was cut
+        pieces = ((self._decode(text), end.endswith(b"\n")) for text, end in zip(ended[::2], ended[1::2], strict=True))
         return [(text, whole) for text, whole in pieces if whole or text]
 
     def _new_bytes(self) -> bytes:
@@ -93,13 +94,13 @@ class OutputTail:
         data = b"".join(parts)
         if skipped:
             self.skipped += skipped
-            cut = _BREAK.search(data, 0, LONGEST_LINE)  # start at a whole line, if one is near
+            cut = _BREAK.search(data, 0, self._longest)  # start at a whole line, if one is near
             self._partial, data = b"", data[cut.end() if cut else 0 :]
         return data
 
-
-def _decode(raw: bytes) -> str:
-    return clean(raw[:LONGEST_LINE].decode(errors="replace")).rstrip()
+    def _decode(self, raw: bytes) -> str:
+        text = clean(raw[: self._longest].decode(errors="replace")).rstrip()
+        return f"{text} {CUT}" if len(raw) > self._longest else text
 
 
 class OutputLines:

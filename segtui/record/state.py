@@ -9,6 +9,7 @@ from typing import Any
 
 from segtui.record.attempt import SAMPLED, AttemptState, Cause, Check
 from segtui.record.documents import Peak, RankStatus, Stall, Status
+from segtui.record.endings import last_figures, why_lost
 from segtui.record.folder import RunFolder
 from segtui.record.series import Series
 from segtui.record.spec import Spec
@@ -123,13 +124,7 @@ class RunState:
         elif self.status == "stopped":
             cause = Cause("stopped", "It was stopped on request.", "", last_figures(attempt))
         else:
-            what = "Its supervisor and its job are gone, and neither recorded how it ended."
-            if attempt.supervisor is None:
-                what = "It never started."
-            elif attempt.reported and attempt.reported.status == "ok":
-                what = "Its supervisor died. The job went on and reported its results, but nothing checked them."
-            advice = f"A reboot, a kill or the scheduler can do this. `segtui resume {self.id}` starts it again."
-            cause = Cause("lost", what, advice, last_figures(attempt))
+            cause = why_lost(attempt, self.spec, self.id)
         where = f"Rank {attempt.rank}: " if len(self.ranks) > 1 and not cause.message.startswith("Rank ") else ""
         return Cause(cause.kind, where + cause.message, cause.advice, cause.last)
 
@@ -295,13 +290,3 @@ class RunState:
 
 def _highest(series: Series | None) -> int | None:
     return round(series.total.max) if series and series.total.finite else None
-
-
-def last_figures(attempt: AttemptState) -> dict[str, Any]:
-    """What was measured just before an attempt ended."""
-    names = ("ram_bytes", "gpu_bytes", "shm_bytes", "loss", "fps")
-    figures: dict[str, Any] = {name: attempt.series[name].total.last for name in names if name in attempt.series}
-    figures |= {"ram_limit_bytes": attempt.sample.get("ram_limit_bytes"), "done": attempt.done, "total": attempt.total}
-    figures["phase"] = attempt.phases[-1][1] if attempt.phases else None
-    whole = ("_bytes", "done", "total")
-    return {key: round(value) if key.endswith(whole) else value for key, value in figures.items() if value is not None}

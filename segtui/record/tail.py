@@ -15,9 +15,10 @@ class EventTail:
         self.damaged = 0
         self.torn = False  # the file ends in part of a line
 
-    def events(self) -> Iterator[Event]:
+    def events(self, known_size: int = 0) -> Iterator[Event]:
+        """NFS may give a stale size until a file is opened, so `known_size` overrules it."""
         try:
-            if self.path.stat().st_size <= self.offset:
+            if known_size <= self.offset and self.path.stat().st_size <= self.offset:
                 return
             with self.path.open("rb") as file:
                 file.seek(self.offset)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from collections import deque
 from typing import Any
 
+from segtui.record import steady_time
 from segtui.record.events import LONGEST_LINE, encode
 
 QUEUE_LENGTH = 4096
@@ -20,12 +20,13 @@ class EventWriter:
         self.path = path
         self.dropped = 0
         self._reported = 0
+        self._lag_s = 0.0
         self._queue: deque[bytes] = deque()
         self._file: int | None = None
         self._flushing = threading.RLock()
 
     def emit(self, kind: str, /, **fields: Any) -> None:
-        line = encode({"t": round(time.time(), 3), "ev": kind, **fields})
+        line = encode({"t": round(steady_time.now(), 3), "ev": kind, **fields})
         if len(line) > LONGEST_LINE or (len(self._queue) >= QUEUE_LENGTH and kind != "end"):
             self.dropped += 1
         else:
@@ -37,6 +38,9 @@ class EventWriter:
             if self.dropped > self._reported and len(self._queue) < QUEUE_LENGTH:
                 count, self._reported = self.dropped - self._reported, self.dropped
                 self.emit("info", dropped=count)
+            if abs((lag := steady_time.lag()) - self._lag_s) > 1:  # readers have only the wall clock
+                self._lag_s = lag
+                self.emit("info", clock_lag_s=round(lag, 3))
             try:
                 if self._file is None:
                     self._file = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
 
+from segtui.record import steady_time
 from segtui.record.attempt import AttemptState
+from segtui.record.endings import OOM_RECENT_S
 from segtui.record.output import OutputTail, clean
+from segtui.record.writer import EventWriter
 from segtui.supervise.cause import Evidence
 from segtui.system.memory import Cgroup, shared_memory
 
 NEARLY_FULL_BYTES = 1_000_000
 LAST_OUTPUT_BYTES, LAST_LINES = 2_000_000, 10_000  # many ranks, or every thread of a failed kernel, print at once
 SHM_RECENT_S = 10
-OOM_RECENT_S = 120  # time for a launcher to notice a dead rank and give up; an older kill was somebody else's
 
 
 def is_full(folder: Path) -> bool:
@@ -27,9 +30,20 @@ def is_full(folder: Path) -> bool:
     return usage.free < min(NEARLY_FULL_BYTES, usage.total / 20)
 
 
+def _dies_together(cgroup: Cgroup) -> bool:
+    for folder in cgroup.folders:
+        with contextlib.suppress(OSError):
+            if (folder / "memory.oom.group").read_text().strip() == "1":
+                return True
+    return False
+
+
 class EvidenceCollector:
-    def __init__(self, cgroup: Cgroup, folder: Path) -> None:
-        self._cgroup, self._folder = cgroup, folder
+    def __init__(self, cgroup: Cgroup, folder: Path, writer: EventWriter | None = None) -> None:
+        """`writer` records what explains a run whose supervisor is killed along with it."""
+        self._cgroup, self._folder, self._writer = cgroup, folder, writer
+        if writer and _dies_together(cgroup):
+            writer.emit("info", oom_kills_group=True)
         self._kills = cgroup.oom_kills()
         self._killed_at = self._shm_full_at = -math.inf
 
@@ -39,6 +53,8 @@ class EvidenceCollector:
             self._shm_full_at = now
         if self._kills is not None and (kills := self._cgroup.oom_kills() or 0) > self._kills:
             self._kills, self._killed_at = kills, now
+            if self._writer:
+                self._writer.emit("info", oom_killed_at=steady_time.now())
 
     def collect(self, code: int | None) -> Evidence:
         """The surroundings as the main process ends, before the rest of its tree goes and frees what was full."""

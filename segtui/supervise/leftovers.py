@@ -1,9 +1,27 @@
-"""Processes of a run that have outlived its supervisor."""
+"""Processes of a run that have outlived its main process, or its supervisor."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterable
+
+import psutil
+
+from segtui.record.identity import Identity
 from segtui.record.state import Rank, RunState
 from segtui.system.process_tree import ProcessTree
+
+MOST_NAMED = 8
+
+
+def named(members: Iterable[Identity]) -> str:
+    """`rsync (PID 71), 4 of python`. Never their arguments, which may hold secrets."""
+    pids: dict[str, list[int]] = {}
+    for member in members:
+        with contextlib.suppress(psutil.Error):
+            pids.setdefault(psutil.Process(member.pid).name(), []).append(member.pid)
+    names = [f"{name} (PID {each[0]})" if len(each) == 1 else f"{len(each)} of {name}" for name, each in pids.items()]
+    return ", ".join(names[:MOST_NAMED]) + (" and more" if len(names) > MOST_NAMED else "")
 
 
 def tree_of(state: RunState, rank: Rank) -> ProcessTree | None:

@@ -6,13 +6,15 @@ import time
 from pathlib import Path
 from typing import Any
 
+from segtui.record import steady_time
 from segtui.record.attempt import Trust
 from segtui.record.events import Aggregate
 from segtui.record.output import OutputTail
+from segtui.record.secrets import conceal, reveal_ordinary
 from segtui.record.training_log import TrainingLog
 from segtui.record.writer import EventWriter
 from segtui.supervise.scrape import LossName, OutputParser
-from segtui.supervise.scrape.parser import Reading
+from segtui.supervise.scrape.parser import LONGEST_PARSED, Reading
 from segtui.supervise.scrape.time_left import TimeLeft
 
 READ_BYTES = 64_000  # a tick's worth: in a flood, parsing must not take the job's core
@@ -42,7 +44,7 @@ class CounterRate:
 
 class OutputListener:
     def __init__(self, path: Path, patterns: list[str], writer: EventWriter, *, from_end: bool = False) -> None:
-        self._tail = OutputTail(path, most_bytes=READ_BYTES)
+        self._tail = OutputTail(path, most_bytes=READ_BYTES, longest=LONGEST_PARSED)
         self._parser = OutputParser(patterns)
         self._writer = writer
         self._partial = self._phase = ""
@@ -71,8 +73,8 @@ class OutputListener:
         rates: list[float] = []
         steps: float | None = None
         now = time.monotonic()
-        for piece in pieces:
-            reading = self._parser.parse(*piece)
+        for text, ended in pieces:
+            reading = self._parser.parse(reveal_ordinary(text), ended)
             self._follow_training(reading)
             self._time_left.name_epoch(now, *self._parser.epoch_of)
             if reading is None:
@@ -82,7 +84,7 @@ class OutputListener:
                 self._withdraw_speed()
             if reading.phase and reading.phase != self._phase:
                 self._phase = reading.phase
-                self._writer.emit("phase", name=reading.phase, trust=Trust.PRINTED)
+                self._writer.emit("phase", name=conceal(reading.phase), trust=Trust.PRINTED)
                 event = {key: value for key, value in event.items() if key == "unit"}
             for name, value in reading.metrics.items():
                 values.setdefault(name, Aggregate()).add(value)
@@ -161,7 +163,9 @@ class TensorBoardListener:
     def _take(self, scalars: list[tuple[float, int, str, float]]) -> None:
         # Writers flush minutes late, so events take the scalars' own times, half a second's worth to an event.
         events: dict[int, dict[str, Any]] = {}
-        for t, step, tag, value in sorted(scalars, key=lambda scalar: scalar[0]):
+        lag = steady_time.lag()
+        for written, step, tag, value in sorted(scalars, key=lambda scalar: scalar[0]):
+            t = written - lag if abs(lag) > 1 else written
             (name,) = self._loss.rename({tag: value})
             event = events.setdefault(int(t * 2), {"values": {}})
             event["t"] = t

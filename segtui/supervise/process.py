@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import pty
+import stat
 import subprocess
 import sys
 import termios
@@ -16,6 +17,7 @@ from pathlib import Path
 from segtui.errors import InputError
 from segtui.inject import FOLDER_VARIABLE
 from segtui.profiling.script.environment import PACKAGE, command_environment
+from segtui.record import steady_time
 from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
 from segtui.record.folder import Attempt, RunFolder
 from segtui.record.identity import Identity
@@ -38,6 +40,14 @@ def module_command(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
+def is_piped(file: int) -> bool:
+    """Whether this input comes from a pipe or a file. A keyboard is not passed on: a run outlives its terminal."""
+    try:
+        return stat.S_IFMT(os.fstat(file).st_mode) in (stat.S_IFIFO, stat.S_IFREG, stat.S_IFSOCK)
+    except OSError:
+        return False
+
+
 def _environment(folder: RunFolder, spec: Spec, attempt: Attempt) -> dict[str, str]:
     environment = {"PYTHONUNBUFFERED": "1", **spec.environment, **os.environ}
     if spec.runs_user_command:
@@ -51,7 +61,8 @@ def _environment(folder: RunFolder, spec: Spec, attempt: Attempt) -> dict[str, s
         environment.pop(FOLDER_VARIABLE, None)  # of a run that started this one
         if spec.ranks > 1 and not folder.slurm_file.exists() and spec.slurm is None:
             environment.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // spec.ranks, 1)))
-    return {**environment, RUN_DIR_VARIABLE: str(folder.path), ATTEMPT_DIR_VARIABLE: str(attempt.path)}
+    marks = {RUN_DIR_VARIABLE: str(folder.path), ATTEMPT_DIR_VARIABLE: str(attempt.path)}
+    return environment | marks | steady_time.environment()
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,7 @@ class StartedJob:
         try:
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", command] if isinstance(command, str) else command,
-                stdin=subprocess.DEVNULL,
+                stdin=None if own and is_piped(0) else subprocess.DEVNULL,
                 stdout=terminal,
                 stderr=terminal,
                 cwd=cwd if own or Path(cwd).is_dir() else None,

@@ -11,32 +11,34 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from segtui.errors import InputError, SegtuiError
-from segtui.record.attempt import Cause, Outcome
+from segtui.record import steady_time
+from segtui.record.attempt import AttemptState, Cause, Outcome
+from segtui.record.endings import by_its_own_word, failed_checks, last_figures, resume_advice
 from segtui.record.folder import Attempt, RunFolder
 from segtui.record.identity import Identity
 from segtui.record.reader import REQUEUED, AttemptReader
 from segtui.record.result import cache_result
-from segtui.record.secrets import conceal, reveal
+from segtui.record.secrets import conceal, redact, reveal
 from segtui.record.spec import states_results
-from segtui.record.state import last_figures
 from segtui.record.writer import EventWriter
 from segtui.supervise import slurm
-from segtui.supervise.cause import diagnose
+from segtui.supervise.cause import Evidence, diagnose
 from segtui.supervise.code import CodeRecorder, script_of
 from segtui.supervise.evidence import EvidenceCollector, is_full, with_last_words
 from segtui.supervise.hook_listener import HookListener
 from segtui.supervise.inspector import Inspector
+from segtui.supervise.leftovers import named
 from segtui.supervise.output_metrics import OutputListener, TensorBoardListener
 from segtui.supervise.process import StartedJob, Unlogged, WatchedJob
 from segtui.supervise.queueing import wait_for_runs
 from segtui.supervise.sampler import Sampler
 from segtui.supervise.signals import Signals
-from segtui.supervise.verdict import ask_judge, command_results, failed_checks
+from segtui.supervise.verdict import ask_judge, command_results
 from segtui.supervise.watchdog import Watchdog
 from segtui.system.machine import hardware, versions
 from segtui.system.memory import Cgroup
@@ -56,11 +58,12 @@ class Supervisor:
         self.spec = replace(stored, options=reveal(stored.options), cwd=reveal(stored.cwd))
         self.writer = EventWriter(attempt.events)
         self.reader = AttemptReader(attempt)
-        self.watchdog = Watchdog(self.spec.limits)
+        self.watchdog = Watchdog(self.spec.limits, resume_advice(stored, folder.id))
         self.signals = Signals()
         self._listeners: list[OutputListener | TensorBoardListener | HookListener] = []
         self._hooks = HookListener(attempt.hooks, self.writer) if self.spec.is_hooked else None
         self._code: CodeRecorder | None = None
+        self._life: tuple[tuple[float, float], float] = ((0, 0), 0)  # the latest signs of life, and when they came
         self._due: dict[str, float] = {}
         self._reserve = attempt.path / ".reserve"
 
@@ -93,7 +96,7 @@ class Supervisor:
             return Outcome("stopped", Cause("stopped", "It was stopped on request."))
         if self.signals.stop is None:
             return None
-        advice = f"`segtui resume {self.folder.id}` continues it."
+        advice = resume_advice(self.spec, self.folder.id)
         if slurm.inside_job() and self.signals.stop != signal.SIGINT:
             return Outcome("stopped", Cause(REQUEUED, "Slurm preempted or cancelled it, or its time ran out.", advice))
         return Outcome(
@@ -111,7 +114,7 @@ class Supervisor:
         self.writer.emit("start", job=asdict(job.tree.main))
         self.writer.flush()
         sampler = Sampler(job.tree, spec.limits.get("ram_bytes"), spec.sample_s)
-        evidence = EvidenceCollector(sampler.cgroup, cwd)
+        evidence = EvidenceCollector(sampler.cgroup, cwd, self.writer)
         self._listen(job)
         reports = self._hooks.reports if self._hooks else None
         inspector = Inspector(self.folder, self.attempt, job.tree, reports, self.writer)
@@ -122,6 +125,8 @@ class Supervisor:
             quick = "ram_bytes" in spec.limits or time.monotonic() - began < 2
             self.signals.pause(min(QUICK_TICK_S if quick else TICK_S, spec.sample_s or TICK_S))
         at_exit = evidence.collect(job.code)
+        if spec.runs_user_command and not ordered:
+            self._await_background(job, lambda: self._observe(job, sampler, evidence, inspector))
         if isinstance(job, StartedJob) or (ordered and ordered.status == "failed"):
             self._end_tree(job, sampler)
         unlogged = job.close()
@@ -131,13 +136,38 @@ class Supervisor:
             with self._telemetry():
                 listener.poll(final=True)
         self._sync()
+        return self._conclude(
+            with_last_words(at_exit, self.reader.state, self.attempt.output, unlogged.last_words), ordered
+        )
+
+    def _conclude(self, evidence: Evidence, ordered: Outcome | None) -> Outcome:
         # A scheduler signals the job and us together, and the job may be the quicker.
-        if ordered := ordered or (self._stop_request() if job.code != 0 else None):
-            return replace(ordered, exit_code=diagnose(at_exit).exit_code)
-        if isinstance(job, WatchedJob):
+        ordered = ordered or (self._stop_request() if evidence.code != 0 else None)
+        terminated = bool(ordered) and self.signals.stop == signal.SIGTERM and not self.spec.only_watches
+        outcome = diagnose(replace(evidence, terminated=terminated))
+        finished = evidence.reported is not None and evidence.reported.status == "ok"
+        # A stop may come too late to matter, or be systemd's answer to an out-of-memory kill.
+        if ordered and not (ordered.status == "stopped" and (finished or (terminated and evidence.oom_kills))):
+            return replace(ordered, exit_code=outcome.exit_code)
+        if self.spec.only_watches:
             self._warn("watched", "Only its parent sees a watched process's exit code: ok here means that it ended.")
-        outcome = diagnose(with_last_words(at_exit, self.reader.state, self.attempt.output, unlogged.last_words))
+        if finished and outcome.exit_code:
+            self._warn("late-exit", f"It had finished its work when it ended with code {outcome.exit_code}.")
+            outcome = replace(outcome, exit_code=0)
         return self._judge(outcome) if outcome.status == "ok" else outcome
+
+    def _await_background(self, job: StartedJob | WatchedJob, observe: Callable[[], None]) -> None:
+        """What a command left running, such as an upload, has the grace period to finish."""
+        deadline = time.monotonic() + self.spec.limits.get("grace_s", 10)
+        job.gather()
+        while job.tree.members() and time.monotonic() < deadline and not (self._stop_request() or self._breach()):
+            with self._telemetry():
+                observe()
+            self.signals.pause(QUICK_TICK_S)
+            job.running()
+        if left := named(job.tree.members()):
+            advice = "End the command with `wait`, or raise `grace` under [limits]."
+            self._warn("background", f"These outlived the command and had to be ended: {left}. {advice}")
 
     def _listen(self, job: StartedJob | WatchedJob) -> None:
         options = self.spec.options
@@ -158,7 +188,7 @@ class Supervisor:
     ) -> None:
         # A worker that has reported its end only unloads its libraries, which pages in 200 MB of torch's.
         state = self.reader.state
-        unloading = state.reported and state.sample and time.time() - state.updated < UNLOADING_S
+        unloading = state.reported and state.sample and steady_time.now() - state.updated < UNLOADING_S
         if not unloading and (sample := sampler.sample(state.info)):
             self.writer.emit("sample", **sample)
         if self._every("listen", TICK_S * 0.9):
@@ -185,10 +215,13 @@ class Supervisor:
                     traceback.print_exc()
 
     def _raise_warnings(self, output: Path | None, inspector: Inspector) -> None:
-        state, seen = self.reader.state, self._hooks.began if self._hooks else 0.0
+        state, now, printed = self.reader.state, steady_time.now(), 0.0
         with contextlib.suppress(OSError):
-            seen = max(seen, output.stat().st_mtime if output else 0.0)
-        for key, message in inspector.explain(self.watchdog.warnings(state, time.time(), seen), state).items():
+            printed = output.stat().st_mtime if output else 0.0
+        # Both are dated by clocks that can be set, so only their change counts.
+        if (signs := (printed, self._hooks.began if self._hooks else 0.0)) != self._life[0]:
+            self._life = (signs, now)
+        for key, message in inspector.explain(self.watchdog.warnings(state, now, self._life[1]), state).items():
             if message != state.warnings.get(key, "") and (not message or self._every(key, 10)):
                 self._warn(key, message)
 
@@ -196,7 +229,7 @@ class Supervisor:
         self.writer.emit("info", warning={"key": key, "message": message})
 
     def _breach(self) -> Outcome | None:
-        cause = self.watchdog.breach(self.reader.state, time.time())
+        cause = self.watchdog.breach(self.reader.state, steady_time.now())
         return Outcome("failed", cause) if cause else None
 
     def _end_tree(self, job: StartedJob | WatchedJob, sampler: Sampler) -> None:
@@ -243,8 +276,9 @@ class Supervisor:
         if outcome.status == "ok" and "stall" in state.warnings:
             self._warn("stall", "")
         if outcome.cause:
-            outcome = replace(outcome, cause=replace(outcome.cause, last=last_figures(state)))
-        self.writer.emit("end", **conceal(asdict(outcome)))
+            said = {"message": redact(outcome.cause.message), "advice": redact(outcome.cause.advice)}
+            outcome = replace(outcome, cause=Cause(outcome.cause.kind, **said, last=last_figures(state)))
+        self.writer.emit("end", **conceal(asdict(outcome)), files=self.reader.sizes())
         self.writer.close()
         self.reader.poll()
         self.reader.save_summary()
@@ -253,10 +287,14 @@ class Supervisor:
 
 def main(path: str, rank: str, local_rank: str) -> int:
     folder = RunFolder(Path(path))
-    earlier = [AttemptReader(attempt) for attempt in folder.attempts() if attempt.rank == int(rank)][-1:]
-    if earlier and earlier[0].state.outcome and earlier[0].state.outcome.status == "ok":
-        return 0  # a requeue restarts every rank, and this one had finished
     try:
+        earlier = [AttemptReader(attempt) for attempt in folder.attempts() if attempt.rank == int(rank)][-2:]
+        for reader in earlier:
+            reader.poll()
+        latest = earlier[-1].state if earlier else AttemptState()
+        if (ended := latest.outcome or by_its_own_word(latest, folder.spec()).outcome) and ended.status == "ok":
+            return 0  # a requeue restarts every rank, and this one had finished
+        steady_time.restart(max((reader.state.updated for reader in earlier), default=0))
         supervisor = Supervisor(folder, folder.claim_attempt(int(rank)), int(local_rank))
     except InputError as error:
         print(error, file=sys.stderr)

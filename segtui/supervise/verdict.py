@@ -1,4 +1,4 @@
-"""What is concluded from a finished job's record: its workload's judge, its checks, and a command's results."""
+"""What is concluded from a finished job's record: its workload's judge, and a command's results."""
 
 from __future__ import annotations
 
@@ -23,11 +23,6 @@ def ask_judge(judge: str, folder: RunFolder, writer: EventWriter) -> Cause | Non
     for check in verdict.checks:
         writer.emit("check", **asdict(check))
     return None
-
-
-def failed_checks(state: AttemptState) -> Cause | None:
-    failed = [f"The check {check.name} failed: {check.message}" for check in state.checks.values() if not check.passed]
-    return Cause("check", " ".join(failed)) if failed else None
 
 
 def command_results(state: AttemptState) -> dict[str, float | None]:

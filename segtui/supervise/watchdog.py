@@ -54,8 +54,8 @@ def own_gpu_memory(state: AttemptState) -> Series | None:
 
 
 class Watchdog:
-    def __init__(self, limits: Mapping[str, float]) -> None:
-        self._limits = limits
+    def __init__(self, limits: Mapping[str, float], resume_advice: str = "") -> None:
+        self._limits, self._resume_advice = limits, resume_advice
         self._active = self._settled = 0.0
         self._longest_gap_s = 0.0
         self._measuring = False
@@ -80,7 +80,7 @@ class Watchdog:
                 )
         if "time_s" in self._limits and state.started and now - state.started > self._limits["time_s"]:
             message = f"It reached its time limit of {format_duration(self._limits['time_s'])}."
-            return Cause("limit", message, "Raise --max-time, or continue it with `segtui resume`.")
+            return Cause("limit", message, f"Raise --max-time. {self._resume_advice}".strip())
         return None
 
     def warnings(self, state: AttemptState, now: float, last_output: float) -> dict[str, str]:

@@ -14,7 +14,7 @@ from segtui.profiling.script.reports import Report, Reports, seconds_by_place
 from segtui.profiling.script.split import Split, splits_by_rank
 from segtui.profiling.script.verdict import judge
 from segtui.record.profile import HotLine, Profile, RankProfile
-from segtui.record.secrets import conceal
+from segtui.record.secrets import redact
 
 MOST_LINES, LEAST_LINE_SHARE = 8, 0.01
 MOST_RANKS = 64
@@ -22,7 +22,7 @@ COUNTED = {"steps": "optimiser steps", "backwards": "backward passes", "validati
 
 
 def source_line(file: str, line: int) -> str:
-    return conceal(linecache.getline(file, line).strip())[:200]
+    return redact(linecache.getline(file, line).strip())[:200]
 
 
 def hot_lines(reports: Reports) -> list[HotLine]:

@@ -13,6 +13,7 @@ import segtui
 from segtui.record.code import code_facts
 from segtui.record.documents import Result
 from segtui.record.output import OutputLines
+from segtui.record.secrets import redact
 from segtui.record.spec import states_results
 from segtui.record.state import LIVE, Rank, RunState
 from segtui.report.comparison.table import Table, image_changes, paired_scores, tabulate
@@ -196,7 +197,7 @@ def _log(state: RunState) -> list[str]:
         if ended and (attempt.rank, attempt.number) == (ended.rank, ended.number):
             output = OutputLines(attempt.output, LOG_LINES)
             output.poll()
-            return output.lines[-LOG_LINES:]
+            return [redact(line) for line in output.lines[-LOG_LINES:]]
     return []
 
 

@@ -51,6 +51,7 @@ class Evidence:
     lines: Sequence[str] = ()  # the end of its output
     reported: Outcome | None = None
     oom_kills: int | None = 0  # whether the cgroup's counter rose just before; None if it can't be read
+    terminated: bool = False  # its supervisor got SIGTERM
     shm_full: bool = False
     disk_full: bool = False
     loss: float | None = None  # the last one
@@ -63,6 +64,12 @@ class Evidence:
 def diagnose(evidence: Evidence) -> Outcome:
     code, reported = evidence.code, evidence.reported
     exit_code = 128 - code if code is not None and code < 0 else code
+    if reported and reported.status == "ok":  # whatever happened as it unloaded, its work is done
+        code = 0
+    elif evidence.oom_kills and _ended_by_term(evidence):
+        cause = _oom_kill("a process in its cgroup")
+        message = f"{cause.message} The rest then got SIGTERM, which systemd sends after such a kill."
+        return Outcome("failed", replace(cause, message=message), exit_code)
     if reported and reported.status != "ok" and (reported.cause is None or reported.cause.kind != "exception"):
         stopped = Cause("stopped", "It was told to stop by something other than segtui.")
         return Outcome(reported.status, reported.cause or stopped, exit_code)
@@ -74,6 +81,11 @@ def diagnose(evidence: Evidence) -> Outcome:
         message = f"It ended with a loss of {evidence.loss}."
         return Outcome("failed", Cause(NON_FINITE.kind, message, NON_FINITE.advice), exit_code)
     return Outcome("ok", None, exit_code)
+
+
+def _ended_by_term(evidence: Evidence) -> bool:
+    stopped = evidence.reported is not None and evidence.reported.status == "stopped"
+    return evidence.terminated or stopped or evidence.code in (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
 def _oom_kill(who: str = "it") -> Cause:
@@ -156,5 +168,7 @@ def _by_exit(evidence: Evidence, code: int, lines: Sequence[str]) -> Cause:
     if evidence.disk_full and not lines:
         return _known(evidence, DISK_FULL, f"It exited with code {code} while its disk was full.")
     hint = f" A shell gives that code when its command dies of {_signal_name(code - 128)}." if 128 < code < 160 else ""
+    if any("(Pdb)" in line for line in words):  # from Python 3.14 the debugger exits with no traceback
+        return Cause("exit-code", f"It exited with code {code} in the debugger.", _INPUT_ADVICE)
     advice = f"Its last line was: {words[-1][:300]}" if words else "It printed nothing."
     return Cause("exit-code", f"It exited with code {code}.{hint}", advice)

@@ -20,6 +20,7 @@ from segtui.supervise.scrape.tables import Table
 from segtui.supervise.scrape.yolo import YoloTables, predicted
 
 MOST_REMEMBERED = 512
+LONGEST_PARSED = 64_000
 EARLIEST_DATE = 1e9  # a larger time is a Unix time, not a duration
 
 # Plain searches are several times faster than one expression, and most lines have none of these.
@@ -103,7 +104,7 @@ class OutputParser:
 
         A piece that repeats the one before is taken for the same one, unless that was passed with `ended`.
         """
-        line, self.epoch = line[:LONGEST_LINE], None
+        line, self.epoch = line[:LONGEST_PARSED], None
         reading = _NOTHING if line == self._piece else self._read(line)
         self._piece = None if ended else line
         if ended:
@@ -114,7 +115,10 @@ class OutputParser:
         quoted, self._quoting = self._quoting, ".py" in line and bool(_QUOTES_SOURCE.search(line))
         if quoted and line.startswith("  ") and not self._quoting and not parse_bar(line):
             return _NOTHING
-        own = self._patterns.find(line)
+        own = self._patterns.find(line[:LONGEST_LINE])
+        if len(line) > LONGEST_LINE and "loss" in line.lower() and not parse_bar(line[:LONGEST_LINE]):
+            return self._read_text(line, own)  # a score for each of a thousand classes may come before the loss
+        line = line[:LONGEST_LINE]
         if bar := parse_bar(line):
             return self._read_bar(bar, own)
         if self._wrapping is not None and line.startswith("  "):

@@ -11,9 +11,9 @@ def readings(text):
 @pytest.mark.parametrize(
     "text",
     [
-        "epoch  train_loss  valid_loss  dice  time\n0  0.5  0.75  0.25  01:10\nBetter model found\n1  0.4  nan  0.3  01:09",
-        "  epoch    train_loss    valid_loss   dice\n-------  ------------  ------  ---\n  0  0.5  0.75  0.25\n 1 0.4 nan .3",
-        "| Epoch | Training Loss | Validation Loss | Dice |\n|--|--|--|--|\n| 1/2 | 0.5 | 0.75 | 0.25 |\n|2/2|0.4|nan|0.3|",
+        "epoch  train_loss  valid_loss  dice  time\n0  0.5  0.75  0.25  01:10\nBest model\n1  0.4  nan  0.3  01:09",
+        "  epoch    train_loss    valid_loss   dice\n-----  --------  ----  ---\n  0  0.5  0.75  0.25\n 1 0.4 nan .3",
+        "| Epoch | Training Loss | Validation Loss | Dice |\n|-|-|-|-|\n| 1/2 | .5 | .75 | .25 |\n|2/2|0.4|nan|0.3|",
         "Step   Training Loss   Validation Loss   Dice\n500   0.5   0.75   0.25\n1000   0.4   nan   0.3",
         "epoch,loss,val_loss,dice\n0,0.5,0.75,0.25\n1,0.4,nan,0.3",
         "iter loss val_loss dice\n10 5e-1 0.75 0.25\n20 4e-1 nan 0.3",

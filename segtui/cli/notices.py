@@ -1,0 +1,71 @@
+"""A word on standard error, where a run does not behave as a plain command would."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import signal
+import stat
+import subprocess
+import sys
+import termios
+from collections.abc import Iterator
+
+import click
+
+from segtui.launch.start import takes_input
+from segtui.record.folder import RunFolder
+from segtui.record.spec import Spec
+from segtui.supervise.process import is_piped
+
+
+def _say(text: str) -> None:
+    click.echo(f"segtui: {text}", err=True)
+
+
+def input_for(spec: Spec, *, in_slurm_task: bool = False) -> int:
+    """The job's standard input: ours if it is piped and can be passed on."""
+    if not (spec.runs_user_command and is_piped(0)):
+        return subprocess.DEVNULL
+    if takes_input(spec) and not in_slurm_task:
+        return 0
+    with contextlib.suppress(OSError):
+        if any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):  # bytes are waiting
+            _say("piped input can't reach a sweep, several ranks or Slurm. Use `sh -c 'COMMAND < FILE'`.")
+    return subprocess.DEVNULL
+
+
+def tell_of_restart(folder: RunFolder) -> None:
+    if (spec := folder.spec()).runs_user_command and not spec.is_sweep:
+        _say("the command starts again, from the beginning unless it resumes by itself.")
+
+
+def tell_of_redirect(folder: RunFolder) -> None:
+    with contextlib.suppress(OSError):
+        ours, errors = os.fstat(1), os.fstat(2)
+        if stat.S_ISREG(ours.st_mode) and not os.path.samestat(ours, errors) and folder.spec().runs_user_command:
+            _say(f"standard output got the summary. For the command's own output, use `segtui logs {folder.id}`.")
+
+
+@contextlib.contextmanager
+def telling_of_term(folder: RunFolder) -> Iterator[None]:
+    """SIGTERM, as `timeout` or a cancelled CI job sends it, ends only the viewer."""
+
+    def leave(number: int, frame: object) -> None:
+        said = (
+            f"\nsegtui: got SIGTERM, but the run goes on. `segtui stop {folder.id}` ends it.\n"
+        )
+        with contextlib.suppress(OSError):
+            os.write(sys.stderr.fileno(), said.encode())  # the stream itself may be in the middle of a write
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    if signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:  # in a Slurm task it is passed on to the supervisor
+        yield
+        return
+    signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
