@@ -72,6 +72,7 @@ launch_options = _together(
 def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code: bool = False) -> int:
     from contextlib import nullcontext
 
+    from segtui.cli.notices import input_for
     from segtui.cli.viewing import Viewing
     from segtui.config.overrides import apply_flags
     from segtui.config.presets import load_preset
@@ -89,14 +90,16 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
     attachable = not sys.stdin.isatty() and spec.slurm is None and spec.ranks == 1 and not spec.is_sweep
     place = slurm.place() if attachable else None
     shared = place if place and flags["procs"] is None and join.shares_run(spec, place) else None
+    attached = None if viewing.detach or viewing.tui else place
+    stdin = input_for(spec, in_slurm_task=bool(shared or attached))
     with last_in_queue(spec) if flags["queue"] else nullcontext(spec) as spec:
         if shared:
             folder = join.join(spec, shared)
-        elif place and not (viewing.detach or viewing.tui):
+        elif attached:
             folder = create_run(spec)
-            join.start_attached(folder, 0, place.local_rank)
+            join.start_attached(folder, 0, attached.local_rank)
         else:
-            folder = start_run(spec)
+            folder = start_run(spec, stdin)
     if shared:
         return viewing.wait_for_rank(folder, shared.rank, join.start_attached(folder, shared.rank, shared.local_rank))
     return viewing.show(folder)
@@ -176,9 +179,11 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
 @viewing_options
 def resume(folder: RunFolder, **flags: Any) -> int:
     """Continue a run that was stopped, failed or was lost."""
+    from segtui.cli.notices import input_for, tell_of_restart
     from segtui.cli.viewing import Viewing
     from segtui.launch import control
 
     viewing = Viewing.from_flags(flags)
-    control.resume(folder)
+    control.resume(folder, input_for(folder.spec()))
+    tell_of_restart(folder)
     return viewing.show(folder)

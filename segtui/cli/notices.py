@@ -53,9 +53,7 @@ def telling_of_term(folder: RunFolder) -> Iterator[None]:
     """SIGTERM, as `timeout` or a cancelled CI job sends it, ends only the viewer."""
 
     def leave(number: int, frame: object) -> None:
-        said = (
-            f"\nsegtui: got SIGTERM, but the run goes on. `segtui stop {folder.id}` ends it.\n"
-        )
+        said = f"\nsegtui: got SIGTERM, but the run goes on. `segtui stop {folder.id}` ends it.\n"
         with contextlib.suppress(OSError):
             os.write(sys.stderr.fileno(), said.encode())  # the stream itself may be in the middle of a write
         signal.signal(number, signal.SIG_DFL)

@@ -13,6 +13,7 @@ from segtui.units import format_bytes
 
 NEAR_CEILING = 0.8
 OOM_RECENT_S = 120  # time for a launcher to notice a dead rank and give up; an older kill was somebody else's
+OOM_ADVICE = "Use fewer loader workers or a smaller batch, or ask for more RAM. --max-ram stops a run cleanly first."
 UNWATCHED = "Its supervisor died before the end, so memory and limits were not watched from then on."
 
 
@@ -61,11 +62,8 @@ def why_lost(attempt: AttemptState, spec: Spec, run_id: str) -> Cause:
         return Cause("lost", what, f"`segtui resume {run_id}` measures again.", last)
     what = "Its supervisor and its job are gone, and neither recorded how it ended."
     if sign := _sign_of_oom(attempt):
-        advice = (
-            "Use fewer loader workers or a smaller batch, or ask for more RAM. --max-ram stops a run cleanly first."
-        )
         what += f" Probably its whole cgroup was killed for want of RAM, as systemd and Kubernetes do: {sign}."
-        return Cause("lost", what, f"{advice} {again}", last)
+        return Cause("lost", what, f"{OOM_ADVICE} {again}", last)
     if _restarted(attempt):
         return Cause("lost", f"{what} The machine has restarted since.", again, last)
     suspects = "A kill, a logout, the scheduler, or an out-of-memory kill of its whole cgroup can do this."

@@ -12,7 +12,7 @@ from pathlib import Path
 SEGMENT_BYTES = 8_000_000
 LONGEST_LINE = 4000
 READ_BYTES = 256_000
-CUT = "[segtui: line cut]"
+CUT = " [segtui: line cut]"
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|[ -/]*[0-~])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -99,8 +99,8 @@ class OutputTail:
         return data
 
     def _decode(self, raw: bytes) -> str:
-        text = clean(raw[: self._longest].decode(errors="replace")).rstrip()
-        return f"{text} {CUT}" if len(raw) > self._longest else text
+        kept = raw if len(raw) <= self._longest else raw[: self._longest - len(CUT)]
+        return clean(kept.decode(errors="replace")).rstrip() + ("" if kept is raw else CUT)
 
 
 class OutputLines:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from segtui.record.folder import Attempt, RunFolder
-from segtui.record.output import SEGMENT_BYTES, OutputTail, clean
+from segtui.record.output import LONGEST_LINE, SEGMENT_BYTES, OutputTail, clean
 from segtui.record.reader import RunReader
 from segtui.record.spec import PROFILED
 from segtui.record.state import RunState
@@ -27,6 +27,7 @@ class Echo:
     def __init__(self, folder: RunFolder, rank: int | None = None, *, whole: bool = False) -> None:
         self._folder, self._rank = folder, rank
         self._most = 4 * SEGMENT_BYTES if whole else 256_000
+        self._longest = 1_000_000 if whole else LONGEST_LINE
         self._tails: dict[Attempt, OutputTail] = {}
         self._labelled = rank is None and folder.spec().ranks > 1 and not folder.spec().is_sweep
         attempts = folder.attempts()
@@ -40,7 +41,9 @@ class Echo:
             label = f"[{attempt.rank}] " if self._labelled else ""
             if attempt not in self._tails and attempt.number:
                 yield f"{label}[segtui: attempt {attempt.number + 1}]"
-            tail = self._tails.setdefault(attempt, OutputTail(attempt.output, most_bytes=self._most))
+            tail = self._tails.setdefault(
+                attempt, OutputTail(attempt.output, most_bytes=self._most, longest=self._longest)
+            )
             skipped, pieces = tail.skipped, tail.pieces()
             if tail.skipped > skipped:
                 yield f"{label}[segtui: {tail.skipped - skipped:,} bytes of output are not shown]"

@@ -48,7 +48,8 @@ def test_a_reader_follows_rotations_without_losing_a_line(tmp_path, monkeypatch)
 
 
 def test_an_endless_line_is_cut():
-    assert [len(line) for line in lines_of([b"x" * 100_000] * 5 + [b"\nend\n"])] == [LONGEST_LINE, 3]
+    cut, end = lines_of([b"x" * 100_000] * 5 + [b"\nend\n"])
+    assert (len(cut), cut[-20:], end) == (LONGEST_LINE, "x [segtui: line cut]", "end")
 
 
 def test_a_secret_is_replaced_wherever_a_read_cuts_it(monkeypatch):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from segtui.record.attempt import Cause, Outcome
+from segtui.record.endings import OOM_ADVICE
 from segtui.supervise.cause.first_failure import Failure, first_failure
 from segtui.supervise.cause.launchers import LAUNCHER_ERROR, last_round
 from segtui.supervise.cause.symptoms import (
@@ -28,7 +29,6 @@ LAST_WORDS = 5
 
 _KILLED = re.compile(r"\bKilled\b|SIGKILL|exit ?code\s*:?\s*-9|signal 9")
 _SLURM_OOM = re.compile(r"Detected \d+ oom[-_]kill event|srun: error: .*: Out Of Memory")
-_OOM_ADVICE = "Use fewer loader workers or a smaller batch, or ask for more RAM. --max-ram stops a run cleanly first."
 _SIGNAL_ADVICE = {
     "SIGKILL": "The cgroup counted no out-of-memory kill: look for a person, a scheduler or a daemon like earlyoom.",
     "SIGTERM": "Something other than segtui asked it to end: a person, a scheduler or a shutdown.",
@@ -90,7 +90,7 @@ def _ended_by_term(evidence: Evidence) -> bool:
 
 def _oom_kill(who: str = "it") -> Cause:
     message = f"The kernel killed {who} for want of RAM: the cgroup's count of out-of-memory kills rose."
-    return Cause("oom-kill", message, _OOM_ADVICE)
+    return Cause("oom-kill", message, OOM_ADVICE)
 
 
 def _explain(evidence: Evidence, code: int) -> Cause:
@@ -106,7 +106,7 @@ def _explain(evidence: Evidence, code: int) -> Cause:
     if evidence.oom_kills and (killed or worker_killed):
         cause = _oom_kill("a loader worker" if worker_killed else "it")
     elif (killed or worker_killed) and (said := next(filter(_SLURM_OOM.search, lines[-60:]), None)):
-        cause = Cause("oom-kill", f"The kernel killed it for want of RAM: {said}", _OOM_ADVICE)
+        cause = Cause("oom-kill", f"The kernel killed it for want of RAM: {said}", OOM_ADVICE)
     where = "" if failure.rank is None else f"Rank {failure.rank}: "
     if failure.error and failure.error.worker is not None:
         where += f"Loader worker {failure.error.worker}: "
