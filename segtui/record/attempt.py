@@ -11,13 +11,15 @@ from segtui.errors import CauseKind
 from segtui.record.documents import Ending, ResultCause
 from segtui.record.events import Aggregate, Event
 from segtui.record.identity import Identity
+from segtui.record.metric_room import DETAILED, MOST_METRICS, WARNING, has_room, no_room
+from segtui.record.names import is_essential
 from segtui.record.series import Series
 from segtui.record.training_history import TrainingHistory
 
 SUPERVISOR = "supervisor"
 SAMPLED = ("ram_bytes", "gpu_bytes", "shm_bytes", "cpu_percent", "gpu_percent")
+MEASURED_BY_US = ("fps", "torch_allocated_bytes", "torch_reserved_bytes", "torch_peak_bytes")
 ENDINGS = get_args(Ending)
-MOST_SERIES = 128
 MOST_KEPT = 500  # phases, previews and artifacts
 RATE_MARKS = 60
 
@@ -165,7 +167,7 @@ class AttemptState:
         trust = int(body.get("trust", Trust.LOGGED))
         if trust > self.trust.get(name, trust):
             self._forget(name)
-        if name in self.trust or len(self.trust) < 2 * MOST_SERIES:
+        if name in self.trust or name == "loss" or len(self.trust) < 2 * MOST_METRICS:
             self.trust[name] = max(trust, self.trust.get(name, trust))
         return trust >= self.trust.get(name, trust)
 
@@ -229,10 +231,11 @@ class AttemptState:
 
     def _add(self, name: str, t: float, part: Aggregate) -> None:
         if name not in self.series:
-            if len(self.series) >= MOST_SERIES and name not in (*SAMPLED, "loss", "fps"):
-                self.dropped += 1
+            ours = name in (*SAMPLED, *MEASURED_BY_US)
+            if not (ours or has_room(name, len(self.series))):
+                self.warnings.setdefault(WARNING, no_room(name))
                 return
-            self.series[name] = Series()
+            self.series[name] = Series(coarse=len(self.series) >= DETAILED and not (ours or is_essential(name)))
         self.series[name].add(t, part)
 
     def _on_sample(self, writer: str, t: float, body: Event) -> None:

@@ -12,13 +12,13 @@ from numbers import Real
 from typing import Any
 
 from segtui.record.events import Aggregate
+from segtui.record.metric_room import WARNING, has_room, no_room
 from segtui.record.names import is_held_out, is_training_loss
 from segtui.record.tensors import DeviceValue, as_number, torch_memory
 from segtui.record.training_log import TrainingLog
 from segtui.record.writer import EventWriter
 
 INTERVAL_S = 0.5
-MOST_METRICS = 256
 MOST_PENDING = 1024
 EXIT_WAIT_S = 2.0
 
@@ -46,6 +46,7 @@ class Meter:
         self._clock: float | None = None
         self._phase: str | None = None
         self._total: float | None = None  # of the training loop
+        self._overflowed = False
         self._gauges: dict[str, float] = {}
         self.training = TrainingLog()
 
@@ -96,10 +97,12 @@ class Meter:
             return
         if (aggregate := self._values.get(name)) is not None:
             aggregate.add(value)
-        elif len(self._values) < MOST_METRICS:
+        elif has_room(name, len(self._values)):
             self._values[name] = Aggregate.of(value)
         else:
-            self.writer.dropped += 1
+            if not self._overflowed:
+                self._overflowed = True
+                self.writer.emit("info", warning={"key": WARNING, "message": no_room(name)})
             return
         self.training.add(name, value)
 

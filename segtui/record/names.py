@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+NAMES_CACHED = 8192  # more than a run keeps, or a job with a score for each class would never hit the cache
+
 TRAINING = frozenset({"train", "training", "trn", "tr"})
 HELD_OUT = {
     **dict.fromkeys(("val", "valid", "validate", "validating", "validation", "dev", "sanity"), "val"),
@@ -48,6 +50,8 @@ _SCORES = tuple(
 _ERRORS = re.compile(
     r"loss(?:es)?|err(?:or)?|mae|r?mse|hd\d*|hausdorff|assd|distance|ppl|perplexity|nll|wer|cer|fid|lpips|latency|time"
 )
+# `iou7`, but not `mAP50`, `mAP50-95` or `f1`
+_NUMBERED_CLASS = re.compile(r"(?<![\d-])(?<!ap)(?<!f)\d+$", re.IGNORECASE)
 _PLAIN = frozenset({*HELD_OUT, *AVERAGED, "metric", "metrics", "score", "mask", "seg", "other", "95"})
 
 
@@ -76,14 +80,14 @@ def in_split(name: str, split: str | None) -> str:
     return f"{split}_{name}"
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=NAMES_CACHED)
 def is_measured(name: str) -> bool:
     """Whether the name is that of a result, such as `val_miou`, and not of a setting, such as `iou_threshold`."""
     parts = words(name)
     return name in SPEEDS or (any(map(_MEASURED.fullmatch, parts)) and not any(map(_SETTING.fullmatch, parts)))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=NAMES_CACHED)
 def loss_rank(name: str) -> tuple[bool, int] | None:
     """How well a name stands for the training loss, lowest best, or None if it does not."""
     parts = words(name)
@@ -92,14 +96,14 @@ def loss_rank(name: str) -> tuple[bool, int] | None:
     return not AVERAGED.isdisjoint(parts), len(parts)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=NAMES_CACHED)
 def is_training_loss(name: str) -> bool:
     """Whether the name is that of the training loss or of a part of it, such as `dice_loss`."""
     parts = words(name)
     return "loss" in parts and is_measured(name) and not split_of(name) and EXTREMES.isdisjoint(parts)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=NAMES_CACHED)
 def is_held_out(name: str) -> bool:
     return split_of(name) is not None
 
@@ -110,7 +114,7 @@ def higher_is_better(name: str) -> bool:
     return not (amount or any(map(_ERRORS.fullmatch, words(name))))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=NAMES_CACHED)
 def score_rank(name: str) -> tuple[int, ...] | None:
     """How well a name stands for the quality of a model, lowest best, or None if it is no score.
 
@@ -129,13 +133,23 @@ def score_rank(name: str) -> tuple[int, ...] | None:
     return held_out, kind, sum(part not in _PLAIN for part in parts), "95" not in parts
 
 
+@lru_cache(maxsize=NAMES_CACHED)
+def is_essential(name: str) -> bool:
+    """Whether it is a loss or a score over all classes, such as `val_loss` or `metrics/mAP50-95(M)`."""
+    rank = score_rank(name)
+    if rank is None:
+        return loss_rank(name) is not None
+    extra = rank[2] - sum(word in ("m", "b", "coco", "segm", "macro", "micro") for word in words(name))
+    return extra <= 1 and not _NUMBERED_CLASS.search(name)
+
+
 def main_score(names: Iterable[str]) -> str | None:
     """The score by which a run is judged."""
     ranks = {name: rank for name in names if (rank := score_rank(name))}
     return min(ranks, key=lambda name: (not higher_is_better(name), ranks[name]), default=None)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=NAMES_CACHED)
 def without_split(name: str) -> str:
     """What the training and the validation form of one metric share: `iou`, for `train/iou` and `val_iou`."""
     return "_".join(word for word in words(name) if not names_a_split(word))

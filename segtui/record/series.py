@@ -12,6 +12,7 @@ from segtui.record.events import Aggregate
 
 BUCKETS = 512
 RECENT = 256
+COARSE = 16  # times fewer of both
 FINEST_S = 1 / 16
 
 
@@ -32,11 +33,12 @@ def _point(t: float, part: Aggregate) -> Point:
 
 
 class Series:
-    def __init__(self) -> None:
+    def __init__(self, coarse: bool = False) -> None:
         self.total = Aggregate()
+        self._fewer = COARSE if coarse else 1
         self.width = FINEST_S
         self._buckets: dict[int, tuple[float, Aggregate]] = {}
-        self._recent: deque[tuple[float, Aggregate]] = deque(maxlen=RECENT)
+        self._recent: deque[tuple[float, Aggregate]] = deque(maxlen=RECENT // self._fewer)
 
     def add(self, t: float, part: Aggregate) -> None:
         self.total.extend(part)
@@ -49,7 +51,7 @@ class Series:
         latest, bucket = self._buckets.get(index) or (t, Aggregate())
         bucket.extend(part)
         self._buckets[index] = (max(t, latest), bucket)
-        if len(self._buckets) > BUCKETS:
+        if len(self._buckets) > BUCKETS // self._fewer:
             finer, self._buckets, self.width = self._sorted(), {}, self.width * 2
             for when, held in finer:
                 self._place(when, held)
@@ -60,7 +62,7 @@ class Series:
     def points(self) -> list[Point]:
         """The whole history in order: buckets, then the latest values at full resolution, for zooming in."""
         recent = sorted(self._recent, key=lambda item: item[0])
-        if len(recent) < RECENT and sum(part.count for _, part in recent) == self.total.count:
+        if len(recent) < RECENT // self._fewer and sum(part.count for _, part in recent) == self.total.count:
             return [_point(*item) for item in recent]
         edge = (recent[0][0] // self.width + 1) * self.width if recent else math.inf
         older = [item for item in self._sorted() if item[0] < edge]
@@ -89,13 +91,14 @@ class Series:
         return {
             "total": self.total.dump(),
             "width": self.width,
+            **({"coarse": True} if self._fewer > 1 else {}),
             "buckets": [[t, part.dump()] for t, part in self._sorted()],
             "recent": [[t, part.dump()] for t, part in self._recent],
         }
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> Series:
-        self = cls()
+        self = cls(bool(stored.get("coarse")))
         self.total, self.width = Aggregate.load(stored["total"]), float(stored["width"])
         self._buckets = {int(t // self.width): (t, Aggregate.load(part)) for t, part in stored["buckets"]}
         self._recent.extend((float(t), Aggregate.load(part)) for t, part in stored["recent"])

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from segtui.record.attempt import SAMPLED, AttemptState, Cause, Check
+from segtui.record.attempt import MEASURED_BY_US, SAMPLED, AttemptState, Cause, Check
 from segtui.record.documents import Peak, RankStatus, Stall, Status
 from segtui.record.endings import last_figures, why_lost
 from segtui.record.folder import RunFolder
@@ -17,10 +17,7 @@ from segtui.record.spec import Spec
 LIVE = ("queued", "running")
 STRAGGLER_SHARE = 0.5
 
-_ADDITIVE = {*SAMPLED, "fps", "torch_allocated_bytes", "torch_reserved_bytes", "torch_peak_bytes"} - {
-    "gpu_percent",
-    "shm_bytes",
-}
+_ADDITIVE = {*SAMPLED, *MEASURED_BY_US} - {"gpu_percent", "shm_bytes"}
 _WORST_FIRST = ("running", "unsupervised", "queued", "unavailable", "failed", "lost", "stopped", "ok")
 
 

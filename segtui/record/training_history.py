@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from segtui.record.events import Aggregate, Event
+from segtui.record.metric_room import has_room
 from segtui.record.series import Series
 from segtui.record.training_log import MOST_SCORES
 
@@ -36,7 +37,7 @@ class TrainingHistory:
                 else:
                     self.counters.setdefault(name, Series()).add(t, Aggregate.of(count))
         for name, best in body.get("best", {}).items():
-            if (name in self.trust or len(self.trust) < 2 * MOST_SCORES) and self._trusts(name, trust):
+            if (name in self.trust or has_room(name, len(self.trust), 2 * MOST_SCORES)) and self._trusts(name, trust):
                 self.best[name] = {key: _number((best or {}).get(key)) for key in ("value", *COUNTERS)}
 
     def dump(self) -> dict[str, Any]:

@@ -10,12 +10,13 @@ import math
 from functools import lru_cache
 from typing import Any
 
-from segtui.record.names import higher_is_better, is_held_out, is_training_loss, score_rank
+from segtui.record.metric_room import has_room
+from segtui.record.names import NAMES_CACHED, higher_is_better, is_held_out, is_training_loss, score_rank
 
 MOST_SCORES = 64
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=NAMES_CACHED)
 def _kind(name: str) -> tuple[bool, bool, bool]:
     """Whether it is a training loss, a score, and of held-out data. One look-up keeps `segtui.log` cheap."""
     return is_training_loss(name), score_rank(name) is not None, is_held_out(name)
@@ -109,7 +110,7 @@ class TrainingLog:
         if loss:
             self._has_loss = self._counter.trained = True
             self._moment += 1
-        elif scored and (name in self._scores or len(self._scores) < MOST_SCORES):
+        elif scored and (name in self._scores or has_room(name, len(self._scores), MOST_SCORES)):
             score = self._scores.get(name) or self._scores.setdefault(name, _Score(higher_is_better(name)))
             score.add(value, self._step, self._epoch, self._moment if self._has_loss else None)
             self._news.setdefault("best", {})[name] = score.best

@@ -1,0 +1,22 @@
+"""How many metrics a run keeps. `segtui.log` loads this module, so it must run on Python 3.8."""
+
+from __future__ import annotations
+
+from segtui.record.names import is_essential
+
+MOST_METRICS = 4096  # three scores for each of LVIS's 1,203 classes
+DETAILED = 128  # later ones have a coarser history, or thousands would take a gigabyte
+RESERVED = 128  # beyond any cap, for losses and main scores
+WARNING = "metric-cap"
+
+
+def has_room(name: str, held: int, most: int = MOST_METRICS) -> bool:
+    """Whether a new name may join the `held` that came before it."""
+    return held < most or name == "loss" or (held < most + RESERVED and is_essential(name))
+
+
+def no_room(name: str) -> str:
+    return (
+        f'A run keeps {MOST_METRICS:,} metrics, so "{name[:80]}" and the new names after it were dropped. '
+        "Losses and scores over all classes are still kept."
+    )

@@ -1,0 +1,83 @@
+import json
+import math
+
+import pytest
+
+from segtui.record.attempt import AttemptState
+from segtui.record.events import Aggregate
+from segtui.record.folder import create_run
+from segtui.record.meter import Meter
+from segtui.record.metric_room import MOST_METRICS
+from segtui.record.names import is_essential
+from segtui.record.reader import AttemptReader
+from segtui.record.series import Series
+from segtui.record.spec import Spec
+from segtui.record.writer import EventWriter
+from segtui.supervise.output_metrics import OutputListener
+
+
+def state_of(attempt):
+    reader = AttemptReader(attempt)
+    reader.poll()
+    return reader.state
+
+
+def logged(*sends):
+    attempt = create_run(Spec("command")).claim_attempt(0)
+    meter = Meter(EventWriter(attempt.path / "job.jsonl"))
+    for values in sends:
+        meter.add(values)
+        meter.send()
+    meter.writer.close()
+    return state_of(attempt)
+
+
+def classes(count, first=0):
+    return {f"val_iou_{number}": 0.5 for number in range(first, first + count)}
+
+
+LAST = {"loss": math.nan, "val_loss": 0.3, "val_miou": 0.6}
+
+
+def test_a_score_for_each_of_1203_classes_is_kept():
+    state = logged(classes(1203) | LAST)
+    assert (len(state.series), state.warnings, state.dropped) == (1206, {}, 0)
+    assert state.training.best["val_miou"]["value"] == 0.6
+
+
+@pytest.mark.parametrize("sends", [[classes(5000) | LAST], [classes(3000), classes(3000, 3000), LAST]])
+def test_past_the_cap_losses_and_main_scores_have_room_and_the_first_dropped_name_is_given(sends):
+    state = logged(*sends)
+    assert math.isnan(state.series["loss"].total.last)
+    assert {"val_loss", "val_miou"} < set(state.series)
+    assert len(state.series) == MOST_METRICS + 3
+    assert f'keeps 4,096 metrics, so "val_iou_{MOST_METRICS}"' in state.warnings["metric-cap"]
+
+
+def test_what_is_essential():
+    essential = ["train/loss", "val_loss", "val/mIoU", "eval_mean_iou", "metrics/mAP50-95(M)", "val_mAP50", "val_f1"]
+    assert all(map(is_essential, essential))
+    assert not any(map(is_essential, ["val_iou_road", "val_iou7", "val_dice12", "iou/3", "val_loss_9", "lr"]))
+
+
+def test_a_coarse_series_stays_small_and_exact_in_its_totals_through_a_summary():
+    state = AttemptState(series={"x": Series(coarse=True)})
+    for t in range(2000):
+        state.series["x"].add(t, Aggregate.of(t))
+        state = AttemptState.load(state.dump()) if t == 1000 else state
+    series = state.series["x"]
+    assert (series.total.count, series.total.max) == (2000, 1999)
+    assert series.points()[0].min == 0
+    assert len(series.points()) <= 48
+
+
+@pytest.mark.parametrize("as_text", [json.dumps, lambda values: " ".join(f"{k}={v}" for k, v in values.items())])
+def test_a_printed_loss_is_read_after_a_thousand_scores(as_text):
+    attempt = create_run(Spec("command")).claim_attempt(0)
+    attempt.output.write_text(as_text({"step": 1} | classes(1203) | LAST) + "\n")
+    writer = EventWriter(attempt.events)
+    OutputListener(attempt.output, [], writer).poll(final=True)
+    writer.close()
+    series = state_of(attempt).series
+    assert math.isnan(series["loss"].total.last)
+    assert series["val_miou"].total.last == 0.6
