@@ -16,17 +16,34 @@ from segtui.errors import SegtuiError
 from segtui.models.sam2.image import stretch
 from segtui.models.sam2.training import IGNORED
 from segtui.units import format_bytes
+from segtui.workloads.finetune.packed_objects import Packed, PackedObject, RecentObjects
 
 
 def prompt_for(mask: np.ndarray, kind: str, size: int, rng: np.random.Generator | None = None) -> torch.Tensor:
     """The object's box or a point on it, in pixels of the size x size input: a random point, or else the deepest."""
+    return _prompt(*_cropped(mask), mask.shape, kind, size, rng)
+
+
+def _cropped(mask: np.ndarray) -> tuple[tuple[int, int], np.ndarray]:
+    """The top and left of the object's box, and its pixels in that box."""
     inside = mask > 0
     rows, columns = np.flatnonzero(inside.any(axis=1)), np.flatnonzero(inside.any(axis=0))
-    left, top, right, bottom = columns[0], rows[0], columns[-1] + 1, rows[-1] + 1
-    scale = np.array([size / mask.shape[1], size / mask.shape[0]])
+    return (int(rows[0]), int(columns[0])), inside[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+
+
+def _prompt(
+    corner: tuple[int, int],
+    crop: np.ndarray,
+    shape: tuple[int, ...],
+    kind: str,
+    size: int,
+    rng: np.random.Generator | None,
+) -> torch.Tensor:
+    top, left = corner
+    scale = np.array([size / shape[1], size / shape[0]])
     if kind == "box":
-        return torch.tensor([left, top, right - 1, bottom - 1] * np.tile(scale, 2), dtype=torch.float32)
-    crop = inside[top:bottom, left:right]
+        box = [left, top, left + crop.shape[1] - 1, top + crop.shape[0] - 1]
+        return torch.tensor(box * np.tile(scale, 2), dtype=torch.float32)
     if rng is None:
         place = ndimage.distance_transform_edt(np.pad(crop, 1))[1:-1, 1:-1].argmax()
     else:
@@ -64,7 +81,7 @@ class StretchedImages:
 
 
 class ObjectSamples:
-    """Every object of the images, read from disk when asked for.
+    """Every object of the images. An image's labels are decoded when the first of its objects is asked for.
 
     Index `epoch * len(self) + n` is object n again. The index seeds its point, which therefore changes from epoch to
     epoch and does not depend on workers or on a resume.
@@ -74,6 +91,7 @@ class ObjectSamples:
         self.images, self.size, self.prompt, self.seed = images, size, prompt, seed
         self._pixels = StretchedImages(images, size) if pixels else None
         self._starts = np.cumsum([0, *(len(image.ids) for image in images)])
+        self._recent = RecentObjects()
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -87,14 +105,22 @@ class ObjectSamples:
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         number = self._image_number(index)
         image = self.images[number]
-        (mask,) = image.labels.masks([image.ids[index % len(self) - self._starts[number]]])
+        packed = self._recent.of(number, lambda: self._pack(image))[index % len(self) - self._starts[number]]
+        rng = np.random.default_rng([self.seed, index])
         sample = {
-            "prompt": prompt_for(mask, self.prompt, self.size, np.random.default_rng([self.seed, index]))[None],
-            "target": target_for(mask, self.size // 4)[None],
+            "prompt": _prompt(packed.corner, packed.inside.unpack(), image.shape, self.prompt, self.size, rng)[None],
+            "target": torch.from_numpy(packed.target.unpack())[None],
         }
         if self._pixels is not None:
             sample["pixels"] = self._pixels[number]
         return sample
+
+    def _pack(self, image: CheckedImage) -> list[PackedObject]:
+        objects = []
+        for mask in image.labels.masks(image.ids):
+            corner, inside = _cropped(mask)
+            objects.append(PackedObject(corner, Packed.of(inside), Packed.of(target_for(mask, self.size // 4).numpy())))
+        return objects
 
 
 class SharedSamples:

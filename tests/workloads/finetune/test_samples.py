@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from segtui.models.sam2.training import IGNORED
-from segtui.workloads.finetune.samples import EpochOrder, prompt_for, target_for
+from segtui.workloads.finetune.packed_objects import Packed, PackedObject, RecentObjects
+from segtui.workloads.finetune.samples import EpochOrder, ObjectSamples, prompt_for, target_for
 from segtui.workloads.finetune.splits import hold_out
 
 
@@ -37,6 +38,33 @@ def test_void_is_ignored_in_the_target_and_left_out_of_the_box():
     mask[:, :3], mask[:, 3:6] = 1, -1
     assert target_for(mask, 4)[0].tolist() == [1, 1, IGNORED, 0]
     assert prompt_for(mask, "box", 8).tolist() == [0, 0, 2, 7]
+
+
+@pytest.mark.parametrize("kind", ["box", "point"])
+def test_labels_are_decoded_once_for_all_objects_and_epochs(kind):
+    ids, decoded = np.random.default_rng(0).integers(0, 4, (30, 50)), []
+
+    def masks(wanted):
+        decoded.append(wanted)
+        return ((ids == each).astype(np.int8) for each in wanted)
+
+    image = SimpleNamespace(ids=[1, 2, 3], shape=ids.shape, labels=SimpleNamespace(masks=masks))
+    samples = ObjectSamples([image, image], 64, kind, seed=5, pixels=False)
+    for index in np.random.default_rng(0).permutation(18).tolist():
+        mask = (ids == index % 3 + 1).astype(np.int8)
+        assert np.array_equal(samples[index]["target"][0], target_for(mask, 16))
+        assert np.array_equal(
+            samples[index]["prompt"][0], prompt_for(mask, kind, 64, np.random.default_rng([5, index]))
+        )
+    assert len(decoded) == 2
+
+
+def test_decoded_objects_keep_to_their_budget():
+    packed, decoded = Packed.of(np.zeros(9)), []
+    recent = RecentObjects(budget_bytes=4 * len(packed.data))
+    for image in (0, 1, 0, 2, 0, 1):
+        recent.of(image, lambda image=image: decoded.append(image) or [PackedObject((0, 0), packed, packed)])
+    assert decoded == [0, 1, 2, 1]
 
 
 def test_each_epoch_has_every_sample_once_in_a_new_order():

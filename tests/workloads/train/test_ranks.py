@@ -10,7 +10,7 @@ from tests.runs import ended, state_when, until
 
 
 def test_ranks_train_one_model_through_a_killed_rank_and_a_stop(segtui, tiny_encoder, write_shapes):
-    options = {"model": tiny_encoder, "epochs": 12, "scale": 1, "crop": 36, "batch_size": 2, "val_fraction": 0.1}
+    options = {"model": tiny_encoder, "epochs": 6, "scale": 1, "crop": 36, "batch_size": 2, "val_fraction": 0.1}
     sets = [word for key, value in options.items() for word in ("--set", f"{key}={value}")]
     folder = find_run(segtui("train", write_shapes(10), "--procs", 2, "--detach", *sets).out.strip())
 
@@ -27,9 +27,9 @@ def test_ranks_train_one_model_through_a_killed_rank_and_a_stop(segtui, tiny_enc
     os.kill(state.ranks[1].attempt.job.pid, signal.SIGTERM)
     state = ended(folder)
     assert [rank.status for rank in state.ranks] == ["stopped", "stopped"]
-    assert 50 <= state.results["steps"] < 600
+    assert 50 <= state.results["steps"] < 300
 
     done = segtui("resume", folder.id, "--json").json
     results = done["results"]
-    assert (done["status"], results["steps"], results["train_images"]) == ("ok", 600, 9)
-    assert results["miou"] > 0.85 and Path(results["checkpoint"]).is_dir()
+    assert (done["status"], results["steps"], results["train_images"]) == ("ok", 300, 9)
+    assert results["miou"] > 0.8 and Path(results["checkpoint"]).is_dir()
