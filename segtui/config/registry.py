@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from segtui.config.install import not_installed, require_complete
 from segtui.config.workload import Workload, load_named
 from segtui.errors import InputError, UnavailableError, did_you_mean
+from segtui.record.spec import PROFILED
 
 GROUP = "segtui.workloads"
 
@@ -26,9 +28,18 @@ def workload_names() -> list[str]:
     return sorted({**_installed(), **_built_in()})
 
 
+def require_libraries(name: str) -> None:
+    """Every built-in workload needs the complete install, but for those that run the user's own command."""
+    if name in _built_in() and name not in PROFILED:
+        require_complete(f'The workload "{name}"')
+
+
 def get_workload(name: str) -> Workload:
     if target := _built_in().get(name):
-        return load_named(target)
+        try:
+            return load_named(target)
+        except ModuleNotFoundError as error:
+            raise not_installed(error) from error
     if (target := _installed().get(name)) is None:
         names = workload_names()
         raise InputError(

@@ -15,7 +15,7 @@ from segtui.config import script_sweep
 from segtui.config.device import parse_device
 from segtui.config.options import MissingOption, Options
 from segtui.config.presets import COMMAND_LINE, SCALARS, Preset
-from segtui.config.registry import get_workload
+from segtui.config.registry import get_workload, require_libraries
 from segtui.config.tables import Launch, Limits, Slurm
 from segtui.config.workload import Workload
 from segtui.errors import InputError, did_you_mean
@@ -149,6 +149,7 @@ def _variants(preset: Preset, workload: Workload, sweep: Mapping[str, list[Any]]
 def resolve(preset: Preset, *, name: str | None = None, slurm: bool = False, preflight: bool = True) -> Spec:
     """The spec for a preset. Every variant of a sweep is validated now, before anything runs."""
     workload = workload_of(preset)
+    require_libraries(workload.name)
     given = {key: preset.values[key] for key in Launch.model_fields if key in preset.values}
     launch = _validate(Launch, "a preset", preset, {key: key for key in given}, given)
     repeats = launch.repeats or (SWEEP_REPEATS if preset.table("sweep") else 1)

@@ -14,6 +14,7 @@ from segtui.record.secrets import conceal
 COMMAND, WATCH, PROBE = "command", "watch", "probe"
 PROFILED = (COMMAND, PROBE)  # the job is, or itself starts, a command of the user's own
 RUN_USER_COMMANDS = (COMMAND,)
+TIMING_PROBES = (PROBE, "step-probe", "loader-probe", "frame-latency", "track", "self-test")
 
 
 def states_results(workload: str) -> bool:
@@ -62,6 +63,11 @@ class Spec:
     def only_watches(self) -> bool:
         """The job is a process that segtui did not start, and leaves alone when the run is stopped."""
         return self.workload == WATCH
+
+    @property
+    def is_timing_probe(self) -> bool:
+        """Its result is a time or a speed, which other programs on the machine would spoil."""
+        return self.workload in TIMING_PROBES
 
     @property
     def is_hooked(self) -> bool:

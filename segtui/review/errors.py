@@ -8,6 +8,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from segtui.config.install import require_complete
 from segtui.data.classes import IGNORE
 from segtui.review.index import Box, Entry, Review
 from segtui.review.maps import Maps
@@ -84,6 +85,7 @@ class Errors:
 
     def patches(self) -> list[Patch]:
         """Largest first. A large image is searched in cells of several pixels, so patches that nearly touch are one."""
+        require_complete("Finding the largest error")
         from scipy import ndimage  # it takes a while to import, and only a jump needs it
 
         step = -(-max(self.entry.shape) // _GRID_SIDE)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from segtui.config.install import not_installed
 from segtui.errors import InputError
 from segtui.review.index import Entry, Review
 from segtui.review.maps import read_span
@@ -88,6 +89,8 @@ class Photo:
                 return Image.fromarray(self._originals.read(self._entry, box, factor))
         except InputError as error:
             self._readable, self._trouble = False, error.message
+        except ModuleNotFoundError as error:
+            self._readable, self._trouble = False, not_installed(error).message
         return None
 
     def _check(self) -> str:

@@ -10,6 +10,7 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
+from segtui.config.install import not_installed
 from segtui.config.registry import get_workload
 from segtui.config.resolve import options_of
 from segtui.config.workload import load_named
@@ -36,9 +37,7 @@ def execute(job: Job) -> Outcome:
     except SegtuiError as error:
         return _explained(error)
     except ModuleNotFoundError as error:
-        return _explained(
-            UnavailableError(f"The Python module {error.name} is not installed.", "Install it beside segtui.")
-        )
+        return _explained(not_installed(error))
     except Exception as error:
         traceback.print_exc()
         lines = f"{type(error).__name__}: {error}".strip().splitlines()

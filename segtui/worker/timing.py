@@ -133,13 +133,13 @@ def summarize(samples: Sequence[float], scale: float = 1.0) -> Timing:
 def _median_rank(count: int) -> tuple[int, float]:
     """How many samples to drop from each end so that the rest still span the median, and the chance that they do.
 
-    Step times are skewed, so this is the sign test's interval, which assumes no distribution.
+    Step times are skewed, so this is the sign test's interval, which assumes no distribution. It equals SciPy's
+    `quantile_test`, which the monitor-only install has no room for.
     """
-    from scipy import stats  # slow to import, and only needed once the timing is over
-
-    lowest = stats.quantile_test(range(count), p=0.5).confidence_interval(CONFIDENCE).low
-    rank = 0 if math.isnan(lowest) else int(lowest)  # under six samples, even their whole range falls short of 95%
-    return rank, float(1 - 2 * stats.binom.cdf(rank, count, 0.5))
+    rank, ways, outside = 0, 1, 1  # of the 2**count ways for the samples to fall on either side of the median
+    while 2 * (outside + (ways := ways * (count - rank) // (rank + 1))) / 2**count <= 1 - CONFIDENCE:
+        rank, outside = rank + 1, outside + ways
+    return rank, 1 - 2 * outside / 2**count
 
 
 @dataclass(frozen=True)

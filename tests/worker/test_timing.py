@@ -69,3 +69,12 @@ def test_cuda_work_is_inside_the_time():
     timing.warm_up(lambda: matrix @ matrix, "cuda", 1)
     timing.timed(lambda: [matrix @ matrix for _ in range(5)], "cuda")
     assert torch.cuda.current_stream().query()
+
+
+@pytest.mark.parametrize("count", [*range(6, 40), 101, 5000])
+def test_the_interval_of_the_median_is_scipys(count):
+    from scipy import stats
+
+    timing = summarize(range(count))
+    assert (timing.low, timing.high) == tuple(stats.quantile_test(range(count), p=0.5).confidence_interval(0.95))
+    assert timing.confidence == pytest.approx(1 - 2 * stats.binom.cdf(timing.low, count, 0.5))

@@ -9,9 +9,10 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from segtui.config.install import require_complete
 from segtui.config.registry import get_workload
 from segtui.config.workload import Review, Variant, load_named
-from segtui.errors import InputError, SegtuiError
+from segtui.errors import SegtuiError
 from segtui.metrics import ratios as stats
 from segtui.record.documents import ComparedFigure, Comparison, ComparisonRow, Failure, Gate, Quality, Result, Speed
 from segtui.record.events import plain
@@ -140,12 +141,13 @@ def _quality(measure: Measure, arm: Arm, baseline: Sequence[Result]) -> Quality:
 
 def _pair(quality: Quality, runs: Sequence[Result], baseline: Sequence[Result]) -> str:
     """Judges evaluations by their images, as repeating one only repeats its score. Returns what prevents it."""
-    from segtui.report.comparison.pairing import pair  # other comparisons are spared importing NumPy
-
     quality.update({"low": None, "high": None})
     try:
+        require_complete("Pairing evaluations")
+        from segtui.report.comparison.pairing import pair  # other comparisons are spared importing SciPy
+
         paired = pair(runs, baseline)
-    except InputError as error:
+    except SegtuiError as error:
         quality.update({"ratio": None, "verdict": None})
         return error.message
     quality.update({"paired": paired, "verdict": stats.quality_verdict(paired["low"], paired["high"], 0)})

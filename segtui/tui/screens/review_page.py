@@ -14,7 +14,7 @@ from textual import work
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
-from segtui.errors import InputError
+from segtui.errors import InputError, SegtuiError
 from segtui.record.folder import RunFolder
 from segtui.report.destination import expand_home
 from segtui.report.flagged import flagged_format, write_flagged
@@ -211,7 +211,7 @@ class ReviewPage(Horizontal, can_focus=True):
                     class_id,
                     await asyncio.to_thread(lambda: Errors(review, entry, class_id).patches()),
                 )
-            except InputError as error:
+            except SegtuiError as error:
                 host_of(self).complain(error)
                 return
         view, patches = self.viewer.view, self._patches[2]
