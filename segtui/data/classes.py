@@ -11,6 +11,10 @@ IGNORE = -1  # in a map of class ids: a pixel that counts in neither loss nor sc
 Colour = tuple[int, int, int]
 
 _BACKGROUND_NAMES = ("background", "bg", "back ground")
+_FIRST_COLOURS: tuple[Colour, ...] = (
+    *((0, 0, 0), (231, 46, 80), (255, 220, 40), (150, 70, 255), (255, 135, 25), (40, 215, 80)),
+    *((255, 60, 220), (40, 225, 225), (40, 105, 255), (255, 180, 200), (195, 255, 120)),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,9 +29,9 @@ def is_background(name: str) -> bool:
 
 
 def default_colour(number: int) -> Colour:
-    """Black for 0. The hues of other ids step by the golden angle, so that neighbours look unlike."""
-    if number == 0:
-        return 0, 0, 0
+    """Black for 0, and ten that are all unlike. Later hues step by the golden angle, so that neighbours differ."""
+    if 0 <= number < len(_FIRST_COLOURS):
+        return _FIRST_COLOURS[number]
     shade = colorsys.hsv_to_rgb(
         (0.97 + 0.381966 * (number - 1)) % 1, 0.8 - 0.2 * (number // 8 % 3), 255 - number % 3 * 24
     )

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 
 _REPLY = r"\x1b\[\?[\d;]*[cS]|\x1b\[6;\d+;\d+t|\x1b_G[ -~]*\x1b\\"
-_UNFINISHED = r"\x1b(?:\[(?:\?[\d;]*|6;[\d;]*)|_(?:G[ -~]{0,200}\x1b?)?)\Z"
+_UNFINISHED = r"\x1b(?:\[(?:\?[\d;]*|6(?:;[\d;]*)?)|_(?:G[ -~]{0,200}\x1b?)?)\Z"
 
 
 class Replies:

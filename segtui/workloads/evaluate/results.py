@@ -15,6 +15,7 @@ from segtui.workloads.evaluate.options import EvaluateOptions
 from segtui.workloads.evaluate.scores import Scores
 
 MOST_REGIONS = 5
+MOST_WEAK = 3
 MOST_CLASSES = 300  # in the results' confusion matrix, which every reader of the run loads
 _BY_CONFIDENCE = "disagreement with the labels, weighted by the model's confidence"
 _BY_AREA = "disagreement alone: no confidence is known, so the prediction is as likely to be at fault as the label"
@@ -54,6 +55,17 @@ def results_of(
         "suspects": [_suspect(suspect, names) for suspect in suspects[: options.listed]],
         "suspects_by": _BY_CONFIDENCE if scores.has_confidence else _BY_AREA,
     }
+
+
+def verdict(results: Mapping[str, Any]) -> str:
+    """The results in two sentences."""
+    low, high = results["miou_low"], results["miou_high"]
+    interval = "too few to give an interval" if low is None else f"95% interval {low:.3f} to {high:.3f}"
+    count, noun = (results["volumes"], "volume") if "volumes" in results else (results["images"], "image")
+    text = f"Mean IoU {results['miou']:.3f} on {count:,} {noun}{'s' * (count > 1)} ({interval})."
+    scored = sorted((row for row in results["per_class"] if row["iou"] is not None), key=lambda row: row["iou"])
+    weak = [f"{row['name']} {row['iou']:.2f}" for row in scored[:MOST_WEAK] if row["iou"] < results["miou"]]
+    return f"{text} Weakest: {', '.join(weak)}." if weak else text
 
 
 def describe_suspect(suspect: Suspect, classes: Sequence[Class]) -> tuple[str, tuple[int, int, int, int]]:

@@ -19,7 +19,7 @@ from segtui.workloads.evaluate.faults import Faults
 from segtui.workloads.evaluate.mask_files import MaskFiles
 from segtui.workloads.evaluate.model import LEAST_SCORE, ModelSource, as_trained
 from segtui.workloads.evaluate.options import EvaluateOptions
-from segtui.workloads.evaluate.results import describe_suspect, results_of
+from segtui.workloads.evaluate.results import describe_suspect, results_of, verdict
 from segtui.workloads.evaluate.scores import Scores
 from segtui.workloads.evaluate.source import Source
 from segtui.workloads.evaluate.splits import choose_split, seen_groups
@@ -28,7 +28,7 @@ from segtui.workloads.evaluate.tables import write_tables
 
 def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     report = job.report
-    report.results(miou=None)
+    report.results(miou=None, miou_low=None, miou_high=None)
     report.info(fps_unit="images/s")
     options, known = as_trained(options, report)
     if options.model:
@@ -50,6 +50,8 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
             if predicted := faults.predict(sample, truth):
                 score = scores.add(sample, truth, predicted).miou
                 review.add(sample.name, writer.Source.of(sample.raster, sample.slice), truth, predicted.labels, score)
+                if score is not None:
+                    report.log(miou_so_far=scores.confusion.miou)
             report.step(items=1)
         speed = len(samples) / (time.perf_counter() - started)
         faults.settle(report)
@@ -65,7 +67,8 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     for path in files.values():
         report.artifact(path)
     results = results_of(scores, suspects, seen, options, with_objects=source.has_objects)
-    return results | {"images_per_s": speed} | {name: str(path) for name, path in files.items()}
+    paths = {name: str(path) for name, path in files.items()}
+    return results | {"images_per_s": speed} | paths | {"verdict": verdict(results)}
 
 
 def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[str, list[Sample], Source, set[str]]:
