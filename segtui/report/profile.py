@@ -18,7 +18,7 @@ PARTS = {
     "forward": "forward",
     "backward": "backward",
     "optimizer": "optimiser",
-    "rest": "the rest",
+    "rest": "rest",
 }
 SUMMARY_LINES = 3
 
@@ -39,7 +39,7 @@ def step_parts(profile: Profile) -> list[tuple[str, float | None, float | None]]
 
 
 def percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{share:.0%}"
+    return "n/a" if share is None else "<1%" if 0 < share <= 0.005 else f"{share:.0%}"
 
 
 def step_line(profile: Profile) -> str:
@@ -51,16 +51,35 @@ def step_line(profile: Profile) -> str:
     return said + (f", {profile['epoch_steps']:,} to an epoch" if profile["epoch_steps"] else "")
 
 
+def loop_facts(profile: Profile) -> list[tuple[str, str]]:
+    """Those that are known."""
+    loader, outside = profile["loader"] or {}, profile["outside_s"]
+    shown = ("batch_size", "num_workers", *("prefetch_factor", "persistent_workers") * bool(loader.get("num_workers")))
+    settings = [f"{name}={loader[name]}" for name in (*shown, "pin_memory") if loader.get(name) is not None]
+    times = {"start-up": profile["startup_s"], "validation": outside.get("validation")}
+    times["between epochs"] = outside.get("between_epochs")
+    facts = {
+        "device": profile["device"],
+        "loader": ", ".join(settings),
+        "data wait": "estimated from stack samples" * (profile["data_wait_source"] == "sampled"),
+        "learning rate": None if profile["lr"] is None else f"{profile['lr']:.3g}",
+        **{name: format_duration(seconds) for name, seconds in times.items() if seconds and seconds >= 0.1},
+    }
+    return [(name, text) for name, text in facts.items() if text]
+
+
 def hot_line_name(line: HotLine) -> str:
     return line_name(line) + " (loader workers)" * line["in_worker"]
 
 
-def profile_rows(profile: Profile) -> list[tuple[str, str]]:
+def profile_rows(profile: Profile, stalled: bool = False) -> list[tuple[str, str]]:
     parts = ", ".join(f"{label} {percent(share)}" for label, _, share in step_parts(profile))
     lines = [
         f"{percent(line['share']):>4}  {hot_line_name(line)}: {line['code']}".removesuffix(": ")
         for line in profile["hot_lines"][:SUMMARY_LINES]
     ]
+    if stalled:  # its speed and its verdict are of a loop that no longer turns
+        return [("steps", f"{profile['steps']:,} {profile['counted']} before it stalled")]
     rows = [
         ("steps", step_line(profile)),
         ("a step", parts + " (the wait is estimated from stack samples)" * (profile["data_wait_source"] == "sampled")),

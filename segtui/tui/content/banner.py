@@ -11,6 +11,7 @@ from segtui.record.result import lookup
 from segtui.record.spec import states_results
 from segtui.record.state import Progress
 from segtui.report.comparison.table import TOO_FEW
+from segtui.report.profile import profile_of, stall_words
 from segtui.report.summary import best_of
 from segtui.tui.state.snapshot import RunSnapshot
 from segtui.tui.text.styled import (
@@ -42,7 +43,7 @@ from segtui.units import format_bytes, format_duration, format_number, format_va
 
 BRAND = clickable([ink(" segtui", ACCENT + BOLD)], "app.home")
 SHORTEST_BAR = 8
-WORKING = ("running", "slow", "unsupervised")
+WORKING = ("running", "slow", "stalled", "unsupervised")
 LAST_NAMES = {"ram_bytes": "RAM", "gpu_bytes": "GPU", "shm_bytes": "shm", "fps": "FPS"}
 
 
@@ -64,7 +65,7 @@ def run_heading(run: RunSnapshot, width: int) -> Line:
         run.spec.workload,
         chip,
     ]
-    right = [status_word(run.status if run.supervised else "unsupervised")]
+    right = [status_word("unsupervised" if not run.supervised else "stalled" if run.stall else run.status)]
     if run.stopping:
         right.append(ink(", stopping", WARN))
     if run.duration_s is not None:
@@ -85,6 +86,8 @@ def progress_line(run: RunSnapshot, width: int) -> Line:
         waiting = ", ".join(run.spec.after) or ("Slurm" if run.spec.slurm is not None else "")
         return cut([ink(f" Waiting for {waiting}." if waiting else " Starting.", MUTED)], width)
     phase = cut([ink(f" {progress.phase or 'running'} ", BOLD)], width // 2)
+    if run.stall:
+        phase = cut(clickable([ink(f" {stall_words(run.stall)} ", WARN + BOLD)], "screen.stacks"), width * 2 // 3)
     working = sum(rank.rate or 0 for rank in run.ranks if rank.status in WORKING)
     rate = f"{format_number(working)}/s" if len(run.ranks) > 1 and working else ""
     left = f"{format_duration(round(progress.eta_s) or 1)} left" if progress.eta_s else ""
@@ -124,6 +127,8 @@ def headline(run: RunSnapshot) -> list[tuple[str, object]]:
         score = run.score
         said = format_value(score["name"], score["last"]) + f" ({best_of(score)})" * (score["best"] is not None)
         found = [(score["name"], said), *(figure for figure in found if figure[0] != score["name"])]
+    if (profile := profile_of(run.spec.workload, run.results)) and profile["verdict"]:
+        found.append(("verdict", profile["verdict"]))
     return [*found, ("weights", "random")] if found and run.spec.options.get("weights") == "random" else found
 
 

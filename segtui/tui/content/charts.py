@@ -93,6 +93,7 @@ def _plot(run: RunSnapshot, metric: str) -> Plot:
         ceiling=_ceiling(run, metric),
         phases=run.phases if axis == "time" else (),
         mean=run.mean_fps if metric == "fps" else None,
+        stale=metric == "fps" and run.stall is not None,
         axis=axis,
     )
 
@@ -137,4 +138,4 @@ def overlaid_plot(groups: Sequence[Sequence[RunSnapshot]], metric: str, *, twins
             traces.append(Trace(twin[1], TRACES[(index + len(groups)) % len(TRACES)], f"{letter(index)} {twin[0]}"))
     detail = " and ".join(filter(None, dict.fromkeys(_detail(run, metric) for _, run in drawn)))
     first = _plot((drawn or runs)[0][1], metric)
-    return replace(first, traces=traces, detail=detail, ceiling=None, phases=(), mean=None)
+    return replace(first, traces=traces, detail=detail, ceiling=None, phases=(), mean=None, stale=False)

@@ -53,7 +53,7 @@ RANK_COLUMNS = (
     Column("GPU", right=True, spare=5),
     Column("phase or cause", least=14, spare=1),
 )
-_TROUBLE_FIRST = ("failed", "lost", "unavailable", "unsupervised", "slow")
+_TROUBLE_FIRST = ("failed", "lost", "unavailable", "stalled", "unsupervised", "slow")
 
 
 def _with_unit(value: float | None, unit: str) -> str:
@@ -165,7 +165,7 @@ def rank_tally(run: RunSnapshot) -> list[Line]:
 def rank_trouble(run: RunSnapshot) -> Line:
     """A count of the dead and slow ranks, short enough to be on every page."""
     counts = Counter(rank.status for rank in run.ranks if rank.status in _TROUBLE_FIRST and len(run.ranks) > 1)
-    slow = counts.pop("slow", 0) + counts.pop("unsupervised", 0)
+    slow = sum(counts.pop(status, 0) for status in WORKING)
     parts = [[ink(f"✗ {counts.total()}", BAD + BOLD)] * bool(counts), [ink(f"! {slow}", WARN + BOLD)] * bool(slow)]
     return clickable(joined(parts, " "), "screen.page('ranks')")
 

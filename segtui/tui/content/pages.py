@@ -9,6 +9,7 @@ from typing import Any
 from segtui.record.attempt import SAMPLED
 from segtui.record.code import code_facts
 from segtui.report.comparison.table import Table
+from segtui.report.profile import profile_of
 from segtui.report.result_tables import result_tables
 from segtui.tui.content.banner import check_lines, outcome, warning_lines
 from segtui.tui.state.snapshot import RunSnapshot
@@ -82,9 +83,16 @@ def _inside(run: RunSnapshot, path: Path) -> str:
     return str(path.relative_to(run.folder.path) if path.is_relative_to(run.folder.path) else path)
 
 
+def plain_results(run: RunSnapshot) -> Mapping[str, Any]:
+    """Without a script's profile, which has a page of its own."""
+    profiled = profile_of(run.spec.workload, run.results) is not None
+    return {name: value for name, value in run.results.items() if not (profiled and name == "profile")}
+
+
 def results_page(run: RunSnapshot, width: int) -> list[Line]:
-    tables = result_tables(run.results, MOST_ROWS)
-    flat = dict(flat_results({name: value for name, value in run.results.items() if name not in tables}))
+    results = plain_results(run)
+    tables = result_tables(results, MOST_ROWS)
+    flat = dict(flat_results({name: value for name, value in results.items() if name not in tables}))
     tables |= result_tables(flat, MOST_ROWS)
     plain = [(name, format_value(name, value)) for name, value in flat.items() if name not in tables]
     files = [line for path in run.artifacts for line in wrap(_inside(run, path), width)]

@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable, Sequence
 
 from segtui.record.spec import states_results
+from segtui.report.profile import percent, profile_of
 from segtui.report.summary import best_of
 from segtui.tui.content.banner import check_lines
 from segtui.tui.content.machine import gauges, rank_map
-from segtui.tui.content.pages import flat_results, setting
+from segtui.tui.content.pages import flat_results, plain_results, setting
 from segtui.tui.plot.canvas import CURVE, Canvas
 from segtui.tui.state.snapshot import GPU, TREND_POINTS, RunSnapshot
 from segtui.tui.text.styled import ACCENT, BOLD, GOOD, MUTED, Line, cut, fit, gap, ink, sections, spread, wrap
@@ -56,11 +57,13 @@ def _score(run: RunSnapshot, width: int) -> list[Line]:
 def _totals(run: RunSnapshot, width: int) -> list[Line]:
     """For a script, whose results are only what was measured from outside."""
     found = [(name, f"{count:,.0f}") for name, count in run.counts.items()]
-    if run.mean_fps:
+    if run.mean_fps and not run.stall:
         found.append(("mean speed", f"{format_number(run.mean_fps)} {run.info.get('fps_unit') or 'items/s'}"))
     for name, title in (("ram_bytes", "peak RAM"), (GPU, "peak GPU memory")):
         if (curve := run.curves.get(name)) and curve.max is not None:
             found.append((title, format_value("peak_bytes", curve.max)))
+    if (profile := profile_of(run.spec.workload, run.results)) and profile["verdict"] and not run.stall:
+        found += [("verdict", profile["verdict"]), ("data wait", percent(profile["data_wait_share"]))]
     command = wrap(f"$ {setting(line)}", width, MUTED) if (line := run.spec.options.get("command")) else []
     return sections(("", _column(found, width)), ("", [cut(line, width) for line in command[:COMMAND_LINES]]))
 
@@ -68,7 +71,7 @@ def _totals(run: RunSnapshot, width: int) -> list[Line]:
 def status_column(run: RunSnapshot, width: int) -> list[Line]:
     """The score, the checks, what the machine is doing, the latest metrics, and the results that are plain numbers."""
     own = states_results(run.spec.workload)
-    stated = (item for item in flat_results(run.results) if own or item[0] not in ("loss", "items_per_s"))
+    stated = (item for item in flat_results(plain_results(run)) if own or item[0] not in ("loss", "items_per_s"))
     results = {name: value for name, value in stated if type(value) in (int, float)}
     results = {name: results[name] for name in run.spec.headline if name in results} | results
     told = own and run.status == "ok" and bool(results)  # then the results say it all

@@ -16,6 +16,8 @@ SAMPLE_GAP_S = 1.0
 
 def _reading(plot: Plot, trace: Trace, cursor: float | None, reach: float) -> Segment:
     value, points = trace.curve.last, trace.curve.points
+    if cursor is None and plot.stale:
+        return ink("stalled", WARN + BOLD)
     if cursor is not None:
         # Overlaid curves are all read "at" the cursor, so one that had not begun or was over has no value there.
         if trace.label and not points[0].t - reach <= cursor <= points[-1].t + reach:

@@ -58,6 +58,7 @@ class Plot:
     ceiling: tuple[float, str] | None = None
     phases: Sequence[tuple[float, str]] = ()
     mean: float | None = None
+    stale: bool = False  # the last value no longer holds, as with the speed of a stalled run
     axis: Axis = "time"
     replaces: tuple[str, str] | None = None  # the title of an empty chart whose place this has, and why it is empty
 

@@ -11,6 +11,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 
 from segtui.record.folder import RunFolder
+from segtui.record.spec import PROBE
 from segtui.record.training_axes import Axis
 from segtui.tui.content.banner import banner, checks_tally, run_heading
 from segtui.tui.content.charts import chartable, run_plot
@@ -25,6 +26,7 @@ from segtui.tui.content.machine import (
 )
 from segtui.tui.content.metric_groups import metric_groups
 from segtui.tui.content.pages import options_page, results_page
+from segtui.tui.content.profile import profile_page
 from segtui.tui.content.status import status_column
 from segtui.tui.screens.tabbed import TabbedScreen
 from segtui.tui.state.snapshot import RankRow, RunSnapshot, RunSource
@@ -39,6 +41,7 @@ class RunScreen(TabbedScreen[RunSnapshot]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left_square_bracket", "step_preview(-1)", "masks", key_display="[ ]", tooltip="The previous overlay"),
         Binding("right_square_bracket", "step_preview(1)", show=False),
+        Binding("S", "stacks", "stacks", tooltip="Show where each process of the run is now"),
     ]
 
     def __init__(self, folder: RunFolder) -> None:
@@ -51,18 +54,20 @@ class RunScreen(TabbedScreen[RunSnapshot]):
         )
         self.masks, self.processes = Preview(), Document("Processes")
         self.options, self.results = Document("Options"), Document("Results")
+        self.profile, spec = Document("Profile"), self.source.spec
+        profiled = spec.workload == PROBE or (spec.runs_user_command and spec.options.get("hooks"))
         self.ranks = Table[RankRow]("Ranks", RANK_COLUMNS, rank_cells, attrgetter("rank"))
         self.preview_index: int | None = None
         self.thumbnail.can_focus = self.thumbnail.display = False
         main, side = Vertical(self.charts, self.tail), Vertical(self.thumbnail, self.summary, id="side")
         self.pages = {
             "charts": Horizontal(main, side),
-            "masks": self.masks,
+            **({"profile": self.profile} if profiled else {"masks": self.masks}),  # a script draws no overlays
             "processes": self.processes,
             "log": self.output,
             "options": self.options,
             "results": self.results,
-            **({"ranks": self.ranks} if self.source.spec.ranks > 1 else {}),
+            **({"ranks": self.ranks} if spec.ranks > 1 else {}),
             "metrics": self.grid,
         }
 
@@ -105,6 +110,8 @@ class RunScreen(TabbedScreen[RunSnapshot]):
                 self.grid.show(groups, partial(run_plot, run), run.live)
             case "masks":
                 self.masks.show(run.previews, self.preview_index)
+            case "profile":
+                self.profile.show(partial(profile_page, run))
             case "processes":
                 self.processes.title = f"Processes{of_rank}" + ", as last sampled" * sample_is_old(run)
                 self.processes.show(partial(processes_page, run))
@@ -139,7 +146,7 @@ class RunScreen(TabbedScreen[RunSnapshot]):
             return
         if name == "review" and name not in self.pages:
             self.update()
-        if name == "masks":
+        if name == "masks" and "profile" not in self.pages:
             self.pages.setdefault(name, self.masks)
         if name in self.pages:
             super().action_page(name)
@@ -147,7 +154,15 @@ class RunScreen(TabbedScreen[RunSnapshot]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "step_preview":
             return bool(self.feed.latest and self.feed.latest.previews)
+        if action == "stacks":  # a script that has ended may have left those of a stall
+            run = self.feed.latest
+            return bool(run and (run.status == "running" or "stalled_at" in run.info))
         return super().check_action(action, parameters)
+
+    def action_stacks(self) -> None:
+        from segtui.tui.screens.stacks import Stacks
+
+        self.app.push_screen(Stacks(self.source.folder))
 
     def action_step_preview(self, step: int) -> None:
         last = len(self.feed.latest.previews) - 1 if self.feed.latest else 0

@@ -10,7 +10,7 @@ from typing import Any
 
 from segtui.record.attempt import SAMPLED, Cause, Check
 from segtui.record.clock import WorkClock
-from segtui.record.documents import Score
+from segtui.record.documents import Score, Stall
 from segtui.record.folder import RunFolder
 from segtui.record.names import held_out_twin
 from segtui.record.output import OutputLines
@@ -36,7 +36,7 @@ DELETED = Cause("deleted", "Its folder has been deleted. This is what was last r
 @dataclass(frozen=True)
 class RankRow:
     rank: int
-    status: str  # a rank's own, or `slow` for a straggler
+    status: str  # a rank's own, `stalled`, or `slow` for a straggler
     host: str
     attempt: int
     progress: Progress
@@ -54,6 +54,7 @@ class RunSnapshot:
     live: bool
     supervised: bool
     stopping: bool
+    stall: Stall | None
     cause: Cause | None
     device: str
     duration_s: float | None
@@ -95,11 +96,11 @@ def _rank_row(rank: Rank, slow: bool) -> RankRow:
     host = attempt.supervisor.host if attempt.supervisor else ""
     return RankRow(
         attempt.rank,
-        "slow" if slow else rank.status,
+        "stalled" if rank.stalled else "slow" if slow else rank.status,
         host,
         attempt.number,
         rank.progress,
-        rank.rate,
+        None if rank.stalled else rank.rate,
         attempt.sample.get("ram_bytes"),
         attempt.sample.get("gpu_bytes"),
         cause.message if cause else "",
@@ -152,6 +153,7 @@ class RunSource:
             live=state.live,
             supervised=state.supervised,
             stopping=state.live and state.folder.stop_file.exists(),
+            stall=state.stall,
             cause=state.cause,
             device=state.device,
             duration_s=state.duration_s,

@@ -37,6 +37,7 @@ _STATUSES = {
     "running": ("●", Style(color="cyan")),
     "unsupervised": ("!", WARN),
     "slow": ("!", WARN),
+    "stalled": ("!", WARN),
     "ok": ("✓", GOOD),
     "failed": ("✗", BAD),
     "stopped": ("■", WARN),
