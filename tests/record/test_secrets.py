@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -7,8 +8,9 @@ from hypothesis import strategies as st
 
 from segtui.errors import InputError
 from segtui.launch import control
+from segtui.profiling.script.profile import source_line
 from segtui.record.secrets import OWN_PREFIX, as_shell_variables, conceal, move_to_environment, reveal
-from tests.runs import ended, start_command, until
+from tests.runs import ended, output, start_command, until
 
 
 @pytest.fixture(autouse=True)
@@ -100,3 +102,23 @@ def test_the_job_gets_a_secret_that_is_never_stored_and_a_resume_asks_for_it(tmp
     control.resume(state.folder)
     ended(state.folder)
     assert (tmp_path / "got").read_text() == "--hf-token hunter2hunter2\n--hf-token renewed\n"
+
+
+def test_a_weak_password_in_a_number_or_a_name_does_not_alter_the_metrics(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "12345678")
+    monkeypatch.setenv("ADMIN_PASSWORD", "accuracy")
+    state = ended(start_command("sh", "-c", "echo step 1 loss=0.${DB_PASSWORD}9 val_$ADMIN_PASSWORD=0.5"))
+    assert (state.series("loss").total.last, state.series("val_accuracy").total.last) == (0.123456789, 0.5)
+    assert "12345678" not in output(state.folder)
+
+
+def test_a_token_written_in_a_script_is_in_no_source_line_cause_or_export(tmp_path, segtui):
+    token = "hf_" + "aB3" * 11
+    (tmp_path / "train.py").write_text(f'raise ValueError("bad token {token}")\n')
+    assert source_line(str(tmp_path / "train.py"), 1) == 'raise ValueError("bad token <secret>")'
+    state = ended(start_command(sys.executable, tmp_path / "train.py"))
+    assert state.cause.message == "ValueError: bad token <secret>"
+    assert segtui("export", state.id, "-o", tmp_path / "report.md").code == 0
+    report = (tmp_path / "report.md").read_text()
+    assert "Traceback" in report
+    assert token not in report
