@@ -97,7 +97,7 @@ class OutputParser:
         self._step: float | None = None
         self.epoch: float | None = None  # the one that the latest piece named
         self.epoch_of: tuple[float | None, float | None] = (None, None)  # the latest known, and how many there are
-        self._counts_steps = self._counts_items = self._quoting = False
+        self._counts_steps = self._counts_items = self._quoting = self._rehearsing = False
 
     def parse(self, line: str, ended: bool = False) -> Reading | None:
         """Read a line, a redraw of a bar, or the unfinished line so far.
@@ -141,6 +141,10 @@ class OutputParser:
             self._epochs.length = bar.total
         shown = {} if role is Role.CHORE else values
         reading = Reading(self._redrawn(shown, own, split, stepped=role is Role.MAIN))
+        # Lightning's sanity check scores two batches, and its first epoch's empty bar shows that as a validation.
+        self._rehearsing = "sanity" in label.lower() or (self._rehearsing and not bar.done)
+        if self._rehearsing:
+            reading = Reading({})
         if self._moved(role, phase, bar):
             reading = replace(reading, done=bar.done, total=bar.total, eta_s=bar.eta_s, phase=phase)
             main = role is Role.MAIN and (self._loops.training or not self._start.by_lines)

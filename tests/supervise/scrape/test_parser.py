@@ -257,3 +257,15 @@ def test_the_parser_imports_only_the_standard_library():
         "print({name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "{'segtui'}"
+
+
+def test_the_score_of_a_sanity_check_is_no_validation():
+    parser, rule = OutputParser(), "━" * 20
+    drawings = [
+        f"Sanity Checking {rule} 2/2 0:00:00 • 0:00:00 34.05it/s",
+        f"Epoch 0/9 {rule} 0/40 0:00:00 • -:--:-- 0.00it/s val_iou: 0.292",
+        f"Epoch 0/9 {rule} 1/40 0:00:00 • -:--:-- 0.00it/s val_iou: 0.292 train_loss: 0.785",
+        f"Epoch 1/9 {rule} 0/40 0:00:00 • -:--:-- 0.00it/s val_iou: 0.269 train_loss: 0.785",
+    ]
+    readings = filter(None, map(parser.parse, drawings))
+    assert [reading.metrics["val_iou"] for reading in readings if "val_iou" in reading.metrics] == [0.269]
