@@ -2,6 +2,7 @@
 
 import re
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -104,6 +105,31 @@ def test_a_bar_drawn_line_after_line_takes_one_line_for_each_pass():
     bars = [f"train: {share:3}%|██  | loss={index}" for index, share in enumerate((0, 50, 100, 0, 50))]
     assert latest_drawings(["start", *bars, "saved"], 9) == ["start", bars[2], bars[4], "saved"]
     assert narrowed(bars[4], 80) == "train:  50% ━━━━━━━━──────── loss=4"
+
+
+def test_richs_bars_are_as_long_as_their_count_and_a_message_on_a_bar_stays():
+    rule = "━" * 40
+    first, check, last = f"Epoch 1 {rule} 8/8 loss: 1", f"Validation {rule} 1/4  ", f"Epoch 1 {rule} 8/8 loss: 1 iou: 2"
+    said = "fit: 10%|#   | 1/10 [00:01<00:09]Saved"
+    lines = [said, "fit: 20%|#   | 2/10", first, check, "", last]
+    assert latest_drawings(lines, 9) == [said, lines[1], check, last]
+    assert narrowed(check, 80) == "Validation ━━━━──────────── 1/4"
+    assert narrowed(f"┡{rule}┩", 80) == f"┡{rule}┩"
+
+
+@given(st.text("━─╸|%/#019 a=:]", max_size=40), st.integers(2, 90))
+def test_any_line_can_be_narrowed(text, width):
+    assert len(narrowed(text, width)) <= len(text) + 16
+    assert latest_drawings([text], 3) == [text]
+
+
+def test_a_users_presets_lead_the_group_of_their_workload(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("presets").mkdir()
+    Path("presets/roads.toml").write_text('extends = "train"')
+    Path("presets/script.toml").write_text('workload = "command"')
+    leaders = {entry.heading: entry.name for entry in offers()}
+    assert (leaders["Train"], leaders["Yours"]) == ("roads", "script")
 
 
 def test_presets_are_grouped_by_purpose_with_the_common_ones_first():

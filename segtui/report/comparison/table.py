@@ -39,15 +39,16 @@ def tabulate(comparison: Comparison) -> Table:
         if set(cells) - {"", MISSING}:
             columns[title + " " * (title in columns)] = cells
 
-    def add_figure(title: str, key: Literal["ram_bytes", "gpu_bytes", "quality"], name: str, ratio_title: str) -> None:
-        add(title, lambda row: format_value(name, row[key]["value"]))
-        add(f"{ratio_title} ratio (95%)", lambda row: _ratio(row[key]))
+    def add_peak(memory: str, key: Literal["ram_bytes", "gpu_bytes"]) -> None:
+        add(f"peak {memory}", lambda row: format_value(key, row[key]["value"]))
+        add(f"{memory} ratio (95%)", lambda row: _ratio(row[key]))
 
     quality = comparison["quality"]["name"]
-    add_figure(_title(quality), "quality", quality, _title(quality))
+    add(_title(quality), lambda row: format_value(quality, row["quality"]["value"]))
+    add(f"{_title(quality)} change (95%)", lambda row: _change(row["quality"]))
     add("quality verdict", lambda row: _quality_verdict(row, baseline))
-    add_figure("peak RAM", "ram_bytes", "ram_bytes", "RAM")
-    add_figure("peak GPU", "gpu_bytes", "gpu_bytes", "GPU")
+    add_peak("RAM", "ram_bytes")
+    add_peak("GPU", "gpu_bytes")
     for name in dict.fromkeys(name for row in rows for name in row["figures"]):
         add(_title(name), lambda row: format_value(name, row["figures"].get(name)))  # noqa: B023 (called at once)
     cells = [[_one_line(cell) for cell in row] for row in zip(*columns.values(), strict=True)]
@@ -122,6 +123,18 @@ def _ratio(figure: Ratio) -> str:
     low, high = figure["low"], figure["high"]
     interval = "" if low is None or high is None else f" ({shown(low)}-{shown(high)})"
     return f"{shown(figure['ratio'])}x{interval}"
+
+
+def _change(figure: Ratio) -> str:
+    """In per cent, since a loss of "5.86x" beside a speed of "1.5x" would read as a gain."""
+
+    def shown(ratio: float) -> str:
+        return f"{ratio - 1:+,.{1 if abs(ratio - 1) < 0.1 else 0}%}"
+
+    if figure["ratio"] is None:
+        return ""
+    low, high = figure["low"], figure["high"]
+    return shown(figure["ratio"]) + ("" if low is None or high is None else f" ({shown(low)} to {shown(high)})")
 
 
 def _verdict(row: ComparisonRow) -> str:

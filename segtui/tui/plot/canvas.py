@@ -49,8 +49,12 @@ class Canvas:
                 self._layers[row][at], self._styles[row][at] = layer, style
 
     def label(self, column: int, row: int, text: str, style: Style) -> None:
-        """There or, if another label is, just to the left."""
-        while column > 0 and TEXT in self._layers[row][column : column + len(text)]:
+        """There, or else just above or below its curve's end. Failing that, it hides curves but no other label."""
+        for at in (row, row - 1, row + 1):
+            if 0 <= at < self.rows and max(self._layers[at][column : column + len(text)], default=0) < CURVE:
+                self.write(column, at, text, style)
+                return
+        while column > 0 and TEXT in self._layers[row][column : column + len(text) + (len(text) > 1)]:
             column -= 1
         self.write(column, row, text, style)
 

@@ -85,9 +85,9 @@ def _paired(comparison: Comparison, width: int) -> list[Line]:
     return lay_out(columns, rows, width) + _notes(scores.notes, width)
 
 
-def _brief_columns(header: Sequence[str], comparison: Comparison) -> list[Column]:
+def _brief_columns(header: Sequence[str], comparison: Comparison, width: int) -> list[Column]:
     """Where not all fit, ratios go first and then the columns on the right. A change in quality always stays."""
-    spare = [0 if index < SPEED_COLUMNS else index + 100 * ("ratio" in name) for index, name in enumerate(header)]
+    spare = [0 if index < SPEED_COLUMNS else index + 100 * ("(95%)" in name) for index, name in enumerate(header)]
     figures = [row["quality"] for row in comparison["rows"]]
     changed = any(
         one.get("verdict") in ("better", "worse") or abs((one["ratio"] or 1) - 1) > NOTABLE for one in figures
@@ -95,7 +95,8 @@ def _brief_columns(header: Sequence[str], comparison: Comparison) -> list[Column
     if changed and "quality verdict" in header:
         spare[SPEED_COLUMNS] = spare[header.index("quality verdict")] = 0
         spare[1:4] = 2, 1, 3  # the runs, the speed and its ratio
-    return [Column(name, least=None if index else 14, spare=spare[index]) for index, name in enumerate(header)]
+    label = max((width - 50) * 2 // 5, 14)
+    return [Column(name, least=None if index else label, spare=spare[index]) for index, name in enumerate(header)]
 
 
 def brief_table(comparison: Comparison | None, width: int) -> list[Line]:
@@ -104,8 +105,7 @@ def brief_table(comparison: Comparison | None, width: int) -> list[Line]:
     header, rows, notes = _cells(comparison, brief=True)
     if paired := _paired(comparison, width):  # their speeds are on the Results page
         return paired + _notes([note for note in notes if note.startswith("Warning")], width)
-    columns = _brief_columns(header, comparison)
-    return lay_out(columns, rows, width) + _notes(notes, width)
+    return lay_out(_brief_columns(header, comparison, width), rows, width) + _notes(notes, width)
 
 
 def results_page(snapshot: ComparisonSnapshot, width: int) -> list[Line]:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from segtui.config.presets import Preset, built_in_folder, list_presets, load_preset
 from segtui.errors import SegtuiError
 
-START, YOURS, OTHER = "Start", "Yours", "Other"
+START, YOURS, MEASURE, OTHER = "Start", "Yours", "Measure", "Other"
 # What the user wants to do, and the workloads that do it. Within each, the common ones come first.
 GROUPS = {
     "Train": ("check-data", "train", "finetune"),
     "Use": ("predict", "evaluate", "segment", "track"),
-    "Measure": ("probe", "step-probe", "loader-probe", "frame-latency", "self-test"),
+    MEASURE: ("probe", "step-probe", "loader-probe", "frame-latency", "self-test"),
 }
 FIRST = "quickstart"
 OWN_COMMAND = Preset("command").override(
@@ -31,16 +31,17 @@ class PresetEntry:
 
 
 def _place(entry: PresetEntry) -> tuple[str, int]:
-    """Its group, and its rank there."""
+    """Its group, and its rank there. A user's own lead their workload's group, or else are `YOURS`."""
     preset = entry.preset
     if entry.name == FIRST or preset is OWN_COMMAND:
         return START, entry.name != FIRST
+    workload = preset.workload if preset else ""
+    group = next((group for group, workloads in GROUPS.items() if workload in workloads), None)
     if preset is None or not (preset.path and preset.path.is_relative_to(built_in_folder())):
-        return YOURS, 0
-    group = next((group for group, workloads in GROUPS.items() if preset.workload in workloads), None)
+        return group or YOURS, -1
     if preset.table("sweep") or entry.name.endswith("-check"):  # an experiment on a workload, whichever that is
-        return "Measure", len(GROUPS["Measure"])
-    return (OTHER, 0) if group is None else (group, GROUPS[group].index(preset.workload))
+        return MEASURE, len(GROUPS[MEASURE])
+    return (OTHER, 0) if group is None else (group, GROUPS[group].index(workload))
 
 
 def offers() -> list[PresetEntry]:

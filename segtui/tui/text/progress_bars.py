@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 
 from rich.segment import Segment
 
@@ -12,25 +14,62 @@ from segtui.tui.text.styled import ACCENT, FAINT, Line
 CELLS = 16
 LOOKED_BACK = 400  # lines
 
-_TQDM = re.compile(r"(\d{1,3})%\s*\|[ #0-9█▏▎▍▌▋▊▉]+\|")
+_TQDM = re.compile(r"(?<=\d%)\s*\|[ #0-9█▏▎▍▌▋▊▉]+\|")
 _RULED = re.compile(r"[━╸╺─]{5,}")  # rich, Keras and ultralytics
+_PERCENT = re.compile(r"(\d{1,3})%\s*$")
+_COUNT = re.compile(r" *(\d{1,12})/(\d{1,12})\b")
+_FIGURE = re.compile(r"\b([A-Za-z][\w/]{0,60})(?:=|: )-?\d")
+_MESSAGE = re.compile(r"\]\s*\S|[A-Za-z]{3} [A-Za-z]{2}| {12}\S")  # printed onto the end of a bar
 _DRAWN = re.compile(r"(━+)|(─+)")
 _PADDING = re.compile(r" {4,}")
 
 
+@dataclass(frozen=True)
+class _Bar:
+    before: str
+    after: str
+    share: float
+    loop: tuple[str, str]  # its description and its total
+
+    @property
+    def figures(self) -> set[str]:
+        return set(_FIGURE.findall(self.after))
+
+    def is_outdated_by(self, later: _Bar) -> bool:
+        """A full bar with figures is the result of its pass, and only a number in its description can name that."""
+        if _MESSAGE.search(self.after):
+            return False
+        numbered = any(map(str.isdigit, self.loop[0]))
+        return self.share < 1 or not self.figures or (numbered and self.figures <= later.figures)
+
+
+@lru_cache(maxsize=LOOKED_BACK)
+def _bar(text: str) -> _Bar | None:
+    """How far a bar is comes from the numbers beside it, as the log has lost its colours."""
+    if not (found := _TQDM.search(text) or _RULED.search(text)):
+        return None
+    before, after = text[: found.start()].rstrip(), text[found.end() :].rstrip()
+    percent = _PERCENT.search(before) or _PERCENT.match(after[:5].strip())
+    count = _COUNT.match(after) or _COUNT.fullmatch(before)
+    if percent:
+        share = int(percent[1]) / 100
+    elif count:
+        share = int(count[1]) / max(int(count[2]), 1)
+    else:
+        return None
+    description = "" if _COUNT.fullmatch(before) else _PERCENT.sub("", before).strip()
+    return _Bar(before and f"{before} ", after, min(share, 1), (description, count[2] if count else ""))
+
+
 def narrowed(text: str, width: int) -> str:
     """A bar drawn for a wider terminal is shrunk, so that the figures after it stay in view."""
-    if found := _TQDM.search(text):
-        before, after, share = f"{text[: found.start()]}{found[1]}% ", text[found.end() :], int(found[1]) / 100
-    elif (found := _RULED.search(text)) and "━" in found[0] and text.strip() != found[0]:
-        before, after = text[: found.start()], text[found.end() :]
-        share = 1 - found[0].count("─") / len(found[0])
-    else:
+    if (bar := _bar(text)) is None:
         return text
+    before, after = bar.before, bar.after
     if len(before) + CELLS + len(after) > width:
-        before = _PADDING.sub("  ", before)
-    cells = max(min(width - len(before) - len(after.rstrip()), CELLS), 3)
-    done = round(min(share, 1) * cells)
+        before, after = _PADDING.sub("  ", before), _PADDING.sub("  ", after)
+    cells = max(min(width - len(before) - len(after), CELLS), 4)
+    done = int(bar.share * cells)
     return before + "━" * done + "─" * (cells - done) + after
 
 
@@ -39,23 +78,22 @@ def with_bar_coloured(text: str) -> Line:
     return [Segment(part, (None, ACCENT, FAINT)[index % 3]) for index, part in enumerate(parts) if part]
 
 
-def _progress(text: str) -> tuple[str, int] | None:
-    return (text[: found.start()].strip(), int(found[1])) if (found := _TQDM.search(text)) else None
-
-
 def latest_drawings(lines: Sequence[str], count: int) -> list[str]:
-    """The last `count` lines. Of a bar that was drawn on line after line, as in a pipe, only the latest is kept."""
+    """The last `count` lines, less the drawings of a bar that was drawn again, and the blank lines beside bars."""
     kept: list[str] = []
-    later = None
+    latest: dict[tuple[str, str], _Bar] = {}
+    below = None
     for text in reversed(lines[-max(LOOKED_BACK, count) :]):
-        bar = _progress(text)
-        # A full bar before another is the end of an earlier pass, and has figures of its own.
-        redrawn = bar and later and bar[0] == later[0] and (bar[1] < later[1] or bar[1] == later[1] < 100)
-        if later and not text.strip():
-            continue
-        if not redrawn:
-            kept.append(text)
-        later = bar
+        if (bar := _bar(text)) is None:
+            if text.strip() or not below:
+                kept.append(text)
+        else:
+            if kept and not kept[-1].strip():
+                kept.pop()
+            if bar.loop not in latest or not bar.is_outdated_by(latest[bar.loop]):
+                kept.append(text)
+                latest[bar.loop] = bar
+        below = bar if text.strip() else below
         if len(kept) == count:
             break
     return kept[::-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
@@ -11,14 +12,12 @@ from textual.binding import Binding, BindingType
 
 from segtui.tui.plot.chart import draw_chart
 from segtui.tui.plot.model import ChartOptions, Plot, Timeline
-from segtui.tui.text.styled import ACCENT, BOLD, FAINT, MUTED, WARN, Line, fit, ink, joined, notice, spread
+from segtui.tui.text.styled import ACCENT, BOLD, FAINT, MUTED, WARN, Line, cut, fit, ink, joined, notice, width_of
 from segtui.tui.widgets.charts import AXIS_KEY
 from segtui.tui.widgets.panel import Panel
 
 NARROWEST = 38
-SHORTEST, TALLEST = 7, 14
-
-Row = tuple[str, Sequence[str]]  # the heading above it, if it begins a group, and its metrics
+SHORTEST, ROOMY, TALLEST = 8, 12, 24  # lines of a row of charts, with the line for its headings
 
 
 class MetricGrid(Panel, can_focus=True):
@@ -60,27 +59,26 @@ class MetricGrid(Panel, can_focus=True):
             self.current = next(iter(self._names), "")
         self.redraw()
 
-    def _across(self, width: int) -> int:
-        return max(min(width // NARROWEST, max(map(len, self._groups.values()), default=1)), 1)
+    def _rows(self, width: int, height: int) -> list[list[str]]:
+        """Groups follow each other without gaps. A few charts are spread over the screen, and so are wider."""
+        names, most = self._names, max(width // NARROWEST, 1)
+        across = min(max(math.ceil(len(names) / max(height // ROOMY, 1)), 1), most)
+        return [names[start : start + across] for start in range(0, len(names), across)]
 
-    def _rows(self, width: int) -> list[Row]:
-        across = self._across(width)
-        return [
-            (heading * (start == 0), names[start : start + across])
-            for heading, names in self._groups.items()
-            for start in range(0, len(names), across)
-        ]
+    def _headings(self, names: Sequence[str], wide: int, first: bool) -> Line:
+        """Each above the first chart of its group, and again at the top of the screen."""
+        line: Line = []
+        for index, name in enumerate(names):
+            heading, members = next(group for group in self._groups.items() if name in group[1])
+            if name == members[0] or (first and not index):
+                line = [*fit(line, index * wide), *cut([ink(f" {heading}", BOLD)], wide)]
+        return line
 
     def _chart(self, name: str, width: int, height: int) -> list[Line]:
         plot = replace(self._plot_of(name), phases=())
         border = ACCENT if name == self.current else FAINT
-        inputs = (
-            plot,
-            self._live,
-            replace(self._options, shades=self.capabilities.shades, border=border),
-            width,
-            height,
-        )
+        options = replace(self._options, shades=self.capabilities.shades, border=border)
+        inputs = (plot, self._live, options, width, height)
         if name not in self._drawn or self._drawn[name][0] != inputs:
             timeline = Timeline.covering(plot.axis, plot.end, self._live)
             titled = replace(plot, title=f"▸ {plot.title}") if name == self.current else plot
@@ -90,21 +88,18 @@ class MetricGrid(Panel, can_focus=True):
 
     def draw(self, width: int, height: int) -> list[Line]:
         self._places = []
-        if not (rows := self._rows(width)):
-            return notice(
-                f'No metric has the words "{self.words}".' if self.words else "No metrics yet.", width, height
-            )
-        # Each row in view has a line to spare for a heading, so that scrolling never changes the size of a chart.
-        count = max(min(height // (SHORTEST + 1), len(rows)), 1)
-        tall, wide = max(min(height // count - 1, TALLEST), 2), width // self._across(width)
-        at = next(index for index, (_, names) in enumerate(rows) if self.current in names)
+        if not (rows := self._rows(width, height)):
+            why = f'No metric has the words "{self.words}".' if self.words else "No metrics yet."
+            return notice(why, width, height)
+        count = max(min(height // SHORTEST, len(rows)), 1)
+        tall, wide = max(min(height // count, TALLEST) - 1, 2), width // len(rows[0])
+        at = next(index for index, names in enumerate(rows) if self.current in names)
         self._top = max(min(self._top, at, len(rows) - count), at - count + 1)
         lines: list[Line] = []
-        for index, (heading, names) in enumerate(rows[self._top : self._top + count]):
-            if heading or not index:
-                heading = next(title for title, members in self._groups.items() if names[0] in members)
-                corner = [] if index else self._corner(count < len(rows))
-                lines.append(spread([ink(f" {heading}", BOLD)], corner, width - 1))
+        for names in rows[self._top : self._top + count]:
+            headings = self._headings(names, wide, first=not lines)
+            corner = [] if lines else self._corner(count < len(rows))
+            lines.append([*fit(headings, width - width_of(corner) - 1), *corner] if corner else headings)
             ys = range(len(lines), len(lines) + tall)
             self._places += [(ys, range(n * wide, (n + 1) * wide), name) for n, name in enumerate(names)]
             charts = [self._chart(name, wide, tall) for name in names]
@@ -121,7 +116,7 @@ class MetricGrid(Panel, can_focus=True):
             self.redraw()
 
     def action_move(self, by: int) -> None:
-        if rows := [names for _, names in self._rows(self.size.width)]:
+        if rows := self._rows(*self.size):
             at = next(index for index, names in enumerate(rows) if self.current in names)
             row = rows[max(min(at + by, len(rows) - 1), 0)]
             self.current = row[min(rows[at].index(self.current), len(row) - 1)]

@@ -36,6 +36,10 @@ def test_quality_is_the_score_unless_another_is_chosen_and_knows_its_direction(m
     assert cells(comparison)["speed verdict"] == "no clear difference"
 
 
+def test_a_change_in_quality_does_not_look_like_a_speed_up():
+    assert cells(compare([script("a", 0.9), script("b", 0.5)], metric="loss"))["loss change (95%)"] == "+400%"
+
+
 def test_a_script_may_name_its_own_metric():
     assert compare([script("a", 0.5, options={"metric": "hd95"}), POOR])["quality"]["name"] == "hd95"
 
