@@ -5,15 +5,17 @@ import safetensors.torch
 from PIL import Image
 
 from segtui.data.classes import Class
+from segtui.inference.items.claim import PREFIX
+from segtui.inference.outputs.receipts import STAGING
 from tests.tiny_semantic import save_tiny_checkpoint
 
 CLASSES = (Class(0, "background", (0, 0, 0)), Class(3, "café", (200, 30, 30)), Class(7, "no", (20, 90, 250)))
 HEIGHT, WIDTH = 48, 72
 
 
-def save_model(folder, **settings):
+def save_model(folder, classes=CLASSES, **settings):
     """A tiny random checkpoint whose masks are blobs, as it lacks the finest layer, which would make them noise."""
-    path = save_tiny_checkpoint(folder, CLASSES, **settings) / "model.safetensors"
+    path = save_tiny_checkpoint(folder, classes, **settings) / "model.safetensors"
     weights = safetensors.torch.load(path.read_bytes())
     safetensors.torch.save_file({name: values * ("pixel_logits" not in name) for name, values in weights.items()}, path)
     return path.parent
@@ -38,6 +40,10 @@ def files_in(folder):
     """By relative name, without hidden ones."""
     found = {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
     return {name: path.read_bytes() for name, path in found.items() if not name.startswith(".")}
+
+
+def leftovers(output):
+    return [*output.glob(f"{PREFIX}*"), *output.glob(f"{STAGING}/*")]
 
 
 def outcomes(state):

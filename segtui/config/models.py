@@ -6,7 +6,7 @@ import contextlib
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, TypeAdapter, ValidationError
 
 from segtui.config.options import ModelName
 from segtui.errors import InputError
@@ -67,3 +67,11 @@ def _validated(name: str) -> str:
 
 # Resolved when a run is launched, so that a resume finds the same model whatever has been trained since.
 AnyModel = Annotated[ModelName, AfterValidator(_validated)]
+
+
+def parse_model(typed: str) -> str:
+    """An `AnyModel` from text that is not an option of a workload."""
+    try:
+        return TypeAdapter(AnyModel).validate_python(typed)
+    except ValidationError as error:
+        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None

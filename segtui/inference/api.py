@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
-from pydantic import TypeAdapter, ValidationError
 
 from segtui.config.device import parse_device
-from segtui.config.models import AnyModel
+from segtui.config.models import parse_model
 from segtui.data.classes import Class
 from segtui.errors import InputError
 from segtui.inference.frames import Frame, Source
@@ -62,8 +61,4 @@ class Model:
 
 def load_model(model: str | os.PathLike[str], device: str = "auto") -> Model:
     """`model` is a run, `last`, a checkpoint folder, a hub id or a YOLO `.pt` file."""
-    try:
-        name = TypeAdapter(AnyModel).validate_python(os.fspath(model))
-    except ValidationError as error:
-        raise InputError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
-    return Model(name, device)
+    return Model(parse_model(os.fspath(model)), device)

@@ -39,10 +39,13 @@ class _Row(NamedTuple):
     colour: Colour | None = None
 
 
-def write_class_file(folder: Path, classes: Sequence[Class]) -> None:
-    """With this file beside them, masks and shapes of any format read back with these ids."""
-    rows = [{"id": one.id, "name": one.name, "colour": format_colour(one.colour)} for one in classes]
-    write_json(folder / OWN_FILE, {"segtui": 1, "classes": rows})
+def classes_to_json(classes: Sequence[Class]) -> list[dict[str, Any]]:
+    return [{"id": one.id, "name": one.name, "colour": format_colour(one.colour)} for one in classes]
+
+
+def write_class_file(path: Path, classes: Sequence[Class]) -> None:
+    """With this as `OWN_FILE` beside them, masks and shapes of any format read back with these ids."""
+    write_json(path, {"segtui": 1, "classes": classes_to_json(classes)})
 
 
 def is_own_class_file(path: Path) -> bool:

@@ -6,13 +6,15 @@ import csv
 import itertools
 import json
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from segtui.data.classes import Class, format_colour, parse_colour
+from segtui.data.classes import Class, parse_colour
+from segtui.data.formats.class_files import OWN_FILE, write_class_file
 from segtui.errors import InputError
 from segtui.inference.outputs.receipts import Receipt, Staging
 from segtui.inference.outputs.regions import object_classes
@@ -36,15 +38,21 @@ class Overview:
     edited: list[str]
 
 
-def classes_to_json(classes: Sequence[Class]) -> list[dict[str, Any]]:
-    return [{"id": one.id, "name": one.name, "colour": format_colour(one.colour)} for one in classes]
+class MixedClasses(InputError):
+    """The folder's items do not agree on what an id means."""
 
 
 def folder_names(formats: Collection[str]) -> list[str]:
-    return [RANKING, *(name for kind, name in (("coco", COCO), ("yolo", YOLO_YAML)) if kind in formats)]
+    listings = (name for kind, name in (("coco", COCO), ("yolo", YOLO_YAML)) if kind in formats)
+    return [RANKING, *listings, *_class_files(formats)]
 
 
-def write_folder_files(output: Path, staging: Staging) -> Overview | None:
+def _class_files(formats: Collection[str]) -> list[str]:
+    """A folder that is a dataset by itself has its own copy, so that it keeps its ids wherever it is moved."""
+    return [OWN_FILE, *(f"{kind}/{OWN_FILE}" for kind in ("yolo", "labelme") if kind in formats)]
+
+
+def write_folder_files(output: Path) -> Overview | None:
     """None if the folder has no item. An item whose files were all deleted is left out."""
     stored: list[dict[str, Any]] | None = None
     ranking, with_coco, formats, first = [], [], set(), ""
@@ -53,7 +61,7 @@ def write_folder_files(output: Path, staging: Staging) -> Overview | None:
             continue
         stored, first = stored or header["classes"], first or header["source"]
         if [(one["id"], one["name"]) for one in header["classes"]] != [(one["id"], one["name"]) for one in stored]:
-            raise InputError(
+            raise MixedClasses(
                 f"{output} holds masks of models with different classes, such as for {first} and {header['source']}.",
                 "Set overwrite=true to redo all with one model, or give each model an output of its own.",
             )
@@ -63,19 +71,25 @@ def write_folder_files(output: Path, staging: Staging) -> Overview | None:
             with_coco.append(receipt)
     if stored is None:
         return None
-    classes = object_classes([Class(one["id"], one["name"], parse_colour(one["colour"])) for one in stored])
+    classes = [Class(one["id"], one["name"], parse_colour(one["colour"])) for one in stored]
     ranking.sort(key=lambda row: 1 if row.uncertainty is None else -row.uncertainty)
-    _write_ranking(staging.add("ranking", RANKING), ranking)
-    if with_coco:
-        with staging.add("coco", COCO).open("w") as file:
-            file.writelines(_coco(with_coco, classes))
-    if "yolo" in formats:
-        # ultralytics insists on a `val`, and there are no other images to offer.
-        dataset = {"train": "images", "val": "images", "names": dict(enumerate(one.name for one in classes))}
-        text = yaml.safe_dump(dataset, sort_keys=False, allow_unicode=True)
-        staging.add("yolo", YOLO_YAML).write_text(text, encoding="utf-8")
-    edited = Receipt.of_folder(output).commit({}, staging)
-    return Overview(stored, ranking, list(staging.files), edited)
+    with closing(Staging(output)) as staging:
+        _write_ranking(staging.add("ranking", RANKING), ranking)
+        for name in _class_files(formats):
+            write_class_file(staging.add("classes", name), classes)
+        if with_coco:
+            with staging.add("coco", COCO).open("w") as file:
+                file.writelines(_coco(with_coco, object_classes(classes)))
+        if "yolo" in formats:
+            staging.add("yolo", YOLO_YAML).write_text(_yolo_yaml(object_classes(classes)), encoding="utf-8")
+        edited = Receipt.of_folder(output).commit({}, staging)
+    return Overview(stored, ranking, [name for name in staging.files if not name.endswith(OWN_FILE)], edited)
+
+
+def _yolo_yaml(classes: Sequence[Class]) -> str:
+    # ultralytics insists on a `val`, and there are no other images to offer.
+    dataset = {"train": "images", "val": "images", "names": dict(enumerate(one.name for one in classes))}
+    return yaml.safe_dump(dataset, sort_keys=False, allow_unicode=True)
 
 
 def _is_deleted(header: dict[str, Any], output: Path) -> bool:

@@ -14,6 +14,7 @@ from segtui.errors import InputError
 from segtui.record.files import atomic_write
 
 RECEIPTS = ".segtui"
+STAGING = f"{RECEIPTS}/staging"
 SUFFIX = ".receipt"
 SCHEMA = 1
 
@@ -43,6 +44,9 @@ class Receipt:
         except (FileNotFoundError, ValueError):
             return None
         return header if isinstance(header, dict) and header.get("schema") == SCHEMA else None
+
+    def made_by(self) -> str | None:
+        return (self.header() or {}).get("run")
 
     def lines(self) -> Iterator[Any]:
         with self._path.open("rb") as file:
@@ -100,8 +104,8 @@ class Receipt:
 class Staging:
     """Files that wait, on the output's own disk, until all of an item's are whole."""
 
-    def __init__(self, parent: Path) -> None:
-        self._folder = parent / os.urandom(6).hex()
+    def __init__(self, output: Path) -> None:
+        self._folder = output / STAGING / os.urandom(6).hex()
         self.files: dict[str, tuple[str, Path]] = {}  # by its name in the output: its format, and where it waits
 
     def add(self, kind: str, name: str) -> Path:
@@ -110,11 +114,17 @@ class Staging:
         return path
 
     def scratch(self, name: str) -> Path:
-        self._folder.mkdir(exist_ok=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
         return self._folder / name
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+    @staticmethod
+    def clear(output: Path) -> None:
+        """Deletes what killed workers have left. Only for a worker that has the output to itself."""
+        for folder in (output / STAGING).glob("*"):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _digests(header: dict[str, Any] | None) -> dict[str, str]:

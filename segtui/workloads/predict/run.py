@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from segtui.inference.items.claim import Claim
+from segtui.inference.items.claim import Claim, writing
 from segtui.inference.items.ledger import Ledger
 from segtui.inference.items.listing import share
 from segtui.inference.items.pipeline import Pipeline, collector_paused, full_disk_explained, make_output
 from segtui.inference.items.previews import Previews
 from segtui.inference.items.provenance import Provenance
-from segtui.inference.outputs.folder import folder_names, write_folder_files
+from segtui.inference.outputs.folder import MixedClasses, folder_names, write_folder_files
 from segtui.inference.outputs.receipts import Receipt, Staging
 from segtui.inference.predictor import trained_intensity
 from segtui.units import some_names
@@ -45,12 +44,17 @@ def run(options: PredictOptions, job: Job) -> dict[str, Any]:
     try:
         claim.take()
         ledger = Ledger(job, len(entries), "predicting", lacking="no_prompts")
-        work = Predicting(options, output, images, intensity, prompts, model, provenance, claim, ledger, Previews(job))
+        work = Predicting(options, output, images, intensity, prompts, model, provenance, ledger, Previews(job))
         Pipeline(job, work, ledger).run(entries)
-        if claim.finish():
-            work.edited += _sum_up(output, claim, job)
+        other = claim.leave(if_last=lambda: Staging.clear(output))
     finally:
         claim.release()
+    # The last worker sums up. One on another host may have been killed, so it is not relied on.
+    if other is None or not other.process.alive():
+        work.edited += _sum_up(output, job, is_last=other is None)
+    elif other.name != job.folder.id:
+        message = f"The run {other.name} is still writing to {output}, and will sum up the whole folder when it ends."
+        job.report.warn("not-summed-up", message)
     if work.edited:
         job.report.warn("edited", f"Files that were edited are kept as they are: {some_names(work.edited)}.")
     if ledger.frames and not ledger.masks:
@@ -69,10 +73,16 @@ def _warn_of_names(job: Job, images: Images, prompts: PromptFile | None) -> None
         job.report.warn("prompts", f"Some prompts are for images not in data: {some_names(list(prompts.strangers))}.")
 
 
-def _sum_up(output: Path, claim: Claim, job: Job) -> list[str]:
+def _sum_up(output: Path, job: Job, is_last: bool) -> list[str]:
     """Returns the names of the files that were edited."""
-    with closing(Staging(claim.folder)) as staging, full_disk_explained(f"The summary of {output}", job):
-        overview = write_folder_files(output, staging)
+    try:
+        with full_disk_explained(f"The summary of {output}", job), writing(output, "/", job.folder.id):
+            overview = write_folder_files(output)
+    except MixedClasses as mixed:
+        if is_last:
+            raise
+        job.report.warn("not-summed-up", f"{mixed.message} Another worker is still writing there.")
+        return []
     if overview is None:
         return []
     for name in overview.files:

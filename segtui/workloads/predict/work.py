@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from segtui.data.classes import Class
+from segtui.data.formats.class_files import classes_to_json
 from segtui.data.rasters.header import Window
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.inference.frames import Frame, Source
-from segtui.inference.items.claim import Claim
+from segtui.inference.items.claim import writing_item
 from segtui.inference.items.ledger import Ledger
 from segtui.inference.items.manifest import Entry
 from segtui.inference.items.pipeline import LARGE_PIXELS, Plan
 from segtui.inference.items.previews import Previews
 from segtui.inference.items.provenance import Content, Provenance, short_digest
-from segtui.inference.outputs.folder import classes_to_json
 from segtui.inference.outputs.item import ItemFiles, Style, drawn
 from segtui.inference.outputs.receipts import Receipt, Staging
 from segtui.inference.overlays import PREVIEW_PIXELS
@@ -43,7 +43,6 @@ class Predicting:
     prompts: PromptFile | None
     model: Model
     provenance: Provenance
-    claim: Claim
     ledger: Ledger
     previews: Previews
 
@@ -69,6 +68,7 @@ class Predicting:
         if self.prompts and not source.is_single:
             raise InputError(f"{image.source} has many frames, and prompts are for single images.", "Use `track`.")
         task = Task(self, image, source, [kind for kind in FORMATS if kind in formats], provenance, receipt)
+        task.earlier_run = header["run"] if header else None
         receipt.refuse_strangers(task.files.first_names())
         return Plan(task)
 
@@ -120,7 +120,8 @@ class Task:
         receipt: Receipt,
     ) -> None:
         self.image, self.source, self.pixels = image, source, source.pixels
-        self._work, self._receipt, self._staging = work, receipt, Staging(work.claim.folder)
+        self._work, self._receipt, self._staging = work, receipt, Staging(work.output)
+        self.earlier_run: str | None = None  # whose result this one is to replace
         style = Style(work.options.simplify, work.options.min_area)
         self.files = ItemFiles(image.name, image.stem, source, formats, style, self._staging)
         self._header = {"source": image.name, "model": work.options.model, **asdict(provenance), "formats": formats}
@@ -146,7 +147,10 @@ class Task:
     def finish(self) -> None:
         self.files.finish()
         header = self._header | {"classes": classes_to_json(self._classes), "frames": self.files.frames}
-        self._work.edited += self._receipt.commit(header, self._staging, self.files.coco_lines)
+        work, receipt = self._work, self._receipt
+        # By stem, as two runs may give a.jpg and a.png the one name a.png.
+        with writing_item(work.output, self.image.stem, work.provenance.run, self.earlier_run, receipt.made_by):
+            work.edited += receipt.commit(header, self._staging, self.files.coco_lines)
 
     def close(self) -> None:
         with closing(self._staging):

@@ -13,6 +13,7 @@ from PIL import Image
 from segtui.data.masks import write_id_png
 from segtui.data.rle import RunMask
 from segtui.errors import InputError
+from segtui.inference.items.claim import writing_item
 from segtui.inference.items.listing import IDS_SUFFIX, OVERLAY_SUFFIX
 from segtui.inference.items.provenance import Provenance
 from segtui.inference.overlays import object_overlay
@@ -35,6 +36,8 @@ def ids_of(masks: list[RunMask], shape: tuple[int, ...]) -> np.ndarray:
 class MaskFiles:
     def __init__(self, item: Clip, output: Path, provenance: Provenance, overlays: bool) -> None:
         self._item, self._provenance, self._overlays = item, provenance, overlays
+        self._output = output
+        self._earlier_run: str | None = None
         # The source's own extension stays in the name, so a.jpg and a.png cannot collide.
         self._masks, self._ids, self._overlay = (
             output / (item.name + suffix) for suffix in (MASKS_SUFFIX, IDS_SUFFIX, OVERLAY_SUFFIX)
@@ -47,6 +50,7 @@ class MaskFiles:
         except FileNotFoundError:
             return None
         provenance = Provenance.read(header)
+        self._earlier_run = provenance.run
         if overwrite and provenance.run != self._provenance.run:
             return None
         if not provenance.settings:
@@ -68,10 +72,17 @@ class MaskFiles:
             except (ValueError, RecursionError):
                 return None
 
+    def _made_by(self) -> str | None:
+        return Provenance.read(self._header()).run if self._masks.exists() else None
+
     def prepare(self, frame: np.ndarray) -> None:
         self._masks.parent.mkdir(parents=True, exist_ok=True)
 
     def write(self, frame: np.ndarray, masks: list[RunMask], source: dict[str, Any]) -> None:
+        with writing_item(self._output, self._item.name, self._provenance.run, self._earlier_run, self._made_by):
+            self._write(frame, masks, source)
+
+    def _write(self, frame: np.ndarray, masks: list[RunMask], source: dict[str, Any]) -> None:
         height, width = frame.shape[:2]
         ids = ids_of(masks, frame.shape)
         # Stopped half-way through an overwrite, the item must not pass for done with pictures of other masks.

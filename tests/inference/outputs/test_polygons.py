@@ -56,8 +56,9 @@ def test_a_tolerance_leaves_few_corners_and_moves_only_the_border():
     exact, rough = outlines(pixels), outlines(pixels, 1.0)
     assert sum(map(len, rough)) < sum(map(len, exact)) / 2
     wrong = by_centres(rough, pixels.shape) != pixels
-    depth = ndimage.distance_transform_edt(pixels) + ndimage.distance_transform_edt(~pixels)
-    assert depth[wrong].max() < 2
+    padded = np.pad(pixels, 1)  # the image's border is a border of the mask too
+    depth = ndimage.distance_transform_edt(padded) + ndimage.distance_transform_edt(~padded)
+    assert depth[1:-1, 1:-1][wrong].max() < 2
 
 
 @given(masks)

@@ -1,6 +1,7 @@
 import csv
 import importlib.util
 import json
+from dataclasses import replace
 from fractions import Fraction
 
 import nibabel
@@ -30,7 +31,7 @@ STEMS = {"a.jpg": "a", "b.v2.png": "b.v2", "sub/é c.png": "sub/é c"}
 def test_each_image_gets_a_palette_png_of_class_ids_in_the_models_colours(predict, checkpoint, data, output):
     state = predict()
     assert (state.status, outcomes(state), state.warnings, len(state.previews)) == ("ok", {"done": 3}, [], 3)
-    assert set(files_in(output)) == {"uncertainty.csv", *(f"{stem}.png" for stem in STEMS.values())}
+    assert set(files_in(output)) == {"uncertainty.csv", "classes.json", *(f"{stem}.png" for stem in STEMS.values())}
     picture = Image.open(output / "a.png")
     assert (picture.mode, set(np.unique(picture))) == ("P", {0, 3, 7})
     assert tuple(picture.getpalette()[21:24]) == CLASSES[2].colour
@@ -49,20 +50,19 @@ def test_images_are_ranked_by_uncertainty(predict, checkpoint, data, output):
 
 
 @pytest.mark.parametrize("kind", ["png", "coco", "yolo", "labelme"])
-def test_our_own_readers_get_the_same_masks_back(predict, data, output, kind):
-    predict(formats=f"png,{kind}")
+@pytest.mark.parametrize("first", ["background", "sky"])
+def test_our_own_readers_get_the_same_masks_back(predict, data, output, kind, first, tmp_path):
+    classes = (replace(CLASSES[0], name=first), *CLASSES[1:])
+    predict(formats=f"png,{kind}", model=str(save_model(tmp_path / "model", classes)))
     options = {
         "png": {"data": data, "images": data, "masks": output},
         "coco": {"data": output / "coco.json", "images": data},
     }.get(kind, {"data": output / kind})
     dataset = open_dataset(LabelOptions(**options), Silent())
     assert (len(dataset.train), dataset.val) == (3, [])
-    ours = {one.name: one.id for one in CLASSES}
-    ids = {one.id: one.id if kind == "png" else ours[one.name] for one in dataset.classes}
+    assert dataset.classes == classes
     for sample in dataset.train:
-        np.testing.assert_array_equal(
-            np.vectorize(ids.get)(sample.read_labels()), ids_in(output / f"{sample.name}.png")
-        )
+        np.testing.assert_array_equal(sample.read_labels(), ids_in(output / f"{sample.name}.png"))
 
 
 @pytest.mark.parametrize("huge", [False, True])

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from segtui.errors import InputError, Stopped
-from segtui.inference.items.claim import CLAIMS
+from segtui.inference.outputs.receipts import STAGING
 from segtui.inference.predictor import SemanticPredictor
-from tests.predictions import files_in, ids_in, outcomes, save_model, save_scene
+from tests.predictions import files_in, ids_in, leftovers, outcomes, save_model, save_scene
 from tests.tiny_semantic import save_tiny_checkpoint
 
 EVERY = "png,coco,yolo,labelme,overlays"
@@ -86,6 +86,7 @@ def test_corrected_files_outlive_overwrite(predict, retrained, output):
         assert (state.status, outcomes(state)) == ("ok", {"done": 3})
         assert state.warnings == ["Files that were edited are kept as they are: labelme/a.json, b.v2.png."]
     unchanged = {name for name, content in files_in(output).items() if content == before[name]}
+    unchanged -= {"classes.json", "labelme/classes.json"}
     assert unchanged == {"labelme/a.json", "b.v2.png", "labelme/a.jpg", "labelme/b.v2.png", "labelme/sub/é c.png"}
 
 
@@ -137,7 +138,10 @@ def test_a_bad_item_fails_alone_and_a_resume_retries_it(predict, data):
 def test_a_manifest_lists_the_items(predict, data, output):
     (data / "list.txt").write_text("a.jpg\n./sub/../a.jpg\nmissing.png\n")
     state = predict(data=data / "list.txt")
-    assert (outcomes(state), set(files_in(output))) == ({"done": 1, "failed": 1}, {"a.png", "uncertainty.csv"})
+    assert (outcomes(state), set(files_in(output))) == (
+        {"done": 1, "failed": 1},
+        {"a.png", "uncertainty.csv", "classes.json"},
+    )
     assert "missing.png does not exist" in state.cause.message
 
 
@@ -151,7 +155,7 @@ def test_a_stop_keeps_whole_items_and_nothing_else(predict, output, monkeypatch)
 
     monkeypatch.setattr(SemanticPredictor, "predict", stopped_at_the_second)
     state = predict()
-    assert (state.status, set(files_in(output)), (output / CLAIMS).exists()) == ("stopped", {"a.png"}, False)
+    assert (state.status, set(files_in(output)), leftovers(output)) == ("stopped", {"a.png"}, [])
     assert outcomes(predict(resume=state)) == {"done": 2, "skipped": 1}
 
 
@@ -163,7 +167,7 @@ def test_an_overwrite_cut_short_at_any_file_is_mended_by_a_rerun(
     predict(**options)
 
     def until_full(path, target):
-        if CLAIMS not in str(target) and target.is_relative_to(output) and not next(left, None):
+        if STAGING not in str(target) and target.is_relative_to(output) and not next(left, None):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return replace(path, target)
 
@@ -173,14 +177,6 @@ def test_an_overwrite_cut_short_at_any_file_is_mended_by_a_rerun(
     assert outcomes(predict(**options, model=retrained)) == {"done": 1}
     predict(**options, model=retrained, output=tmp_path / "fresh")
     assert files_in(output) == files_in(tmp_path / "fresh")
-
-
-def test_a_dead_runs_claim_is_cleared(predict, output):
-    (dead := output / CLAIMS / "0123").mkdir(parents=True)
-    process = {"host": "elsewhere", "boot": "", "pid": 1, "started": "1"}
-    owner = {"settings": {"model": "x"}, "run": "gone", "workload": "predict", "dir": "/gone", "working": True}
-    (dead / "owner").write_text(json.dumps(owner | {"process": process}))
-    assert (predict().status, (output / CLAIMS).exists()) == ("ok", False)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_each_item_gets_coco_masks_an_id_png_and_an_overlay_in_a_mirrored_folder
     state = segment(**folders, overlays=True)
     output = folders["output"]
     assert (state.status, counts(state.results)) == ("ok", {"done": 3})
-    assert state.results["items_per_s"] == pytest.approx(state.mean_fps, rel=0.01)
+    assert state.mean_fps / 2 < state.results["items_per_s"] <= state.mean_fps * 1.01  # it includes closing the last
     assert (state.progress.done, state.progress.total, len(state.previews)) == (3, 3, 3)
     assert {str(path.relative_to(output)) for path in output.rglob("*") if path.is_file()} == {
         name + suffix
@@ -247,3 +247,17 @@ def test_a_huge_image_goes_alone_and_gets_a_smaller_overlay(segment, folders, mo
     assert counts(segment(**folders, overlays=True).results) == {"done": 3}
     assert read_mask(folders["output"] / "a.png.ids.png").shape == (HEIGHT, WIDTH)
     assert read_image(folders["output"] / "a.png.overlay.jpg").shape[:2] == (HEIGHT // 2, WIDTH // 2)
+
+
+def test_masks_that_another_run_wrote_meanwhile_for_the_same_name_are_kept(segment, tmp_path, monkeypatch):
+    call, output, others = GridSegmenter.__call__, tmp_path / "out", []
+
+    def meanwhile(self, image):
+        monkeypatch.setattr(GridSegmenter, "__call__", call)
+        others.append(segment(data=save_plate(tmp_path / "two/001.tif", 2), output=output))
+        return call(self, image)
+
+    monkeypatch.setattr(GridSegmenter, "__call__", meanwhile)
+    late = segment(data=save_plate(tmp_path / "one/001.tif", 1), output=output)
+    assert f"The run {others[0].id} has meanwhile written masks for 001.tif" in late.cause.message
+    assert counts(segment(data=tmp_path / "two", output=output).results) == {"skipped": 1}
