@@ -16,7 +16,7 @@ import psutil
 from segtui.record.folder import cache_folder, runs_folder
 from segtui.supervise.process import module_command
 from segtui.system import machine
-from segtui.system.gpu import in_container
+from segtui.system.gpu_watch import in_container
 from segtui.system.memory import Cgroup, read_held, shared_memory
 from segtui.units import format_bytes
 
@@ -104,10 +104,7 @@ def advise(findings: dict[str, Any]) -> list[str]:
     shm, no_cuda = memory["shm_total_bytes"], torch.get("why_not", {}).get("cuda")
     rules = [
         ("error" in torch, f"torch does not work: {torch.get('error')}. Reinstall torch and torchvision together."),
-        (
-            nvml["gpus"] and no_cuda,
-            f"There is a GPU, but {no_cuda}. Check that variable, the driver and the torch build.",
-        ),
+        (nvml["gpus"] and no_cuda, f"There is a GPU, but {no_cuda}. {torch.get('remedy', '')}".strip()),
         (
             nvml["gpus"] and nvml["container"],
             "In a container the driver may report host PIDs, and GPU memory is then device-wide. "

@@ -16,6 +16,7 @@ from segtui.record.reader import read_run
 from segtui.record.result import list_results
 from segtui.record.spec import Spec
 from segtui.record.state import LIVE
+from segtui.supervise.gpu_queue import spare_gpus, takes_any_gpu
 from segtui.supervise.leftovers import leftovers
 from segtui.system.machine import auto_device, hardware
 
@@ -43,18 +44,34 @@ def _occupies_this_machine(result: Result, host: str) -> bool:
     return not supervisors or any(supervisor.local or supervisor.host == host for supervisor in supervisors)
 
 
-def busy_with(device: str) -> list[Result]:
-    """Runs on this machine that a new run on `device` would compete with: live ones, and lost ones with processes."""
+def _on_this_machine() -> list[Result]:
+    """Live runs, and lost ones with processes."""
     host = hardware()["host"]
-    here = [result for result in list_results()[0] if _occupies_this_machine(result, host)]
-    return [result for result in here if _device(result["device"]) == _device(device)]
+    return [result for result in list_results()[0] if _occupies_this_machine(result, host)]
+
+
+def busy_with(device: str) -> list[Result]:
+    """Runs that a new run on `device` would compete with."""
+    return [result for result in _on_this_machine() if _device(result["device"]) == _device(device)]
+
+
+def ahead_of(spec: Spec) -> list[Result]:
+    """Runs that it would queue behind. One that may take any GPU has none while a GPU is left for it."""
+    if not takes_any_gpu(spec):
+        return busy_with(spec.device)
+    on_gpus = [result for result in _on_this_machine() if _device(result["device"])[0] == "cuda"]
+    states = []
+    for result in on_gpus:
+        with contextlib.suppress(InputError):  # deleted since it was listed
+            states.append(read_run(RunFolder(Path(result["dir"]))))
+    return [] if spare_gpus(states) >= spec.ranks else on_gpus
 
 
 @contextlib.contextmanager
 def last_in_queue(spec: Spec) -> Iterator[Spec]:
     """The spec of a run that waits for all before it. Create the run inside the block, so that the next sees it."""
     with claim(runs_folder() / ".queue", "another launch", wait_s=WAIT_S):
-        yield replace(spec, after=[result["id"] for result in busy_with(spec.device)])
+        yield replace(spec, after=[result["id"] for result in ahead_of(spec)])
 
 
 def start_queued(spec: Spec) -> RunFolder:

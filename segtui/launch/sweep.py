@@ -32,6 +32,7 @@ from segtui.record.state import LIVE
 from segtui.record.writer import EventWriter
 from segtui.report.comparison.build import compare
 from segtui.report.comparison.variants import Arm, slot_file, slot_result, split_by_code, sweep_arms, variant_folder
+from segtui.supervise.gpu_queue import GpuTurn
 from segtui.supervise.queueing import wait_for_runs
 from segtui.system.machine import hardware, versions
 
@@ -76,7 +77,8 @@ class Sweep:
         self.writer.emit("start", supervisor=me)
         self.writer.flush()
         try:
-            wait_for_runs(self.spec.after, self.writer, self._stopping)
+            turn = GpuTurn(self.spec)
+            wait_for_runs(self.spec.after, self.writer, lambda: self._stopping() or turn.has_come())
             self.writer.emit("start", job=me)
             self.writer.emit("info", hardware=hardware(), versions=versions())
             outcome = self._drive()

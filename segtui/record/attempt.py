@@ -17,7 +17,7 @@ from segtui.record.series import Series
 from segtui.record.training_history import TrainingHistory
 
 SUPERVISOR = "supervisor"
-SAMPLED = ("ram_bytes", "gpu_bytes", "shm_bytes", "cpu_percent", "gpu_percent")
+SAMPLED = ("ram_bytes", "gpu_bytes", "shm_bytes", "cpu_percent", "gpu_percent", "rss_bytes")
 MEASURED_BY_US = ("fps", "torch_allocated_bytes", "torch_reserved_bytes", "torch_peak_bytes")
 ENDINGS = get_args(Ending)
 MOST_KEPT = 500  # phases, previews and artifacts

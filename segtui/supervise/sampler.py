@@ -1,7 +1,8 @@
 """Samples a process tree from outside, within a small share of one core.
 
-PSS is the true figure, but costs up to 20 ms a process; RSS is nearly free. So RSS is read at every tick, and PSS as
-often as a CPU budget allows: sooner when RSS has jumped, and whatever it costs when a limit is near.
+RSS, CPU time and the GPU's figures are nearly free, and are read once a second. PSS is the true figure for RAM, but
+costs up to 20 ms a process. So it is read as often as a CPU budget allows: sooner when RSS has jumped, and whatever it
+costs when a limit is near.
 """
 
 from __future__ import annotations
@@ -13,10 +14,13 @@ from typing import Any
 
 import psutil
 
+from segtui.record.attempt import SAMPLED
 from segtui.record.identity import Identity
-from segtui.system.gpu import GpuWatch, Nvml, without_gpu
+from segtui.system.gpu import Nvml
+from segtui.system.gpu_watch import GpuWatch, without_gpu
 from segtui.system.memory import Cgroup, Held, read_held, shared_memory
 from segtui.system.process_tree import ProcessTree
+from segtui.units import format_bytes
 
 INTERVAL_S = 1.0
 CPU_SHARE = 0.007
@@ -25,6 +29,7 @@ TABLE_S = 5.0
 MOST_ROWS = 64
 LONGEST_GAP_S = 30.0
 JUMP_BYTES, JUMP_SHARE = 8_000_000, 0.05
+SHORTEST_TIMED_S = 0.2  # CPU time comes in ticks of 10 ms
 
 
 class Sampler:
@@ -37,33 +42,56 @@ class Sampler:
         self._processes: dict[Identity, psutil.Process] = {}
         self._roles: dict[Identity, tuple[str, str]] = {}
         self._cpu_s: dict[Identity, float] = {}
+        self._cpu_percent: dict[Identity, float] = {}
+        self._gpu_by_pid: dict[int, int] = {}
         self._sent: dict[str, Any] = {}
-        self._started = self._sampled = self._tabled = time.monotonic()
+        self._peaks: dict[str, float] = {}
+        self._started = self._scanned = self._read = self._timed = self._tabled = self._reported = time.monotonic()
         self._credit_s = BURST_S
         self._cost_s = 0.0
         self._ram = self._rss = 0
 
     def sample(self, info: Mapping[str, Any]) -> dict[str, Any] | None:
-        """The fields of a `sample` event, if one is due. `info` is what the job has said of its device."""
-        members = self._tree.members()
-        changed = members != list(self._processes)
+        """The fields of a `sample` event, if one is due. `info` is what the job has said of its device.
+
+        Only those that follow a PSS scan have `ram_bytes`.
+        """
         known, self._processes, rss = self._processes, {}, 0
-        for member in members:
+        for member in self._tree.members():
             with contextlib.suppress(psutil.Error):
                 process = known.get(member) or psutil.Process(member.pid)
                 rss += process.memory_info().rss
                 self._processes[member] = process
         now = time.monotonic()
-        credit = min(self._credit_s + (now - self._sampled) * CPU_SHARE, BURST_S)
-        if not rss or not self._due(now - self._sampled, rss, credit):
+        credit = min(self._credit_s + (now - self._scanned) * CPU_SHARE, BURST_S)
+        if not rss:
             return None
-        began = time.process_time()
-        fields = self._measure(now, info, changed)
-        self._cost_s = time.process_time() - began
-        self._credit_s, self._sampled, self._rss = max(credit - self._cost_s, 0), now, rss
-        return fields
+        if not (scan := self._scan_due(now - self._scanned, rss, credit)) and now - self._read < INTERVAL_S * 0.95:
+            return None
+        fields, self._read = {"rss_bytes": rss, **self._cheap_figures(now, info)}, now
+        if scan:
+            began = time.process_time()
+            scanned = self._scan(now)
+            self._cost_s = time.process_time() - began
+            self._credit_s, self._scanned, self._rss = max(credit - self._cost_s, 0), now, rss
+            return self._news(fields | scanned, now) if scanned else None
+        if self._sent.get("ram_kind") == "rss":
+            fields["ram_bytes"] = rss
+        peak = any((fields.get(name) or 0) > self._peaks.get(name, 0) for name in ("gpu_bytes", "rss_bytes"))
+        return self._news(fields, now) if peak or now - self._reported >= self._routine_s * 0.95 else None
 
-    def _due(self, waited: float, rss: int, credit: float) -> bool:
+    def warnings(self) -> dict[str, str]:
+        """By key. An empty message means that there is none, or none any more."""
+        high = self.cgroup.throttled_at()
+        message = f"RAM is at the cgroup's memory.high of {format_bytes(high)}, where the kernel slows the job down."
+        return {"memory-high": f"{message} Use less RAM, or raise MemoryHigh." if high else ""}
+
+    @property
+    def _routine_s(self) -> float:
+        """A week of samples need not be recorded a second apart. A new peak is recorded at once."""
+        return min(max(INTERVAL_S, (self._read - self._started) / 7200), 10)
+
+    def _scan_due(self, waited: float, rss: int, credit: float) -> bool:
         if not self._ram or waited >= (self._every_s or LONGEST_GAP_S):
             return True
         if self._limit and self._ram + rss - self._rss > self._limit:
@@ -72,65 +100,68 @@ class Sampler:
             return True  # copy-on-write raises PSS and leaves RSS alone
         if abs(rss - self._rss) > max(JUMP_BYTES, JUMP_SHARE * self._rss):
             return credit >= min(self._cost_s, BURST_S)
-        # A week of samples need not be a second apart. Routine ones leave half the credit for jumps.
-        interval = min(max(INTERVAL_S, (self._sampled - self._started) / 7200), 10)
-        return waited >= interval * 0.95 and (credit - self._cost_s >= BURST_S / 2 or credit >= BURST_S)
+        # Routine ones leave half the credit for jumps.
+        return waited >= self._routine_s * 0.95 and (credit - self._cost_s >= BURST_S / 2 or credit >= BURST_S)
 
-    def _measure(self, now: float, info: Mapping[str, Any], changed: bool) -> dict[str, Any] | None:
+    def _cheap_figures(self, now: float, info: Mapping[str, Any]) -> dict[str, Any]:
+        fields, self._gpu_by_pid = self._gpu([member.pid for member in self._processes], info)
+        fields["shm_bytes"], fields["shm_total_bytes"] = shared_memory()
+        if (waited := now - self._timed) >= SHORTEST_TIMED_S or not self._cpu_s:
+            before, self._cpu_s, self._timed = self._cpu_s, {}, now
+            for member, process in self._processes.items():
+                with contextlib.suppress(psutil.Error):
+                    self._cpu_s[member] = sum(process.cpu_times()[:2])
+            if before:
+                self._cpu_percent = {
+                    member: round(100 * (used - before.get(member, 0)) / waited, 1)
+                    for member, used in self._cpu_s.items()
+                }
+                fields["cpu_percent"] = round(sum(self._cpu_percent.values()), 1)
+        return fields
+
+    def _scan(self, now: float) -> dict[str, Any]:
         held: dict[Identity, Held] = {}
-        cpu_s: dict[Identity, float] = {}
         for member, process in self._processes.items():
             with contextlib.suppress(psutil.Error):
-                cpu_s[member] = sum(process.cpu_times()[:2])
                 held[member] = read_held(process)
         # A process that is exiting has given its pages back, which is no reading of the job.
-        held = {member: sizes for member, sizes in held.items() if sizes.rss}
-        if not held:
-            return None
+        if not (held := {member: sizes for member, sizes in held.items() if sizes.rss}):
+            return {}
         has_pss = all(sizes.pss is not None for sizes in held.values())
-        first, self._ram = not self._ram, sum((sizes.pss or 0) if has_pss else sizes.rss for sizes in held.values())
-        waited = now - self._sampled
-        timed = not first and waited >= 0.2  # CPU time comes in ticks of 10 ms
-        cpu = {
-            member: round(100 * (cpu_s[member] - self._cpu_s.get(member, 0)) / waited, 1) for member in held if timed
-        }
-        self._cpu_s = cpu_s
-        gpu_fields, gpu_by_pid = self._gpu([member.pid for member in held], info)
-        shm, shm_total = shared_memory()
-        fields = {"ram_bytes": self._ram, "shm_bytes": shm, **gpu_fields}
-        if timed:
-            fields["cpu_percent"] = round(sum(cpu.values()), 1)
-        steady = {"ram_kind": "pss" if has_pss else "rss", "shm_total_bytes": shm_total}
-        if first or changed or now - self._tabled >= min(max(now - self._started, 1) / 10, TABLE_S * max(waited, 1)):
+        self._ram = sum((sizes.pss or 0) if has_pss else sizes.rss for sizes in held.values())
+        fields: dict[str, Any] = {"ram_bytes": self._ram, "ram_kind": "pss" if has_pss else "rss"}
+        every_s = min(max(now - self._started, 1) / 10, TABLE_S * max(now - self._scanned, 1))
+        if held.keys() != self._roles.keys() or now - self._tabled >= every_s:
             self._tabled = now
-            steady["ram_limit_bytes"], steady["ram_limit_kind"] = self.cgroup.ceiling()
-            self._roles = {member: self._describe(member) for member in held}
-            largest = sorted(held, key=lambda member: (member != self._tree.main, -held[member].rss))[:MOST_ROWS]
-            fields["processes"] = [
-                {
-                    "pid": member.pid,
-                    "role": self._roles[member][0],
-                    "name": self._roles[member][1],
-                    "pss_bytes": held[member].pss,
-                    "uss_bytes": held[member].uss,
-                    "rss_bytes": held[member].rss,
-                    "cpu_percent": cpu.get(member),
-                    "gpu_bytes": gpu_by_pid.get(member.pid),
-                }
-                for member in sorted(largest, key=lambda member: (member != self._tree.main, member.pid))
-            ]
-        # Readers keep a field until it is sent again, so only figures for charts are repeated.
-        charted = {
-            key
-            for key in ("ram_bytes", "shm_bytes", "cpu_percent", "gpu_bytes", "gpu_percent")
-            if fields.get(key) is not None
-        }
-        news = {
-            key: value
-            for key, value in (fields | steady).items()
-            if key in charted or self._sent.get(key, ...) != value
-        }
-        self._sent |= news
+            fields["ram_limit_bytes"], fields["ram_limit_kind"] = self.cgroup.ceiling()
+            fields["processes"] = self._table(held)
+        return fields
+
+    def _table(self, held: Mapping[Identity, Held]) -> list[dict[str, Any]]:
+        self._roles = {member: self._describe(member) for member in held}
+        largest = sorted(held, key=lambda member: (member != self._tree.main, -held[member].rss))[:MOST_ROWS]
+        return [
+            {
+                "pid": member.pid,
+                "role": self._roles[member][0],
+                "name": self._roles[member][1],
+                "pss_bytes": held[member].pss,
+                "uss_bytes": held[member].uss,
+                "rss_bytes": held[member].rss,
+                "cpu_percent": self._cpu_percent.get(member),
+                "gpu_bytes": self._gpu_by_pid.get(member.pid),
+            }
+            for member in sorted(largest, key=lambda member: (member != self._tree.main, member.pid))
+        ]
+
+    def _news(self, fields: Mapping[str, Any], now: float) -> dict[str, Any]:
+        """Readers keep a field until it is sent again, so only figures for charts are repeated."""
+        charted = {name: fields[name] for name in SAMPLED if fields.get(name) is not None}
+        news = {key: value for key, value in fields.items() if key in charted or self._sent.get(key, ...) != value}
+        if news.get("gpu_scope"):  # a device-wide peak says nothing of the run's own
+            self._peaks.pop("gpu_bytes", None)
+        self._peaks |= {name: max(value, self._peaks.get(name, 0)) for name, value in charted.items()}
+        self._sent, self._reported = self._sent | news, now
         return news
 
     def _gpu(self, pids: list[int], info: Mapping[str, Any]) -> tuple[dict[str, Any], dict[int, int]]:

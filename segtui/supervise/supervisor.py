@@ -30,6 +30,7 @@ from segtui.supervise import slurm
 from segtui.supervise.cause import Evidence, diagnose
 from segtui.supervise.code import CodeRecorder, script_of
 from segtui.supervise.evidence import EvidenceCollector, is_full, with_last_words
+from segtui.supervise.gpu_queue import GpuTurn
 from segtui.supervise.hook_listener import HookListener
 from segtui.supervise.inspector import Inspector
 from segtui.supervise.leftovers import named
@@ -84,7 +85,8 @@ class Supervisor:
         with contextlib.suppress(OSError):
             self._reserve.write_bytes(os.urandom(RESERVE_BYTES))
         try:
-            wait_for_runs(self.spec.after, self.writer, lambda: self._stop_request() is not None)
+            turn = GpuTurn(self.spec)
+            wait_for_runs(self.spec.after, self.writer, lambda: self._stop_request() is not None or turn.has_come())
             outcome = self._stop_request() or self._supervise()
         except SegtuiError as error:
             outcome = Outcome("failed", Cause(error.kind, error.message, error.advice))
@@ -199,7 +201,7 @@ class Supervisor:
             inspector.answer()
         self._sync()
         if self._every("warnings", WARNINGS_S):
-            self._raise_warnings(job.output, inspector)
+            self._raise_warnings(job.output, sampler, inspector)
         if self._every("summary", SUMMARY_S):
             self.reader.save_summary()
 
@@ -214,14 +216,15 @@ class Supervisor:
                 with contextlib.suppress(OSError):
                     traceback.print_exc()
 
-    def _raise_warnings(self, output: Path | None, inspector: Inspector) -> None:
+    def _raise_warnings(self, output: Path | None, sampler: Sampler, inspector: Inspector) -> None:
         state, now, printed = self.reader.state, steady_time.now(), 0.0
         with contextlib.suppress(OSError):
             printed = output.stat().st_mtime if output else 0.0
         # Both are dated by clocks that can be set, so only their change counts.
         if (signs := (printed, self._hooks.began if self._hooks else 0.0)) != self._life[0]:
             self._life = (signs, now)
-        for key, message in inspector.explain(self.watchdog.warnings(state, now, self._life[1]), state).items():
+        warnings = self.watchdog.warnings(state, now, self._life[1]) | sampler.warnings()
+        for key, message in inspector.explain(warnings, state).items():
             if message != state.warnings.get(key, "") and (not message or self._every(key, 10)):
                 self._warn(key, message)
 
@@ -241,7 +244,8 @@ class Supervisor:
                 self.writer.emit("sample", **sample)
                 self.writer.flush()
             ceiling, limit = self.reader.state.sample.get("ram_limit_bytes"), self.spec.limits.get("ram_bytes")
-            return bool(sample and ceiling and limit and sample["ram_bytes"] > min(1.5 * limit, 0.95 * ceiling))
+            ram = (sample or {}).get("ram_bytes", 0)
+            return bool(ceiling and limit and ram > min(1.5 * limit, 0.95 * ceiling))
 
         job.gather()
         if stuck := job.tree.terminate(self.spec.limits.get("grace_s", 10), pause):

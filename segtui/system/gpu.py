@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 _NOT_AVAILABLE = 2**64 - 1
-_HOST_PID_NAMESPACE = 0xEFFFFFFC
-_UNUSED = "no process of this run uses a GPU"
 _REASONS = {
     "NVMLError_NotSupported": "this GPU does not report it",
     "NVMLError_NoPermission": "the driver refuses it, as it does for a GPU split with MIG",
@@ -36,7 +32,7 @@ class Gpu:
     uuid: str
     name: str
     index: int  # NVML's, which need not be CUDA's
-    handle: Any = field(repr=False)
+    handle: Any = field(repr=False, compare=False)
     instance: bool = False  # a MIG slice
 
 
@@ -138,88 +134,28 @@ class Nvml:
                     setattr(reading, name, value)
         return reading
 
-    def processes(self, gpu: Gpu) -> dict[int, int | None] | None:
-        """Memory by PID, or None if the driver won't list them."""
+    def _optional(self, query: str, gpu: Gpu) -> Any:
         try:
-            listed = self._library.nvmlDeviceGetComputeRunningProcesses(gpu.handle)
+            return getattr(self._library, query)(gpu.handle)
         except Exception:
             return None
-        return {entry.pid: None if entry.usedGpuMemory == _NOT_AVAILABLE else entry.usedGpuMemory for entry in listed}
 
+    def power_limit_w(self, gpu: Gpu) -> float | None:
+        milliwatts = self._optional("nvmlDeviceGetEnforcedPowerLimit", gpu)
+        return milliwatts / 1000 if milliwatts else None
 
-def in_container() -> bool:
-    """Whether our PIDs may differ from those that the driver reports."""
-    try:
-        return Path("/proc/self/ns/pid").stat().st_ino != _HOST_PID_NAMESPACE
-    except OSError:
-        return False
+    def capability(self, gpu: Gpu) -> int | None:
+        """Its compute capability as torch writes it: 70 for 7.0."""
+        found = self._optional("nvmlDeviceGetCudaComputeCapability", gpu)
+        return 10 * found[0] + found[1] if found else None
 
-
-def has_gpu_open(pid: int) -> bool:
-    with contextlib.suppress(OSError):
-        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-            with contextlib.suppress(OSError):
-                if str(descriptor.readlink()).startswith(("/dev/nvidia", "/dev/dxg")):
-                    return True
-    return False
-
-
-@dataclass
-class GpuWatch:
-    """Works out which GPUs a run uses, and how much of their memory is its own."""
-
-    nvml: Nvml
-    environment: Mapping[str, str] = field(default_factory=lambda: os.environ)
-    foreign_pids: bool = field(default_factory=in_container)
-    is_open: Callable[[int], bool] = has_gpu_open
-    _attributes: bool = field(default=False, init=False)  # the driver has shown that it knows our PIDs
-
-    def sample(self, pids: Collection[int], uuid: str | None = None) -> tuple[dict[str, Any], dict[int, int]]:
-        """A sample's GPU fields, and memory by PID. `uuid` is the GPU that the job itself says it chose."""
-        if self.nvml.reason:
-            return without_gpu(self.nvml.reason), {}
-        # In a container a listed PID may be a stranger's on the host that happens to equal one of ours.
-        users = {pid for pid in pids if self.is_open(pid)} if self.foreign_pids else set(pids)
-        listed = {gpu.uuid: self.nvml.processes(gpu) for gpu in self.nvml.gpus}
-        own = {key: {pid: size for pid, size in (held or {}).items() if pid in users} for key, held in listed.items()}
-        used = [gpu for gpu in self.nvml.gpus if own[gpu.uuid]]
-        used = [gpu for gpu in used if gpu.instance] or used  # a MIG parent may list its slices' processes again
-        sizes = [(pid, size) for gpu in used for pid, size in own[gpu.uuid].items()]
-        if not used and self._attributes:
-            return without_gpu(_UNUSED), {}
-        if not used:
-            used = [gpu for gpu in self.nvml.gpus if uuid and gpu.uuid[4:] == uuid[4:]]
-        if not used:
-            if not (visible := self.nvml.visible(self.environment)):
-                return without_gpu("CUDA_VISIBLE_DEVICES hides every GPU"), {}
-            unsure = [gpu for gpu in visible if self.foreign_pids or listed[gpu.uuid] is None]
-            if not (used := unsure if unsure and any(map(self.is_open, users)) else []):
-                return without_gpu(_UNUSED), {}
-        readings = [self.nvml.read(gpu) for gpu in used]
-        by_pid: dict[int, int] = {}
-        if sizes and all(size is not None for _, size in sizes):
-            for pid, size in sizes:
-                by_pid[pid] = by_pid.get(pid, 0) + (size or 0)
-        elif self._attributes:
-            return without_gpu("the driver gave no figure for this run's processes"), {}
-        self._attributes = bool(by_pid)
-        memory = sum(by_pid.values()) if by_pid else _total([reading.used_bytes for reading in readings])
-        busy = _total([reading.utilisation_percent for reading in readings])
-        fields = {
-            "gpu_bytes": memory,
-            "gpu_limit_bytes": _total([reading.total_bytes for reading in readings]),
-            "gpu_percent": None if busy is None else busy / len(readings),
-            "gpu_reason": next(r.reasons["used_bytes"] for r in readings if r.used_bytes is None)
-            if memory is None
-            else None,
-            "gpus": [asdict(reading) for reading in readings],
-        }
-        return fields if memory is None else {**fields, "gpu_scope": "process" if by_pid else "device"}, by_pid
-
-
-def _total(values: list[Any]) -> Any:
-    return None if None in values else sum(values)
-
-
-def without_gpu(reason: str) -> dict[str, Any]:
-    return {"gpu_bytes": None, "gpu_percent": None, "gpu_reason": reason, "gpus": []}
+    def processes(self, gpu: Gpu) -> dict[int, int | None] | None:
+        """Memory by PID, or None if the driver won't list them. Clients of CUDA's MPS server are listed apart."""
+        if (listed := self._optional("nvmlDeviceGetComputeRunningProcesses", gpu)) is None:
+            return None
+        clients = self._optional("nvmlDeviceGetMPSComputeRunningProcesses", gpu) or []
+        found: dict[int, int | None] = {}
+        for entry in (*listed, *clients):
+            if found.get(entry.pid) is None:
+                found[entry.pid] = None if entry.usedGpuMemory == _NOT_AVAILABLE else entry.usedGpuMemory
+        return found

@@ -66,12 +66,18 @@ def versions() -> dict[str, str]:
     return {"segtui": segtui.__version__, "python": platform.python_version()}
 
 
+def cuda_names() -> dict[str, str]:
+    """What `--device` calls each visible GPU, by UUID. Empty among unlike GPUs, whose order only CUDA knows."""
+    by_uuid = os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith(("GPU-", "MIG-"))
+    visible = nvml().visible(os.environ) if by_uuid or nvml().ordered(os.environ) else []
+    return {gpu.uuid: f"cuda:{index}" for index, gpu in enumerate(visible)}
+
+
 def _cuda_devices() -> list[Device]:
     library = nvml()
     if not (visible := library.visible(os.environ)):
         return [Device("cuda", "NVIDIA GPU", False, library.reason or "CUDA_VISIBLE_DEVICES hides every GPU")]
-    by_uuid = os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith(("GPU-", "MIG-"))
-    if not (by_uuid or library.ordered(os.environ)):
+    if not cuda_names():
         label = "one of several unlike GPUs (set CUDA_DEVICE_ORDER=PCI_BUS_ID to tell which)"
         count = len(library.visible({**os.environ, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}))
         return [Device(f"cuda:{index}", label, True) for index in range(count)]
@@ -90,5 +96,5 @@ def devices() -> list[Device]:
 
 
 def auto_device() -> str:
-    """What `auto` is likely to choose. The worker, which has torch, has the last word."""
+    """The first device that torch is likely to offer. Among several GPUs, a workload goes on to choose a free one."""
     return next((device.name for device in devices()[1:] if device.available), "cpu")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 SHM = Path("/dev/shm")
+THROTTLED_SHARE = 0.97
 _NO_LIMIT = 1 << 60  # cgroup v1 writes "none" as a number near 2**63
 
 
@@ -35,6 +36,15 @@ def _read(path: Path) -> str:
         return ""
 
 
+def _number(path: Path) -> int | None:
+    text = _read(path).strip()
+    return int(text) if text.isdigit() and int(text) < _NO_LIMIT else None
+
+
+def _least(sizes: Iterable[int | None]) -> int | None:
+    return min((size for size in sizes if size is not None), default=None)
+
+
 @dataclass(frozen=True)
 class Cgroup:
     """A process's memory cgroup and its ancestors, nearest first."""
@@ -56,11 +66,27 @@ class Cgroup:
                 return cls(tuple(point / part for part in (inside, *inside.parents)), version)
         return cls()
 
+    def _limit_of(self, folder: Path) -> int | None:
+        """Past `memory.max` the kernel kills. At `memory.high` it slows the job to a crawl, so that is a limit too."""
+        names = ("memory.limit_in_bytes",) if self.version == 1 else ("memory.max", "memory.high")
+        return _least(_number(folder / name) for name in names)
+
     def limit(self) -> int | None:
         """The smallest limit on the way up is the one that holds."""
-        name = "memory.limit_in_bytes" if self.version == 1 else "memory.max"
-        texts = [_read(folder / name).strip() for folder in self.folders]
-        return min((int(text) for text in texts if text.isdigit() and int(text) < _NO_LIMIT), default=None)
+        return _least(map(self._limit_of, self.folders))
+
+    def throttled_at(self) -> int | None:
+        """A `memory.high` that is used up by more than page cache, which the kernel would simply give back."""
+        highs = ((folder, _number(folder / "memory.high")) for folder in self.folders)
+        return _least(high for folder, high in highs if high and (self._used(folder) or 0) >= THROTTLED_SHARE * high)
+
+    def _used(self, folder: Path) -> int | None:
+        """Without page cache."""
+        if (used := _number(folder / ("memory.usage_in_bytes" if self.version == 1 else "memory.current"))) is None:
+            return None
+        cache = ("total_inactive_file", "total_active_file") if self.version == 1 else ("inactive_file", "active_file")
+        rows = (line.partition(" ") for line in _read(folder / "memory.stat").splitlines())
+        return used - sum(int(size) for key, _, size in rows if key in cache)
 
     def oom_kills(self) -> int | None:
         for folder in self.folders:
@@ -75,19 +101,11 @@ class Cgroup:
         return (limit, "cgroup") if limit is not None and limit < machine else (machine, "machine")
 
     def free(self) -> int:
-        """RAM that a new job could take. A cgroup's usage includes page cache, which the kernel would give back."""
+        """RAM that a new job could take."""
         free = psutil.virtual_memory().available
-        names = (
-            ("memory.limit_in_bytes", "memory.usage_in_bytes")
-            if self.version == 1
-            else ("memory.max", "memory.current")
-        )
-        cache = ("total_inactive_file", "total_active_file") if self.version == 1 else ("inactive_file", "active_file")
         for folder in self.folders:
-            with contextlib.suppress(ValueError):
-                limit, used = (int(_read(folder / name)) for name in names)
-                stat = dict(line.split() for line in _read(folder / "memory.stat").splitlines())
-                free = min(free, max(limit - used + sum(int(stat.get(key, 0)) for key in cache), 0))
+            if (limit := self._limit_of(folder)) is not None and (used := self._used(folder)) is not None:
+                free = min(free, max(limit - used, 0))
         return free
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,7 +36,9 @@ class Job:
         """Chosen at first use, so that bad input and finished work are found before torch loads."""
         from segtui.worker.device import device_facts, select_device
 
-        device = select_device(self.spec.device, self._local_rank)
+        device = select_device(
+            self.spec.device, self._local_rank, self.folder.path, partial(self.report.warn, "device")
+        )
         self.report.info(device=str(device), hardware=device_facts(device))
         print(f"device: {device}" + (" (chosen by auto)" if self.spec.device == "auto" else ""), flush=True)
         return device

@@ -1,61 +1,13 @@
-"""The fake stands in for the NVIDIA driver, with pynvml's own error classes."""
-
-from dataclasses import dataclass, field
-from types import SimpleNamespace
+"""Which GPUs a run is found to use, and what is read of them."""
 
 import pynvml
 import pytest
 
 from segtui.record.attempt import AttemptState
 from segtui.supervise.watchdog import Watchdog
-from segtui.system.gpu import GpuWatch, Nvml
-
-GB = 10**9
-
-
-@dataclass
-class Card:
-    uuid: str
-    name: str = "A100"
-    used: int = 10 * GB
-    processes: dict = field(default_factory=dict)
-    refuses: dict = field(default_factory=dict)
-    slices: list = field(default_factory=list)
-
-    def answer(self, query, value):
-        if query in self.refuses:
-            raise pynvml.NVMLError(self.refuses[query])
-        return value
-
-
-class FakeNvml:
-    nvmlMemory_v2, NVML_TEMPERATURE_GPU = 2, 0
-
-    def __init__(self, *cards, init_error=None):
-        self.cards, self.init_error = cards, init_error
-        self.nvmlDeviceGetCount = lambda: len(cards)
-        self.nvmlSystemGetDriverVersion = lambda: b"580.1"
-        self.nvmlDeviceGetHandleByIndex = cards.__getitem__
-        self.nvmlDeviceGetUUID = lambda card: card.uuid
-        self.nvmlDeviceGetName = lambda card: card.name
-        self.nvmlDeviceGetMaxMigDeviceCount = lambda card: len(card.slices)
-        self.nvmlDeviceGetMigDeviceHandleByIndex = lambda card, slot: card.slices[slot]
-        self.nvmlDeviceGetUtilizationRates = lambda card: card.answer("busy", SimpleNamespace(gpu=80))
-        self.nvmlDeviceGetTemperature = lambda card, sensor: card.answer("temperature", 61)
-        self.nvmlDeviceGetPowerUsage = lambda card: card.answer("power", 250_000)
-
-    def nvmlInit(self):
-        if self.init_error:
-            raise pynvml.NVMLError(self.init_error)
-
-    def nvmlDeviceGetMemoryInfo(self, card, version=None):
-        used = card.answer("v2", card.used) if version else card.used + GB
-        return card.answer("memory", SimpleNamespace(used=used, total=80 * GB, free=80 * GB - used))
-
-    def nvmlDeviceGetComputeRunningProcesses(self, card):
-        return card.answer(
-            "processes", [SimpleNamespace(pid=p, usedGpuMemory=size) for p, size in card.processes.items()]
-        )
+from segtui.system.gpu import Nvml
+from segtui.system.gpu_watch import GpuWatch
+from tests.fake_nvml import GB, Card, FakeNvml, idle_cards
 
 
 def sample(*cards, visible=None, container=False, opened=True, uuid=None, **fake):
@@ -151,3 +103,29 @@ def test_other_peoples_memory_never_becomes_the_runs_peak():
         state.apply("supervisor", {"t": t, "ev": "sample", **watch.sample([10], "GPU-a")[0]})
         assert Watchdog({"gpu_bytes": 2 * GB}).breach(state, t) is None
     assert (state.series["gpu_bytes"].total.max, state.sample["gpu_scope"]) == (GB, "process")
+
+
+def test_clients_of_the_mps_server_are_counted():
+    fields, by_pid = sample(Card("GPU-a", processes={99: 30_000_000}, clients={10: 2 * GB, 98: GB}))
+    assert (fields["gpu_bytes"], fields["gpu_scope"], by_pid) == (2 * GB, "process", {10: 2 * GB})
+
+
+@pytest.mark.parametrize("listed", [{424242: 79 * GB}, {}], ids=["host PIDs", "no PIDs"])
+def test_in_a_container_one_full_gpu_of_eight_reads_as_full(listed):
+    cards = idle_cards(8)
+    cards[5].busy, cards[5].used, cards[5].processes = 100, 79 * GB, listed
+    fields, _ = sample(*cards, container=True)
+    assert (fields["gpu_percent"], fields["gpu_bytes"], fields["gpu_limit_bytes"]) == (100, 79 * GB, 80 * GB)
+
+
+def test_in_a_container_the_gpus_of_strangers_who_came_before_or_after_are_left_out():
+    cards, opened = idle_cards(8), set()
+    watch = GpuWatch(Nvml(FakeNvml(*cards)), {}, True, opened.__contains__)
+    cards[0].processes = {500: GB}
+    assert watch.sample([10])[0]["gpus"] == []
+    opened.add(10)
+    cards[5].processes = {600: GB}
+    watch.sample([10])
+    cards[2].processes = {700: GB}
+    fields, _ = watch.sample([10])
+    assert ([gpu["uuid"] for gpu in fields["gpus"]], fields["gpu_scope"]) == ([cards[5].uuid], "device")

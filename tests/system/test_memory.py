@@ -62,3 +62,14 @@ def test_a_containers_own_v1_mount_and_no_limit(tmp_path):
     files = {"cg/memory.limit_in_bytes": str(2**63 - 4096), "cg/memory.oom_control": "oom_kill_disable 0\noom_kill 1\n"}
     found = cgroup(tmp_path, "4:memory:/docker/x\n0::/\n", "1 2 0:3 /docker/x {} rw - cgroup cgroup rw,memory\n", files)
     assert (found.ceiling(), found.oom_kills()) == ((psutil.virtual_memory().total, "machine"), 1)
+
+
+def test_memory_high_is_a_ceiling_and_a_job_held_there_is_told(tmp_path):
+    files = {"cg/a/memory.high": "3000000", "cg/a/memory.max": "max", "cg/a/b/memory.max": "5000000"}
+    files |= {"cg/a/memory.current": "3000000", "cg/a/memory.stat": "anon 1000000\ninactive_file 2000000\n"}
+    sampler = Sampler(ProcessTree(Identity.of(psutil.Process().pid)))
+    sampler.cgroup = found = cgroup(tmp_path, "0::/a/b\n", "1 2 0:3 / {} rw - cgroup2 cgroup2 rw\n", files)
+    assert (found.ceiling(), found.free()) == ((3_000_000, "cgroup"), 2_000_000)
+    assert sampler.warnings() == {"memory-high": ""}  # page cache fills it, and costs nothing
+    (tmp_path / "cg/a/memory.stat").write_text("anon 3000000\n")
+    assert "memory.high of 3.00 MB" in sampler.warnings()["memory-high"]

@@ -16,6 +16,7 @@ _TITLES = {
     "gpu_bytes": "GPU memory",
     "cpu_percent": "CPU use",
     "gpu_percent": "GPU use",
+    "rss_bytes": "RSS",
     "shm_bytes": "/dev/shm",
 }
 _FIRST = ("loss", "fps", "ram_bytes", "gpu_bytes")
@@ -49,6 +50,7 @@ def measures(state: RunState) -> list[Measured]:
         "fps": str(state.info.get("fps_unit") or "items/s"),
         "ram_bytes": str(state.sample.get("ram_kind") or "").upper(),
         "gpu_bytes": GPU_SCOPES.get(scope, "").strip(" ()"),
+        "rss_bytes": "summed, so shared pages count repeatedly",
         "shm_bytes": "used by all programs",
         "cpu_percent": "% of one core",
         "gpu_percent": "%, device-wide",

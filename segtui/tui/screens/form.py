@@ -152,7 +152,7 @@ class FormScreen(Screen[RunFolder | None]):
         self._starting = True
         try:
             spec, start = await asyncio.to_thread(self._checked_spec), start_run
-            if spec.slurm is None and (busy := await asyncio.to_thread(queue.busy_with, spec.device)):
+            if spec.slurm is None and (busy := await asyncio.to_thread(queue.ahead_of, spec)):
                 ids = [result["id"] for result in busy]
                 named = ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if ids[3:] else "")
                 question = f"This device is in use by {named}. Two runs at once spoil the timings of both."
