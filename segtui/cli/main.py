@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import io
 import os
 import sys
 from pathlib import Path
@@ -17,6 +16,7 @@ from segtui.cli.arguments import complete_preset, print_json
 from segtui.cli.dashboard import open_dashboard
 from segtui.cli.launch import launch_options, launch_preset
 from segtui.cli.mistakes import bad_usage, no_such_command
+from segtui.cli.streams import prepare_streams
 from segtui.errors import ExitCode, InputError, SegtuiError, UnavailableError
 
 COMMANDS = {
@@ -40,6 +40,7 @@ COMMANDS = {
     "compare": "compare:compare_",
     "export": "export:export",
     "presets": "presets:presets",
+    "top": "top:top",
     "doctor": "doctor:doctor",
     "completion": "presets:completion",
 }
@@ -116,9 +117,7 @@ def _require_folder() -> None:
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+    prepare_streams()
     try:
         _require_folder()
         sys.exit(cli.main(prog_name="segtui", standalone_mode=False) or 0)

@@ -129,6 +129,8 @@ class RunFolder:
             with contextlib.suppress(FileExistsError):
                 path.mkdir(parents=True)
                 self.result_file.unlink(missing_ok=True)
+                with contextlib.suppress(OSError):
+                    os.utime(self.path.parent)  # a dashboard watches this one time, and not thousands of runs
                 return Attempt(rank, number, path)
             number += 1
 

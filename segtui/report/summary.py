@@ -63,6 +63,17 @@ def headline(result: Result) -> str:
     return ", ".join(figures) or (result["progress"]["phase"] if result["status"] in ("running", "queued") else "")
 
 
+def news_of(result: Result) -> str:
+    """How a run ended or stalled, on one line, for a notification."""
+    if stall := result.get("stall"):
+        return f"{result['id']} {stall_words(stall)}"
+    took = "" if result["duration_s"] is None else f" after {format_duration(result['duration_s'])}"
+    verb = {"ok": "ended well", "lost": "was lost", "unavailable": "could not run"}.get(result["status"])
+    detail = result["cause"]["message"] if result["cause"] and result["status"] != "stopped" else headline(result)
+    text = f"{result['id']} {verb or result['status']}{took}" + f": {detail}" * bool(detail)
+    return " ".join(text.split())[:LONGEST_VALUE]
+
+
 def last_seen(figures: Mapping[str, Any]) -> str:
     """A cause's last figures in words."""
     parts = [str(figures["phase"])] if "phase" in figures else []

@@ -25,6 +25,7 @@ from segtui.errors import SegtuiError
 from segtui.record.folder import RunFolder, runs_folder
 from segtui.record.output import clean
 from segtui.record.reader import read_run
+from segtui.tui.announcer import Announcer
 from segtui.tui.host import Host
 from segtui.tui.terminal.capabilities import DARK, LIGHT, TERMINAL, Capabilities, CapabilityFilter, themes
 from segtui.tui.widgets.keys import working_keys
@@ -55,13 +56,19 @@ class Dashboard(Host):
         Binding("question_mark", "app.help", "help", key_display="?", tooltip="Show every key"),
         Binding("f1", "app.help", "help", tooltip="Show every key"),  # for where a field would take the question mark
         Binding("q", "app.quit", "quit", tooltip="Leave the dashboard. Runs go on"),
+        Binding("T", "app.top", "machine", show=False, tooltip="The GPUs, CPU, RAM and disks, and who holds them"),
         Binding("ctrl+c", "app.quit", show=False, priority=True),
         Binding("ctrl+l", "repaint", show=False),
     ]
 
     def __init__(
-        self, folders: Sequence[RunFolder] = (), capabilities: Capabilities | None = None, page: str = "charts"
+        self,
+        folders: Sequence[RunFolder] = (),
+        capabilities: Capabilities | None = None,
+        page: str = "charts",
+        announce: bool = False,
     ) -> None:
+        """With no runs, the page `top` opens the machine. `announce` says when any run ends or stalls."""
         self._first_page = page
         self.capabilities = capabilities or Capabilities.detect()
         self._filters_by_theme: dict[tuple[bool, bool], list[LineFilter]] = {}
@@ -69,6 +76,7 @@ class Dashboard(Host):
         self.no_color = not self.capabilities.colours
         self.animation_level = "none"
         self.watched = list(folders)
+        self._announcer = Announcer(self) if announce else None
         self._first = list(dict.fromkeys(folders))
         for theme in themes():
             self.register_theme(theme)
@@ -86,11 +94,17 @@ class Dashboard(Host):
     def on_mount(self) -> None:
         self.app_resume_signal.subscribe(self, lambda _: self.action_repaint())
         if not self._first:
-            self.action_home()
+            self.action_top() if self._first_page == "top" else self.action_home()
         elif (screen := self.open_runs(self._first)) and self._first_page != "charts":
             screen.call_later(screen.run_action, f"page({self._first_page!r})")
 
+    def on_unmount(self) -> None:
+        if self._announcer:
+            self._announcer.close()
+
     def on_ready(self) -> None:
+        if self._announcer:
+            self._announcer.start()
         if not self.is_headless:
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
             gc.freeze()  # what start-up made stays, and need not be walked by every collection
@@ -131,6 +145,12 @@ class Dashboard(Host):
             self.pop_screen()
         if not isinstance(self.screen, HomeScreen):
             self.push_screen(HomeScreen())
+
+    def action_top(self) -> None:
+        from segtui.tui.screens.top import TopScreen
+
+        if not isinstance(self.screen, TopScreen):
+            self.push_screen(TopScreen())
 
     def action_help(self) -> None:
         from segtui.tui.screens.help import Help
@@ -186,7 +206,7 @@ def run_dashboard(folder: RunFolder | None = None, *, launched: bool = False, pa
     if folder:
         folder.spec()  # a damaged run is a plain error, before the screen is taken over
     gc.disable()  # until the first screen is up
-    app = Dashboard([folder] if folder else [], page=page)
+    app = Dashboard([folder] if folder else [], page=page, announce=True)
     if launched:
         app.call_later(app.tell, "q leaves the dashboard, and the run goes on.")
     if os.isatty(0):
@@ -195,6 +215,7 @@ def run_dashboard(folder: RunFolder | None = None, *, launched: bool = False, pa
         app.run()
     finally:
         gc.enable()
-    print(farewell(app.watched), file=sys.stderr)
+    if app.watched or page != "top":
+        print(farewell(app.watched), file=sys.stderr)
     if app.return_code:
         raise SegtuiError("The dashboard failed, as shown above. Runs are not affected.")

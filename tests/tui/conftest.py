@@ -8,6 +8,8 @@ from segtui.errors import SegtuiError
 from segtui.launch import control
 from segtui.record.folder import list_runs
 from segtui.system.machine import Device
+from tests.fake_nvml import GB, Card, install
+from tests.shared_server import host
 from tests.tui.recorded import NOW
 
 PRESETS = {
@@ -31,6 +33,8 @@ def frozen(monkeypatch, home):
     ]
     for module in ("system.machine", "launch.availability"):
         monkeypatch.setattr(f"segtui.{module}.devices", lambda: devices)
+    host(monkeypatch)
+    install(monkeypatch, Card("GPU-1234", "Test GPU", used=7 * GB, total=12 * GB))
     (presets := home / "built-in").mkdir()
     for name, text in PRESETS.items():
         (presets / f"{name}.toml").write_text(text)

@@ -48,8 +48,8 @@ class User:
 
 
 @contextlib.asynccontextmanager
-async def opened(*folders, size=(120, 36), capabilities=None):
-    app = Dashboard(folders, capabilities or Capabilities())
+async def opened(*folders, size=(120, 36), capabilities=None, **options):
+    app = Dashboard(folders, capabilities or Capabilities(), **options)
     async with app.run_test(size=size, notifications=True) as pilot:
         user = User(app, pilot)
         await user.until(lambda: app.screen.feed.latest is not None)

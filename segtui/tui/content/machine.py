@@ -192,7 +192,7 @@ def rank_cells(rank: RankRow) -> list[Line]:
         [] if progress.fraction is None else bar(progress.fraction, 12),
         [ink(count_of(progress))],
         [ink("" if rank.rate is None else f"{format_number(rank.rate)}/s")],
-        [ink(format_duration(progress.eta_s) if progress.eta_s else "")],
+        [ink(format_duration(progress.eta_s) + " in epoch" * progress.eta_of_phase if progress.eta_s else "")],
         [ink(format_bytes(rank.ram_bytes))],
         [ink(format_bytes(rank.gpu_bytes))],
         [ink(rank.cause, BAD) if rank.cause else ink(progress.phase, MUTED)],

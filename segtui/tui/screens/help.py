@@ -20,6 +20,7 @@ KEYS = {
         "tab": "next panel or field",
         "esc": "go back",
         "ctrl+p": "find a command or a theme",
+        "T": "the machine; s sorts it",
         "ctrl+l": "redraw the screen",
         "q": "quit: runs go on",
     },

@@ -17,7 +17,7 @@ from textual.worker import get_current_worker
 from segtui.record.folder import RunFolder
 from segtui.record.state import LIVE
 from segtui.report import summary
-from segtui.tui.content.banner import heading, sweep_verdict
+from segtui.tui.content.banner import sweep_verdict
 from segtui.tui.content.overview import entry_details, offer_details
 from segtui.tui.screens.base import FedScreen
 from segtui.tui.state.catalogue import PresetEntry, checked, offers
@@ -25,8 +25,9 @@ from segtui.tui.state.history import Entry, HistorySource
 from segtui.tui.text.grid import Column
 from segtui.tui.text.styled import ACCENT, BAD, BOLD, GOOD, MUTED, PLAIN, WARN, Line, bar, ink, joined, status_word
 from segtui.tui.widgets.keys import KeyBar
+from segtui.tui.widgets.machine_strip import MachineStrip
 from segtui.tui.widgets.table import Table
-from segtui.tui.widgets.text import Document, TextPanel
+from segtui.tui.widgets.text import Document
 from segtui.units import format_bytes, format_duration, format_value
 
 OFFER_COLUMNS = (Column(""), Column(""), Column("", least=10), Column("", least=10))
@@ -70,15 +71,16 @@ class HomeScreen(FedScreen[list[Entry]]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("tab", "switch", "presets/runs"),
         Binding("slash", "filter", "filter", tooltip="Show only the runs that have certain words"),
+        Binding("T", "app.top", "machine", tooltip="The GPUs, CPU, RAM and disks, and who holds them"),
         Binding("escape", "clear", show=False),
         Binding("down", "switch", show=False),  # from the filter: the tables take this key for themselves
     ]
 
     def __init__(self) -> None:
         super().__init__(HistorySource().read)
-        self.heading = TextPanel(lambda width: [heading("", [], [], width)])
+        self.heading = MachineStrip()
         self.presets = Table[PresetEntry]("Launch", OFFER_COLUMNS, offer_cells, attrgetter("name"), id="presets")
-        self.runs = RunTable("Runs", RUN_COLUMNS, self._run_cells, attrgetter("folder"), id="runs")
+        self.runs = RunTable("Runs", RUN_COLUMNS, self._run_cells, attrgetter("id"), id="runs")
         self.details = Document("", id="details")
         self.query_input = Input(placeholder="Filter by name, status, device or option=value", compact=True)
         self.query_input.display = self.query_input.cursor_blink = self.details.can_focus = False
@@ -94,23 +96,22 @@ class HomeScreen(FedScreen[list[Entry]]):
             KeyBar(),
         )
 
+    def on_screen_suspend(self) -> None:
+        self.heading.feed.pause()
+
     def on_screen_resume(self) -> None:
+        self.heading.feed.resume()
         self.presets.show(self.presets.rows or offers())
         self.call_after_refresh(self._check_machine)
 
     @work(thread=True, exclusive=True, group="machine")
     def _check_machine(self) -> None:
         """After the first paint: this loads every workload's options and asks the GPUs."""
-        from segtui.system.machine import devices
-
-        found = [device for device in devices() if device.available and device.free_bytes is not None]
-        free = joined([ink(f"{each.name} "), ink(f"{format_bytes(each.free_bytes)} free", MUTED)] for each in found[:3])
         rows = [checked(offer) for offer in offers()]
         if not get_current_worker().is_cancelled:
-            self.call_later(self._show_machine, rows, free)
+            self.call_later(self._show_offers, rows)
 
-    def _show_machine(self, rows: list[PresetEntry], free: Line) -> None:
-        self.heading.show(lambda width: [heading("", ["train and run segmentation models"], free, width)])
+    def _show_offers(self, rows: list[PresetEntry]) -> None:
         self.presets.show(rows)
         self.update()
 
@@ -123,12 +124,14 @@ class HomeScreen(FedScreen[list[Entry]]):
         if (result := entry.result) is None:
             return [mark, [ink(entry.folder.id)], [status_word("damaged")], [], [], [], [], [ink(entry.problem, MUTED)]]
         progress, outcome = result["progress"], [ink(summary.headline(result))]
-        if entry.status in LIVE and progress["total"]:
+        moving = entry.status in LIVE and not result.get("stall")
+        if moving and progress["total"]:
             share = min((progress["done"] or 0) / progress["total"], 1)
             outcome = [*bar(share, 10), ink(f" {int(share * 100)}% {progress['phase']}".rstrip())]
             if progress["eta_s"] and self.has_class("wide"):
-                outcome.append(ink(f", {format_duration(round(progress['eta_s']) or 1)} left", MUTED))
-        elif entry.status in LIVE and (loss := result["metrics"]["loss"].get("last")) is not None:
+                left = "left in this epoch" if progress.get("eta_of_phase") else "left"
+                outcome.append(ink(f", {format_duration(round(progress['eta_s']) or 1)} {left}", MUTED))
+        elif moving and (loss := result["metrics"]["loss"].get("last")) is not None:
             outcome = [ink(f"loss {format_value('loss', loss)}")]
         elif result["cause"] and entry.status != "stopped":
             outcome.append(ink(f": {result['cause']['message'][:300]}", MUTED))
@@ -147,7 +150,7 @@ class HomeScreen(FedScreen[list[Entry]]):
         ]
 
     def show(self, entries: list[Entry]) -> None:
-        query, ids = self.query_input.value.strip(), {entry.folder.id for entry in entries}
+        query, ids = self.query_input.value.strip(), {entry.id for entry in entries}
         self.picked = [folder for folder in self.picked if folder.id in ids]
         rows = [entry for entry in entries if (entry.matches(query) if query else entry.parent not in ids)]
         live = sum(entry.status in LIVE for entry in rows)

@@ -29,17 +29,20 @@ class FeedFailed(Message, bubble=False):
 class Feed(Generic[Snapshot]):
     """Calls `read`, which returns a frozen snapshot or None for no news. A busy screen sees only the latest."""
 
-    def __init__(self, read: Callable[[], Snapshot | None], screen: MessagePump) -> None:
+    def __init__(
+        self, read: Callable[[], Snapshot | None], screen: MessagePump, interval_s: float | None = None
+    ) -> None:
         self.latest: Snapshot | None = None
         self.error: Exception | None = None
         self._read, self._screen = read, screen
+        self._interval_s = interval_s
         self._woken, self._first = threading.Event(), threading.Event()
         self._paused = self._closed = False
 
-    def start(self) -> None:
+    def start(self, *, wait: bool = True) -> None:
         """Waits a moment for the first snapshot, which spares most screens a flash of emptiness."""
         threading.Thread(target=self._run, name="segtui-feed", daemon=True).start()
-        self._first.wait(FIRST_WAIT_S)
+        self._first.wait(FIRST_WAIT_S * wait)
 
     def wake(self) -> None:
         self._woken.set()
@@ -70,7 +73,7 @@ class Feed(Generic[Snapshot]):
                     self._screen.post_message(FeedFailed())
             cost = time.thread_time() - began if self._first.is_set() else 0
             self._first.set()
-            self._woken.wait(min(max(INTERVAL_S, cost * REST), LONGEST_WAIT_S))
+            self._woken.wait(min(max(self._interval_s or INTERVAL_S, cost * REST), LONGEST_WAIT_S))
             while self._paused and not self._closed:
                 self._woken.wait(LONGEST_WAIT_S)
                 self._woken.clear()

@@ -1,8 +1,7 @@
-"""Every run's result for the history. One that has ended is read once, so a thousand are cheap to keep in view."""
+"""Every run's result for the history. One that has ended is read once, so thousands are cheap to keep in view."""
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,11 +9,12 @@ from functools import cached_property
 
 from segtui.errors import InputError
 from segtui.record.documents import Result
-from segtui.record.folder import RunFolder, list_runs
+from segtui.record.folder import RunFolder
 from segtui.record.reader import RunReader
 from segtui.record.result import build_result, load_result
 from segtui.record.state import LIVE
 from segtui.report.summary import headline, status_word
+from segtui.tui.state.run_index import RunIndex, version_of
 
 LOST_RECHECK_S = 30  # a run on another host may only have been silent
 
@@ -25,7 +25,11 @@ class Entry:
     result: Result | None  # None if the run can't be opened, and then `problem` says why
     problem: str = ""
 
-    @property
+    @cached_property
+    def id(self) -> str:
+        return self.folder.id
+
+    @cached_property
     def status(self) -> str:
         return self.result["status"] if self.result else "damaged"
 
@@ -33,7 +37,7 @@ class Entry:
     def created(self) -> float:
         return self.result["created"] if self.result else 0
 
-    @property
+    @cached_property
     def parent(self) -> str | None:
         return self.result["parent"] if self.result else None
 
@@ -50,39 +54,55 @@ class Entry:
 
 
 class HistorySource:
-    def __init__(self, folders: Callable[[], Iterable[RunFolder]] = list_runs) -> None:
-        self._folders = folders
-        self._known: dict[str, tuple[object, Entry]] = {}
+    """Of every run, or only of those that `folders` gives."""
+
+    def __init__(self, folders: Callable[[], Iterable[RunFolder]] | None = None) -> None:
+        self._folders, self._index = folders, RunIndex()
+        self._versions: dict[str, int | None] = {}
+        self._known: dict[str, Entry] = {}  # newest first
+        self._unsettled: dict[str, float] = {}  # when to read each of these again
         self._readers: dict[str, RunReader] = {}
-        self._entries: list[Entry] | None = None
+        self._first = True
 
     def read(self) -> list[Entry] | None:
         """Newest first, or None if nothing has changed."""
-        self._known = {folder.id: self._entry(folder) for folder in self._folders()}
-        self._readers = {name: reader for name, reader in self._readers.items() if self._is_live(name)}
-        entries = sorted((entry for _, entry in self._known.values()), key=lambda entry: -entry.created)
-        if entries == self._entries:
-            return None
-        self._entries = entries
-        return entries
+        now, count = time.monotonic(), len(self._known)
+        stale = self._started()
+        changed, self._first = self._first or len(self._known) != count, False
+        stale |= {name: self._known[name].folder for name, due in self._unsettled.items() if due <= now}
+        arrived = False
+        for name, folder in stale.items():
+            before, entry = self._known.get(name), self._entry(folder)
+            if before is None or (before.result, before.problem) != (entry.result, entry.problem):
+                self._known[name], changed = entry, True
+                arrived |= before is None or before.created != entry.created
+            self._unsettled.pop(name, None)
+            if entry.status in (*LIVE, "lost", "damaged"):
+                self._unsettled[name] = now + LOST_RECHECK_S * (entry.status not in LIVE)
+            if entry.status not in LIVE:
+                self._readers.pop(name, None)
+        if arrived:
+            self._known = dict(sorted(self._known.items(), key=lambda item: -item[1].created))
+        return list(self._known.values()) if changed else None
 
-    def _is_live(self, name: str) -> bool:
-        return name in self._known and self._known[name][1].status in LIVE
+    def _started(self) -> dict[str, RunFolder]:
+        """The runs that are new or have a new attempt. Those that are gone are forgotten."""
+        given = {folder.id: folder for folder in self._folders()} if self._folders else None
+        versions = self._index.scan() if given is None else {n: version_of(str(f.path)) for n, f in given.items()}
+        if versions is None or versions == self._versions:
+            return {}
+        before, self._versions = self._versions, versions
+        for name in before.keys() - versions.keys():
+            for table in (self._known, self._unsettled, self._readers):
+                table.pop(name, None)
+        names = (name for name, version in versions.items() if before.get(name, ...) != version)
+        return {name: given[name] if given else RunFolder(self._index.folder / name) for name in names}
 
-    def _entry(self, folder: RunFolder) -> tuple[object, Entry]:
+    def _entry(self, folder: RunFolder) -> Entry:
         try:
-            version: object = os.stat(f"{folder.path}/ranks").st_mtime_ns  # noqa: PTH116 (cheaper; a resume changes it)
-        except OSError:
-            version = None
-        before, entry = self._known.get(folder.id, (None, None))
-        if entry and entry.status in ("lost", "damaged"):
-            version = (version, time.monotonic() // LOST_RECHECK_S)
-        if entry and before == version and entry.status not in LIVE:
-            return version, entry
-        try:
-            if entry and entry.status in LIVE:
+            if (entry := self._known.get(folder.id)) and entry.status in LIVE:
                 reader = self._readers[folder.id] = self._readers.get(folder.id) or RunReader(folder)
-                return version, Entry(folder, build_result(reader.poll()))
-            return version, Entry(folder, load_result(folder))
+                return Entry(folder, build_result(reader.poll()))
+            return Entry(folder, load_result(folder))
         except InputError as error:
-            return version, Entry(folder, None, str(error))
+            return Entry(folder, None, str(error))

@@ -17,7 +17,7 @@ ALWAYS = ("app.help", "app.quit")
 # The first to give way in a narrow terminal. The help and the palette still list them.
 LESSER = (
     *("log_scale", "smooth", "screen.choose_metric", "step_preview(-1)", "again", "screen.again"),
-    *("cursor(-1)", "screen.next_axis", "screen.export", "screen.delete", "copy", "choose"),
+    *("cursor(-1)", "screen.next_axis", "screen.export", "screen.delete", "app.top", "copy", "choose"),
 )
 
 

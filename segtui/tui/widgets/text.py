@@ -40,6 +40,7 @@ class Document(ScrollingPanel):
     def __init__(self, title: str, content: Content = lambda width: [], *, id: str | None = None) -> None:
         super().__init__(id=id)
         self.title, self._content = title, content
+        self.corner: Line = []
 
     def show(self, content: Content) -> None:
         self._content, length = content, self.length
@@ -53,4 +54,5 @@ class Document(ScrollingPanel):
     def draw(self, width: int, height: int) -> list[Line]:
         lines = self._content(width - 4)
         body = lines[self.visible_part(len(lines), height - 2)]
-        return framed(body, width, height, [ink(self.title, BOLD)], note=self.position(), style=self.border)
+        title = [ink(self.title, BOLD)]
+        return framed(body, width, height, title, corner=self.corner, note=self.position(), style=self.border)

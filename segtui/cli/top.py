@@ -1,0 +1,60 @@
+"""`segtui top`."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import time
+
+import click
+
+from segtui.cli.arguments import json_option, print_json
+from segtui.errors import InputError, UnavailableError
+
+MEASURE_S = 0.5
+MOST_PROCESSES = 20
+
+
+@click.command()
+@click.option("--free", is_flag=True, help="Print the best free GPU, such as cuda:3, or fail if none is free.")
+@json_option
+def top(free: bool, as_json: bool) -> None:
+    """Show the machine's GPUs, CPU, RAM and disks, and who holds them."""
+    if free and as_json:
+        raise InputError("--free can't go with --json.", "The document has it as free_gpu.")
+    if free:
+        click.echo(_free_gpu())
+    elif not as_json and sys.stdin.isatty() and sys.stdout.isatty():
+        from segtui.tui.app import run_dashboard
+
+        run_dashboard(page="top")
+    else:
+        _print_once(as_json)
+
+
+def _free_gpu() -> str:
+    from segtui.system.usage import UsageReader
+
+    usage = UsageReader(processes=False).read()
+    if usage.free_gpu:
+        return usage.free_gpu
+    if usage.gpu_reason:
+        raise UnavailableError(f"No GPU is free: {usage.gpu_reason}.")
+    if any(gpu.free and gpu.visible for gpu in usage.gpus):
+        advice = "Set CUDA_DEVICE_ORDER=PCI_BUS_ID, and CUDA numbers them as nvidia-smi does."
+        raise UnavailableError("A GPU is free, but among unlike GPUs its number is not known.", advice)
+    raise UnavailableError("No GPU is free.", "`segtui top` shows who holds them.")
+
+
+def _print_once(as_json: bool) -> None:
+    from segtui.system.usage import UsageReader
+    from segtui.tui.content.top import plain_text
+
+    reader = UsageReader()
+    reader.read()
+    time.sleep(MEASURE_S)
+    usage = reader.read()
+    if as_json:
+        print_json(usage.to_json())
+    else:
+        click.echo(plain_text(usage, shutil.get_terminal_size((120, 24)).columns, MOST_PROCESSES))
