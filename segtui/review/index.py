@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +29,7 @@ class Label(msgspec.Struct, frozen=True):
     colour: tuple[Byte, Byte, Byte]
 
 
-class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Where a photo is. The size and time tell whether the file is still the one that was scored."""
 
     path: str
@@ -40,7 +41,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     planes: Literal["auto", "bands", "slices"] = "auto"  # how a TIFF's pages were read
 
 
-class Entry(msgspec.Struct, omit_defaults=True, eq=False):
+class Entry(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
     name: str
     shape: tuple[Side, Side]
     score: float | None
@@ -137,7 +138,12 @@ def read_review(artifacts: Path) -> Review | None:
 
 def _read_part(path: Path) -> Part | None:
     try:
-        document = json.loads(path.read_bytes())
+        text = path.read_bytes()
+        # Six times as quick, but it refuses a name that is not UTF-8, and can't tell a newer format from damage.
+        with contextlib.suppress(msgspec.DecodeError):
+            if (part := msgspec.json.decode(text, type=Part)).format == FORMAT:
+                return part
+        document = json.loads(text)
         if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
             raise InputError(f"{path} is of format {document['format']}, and this segtui reads {FORMAT}.", "Upgrade.")
         return msgspec.convert(document, Part)
