@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import cache, lru_cache
 from pathlib import Path
-
-from fontTools.pens.svgPathPen import SVGPathPen
-from fontTools.pens.transformPen import TransformPen
-from fontTools.ttLib import TTFont
+from typing import TYPE_CHECKING
 
 from segtui.report.picture.shapes import WIDTH
+
+if TYPE_CHECKING:
+    from fontTools.ttLib import TTFont
 
 FONTS = Path(__file__).with_name("fonts")
 FONT_SIZE = 15
@@ -19,12 +19,17 @@ SLANT = 0.18
 
 @cache
 def _font(name: str) -> TTFont:
+    from fontTools.ttLib import TTFont  # the review screen imports this package, and must open quickly
+
     return TTFont(FONTS / f"{name}.ttf")
 
 
 @lru_cache(maxsize=4096)
 def outline(character: str, bold: bool, italic: bool) -> str | None:
     """Path data for a character in a cell whose corner is the origin, or None if no packaged font has it."""
+    from fontTools.pens.svgPathPen import SVGPathPen
+    from fontTools.pens.transformPen import TransformPen
+
     for name in ("bold" if bold else "regular", "symbols"):
         font = _font(name)
         if len(character) == 1 and (glyph := font.getBestCmap().get(ord(character))):

@@ -10,11 +10,11 @@ from segtui.record.attempt import SAMPLED
 from segtui.record.code import code_facts
 from segtui.report.comparison.table import Table
 from segtui.report.profile import profile_of
-from segtui.report.result_tables import result_tables
+from segtui.report.result_tables import ShadedTable, result_tables
 from segtui.tui.content.banner import check_lines, outcome, warning_lines
 from segtui.tui.state.snapshot import RunSnapshot
 from segtui.tui.text.grid import Column, in_blocks, lay_out
-from segtui.tui.text.styled import MUTED, Line, ink, pairs, sections, wrap
+from segtui.tui.text.styled import BAD, BOLD, GOOD, MUTED, PLAIN, Line, ink, pairs, sections, wrap
 from segtui.units import format_number, format_value
 
 MOST_ROWS = 200
@@ -61,6 +61,9 @@ def flat_results(results: Mapping[str, Any], prefix: str = "") -> Iterator[tuple
 
 def table_lines(table: Table, width: int) -> list[Line]:
     rows = [[[ink(cell)] for cell in row] for row in table.rows]
+    for (row, column), (tone, share) in table.shades.items() if isinstance(table, ShadedTable) else ():
+        style = GOOD + BOLD if tone == "good" else BAD if share >= 0.1 else PLAIN if share >= 0.02 else MUTED
+        rows[row][column] = [ink(table.rows[row][column], style)]
     return in_blocks(table.header, rows, width) + [line for note in table.notes for line in wrap(note, width, MUTED)]
 
 

@@ -9,6 +9,7 @@ from segtui.record.spec import states_results
 from segtui.report.profile import percent, profile_of
 from segtui.report.summary import best_of
 from segtui.tui.content.banner import check_lines
+from segtui.tui.content.class_scores import class_bars
 from segtui.tui.content.machine import gauges, rank_map
 from segtui.tui.content.pages import flat_results, plain_results, setting
 from segtui.tui.plot.canvas import CURVE, Canvas
@@ -83,5 +84,6 @@ def status_column(run: RunSnapshot, width: int) -> list[Line]:
         ("", [] if told else gauges(run, width, titled=True)),
         ("", [] if told else _metrics(run, names, width)),
         ("", _column(((name, format_value(name, value)) for name, value in results.items()), width)),
+        ("IoU of each class", class_bars(run.results, width)),
         ("", [] if own else _totals(run, width)),
     )

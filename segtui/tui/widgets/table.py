@@ -66,7 +66,7 @@ class Table(ScrollingPanel, Generic[Row]):
     def show(self, rows: Sequence[Row]) -> None:
         """The cursor stays on its row, so that a run that arrives above it never takes a key meant for that one."""
         held = None if self.current is None else self._key(self.current)
-        found = (index for index, row in enumerate(rows) if self._key(row) == held)
+        found = (index for index, row in enumerate(rows if self.rows else ()) if self._key(row) == held)
         self.rows, self.cursor = rows, next(found, max(min(self.cursor, len(rows) - 1), 0))
         self.redraw()
 
