@@ -63,7 +63,7 @@ def plain_loop(clip: Path, model: str, side: int, device: str) -> dict[str, Any]
     from segtui.models.mask_filter import Grid
     from segtui.models.sam2.image import input_size, load_sam2, to_pixel_values
     from segtui.worker.timing import timed
-    from tests.plain_masks import plain_masks
+    from segtui.workloads.self_test.stock import plain_masks
 
     sam2, frame = load_sam2(model, device=device), first_frame(clip)
     size = input_size(sam2.config)

@@ -5,6 +5,7 @@ The compiler's modules take seconds to import, so only the functions that need t
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,6 +26,14 @@ def map_tensors(function: Callable[[torch.Tensor], Any], nested: Any) -> Any:
 
 def leaves(nested: Any) -> list[Any]:
     return _pytree.tree_leaves(nested)
+
+
+def cpu_computes_in(dtype: torch.dtype) -> bool:
+    """Whether this CPU has instructions for bfloat16 or float16 that torch uses."""
+    if dtype == torch.bfloat16 and platform.machine() == "x86_64":
+        return torch.cpu._is_avx512_bf16_supported()  # oneDNN would emulate it on any AVX-512
+    name = "bf16" if dtype == torch.bfloat16 else "fp16"
+    return torch.backends.mkldnn.is_available() and getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()
 
 
 def worker_numpy_seed(base_seed: int, worker_id: int) -> list[int]:

@@ -49,9 +49,14 @@ def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[A
 
 
 class Compiler:
-    """Compiles parts, and watches for compilation while it is entered. With `mode` None it only watches."""
+    """Compiles parts, and watches for compilation while it is entered. With `mode` None it only watches.
+
+    The mode "auto" is max-autotune on CUDA, and torch's default elsewhere.
+    """
 
     def __init__(self, mode: str | None, device: torch.device, cache: Path | None = None) -> None:
+        if mode == "auto":
+            mode = "max-autotune" if device.type == "cuda" else "default"
         self.mode = mode
         self.cuda_graphs = device.type == "cuda" and mode in _WITHOUT_CUDA_GRAPHS
         self._tunes_when_run = device.type == "cuda"
@@ -78,10 +83,13 @@ class Compiler:
     def __exit__(self, *_: object) -> None:
         self._callbacks.close()
 
-    def compile(self, name: str, owner: object, method: str = "forward", *, varies: bool = False) -> None:
+    def compile(
+        self, name: str, owner: object, method: str = "forward", *, varies: bool = False, dynamic: bool | None = None
+    ) -> None:
         """Replace `owner.method` with its compiled form. Compiling a whole model would reach only its `forward`.
 
         A part whose size `varies` from frame to frame gets no CUDA graph, because each size would record its own.
+        `dynamic` is torch's: one graph for all sizes from the start.
         """
         if self.mode is None:
             return
@@ -90,7 +98,7 @@ class Compiler:
         label = f"{name}_{method}".replace(" ", "_")
         entry = types.FunctionType(_call.__code__.replace(co_name=label, co_qualname=label), globals())
         mode = _WITHOUT_CUDA_GRAPHS.get(self.mode, self.mode) if varies else self.mode
-        compiled = torch.compile(entry, backend=BACKEND, mode=None if mode == "default" else mode)
+        compiled = torch.compile(entry, backend=BACKEND, mode=None if mode == "default" else mode, dynamic=dynamic)
 
         @functools.wraps(function)
         def run(*args: Any, **kwargs: Any) -> Any:

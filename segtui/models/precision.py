@@ -1,23 +1,33 @@
-"""The floating-point type in which a model trains."""
+"""The floating-point type in which a model runs."""
 
 from __future__ import annotations
 
 import torch
 
 from segtui.errors import UnavailableError
+from segtui.internals.torch import cpu_computes_in
 
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def is_native(precision: str, device: torch.device) -> bool:
+    """Whether the device computes in this type. Elsewhere torch emulates it, which is slower than fp32."""
+    if device.type == "cpu" and precision != "fp32":
+        return cpu_computes_in(DTYPES[precision])
+    if device.type == "cuda" and precision == "bf16":
+        return bool(torch.version.hip or torch.cuda.get_device_capability(device) >= (8, 0))
+    return True
 
 
 def choose_precision(precision: str, device: torch.device) -> str:
     """Resolves "auto": bf16 on CUDA devices that have it, otherwise fp32."""
-    has_bf16 = device.type == "cuda" and (torch.version.hip or torch.cuda.get_device_capability(device) >= (8, 0))
     if precision == "auto":
-        return "bf16" if has_bf16 else "fp32"
-    if precision == "bf16" and device.type == "cuda" and not has_bf16:
+        return "bf16" if device.type == "cuda" and is_native("bf16", device) else "fp32"
+    if device.type == "cuda" and not is_native(precision, device):
         raise UnavailableError(f"{torch.cuda.get_device_name(device)} has no bf16.", "Set precision to fp16 or fp32.")
     return precision
 
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, _DTYPES.get(precision), enabled=precision != "fp32")
+    enabled = precision != "fp32"
+    return torch.autocast(device.type, DTYPES[precision] if enabled else None, enabled=enabled)

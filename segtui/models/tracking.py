@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from segtui.models.compiler import Compiler
-
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+from segtui.models.precision import DTYPES
 
 
 class Tracker(Protocol):
@@ -69,7 +68,7 @@ def inference(device: torch.device, precision: str) -> ExitStack:
     stack = ExitStack()
     stack.enter_context(torch.inference_mode())
     if precision != "fp32":
-        stack.enter_context(torch.autocast(device.type, _DTYPES[precision]))
+        stack.enter_context(torch.autocast(device.type, DTYPES[precision]))
     return stack
 
 

@@ -11,6 +11,7 @@ from transformers import AutoConfig
 from segtui.errors import InputError
 from segtui.models.compiler import Compiler
 from segtui.models.hub import load_pretrained, model_folder
+from segtui.models.precision import choose_precision
 from segtui.models.sam2.video import load_sam2_video
 from segtui.tracking.options import VideoOptions
 from segtui.worker.job import Job
@@ -41,16 +42,12 @@ def is_sam3(options: VideoOptions) -> bool:
 
 
 def precision_of(options: VideoOptions, device: torch.device) -> str:
-    if options.precision != "auto":
-        return options.precision
-    return "bf16" if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    """Any precision that is asked for by name, since what it costs is what these workloads measure."""
+    return choose_precision("auto", device) if options.precision == "auto" else options.precision
 
 
 def compiler_for(options: VideoOptions, job: Job) -> Compiler:
-    mode: str = options.compile_mode
-    if mode == "auto":
-        mode = "max-autotune" if job.device.type == "cuda" else "default"
-    return Compiler(mode if options.compile else None, job.device, job.cache / "inductor")
+    return Compiler(options.compile_mode if options.compile else None, job.device, job.cache / "inductor")
 
 
 def sam2_for(options: VideoOptions, job: Job) -> Any:

@@ -1,20 +1,21 @@
 """SAM2's mask decoder for many one-point prompts on one image: the logits of `Sam2Model`, for far less work.
 
 The image tokens stay factored (see `factored_tokens`), the predicted IoU is read before anything else of the last
-attention, and only the masks that it passes are upscaled.
+attention, and only the masks that it passes are upscaled. The transformer always runs in fp32: it takes LayerNorm's
+variance from a sum of large terms that cancel, and its predicted IoU decides which masks there are.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
 from segtui.models.sam2.factored_tokens import FactoredTokens, Projection, Scratch, SharedFactors, Update
+from segtui.models.sam2.upscaler import Upscaler
 
 IOU_TOKEN = slice(1, 2)
 # After the object score and the IoU comes the single-mask token, which a grid does not use.
@@ -29,7 +30,24 @@ class Chunks:
 
 
 CPU_CHUNKS = Chunks(prompts=32, upscaled=4, pixels=256)
-GPU_CHUNKS = Chunks(prompts=128, upscaled=32, pixels=1 << 20)
+# The host waits for the device once for each chunk of prompts. A prompt takes about 4 MiB.
+GPU_CHUNKS = Chunks(prompts=256, upscaled=64, pixels=1 << 20)
+LARGE_GPU_CHUNKS = Chunks(prompts=1024, upscaled=128, pixels=1 << 20)
+LARGE_GPU_BYTES = 20e9
+USUAL_TOKENS = 64 * 64
+
+
+def _chunks_for(device: torch.device, tokens: int) -> Chunks:
+    if device.type == "cpu":
+        return CPU_CHUNKS
+    large = device.type == "cuda" and torch.cuda.get_device_properties(device).total_memory >= LARGE_GPU_BYTES
+    chunks, larger = LARGE_GPU_CHUNKS if large else GPU_CHUNKS, -(-tokens // USUAL_TOKENS)
+    return replace(chunks, prompts=max(chunks.prompts // larger, 1), upscaled=max(chunks.upscaled // larger, 1))
+
+
+def _true_places(flags: Tensor, count: int) -> Tensor:
+    """`nonzero` of the flattened flags, for which a GPU need not be waited for, as the count is known."""
+    return (~flags).flatten().byte().argsort(stable=True)[:count]
 
 
 @dataclass(frozen=True)
@@ -43,10 +61,12 @@ class _Layer:
 class GridDecoder:
     """The decoder of `model` on one image's `embeddings`, as `get_image_embeddings` gives them."""
 
-    def __init__(self, model: Any, embeddings: list[Tensor], chunks: Chunks | None = None) -> None:
+    def __init__(
+        self, model: Any, embeddings: list[Tensor], chunks: Chunks | None = None, upscaler: Upscaler | None = None
+    ) -> None:
         fine, middle, coarse = (level[0] for level in embeddings)
         self._model, self._decoder = model, model.mask_decoder
-        self._chunks = chunks or (CPU_CHUNKS if coarse.device.type == "cpu" else GPU_CHUNKS)
+        self._chunks = chunks or _chunks_for(coarse.device, coarse[0].numel())
         self._scratch = Scratch(coarse)
         self._shape = coarse.shape[1:]
         self._heads = self._decoder.config.num_attention_heads
@@ -69,7 +89,7 @@ class GridDecoder:
             shared.project(final.k_proj, with_position=True),
             shared.project(final.v_proj, with_position=False),
         )
-        self._upscaler = _Upscaler(self._decoder, shared, middle, fine, self._chunks.pixels, self._scratch)
+        self._logits = (upscaler or Upscaler(self._decoder)).for_image(shared, middle, fine, self._chunks.pixels)
 
     def masks(self, points: Tensor, conf: float) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of logits [K, 4h, 4w] and predicted IoUs [K] above `conf`, in the order of `points` [P, 2]."""
@@ -78,12 +98,13 @@ class GridDecoder:
             tokens, image = self._transform(prompts)
             scores = self._decoder.iou_prediction_head(self._finish(tokens, prompts, image, IOU_TOKEN))[:, 0, 1:]
             passed = scores > conf
-            rows = passed.any(1).nonzero()[:, 0]
-            if not len(rows):
-                continue
-            for group in rows.split(self._chunks.upscaled):
-                logits = self._upscale(tokens[group], prompts[group], image.select(group), passed[group])
-                yield logits, scores[group][passed[group]]
+            counts = [count for count in passed.sum(1).tolist() if count]
+            rows, step = _true_places(passed.any(1), len(counts)), self._chunks.upscaled
+            for start in range(0, len(counts), step):
+                group = rows[start : start + step]
+                wanted = _true_places(passed[group], sum(counts[start : start + step]))
+                logits = self._upscale(tokens[group], prompts[group], image.select(group), wanted)
+                yield logits, scores[group].flatten()[wanted]
 
     def _prompts(self, points: Tensor) -> Tensor:
         labels = torch.ones(1, len(points), 1, dtype=torch.int, device=points.device)
@@ -118,11 +139,11 @@ class GridDecoder:
         read = self._read(transformer.final_attn_token_to_image, tokens + prompts[:, which], image, *self._final)
         return transformer.layer_norm_final_attn(tokens + read)
 
-    def _upscale(self, tokens: Tensor, prompts: Tensor, image: FactoredTokens, passed: Tensor) -> Tensor:
+    def _upscale(self, tokens: Tensor, prompts: Tensor, image: FactoredTokens, wanted: Tensor) -> Tensor:
         networks = self._decoder.output_hypernetworks_mlps[1:]
         finished = self._finish(tokens, prompts, image, slice(FIRST_MASK_TOKEN, FIRST_MASK_TOKEN + len(networks)))
         filters = torch.stack([network(finished[:, i]) for i, network in enumerate(networks)], dim=1)
-        return self._upscaler.logits(image, filters, passed)
+        return self._logits(image, filters, wanted)
 
     def _read(
         self, attention: Any, tokens: Tensor, image: FactoredTokens, keys: Projection, values: Projection
@@ -132,43 +153,3 @@ class GridDecoder:
 
     def _split(self, tokens: Tensor) -> Tensor:
         return tokens.unflatten(-1, (self._heads, -1))
-
-
-class _Upscaler:
-    """Both transposed convolutions as matrix products. Pixels stay in their 2 x 2 blocks until the very end."""
-
-    def __init__(
-        self, decoder: Any, shared: SharedFactors, middle: Tensor, fine: Tensor, pixels: int, scratch: Scratch
-    ) -> None:
-        self._norm = decoder.upscale_layer_norm
-        self._pixels, self._scratch = pixels, scratch
-        self._height, self._width = middle.shape[1] // 2, middle.shape[2] // 2
-        self._first, self._second = _as_matrix(decoder.upscale_conv1), _as_matrix(decoder.upscale_conv2)
-        self._base = shared.base @ self._first
-        middle = (middle + decoder.upscale_conv1.bias[:, None, None]).reshape(-1, self._height, 2, self._width, 2)
-        self._middle = middle.permute(1, 3, 2, 4, 0).reshape(self._base.shape) + shared.bias @ self._first
-        fine = (fine + decoder.upscale_conv2.bias[:, None, None]).reshape(-1, self._height, 2, 2, self._width, 2, 2)
-        self._fine = fine.permute(1, 4, 2, 5, 3, 6, 0).reshape(len(self._base), 4, -1)
-        order = torch.arange(16 * len(self._base), device=fine.device).view(self._height, self._width, 2, 2, 2, 2)
-        self._order = order.permute(0, 2, 4, 1, 3, 5).flatten()
-
-    def logits(self, image: FactoredTokens, filters: Tensor, wanted: Tensor) -> Tensor:
-        """A mask [4h, 4w] for each of the `filters` [B, K, channels] that is `wanted` [B, K]."""
-        assert image.basis is not None and image.scale is not None
-        count, _, channels = filters.shape
-        basis, mix, norm = image.basis @ self._first, image.mix, self._norm
-        parts = []
-        for start in range(0, len(self._base), self._pixels):
-            tile = slice(start, start + self._pixels)
-            x = torch.baddbmm(self._base[tile], mix[..., tile].mT, basis)
-            torch.addcmul(self._middle[tile], x, image.scale[:, tile, None], out=x)
-            x = F.gelu(F.layer_norm(x.unflatten(2, (4, -1)), norm.normalized_shape, norm.weight, norm.bias, norm.eps))
-            x = F.gelu((x @ self._second).add_(self._fine[tile]))
-            parts.append(filters @ x.view(count, -1, channels).mT)
-        blocks = torch.cat(parts, dim=2)[wanted]
-        return blocks.gather(1, self._order.expand_as(blocks)).view(-1, 4 * self._height, 4 * self._width)
-
-
-def _as_matrix(convolution: nn.ConvTranspose2d) -> Tensor:
-    """A 2 x 2 transposed convolution of stride 2 as [in, (row, column, out)]."""
-    return convolution.weight.permute(0, 2, 3, 1).flatten(1)

@@ -46,7 +46,8 @@ class HieraEncoder:
             x = torch.cat([_block(block, strip) for strip in x.split(rows, dim=1)], dim=1)
             if index in self._backbone.stage_ends:
                 stages.append(x)
-        return [level.permute(0, 3, 1, 2) for level in self._levels(stages)]
+        with torch.autocast(x.device.type, enabled=False):  # the neck is too small to gain from 16 bits
+            return [level.permute(0, 3, 1, 2) for level in self._levels(stages)]
 
     def _levels(self, stages: list[Tensor]) -> list[Tensor]:
         decoder, lateral = self._model.mask_decoder, self._neck.convs[::-1]
@@ -77,7 +78,8 @@ def _block(block: Any, x: Tensor) -> Tensor:
     normed = block.layer_norm1(x)
     if block.dim != block.dim_out:
         x = _pool(block.proj(normed), block.query_stride)
-    x = block.attn.proj(_attend(block, normed)[:, : x.shape[1], : x.shape[2]]).add_(x)
+    # Under autocast the running sum stays in fp32, or each block would round all that came before it.
+    x = block.attn.proj(_attend(block, normed)[:, : x.shape[1], : x.shape[2]]).float().add_(x)
     parts = x.split(STRIP_TOKENS // x.shape[2] or 1, dim=1) if _in_strips(x) else [x]
     for part in parts:
         part.add_(block.mlp(block.layer_norm2(part)))

@@ -58,7 +58,7 @@ class MaskFiles:
         if not self._item.content.matches(header):
             raise InputError(f"{self._masks} was made from another file of the same name, or an older one.", _REDO)
         whole = self._ids.exists() and (not self._overlays or self._overlay.exists())
-        return provenance if whole or provenance.settings != self._provenance.settings else None
+        return provenance if whole or self._provenance.difference(provenance) else None
 
     def _header(self) -> Any:
         with self._masks.open("rb") as file:

@@ -9,7 +9,9 @@ from pydantic import Field, model_validator
 from segtui.config.items import Limit, NumShards, Overwrite, Shard, check_output, check_shard, is_manifest
 from segtui.config.options import AnyPath, ExistingPath, ModelName, Options
 from segtui.errors import InputError
-from segtui.inference.weights import find_weights
+from segtui.inference.weights import find_weights, is_ultralytics
+from segtui.models.toolchain import require_cpp_compiler
+from segtui.tracking.options import CompileMode
 
 
 class SegmentOptions(Options):
@@ -43,6 +45,14 @@ class SegmentOptions(Options):
     max_masks: int | None = Field(None, ge=0, description="Keep only this many masks, the largest. 0 keeps all.")
     decoder: Literal["fast", "plain"] = Field(
         "fast", description="`plain` runs SAM2's own forward pass, which gives the same masks in more time."
+    )
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
+        "auto", description="auto is bf16 on a CUDA device that has it, else fp32."
+    )
+    compile: bool = Field(False, description="Use torch.compile. It takes minutes, so it pays on thousands of items.")
+    compile_mode: CompileMode = Field("auto", description="auto is max-autotune on CUDA, else default.")
+    compare_fp32: int = Field(
+        3, ge=0, le=100, description="In 16 bits or compiled, segment this many items again in fp32 and compare."
     )
     limit: Limit = None
     overwrite: Overwrite = False
@@ -92,4 +102,11 @@ def preflight(options: SegmentOptions) -> None:
     if options.has_manifest:
         options.find_manifest()
     check_output(options.output)
-    find_weights(options.model, options.weights_dir)
+    weights = find_weights(options.model, options.weights_dir)
+    if weights and is_ultralytics(weights) and (options.compile or options.precision not in ("auto", "fp32")):
+        raise InputError(
+            f"{weights.name} is run by ultralytics, uncompiled and in fp32.",
+            'Leave precision and compile out, or choose a model such as "facebook/sam2.1-hiera-tiny".',
+        )
+    if options.compile:
+        require_cpp_compiler()

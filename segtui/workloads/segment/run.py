@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +27,9 @@ from segtui.workloads.segment.mask_files import MaskFiles, ids_of
 from segtui.workloads.segment.options import SegmentOptions, preflight
 from segtui.workloads.segment.track_file import TrackFile
 
+if TYPE_CHECKING:
+    from segtui.workloads.segment.segmenter import Segmenter
+
 SETTINGS = ("imgsz", "points_per_side", "conf", "stability", "iou", "min_area_frac", "max_masks")
 
 
@@ -43,12 +47,11 @@ def run(options: SegmentOptions, job: Job) -> dict[str, Any]:
             "little. Give it prompts with `segtui predict`, or use `segtui train` for a model that needs none.",
         )
     ledger = Ledger(job, len(clips.entries), "segmenting", lacking="no_tracks")
-    work = Segmenting(options, job, clips)
-    try:
+    with ExitStack() as until_the_end:
+        work = Segmenting(options, job, clips, until_the_end)
         Pipeline(job, work, ledger).run(clips.entries)
-    finally:
-        if work.claim:
-            work.claim.release()
+    if work.segmenter:
+        work.segmenter.conclude()
     if 0 < ledger.counts["no_tracks"] == len(clips.entries):
         advice = "Check tracks_subdir and points_path, or set output to write mask files instead."
         job.report.warn("no-tracks", f"No item has a track file. {advice}")
@@ -61,13 +64,27 @@ def run(options: SegmentOptions, job: Job) -> dict[str, Any]:
     return ledger.results()
 
 
+class MaskProvenance(Provenance):
+    """The precision is recorded, but counts as a difference only if it was asked for by name."""
+
+    def __init__(self, settings: dict[str, Any], run: str, precision: str) -> None:
+        super().__init__(settings | {"precision": precision}, run)
+        self._asked = Provenance(settings if precision == "auto" else dict(self.settings))
+
+    def difference(self, earlier: Provenance) -> str:
+        # Results that record no precision were made in fp32.
+        return self._asked.difference(Provenance(earlier.settings and {"precision": "fp32"} | earlier.settings))
+
+
 class Segmenting:
-    def __init__(self, options: SegmentOptions, job: Job, clips: Clips) -> None:
-        self._options, self._job, self._clips = options, job, clips
+    def __init__(self, options: SegmentOptions, job: Job, clips: Clips, until_the_end: ExitStack) -> None:
+        self._options, self._job, self._clips, self._until_the_end = options, job, clips, until_the_end
+        self.segmenter: Segmenter | None = None
         self._previews = Previews(job)
         model = identity(options.model, find_weights(options.model, options.weights_dir))
         settings = {"model": model, **{name: getattr(options, name) for name in SETTINGS}}
-        self._provenance = Provenance(settings | {"max_masks": options.max_masks or None}, job.folder.id)
+        settings["max_masks"] = options.max_masks or None
+        self._provenance = MaskProvenance(settings, job.folder.id, options.precision)
         self._output = (options.output or job.artifacts / "masks") if options.writes_masks else None
         self.claim = self._output and Claim(self._output, "segment", self._provenance, job.folder)
         if self._output is not None:
@@ -97,12 +114,14 @@ class Segmenting:
 
     def load(self) -> Callable[[np.ndarray], list[RunMask]]:
         if self.claim:
+            self._until_the_end.callback(self.claim.release)
             self.claim.take()
-        from segtui.workloads.segment.segmenter import load
+        from segtui.workloads.segment.segmenter import Segmenter
 
-        segmenter = load(self._options, self._job.device)
-        self._job.report.results(decoder=segmenter.decoder)
-        return lambda frame: _largest(segmenter(frame), self._options)
+        self.segmenter = segmenter = Segmenter(self._options, self._job, self._until_the_end)
+        self._provenance.settings["precision"] = segmenter.precision
+        self._job.report.results(decoder=segmenter.decoder, precision=segmenter.precision)
+        return segmenter
 
 
 @dataclass
@@ -135,10 +154,3 @@ class FirstFrame:
 
     def close(self) -> None:
         """It holds nothing."""
-
-
-def _largest(masks: list[RunMask], options: SegmentOptions) -> list[RunMask]:
-    """Those that `min_area_frac` and `max_masks` leave, still in order of score."""
-    large = [mask for mask in masks if mask.area >= options.min_area_frac * mask.height * mask.width]
-    kept = set(sorted(large, key=lambda mask: -mask.area)[: options.max_masks or None])
-    return [mask for mask in large if mask in kept]

@@ -7,13 +7,15 @@ from transformers import Sam2Model, SamConfig, SamImageProcessor, SamModel
 from segtui.data.video import first_frame
 from segtui.errors import InputError
 from segtui.metrics.overlap import mask_iou
-from segtui.models import mask_filter
-from segtui.models.mask_filter import Grid, stable_masks
+from segtui.models import compiler, device_filter, mask_filter
+from segtui.models.compiler import Compiler
+from segtui.models.device_filter import DeviceFilter
+from segtui.models.mask_filter import Grid, stable_masks, suppress
 from segtui.models.sam2 import automatic_masks, hiera
 from segtui.models.sam2.automatic_masks import FastSam2Segmenter, GridSegmenter, load_segmenter
 from segtui.models.sam2.grid_decoder import CPU_CHUNKS, GPU_CHUNKS, Chunks, GridDecoder
 from segtui.models.sam2.image import load_sam2
-from tests.plain_masks import plain_masks
+from segtui.workloads.self_test.stock import plain_masks
 from tests.tiny import TINY_SIZE, save_tiny_sam2, tiny_sam2_config
 
 CPU = torch.device("cpu")
@@ -102,6 +104,60 @@ def test_stability_and_masks_are_those_of_the_whole_frame_although_only_a_box_is
 def test_masks_equal_those_of_the_plain_forward_pass(device, segmenter):
     model, grid = shaken(tiny_sam2_config()).to(device), Grid(points_per_side=6, conf=0.1, stability=0.05, iou=1.0)
     assert_same_masks(segmenter(model, grid)(picture()), plain_masks(model, picture(), grid))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("size", [(90, 150), (33, 7), (1, 1)])
+@pytest.mark.parametrize("room", [1 << 27, 3000], ids=["at-once", "in-parts"])
+def test_the_filter_for_gpus_keeps_the_masks_that_the_cpus_does(device, size, room, monkeypatch):
+    monkeypatch.setattr(device_filter, "FRAME_PIXELS", room)
+    monkeypatch.setattr(device_filter, "HELD_LOGITS", 4 * room)
+    torch.manual_seed(0)
+    y, x = torch.meshgrid(torch.arange(32.0), torch.arange(32.0), indexing="ij")
+    cx, cy, radius, slope = (torch.rand(4, 60, 1, 1) * torch.tensor([32, 32, 30, 3]).view(4, 1, 1, 1)).unbind()
+    logits, scores, grid = (radius - 3 - torch.hypot(x - cx, y - cy)) * slope, torch.rand(60), Grid(stability=0.7)
+
+    batches = zip(logits.to(device).split(7), scores.to(device).split(7), strict=True)
+    masks = DeviceFilter()(batches, *size, grid)
+
+    expected = suppress(stable_masks(logits, scores, *size, grid.stability), grid.iou)
+    assert_same_masks(masks, ([mask.to_array() for mask in expected], [mask.score for mask in expected]))
+    assert [mask.stability for mask in masks] == pytest.approx([mask.stability for mask in expected], abs=1e-3)
+    assert DeviceFilter()([(logits[:2].to(device) - 999, scores[:2].to(device))], *size, grid) == []
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("kind", [FastSam2Segmenter, GridSegmenter])
+def test_16_bits_change_logits_a_little_and_leave_scores_in_fp32(device, precision, kind):
+    grid = Grid(points_per_side=2, conf=-1)
+    segmenter = kind(shaken(tiny_sam2_config()).to(device), grid, precision=precision)
+    (logits, scores), (exact, exact_scores) = (
+        map(torch.cat, zip(*each.logits(picture(), grid), strict=True)) for each in (segmenter, segmenter.in_fp32())
+    )
+    assert 0 < (logits - exact).norm() / exact.norm() < 0.05
+    torch.testing.assert_close(scores, exact_scores, atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("device", "backend", "mode"),
+    [("cpu", "eager", "default"), pytest.param("cuda", "inductor", "reduce-overhead", marks=pytest.mark.gpu)],
+)
+def test_compiled_parts_give_the_same_masks_on_frames_of_any_size_with_no_recompile(device, backend, mode, monkeypatch):
+    monkeypatch.setattr(compiler, "BACKEND", backend)
+    monkeypatch.setattr(automatic_masks, "WARM_UP_FRAME", (45, 70))
+    segmenter = FastSam2Segmenter(shaken(tiny_sam2_config()).to(device), Grid(3, conf=0, stability=0.05, iou=1.0))
+    segmenter._filter = DeviceFilter()
+    with torch.inference_mode(False), Compiler(mode, torch.device(device)) as watch:
+        segmenter.compile(watch)
+        with watch.timing():
+            found = [(image, segmenter(image)) for image in (picture(), picture(60, 60), picture(120, 30))]
+    for image, masks in found:
+        expected = segmenter.in_fp32()(image)
+        assert_same_masks(masks, ([mask.to_array() for mask in expected], [mask.score for mask in expected]))
+    account = watch.account()
+    assert account["compiled"] == ["encoder", "mask filter", "upscaler"]
+    assert (account["recompiled"], account["graph_breaks"]) == ([], 0)
 
 
 def test_another_neck_falls_back_to_the_models_own_encoder():

@@ -1,0 +1,78 @@
+"""`mask_filter` for a GPU: many whole frames at a time, and the host waits only to learn which masks to keep.
+
+Stability and boxes are measured for every candidate on the device and read in one copy. Only the few masks that
+survive NMS are then turned into runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import nms
+
+from segtui.data.rle import RunMask
+from segtui.models.mask_filter import STABILITY_OFFSET, Grid, suppress
+
+FRAME_PIXELS = 1 << 27  # of frame-sized logits at a time
+HELD_LOGITS = 3 << 26  # all that SAM2 can give for 1,024 points
+
+
+def _frames(logits: Tensor, height: int, width: int) -> Tensor:
+    """[K, width, height], because runs go down columns."""
+    return F.interpolate(logits.mT.contiguous().float()[None], (width, height), mode="bilinear")[0]
+
+
+def _ends(inside: Tensor) -> tuple[Tensor, Tensor]:
+    """The first and last true place in each row. In a row with none, the last is -1."""
+    places = torch.arange(inside.shape[1], device=inside.device)
+    return torch.where(inside, places, inside.shape[1]).amin(1), torch.where(inside, places, -1).amax(1)
+
+
+class DeviceFilter:
+    def __call__(self, batches: Iterable[tuple[Tensor, Tensor]], height: int, width: int, grid: Grid) -> list[RunMask]:
+        """The masks to keep, best first, of batches of logits [K, h, w] and their scores [K]."""
+        masks: list[RunMask] = []
+        held: list[tuple[Tensor, Tensor]] = []
+        for logits, scores in batches:
+            if held and logits.numel() + sum(earlier.numel() for earlier, _ in held) > HELD_LOGITS:
+                masks += self._masks(held, height, width, grid.stability, iou=None)
+                held = []
+            held.append((logits, scores))
+        if held:  # NMS can come before the runs only if it sees every rival
+            masks += self._masks(held, height, width, grid.stability, iou=None if masks else grid.iou)
+        return suppress(masks, grid.iou)
+
+    def measure(self, logits: Tensor, height: int, width: int) -> Tensor:
+        """[K, 6]: each mask's areas at the upper and lower threshold, then its left, top, right and bottom."""
+        frames = _frames(logits, height, width)
+        areas = [(frames > level).sum(2, dtype=torch.int32).sum(1) for level in (STABILITY_OFFSET, -STABILITY_OFFSET)]
+        (left, right), (top, bottom) = _ends(frames.amax(2) > 0), _ends(frames.amax(1) > 0)
+        return torch.stack([*areas, left, top, right, bottom], dim=1)
+
+    def _masks(
+        self, held: list[tuple[Tensor, Tensor]], height: int, width: int, stability: float, iou: float | None
+    ) -> list[RunMask]:
+        logits, scores = map(torch.cat, zip(*held, strict=True))
+        at_once = max(FRAME_PIXELS // (height * width), 1)
+        parts = logits.tensor_split(-(-len(logits) // at_once))  # equal ones, as a part of one would be compiled anew
+        measured = torch.cat([self.measure(part, height, width) for part in parts]).cpu()
+        scores, ratios, boxes = scores.cpu(), measured[:, 0] / measured[:, 1], measured[:, 2:].float()
+        kept = ((ratios >= stability) & (boxes[:, 2] >= 0)).nonzero()[:, 0]
+        if iou is not None:
+            kept = kept[nms(boxes[kept], scores[kept], iou)].sort().values
+        if not len(kept):
+            return []
+        runs = [edges for part in logits[kept.to(logits.device)].split(at_once) for edges in _runs(part, height, width)]
+        details = zip(runs, scores[kept].tolist(), ratios[kept].tolist(), strict=True)
+        # A compiled `measure` rounds in its own way, so it may have seen one pixel where there is none.
+        return [RunMask(edges, height, width, score, ratio) for edges, score, ratio in details if len(edges)]
+
+
+def _runs(logits: Tensor, height: int, width: int) -> Iterator[np.ndarray]:
+    inside = F.pad(_frames(logits, height, width) > 0, (1, 1))
+    mask, x, y = (inside[..., 1:] ^ inside[..., :-1]).nonzero().cpu().numpy().T
+    yield from np.split(x * height + y, np.searchsorted(mask, np.arange(1, len(logits))))
