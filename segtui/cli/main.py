@@ -42,6 +42,7 @@ COMMANDS = {
     "presets": "presets:presets",
     "top": "top:top",
     "doctor": "doctor:doctor",
+    "self-test": "shortcuts:self_test",
     "completion": "presets:completion",
 }
 

@@ -1,4 +1,4 @@
-"""`check-data`, `train`, `predict` and `evaluate`: short forms of `--preset NAME --set ...`."""
+"""`check-data`, `train`, `predict`, `evaluate` and `self-test`: short forms of `--preset NAME --set ...`."""
 
 from __future__ import annotations
 
@@ -58,3 +58,13 @@ def evaluate(paths: tuple[str, ...], **flags: Any) -> int:
         raise click.UsageError(f"evaluate takes a model and one dataset, but got {len(paths)} arguments.")
     model, data = (None, None, *paths)[-2:]
     return _launch("evaluate", flags, model=model, data=data)
+
+
+@click.command("self-test")
+@launch_options
+def self_test(**flags: Any) -> int:
+    """Check that the fast paths give the right answers on this device.
+
+    It takes five minutes at most, and needs no network and no data.
+    """
+    return _launch("self-test", flags)

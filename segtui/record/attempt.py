@@ -53,6 +53,7 @@ class Check:
     name: str
     passed: bool
     message: str
+    skipped: bool = False  # it could not be made, for the reason in the message, and so does not fail the run
 
 
 @dataclass(frozen=True)
@@ -247,7 +248,7 @@ class AttemptState:
         self.sample.update(body)
 
     def _on_check(self, writer: str, t: float, body: Event) -> None:
-        check = Check(str(body["name"]), bool(body["passed"]), str(body.get("message", "")))
+        check = Check(str(body["name"]), bool(body["passed"]), str(body.get("message", "")), bool(body.get("skipped")))
         self.checks[check.name] = check
 
     def _on_end(self, writer: str, t: float, body: Event) -> None:

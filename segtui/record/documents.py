@@ -73,6 +73,7 @@ class ResultCheck(TypedDict):
     name: str
     passed: bool
     message: str
+    skipped: NotRequired[bool]  # present, and true, if the check could not be made
 
 
 class Ratio(TypedDict):
@@ -152,6 +153,7 @@ class Gate(TypedDict):
     allowed: float
     passed: bool
     message: str
+    skipped: NotRequired[bool]  # present, and true, if the check could not be made
 
 
 class Comparison(TypedDict):

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any, cast
 
 from segtui.errors import InputError, did_you_mean
-from segtui.record.attempt import SAMPLED
+from segtui.record.attempt import SAMPLED, Check
 from segtui.record.code import code_of
 from segtui.record.documents import Result, ResultCheck, ResultProgress
 from segtui.record.events import plain
@@ -55,7 +55,7 @@ def build_result(state: RunState) -> Result:
             key: lookup(state.results, key) for key in spec.headline if lookup(state.results, key) is not None
         },
         "score": score,
-        "checks": [cast(ResultCheck, asdict(check)) for check in state.checks],
+        "checks": [_check(check) for check in state.checks],
         "warnings": state.warnings,
         "artifacts": [str(path) for path in state.artifacts],
         "options": spec.options,
@@ -76,6 +76,11 @@ def build_result(state: RunState) -> Result:
     if spec.is_sweep:
         result |= {"variants": state.info.get("variants", []), "comparison": state.info.get("comparison")}
     return plain(result)
+
+
+def _check(check: Check) -> ResultCheck:
+    stated: ResultCheck = {"name": check.name, "passed": check.passed, "message": check.message}
+    return {**stated, "skipped": True} if check.skipped else stated
 
 
 def lookup(table: Any, path: str) -> Any:

@@ -187,7 +187,7 @@ class RunState:
             for name, check in rank.attempt.checks.items():
                 if name not in merged or (merged[name].passed and not check.passed):
                     where = f"Rank {rank.attempt.rank}: " if len(self.ranks) > 1 else ""
-                    merged[name] = Check(name, check.passed, where + check.message)
+                    merged[name] = Check(name, check.passed, where + check.message, check.skipped)
         return list(merged.values())
 
     @property

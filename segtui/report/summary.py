@@ -124,10 +124,9 @@ def summary(result: Result) -> str:
     tables = result_tables(stated, MOST_ROWS, MOST_IMAGES)
     shown = {key: format_value(key, value) for key, value in stated.items() if key not in tables}
     rows += [(key, text if len(text) <= LONGEST_VALUE else "(see --json)") for key, text in shown.items()]
-    rows += [
-        ("passed" if check["passed"] else "FAILED", f"{check['name']}: {check['message']}")
-        for check in result["checks"]
-    ]
+    for check in result["checks"]:
+        word = "skipped" if check.get("skipped") else "passed" if check["passed"] else "FAILED"
+        rows.append((word, f"{check['name']}: {check['message']}"))
     rows += [("warning", text) for text in result["warnings"]]
     if artifacts := [path for path in result["artifacts"] if path not in result["results"].values()]:
         more = [f"and {len(artifacts) - MOST_ARTIFACTS} more"] if len(artifacts) > MOST_ARTIFACTS else []

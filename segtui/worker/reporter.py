@@ -54,6 +54,10 @@ class Reporter:
         """A failed check fails the run, once the workload has returned."""
         self._meter.writer.emit("check", name=name, passed=bool(passed), message=message)
 
+    def skip(self, name: str, reason: str) -> None:
+        """A check that cannot be made here. It does not fail the run."""
+        self._meter.writer.emit("check", name=name, passed=True, message=reason, skipped=True)
+
     def warn(self, key: str, message: str) -> None:
         """Show a warning. A later one with the same key replaces it, and an empty one withdraws it."""
         self.info(warning={"key": key, "message": message})

@@ -38,7 +38,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Notice:
-    tone: str  # good, bad or warning
+    tone: str  # good, bad, warning or neutral
     title: str
     text: str
     advice: str = ""
@@ -152,6 +152,8 @@ def _notices(result: Result, *, with_checks: bool) -> Iterator[Notice]:
         yield Notice("warning" if stopped else "bad", title.capitalize(), cause["message"], cause["advice"] + last)
     for check in sorted(result["checks"], key=lambda check: check["passed"]) if with_checks else ():
         tone, word = ("good", "Passed") if check["passed"] else ("bad", "Failed")
+        if check.get("skipped"):
+            tone, word = "neutral", "Skipped"
         yield Notice(tone, f"{word}: {check['name']}", check["message"])
     yield from (Notice("warning", "Warning", text) for text in result["warnings"])
 

@@ -104,7 +104,10 @@ def progress_line(run: RunSnapshot, width: int) -> Line:
 
 def check_lines(checks: Sequence[Check], width: int) -> list[Line]:
     lines = []
-    for check in sorted(checks, key=lambda check: check.passed):
+    for check in sorted(checks, key=lambda check: (check.passed, check.skipped)):
+        if check.skipped:
+            lines += hanging([ink("- ", MUTED)], f"{check.name} was skipped: {check.message}", width, MUTED)
+            continue
         mark = ink("✓ ", GOOD) if check.passed else ink("✗ ", BAD)
         lines += hanging([mark], f"{check.name}: {check.message}" if check.message else check.name, width)
     return lines
@@ -201,7 +204,7 @@ def banner(run: RunSnapshot, width: int, most: int) -> list[Line]:
 
 
 def checks_tally(checks: Sequence[Check]) -> Line:
-    if not checks:
+    if not (checks := [check for check in checks if not check.skipped]):
         return []
     failed = sum(not check.passed for check in checks)
     tally = (

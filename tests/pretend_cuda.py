@@ -1,0 +1,170 @@
+"""Tensors that say that they are on cuda:0 and hold their values on the CPU, so that CUDA branches run in CI.
+
+They take CUDA's autocast policy, refuse what a GPU refuses (mixed devices, `.numpy()`), and note each time that the
+host would have waited for the device. They say nothing of kernels, speed, memory, streams, graphs or backward passes.
+"""
+
+import contextlib
+import time
+import traceback
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+aten = torch.ops.aten
+CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
+# The size of their output, or their output itself, depends on the values.
+WAITING = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten._unique2, aten.bincount}
+INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+
+
+class Pretend(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, held):
+        layout = {"strides": held.stride(), "storage_offset": held.storage_offset(), "dtype": held.dtype}
+        tensor = torch.Tensor._make_wrapper_subclass(cls, held.shape, device=CUDA, **layout)
+        tensor.held = held
+        return tensor
+
+    def __repr__(self):
+        return f"Pretend({self.held})"
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    def numpy(self):
+        raise TypeError("can't convert cuda:0 device type tensor to numpy")
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        raise RuntimeError(f"{func} was given a pretend tensor outside pretend_cuda()")
+
+
+class Device(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.waits = []  # where each happened
+
+    def wait(self):
+        frames = [frame for frame in traceback.extract_stack() if frame.filename != __file__]
+        caller = next(frame for frame in reversed(frames) if "/torch/" not in frame.filename)
+        self.waits.append(f"{Path(caller.filename).name}:{caller.lineno}")
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs, op = dict(kwargs or {}), func.overloadpacket
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        ours = {id(tensor.held): tensor for tensor in tensors if isinstance(tensor, Pretend)}
+        target = kwargs.get("device")
+        to_cuda = bool(ours) if target is None else target.type == "cuda"
+        if kwargs.get("pin_memory"):
+            kwargs["pin_memory"] = False
+        if not ours and not to_cuda:
+            return func(*args, **kwargs)
+        on_host = [tensor for tensor in tensors if not isinstance(tensor, Pretend) and tensor.dim()]
+        if op is aten._to_copy:
+            waits = bool(ours) != to_cuda and not kwargs.get("non_blocking")
+        elif op is aten.copy_:
+            waits = args[0].is_cuda != args[1].is_cuda and not any(args[2:])
+        elif op in INDEXING:
+            if not args[0].is_cuda:
+                raise RuntimeError("indices should be either on cpu or on the same device as the indexed tensor")
+            flags = any(index is not None and index.dtype == torch.bool for index in args[1])
+            filled = op is not aten.index and len(args[1]) == 1 and args[2].numel() == 1 and not args[2].is_cuda
+            waits = bool(on_host) or (flags and not filled)  # one number under a mask becomes masked_fill_
+        elif on_host and ours:
+            raise RuntimeError(f"Expected all tensors to be on the same device, but {func} found cuda:0 and cpu")
+        else:
+            waits = op in WAITING or (func is aten.repeat_interleave.Tensor and "output_size" not in kwargs)
+        if waits:
+            self.wait()
+        if target is not None:
+            kwargs["device"] = CPU
+        held_args, held_kwargs = tree_map_only(Pretend, lambda tensor: tensor.held, (args, kwargs))
+        with torch.autocast("cpu", enabled=False):
+            result = func(*held_args, **held_kwargs)
+        if op is aten.copy_:
+            return args[0]
+        wrap = lambda held: ours[id(held)] if id(held) in ours and func._schema.is_mutable else Pretend(held)  # noqa: E731
+        return tree_map_only(torch.Tensor, wrap, result) if to_cuda else result
+
+
+class _Calls(TorchFunctionMode):
+    """What torch does for a GPU before, or without, dispatching an operator."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        kwargs = dict(kwargs or {})
+        if func in (torch.tensor, torch.as_tensor) and (device := kwargs.pop("device", None)) is not None:
+            return func(*args, **kwargs).to(device)
+        if func is torch.Tensor.pin_memory:
+            return args[0].clone()
+        if func is torch.nn.functional.scaled_dot_product_attention and args and args[0].is_cuda:
+            return _attention(func, args, kwargs)
+        return func(*args, **kwargs)
+
+
+def _attention(func, args, kwargs):
+    """torch would ask the GPU which kernel it has."""
+    dtype = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None
+    args, kwargs = tree_map_only(
+        torch.Tensor, lambda x: x.held.to(dtype) if dtype and x.is_floating_point() else x.held, (args, kwargs)
+    )
+    return Pretend(func(*args, **kwargs))
+
+
+class Event:
+    """Like a GPU that lags: it has happened only once the host has waited, or has asked a few times."""
+
+    def __init__(self, device, enable_timing=False):
+        self._device = device
+
+    def record(self, stream=None):
+        self._time, self._asked, self._waits = time.perf_counter(), 0, len(self._device.waits)
+
+    def query(self):
+        self._asked += 1
+        return self._asked > 2 or len(self._device.waits) > self._waits
+
+    def synchronize(self):
+        if not self.query():
+            self._device.wait()
+
+    def elapsed_time(self, later):
+        assert self.query() and later.query(), "both events must have happened"
+        return 1000 * (later._time - self._time)
+
+
+@contextlib.contextmanager
+def pretend_cuda(memory=80e9):
+    """Inside the block `.to("cuda")` gives pretend tensors. It yields the device, whose `waits` lists the syncs."""
+    device = Device()
+    answers = {
+        "_lazy_init": None,
+        "is_available": True,
+        "is_bf16_supported": True,
+        "is_current_stream_capturing": False,
+        "current_device": 0,
+        "current_stream": None,
+        "device_count": 1,
+        "set_device": None,
+        "manual_seed_all": None,
+        "mem_get_info": (memory, memory),
+        "get_device_capability": (9, 0),
+        "get_device_properties": SimpleNamespace(name="pretend", total_memory=memory, uuid="0"),
+    }
+    stubs = {name: lambda *_, answer=answer, **__: answer for name, answer in answers.items()}
+    stubs |= {"synchronize": lambda *_: device.wait(), "Event": lambda **options: Event(device, **options)}
+    torch._C._ensureCUDADeviceGuardSet()  # as torch's own fake tensors do
+    with (
+        mock.patch.multiple(torch.cuda, **stubs),
+        mock.patch.object(torch.__future__, "get_overwrite_module_params_on_conversion", lambda: True),
+        mock.patch.object(torch._C, "_InferenceMode", lambda mode: torch.set_grad_enabled(not mode)),
+        _Calls(),
+        device,
+    ):
+        yield device
