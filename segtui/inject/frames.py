@@ -113,8 +113,9 @@ def stack_of(frame: Any) -> list[Place]:
 
 def current_frames() -> dict[int, Any]:
     """Python 3.11 can deadlock if it collects garbage inside this call."""
-    collecting = gc.isenabled()
-    gc.disable()
+    collecting = sys.version_info[:2] == (3, 11) and gc.isenabled()
+    if collecting:
+        gc.disable()
     try:
         return sys._current_frames()
     finally:

@@ -47,12 +47,14 @@ class Losses:
     def step_began(self, _: object = None) -> None:
         self._closure_from = len(self._step)
 
-    def step_ended(self, _: object = None) -> None:
-        self._closure_from = None
+    def drop_step(self) -> None:
+        self._step, self._closure_from = [], None
 
     def close_step(self, _: object = None) -> None:
-        parts, self._step = self._step, []
-        if parts and None not in parts:
+        parts, self._step, self._closure_from = self._step, [], None
+        if len(parts) == 1 and type(parts[0]) is float and not self._on_device:
+            self._known.append(parts[0])
+        elif parts and None not in parts:
             self._on_device.append(parts)
         while self._on_device and all(type(part) is float or part.ready(False) for part in self._on_device[0]):
             self._known.append(sum(part if type(part) is float else part.read() for part in self._on_device.popleft()))

@@ -36,6 +36,8 @@ class Observer:
         self._facts: dict[str, Any] = {"rank": _rank(torch)}
         self._facts["versions"] = {"python": platform.python_version(), "torch": str(torch.__version__)}
         self._unit: str | None = None
+        self._charted = 0  # whose loss and rate are reported: the first optimiser, until another takes over
+        self._others: set[int] = set()
         self._optimizer_calls = self._calls_before_scaler = self._census = 0
 
     def _optional(self, hook: str, method: Callable[[Any], None], subject: Any = None) -> None:
@@ -86,8 +88,12 @@ class Observer:
 
     def step_ended(self, optimizer: Any) -> None:
         self._optimizer_calls += 1
-        self._losses.step_ended()
-        self.clock.mark(self.timeline.step_ended, id(optimizer))
+        self.clock.mark(self.timeline.step_ended, key := id(optimizer))
+        if key != self._charted and self._charted and key not in self._others:
+            self._others.add(key)  # they take turns, and one curve of both would be neither's
+            self._losses.drop_step()
+            return
+        self._charted, self._others = key, set()
         self._optional("loss", self._losses.close_step)
         self._optional("learning rate", self._read_rate, optimizer)
 

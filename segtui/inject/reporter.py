@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import contextlib
 import faulthandler
+import functools
 import json
 import os
 import signal
@@ -19,12 +20,21 @@ from segtui.inject import REQUEST_FILE
 from segtui.inject.frames import LOADER, TIMED, Place, StackReader, current_frames, stack_of
 from segtui.record.events import encode
 
-REPORT_S = 0.5
-EARLY_GAP_S, GAP_S, EARLY_S = 0.025, 0.05, 30  # a short job is sampled more often, so that it has samples enough
+REPORT_S = 1.0
+EARLY_GAP_S, GAP_S, EARLY_SAMPLES = 0.05, 0.125, 100  # more often at first, so that a short job has samples enough
 GOLDEN = 0.6180339887  # uneven gaps, so that the samples never fall in with the rhythm of the steps
 MOST_LINES, MOST_REPORTED = 4096, 24
 # Asks a process for its stack when it holds the GIL and so can't answer. By default a process ignores this signal.
 STACK_SIGNAL = signal.SIGURG
+
+
+@functools.lru_cache(None)
+def this_machine() -> str:
+    """Where a PID means the same process. A machine may be renamed, and containers number their own processes."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text() + str(Path("/proc/self/ns/pid").stat().st_ino)
+    except OSError:
+        return sys.platform  # a Mac, whose jobs are all its own
 
 
 class Samples:
@@ -61,7 +71,7 @@ class Reporter:
         self.off: dict[str, str] = {}  # by hook, the error that turned it off
         self._folder, self._facts = folder, facts
         self._path = folder / f"{os.getpid()}-{os.urandom(3).hex()}.json"
-        self._fixed = {"pid": os.getpid(), "host": os.uname().nodename, "began": time.time()}
+        self._fixed = {"pid": os.getpid(), "host": this_machine(), "began": time.time()}
         self._stacks: dict[str, Any] = {}
         self._child = self._closed = False
         self._dump_file: int | None = None
@@ -79,7 +89,7 @@ class Reporter:
         self.off.setdefault(hook, f"{type(error).__name__}: {error}"[:300])
 
     def _run(self) -> None:
-        began = sampled = time.monotonic()
+        sampled = time.monotonic()
         due = turn = 0.0
         while not self._closed:
             now = time.monotonic()
@@ -96,7 +106,7 @@ class Reporter:
                     self._read_requests()
                 self.write()
             turn = (turn + GOLDEN) % 1
-            _sleep((EARLY_GAP_S if now - began < EARLY_S else GAP_S) * (0.5 + turn))
+            _sleep((EARLY_GAP_S if self.samples.count < EARLY_SAMPLES else GAP_S) * (0.5 + turn))
 
     def _sample(self, seconds: float) -> None:
         place, activity, blocked, self._child = self.reader.read(current_frames().get(self.thread or 0))

@@ -23,7 +23,7 @@ class HookListener:
         self.reports = Reports(folder)
         self.began = 0.0  # when a process first imported torch
         self._writer = writer
-        self._started, self._profile_due = time.time(), 0.0
+        self._started, self._origin, self._profile_due = time.time(), time.monotonic(), 0.0
         self._followed: tuple[Path, str | None] | None = None
         self._totals: dict[str, float] = {}
         self._loss_window = 0
@@ -43,9 +43,9 @@ class HookListener:
             if lead.device:
                 self._say(device=lead.device)
             self._follow(lead, trainers)
-            if final or time.time() >= self._profile_due:
-                age = time.time() - self._started
-                self._profile_due = time.time() + min(max(PROFILE_S, age / 50), LONGEST_PROFILE_S)
+            age = time.monotonic() - self._origin
+            if final or age >= self._profile_due:
+                self._profile_due = age + min(max(PROFILE_S, age / 50), LONGEST_PROFILE_S)
                 self._say(results={"profile": build_profile(self.reports, self._started)})
         if final:
             with contextlib.suppress(OSError):

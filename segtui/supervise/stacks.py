@@ -27,7 +27,7 @@ from segtui.profiling.script.reports import Report, Reports
 from segtui.record.identity import Identity
 from segtui.record.profile import CodeLine, ProcessStack, ThreadStack
 
-ANSWER_S = 4 * REPORT_S
+ANSWER_S = 3 * REPORT_S
 DUMP_S, SPY_S = 0.3, 10.0
 MOST_FRAMES = 60
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)

@@ -92,10 +92,11 @@ def scaled():
 
 def adversarial():
     (maker, making), (judge, judging) = parts(), parts()
+    making.param_groups[0]["lr"], losses = 0.5, []
     for batch in DataLoader(Numbers(), 4):
-        learn(judge, judging, batch)
+        losses.append(learn(judge, judging, batch))
         learn(maker, making, batch)
-    return {"weights": digest(maker, judge)}
+    return {"weights": digest(maker, judge), "losses": [losses[0], losses[-1]]}
 
 
 class Wrapped(torch.optim.SGD):

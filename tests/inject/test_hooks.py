@@ -40,9 +40,13 @@ def test_a_loop_gives_the_same_results_and_its_steps_are_counted(loops, name):
     assert not loops.reports(name).trainers[0].off
 
 
-@pytest.mark.parametrize("name", ["validated", "accumulated", "scaled"])
+@pytest.mark.parametrize("name", ["validated", "accumulated", "scaled", "adversarial"])
 def test_the_loss_is_that_of_a_whole_step_and_is_not_scaled(loops, name):
     assert loops.losses(name) == pytest.approx(loops.answer(name)["losses"])
+
+
+def test_of_several_optimisers_the_first_gives_the_learning_rate(loops):
+    assert loops.profile("adversarial")["lr"] == 0.01
 
 
 def test_a_loss_that_one_step_evaluates_many_times_is_not_added_up(loops):

@@ -14,6 +14,7 @@ import psutil
 
 from segtui.inject import REQUEST_FILE
 from segtui.inject.frames import Place
+from segtui.inject.reporter import this_machine
 from segtui.inject.timeline import UNITS
 from segtui.record.files import read_json, write_json
 
@@ -61,7 +62,7 @@ class Report:
 
     @property
     def local(self) -> bool:
-        return self.host == os.uname().nodename
+        return self.host == this_machine()
 
 
 def seconds_by_place(tables: Iterable[list[list[Any]]]) -> Counter[Place]:

@@ -1,0 +1,90 @@
+"""What the hooks cost a training step, stack sampling and reports included. About a minute.
+
+Each round forks a process with the hooks and one without, and takes the difference of their CPU time over all threads.
+That is an upper bound on the delay, as it charges the step with work that another core may do. A long step sleeps,
+as one does that waits for a GPU. Runs are short, so the stack is sampled at the higher rate of a job's first seconds.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from typing import Any
+
+import torch
+
+from benchmarks.harness import Figure, finish
+from segtui.inject import FOLDER_VARIABLE
+from segtui.inject.hooks import install
+
+LONG_STEP_S = 0.02
+STACK_DEPTH = 40  # about that of a model inside a trainer
+WARMUP = 10
+
+
+def forward(model: torch.nn.Module, batch: torch.Tensor, seconds: float, depth: int) -> torch.Tensor:
+    if depth:
+        return forward(model, batch, seconds, depth - 1)
+    if seconds:
+        time.sleep(seconds)
+    return model(batch).sum()
+
+
+def train(hooked: bool, steps: int, seconds: float, answer: Any) -> None:
+    if hooked:
+        install(torch, lambda name, callback: callback(torch._dynamo))
+    model = torch.nn.Linear(1, 1)
+    optimizer, began = torch.optim.SGD(model.parameters(), 0.0), 0.0
+    for step, batch in enumerate(torch.utils.data.DataLoader([torch.ones(1)] * (WARMUP + steps))):  # type: ignore[arg-type, var-annotated]
+        if step == WARMUP:
+            began = time.process_time()
+        optimizer.zero_grad()
+        forward(model, batch, seconds, STACK_DEPTH).backward()
+        optimizer.step()
+    answer.value = (time.process_time() - began) / steps
+
+
+def cpu_s(hooked: bool, steps: int, seconds: float) -> float:
+    context = multiprocessing.get_context("fork")
+    answer = context.Value("d")
+    child = context.Process(target=train, args=(hooked, steps, seconds, answer))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    return float(answer.value)
+
+
+def added_us(rounds: int, steps: int, seconds: float) -> tuple[float, dict[str, Any]]:
+    plain, added = [], []
+    for turn in range(rounds):
+        taken = {hooked: 1e6 * cpu_s(hooked, steps, seconds) for hooked in (turn % 2 == 0, turn % 2 == 1)}
+        plain.append(taken[False])
+        added.append(taken[True] - taken[False])
+    return statistics.median(added), {"plain_us": statistics.median(plain), "quartiles_us": statistics.quantiles(added)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15)
+    rounds = parser.parse_args().rounds
+    torch.set_num_threads(1)
+    train(False, 1, 0, argparse.Namespace())  # so that no fork pays for torch's lazy imports
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ[FOLDER_VARIABLE] = folder
+        short, short_details = added_us(3 * rounds, 500, 0)
+        long, long_details = added_us(rounds, 50, LONG_STEP_S)
+    finish(
+        "hooks",
+        Figure("microseconds added to a step", short, at_most=50),
+        Figure("share added to a 20 ms step", long / 1e6 / LONG_STEP_S, at_most=0.01),
+        short_step=short_details,
+        long_step=long_details,
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import psutil
+import pytest
+from pydantic import ValidationError
+
+from segtui.workloads.probe import tuning
+from segtui.workloads.probe.options import ProbeOptions
+from segtui.workloads.probe.script import Measured, Script, ScriptFailed
+
+SCRIPT = [sys.executable, str(Path(__file__).with_name("train.py"))]
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_it_forecasts_the_whole_run_and_ends_the_script_with_nothing_saved_over(segtui, tmp_path):
+    kept = [tmp_path / name for name in ("best.pt", "last.pt", "log.csv")]
+    for file in kept:
+        file.write_text("a week of training")
+    done = segtui("probe", "--json", "--steps", 10, "--set", "budget=10s", "--", *SCRIPT, 2, "optimises")
+    result, results = done.json, done.json["results"]
+    assert [file.read_text() for file in kept] == ["a week of training"] * 3
+    assert (tmp_path / "notes").read_text() == "step\n" * 9  # it never returned from the tenth, and no handler ran
+    assert (results["total_steps"], results["batch_size"], results["profile"]["steps"]) == (5 * 300, 2, 10)
+    assert results["estimate_s"]["median"] == pytest.approx(1500 * results["step_s"]["median"])
+    assert 0.02 < results["step_s"]["low"] <= results["step_s"]["median"] <= results["step_s"]["high"]
+    assert (done.code, result["status"], result["checks"][0]["name"]) == (1, "failed", "budget")
+    assert any("best.pt" in warning and "left each as it was" in warning for warning in result["warnings"])
+    here = [each.info for each in psutil.process_iter(["cwd", "cmdline"]) if each.info["cwd"] == str(tmp_path)]
+    assert not [each for each in here if SCRIPT[1] in (each["cmdline"] or [])]
+
+
+def test_it_finds_the_largest_batch_and_forecasts_for_that(run_workload):
+    state = run_workload("probe", command=[*SCRIPT, "{batch_size}"], max_batch_size=4, steps=6, epochs=2)
+    search = state.results["batch_search"]
+    assert [(trial["batch_size"], trial["fits"]) for trial in search["trials"]] == [(2, True), (3, True), (4, False)]
+    assert (search["largest"], search["limited_by"]) == (3, "gpu")
+    assert (state.status, state.results["batch_size"], state.results["total_steps"]) == ("ok", 3, 2 * 200)
+
+
+def test_a_script_that_would_clear_its_old_output_is_ended_first(run_workload, tmp_path):
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old" / "best.pt").write_text("a week of training")
+    state = run_workload("probe", command=[*SCRIPT, "2", "clears"])
+    assert state.status == "failed" and "was about to change" in state.cause.message
+    assert (tmp_path / "old" / "best.pt").read_text() == "a week of training"
+
+
+def test_a_script_that_dies_gets_the_cause_that_a_run_would(segtui):
+    result = segtui("probe", "--json", "--", *SCRIPT, 4).json
+    assert (result["status"], result["cause"]["kind"]) == ("failed", "gpu-oom")
+
+
+def test_a_command_without_torch_is_told_so(run_workload):
+    assert "no Python in it imported torch" in run_workload("probe", command=["true"]).cause.message
+
+
+def test_a_batch_size_with_nowhere_to_go_is_refused():
+    with pytest.raises(ValidationError, match=r"no \{batch_size\} to fill"):
+        ProbeOptions(command=["python", "train.py"], find_batch_size=True)
+
+
+def test_loader_settings_on_trial_reach_the_unedited_script(tmp_path):
+    job = SimpleNamespace(artifacts=tmp_path, spec=SimpleNamespace(device="cpu"))
+    settings = {"num_workers": 1, "prefetch_factor": 3, "persistent_workers": True}
+    options = ProbeOptions(command=[*SCRIPT, "2"], steps=10)
+    measured = Script(options, job, None, {"loader": settings, "time_restart": 1}).measure()
+    assert measured.profile["loader"].items() >= settings.items() and measured.lead.probe["restart_s"] > 0
+
+
+def test_tuning_gives_each_setting_an_interval_and_recommends_the_plainest_fast_one(monkeypatch):
+    own = {"num_workers": 0, "prefetch_factor": None, "persistent_workers": False, "pin_memory": False}
+    noise = iter([1.0, 1.02, 0.99, 1.01, 0.98] * 9)
+
+    def measured(settings):
+        loader = own | settings
+        if loader["num_workers"] == 8:
+            raise ScriptFailed(1, "RuntimeError: out of shared memory")
+        probe = {"step_times": [next(noise) * (0.1 if loader["num_workers"] else 0.2)], "dataset_size": 600}
+        profile = {"loader": loader, "ranks": [], "epoch_steps": 300, "data_wait_share": 0.5}
+        return Measured(SimpleNamespace(probe=probe, loader=loader, device="cpu"), profile, [])
+
+    monkeypatch.setattr(Script, "measure", lambda script: measured(script._order["loader"]))
+    found = tuning.tune(ProbeOptions(command=SCRIPT, tune_workers=[2, 4, 8]), mock.Mock(), None, measured({}), {})
+    rows = {row["setting"]: row for row in found["tuning"]}
+    assert [row["verdict"] for row in rows.values()] == [
+        *("baseline", "faster", "faster", "failed: RuntimeError: out of shared memory", "faster", "faster")
+    ]
+    assert rows["num_workers=2"]["ratio"]["low"] < 2 < rows["num_workers=2"]["ratio"]["high"]
+    assert {"num_workers=2, prefetch_factor=4", "num_workers=2, persistent_workers=True"} < rows.keys()
+    assert found["recommendation"].startswith("Give the DataLoader num_workers=2: ")
