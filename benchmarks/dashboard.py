@@ -1,4 +1,4 @@
-"""What the dashboard costs in a terminal: on a live run, a finished one, a history of 1,000 runs, and 256 ranks.
+"""What the dashboard costs in a terminal: on a live run, a finished one, a long history, `top`, and 256 ranks.
 
 Each case starts the real command in a pseudo-terminal. A screen counts as painted when text that needs the run's data
 has arrived. An empty Textual application is timed in the same way, as the floor of what start-up can cost.
@@ -29,11 +29,13 @@ import psutil
 from benchmarks.harness import Figure, finish
 from segtui.launch import control
 from segtui.record.events import encode
-from segtui.record.folder import RunFolder, create_run, find_run, runs_folder
+from segtui.record.files import write_json
+from segtui.record.folder import RunFolder, create_run, find_run, list_runs, runs_folder
 from segtui.record.identity import Identity
 from segtui.record.reader import AttemptReader
-from segtui.record.result import cache_result
+from segtui.record.result import load_result
 from segtui.record.spec import Spec
+from segtui.tui.state.run_index import RESCAN_S
 
 SEGTUI = [sys.executable, "-m", "segtui"]
 COLUMNS, ROWS = 120, 36
@@ -135,22 +137,42 @@ def one_run(seconds: float) -> list[Figure]:
         ended = terminal.cost(seconds)
     return [
         Figure("live: first paint, s", paint, at_most=0.8),
-        Figure("live: % of a core", live["cpu_percent"], at_most=4),
-        Figure("live: kB/s", live["kb_per_s"], at_most=7),
+        Figure("live: % of a core", live["cpu_percent"], at_most=1.5),
+        Figure("live: kB/s", live["kb_per_s"], at_most=2),
         Figure("live: RSS, MB", live["rss_mb"], at_most=85),
         Figure("finished: % of a core", ended["cpu_percent"], at_most=0.5),
         Figure("finished: kB/s", ended["kb_per_s"], at_most=0),
     ]
 
 
-def history(runs: int) -> list[Figure]:
-    """Copies of the run that has just ended."""
-    original = find_run("last")
-    for index in range(1, runs):
+def fill_history(original: RunFolder, runs: int) -> None:
+    """With copies of a run that has ended."""
+    result = load_result(original)
+    for index in range(len(list_runs()), runs):
         copy = RunFolder(runs_folder() / f"{index:06x}-copy")
         shutil.copytree(original.path, copy.path, copy_function=os.link)
-        cache_result(copy)
-    return [Figure(f"history of {runs:,} runs: painted, s", first_paint(SEGTUI, f"{runs:,} in all"), at_most=1)]
+        write_json(copy.result_file, {**result, "id": copy.id, "dir": str(copy.path)})
+
+
+def history(runs: int, seconds: float) -> list[Figure]:
+    """A cost is measured for a minute at least, so that it includes the rescan that is made once a minute."""
+    original = find_run("last")
+    fill_history(original, 1000)
+    paint = first_paint(SEGTUI, "1,000 in all")
+    fill_history(original, runs)
+    with Terminal(SEGTUI) as terminal:
+        terminal.wait_for(f"{len(list_runs()):,} in all")
+        idle = terminal.cost(max(seconds, RESCAN_S))
+    with Terminal([*SEGTUI, "top"]) as terminal:
+        terminal.wait_for("command")
+        top = terminal.cost(seconds)
+    return [
+        Figure("history of 1,000 runs: painted, s", paint, at_most=1),
+        Figure(f"idle home with {runs:,} runs: % of a core", idle["cpu_percent"], at_most=2),
+        Figure(f"idle home with {runs:,} runs: RSS, MB", idle["rss_mb"]),
+        Figure(f"top with {len(psutil.pids())} processes: % of a core", top["cpu_percent"]),
+        Figure("top: kB/s", top["kb_per_s"]),
+    ]
 
 
 def rank_events(t: float, done: int) -> bytes:
@@ -201,7 +223,7 @@ def many_ranks(ranks: int, seconds: float, history_s: int = 3600) -> list[Figure
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=20, help="how long each cost is measured")
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--ranks", type=int, default=256)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
@@ -210,7 +232,7 @@ def main() -> None:
         floor = first_paint([sys.executable, "-c", EMPTY_APP], "peak")
         figures = one_run(arguments.seconds)
         figures.insert(1, Figure("live: first paint over an empty Textual app's", round(figures[0].value / floor, 2)))
-        figures += history(arguments.runs) + many_ranks(arguments.ranks, arguments.seconds / 2)
+        figures += history(arguments.runs, arguments.seconds) + many_ranks(arguments.ranks, arguments.seconds / 2)
     finish("dashboard", *figures, terminal=f"{COLUMNS}x{ROWS}, true colour", empty_app_first_paint_s=floor)
 
 

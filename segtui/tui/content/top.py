@@ -46,19 +46,21 @@ FIGURE_NAMES = {
     "power_w": "power",
 }
 
-_HELD = (Column("GPU"), Column("GPU mem", right=True), Column("CPU", right=True), Column("RSS", right=True))
-PROCESS_COLUMNS = (
-    Column("PID", right=True, spare=1),
-    Column("user", least=6),
-    *_HELD,
-    Column("age", right=True, spare=2),
-    Column("run", least=6),
-    Column("command", least=15),
-)
+
+def _held_columns(gpus: bool) -> tuple[Column, ...]:
+    """A column with no heading and nothing in it takes no room."""
+    gpu = Column("GPU" * gpus), Column("GPU mem" * gpus, right=True)
+    return *gpu, Column("CPU", right=True), Column("RSS", right=True)
 
 
-def holder_columns(name: str) -> tuple[Column, ...]:
-    return Column(name, least=16), *_HELD, Column("procs", right=True, spare=1)
+def process_columns(gpus: bool) -> tuple[Column, ...]:
+    before = Column("PID", right=True, spare=1), Column("user", least=6)
+    after = Column("age", right=True, spare=2), Column("run", least=6), Column("command", least=15)
+    return *before, *_held_columns(gpus), *after
+
+
+def holder_columns(name: str, gpus: bool) -> tuple[Column, ...]:
+    return Column(name, least=16), *_held_columns(gpus), Column("procs", right=True, spare=1)
 
 
 def ranges(numbers: Sequence[int]) -> str:
@@ -193,14 +195,14 @@ def run_cells(run: Holder) -> list[Line]:
 
 def plain_text(usage: Usage, width: int, most_processes: int) -> str:
     """All of it at once, for a pipe or a log."""
-    snapshot = UsageSnapshot(usage)
+    snapshot, gpus = UsageSnapshot(usage), bool(usage.gpus)
     blocks = [
         [joined([[ink(usage.host)], gpu_title(usage), free_gpus(usage)])],
         host_lines(snapshot, width),
         gpu_lines(snapshot, width) if usage.gpus else [[ink(f"GPU n/a: {usage.gpu_reason}")]],
-        lay_out(holder_columns("user"), list(map(user_cells, usage.users)), width),
-        lay_out(holder_columns("run"), list(map(run_cells, usage.runs)), width) * bool(usage.runs),
-        lay_out(PROCESS_COLUMNS, list(map(process_cells, usage.processes[:most_processes])), width),
+        lay_out(holder_columns("user", gpus), list(map(user_cells, usage.users)), width),
+        lay_out(holder_columns("run", gpus), list(map(run_cells, usage.runs)), width) * bool(usage.runs),
+        lay_out(process_columns(gpus), list(map(process_cells, usage.processes[:most_processes])), width),
     ]
     texts = ("\n".join("".join(part.text for part in line).rstrip() for line in block) for block in blocks if block)
     return "\n\n".join(texts)

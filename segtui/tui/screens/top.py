@@ -14,6 +14,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 
 from segtui.record.folder import RunFolder
+from segtui.system import machine
 from segtui.system.holders import Process
 from segtui.system.usage import Holder, heaviest_first
 from segtui.tui.content import top
@@ -54,14 +55,14 @@ class TopScreen(FedScreen[UsageSnapshot]):
 
     def __init__(self) -> None:
         super().__init__(UsageSource().read)
-        me, name = psutil.Process().username(), attrgetter("name")
+        me, name, gpus = psutil.Process().username(), attrgetter("name"), bool(machine.nvml().gpus)
         self.heading = TextPanel()
         self.host, self.gpus = Document("Machine", id="host"), Document("GPUs", id="gpus")
         self.host.can_focus = self.gpus.can_focus = False
         cells, identity = partial(top.process_cells, me=me), attrgetter("pid", "user")
-        self.processes = Table[Process]("Processes", top.PROCESS_COLUMNS, cells, identity, id="processes")
-        self.users = Table[Holder]("Users", top.holder_columns("user"), partial(top.user_cells, me=me), name)
-        self.runs = Table[Holder]("Runs", top.holder_columns("run"), top.run_cells, name)
+        self.processes = Table[Process]("Processes", top.process_columns(gpus), cells, identity, id="processes")
+        self.users = Table[Holder]("Users", top.holder_columns("user", gpus), partial(top.user_cells, me=me), name)
+        self.runs = Table[Holder]("Runs", top.holder_columns("run", gpus), top.run_cells, name)
         self.runs.empty = "No run of segtui's is on this machine now."
         self._sorts = 0
 
