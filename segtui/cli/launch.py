@@ -41,6 +41,7 @@ limit_options = _together(
     click.option("--max-ram", metavar="SIZE", help="Stop the run when it holds more RAM, such as 2GB."),
     click.option("--max-gpu", metavar="SIZE", help="Stop the run when it holds more GPU memory."),
     click.option("--max-time", metavar="TIME", help="Stop the run after this long, such as 90m."),
+    click.option("--on-end", metavar="COMMAND", help="Run this when the run ends, with the result on its input."),
 )
 launch_options = _together(
     click.option("--device", metavar="DEVICE", shell_complete=complete_device, help="auto, cpu, mps, cuda or cuda:N."),
@@ -170,6 +171,7 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
         options={"process": asdict(identity), "tensorboard": tensorboard and typed_path(str(tensorboard), Path.cwd())},
         limits=limits_of(apply_flags(Preset(WATCH), flags)),
         headline=["loss", "items_per_s"],
+        on_end=flags["on_end"] or None,
     )
     return viewing.show(start_run(spec))
 

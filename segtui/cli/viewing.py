@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,6 +42,20 @@ def print_result(state: RunState, as_json: bool) -> None:
         print_json(result)
     else:
         click.echo(summary(result))
+
+
+def _after_on_end(state: RunState) -> RunState:
+    """Wait for the supervisors that run it: what follows may need its work, and a Slurm job would end with us."""
+    if state.live or not state.spec.on_end:
+        return state
+    supervisors = [rank.attempt.supervisor for rank in state.ranks if rank.attempt.supervisor]
+    click.echo("segtui: running the --on-end command", err=True)
+    with contextlib.suppress(KeyboardInterrupt):  # it goes on without us
+        while any(supervisor.alive() for supervisor in supervisors):
+            time.sleep(0.05)
+    with contextlib.suppress(InputError):  # the command may have deleted the run, or resumed it
+        state = state if (later := read_run(state.folder)).live else later
+    return state
 
 
 def _check_screenshot(path: Path, force: bool) -> None:
@@ -91,6 +107,7 @@ class Viewing:
                 state = follow(folder, sys.stderr, control.stop)
             if not self.as_json:
                 tell_of_redirect(folder)
+            state = _after_on_end(state)
         if self.as_json or not state.live:
             self._conclude(state)
         elif self.screenshot:

@@ -9,7 +9,7 @@ from segtui.config.presets import Preset, normal_key
 from segtui.errors import InputError
 
 _FLAGS = {
-    **{name: name for name in ("device", "repeats", "procs", "fail_if_slower")},
+    **{name: name for name in ("device", "repeats", "procs", "fail_if_slower", "on_end")},
     **{name: f"limits.{name}" for name in ("max_ram", "max_gpu", "max_time")},
 }
 

@@ -23,7 +23,7 @@ MOST_DEPTH = 16
 COMMAND_LINE = "command line"
 
 TABLES = ("options", "sweep", "limits", "slurm")
-SCALARS = ("description", "workload", "device", "repeats", "procs", "fail_if_slower")
+SCALARS = ("description", "workload", "device", "repeats", "procs", "fail_if_slower", "on_end")
 
 # tomllib takes time and memory by the square of a dotted key's length, so such a key is refused unparsed.
 _ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){64}""")

@@ -184,6 +184,7 @@ def resolve(preset: Preset, *, name: str | None = None, slurm: bool = False, pre
         sweep=sweep,
         repeats=repeats,
         fail_if_slower=launch.fail_if_slower,
+        on_end=launch.on_end or None,
         slurm=cluster.model_dump(mode="json") if slurm else None,
         ranks=ranks,
         cwd=str(Path.cwd()),
@@ -217,7 +218,7 @@ def variant_spec(sweep: Spec, changes: Mapping[str, Any], parent: str) -> Spec:
     options |= script_sweep.filled(workload, options, {key: changes[key] for key in braced})
     spec = replace(sweep, options=options, device=device, parent=parent)
     environment = _environment(workload, options_of(spec))
-    return replace(spec, environment=environment, sweep={}, repeats=1, fail_if_slower=None, after=[])
+    return replace(spec, environment=environment, sweep={}, repeats=1, fail_if_slower=None, after=[], on_end=None)
 
 
 def preset_of(spec: Spec) -> Preset:
@@ -234,6 +235,8 @@ def preset_of(spec: Spec) -> Preset:
         values["repeats"] = spec.repeats
     if spec.fail_if_slower is not None:
         values["fail_if_slower"] = f"{spec.fail_if_slower * 100:g}%"
+    if spec.on_end:
+        values["on_end"] = reveal(spec.on_end)
     if spec.ranks > 1 and spec.slurm is None:
         values["procs"] = spec.ranks
     return Preset(spec.name).override(values)

@@ -16,6 +16,7 @@ class Launch(Options):
     fail_if_slower: Annotated[float, BeforeValidator(parse_fraction)] | None = Field(
         None, description="Fail a sweep if a variant is slower than the first by more than this share."
     )
+    on_end: str | None = Field(None, description="A shell command to run at the end. It reads the result as JSON.")
 
 
 class Limits(Options):

@@ -42,7 +42,7 @@ def without_secrets(spec: Spec) -> Spec:
     hide = secrets.move_to_environment
     sweep = {key: [hide(value, key) for value in values] for key, values in spec.sweep.items()}
     cluster = spec.slurm and {**spec.slurm, "setup": hide(spec.slurm["setup"])}
-    return replace(spec, options=hide(spec.options), sweep=sweep, slurm=cluster)
+    return replace(spec, options=hide(spec.options), sweep=sweep, slurm=cluster, on_end=hide(spec.on_end))
 
 
 def takes_input(spec: Spec) -> bool:

@@ -33,6 +33,7 @@ from segtui.record.writer import EventWriter
 from segtui.report.comparison.build import compare
 from segtui.report.comparison.variants import Arm, slot_file, slot_result, split_by_code, sweep_arms, variant_folder
 from segtui.supervise.gpu_queue import GpuTurn
+from segtui.supervise.on_end import run_on_end
 from segtui.supervise.queueing import wait_for_runs
 from segtui.system.machine import hardware, versions
 
@@ -94,6 +95,7 @@ class Sweep:
         reader.poll()
         reader.save_summary()
         cache_result(self.folder)
+        run_on_end(self.folder, self.attempt)
         return outcome
 
     def _drive(self) -> Outcome:

@@ -49,6 +49,7 @@ class Spec:
     judge: str | None = None
     sample_s: float | None = None
     format: int = FORMAT
+    on_end: str | None = None  # a shell command, run when the run is over
 
     @property
     def is_sweep(self) -> bool:

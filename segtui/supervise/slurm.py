@@ -24,7 +24,9 @@ def _become_supervisor(run: str) -> None:
     os.execv(command[0], command)
 
 
-def requeue(spec: Spec) -> None:
-    """After the warning that time is up. On a preemption Slurm requeues the job itself."""
-    if spec.slurm is not None and int(os.environ.get("SLURM_RESTART_COUNT", 0)) < spec.slurm["requeues"]:
-        ask("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+def requeue(spec: Spec) -> bool:
+    """After the warning that time is up. False if it has no tries left. On a preemption Slurm requeues it itself."""
+    if spec.slurm is None or int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= spec.slurm["requeues"]:
+        return False
+    ask("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+    return True

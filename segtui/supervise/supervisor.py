@@ -304,8 +304,11 @@ def main(path: str, rank: str, local_rank: str) -> int:
         print(error, file=sys.stderr)
         return error.exit_code
     outcome = supervisor.run()
-    if supervisor.signals.stop == signal.SIGUSR2 and outcome.cause and outcome.cause.kind == REQUEUED:
-        slurm.requeue(supervisor.spec)
+    timed_out = supervisor.signals.stop == signal.SIGUSR2 and outcome.cause and outcome.cause.kind == REQUEUED
+    if not (timed_out and slurm.requeue(supervisor.spec)) and supervisor.spec.on_end:
+        from segtui.supervise.on_end import run_on_end  # most supervisors are spared the report's modules
+
+        run_on_end(folder, supervisor.attempt)
     return 0 if outcome.status == "ok" else 1
 
 

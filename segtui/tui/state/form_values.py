@@ -30,7 +30,7 @@ from segtui.workloads.command.options import name_of
 
 COMMAND = "options.command"
 
-_FLAGGED = ("device", "repeats", "procs", "fail_if_slower", "limits.max_ram", "limits.max_gpu", "limits.max_time")
+_FLAGGED = ("device", *Launch.model_fields, "limits.max_ram", "limits.max_gpu", "limits.max_time")
 _SHELL = re.compile(r"[|&;<>$`*?~(){}]|^\s*\w+=")
 _UNITS = {"size": {"GB": 10**9, "GiB": 2**30, "MB": 10**6, "MiB": 2**20}, "duration": {"h": 3600, "m": 60, "s": 1}}
 _UNQUOTED = ("integer", "number", "true or false", "list", "table")

@@ -1,0 +1,75 @@
+"""`--on-end`: the user's command, run once when a run is over, with the result on its standard input."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from segtui.errors import InputError
+from segtui.record.folder import Attempt, RunFolder
+from segtui.record.output import clean
+from segtui.record.reader import read_run
+from segtui.record.result import build_result, cache_result
+from segtui.record.secrets import as_shell_variables, reveal
+from segtui.record.state import Rank, RunState
+from segtui.record.writer import EventWriter
+from segtui.report.summary import news_of
+
+WARNING = "on-end"
+
+
+def _as_it_ended(folder: RunFolder) -> RunState:
+    """By its ranks' own verdicts. Seen from inside its Slurm job, a cancelled run would still read as queued."""
+    state = read_run(folder)
+    ranks = [Rank(rank.attempt, rank.attempt.outcome.status) if rank.attempt.outcome else rank for rank in state.ranks]
+    return replace(state, ranks=ranks)
+
+
+def run_on_end(folder: RunFolder, attempt: Attempt) -> None:
+    """For a supervisor that has recorded its end. It does nothing until the last rank has."""
+    try:
+        state = _as_it_ended(folder)
+    except InputError:  # it has been deleted
+        return
+    if not state.spec.on_end or state.live:
+        return
+    # Ranks that end together all find the run over, and the one that creates the log goes on. A resume gets a new one.
+    path = folder.path / f"on-end-{len(state.attempts)}.log"
+    with contextlib.ExitStack() as opened:
+        log = None
+        try:
+            log = opened.enter_context(path.open("xb"))
+        except FileExistsError:
+            return
+        except OSError:  # a full disk, which is worth hearing of
+            pass
+        problem = _run(state, log)
+    if problem:
+        writer = EventWriter(attempt.path / "on-end.jsonl")
+        writer.emit("info", warning={"key": WARNING, "message": f"The --on-end command {problem}. See {path}."})
+        writer.close()
+        cache_result(folder)
+
+
+def _run(state: RunState, log: IO[bytes] | None) -> str:
+    """What went wrong, if anything. Text from the job reaches the shell only as the values of variables."""
+    result, cwd = build_result(state), Path(reveal(state.spec.cwd))
+    facts = {"SEGTUI_ID": state.id, "SEGTUI_STATUS": state.status, "SEGTUI_MESSAGE": clean(news_of(result))}
+    try:
+        code = subprocess.run(
+            ["/bin/sh", "-c", as_shell_variables(state.spec.on_end)],
+            input=f"{json.dumps(result)}\n".encode(),
+            stdout=log or subprocess.DEVNULL,
+            stderr=subprocess.STDOUT,
+            cwd=cwd if cwd.is_dir() else None,
+            env={**os.environ, **facts},
+            start_new_session=True,
+        ).returncode
+    except (OSError, ValueError) as error:
+        return f"could not start: {error}"
+    return "" if code == 0 else f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
