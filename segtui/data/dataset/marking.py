@@ -12,8 +12,8 @@ from segtui.data.dataset.scan import ScannedFile
 from segtui.data.labels.class_mapping import ClassMapping, map_classes
 from segtui.data.labels.class_tables import from_option, merged
 from segtui.data.labels.listing import Labels, Listing
-from segtui.data.labels.mask_files import object_ids
 from segtui.data.masks.coded import Shade
+from segtui.data.masks.ids import object_ids
 
 
 @dataclass(frozen=True, slots=True)

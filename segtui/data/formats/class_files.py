@@ -128,7 +128,11 @@ def _text_rows(path: Path) -> list[_Row]:
         for place, line in enumerate(read_text(path, _MAX_FILE_BYTES).split("\n"), start=1)
         if line.strip(' \t,;"') and not re.match(r"\s*(#(?![0-9a-fA-F]{6}\b)|sep=)", line)
     }
-    rows = _under_headings(lines) or _without_headings(lines, path.suffix.lower() == ".csv")
+    rows = _under_headings(lines)
+    if rows is None and len(lines) == 1 and not re.search(r"\d", only := next(iter(lines.values()))):
+        return [_Row(name.strip()) for name in _cells(only.replace(";", ","), ",") if name.strip()]
+    if rows is None:
+        rows = _without_headings(lines, path.suffix.lower() == ".csv")
     kinds = [row and (row.id is None, row.colour is None) for row in rows.values()]
     if odd := [
         place for place, kind in zip(rows, kinds, strict=True) if not kind or kind != max(kinds, key=kinds.count)
@@ -148,6 +152,8 @@ def _under_headings(lines: dict[int, str]) -> dict[int, _Row | None] | None:
                 for kind, words in _HEADINGS.items()
             }
             marks = [*columns["id"][:1], *sorted(columns["colour"], key=lambda place: "rgb".find(headings[place][0]))]
+            if len(marks) == len(headings) and not columns["name"] and start == min(lines):
+                return {start: None}  # it has no column of names
             if columns["name"] and (marks or headings in (["name"], ["class"], ["class_names"])):
                 name = max(columns["name"], key=lambda place: "name" in headings[place])
                 cells = {n: _cells(text, delimiter) + [""] * len(headings) for n, text in lines.items() if n > start}
@@ -180,5 +186,7 @@ def _without_headings(lines: dict[int, str], is_table: bool) -> dict[int, _Row |
     if plain and not (
         alike and len(set(names)) == len(lines) and all(row and row[1:] != (None, None) for row in rows.values())
     ):
-        return {place: _Row(line) for place, line in lines.items()}  # names such as "grade 1" and "grade 2"
+        return {
+            place: _Row(line.strip("\"', ") or line) for place, line in lines.items()
+        }  # names such as "grade 1" and "grade 2"
     return {place: rows.get(place) for place in lines}

@@ -13,9 +13,10 @@ from segtui.data.formats.folders import image_folder, is_label_folder, refuse_to
 from segtui.data.formats.pairing import files_of
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.labels.listing import Contents, Instance, LabelledImage, Labels, Listing, NoLabels
-from segtui.data.labels.mask_files import object_ids
 from segtui.data.labels.shapes import Shapes, encode
-from segtui.data.masks.coded import CodedMask, Shade, read_coded
+from segtui.data.masks.coded import CodedMask, Shade
+from segtui.data.masks.ids import object_ids
+from segtui.data.masks.reading import read_coded
 from segtui.data.names import fold_name
 from segtui.data.rasters import Raster, list_rasters, open_raster, raster_stem
 from segtui.data.rasters.recent import recent

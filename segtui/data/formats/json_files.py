@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ def load_json(path: Path, most_bytes: int, advice: str, *, keep_keys_of: str | N
     try:
         if keep_keys_of is None:
             return json.loads(data, object_pairs_hook=lambda pairs: {k.strip().lower(): v for k, v in pairs})
-        document = json.loads(data)
+        document = json.loads(data, object_pairs_hook=lambda pairs: _table(pairs, path, advice))
     except UnicodeDecodeError:
         raise InputError(f"{path} is neither UTF-8 nor UTF-16, as JSON must be.", "Save it as UTF-8.") from None
     except json.JSONDecodeError as error:
@@ -29,6 +30,14 @@ def load_json(path: Path, most_bytes: int, advice: str, *, keep_keys_of: str | N
     if keep_keys_of and isinstance(document, dict):
         return {key.strip().lower(): value for key, value in document.items()}
     return document
+
+
+def _table(pairs: list[tuple[str, Any]], path: Path, advice: str) -> dict[str, Any]:
+    """JSON's parser would silently keep the last of two classes with one key."""
+    if len(table := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(f'{path} has the key "{key}" twice.', advice)
+    return table
 
 
 def mentions(path: Path, *words: str) -> bool:

@@ -19,7 +19,7 @@ from segtui.data.images import list_files
 from segtui.data.labels.listing import LabelledImage, Listing, Rle
 from segtui.data.labels.shapes import Shapes, compress, encode, numbers
 from segtui.data.masks.coded import Shade
-from segtui.data.names import fold_name
+from segtui.data.names import fold_name, tidy_name
 from segtui.data.rasters import list_rasters, open_raster
 from segtui.errors import InputError
 from segtui.units import some_names
@@ -90,7 +90,7 @@ def _shapes(document: dict[str, Any], path: Path, image: Path, listing: Listing)
     objects: dict[tuple[str, object], list[Rle]] = {}
     for place, shape in enumerate(document["shapes"]):
         try:
-            if not (label := str(field(shape, "label")).strip()):
+            if not (label := tidy_name(str(field(shape, "label")))):
                 raise ValueError('has no "label"')
             kind, group = fold_name(str(shape.get("shape_type") or "polygon")), str(shape.get("group_id")).strip()
             if rle := _drawn(kind, shape, size):

@@ -211,3 +211,6 @@ def _name_classes(listing: Listing, data: Path | None) -> None:
             listing.files.append(path)
         else:
             listing.passed_over[path] = "it is not a list or table of classes"
+            listing.notes["class-file"] = (
+                f"{path} is not used: it does not give each class a name and a value or colour."
+            )

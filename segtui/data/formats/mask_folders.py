@@ -21,7 +21,7 @@ from segtui.data.formats.pairing import is_named_as_mask, pair_folders
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.labels.class_tables import ClassTable, Entry
 from segtui.data.labels.listing import Listing
-from segtui.data.masks.coded import read_coded
+from segtui.data.masks.reading import read_coded
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, open_raster
 from segtui.errors import InputError
@@ -41,7 +41,7 @@ def read(source: Source, settings: Settings) -> Splits | None:
     if images is None or not images.is_dir():
         return None
     masks, passed = (source.masks, {}) if source.masks else choose_mask_folder(source.data, images)
-    if masks is None or not list_rasters(masks):
+    if masks is None or not masks.is_dir() or not list_rasters(masks):
         return None
     images, masks = _unpacked(images), _unpacked(masks)
     listing = _paired(images, _innermost(images, masks), settings)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from segtui.config.text import read_text
-from segtui.data.formats.folders import children, image_folder, subfolders
+from segtui.data.formats.folders import children, image_folder, split_called, subfolders
 from segtui.data.formats.pairing import pair_folders
 from segtui.data.formats.reader import Settings, Source, Splits
 from segtui.data.images import IMAGE_SUFFIXES, list_images
@@ -36,20 +36,24 @@ def read(source: Source, settings: Settings) -> Splits | None:
         advice = "Set images to their folder. CVAT leaves them out of an export unless Save images is on."
         raise InputError(f"{source.data} has VOC's masks, but no JPEGImages folder.", advice)
 
-    lists = {fold_name(path.name): path for path in children(subfolders(named.get("imagesets")).get("segmentation"))}
-    chosen = {"train": lists.get("trainval.txt")}
-    if (
-        not settings.for_objects
-        and (val := lists.get("val.txt") or lists.get("validation.txt"))
-        and "train.txt" in lists
-    ):
-        chosen = {"train": lists["train.txt"], "val": val}
-    splits = {}
+    lists = {
+        split_called(fold_name(path.stem)) or fold_name(path.stem): path
+        for path in children(subfolders(named.get("imagesets")).get("segmentation"))
+    }
+    chosen = {"train": lists.get("trainval")}
+    if "train" in lists and lists.keys() & {"val", "test"} and not settings.for_objects:
+        chosen = {split: lists[split] for split in ("train", "val", "test") if split in lists}
+    splits: Splits = {}
     for split, listed_in in chosen.items():
         only = _names_in(listed_in) if listed_in else None
-        listing = splits[split] = _paired(
-            images, None if settings.for_objects and objects else classes, objects, settings, only
-        )
+        try:
+            listing = _paired(images, None if settings.for_objects and objects else classes, objects, settings, only)
+        except InputError as error:
+            if split != "test":
+                raise
+            splits["train"].passed_over[lists[split]] = error.message
+            continue
+        splits[split] = listing
         listing.format = "voc"
         if settings.for_objects and objects and classes:
             listing.passed_over[classes] = f"{objects.name} tells the objects apart"

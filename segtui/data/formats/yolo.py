@@ -127,6 +127,8 @@ def _listing(
                 shapes.add(shades[str(number)], counts)
         listing.empty_annotations += len(counted) - len(shapes.drawn)
         listing.images.append(LabelledImage(image, shapes))
+    if not names:
+        listing.notes["no-names"] = "No data.yaml or classes.txt names the classes. Set classes to name them."
     if with_boxes:
         shown = some_names([path.name for path in with_boxes if path])
         listing.notes["boxes"] = f"Images that have a box among their polygons, and are left out: {shown}."
@@ -134,7 +136,17 @@ def _listing(
         listing.notes["unlabelled"] = (
             f"Images without a label file, which YOLO takes for background: {some_names(bare)}."
         )
+    if orphans := _without_images(labels):
+        listing.notes["no-image"] = f"Label files whose image is missing: {some_names(orphans)}."
     return listing
+
+
+def _without_images(labels: Mapping[Path, Path | None]) -> list[str]:
+    orphans = []
+    for folder, images in {path.parent: image.parent for image, path in labels.items() if path}.items():
+        stems = {fold_name(raster_stem(path)) for path in list_rasters(images, recursive=False)}
+        orphans += [p.name for stem, p in _texts(folder, recursive=False).items() if stem not in stems and is_yolo(p)]
+    return orphans
 
 
 def _polygons(path: Path, names: Mapping[int, str], named_in: Path | None) -> _Polygons | None:

@@ -88,6 +88,11 @@ class DataYaml:
                 raise InputError(
                     f'{self._path}: names has an entry, "{key}", that is not a number with a name.', _NAMES
                 )
+            if number in names or fold_name(name) in map(fold_name, names.values()):
+                twice = number if number in names else name.strip()
+                raise InputError(
+                    f'{self._path}: names has "{twice}" twice.', "Give each class its own number and name."
+                )
             names[number] = name.strip()
         if names and "nc" in self._entries and whole_number(self._entries["nc"]) != len(names):
             message = f"{self._path}: nc is {self._entries['nc']}, but names has {len(names)}."

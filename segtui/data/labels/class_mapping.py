@@ -10,8 +10,9 @@ from pathlib import Path
 from segtui.config.labels import HIGHEST_ID, Mark
 from segtui.data.classes import IGNORE, Class, Colour, default_colour, format_colour, is_background, is_made_up
 from segtui.data.labels.class_tables import ClassTable, Entry
-from segtui.data.labels.shades import CREAM, VOC_IDS, marks_of
+from segtui.data.labels.shades import marks_of
 from segtui.data.masks.coded import UNCOVERED, Shade
+from segtui.data.masks.palette import CREAM, VOC_IDS
 from segtui.data.names import fold_name
 from segtui.errors import InputError, did_you_mean
 
@@ -78,7 +79,7 @@ class _Mapper:
     def mapping(self) -> ClassMapping:
         self._map_pixels()
         self._map_names([shade for shade in self.files if shade.name is not None])
-        if self.unknown:
+        if self.unknown and "unknown-class" not in self.problems:
             self._complain_of_unknown()
         dropped = {one.id for one in self.entries.values() if self._is_ignored_class(one)}
         self._note_idle_ignores()
@@ -209,7 +210,10 @@ class _Mapper:
             )
 
     def _colours(self, colours: list[Colour]) -> dict[int | Colour, int]:
-        ids: dict[int | Colour, int] = {colour: one.id for one in self.table.entries for colour in one.colours}
+        entries = self.table.entries
+        if _BLACK in colours and not any(one.values or _BLACK in one.colours for one in entries):
+            self._leave_0_for_the_background()
+        ids: dict[int | Colour, int] = {colour: one.id for one in self.entries.values() for colour in one.colours}
         by_value = not ids and bool(self.entries)
         is_voc = all(VOC_IDS.get(colour, 255) <= max(20, len(self.entries)) for colour in colours)
         if by_value and not is_voc and not (len(colours) == 2 and colours[0] == _BLACK and len(self.entries) <= 2):
@@ -237,13 +241,16 @@ class _Mapper:
         return {colour: ids[colour] for colour in colours}
 
     def _map_names(self, shades: list[Shade]) -> None:
-        drawn = sorted((shade for shade in shades if shade != UNCOVERED), key=lambda one: (one.value or 0, one.name))
+        drawn = sorted(
+            (shade for shade in shades if shade != UNCOVERED),
+            key=lambda one: (one.value or 0, fold_name(one.name or "")),
+        )
         names = {fold_name(shade.name or "") for shade in drawn}
         first = self.entries.get(0)
         unnamed = all(is_made_up(name) for name in names)
         only_names = drawn and self.table.in_order and not self.marks and not self._background()
         if only_names and first and (fold_name(first.name) in names or unnamed):  # it has left out the background
-            self.entries = {one.id + 1: replace(one, id=one.id + 1) for one in self.entries.values()}
+            self._leave_0_for_the_background()
         for shade in drawn:
             name = shade.name or ""
             by_name = {fold_name(one.name): one.id for one in self.entries.values()}
@@ -262,6 +269,9 @@ class _Mapper:
                 self.ids[shade] = self._add(name, known.get(fold_name(name), shade.value), avoid=[0, *known.values()])
         if UNCOVERED in shades:
             self.ids[UNCOVERED] = self._uncovered(names)
+
+    def _leave_0_for_the_background(self) -> None:
+        self.entries = {one.id + 1: replace(one, id=one.id + 1) for one in self.entries.values()}
 
     def _background(self) -> Entry | None:
         return next((one for one in self.entries.values() if is_background(one.name)), None)

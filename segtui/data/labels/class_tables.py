@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from segtui.config.labels import HIGHEST_ID, Mark
 from segtui.data.classes import Colour, is_background, parse_colour
 from segtui.data.masks.coded import Shade
-from segtui.data.names import fold_name
+from segtui.data.names import fold_name, tidy_name
 from segtui.errors import InputError
 
 
@@ -21,6 +21,9 @@ class Entry:
     colour: Colour | None = None  # to draw it in
     values: tuple[int, ...] = ()  # that mark it in masks
     colours: tuple[Colour, ...] = ()  # that mark it in masks
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", tidy_name(self.name) or f"class {self.id}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +72,7 @@ def drawn_table(
     for key, (given, name) in categories.items():
         number = next(free) if given is None or given + shift > HIGHEST_ID else given + shift
         name = name or ("object" if len(categories) == 1 and not from_zero else f"class {number}")
-        entry = entries.setdefault(fold_name(name), Entry(name, number))
+        entry = entries.setdefault(fold_name(tidy_name(name)), Entry(name, number))
         shades[key] = Shade(entry.id, name=entry.name)
     return ClassTable(source, tuple(entries.values())), shades
 
@@ -91,6 +94,7 @@ def merged(tables: Sequence[ClassTable]) -> ClassTable:
 
 
 def whole_number(value: object) -> int | None:
-    """A class id from 7, 7.0 or " 7"."""
-    match = re.fullmatch(r"([0-9]{1,5})(\.0*)?", str(value).strip())
-    return int(match[1]) if match and int(match[1]) <= HIGHEST_ID else None
+    """A class id from 7, 7.0, " 7" or 7E+00."""
+    text = str(value).strip()
+    number = float(text) if re.fullmatch(r"[0-9]+(\.[0-9]*)?([eE]\+?[0-9]{1,2})?", text) else 0.5
+    return int(number) if number.is_integer() and number <= HIGHEST_ID else None

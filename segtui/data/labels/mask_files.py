@@ -10,15 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from segtui.data.labels.listing import Contents, Instance, Labels
-from segtui.data.labels.shades import CREAM
 from segtui.data.labels.shapes import encode
-from segtui.data.masks.coded import CodedMask, Shade, read_coded
-from segtui.data.masks.ids import VOID, Background, DecodedMask, colour_ids, decode_mask, is_framed
+from segtui.data.masks.coded import CodedMask, Shade
+from segtui.data.masks.ids import VOID, Background, is_framed, read_objects
+from segtui.data.masks.reading import read_coded
 from segtui.data.rasters import Raster, open_raster
 from segtui.data.rasters.header import strips
 from segtui.errors import InputError
-
-_LARGE = 1 << 24  # pixels; `decode_mask` needs over 20 bytes for each
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,42 +60,21 @@ class MaskFile:
 
     def object_map(self) -> np.ndarray:
         """int32 [H, W] of the ids in `contents`, with 0 and VOID."""
-        if (coded := self._sparing()) is not None:
-            return coded.translated(object_ids(coded, self.void, self.background), np.int32)
-        return self._decode().ids
+        coded, ids = self._objects()
+        return coded.translated(ids, np.int32)
 
     def contents(self) -> Contents:
-        if (coded := self._sparing()) is not None:
-            return coded_contents(coded, object_ids(coded, self.void, self.background), self.background == "auto")
-        found, recovered = self._decode()
-        ids = np.unique(found[found != 0]).tolist()
-        objects = [number for number in ids if number > 0]
-        framed = self.background == "auto" and is_framed(found)
-        shape = found.shape[0], found.shape[1]
-        return Contents(shape, objects, zlib.crc32(found.tobytes()), VOID in ids, recovered, framed)
+        return coded_contents(*self._objects(), judge_frame=self.background == "auto")
 
     def masks(self, ids: Iterable[int]) -> Iterator[np.ndarray]:
-        if (coded := self._sparing()) is not None:
-            yield from coded_objects(coded, object_ids(coded, self.void, self.background), ids)
-            return
-        found = self._decode().ids
-        void = (found == VOID).view(np.int8)
-        for number in ids:
-            yield (found == number).view(np.int8) - void
+        return coded_objects(*self._objects(), ids)
 
     def _raster(self) -> Raster:
         return self.raster or open_raster(self.path, slot="labels")
 
-    def _sparing(self) -> CodedMask | None:
-        """The coded mask, for the files that `decode_mask` can't read or would need much memory for."""
-        header = self._raster().header
-        large = header.shape[0] * header.shape[1] > _LARGE and self.background != "white"
-        numbers = header.kind != "picture" and header.bands == 1
-        return self.coded() if large or numbers or self.exact or header.slices > 1 else None
-
-    def _decode(self) -> DecodedMask:
-        # A dataset has one background, so it is not guessed file by file.
-        return decode_mask(self.path, void=self.void, background="white" if self.background == "white" else "black")
+    def _objects(self) -> tuple[CodedMask, dict[int, int]]:
+        white = self.background == "white"
+        return read_objects(self._raster(), self.slice, void=self.void, white=white, exact=self.exact)
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,27 +121,6 @@ class ClassesAndObjects:
         return self.objects.masks(ids)
 
 
-def object_ids(coded: CodedMask, void: bool = True, background: Background = "auto") -> dict[int, int]:
-    """An object id, 0 or VOID for each code, by the rules of `decode_mask`, which look at one file alone."""
-    shades = coded.shades
-    moved = any(shade.indexed and shade.value and shade.colour == (0, 0, 0) for shade in shades.values())
-    if moved and len({shade.colour for shade in shades.values()}) > 1:
-        values = {code: s.colour[0] if s.colour and len(set(s.colour)) == 1 else None for code, s in shades.items()}
-    else:
-        values = {code: shade.value for code, shade in shades.items()}
-    if None in values.values():
-        colours = np.array([[shade.colour for shade in shades.values()]], np.uint8)
-        return dict(zip(shades, colour_ids(colours, void)[0].tolist(), strict=True))
-    ids = {code: max(value or 0, VOID) for code, value in values.items()}
-    top = 255 if coded.codes.dtype == np.uint8 and max(ids.values()) <= 255 else 65535
-    if background == "white":
-        top = 255 if max(ids.values()) <= 255 else 65535
-        ids, void = {code: top - number for code, number in ids.items()}, False
-    if set(ids.values()) <= {0, top} and not (void and any(shade.colour == CREAM for shade in shades.values())):
-        return {code: int(number == top) for code, number in ids.items()}
-    return {code: VOID if void and number == top else number for code, number in ids.items()}
-
-
 def coded_contents(coded: CodedMask, ids: Mapping[int, int], judge_frame: bool) -> Contents:
     height, width = coded.codes.shape
     checksum = 0
@@ -173,9 +129,8 @@ def coded_contents(coded: CodedMask, ids: Mapping[int, int], judge_frame: bool) 
     sides = ((0, 0, 1, width), (height - 1, 0, 1, width), (0, 0, height, 1), (0, width - 1, height, 1))
     border = np.concatenate([coded.translated(ids, np.int32, side).ravel() for side in sides])
     objects = sorted({number for number in ids.values() if number > 0})
-    recovered = any(shade.approximate for shade in coded.shades.values())
     framed = judge_frame and is_framed(border[None])
-    return Contents((height, width), objects, checksum, VOID in ids.values(), recovered, framed)
+    return Contents((height, width), objects, checksum, VOID in ids.values(), coded.recovered, framed)
 
 
 def coded_objects(coded: CodedMask, ids: Mapping[int, int], wanted: Iterable[int]) -> Iterator[np.ndarray]:

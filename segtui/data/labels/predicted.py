@@ -9,8 +9,9 @@ import numpy as np
 
 from segtui.data.classes import IGNORE
 from segtui.data.labels.class_mapping import ClassMapping
-from segtui.data.labels.shades import VOC_IDS
-from segtui.data.masks.coded import Shade, read_coded
+from segtui.data.masks.coded import Shade
+from segtui.data.masks.palette import VOC_IDS
+from segtui.data.masks.reading import read_coded
 from segtui.data.rasters import open_raster
 from segtui.data.rasters.header import Planes
 from segtui.errors import InputError

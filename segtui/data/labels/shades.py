@@ -7,11 +7,8 @@ from collections.abc import Sequence
 from segtui.data.classes import Colour
 from segtui.data.labels.class_tables import ClassTable
 from segtui.data.masks.coded import Shade
-from segtui.data.masks.ids import PALETTE
+from segtui.data.masks.palette import CREAM
 from segtui.errors import InputError
-
-VOC_IDS: dict[Colour, int] = {(r, g, b): number for number, (r, g, b) in enumerate(PALETTE.tolist())}
-CREAM: Colour = (224, 224, 192)  # VOC's colour for what is unlabelled
 
 _SAME_COLOUR = 40  # how far JPEG may move a flat colour
 _DARK = 32  # greys below this are ids, as nobody would choose them to be seen

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.classes import Class
-from segtui.data.masks.ids import PALETTE
+from segtui.data.masks.palette import PALETTE
 from segtui.data.rasters import NIFTI_SUFFIXES, Raster
 from segtui.record.files import atomic_write
 

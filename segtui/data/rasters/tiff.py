@@ -125,11 +125,12 @@ def _window(page: Any, rows: slice, columns: slice) -> np.ndarray:
     planes, _, height, width, samples = key.shaped
     out = np.zeros((rows.stop - rows.start, columns.stop - columns.start, planes, samples), key.dtype)
     if key.is_final and key.dtype != bool:  # stored as it is, and often as one strip of the whole image
+        stored = key.dtype.newbyteorder(page.parent.byteorder)
         for plane in range(planes):
             for row in range(rows.start, rows.stop, 256):
                 count = min(256, rows.stop - row)
                 file.seek(page.dataoffsets[0] + (plane * height + row) * width * samples * key.dtype.itemsize)
-                block = file.read_array(key.dtype, count * width * samples).reshape(count, width, samples)
+                block = file.read_array(stored, count * width * samples).reshape(count, width, samples)
                 out[row - rows.start : row - rows.start + count, :, plane] = block[:, columns]
         return out.reshape(*out.shape[:2], planes * samples)
 

@@ -13,7 +13,7 @@ from segtui.data.formats.class_files import OWN_FILE, read_class_file
 from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.predicted import read_predicted
 from segtui.data.labels.shapes import encode
-from segtui.data.masks.coded import read_coded
+from segtui.data.masks.reading import read_coded
 from segtui.data.rasters import Raster, list_rasters, open_raster
 from segtui.errors import InputError
 from segtui.metrics.average_precision import MaskObject

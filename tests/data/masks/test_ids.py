@@ -190,7 +190,7 @@ def test_what_cannot_be_a_mask_is_refused(saved):
     noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
     refused = {"photo.png": noise, "photo.jpg": noise, "small-ids.jpg": IDS, "gradient.png": X.astype(np.uint8)}
     for name, picture in refused.items():
-        with pytest.raises(InputError, match=f"{name} has no distinct flat colours"):
+        with pytest.raises(InputError, match=f"{name} has .*no distinct flat colours"):
             saved(picture, name)
 
 
