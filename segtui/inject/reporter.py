@@ -17,11 +17,12 @@ from pathlib import Path
 from typing import Any
 
 from segtui.inject import REQUEST_FILE
-from segtui.inject.frames import LOADER, TIMED, Place, StackReader, current_frames, stack_of
+from segtui.inject.frames import LOADER, TIMED, Place, Reading, StackReader, current_frames, stack_of
 from segtui.record.events import encode
 
 REPORT_S = 1.0
 EARLY_GAP_S, GAP_S, EARLY_SAMPLES = 0.05, 0.125, 100  # more often at first, so that a short job has samples enough
+STILL_S, STILL_GAP_S = 5, 0.6  # a stack that stands still is sampled rarely, or many stalled workers would look busy
 GOLDEN = 0.6180339887  # uneven gaps, so that the samples never fall in with the rhythm of the steps
 MOST_LINES, MOST_REPORTED = 4096, 24
 # Asks a process for its stack when it holds the GIL and so can't answer. By default a process ignores this signal.
@@ -74,6 +75,8 @@ class Reporter:
         self._fixed = {"pid": os.getpid(), "host": this_machine(), "began": time.time()}
         self._stacks: dict[str, Any] = {}
         self._child = self._closed = False
+        self._reading: Reading | None = None
+        self._still_s = 0.0
         self._dump_file: int | None = None
         self._written: dict[str, Any] = {}
         self._writing = threading.RLock()
@@ -106,10 +109,12 @@ class Reporter:
                     self._read_requests()
                 self.write()
             turn = (turn + GOLDEN) % 1
-            _sleep((EARLY_GAP_S if self.samples.count < EARLY_SAMPLES else GAP_S) * (0.5 + turn))
+            gap = EARLY_GAP_S if self.samples.count < EARLY_SAMPLES else GAP_S
+            _sleep((STILL_GAP_S if self._still_s > STILL_S else gap) * (0.5 + turn))
 
     def _sample(self, seconds: float) -> None:
-        place, activity, blocked, self._child = self.reader.read(current_frames().get(self.thread or 0))
+        reading = place, activity, blocked, self._child = self.reader.read(current_frames().get(self.thread or 0))
+        self._reading, self._still_s = reading, self._still_s + seconds if reading == self._reading else 0.0
         if place or not self._child:  # a worker with none of the job's code on its stack is waiting for work
             self.samples.add(place, activity, blocked, seconds)
 

@@ -119,7 +119,7 @@ def summary(result: Result) -> str:
     rows += _measured(result)
     stated = dict(result["results"]) if states_results(result["workload"]) else {}
     if profile := profile_of(result["workload"], result["results"]):
-        rows += profile_rows(profile)
+        rows += profile_rows(profile, stalled=bool(result.get("stall")))
         stated.pop("profile", None)
     tables = result_tables(stated, MOST_ROWS, MOST_IMAGES)
     shown = {key: format_value(key, value) for key, value in stated.items() if key not in tables}

@@ -18,6 +18,7 @@ from segtui.record.spec import states_results
 from segtui.record.state import LIVE, Rank, RunState
 from segtui.report.comparison.table import Table, image_changes, paired_scores, tabulate
 from segtui.report.export.subject import Member, Subject
+from segtui.report.profile import profile_of, profile_rows
 from segtui.report.result_tables import result_tables
 from segtui.report.summary import GPU_SCOPES, headline, status_word
 from segtui.units import MISSING, format_bytes, format_duration, format_number, format_value
@@ -138,7 +139,7 @@ def _figures(result: Result) -> Iterator[Figure]:
         yield Figure("Peak GPU memory", format_bytes(gpu), GPU_SCOPES.get(result["gpu_scope"] or "", "").strip(" ()"))
     if loss := result["metrics"]["loss"]:
         yield Figure("Last loss", format_number(float(loss["last"])), f"from {format_number(float(loss['first']))}")
-    if (fps := result["metrics"]["fps"]) and not stated:  # a workload states its own speed
+    if (fps := result["metrics"]["fps"]) and not stated and not result.get("stall"):  # a workload states its own
         yield Figure("Mean speed", format_number(fps["mean"]), result.get("fps_unit") or "items/s")
 
 
@@ -212,6 +213,10 @@ def _rank_row(rank: Rank) -> list[str]:
 def _add_run(outline: Outline, result: Result, state: RunState) -> None:
     outline.figures = list(_figures(result))
     results = _relative(result["results"], result["dir"])
+    if profile := profile_of(result["workload"], result["results"]):
+        del results["profile"]
+        rows = profile_rows(profile, stalled=bool(result.get("stall")))
+        outline.results += [(name, line.strip()) for name, text in rows for line in text.splitlines()]
     if states_results(result["workload"]):
         _add_results(outline, results)
     named = [*result["results"].values(), *(str(path) for path, _ in state.previews)]

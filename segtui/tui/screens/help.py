@@ -36,6 +36,7 @@ KEYS = {
         "x  r": "stop it, resume it",
         "a": "run it again with changes",
         "e": "export it",
+        "S": "where each process is now",
         "[  ]": "previous or next overlay",
     },
     "Charts": {

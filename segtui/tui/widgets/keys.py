@@ -16,7 +16,7 @@ from segtui.tui.widgets.panel import Panel
 ALWAYS = ("app.help", "app.quit")
 # The first to give way in a narrow terminal. The help and the palette still list them.
 LESSER = (
-    *("log_scale", "smooth", "screen.choose_metric", "step_preview(-1)", "again", "screen.again"),
+    *("log_scale", "smooth", "screen.choose_metric", "step_preview(-1)", "stacks", "again", "screen.again"),
     *("cursor(-1)", "screen.next_axis", "screen.export", "screen.delete", "app.top", "copy", "choose"),
 )
 
