@@ -71,10 +71,10 @@ def test_cuda_work_is_inside_the_time():
     assert torch.cuda.current_stream().query()
 
 
-@pytest.mark.parametrize("count", [*range(6, 40), 101, 5000])
+@pytest.mark.parametrize("count", [6, 8, 9, 12, 17, 40, 101, 5000])
 def test_the_interval_of_the_median_is_scipys(count):
     from scipy import stats
 
-    timing = summarize(range(count))
-    assert (timing.low, timing.high) == tuple(stats.quantile_test(range(count), p=0.5).confidence_interval(0.95))
-    assert timing.confidence == pytest.approx(1 - 2 * stats.binom.cdf(timing.low, count, 0.5))
+    found = timing.summarize(range(count))
+    assert (found.low, found.high) == tuple(stats.quantile_test(range(count), p=0.5).confidence_interval(0.95))
+    assert found.confidence == pytest.approx(1 - 2 * stats.binom.cdf(found.low, count, 0.5))

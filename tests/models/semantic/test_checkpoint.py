@@ -1,0 +1,47 @@
+import json
+
+import pytest
+import torch
+
+from segtui.errors import InputError
+from segtui.models.semantic.checkpoint import load_checkpoint, save_checkpoint
+from tests.tiny_semantic import save_tiny_checkpoint
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return save_tiny_checkpoint(tmp_path / "model", scale=0.5, trained_on=frozenset({"abc"}))
+
+
+def edit(folder, **fields):
+    (folder / "segtui.json").write_text(json.dumps(json.loads((folder / "segtui.json").read_text()) | fields))
+
+
+def test_a_checkpoint_saved_again_is_the_same_model(folder, tmp_path):
+    model, pixels = load_checkpoint(folder), torch.rand(1, 3, 37, 50)
+    save_checkpoint(model, tmp_path / "again", {})
+    again = load_checkpoint(tmp_path / "again")
+    assert (again.classes, again.scale, again.trained_on) == (model.classes, 0.5, {"abc"})
+    assert torch.equal(again.network(pixels), model.network(pixels))
+
+
+def test_opening_one_leaves_the_callers_random_numbers_alone(folder):
+    before = torch.get_rng_state()
+    load_checkpoint(folder)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda folder: edit(folder, format=2), "format 2"),
+        (lambda folder: edit(folder, classes=[{"id": 0, "name": "only", "colour": [0, 0, 0]}]), "damaged"),
+        (lambda folder: (folder / "segtui.json").write_text("{"), "missing or damaged"),
+        (lambda folder: (folder / "model.safetensors").write_bytes(b"cut"), "damaged"),
+        (lambda folder: (folder / "model.safetensors").unlink(), "damaged"),
+    ],
+)
+def test_a_spoilt_or_newer_checkpoint_is_named(folder, spoil, message):
+    spoil(folder)
+    with pytest.raises(InputError, match=message):
+        load_checkpoint(folder)
