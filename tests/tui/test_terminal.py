@@ -72,7 +72,7 @@ def test_only_cells_that_changed_are_sent():
     shown, console = ShownCells(), Console(force_terminal=True, color_system="standard")
 
     def sent(text, style=GOOD):
-        return re.sub(r"\x1b\[[0-9;]*m", "", shown.put(2, 4, Strip([Segment(text, style)]), console))
+        return re.sub(r"\x1b\[[0-9;]*m", "", shown.update([(2, 4, Strip([Segment(text, style)]))], console))
 
     assert sent("loss 0.51 at step 10") == "\x1b[5;3Hloss 0.51 at step 10"
     assert sent("loss 0.51 at step 10") == ""
@@ -80,6 +80,12 @@ def test_only_cells_that_changed_are_sent():
     assert sent("loss", BAD) == "\x1b[5;3Hloss"
     assert sent("日本") == "\x1b[5;3H日本"
     assert sent("loss", BAD) == "\x1b[5;3Hloss"
+
+
+def test_each_style_is_set_once_for_a_whole_frame():
+    line = Strip([Segment("ab", GOOD), Segment("c", BAD)])
+    sent = ShownCells().update([(0, 0, line), (4, 1, line)], Console(force_terminal=True, color_system="standard"))
+    assert sent == "\x1b[32m\x1b[1;1Hab\x1b[2;5Hab\x1b[0m\x1b[31m\x1b[1;3Hc\x1b[2;7Hc\x1b[0m"
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ class CellDiffApp(App[None]):
     def _display(self, screen: Screen[Any], renderable: Any) -> None:
         sending = self._running and not (self._batch_count or self.is_headless)
         if sending and isinstance(renderable, ChopsUpdate | LayoutUpdate):
-            text = "".join(self.shown_cells.put(x, y, strip, self.console) for x, y, strip in _placed(renderable))
+            text = self.shown_cells.update(_placed(renderable), self.console)
             renderable = _Escapes(text) if text else None
         super()._display(screen, renderable)
         if sending:
