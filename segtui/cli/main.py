@@ -17,6 +17,7 @@ from segtui.cli.dashboard import open_dashboard
 from segtui.cli.launch import launch_options, launch_preset
 from segtui.cli.mistakes import bad_usage, no_such_command
 from segtui.cli.streams import prepare_streams
+from segtui.config.install import not_installed
 from segtui.errors import ExitCode, InputError, SegtuiError, UnavailableError
 
 COMMANDS = {
@@ -124,6 +125,8 @@ def main() -> NoReturn:
         sys.exit(cli.main(prog_name="segtui", standalone_mode=False) or 0)
     except SegtuiError as error:
         _fail(error)
+    except ModuleNotFoundError as error:
+        _fail(not_installed(error))
     except click.ClickException as error:
         _fail(bad_usage(error))
     except (click.Abort, KeyboardInterrupt):

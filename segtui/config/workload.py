@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,15 @@ if TYPE_CHECKING:
 # For `Workload.environment`. On a CPU, large temporaries otherwise cost page faults at every step. Freed memory then
 # stays with the process, which changes RAM figures: keep this out of memory probes.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "68719476736"}
+
+
+def share_cores() -> dict[str, str]:
+    """For `Workload.environment`, where the model is ours. A user's own code is left as it would run without us.
+
+    OpenMP's threads spin for milliseconds while they wait for each other. When another program has taken the core of
+    one, the rest waste their turns, and a step takes ten times as long. With this they soon sleep instead.
+    """
+    return {} if "OMP_WAIT_POLICY" in os.environ else {"GOMP_SPINCOUNT": "1000"}
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from dataclasses import asdict
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,8 @@ def _version(*names: str) -> str | None:
 
 def _torch() -> dict[str, Any]:
     """Asked in a process of its own, since a broken torch can crash or hang whoever imports it."""
+    if not find_spec("torch"):
+        return {"absent": True}
     try:
         done = subprocess.run(module_command("segtui.worker.device"), capture_output=True, text=True, timeout=120)
         return json.loads(done.stdout.splitlines()[-1])
@@ -46,6 +49,8 @@ def _torch() -> dict[str, Any]:
 
 
 def _cached_models() -> list[dict[str, Any]]:
+    if not find_spec("huggingface_hub"):
+        return []
     from huggingface_hub import CacheNotFound, scan_cache_dir
 
     try:
@@ -103,6 +108,7 @@ def advise(findings: dict[str, Any]) -> list[str]:
     memory, nvml, torch = findings["memory"], findings["nvml"], findings["torch"]
     shm, no_cuda = memory["shm_total_bytes"], torch.get("why_not", {}).get("cuda")
     rules = [
+        ("absent" in torch, "This is the monitor-only install. Model workloads need `pipx install .` in its place."),
         ("error" in torch, f"torch does not work: {torch.get('error')}. Reinstall torch and torchvision together."),
         (nvml["gpus"] and no_cuda, f"There is a GPU, but {no_cuda}. {torch.get('remedy', '')}".strip()),
         (
@@ -127,7 +133,7 @@ def advise(findings: dict[str, Any]) -> list[str]:
         ),
         (not findings["tools"]["c++"], "torch.compile needs a C++ compiler: install g++ or clang."),
         (
-            not findings["versions"]["ultralytics"],
+            "absent" not in torch and not findings["versions"]["ultralytics"],
             'YOLO, FastSAM and .pt models need the yolo extra (AGPL): pip install ".[yolo]" in segtui\'s folder.',
         ),
     ]

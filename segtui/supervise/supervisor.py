@@ -43,6 +43,7 @@ from segtui.supervise.verdict import ask_judge, command_results
 from segtui.supervise.watchdog import Watchdog
 from segtui.system.machine import hardware, versions
 from segtui.system.memory import Cgroup
+from segtui.system.neighbours import CoreSeconds, busy_warning
 
 TICK_S = 0.5
 QUICK_TICK_S = 0.1  # while a job is young, or has a RAM limit to overshoot
@@ -111,6 +112,7 @@ class Supervisor:
         script = script_of(spec.options["command"], cwd) if "command" in spec.options else None
         self._code = None if spec.only_watches else CodeRecorder(self.attempt.path, cwd, script, self.writer)
         self.writer.emit("info", hardware=hardware(), versions=versions(), ram_free_bytes=Cgroup.of().free())
+        cores = CoreSeconds.now()
         job = WatchedJob(spec) if spec.only_watches else StartedJob(self.folder, spec, self.attempt, self.local_rank)
         job.tree.excluded |= self._code.pids if self._code else set()
         self.writer.emit("start", job=asdict(job.tree.main))
@@ -134,6 +136,8 @@ class Supervisor:
         unlogged = job.close()
         at_exit = replace(at_exit, code=job.code)
         self._report_losses(unlogged)
+        if spec.is_timing_probe and (busy := busy_warning(cores, CoreSeconds.now())):
+            self._warn("busy", busy)
         for listener in self._listeners:
             with self._telemetry():
                 listener.poll(final=True)

@@ -150,7 +150,9 @@ def test_a_run_can_be_turned_back_into_its_preset(write):
 @pytest.mark.parametrize("name", list_presets())
 def test_every_built_in_preset_is_valid_and_prints_as_toml_that_means_the_same(write, tmp_path, name):
     preset = load_preset(name)
-    sets = [f"data={tmp_path}"] if name in ("segment", "openvid-tracks", "sam2-finetune") else []
+    needs_data = ("segment", "openvid-tracks", "sam2-finetune", "check-data", "train", "predict", "evaluate")
+    sets = [f"data={tmp_path}"] * (name in needs_data) + ["model=someone/model"] * (name in ("predict", "evaluate"))
+    sets += [f"output={tmp_path / 'masks'}"] * (name == "predict")
     text = annotated(preset)
     assert tomllib.loads(text)["description"] == preset.description != ""
     printed, original = spec(write(text, "printed"), sets=sets), spec(name, sets=sets)
@@ -195,3 +197,11 @@ def test_any_bytes_give_a_spec_or_a_clear_error(data):
             assert resolve(load_preset(f"{folder}/p.toml")).workload == "finetune"
         except SegtuiError as error:
             assert error.message
+
+
+def test_only_our_own_models_change_how_threads_wait(tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    assert "GOMP_SPINCOUNT" in spec("train", sets=[f"data={tmp_path}"]).environment
+    assert "GOMP_SPINCOUNT" not in spec("loader-probe").environment
+    monkeypatch.setenv("OMP_WAIT_POLICY", "ACTIVE")
+    assert "GOMP_SPINCOUNT" not in spec("train", sets=[f"data={tmp_path}"]).environment

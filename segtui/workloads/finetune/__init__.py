@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from segtui.config.workload import KEEP_FREED_MEMORY, Workload
+from segtui.config.workload import KEEP_FREED_MEMORY, Workload, share_cores
 from segtui.workloads.finetune.options import FinetuneOptions
 
 
 def _environment(options: FinetuneOptions) -> dict[str, str]:
-    return {} if options.check_memory else KEEP_FREED_MEMORY
+    return share_cores() | ({} if options.check_memory else KEEP_FREED_MEMORY)
 
 
 WORKLOAD = Workload(
