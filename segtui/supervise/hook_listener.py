@@ -16,6 +16,7 @@ from segtui.record.events import Aggregate
 from segtui.record.writer import EventWriter
 
 PROFILE_S, LONGEST_PROFILE_S = 1.0, 120.0  # a profile is large, so an old run records it less often
+FIRST_RANK_S = 5.0  # another rank may report first, and the curves must not begin with its steps and then again
 
 
 class HookListener:
@@ -26,7 +27,7 @@ class HookListener:
         self._started, self._origin, self._profile_due = time.time(), time.monotonic(), 0.0
         self._followed: tuple[Path, str | None] | None = None
         self._totals: dict[str, float] = {}
-        self._loss_window = 0
+        self._loss_window, self._first_seen = 0, 0.0
         self._said: dict[str, Any] = {}
 
     def poll(self, final: bool = False) -> None:
@@ -42,8 +43,10 @@ class HookListener:
         if lead:
             if lead.device:
                 self._say(device=lead.device)
-            self._follow(lead, trainers)
             age = time.monotonic() - self._origin
+            self._first_seen = self._first_seen or age
+            if final or not lead.rank or age - self._first_seen > FIRST_RANK_S:
+                self._follow(lead, trainers)
             if final or age >= self._profile_due:
                 self._profile_due = age + min(max(PROFILE_S, age / 50), LONGEST_PROFILE_S)
                 self._say(results={"profile": build_profile(self.reports, self._started)})
@@ -60,7 +63,9 @@ class HookListener:
         """Ranks move in step, so one of them gives the curves. Only samples and memory add up over all."""
         unit, predicts = lead.unit or "steps", lead.unit == "validation_batches"
         if self._followed != (lead.path, unit):
-            self._followed, self._totals, self._loss_window = (lead.path, unit), {}, 0
+            if not self._followed or self._followed[0] != lead.path:
+                self._loss_window = 0
+            self._followed, self._totals = (lead.path, unit), {}
         if lead.totals == self._totals and (not lead.losses or lead.losses[-1][0] == self._loss_window):
             return
         gained = {name: value - (self._totals or lead.baseline)[name] for name, value in lead.totals.items()}

@@ -2,9 +2,11 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from segtui.supervise.hook_listener import HookListener
 from tests.inject.hooked import HERE, hooked_environment, run_loops
 
 STEPS = {
@@ -93,6 +95,8 @@ def test_a_loop_with_no_loader_has_no_data_wait_even_if_it_is_a_generator(loops)
 def test_a_hook_that_fails_turns_itself_off_and_the_job_goes_on(loops):
     assert loops.answer("failing_hook") == loops.answer("accumulated", "plain")
     assert loops.reports("failing_hook").all[0].off == {"step timing": "ZeroDivisionError: division by zero"}
+    HookListener(loops.reports("failing_hook").folder, writer := mock.Mock()).poll()
+    assert "The step timing hook failed and turned itself off (Zero" in writer.emit.call_args[1]["warning"]["message"]
 
 
 def test_torchrun_ranks_train_the_same_weights_and_the_slow_one_is_named(loops, segtui):

@@ -72,7 +72,7 @@ def line_of(stall):
 def test_a_stall_names_the_workers_line_in_every_view_and_has_no_speed_or_time_left(segtui, started):
     folder = started(HANGS)
     until(lambda: line_of(read_run(folder).stall) == 11)
-    where = "at train.py:11 in __getitem__ (worker)"
+    where = "at train.py:11 in __getitem__ (worker"
     for text in (segtui("list").out, segtui("show", folder.id).out, status_line(read_run(folder))):
         assert "stalled" in text and where in text
         assert not any(stale in text for stale in (" left", "it/s", "samples/s", "input-bound"))

@@ -1,4 +1,5 @@
 import sys
+from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -76,13 +77,16 @@ def test_loader_settings_on_trial_reach_the_unedited_script(tmp_path):
 
 def test_tuning_gives_each_setting_an_interval_and_recommends_the_plainest_fast_one(monkeypatch):
     own = {"num_workers": 0, "prefetch_factor": None, "persistent_workers": False, "pin_memory": False}
-    noise = iter([1.0, 1.02, 0.99, 1.01, 0.98] * 9)
+    noise = defaultdict(lambda: iter([1.0, 1.02, 0.98, 1.0]))
 
     def measured(settings):
         loader = own | settings
         if loader["num_workers"] == 8:
             raise ScriptFailed(1, "RuntimeError: out of shared memory")
-        probe = {"step_times": [next(noise) * (0.1 if loader["num_workers"] else 0.2)], "dataset_size": 600}
+        probe = {
+            "step_times": [next(noise[str(settings)]) * (0.1 if loader["num_workers"] else 0.2)],
+            "dataset_size": 600,
+        }
         profile = {"loader": loader, "ranks": [], "epoch_steps": 300, "data_wait_share": 0.5}
         return Measured(SimpleNamespace(probe=probe, loader=loader, device="cpu"), profile, [])
 
