@@ -14,7 +14,7 @@ from segtui.tui.plot.trace import dot_row
 from segtui.tui.state.catalogue import offers
 from segtui.tui.text.progress_bars import latest_drawings, narrowed
 from tests.tui.driving import opened
-from tests.tui.recorded import scored_run
+from tests.tui.recorded import Recording, scored_run
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -35,6 +35,25 @@ async def test_a_run_shows_its_score_both_losses_and_cpu_use_and_changes_axis():
         await user.press("t")
         await user.sees(" epoch ╯")
         assert ends(user) == [(0.2, 10), (1, 10)]
+
+
+async def test_the_score_has_a_chart_of_its_own_where_there_is_room():
+    async with opened(scored_run(), size=(160, 45)) as user:
+        await user.click("╭ val_iou")
+        await user.press("m")
+        await user.until(lambda: "╭ Loss" not in user.text and "╭ val_iou" in user.text)
+        assert user.app.screen.charts.chosen.size.width == 160
+        await user.press("m")
+        await user.sees("╭ Loss", "╭ val_iou")
+        await user.pilot.resize_terminal(120, 36)
+        await user.until(lambda: "╭ val_iou" not in user.text)
+        assert user.app.screen.charts.chosen.display
+
+
+async def test_a_workload_with_no_loss_charts_its_first_metric():
+    run = Recording("e1e1e1-scores", workload="evaluate").start(device="cpu")
+    async with opened(run.emit(1, "metrics", values={"miou_so_far": 0.5}).end(2)) as user:
+        await user.sees("╭ miou_so_far")
 
 
 async def test_runs_overlap_by_step_however_long_each_took_to_set_up():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from segtui.record.attempt import SAMPLED
-from segtui.record.names import held_out_twin, split_of
+from segtui.record.names import held_out_twin, is_held_out, split_of
 from segtui.record.training_axes import follows_training
 from segtui.report.axes import is_amount
 from segtui.tui.plot.model import Curve, Plot, Trace
@@ -26,7 +26,7 @@ TITLES = {
 }
 
 _STYLES = {"ram_bytes": TRACES[0], GPU: TRACES[2], "fps": TRACES[3], "loss": TRACES[1]}
-_HELD_OUT = TRACES[5]
+HELD_OUT = TRACES[5]
 MOST_WITH_TWINS = 3  # runs: with more, their validation curves would only tangle a chart
 
 
@@ -72,7 +72,7 @@ def _why_empty(run: RunSnapshot, metric: str) -> str:
             return "This run is on the CPU."
         if reason := run.sample.get("gpu_reason"):
             return f"n/a: {reason}"
-    if metric in (GPU, "ram_bytes"):
+    if metric in (GPU, CPU, "ram_bytes"):
         return "Waiting for the first sample." if run.live else "The run ended before this was measured."
     what = "speed" if metric == "fps" else metric
     text = f"No {what} reported yet." if run.live else f"This run reported no {what}."
@@ -87,7 +87,7 @@ def _plot(run: RunSnapshot, metric: str) -> Plot:
         metric="gpu_bytes" if metric == GPU else metric,
         title=TITLES.get(metric, metric),
         detail=_detail(run, metric),
-        traces=[Trace(curve, _STYLES.get(metric, TRACES[4]))] if curve else [],
+        traces=[Trace(curve, _STYLES.get(metric, HELD_OUT if is_held_out(metric) else TRACES[4]))] if curve else [],
         empty="" if curve else _why_empty(run, metric),
         amount=metric == GPU or is_amount(metric),
         ceiling=_ceiling(run, metric),
@@ -110,6 +110,8 @@ def _in_place_of_gpu(cpu: Plot, run: RunSnapshot) -> Plot:
 def _held_out(run: RunSnapshot, metric: str) -> tuple[str, Curve] | None:
     """The split and the curve of the same metric on held-out data."""
     twin = held_out_twin(metric, run.metrics) if follows_training(metric) else None
+    if twin and metric != "loss" and "loss" in run.metrics and twin == held_out_twin("loss", run.metrics):
+        return None  # such as the mean `train_loss` that Trainer prints at its end
     return (split_of(twin) or "", run.curves[twin]) if twin and twin in run.curves else None
 
 
@@ -117,11 +119,11 @@ def run_plot(run: RunSnapshot, metric: str) -> Plot:
     """A metric's training and validation values share a chart."""
     if metric == GPU and _has_no_gpu(run):
         return _in_place_of_gpu(_plot(run, CPU), run)
-    plot = _plot(run, metric)
+    plot = _plot(run, (metric == "loss" and run.in_place_of_loss) or metric)
     if (twin := _held_out(run, metric)) is None:
         return plot
     training = [replace(trace, label="train") for trace in plot.traces]
-    return replace(plot, traces=[*training, Trace(twin[1], _HELD_OUT, twin[0])], empty="")
+    return replace(plot, traces=[*training, Trace(twin[1], HELD_OUT, twin[0])], empty="")
 
 
 def overlaid_plot(groups: Sequence[Sequence[RunSnapshot]], metric: str, *, twins: bool = True) -> Plot:
@@ -131,11 +133,17 @@ def overlaid_plot(groups: Sequence[Sequence[RunSnapshot]], metric: str, *, twins
         return Plot(metric, TITLES.get(metric, metric), empty="No run has started yet.")
     if metric == GPU and all(_has_no_gpu(run) for _, run in runs):
         return _in_place_of_gpu(overlaid_plot(groups, CPU), runs[0][1])
+    if metric == "loss" and all(run.in_place_of_loss for _, run in runs):
+        metric = runs[0][1].in_place_of_loss or metric
     drawn = [(index, run) for index, run in runs if metric in run.curves]
     traces = [Trace(run.curves[metric], TRACES[index % len(TRACES)], letter(index)) for index, run in drawn]
-    for index, run in runs if twins and len(runs) <= MOST_WITH_TWINS else ():
-        if twin := _held_out(run, metric):
-            traces.append(Trace(twin[1], TRACES[(index + len(groups)) % len(TRACES)], f"{letter(index)} {twin[0]}"))
+    held_out = [
+        Trace(twin[1], TRACES[index % len(TRACES)], f"{letter(index)} {twin[0]}")
+        for index, run in runs
+        if twins and len(runs) <= MOST_WITH_TWINS and (twin := _held_out(run, metric))
+    ]
+    if held_out:  # a run keeps its colour, and its training curve steps back
+        traces = [*(replace(trace, faint=True) for trace in traces), *held_out]
     detail = " and ".join(filter(None, dict.fromkeys(_detail(run, metric) for _, run in drawn)))
     first = _plot((drawn or runs)[0][1], metric)
     return replace(first, traces=traces, detail=detail, ceiling=None, phases=(), mean=None, stale=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from segtui.record.names import held_out_twin, main_score, names_a_split, score_rank, words
 from segtui.record.training_axes import follows_training
@@ -11,6 +12,7 @@ from segtui.tui.content.charts import TITLES
 QUALITY, LOSSES, OTHER, MACHINE = "Quality", "Losses", "Other", "Speed and memory"
 
 
+@lru_cache(maxsize=1024)
 def _heading(name: str) -> str:
     if not follows_training(name):
         return MACHINE

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 
 from segtui.record.attempt import Check
+from segtui.report.summary import best_of
 from segtui.tui.content.banner import check_lines, figures
 from segtui.tui.content.pages import setting
 from segtui.tui.state.catalogue import PresetEntry
@@ -34,12 +35,14 @@ def entry_details(entry: Entry, width: int) -> list[Line]:
     cause = result["cause"]
     why = wrap(cause["message"], width, BOLD) + wrap(cause["advice"], width, MUTED) if cause else []
     options = {name: setting(value) for name, value in result["options"].items() if value not in (None, [])}
+    score = result.get("score")
+    best = wrap(f"{score['name']}: {best_of(score)}", width, MUTED) if score and score["best"] is not None else []
     swept = [variant["options"] for variant in result.get("variants") or []]
     for name in swept[0] if swept else ():
         options[name] = ", ".join(dict.fromkeys(setting(each.get(name)) for each in swept))
     return sections(
         ("", why),
-        ("", figures(list(result["headline"].items()), width)),
+        ("", figures(list(result["headline"].items()), width) + best),
         ("", check_lines([Check(**check) for check in result["checks"]], width)),
         ("", pairs(options.items(), width)),
     )

@@ -9,15 +9,17 @@ from segtui.record.spec import states_results
 from segtui.report.profile import percent, profile_of
 from segtui.report.summary import best_of
 from segtui.tui.content.banner import check_lines
+from segtui.tui.content.charts import HELD_OUT
 from segtui.tui.content.class_scores import class_bars
 from segtui.tui.content.machine import gauges, rank_map
+from segtui.tui.content.metric_groups import metric_groups
 from segtui.tui.content.pages import flat_results, plain_results, setting
 from segtui.tui.plot.canvas import CURVE, Canvas
 from segtui.tui.state.snapshot import GPU, TREND_POINTS, RunSnapshot
-from segtui.tui.text.styled import ACCENT, BOLD, GOOD, MUTED, Line, cut, fit, gap, ink, sections, spread, wrap
+from segtui.tui.text.styled import ACCENT, BOLD, MUTED, Line, cut, fit, gap, ink, sections, spread, wrap
 from segtui.units import format_number, format_value
 
-VALUE_COLUMNS = 9
+NAME_COLUMNS, VALUE_COLUMNS = 16, 9  # a longer name takes the room of its sparkline
 COMMAND_LINES = 3
 
 
@@ -26,22 +28,24 @@ def _column(named: Iterable[tuple[str, str]], width: int) -> list[Line]:
 
 
 def _sparkline(values: Sequence[float], columns: int) -> Line:
+    """Three dots high, so that those on neighbouring lines stay apart."""
     canvas, finite = Canvas(columns, 1), [value for value in values if math.isfinite(value)]
     if len(finite) > 1 and math.isfinite(span := max(finite) - (low := min(finite))):
         for x in range(2 * columns):
-            if math.isfinite(value := values[x * len(values) // (2 * columns)]):
-                canvas.stroke(x, 3 - round(3 * (value - low) / span) if span else 3, 3, CURVE, ACCENT)
+            if math.isfinite(value := values[round(x * (len(values) - 1) / (2 * columns - 1))]):
+                y = 3 - round(2 * (value - low) / span) if span else 2
+                canvas.stroke(x, y, y, CURVE, ACCENT)
     return canvas.lines()[0]
 
 
 def _metrics(run: RunSnapshot, names: Sequence[str], width: int) -> list[Line]:
     """Each one's latest value, and its course over the whole run."""
-    longest = max(map(len, names), default=0)
+    longest = min(max(map(len, names), default=0), NAME_COLUMNS)
     columns = max(min(width - longest - VALUE_COLUMNS - 2, TREND_POINTS // 2), 4)
     lines = []
     for name in names:
         value = fit([ink(format_value(name, run.latest[name]), BOLD)], VALUE_COLUMNS, right=True)
-        trend = [*_sparkline(run.trends.get(name, ()), columns), gap(1), *value]
+        trend = [*_sparkline(run.trends.get(name, ()), columns), gap(1), *value] if len(name) <= longest else value
         lines.append(spread([ink(name, MUTED)], trend, width))
     return lines
 
@@ -51,7 +55,7 @@ def _score(run: RunSnapshot, width: int) -> list[Line]:
         return []
     name, epoch = score["name"], score["best_epoch"]
     also = f", epoch {round(epoch, 1):g}" if epoch is not None and score["best_step"] is not None else ""
-    last = spread([ink(name, BOLD)], [ink(format_value(name, score["last"]), GOOD + BOLD)], width)
+    last = spread([ink(name, BOLD)], [ink(format_value(name, score["last"]), HELD_OUT + BOLD)], width)
     return [last, *(wrap(best_of(score) + also, width, MUTED) if score["best"] is not None else [])]
 
 
@@ -76,14 +80,15 @@ def status_column(run: RunSnapshot, width: int) -> list[Line]:
     results = {name: value for name, value in stated if type(value) in (int, float)}
     results = {name: results[name] for name in run.spec.headline if name in results} | results
     told = own and run.status == "ok" and bool(results)  # then the results say it all
-    names = [name for name in run.latest if name not in results and name in run.trends]
+    groups = metric_groups([name for name in run.trends if name not in results], paired=False)
+    names = [name for group in groups.values() for name in group]
     return sections(
         ("", rank_map(run, width)),
         ("", _score(run, width)),
         ("", check_lines(run.checks, width)),
         ("", [] if told else gauges(run, width, titled=True)),
+        ("", [] if own else _totals(run, width)),
         ("", [] if told else _metrics(run, names, width)),
         ("", _column(((name, format_value(name, value)) for name, value in results.items()), width)),
         ("IoU of each class", class_bars(run.results, width)),
-        ("", [] if own else _totals(run, width)),
     )

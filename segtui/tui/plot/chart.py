@@ -70,7 +70,8 @@ def draw_chart(plot: Plot, timeline: Timeline, options: ChartOptions, width: int
     fill = plot.amount and options.shades and len(shown) == 1
     ends = {}
     for trace, points in zip(plot.traces, shown, strict=True):
-        if (end := draw_trace(canvas, points, window, scale, trace.style, fill=fill)) and trace.label:
+        end = draw_trace(canvas, points, window, scale, trace.style + Style(dim=trace.faint or None), fill=fill)
+        if end and trace.label and not trace.faint:
             ends[trace.label] = (*end, trace.style)
     for label, (column, row, style) in ends.items():
         canvas.label(min(column + 1, columns - len(label)), row, label, style + BOLD)

@@ -47,7 +47,7 @@ def top_edge(plot: Plot, timeline: Timeline, options: ChartOptions, width: int) 
     broken = [ink(f"× {bad:,} not finite", BAD)] if bad else []
     now = [_reading(plot, trace, cursor, reach)]
     if trace.label:
-        latest = {each.label: each for each in plot.traces}
+        latest = {each.label: each for each in sorted(plot.traces, key=lambda each: each.faint)}
         parts = [[ink(f"{label} ", each.style), _reading(plot, each, cursor, reach)] for label, each in latest.items()]
         choices = [[broken, *parts], *(parts[:count] for count in range(len(parts), -1, -1))]
     elif cursor is not None:

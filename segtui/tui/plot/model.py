@@ -45,6 +45,7 @@ class Trace:
     curve: Curve
     style: Style
     label: str = ""  # where several share a chart: a run's letter, or the split
+    faint: bool = False  # drawn dim, and with no label at its end
 
 
 @dataclass(frozen=True)

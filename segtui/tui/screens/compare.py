@@ -220,6 +220,7 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
             case "charts":
                 self.table.show(partial(brief_table, snapshot.comparison))
                 longest = max((run.duration_s or 0 for run in runs), default=0)
+                self.charts.offer_score(next((run.score["name"] for run in runs if run.score), ""))
                 self.charts.show(partial(overlaid_plot, snapshot.groups), longest, any(run.live for run in runs))
             case "metrics":
                 names = list(dict.fromkeys(name for run in runs for name in run.metrics))

@@ -101,6 +101,7 @@ class RunScreen(TabbedScreen[RunSnapshot]):
         of_rank = f" of rank {run.rank}" * several
         match self.page:
             case "charts":
+                self.charts.offer_score(run.score["name"] if run.score else "")
                 self.charts.show(partial(run_plot, run), run.duration_s or 0, run.live)
                 self.tail.show(run.log, f"Log{of_rank}")
                 self.thumbnail.show(run.previews, self.preview_index)

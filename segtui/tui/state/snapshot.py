@@ -12,7 +12,7 @@ from segtui.record.attempt import SAMPLED, Cause, Check
 from segtui.record.clock import WorkClock
 from segtui.record.documents import Score, Stall
 from segtui.record.folder import RunFolder
-from segtui.record.names import held_out_twin
+from segtui.record.names import held_out_twin, is_held_out
 from segtui.record.output import OutputLines
 from segtui.record.reader import RunReader
 from segtui.record.score import score_of
@@ -73,6 +73,7 @@ class RunSnapshot:
     axes: tuple[Axis, ...]  # those that they could have
     counts: Mapping[str, float]  # the steps and epochs so far, where known
     score: Score | None
+    in_place_of_loss: str | None  # for a workload that does not train, its first metric
     trends: Mapping[str, list[float]]  # a few values of each of the job's metrics, from start to end
     gpu_scope: str
     latest: Mapping[str, float]  # the last value of each metric
@@ -88,6 +89,12 @@ def _curve(series: Series, position: Callable[[float], float]) -> Curve:
     points = placed(series.points(), position)
     first, last, low, high = float(figures["first"]), float(figures["last"]), figures["min"], figures["max"]
     return Curve(points, first, last, low, high, figures["mean"], figures["count"], figures["nonfinite"])
+
+
+def _in_place_of_loss(state: RunState) -> str | None:
+    if state.spec.is_scraped or "loss" in state.series_names:
+        return None
+    return next((name for name in state.series_names if follows_training(name) and not is_held_out(name)), None)
 
 
 def _rank_row(rank: Rank, slow: bool) -> RankRow:
@@ -143,7 +150,7 @@ class RunSource:
         clock, own = WorkClock(state), state.ranks[rank].attempt
         axes, metrics = axes_of(state), state.series_names
         axis = axis if axis in axes else "time"
-        position = cache(partial(converter, state))
+        position, score = cache(partial(converter, state)), score_of(state)
         own_metrics = [name for name in own.series if name not in (*SAMPLED, "fps")][:MOST_TRENDS]
         resumes = [(t, "resumed") for t in clock.starts[1:]]
         return RunSnapshot(
@@ -169,13 +176,14 @@ class RunSource:
             metrics=metrics,
             curves={
                 name: curve
-                for name in self._names(state, wanted)
+                for name in self._names(state, wanted, score)
                 if (curve := self._curve(state, name, axis if follows_training(name) else "time", position))
             },
             axis=axis,
             axes=axes,
             counts=counts_of(state),
-            score=score_of(state),
+            score=score,
+            in_place_of_loss=_in_place_of_loss(state),
             trends={name: own.series[name].outline(TREND_POINTS) for name in own_metrics if self._with_logs},
             gpu_scope=state.gpu_memory[1],
             latest={name: held.total.last for name, held in own.series.items()},
@@ -187,13 +195,14 @@ class RunSource:
         )
 
     @staticmethod
-    def _names(state: RunState, wanted: Collection[str] | None) -> set[str]:
-        """With what shares a wanted chart, or takes its place."""
+    def _names(state: RunState, wanted: Collection[str] | None, score: Score | None) -> set[str]:
+        """With the score, and what shares a wanted chart or takes its place."""
         metrics = state.series_names
         if wanted is None:
             return {*MAIN_CHARTS, *metrics}
         twins = (held_out_twin(name, metrics) for name in wanted if follows_training(name))
-        return {*wanted, *filter(None, twins), *[CPU] * (GPU in wanted and state.gpu_memory[0] is None)}
+        stand_in = CPU if GPU in wanted and state.gpu_memory[0] is None else None
+        return {*wanted, *filter(None, (*twins, stand_in, _in_place_of_loss(state), score and score["name"]))}
 
     def _curve(
         self, state: RunState, name: str, axis: Axis, position: Callable[[Axis], Callable[[float], float]]

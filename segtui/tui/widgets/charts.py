@@ -1,4 +1,4 @@
-"""The four charts of a screen, which share one stretch and one cursor where they share an axis."""
+"""The charts of a screen, which share one stretch and one cursor where they share an axis."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from segtui.tui.text.styled import Line
 from segtui.tui.widgets.panel import Panel
 
 ZOOM = 2
+ROOM_FOR_FIVE = 114  # columns
 AXIS_KEY = Binding("t", "screen.next_axis", "axis", tooltip="Draw metrics against time, steps or epochs")
 
 
@@ -117,12 +118,30 @@ class Charts(Container):
         super().__init__()
         self.timelines: dict[Axis, Timeline] = {}
         self._ends: dict[Axis, float] = {}
-        self.each = [Chart(metric, id=f"chart-{index}") for index, metric in enumerate(MAIN_CHARTS)]
-        self.chosen = self.each[0]
-        self.choose(self.each[-1])
+        self._main = [Chart(metric, id=f"chart-{index}") for index, metric in enumerate(MAIN_CHARTS)]
+        self._score = Chart("", id="score")  # it has a place once there is a score, and room for it
+        self._offered = ""
+        self.chosen = self._main[0]
+        self.choose(self._main[-1])
 
     def compose(self) -> ComposeResult:
-        yield from self.each
+        yield from (*self._main, self._score)
+
+    @property
+    def each(self) -> list[Chart]:
+        return [*self._main, self._score] if self._score.metric else self._main
+
+    def offer_score(self, name: str) -> None:
+        """It takes the fifth chart, unless the user has put another metric there."""
+        if self._score.metric == self._offered:
+            self._score.metric = name
+        self._offered = name
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        self.set_class(five := bool(self._score.metric) and self.size.width >= ROOM_FOR_FIVE, "five")
+        if self.chosen is self._score and self.size and not five:
+            self.choose(self._main[-1])
 
     @property
     def metrics(self) -> tuple[str, ...]:
