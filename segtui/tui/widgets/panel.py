@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
+from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.binding import Binding, BindingType
+from textual.color import TRANSPARENT
 from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
@@ -28,6 +30,8 @@ class Panel(Widget):
         super().__init__(id=id)
         self._lines: list[Line] = []
         self._drawn_at: Size | None = None
+        self._strips: dict[int, tuple[Line, Strip]] = {}
+        self._look: object = None  # what the strips were styled with
         self.auto_links = False
 
     def draw(self, width: int, height: int) -> list[Line]:
@@ -63,13 +67,23 @@ class Panel(Widget):
         self.refresh(layout=True)
 
     def render_lines(self, crop: Region) -> list[Strip]:
+        """A panel draws its own frame, so it skips Textual's pass for CSS borders and padding, a third of a repaint."""
         if self._drawn_at != (size := self.size):
             self._drawn_at, self._lines = size, self.draw(*size)
-        return super().render_lines(crop)
-
-    def render_line(self, y: int) -> Strip:
-        line = [segment for segment in self._lines[y] if segment.text] if y < len(self._lines) else []
-        return Strip(line).apply_style(self.visual_style.rich_style)
+        base, filters = self.visual_style.rich_style, self.get_line_filters()
+        if (look := (base, tuple(filters), size.width)) != self._look:
+            self._look, self._strips = look, {}
+        strips = []
+        for y in crop.line_range:
+            line = self._lines[y] if y < len(self._lines) else []
+            if y not in self._strips or self._strips[y][0] != line:
+                segments = [Segment(text, base + style) for text, style, _ in line if text]
+                segments = Segment.adjust_line_length(segments, size.width, base)
+                for line_filter in filters:
+                    segments = line_filter.apply(segments, TRANSPARENT)
+                self._strips[y] = line, Strip(segments, size.width)
+            strips.append(self._strips[y][1].crop(crop.x, crop.right))
+        return strips
 
     def watch_has_focus(self, _has_focus: bool) -> None:
         self.redraw()

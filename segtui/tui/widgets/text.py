@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from textual.geometry import Size
 
@@ -21,8 +22,8 @@ class TextPanel(Panel):
         self._height = 0
 
     def show(self, content: Content) -> None:
-        self._content = content
-        if self.is_mounted and len(content(self.size.width or self.app.size.width)) != self._height:
+        self._content = lru_cache(1)(content)  # it is measured, and then drawn
+        if self.is_mounted and len(self._content(self.size.width or self.app.size.width)) != self._height:
             self.measure_again()
         self.redraw()
 
