@@ -19,6 +19,7 @@ TITLES = {
     GPU: "GPU memory",
     "fps": "FPS",
     "loss": "Loss",
+    "rss_bytes": "RSS (summed)",
     "shm_bytes": "/dev/shm",
     "cpu_percent": "CPU",
     "gpu_percent": "GPU use",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 
 from rich.style import Style
 
@@ -69,24 +68,26 @@ def draw_trace(
             held[:] = held[0] + part, held[1] + count, min(held[2], low), max(held[3], high)
         else:
             columns[x] = [part, count, low, high]
-    dim, heights = style + _DIM, {}
-    for x, (total, weight, low, high) in columns.items():
-        heights[x] = y = dot_row(total / weight, scale, canvas.rows)
-        top, bottom = (dot_row(high, scale, canvas.rows), dot_row(low, scale, canvas.rows)) if low < high else (y, y)
-        canvas.stroke(x, y, y, CURVE, style)
-        if top < bottom:
-            canvas.stroke(x, top, bottom, RANGE, dim)
-    for (x0, y0), (x1, y1) in pairwise(sorted(heights.items())):
-        if broken and not broken.isdisjoint(range(x0 + 1, x1)):
-            continue
-        previous = y0
-        for x in range(x0 + 1, x1 + 1):
-            heights[x] = y = round(y0 + (y1 - y0) * (x - x0) / (x1 - x0))
-            canvas.stroke(x, min(y, previous + 1), max(y, previous - 1), CURVE, style)
-            previous = y
+    dim, heights, share, floor = style + _DIM, {}, scale.share, canvas.rows * 4 - 1
+    x0 = y0 = None
+    for x1, (total, weight, low, high) in sorted(columns.items()):
+        heights[x1] = y1 = round((1 - share(total / weight)) * floor)
+        if low < high and (top := round((1 - share(high)) * floor)) < (bottom := round((1 - share(low)) * floor)):
+            canvas.stroke(x1, top, bottom, RANGE, dim)
+        if x0 is None or y0 is None or (broken and not broken.isdisjoint(range(x0 + 1, x1))):
+            canvas.stroke(x1, y1, y1, CURVE, style)
+        else:
+            previous = y0
+            for x in range(x0 + 1, x1 + 1):
+                heights[x] = y = round(y0 + (y1 - y0) * (x - x0) / (x1 - x0))
+                canvas.stroke(
+                    x, y if y <= previous else previous + 1, y if y >= previous else previous - 1, CURVE, style
+                )
+                previous = y
+        x0, y0 = x1, y1
     if fill:
         for x, y in heights.items():
-            canvas.stroke(x, y, canvas.rows * 4 - 1, FILL, dim)
+            canvas.stroke(x, y, floor, FILL, dim)
     for x in broken:
         canvas.write(x >> 1, 0, "×", BAD + BOLD)
     if not columns:

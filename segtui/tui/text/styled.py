@@ -87,7 +87,7 @@ def restyled(line: Line, style: Style) -> Line:
 
 
 def width_of(line: Iterable[Segment]) -> int:
-    return sum(cell_len(segment.text) for segment in line)
+    return sum([len(text) if text.isascii() else cell_len(text) for text, _, _ in line])
 
 
 def gap(width: int) -> Segment:
