@@ -15,6 +15,7 @@ from segtui.record.spec import PROBE
 from segtui.record.training_axes import Axis
 from segtui.tui.content.banner import banner, checks_tally, run_heading
 from segtui.tui.content.charts import chartable, run_plot
+from segtui.tui.content.dataset import dataset_page
 from segtui.tui.content.machine import (
     RANK_COLUMNS,
     processes_page,
@@ -70,6 +71,15 @@ class RunScreen(TabbedScreen[RunSnapshot]):
             **({"ranks": self.ranks} if spec.ranks > 1 else {}),
             "metrics": self.grid,
         }
+        self.dataset, self.example = Document("Dataset", id="dataset"), Preview(id="example")
+        if spec.workload == "check-data":
+            self.example.can_focus = False
+            self.pages = {"dataset": Horizontal(self.dataset, self.example)} | self.pages
+            self.page = "dataset"
+
+    def on_mount(self) -> None:
+        if self.page == "dataset":
+            self.set_focus(self.dataset)
 
     def target(self) -> tuple[RunFolder, str] | None:
         return (run.folder, run.status) if (run := self.feed.latest) else None
@@ -106,6 +116,9 @@ class RunScreen(TabbedScreen[RunSnapshot]):
                 self.tail.show(run.log, f"Log{of_rank}")
                 self.thumbnail.show(run.previews, self.preview_index)
                 self.summary.show(partial(status_column, run))
+            case "dataset":
+                self.dataset.show(partial(dataset_page, run))
+                self.example.show(run.previews, self.preview_index)
             case "metrics":
                 groups = metric_groups(run.metrics, self.grid.words, paired=True)
                 self.grid.show(groups, partial(run_plot, run), run.live)
@@ -151,6 +164,8 @@ class RunScreen(TabbedScreen[RunSnapshot]):
             self.pages.setdefault(name, self.masks)
         if name in self.pages:
             super().action_page(name)
+        if name == "dataset":
+            self.set_focus(self.dataset)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "step_preview":
@@ -169,7 +184,7 @@ class RunScreen(TabbedScreen[RunSnapshot]):
         last = len(self.feed.latest.previews) - 1 if self.feed.latest else 0
         index = max((last if self.preview_index is None else self.preview_index) + step, 0)
         self.preview_index = None if index >= last else index
-        in_view = self.page == "charts" and self.thumbnail.size
+        in_view = (self.page == "charts" and self.thumbnail.size) or (self.page == "dataset" and self.example.size)
         self.update() if in_view else self.action_page("masks")
 
     def on_table_chosen(self) -> None:

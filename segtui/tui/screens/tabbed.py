@@ -128,8 +128,8 @@ class TabbedScreen(FedScreen[Snapshot]):
         if self.page == "metrics" and self.grid.words:
             self.grid.words = ""
             self.update()
-        elif self.page != "charts":
-            self.action_page("charts")
+        elif self.page != (first := next(iter(self.pages))):
+            self.action_page(first)
         elif not self.charts.let_go():
             self.action_maximise() if self.has_class("maximised") else self.dashboard.go_back()
 

@@ -10,5 +10,5 @@ WORKLOAD = Workload(
     summary="Show what is in a labelled dataset, and what is wrong with it",
     options=CheckDataOptions,
     run="segtui.workloads.check_data.run:run",
-    headline=("format", "images", "objects"),
+    headline=("format", "images", "objects", "trainable"),
 )
