@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segtui.data.classes import Class
@@ -9,7 +9,7 @@ from segtui.data.formats.class_files import read_class_file, write_class_file
 from segtui.errors import InputError
 from tests.data.made import IDS, PHOTO, checked, names, opened, write
 
-quick = settings(max_examples=100, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+quick = settings(max_examples=100)
 
 PLAIN = [(0, "sky", None), (1, "road sign", None)]
 VALUES = [(0, "sky", None), (7, "road sign", None)]

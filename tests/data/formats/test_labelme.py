@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -89,7 +89,7 @@ values = st.recursive(
 )
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=100)
 @given(st.sampled_from(["label", "points", "shape_type", "group_id", "shapes", "imagePath", "imageHeight"]), values)
 def test_any_value_anywhere_gives_shapes_or_a_clear_error(tmp_path, key, value):
     document = labelme("cat", "dog")

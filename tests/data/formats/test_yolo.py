@@ -1,11 +1,11 @@
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segtui.errors import InputError
 from tests.data.made import IDS, PHOTO, assert_labels, checked, names, opened, refusal, sizes, write, yolo_lines
 
-quick = settings(max_examples=40, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+quick = settings(max_examples=40)
 SPLITS = "train: images/train\nval: images/val\n"
 NAMES = "names: [cat, dog]\n"
 

@@ -165,7 +165,7 @@ colours = st.tuples(*[st.sampled_from([0, 128, 200])] * 3).map(
 )
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=150)
 @given(
     st.lists(st.sets(greys, min_size=1, max_size=5), min_size=1) | st.lists(st.sets(colours, min_size=1), min_size=1)
 )

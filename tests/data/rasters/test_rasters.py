@@ -2,7 +2,7 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segtui.data.rasters import open_raster
@@ -26,7 +26,7 @@ PLANES = CUBE.transpose(2, 0, 1)
         (PLANES, {"ome": True, "metadata": {"axes": "CYX"}, "bigtiff": True}),
     ],
 )
-@settings(max_examples=15, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=15)
 @given(window=st.tuples(st.integers(0, HEIGHT - 1), st.integers(0, WIDTH - 1), st.integers(1, 70), st.integers(1, 70)))
 def test_any_window_of_a_tiff_of_many_bands_however_it_is_stored(tmp_path, stored, how, window):
     if not (path := tmp_path / "a.tif").exists():
