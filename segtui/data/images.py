@@ -33,6 +33,11 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
+# MAX_PIXELS takes the place of Pillow's warning. A filter around each call would not hold with several threads.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# glibc gives blocks of over 32 MiB back when they are freed. Pillow's usual 16 MiB stay with each thread that used them.
+Image.core.set_block_size(64 << 20)
+
 
 def open_upright(path: str | Path, at_least: int | None = None) -> Image.Image:
     """The decoded picture in its own mode, turned as its EXIF orientation says.
@@ -53,8 +58,7 @@ def open_upright(path: str | Path, at_least: int | None = None) -> Image.Image:
 def opened(path: str | Path) -> Iterator[ImageFile.ImageFile]:
     """The picture before it is decoded. Whatever goes wrong in the block is raised as an InputError."""
     try:
-        with Path(path).open("rb") as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        with Path(path).open("rb") as file:
             picture = Image.open(file, formats=_FORMATS)
             if picture.width * picture.height > MAX_PIXELS:
                 raise InputError(f"{path} is {picture.width}x{picture.height} pixels.", _TOO_LARGE)
