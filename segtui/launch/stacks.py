@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import time
+from itertools import product
 from typing import Any
 
+from segtui.config.resolve import combinations
 from segtui.errors import InputError, SegtuiError
 from segtui.record.files import read_json, write_json
 from segtui.record.folder import RunFolder, find_run
 from segtui.record.reader import read_run
 from segtui.record.state import RunState
+from segtui.report.comparison.variants import slot_result
 
 WAIT_S = 20.0
 REMOTE_WAIT_S = 75.0  # NFS may show another host a new file a minute late
@@ -36,10 +39,11 @@ def read_stacks(folder: RunFolder) -> dict[str, Any]:
     """The stacks now or, of a run that has ended, the last that were recorded, as at a stall."""
     state = read_run(folder)
     if state.spec.is_sweep:
-        running = [run for each in state.info.get("variants", []) for run in each["runs"] if run["status"] == "running"]
-        if not running:
+        slots = product(range(len(combinations(state.spec.sweep))), range(state.spec.repeats))
+        runs = filter(None, (slot_result(folder, *slot) for slot in slots))
+        if (running := next((run for run in runs if run["status"] == "running"), None)) is None:
             raise InputError(f"{folder.id} is a sweep, and none of its runs is live.", "`segtui list -a` shows them.")
-        return read_stacks(find_run(running[0]["id"]))
+        return read_stacks(find_run(running["id"]))
     if not state.live:
         if answers := _recorded(state):
             return _document(state, answers, [])

@@ -21,7 +21,7 @@ from segtui.errors import InputError, SegtuiError, UnavailableError
 from segtui.launch import control
 from segtui.launch.start import start_ranks
 from segtui.record.attempt import Cause, Outcome
-from segtui.record.documents import Comparison, Failure, Result, SweepVariant, kind_of
+from segtui.record.documents import Comparison, Failure, Result, Stall, SweepVariant, kind_of
 from segtui.record.files import write_json
 from segtui.record.folder import RunFolder, create_run
 from segtui.record.identity import Identity
@@ -153,8 +153,10 @@ class Sweep:
         return run
 
     def _follow(self, run: RunFolder) -> None:
-        reader, beat = RunReader(run), 0.0
+        reader, beat, stall = RunReader(run), 0.0, None
         while run.spec_file.exists() and (state := reader.poll()).live:
+            if state.stall != stall:
+                self._pass_on(stall := state.stall)
             if self._stopping() and not run.stop_file.exists():
                 control.stop(run, wait=False)
             if time.monotonic() - beat >= HEARTBEAT_S:
@@ -162,6 +164,14 @@ class Sweep:
                 self.writer.emit("metrics", done=len(self.done), eta_s=self._time_left(state.duration_s or 0))
                 self.writer.flush()
             time.sleep(POLL_S)
+        if stall:
+            self._pass_on(None)
+
+    def _pass_on(self, stall: Stall | None) -> None:
+        """Lists show a sweep and not its runs, so it is stalled while its run is."""
+        warning = {"key": "stall", "message": stall["message"] if stall else ""}
+        self.writer.emit("info", warning=warning, stalled_at=stall and stall["at"])
+        self.writer.flush()
 
     def _time_left(self, current_s: float) -> float | None:
         """Unknown until every variant has run once: one may be ten times slower than the last."""

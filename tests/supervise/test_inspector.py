@@ -11,7 +11,7 @@ import pytest
 from segtui.launch import control
 from segtui.launch.stacks import read_stacks
 from segtui.profiling.script.reports import Reports
-from segtui.record.folder import find_run
+from segtui.record.folder import find_run, list_runs
 from segtui.record.reader import read_run
 from segtui.report.headless import status_line
 from segtui.supervise.inspector import Inspector
@@ -70,15 +70,22 @@ def line_of(stall):
 
 
 def test_a_stall_names_the_workers_line_in_every_view_and_has_no_speed_or_time_left(segtui, started):
-    folder = started(HANGS)
-    until(lambda: line_of(read_run(folder).stall) == 11)
+    sweep = started(HANGS, "--sweep", "device=cpu,auto")
+    until(lambda: line_of(read_run(sweep).stall) == 11)
+    (folder,) = (each for each in list_runs() if each.id != sweep.id)
     where = "at train.py:11 in __getitem__ (worker"
-    for text in (segtui("list").out, segtui("show", folder.id).out, status_line(read_run(folder))):
+    for text in (
+        segtui("list").out,
+        segtui("list", "--all").out,
+        segtui("show", folder.id).out,
+        status_line(read_run(folder)),
+    ):
         assert "stalled" in text and where in text
         assert not any(stale in text for stale in (" left", "it/s", "samples/s", "input-bound"))
     stacks = segtui("stack").out
     assert "train.py:15 in <module>" in stacks and "time.sleep(9999)" in stacks
-    control.stop(folder)
+    control.stop(sweep)
+    assert not any("Stalled" in warning for warning in read_run(sweep).warnings)
     recorded = read_stacks(folder)
     assert not recorded["live"] and sorted(each["role"] for each in recorded["processes"]) == ["main", *["worker"] * 2]
 

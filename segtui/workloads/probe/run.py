@@ -10,7 +10,7 @@ from segtui.profiling.forecast import ALWAYS_LEFT_OUT, Forecast, report_drift, r
 from segtui.profiling.script.reports import Report
 from segtui.profiling.trial import Trial
 from segtui.record.events import Aggregate
-from segtui.units import some_names
+from segtui.units import format_value, some_names
 from segtui.worker.job import Job
 from segtui.worker.timing import summarize
 from segtui.workloads.probe.options import ProbeOptions
@@ -86,6 +86,10 @@ def _length(options: ProbeOptions, measured: Measured) -> tuple[int | None, str]
     return epoch * (epochs or 1), f"{epochs or 1:,} x {epoch:,} steps; the epochs are {source}"
 
 
+def _in_words(steps: int | None, estimate: dict[str, float | None] | None) -> str | None:
+    return f"The run's {steps:,} steps take about {format_value('estimate_s', estimate)}." if estimate else None
+
+
 def _forecast(options: ProbeOptions, job: Job, measured: Measured, size: int | None) -> dict[str, Any]:
     lead, profile, found = measured.lead, measured.profile, measured.lead.probe
     job.report.info(versions=lead.versions, **({"device": lead.device} if lead.device else {}))
@@ -121,6 +125,7 @@ def _forecast(options: ProbeOptions, job: Job, measured: Measured, size: int | N
         "drift": report_drift(job, measured.step_times, "--steps"),
         "leaves_out": [*ALWAYS_LEFT_OUT, "the start of each epoch's loader, and early stopping"],
         "profile": profile,
+        "forecast": _in_words(steps, estimates["estimate_s"]),
     }
 
 

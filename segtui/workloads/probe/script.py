@@ -102,7 +102,9 @@ class Script:
     def _measured(self) -> Measured:
         everyone = self._reports.all
         timed = [each for each in self._reports.trainers if each.probe.get("step_times")]
-        if timed and (profile := build_profile(self._reports, self._started)):
+        if timed and (profile := build_profile(self._reports, None)):
+            # Set afterwards: start-up always outweighs a probe's few steps, which calls for no advice.
+            profile["startup_s"] = first - self._started if (first := timed[0].first_step) else None
             return Measured(min(timed, key=lambda each: each.rank or 0), profile, everyone)
         if path := next((each.probe["refused"] for each in everyone if "refused" in each.probe), None):
             raise InputError(
