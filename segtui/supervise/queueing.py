@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 
+import psutil
+
 from segtui.errors import InputError
 from segtui.record.attempt import Trust
 from segtui.record.folder import RunFolder, runs_folder
@@ -15,12 +17,23 @@ from segtui.supervise.leftovers import leftovers
 
 POLL_S = 0.5
 HEARTBEAT_POLLS = 60
+REAPING_S = 5  # a container may have nobody who reaps orphans
 
 
-def _reason_to_wait(state: RunState) -> str:
+def _reason_to_wait(state: RunState, orphans: set[int]) -> str:
+    """Adds the PIDs of the processes that it has left to `orphans`."""
     if state.live:
         return f"waiting for {state.id}"
-    return f"waiting for processes left by {state.id}, which `segtui stop` ends" if leftovers(state) else ""
+    left = [member.pid for tree in leftovers(state) for member in tree.members()]
+    orphans.update(left)
+    return f"waiting for processes left by {state.id}, which `segtui stop` ends" if left else ""
+
+
+def _wait_until_reaped(pids: set[int]) -> None:
+    """A process reads as ended while its other threads still give back memory, the GPU's too."""
+    deadline = time.monotonic() + REAPING_S
+    while any(map(psutil.pid_exists, pids)) and time.monotonic() < deadline:
+        time.sleep(0.1)
 
 
 def wait_for_runs(after: Sequence[str], writer: EventWriter, cancelled: Callable[[], bool]) -> None:
@@ -30,10 +43,13 @@ def wait_for_runs(after: Sequence[str], writer: EventWriter, cancelled: Callable
             reader = RunReader(RunFolder(runs_folder() / run_id))
         except InputError:
             continue
-        polls, said = 0, ""
-        while reader.folder.spec_file.exists() and (phase := _reason_to_wait(reader.poll())) and not cancelled():
+        polls, said, orphans = 0, "", set[int]()
+        while reader.folder.spec_file.exists() and (phase := _reason_to_wait(reader.poll(), orphans)):
+            if cancelled():
+                return
             if polls % HEARTBEAT_POLLS == 0 or phase != said:
                 writer.emit("phase", name=(said := phase), trust=Trust.LINES_COUNTED)
                 writer.flush()
             polls += 1
             time.sleep(POLL_S)
+        _wait_until_reaped(orphans)

@@ -90,7 +90,7 @@ def progress_line(run: RunSnapshot, width: int) -> Line:
         phase = cut(clickable([ink(f" {stall_words(run.stall)} ", WARN + BOLD)], "screen.stacks"), width * 2 // 3)
     working = sum(rank.rate or 0 for rank in run.ranks if rank.status in WORKING)
     rate = f"{format_number(working)}/s" if len(run.ranks) > 1 and working else ""
-    left = f"{format_duration(round(progress.eta_s) or 1)} left" if progress.eta_s else ""
+    left = f"{format_duration(round(progress.eta_s) or 1)} {progress.left}" if progress.eta_s else ""
     score = f"{run.score['name'][:20]} {format_value(run.score['name'], run.score['last'])}" if run.score else ""
     parts = ((count_of(progress), MUTED), (rate, MUTED), (left, PLAIN), (score, BOLD))
     figures = joined([ink(text, style)] for text, style in parts if text)
