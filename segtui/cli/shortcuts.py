@@ -57,6 +57,9 @@ def evaluate(paths: tuple[str, ...], **flags: Any) -> int:
     if len(paths) > 2:
         raise click.UsageError(f"evaluate takes a model and one dataset, but got {len(paths)} arguments.")
     model, data = (None, None, *paths)[-2:]
+    named = {each.partition("=")[0].strip() for each in flags["sets"]}
+    if not model and named & {"data", "images"} and not named & {"model", "predictions"}:
+        model, data = data, None  # --set gives the dataset, so the one argument is the model
     return _launch("evaluate", flags, model=model, data=data)
 
 

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
+from segtui.cli import shortcuts
 from segtui.data.classes import Class
 from segtui.errors import InputError
 from segtui.review.index import FOLDER
@@ -74,3 +75,17 @@ def test_it_takes_a_model_or_predictions(evaluate, data):
         evaluate()
     with pytest.raises(InputError, match="leave one out"):
         evaluate(model="some/model", predictions=data)
+
+
+@pytest.mark.parametrize(
+    ("words", "given"),
+    [
+        ("a b", {"model": "a", "data": "b"}),
+        ("a --set predictions=b", {"model": None, "data": "a"}),
+        ("a --set images=b --set masks=c", {"model": "a", "data": None}),
+        ("a --set images=b --set predictions=c", {"model": None, "data": "a"}),
+    ],
+)
+def test_a_lone_argument_is_whichever_of_model_and_data_is_not_set(monkeypatch, words, given):
+    monkeypatch.setattr(shortcuts, "_launch", lambda preset, flags, **options: options)
+    assert shortcuts.evaluate.main(words.split(), standalone_mode=False) == given
