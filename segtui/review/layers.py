@@ -48,7 +48,13 @@ def outline(picture: Image.Image, window: Window, box: Sequence[float]) -> None:
     down, across = picture.height / window[2], picture.width / window[3]
     top, left = round((box[0] - window[0]) * down), round((box[1] - window[1]) * across)
     bottom, right = top + round(box[2] * down) - 1, left + round(box[3] * across) - 1
-    for out, colour in enumerate(("white", "white", "black") if picture.width >= OUTLINED_FROM else ("white",), 1):
+    colours = ("white", "white", "black") if picture.width >= OUTLINED_FROM else ("white",)
+    # A side on the picture's very edge moves in, or it would not show. One beyond the edge stays out of sight.
+    left, top = (len(colours) if side == 0 else side for side in (left, top))
+    right -= len(colours) * (right == picture.width - 1)
+    bottom -= len(colours) * (bottom == picture.height - 1)
+    right, bottom = max(right, left - 1), max(bottom, top - 1)
+    for out, colour in enumerate(colours, 1):
         ImageDraw.Draw(picture).rectangle((left - out, top - out, right + out, bottom + out), outline=colour)
 
 

@@ -72,7 +72,7 @@ def describe_suspect(suspect: Suspect, classes: Sequence[Class]) -> tuple[str, t
     """A note for the review screen, and its top, left, height and width."""
     names, dispute = {one.id: one.name for one in classes}, suspect.disputes[0]
     left, top, right, bottom = dispute.box
-    sure = "" if dispute.confidence is None else f" ({dispute.confidence:.0%} sure)"
+    sure = "" if dispute.confidence is None else f" ({min(dispute.confidence, 0.99):.0%} sure)"
     text = f"Suspect: labelled {names[dispute.labelled]}, but predicted {names[dispute.predicted]}{sure}"
     return text, (top, left, bottom - top, right - left)
 
