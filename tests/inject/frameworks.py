@@ -84,7 +84,7 @@ def monai():
 
 def ultralytics():
     import numpy as np
-    import ultralytics
+    import ultralytics.data.utils
     from PIL import Image
 
     for index, pixels in enumerate(np.random.default_rng(0).integers(0, 255, (8, 32, 32, 3), dtype="uint8")):
