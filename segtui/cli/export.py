@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from segtui.cli.arguments import FILE, RUN
 from segtui.cli.review import require_review
 from segtui.errors import InputError
-
-if TYPE_CHECKING:
-    from segtui.record.folder import RunFolder
 
 SMALLEST, DEFAULT, LARGEST = (80, 24), (120, 36), (400, 150)
 
@@ -31,26 +27,40 @@ def _size(text: str) -> tuple[int, int]:
 
 
 @click.command()
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=RUN)
+@click.argument("names", metavar="RUN...", nargs=-1, required=True, shell_complete=RUN.shell_complete)
 @click.option(
     "-o",
     "--output",
     metavar="FILE",
     required=True,
     type=FILE,
-    help="The file to write: .png, .svg, .html, .md, .csv or .json.",
+    help="The file to write: .png, .svg, .html, .md, .csv or .json, or .onnx for the model.",
 )
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
-@click.option("--size", metavar="COLUMNSxROWS", help="The dashboard's size in a .png or .svg. Default: 120x36.")
+@click.option(
+    "--size",
+    metavar="COLUMNSxROWS",
+    help="The dashboard's size in a .png or .svg. Default: 120x36. For .onnx, the one image size that it is to take.",
+)
 @click.option("--review", is_flag=True, help="In a .png or .svg, show the Review tab with the worst image.")
-def export(runs: tuple[RunFolder, ...], output: Path, force: bool, size: str | None, review: bool) -> None:
-    """Save a run, a sweep or a comparison of several as a picture, a report or data."""
+def export(names: tuple[str, ...], output: Path, force: bool, size: str | None, review: bool) -> None:
+    """Save a run, a sweep or a comparison of several as a picture, a report or data.
+
+    With a FILE that ends in .onnx, save the model of a train run or a checkpoint folder.
+    """
+    from segtui.record.folder import find_run
     from segtui.record.output import clean
     from segtui.report.destination import PICTURE_SUFFIXES, check_destination, expand_home
     from segtui.report.export import format_of, write_export
 
     path = expand_home(output)
-    if format_of(path) in PICTURE_SUFFIXES:
+    is_model = path.suffix.lower() == ".onnx"
+    runs = [] if is_model else [find_run(name) for name in names]
+    if is_model and not review:
+        from segtui.cli.export_model import export_model
+
+        export_model(names, path, size, force)
+    elif not is_model and format_of(path) in PICTURE_SUFFIXES:
         cells = DEFAULT if size is None else _size(size)
         check_destination(path, force)
         if review:

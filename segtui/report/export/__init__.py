@@ -22,7 +22,9 @@ def format_of(path: Path) -> str:
     suffix = path.suffix.lower()
     if (suffix := _ALIASES.get(suffix, suffix)) not in SUFFIXES:
         choices = f"{', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]}"
-        raise InputError(f'Can\'t tell what to export from the name "{path}".', f"End it in {choices}.")
+        raise InputError(
+            f'Can\'t tell what to export from the name "{path}".', f"End it in {choices}, or .onnx for a model."
+        )
     return suffix
 
 
