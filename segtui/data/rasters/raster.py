@@ -18,6 +18,7 @@ from segtui.errors import InputError
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 RASTER_SUFFIXES = (*sorted(IMAGE_SUFFIXES), *NIFTI_SUFFIXES)
 
+_PREDICTED_PICTURES = ("overlays", "yolo", "labelme", "coco-frames")
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
@@ -139,8 +140,11 @@ def _is_tiff(path: Path) -> bool:
 
 
 def list_rasters(folder: str | Path, recursive: bool = True) -> list[Path]:
-    """The folder's images and volumes in natural order, without hidden ones."""
-    return list_files(folder, RASTER_SUFFIXES, recursive)
+    """The folder's images and volumes in natural order, without hidden ones. Of an output of `predict`, its masks."""
+    files = list_files(folder, RASTER_SUFFIXES, recursive)
+    if not Path(folder, ".segtui").is_dir():
+        return files
+    return [file for file in files if file.relative_to(folder).parts[0] not in _PREDICTED_PICTURES]
 
 
 def raster_stem(path: Path) -> str:

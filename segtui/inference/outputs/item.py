@@ -25,7 +25,7 @@ from segtui.inference.overlays import OVERLAY_PIXELS, labels_overlay
 from segtui.inference.prediction import Prediction
 
 _COMMON_PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # LabelMe and ultralytics open these
-_PICTURE_FOLDERS = {"coco": "frames", "yolo": "yolo/images", "labelme": "labelme"}
+_PICTURE_FOLDERS = {"coco": "coco-frames", "yolo": "yolo/images", "labelme": "labelme"}
 
 
 @dataclass(frozen=True)

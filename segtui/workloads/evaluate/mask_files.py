@@ -24,16 +24,12 @@ from segtui.workloads.evaluate.file_names import NameMatch, match_names
 from segtui.workloads.evaluate.options import EvaluateOptions
 from segtui.workloads.evaluate.source import Predicted, Unusable, wrong_size
 
-_NOT_MASKS = ("overlays", "yolo", "labelme", "frames")  # among what `predict` writes
-
 
 class MaskFiles:
     def __init__(
         self, path: Path, dataset: Dataset, samples: Sequence[Sample], options: EvaluateOptions, report: Reporter
     ) -> None:
         self._folder, files = (path, list_rasters(path)) if path.is_dir() else (path.parent, [path])
-        if (path / ".segtui").is_dir():
-            files = [file for file in files if file.relative_to(path).parts[0] not in _NOT_MASKS]
         if not files:
             found = next((file for file in path.glob("*.json") if file.name != OWN_FILE), None)
             advice = f"If {found.name} is their COCO file, give that." if found else "Masks are PNG, TIFF or NIfTI."

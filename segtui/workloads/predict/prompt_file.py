@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import zip_longest
@@ -65,7 +66,7 @@ class PromptFile:
         classes = {"background": Class(0, "background", default_colour(0))}
         names = _Names(images, path)
         for row in _rows(read_text(path, MOST_BYTES), path):
-            name = ("" if row.name is None else str(row.name).strip()) or "object"
+            name = ("" if row.name is None else unicodedata.normalize("NFC", str(row.name)).strip()) or "object"
             one = classes.setdefault(fold_name(name), Class(len(classes), name, default_colour(len(classes))))
             shown = _shown(row, one.id, path)
             if (image := names.find(row.image)) is None:
@@ -171,9 +172,10 @@ def _each(listed: list[Any]) -> list[Any]:
 
 
 def _csv_rows(text: str, path: Path) -> Iterator[Row]:
-    lines = ["" if line.lstrip().startswith("#") else line for line in text.split("\n")]
+    lines = ["" if line.lstrip().startswith(("#", "sep=")) else line for line in text.split("\n")]
     heading = next(filter(str.strip, lines), "")
     delimiter = max(",;\t", key=heading.count)
+    decimal = "," if delimiter != "," else "."  # between commas, "1,310" is thousands and must not pass for 1.31
     reader = csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, skipinitialspace=True)
     known, columns = {spelling: key for key, spellings in _COLUMNS.items() for spelling in spellings}, None
     try:
@@ -186,8 +188,7 @@ def _csv_rows(text: str, path: Path) -> Iterator[Row]:
             if any(cells[len(columns) :]):
                 raise InputError(f"{path}, {place} has more cells than the heading.", "Quote a name that has a comma.")
             row = defaultdict(str, zip(columns, cells, strict=False))
-            # Where commas do not part the cells, a spreadsheet uses them as decimal points.
-            box, point = ([row[key].replace(",", ".") for key in keys] for keys in (_BOX_COLUMNS, "xy"))
+            box, point = ([row[key].replace(decimal, ".") for key in keys] for keys in (_BOX_COLUMNS, "xy"))
             yield Row(place, row["image"], row["class"], box if any(box) else None, point if any(point) else None)
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}.", _CSV_FORM) from None

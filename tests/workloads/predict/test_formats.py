@@ -129,7 +129,7 @@ def test_a_stack_comes_back_as_a_stack_and_a_geotiff_keeps_its_place(predict, ch
     with tifffile.TiffFile(output / "geo.tif") as geo:
         assert [geo.pages[0].tags[tag[0]].value for tag in tags] == [tag[3] for tag in tags]
         np.testing.assert_array_equal(geo.asarray(), model.predict(scene(1)))
-    for folder in ("frames", "labelme", "yolo/images"):
+    for folder in ("coco-frames", "labelme", "yolo/images"):
         np.testing.assert_array_equal(ids_in(output / folder / "stack/00004.png")[..., 0], stack[4])
 
 

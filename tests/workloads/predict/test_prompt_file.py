@@ -60,6 +60,7 @@ def test_points_stand_alone_or_beside_a_box(tmp_path):
         ("image,x,y,width,height\na.jpg,1,2,3,4", "has the heading"),
         ("image,left,top,right,bottom\n\na.jpg,10,10,5,5", "line 3: the box .* is empty"),
         ("image,x,y\na.jpg,1,two", "line 2: .* is not a point"),
+        ('sep=,\nimage,x,y\na.jpg,"1,310",2', "line 3: .* is not a point"),
         ("image,x,y\na.jpg,1,5,2,5", "line 2 has more cells"),
         ("image,x,y\nx.png,1,2", "could be (one|two)/x.png or"),
         ("image,x,y\ntrain/a.jpg,1,2\nval/a.jpg,1,2", 'both "train/a.jpg" and "val/a.jpg"'),
