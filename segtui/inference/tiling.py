@@ -74,6 +74,7 @@ def predict(
     ids = np.array([each.id for each in model.classes], np.int16)
     total = 0.0
     for rows, columns, logits in Tiles(model, read, shape).strips():
+        logits = logits.contiguous()  # reducing over classes takes longer when they are the innermost axis
         highest, winners = logits.max(0)
         sure = (logits - highest).exp_().sum(0).reciprocal_()
         place = np.s_[rows.start : rows.stop, columns.start : columns.stop]

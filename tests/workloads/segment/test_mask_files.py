@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from pycocotools import mask as coco_mask
 
 from segtui.data.images import read_image
 from segtui.data.masks import read_mask
+from segtui.data.rle import RunMask
 from segtui.errors import InputError, Stopped, UnavailableError
 from segtui.inference import overlays
 from segtui.inference.items import pipeline
@@ -261,3 +263,22 @@ def test_masks_that_another_run_wrote_meanwhile_for_the_same_name_are_kept(segme
     late = segment(data=save_plate(tmp_path / "one/001.tif", 1), output=output)
     assert f"The run {others[0].id} has meanwhile written masks for 001.tif" in late.cause.message
     assert counts(segment(data=tmp_path / "two", output=output).results) == {"skipped": 1}
+
+
+def test_the_pictures_of_a_large_image_take_a_few_bytes_a_pixel(segment, tmp_path, monkeypatch):
+    side = 4200
+    Image.new("RGB", (side, side), "grey").save(tmp_path / "large.jpg")
+    halves = [RunMask(np.array([start, start + side // 2]) * side, side, side, 1.0) for start in (0, side // 2)]
+
+    def found(self, image):
+        tracemalloc.start()
+        return halves
+
+    monkeypatch.setattr(GridSegmenter, "__call__", found)
+    try:
+        state = segment(data=tmp_path / "large.jpg", output=tmp_path / "out", overlays=True)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (state.status, state.results["masks"]) == ("ok", 2)
+    assert peak < 10 * side**2  # drawn in one piece, it takes over 30
