@@ -41,6 +41,7 @@ COMMANDS = {
     "compare": "compare:compare_",
     "export": "export:export",
     "presets": "presets:presets",
+    "sample-data": "sample_data:sample_data",
     "top": "top:top",
     "doctor": "doctor:doctor",
     "self-test": "shortcuts:self_test",
