@@ -20,7 +20,7 @@ from segtui.data.classes import IGNORE
 MOST_PIXELS = 1 << 20  # larger images are read at every second, third... pixel
 MOST_PAIRS = 24  # kept for each image
 REACH = 0.01  # what is nearby, as a share of the image's side
-FLOOR = 0.001  # the share of an image that is noise for any pair of classes
+FLOOR = 0.0003  # the share of an image that is noise for any pair of classes
 USUAL = 0.75
 SHARPNESS = 4
 
