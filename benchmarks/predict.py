@@ -16,7 +16,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 from PIL import Image
 
@@ -85,24 +84,28 @@ def speed(scratch: Path, checkpoint: Path, rounds: int, limit: int) -> tuple[lis
     return [figure], {"predict_images_per_s": ours, "forward_images_per_s": bare}
 
 
-def save_mosaic(path: Path) -> None:
-    """A JPEG, which unlike a TIFF must be decoded whole."""
-    frames = [np.asarray(Image.open(file)) for file in list_images(test_data() / "camvid/train")]
-    height, width = frames[0].shape[:2]
-    mosaic = Image.new("RGB", (SIDE, SIDE))
+def save_huge(path: Path, enlarged: bool) -> None:
+    """A JPEG, which unlike a TIFF must be decoded whole: a mosaic of frames, or one frame, whose masks are huge."""
+    frames = [Image.open(file) for file in list_images(test_data() / "camvid/train")]
+    if enlarged:
+        frames[0].resize((SIDE, SIDE), Image.Resampling.BILINEAR).save(path, quality=90)
+        return
+    mosaic, (width, height) = Image.new("RGB", (SIDE, SIDE)), frames[0].size
     corners = [(left, top) for top in range(0, SIDE, height) for left in range(0, SIDE, width)]
     for number, corner in enumerate(corners):
-        mosaic.paste(Image.fromarray(frames[number % len(frames)]), corner)
+        mosaic.paste(frames[number % len(frames)], corner)
     mosaic.save(path, quality=90)
 
 
 def memory(scratch: Path, checkpoint: Path, workloads: list[str]) -> tuple[list[Figure], dict[str, Any]]:
-    save_mosaic(image := scratch / "mosaic.jpg")
+    image, runs = scratch / "huge.jpg", {}
     commands = {
-        "predict": ["predict", checkpoint, image, "--set", "formats=png,overlays"],
-        "segment": ["--preset", "segment", "--set", f"data={image}", "--set", "overlays=true"],
+        "predict": ["predict", checkpoint, image, "--set=formats=png,overlays"],
+        "segment": ["--preset=segment", f"--set=data={image}", "--set=overlays=true", "--set=points_per_side=8"],
     }
-    runs = {name: segtui(scratch, *commands[name]) for name in workloads}
+    for name in workloads:
+        save_huge(image, enlarged=name == "segment")
+        runs[name] = segtui(scratch, *commands[name])
     figures = [
         Figure(f"{name} with overlays, {SIDE:,} px: peak RAM in GB", run["peak_bytes"] / 1e9, at_most=2)
         for name, run in runs.items()

@@ -78,6 +78,9 @@ class Source:
             return stretch.to_rgb(raw) if stretch else raw
 
         try:
+            # A huge picture is decoded now, so that its class map can take the memory that the decoder frees.
+            if self.pixels > LARGE_PIXELS:
+                read(0, (0, 0, 1, 1))
             for index in range(raster.slices):
                 reader = partial(read, index) if self.pixels > LARGE_PIXELS else as_reader(read(index), None)[0]
                 yield Frame(index if raster.is_stack else None, raster.shape, reader, self._intensity)
