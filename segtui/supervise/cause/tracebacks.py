@@ -116,7 +116,7 @@ class _Stream:
         last = self.errors[-1] if self.errors else None
         if last and (passed_on := _PASSED_ON.search(last.text)):
             self.errors.pop()
-            error.background, error.worker = last.background, passed_on[1] and int(passed_on[1])
+            error.background, error.worker = last.background, int(passed_on[1]) if passed_on[1] else None
         elif last and self._linked:
             self.errors.pop()
             error.background, error.worker, error.earlier = last.background, last.worker, last
