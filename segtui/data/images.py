@@ -35,7 +35,7 @@ _TURNS = {
 
 # MAX_PIXELS takes the place of Pillow's warning. A filter around each call would not hold with several threads.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-# glibc gives blocks of over 32 MiB back when they are freed. Pillow's usual 16 MiB stay with each thread that used them.
+# glibc gives back freed blocks of over 32 MiB. Pillow's usual 16 MiB stay with each thread that used them.
 Image.core.set_block_size(64 << 20)
 
 

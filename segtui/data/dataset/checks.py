@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from segtui.data.classes import is_made_up
 from segtui.data.dataset.samples import Sample
 from segtui.errors import InputError
 from segtui.units import some_names
@@ -15,13 +16,15 @@ if TYPE_CHECKING:
 
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
+_SPECK = 10  # pixels for each image that has the class
+
 
 def find_warnings(dataset: Dataset) -> dict[str, str]:
     """Messages by key, the gravest first."""
     found = {key: str(problem) for key, problem in dataset.mapping.problems.items()}
     if problem := why_untrainable(dataset):
         found["untrainable"] = str(problem)
-    for check in (_copies, _missing_classes, _blurred):
+    for check in (_copies, _missing_classes, _specks, _depths, _blurred):
         found |= dict(check(dataset))
     for listing in dataset.listings.values():
         found = found | listing.notes | found
@@ -88,6 +91,33 @@ def _missing_classes(dataset: Dataset) -> Iterator[tuple[str, str]]:
                 f"missing-from-{split}",
                 f"Missing from the {SPLIT_NAMES[split]} split: {some_names(missing)}. {effect}.",
             )
+
+
+def _specks(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    samples = [sample for split in dataset.splits.values() for sample in split]
+    pixels, images = class_pixels(samples), Counter(number for sample in samples for number in sample.pixels)
+    unnamed = [one for one in dataset.classes if is_made_up(one.name) and len(dataset.classes) > 2]
+    if specks := [one for one in unnamed if pixels[one.id] < _SPECK * images[one.id]]:
+        example = next(sample.labels.path for sample in samples if specks[0].id in sample.pixels)
+        yield (
+            "specks",
+            (
+                f"Classes of only a few pixels, as a soft brush leaves: {some_names([one.name for one in specks])}. "
+                f"One is in {example}. Each counts in the mean IoU, so list them in ignore if they are slips."
+            ),
+        )
+
+
+def _depths(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    examples = {one.raster.dtype == "uint8": one.path for split in dataset.splits.values() for one in split}
+    if len(examples) > 1:
+        yield (
+            "depths",
+            (
+                f"Some images have 8 bits, as {examples[True].name} does, and others more, as {examples[False].name} "
+                "does. The two kinds are scaled separately, so the same thing may differ in brightness."
+            ),
+        )
 
 
 def _blurred(dataset: Dataset) -> Iterator[tuple[str, str]]:

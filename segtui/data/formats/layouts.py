@@ -19,6 +19,7 @@ from segtui.data.formats import (
 from segtui.data.formats.class_files import find_class_files, is_own_class_file, read_class_file
 from segtui.data.formats.folders import children, holds_results, image_folder, is_label_folder, split_in, subfolders
 from segtui.data.formats.reader import Reader, Settings, Source, Splits
+from segtui.data.formats.split_lists import split_by_lists
 from segtui.data.formats.splits import find_splits
 from segtui.data.formats.unreadable import unreadable_format
 from segtui.data.labels.listing import Listing, NoLabels, refuse
@@ -46,20 +47,21 @@ _NAMED_BY_THEMSELVES = ("coco", "yolo", "labelme", "nnunet", "decathlon", "trima
 def list_splits(options: LabelOptions, settings: Settings | None = None) -> Splits:
     """The listing of each split. Quick, because no picture is decoded yet."""
     settings = settings or Settings()
-    splits = _list(Source(options.data, options.images, options.masks), settings)
+    splits = _list(Source(options.data, options.images, options.masks), settings, options.skip_unlabelled)
+    if len(splits) == 1 and splits["train"].format == "masks" and not settings.for_objects:
+        splits = split_by_lists(splits["train"], options.data)
     if options.val_data or options.val_images:
-        given = _list(Source(options.val_data, options.val_images, options.val_masks), settings)
+        given = _list(
+            Source(options.val_data, options.val_images, options.val_masks), settings, options.skip_unlabelled
+        )
         if "val" in splits:
             splits["train"].passed_over[splits["val"].root or Path(splits["val"].source)] = "held-out data was given"
         splits["val"] = given.get("val", given["train"])
-    if options.skip_unlabelled:
-        for split, listing in splits.items():
-            _skip_unlabelled(listing, split)
     if (test := splits.get("test")) and (test.problems or settings.for_objects):
         why = test.problems[0].message if test.problems else "it is the test split"
         splits["train"].passed_over[test.root or Path(test.source)] = why
         del splits["test"]
-    refuse("The data", [problem for listing in splits.values() for problem in listing.problems])
+    refuse("The data", list(dict.fromkeys(problem for listing in splits.values() for problem in listing.problems)))
     if not options.classes and (options.ignore or not settings.for_objects):
         for split, listing in splits.items():
             _name_classes(listing, (split == "val" and options.val_data) or options.data)
@@ -79,7 +81,7 @@ def list_dataset(
     return _list(Source(data, images, masks), Settings(void, background, skip_crowds, for_objects=True))["train"]
 
 
-def _list(source: Source, settings: Settings) -> Splits:
+def _list(source: Source, settings: Settings, skip_unlabelled: bool = False) -> Splits:
     for path in source:
         if path is not None and not path.exists():
             raise InputError(f"{path} does not exist.", "Check the path.")
@@ -93,6 +95,8 @@ def _list(source: Source, settings: Settings) -> Splits:
         )
     if "train" not in splits:  # a dataset that is published only to be scored on
         splits["train"] = splits.pop("val" if "val" in splits else "test")
+    for listing in splits.values() if skip_unlabelled else ():
+        _skip_unlabelled(listing)
     return splits
 
 
@@ -155,10 +159,10 @@ def _read_splits(source: Source, settings: Settings) -> Splits | None:
     return splits or None
 
 
-def _skip_unlabelled(listing: Listing, split: str) -> None:
+def _skip_unlabelled(listing: Listing) -> None:
     if skipped := [problem for problem in listing.problems if isinstance(problem, NoLabels)]:
         listing.problems = [problem for problem in listing.problems if not isinstance(problem, NoLabels)]
-        listing.notes[f"unlabelled-{split}"] = (
+        listing.notes[f"unlabelled-{listing.source}"] = (
             f"Images without labels that are left out: {len(skipped):,}. For one, {skipped[0].message}"
         )
 

@@ -19,7 +19,7 @@ from segtui.data.formats.reader import Source
 from segtui.data.names import fold_name
 from segtui.data.rasters import RASTER_SUFFIXES, list_rasters
 
-_PLAIN = ("", *IMAGE_FOLDERS)  # what the name of a split's images has besides the split
+_PLAIN = ("", "x", *IMAGE_FOLDERS)  # what the name of a split's images has besides the split
 
 
 def find_splits(source: Source) -> tuple[dict[str, Source], dict[Path, str]]:
@@ -49,6 +49,8 @@ def _parts(folder: Path) -> dict[str, Path]:
     """The folder's splits, if it holds nothing else. Beside other folders, train/ is a class or a video of trains."""
     named = subfolders(folder)
     parts = {split: path for name, path in named.items() if (split := split_called(name))}
+    if not parts and len(named) == 1 == len(children(folder)) and not (inner := children(folder)[0]).is_symlink():
+        return _parts(inner)  # images/10k/train
     loose = any(child.name.lower().endswith(RASTER_SUFFIXES) for child in children(folder))
     return parts if len(parts) == len(named) and not loose else {}
 
@@ -92,14 +94,14 @@ def _named_for_splits(data: Path | None) -> tuple[dict[str, Path], dict[str, lis
     """
     named = subfolders(data)
     parts = {path: part for name, path in named.items() if (part := split_in(name))}
-    loosely = bool(parts) and not any(list_rasters(path) for path in named.values() if path not in parts)
+    others = [path for path in named.values() if parts and path not in parts and list_rasters(path)]
     images: dict[str, Path] = {}
     labels: dict[str, list[Path]] = {}
-    passed = {}
+    passed = dict.fromkeys(others, "it is not named for a split")
     for path, (split, rest) in sorted(parts.items(), key=lambda part: part[1][1] not in _PLAIN):
-        if is_label_folder(rest):
+        if is_label_folder(rest) or rest == "y":
             labels.setdefault(split, []).append(path)
-        elif (loosely or rest in _PLAIN) and images.setdefault(split, path) != path:
+        elif (rest in _PLAIN or not others) and images.setdefault(split, path) != path:
             if _rest(images[split]) not in _PLAIN:  # train_a/ and train_b/ are parts of one whole
                 return {}, {}, {}
             passed[path] = f"{images[split].name}/ is read as that split"

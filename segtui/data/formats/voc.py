@@ -6,11 +6,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from segtui.config.text import read_text
 from segtui.data.formats.folders import children, image_folder, split_called, subfolders
 from segtui.data.formats.pairing import pair_folders
 from segtui.data.formats.reader import Settings, Source, Splits
-from segtui.data.images import IMAGE_SUFFIXES, list_images
+from segtui.data.formats.split_lists import stems_in
+from segtui.data.images import list_images
 from segtui.data.labels.class_tables import listed
 from segtui.data.labels.listing import Listing
 from segtui.data.labels.mask_files import ClassesAndObjects
@@ -45,7 +45,7 @@ def read(source: Source, settings: Settings) -> Splits | None:
         chosen = {split: lists[split] for split in ("train", "val", "test") if split in lists}
     splits: Splits = {}
     for split, listed_in in chosen.items():
-        only = _names_in(listed_in) if listed_in else None
+        only = [stem for stems in stems_in(listed_in) for stem in stems] if listed_in else None
         try:
             listing = _paired(images, None if settings.for_objects and objects else classes, objects, settings, only)
         except InputError as error:
@@ -78,10 +78,3 @@ def _paired(
         ]
         first.files.append(objects)
     return first
-
-
-def _names_in(listed_in: Path) -> list[str]:
-    # A line is a name, which may have spaces, or a name and further columns.
-    lines = [line.strip() for line in read_text(listed_in, 100_000_000).split("\n") if line.strip()]
-    names = [Path(name) for line in lines for name in (line, line.split()[0])]
-    return [name.stem if name.suffix.lower() in IMAGE_SUFFIXES else name.name for name in names]

@@ -130,6 +130,9 @@ def _from_numbers(values: np.ndarray, path: Path) -> CodedMask:
         return CodedMask(values, {code: grey(code) for code in counts}, counts, deep)
     distinct = np.unique(np.concatenate([np.unique(values[rows]) for rows in strips(values.shape)]))
     if not (np.isfinite(distinct).all() and np.array_equal(distinct, np.rint(distinct))):
+        known = distinct[~np.isnan(distinct)]  # NaN is a map's "no data", and resampling leaves 0.99999
+        if np.isfinite(known).all() and np.allclose(known, np.rint(known), rtol=0, atol=1e-3):
+            return _from_numbers(np.nan_to_num(np.rint(values), copy=False, nan=-1), path)
         if not 0 <= distinct[0] <= distinct[-1] <= 1:
             raise InputError(f"{path} holds fractions, not object ids.", "Save the mask with whole numbers.")
         return _from_numbers((values >= 0.5).view(np.uint8), path)
@@ -142,7 +145,7 @@ def _from_numbers(values: np.ndarray, path: Path) -> CodedMask:
 
 
 def _from_colours(picture: Image.Image) -> CodedMask | None:
-    """None if it has more colours than can be coded. One paint on a clear layer keeps its colour, unless it is black."""
+    """None if it has too many colours to code. One paint on a clear layer keeps its colour, unless it is black."""
     if (found := picture.getcolors(_MOST_CODES)) is None:
         return None
     stored = np.array([colour for _, colour in found], np.uint8)

@@ -37,6 +37,14 @@ def test_classes_that_a_split_lacks_are_named(tmp_path):
     assert "training split: car" in warnings["missing-from-train"] and "bus" in warnings["unused-classes"]
 
 
+def test_a_stray_colour_and_mixed_depths_are_noticed(tmp_path):
+    stray = IDS.copy()
+    stray[0, 0] = 9
+    files = {"trainannot/a2.png": stray, "val/b1.png": photo(0)[..., 0] * np.uint16(99)}
+    warnings = checked(write(tmp_path, SPLITS | files))[1]
+    assert "class 9" in warnings["specks"] and "a2.png" in warnings["specks"] and "b1.png" in warnings["depths"]
+
+
 def test_one_class_and_one_image_cannot_be_trained_on(tmp_path):
     empty = write(tmp_path / "empty", {"images/{}.png": PHOTO, "masks/{}.png": IDS * 0})
     single = write(tmp_path / "single", {"images/a.png": PHOTO, "masks/a.png": WHITE})

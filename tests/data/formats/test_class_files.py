@@ -107,7 +107,7 @@ def test_any_table_reads_back_in_any_dialect(tmp_path, table, delimiter, order, 
 @quick
 @given(tables)
 def test_our_own_file_reads_back(tmp_path, table):
-    write_class_file(tmp_path, [Class(*row) for row in table])
+    write_class_file(tmp_path / "classes.json", [Class(*row) for row in table])
     assert rows(tmp_path, "classes.json", json.loads((tmp_path / "classes.json").read_text())) == table
 
 

@@ -104,8 +104,37 @@ def test_a_place_called_train_station_is_not_a_split(tmp_path, other):
 def test_images_without_masks_are_an_error_unless_they_may_be_skipped(tmp_path):
     assert "skip_unlabelled=true" in refusal(write(tmp_path, PAIRS | {"images/new{}.png": PHOTO}))
     dataset, warnings = checked(tmp_path, skip_unlabelled=True)
-    assert sizes(dataset) == {"train": 2} and "left out: 2" in warnings["unlabelled-train"]
+    assert sizes(dataset) == {"train": 2} and "left out: 2" in "".join(warnings.values())
     assert "has no image" in refusal(write(tmp_path, {"masks/lost.png": WHITE}), skip_unlabelled=True)
+
+
+def test_lists_of_names_give_the_splits(tmp_path):
+    files = {
+        f"{folder}/{n}.png": content for n in range(5) for folder, content in (("images", PHOTO), ("masks", WHITE))
+    }
+    lists = {"train.txt": "images\\0.png masks\\0.png\r\n1\r\n2.png\r\n", "val.txt": "3\n", "test.txt": "unpublished\n"}
+    dataset, warnings = checked(write(tmp_path, files | lists))
+    assert sizes(dataset) == {"train": 3, "val": 1} and "4.png" in warnings["unlisted"]
+    dataset, warnings = checked(write(tmp_path, {"val.txt": "3\ngone\n"}))
+    assert sizes(dataset) == {"train": 5} and "val.txt are not used" in warnings["split-lists"]
+
+
+@pytest.mark.parametrize(
+    ("images", "masks"), [("images/10k/SPLIT", "labels/sem_seg/masks/SPLIT"), ("x_SPLIT", "y_SPLIT")]
+)
+def test_splits_deep_in_the_tree_or_called_x_and_y(tmp_path, images, masks):
+    for split in ("train", "val"):
+        write(
+            tmp_path,
+            {f"{images}/{{}}.png".replace("SPLIT", split): PHOTO, f"{masks}/{{}}.png".replace("SPLIT", split): IDS},
+        )
+    assert sizes(opened(tmp_path)) == {"train": 2, "val": 2}
+
+
+def test_a_folder_beside_the_splits_is_listed_as_passed_over(tmp_path):
+    for part in ("train", "holdout"):
+        write(tmp_path / part, PAIRS)
+    assert opened(tmp_path).sources[-1]["path"] == str(tmp_path / "holdout")
 
 
 def test_splits_that_number_their_categories_differently_agree_by_name(tmp_path):

@@ -88,7 +88,8 @@ LAYOUTS = {
     "roboflow-yolo": Layout(
         each("train valid", {"SPLIT/images/{}.jpg": PHOTO, "SPLIT/labels/{}.txt": yolo_lines(0, 1)})
         | {
-            "data.yaml": "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnc: 2\nnames: ['cat', 'dog']"
+            "data.yaml": "train: ../train/images\nval: ../valid/images\ntest: ../test/images\n"
+            "nc: 2\nnames: ['cat', 'dog']"
         },
         TWO,
         PETS,
@@ -97,7 +98,8 @@ LAYOUTS = {
     "ultralytics": Layout(
         each("train val", {"images/SPLIT/{}.jpg": PHOTO, "labels/SPLIT/{}.txt": yolo_lines(0, 1)})
         | {
-            "pets.yaml": "path: ../datasets/pets\ntrain: images/train\nval: images/val\ntest:\nnames:\n  0: cat\n  1: dog"
+            "pets.yaml": "path: ../datasets/pets\ntrain: images/train\nval: images/val\ntest:\n"
+            "names:\n  0: cat\n  1: dog"
         },
         TWO,
         PETS,
@@ -239,7 +241,8 @@ LAYOUTS = {
     "ade20k": Layout(
         each("training validation", {"images/SPLIT/ADE_SPLIT_{}.jpg": PHOTO, "annotations/SPLIT/ADE_SPLIT_{}.png": IDS})
         | {
-            "objectInfo150.txt": "Idx\tRatio\tTrain\tVal\tName\n1\t0.15\t11664\t1172\twall\n2\t0.10\t6046\t612\tbuilding, edifice\n"
+            "objectInfo150.txt": "Idx\tRatio\tTrain\tVal\tName\n1\t0.15\t11664\t1172\twall\n"
+            "2\t0.10\t6046\t612\tbuilding, edifice\n"
         },
         TWO,
         {0: "background", 1: "wall", 2: "building, edifice"},

@@ -132,6 +132,11 @@ def test_palettes_that_an_optimiser_renumbered_go_by_colour(tmp_path):
     assert labels_of(opened(dataset_of(tmp_path, *masks))) == [[0, 2, 1]] * 2
 
 
+def test_float_masks_with_rounding_errors_and_no_data(tmp_path):
+    mask = marked(0, 1.99999, np.nan, dtype=np.float32)
+    assert labels_of(opened(dataset_of(tmp_path, mask, suffix="tif")))[0] == [0, 2, IGNORE]
+
+
 def test_a_faint_layer_is_a_class_beside_an_opaque_one(tmp_path):
     mask = marked((0, 0, 0, 0), (*GREEN, 80), (*RED, 255))
     assert_labels(opened(dataset_of(tmp_path, mask, marked((0, 0, 0, 0), (*GREEN, 255), (*RED, 255)))), IDS)
