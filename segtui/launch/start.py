@@ -103,7 +103,7 @@ def _spawn(command: list[str], attempt: Attempt, stdin: int = subprocess.DEVNULL
         with theirs, (attempt.path / "supervisor.log").open("ab") as log:
             shell = ["/bin/sh", "-c", _DETACH, "sh", *command]
             subprocess.call(
-                shell, stdin=stdin, stdout=theirs, stderr=log, env=own_environment(), start_new_session=True
+                shell, stdin=stdin, stdout=theirs.fileno(), stderr=log, env=own_environment(), start_new_session=True
             )
         if not (pid := said.readline().strip()):
             raise SegtuiError("Can't start a process.", f"{log.name} may say why.")

@@ -82,7 +82,8 @@ class CodeRecorder:
 
 def _file_diffs(patch: IO[bytes]) -> Iterator[tuple[bytes, bytes | None]]:
     """Each file's heading and its whole diff, or None for one that is too large. Memory stays bounded."""
-    heading, lines, size = b"", [], 0
+    lines: list[bytes] = []
+    heading, size = b"", 0
     while line := patch.readline(MOST_FILE_BYTES):
         if line.startswith(b"diff --git ") and heading:
             yield heading, b"".join(lines) if size <= MOST_FILE_BYTES else None
