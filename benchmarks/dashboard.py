@@ -130,10 +130,12 @@ def one_run(seconds: float) -> list[Figure]:
         time.sleep(SETTLE_S)
         paint = first_paint(attach, "peak")
         with Terminal(attach) as terminal:
+            terminal.wait_for("peak")
             live = terminal.cost(seconds)
     finally:
         control.stop(folder)
     with Terminal(attach) as terminal:
+        terminal.wait_for("peak")
         ended = terminal.cost(seconds)
     return [
         Figure("live: first paint, s", paint, at_most=0.8),
@@ -146,11 +148,12 @@ def one_run(seconds: float) -> list[Figure]:
 
 
 def fill_history(original: RunFolder, runs: int) -> None:
-    """With copies of a run that has ended."""
+    """With copies of a run that has ended, less its events and logs, which the history does not open."""
     result = load_result(original)
     for index in range(len(list_runs()), runs):
         copy = RunFolder(runs_folder() / f"{index:06x}-copy")
-        shutil.copytree(original.path, copy.path, copy_function=os.link)
+        copy.new_attempt(0)
+        copy.spec_file.hardlink_to(original.spec_file)
         write_json(copy.result_file, {**result, "id": copy.id, "dir": str(copy.path)})
 
 
