@@ -19,12 +19,12 @@ pytestmark = pytest.mark.usefixtures("frozen")
 HOSTILE = "[/] [bold]x\x1b[2J\x1b]0;t\x07 日本語\n<script>"
 
 
-async def test_without_a_gpu_the_panel_says_why_and_draws_nothing():
+async def test_without_a_gpu_the_panel_says_why_and_shows_cpu_use():
     folder = Recording("a-x").start(device="auto").train(30, gpu=False).end(30)
     async with opened(folder) as user:
-        await user.sees("n/a: no driver")
+        await user.sees("n/a: no driver", "├ CPU")
         drawn = "".join(segment.text for line in user.app.screen.charts.each[1].draw(40, 10) for segment in line)
-        assert not any("\u2800" <= character <= "\u28ff" or character.isdigit() for character in drawn)
+        assert "%┤" in drawn and "GB" not in drawn
 
 
 async def test_rss_and_device_wide_figures_are_called_that():
@@ -92,7 +92,7 @@ async def test_the_log_is_searched_as_plain_text_and_holds_still_meanwhile():
 async def test_a_wide_progress_bar_is_shrunk_so_that_its_figures_show():
     run = Recording("a-x").start().say(f" 25%|{'█' * 40}{' ' * 120}| 25/100 [loss=0.3]")
     async with opened(run.folder, size=(80, 24)) as user:
-        await user.sees("| 25/100 [loss=0.3]")
+        await user.sees("25% ━━━━──────────── 25/100 [loss=0.3]")
 
 
 async def test_text_from_a_job_stays_text_on_every_page():
@@ -239,7 +239,12 @@ async def test_with_16_colours_the_text_cursor_shows_on_any_background():
 
 async def test_the_field_being_edited_stays_in_view_as_its_problem_appears():
     async with opened(size=(80, 17)) as user:
-        await user.press("enter", *["down"] * 9)
+        await user.press("enter")
+        await user.sees("Command line")
+        for _ in range(30):
+            if "▸ max_ram" not in user.text:
+                await user.press("down")
+                await user.pilot.pause()
         await user.paste("much too much")
         await user.sees("▸ max_ram", "is not a size")
 
