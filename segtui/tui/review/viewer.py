@@ -54,7 +54,7 @@ class Viewer(Panel):
     def on_resize(self) -> None:
         self.canvas.ask_again()  # the size of the font may be what changed
         self._follow_terminal()
-        self.look(self.view)
+        self.show_view(self.view)
 
     def on_feed_updated(self) -> None:
         self.redraw()
@@ -68,9 +68,9 @@ class Viewer(Panel):
         """Another image of the same size is shown at the same place, as the next frame or slice should be."""
         before, self._subject = self._subject, subject
         same_size = before and subject and before[1].shape == subject[1].shape and not self.view.patch
-        self.look(self.view if same_size or subject == before else self.view.whole())
+        self.show_view(self.view if same_size or subject == before else self.view.whole())
 
-    def look(self, view: View, *, for_export: bool = False) -> None:
+    def show_view(self, view: View, *, for_export: bool = False) -> None:
         self.view, request = view, None
         if self._subject and self.size:
             support = Support() if self.blocks_only else self.canvas.support
@@ -89,7 +89,7 @@ class Viewer(Panel):
 
     async def insets(self) -> list[Inset]:
         while self._subject and not self.feed.error:
-            self.look(self.view, for_export=True)  # each time, as a live run may replace the image meanwhile
+            self.show_view(self.view, for_export=True)  # each time, as a live run may replace the image meanwhile
             if self.feed.latest and self.feed.latest.request == self._painter.wanted:
                 break
             await asyncio.sleep(0.02)
@@ -161,7 +161,7 @@ class Viewer(Panel):
         await self.canvas.follow_terminal()
         self._following = False
         if self.canvas.support != before:
-            self.look(self.view)
+            self.show_view(self.view)
         self._place_pictures()
 
     def _place_pictures(self, painted: Sequence[Region] = ()) -> None:
@@ -184,18 +184,20 @@ class Viewer(Panel):
         return all(region in self.region and not any(map(region.overlaps, notices)) for region in regions)
 
     def action_layer(self, layer: Layer) -> None:
-        self.look(replace(self.view, layer=layer, side_by_side=False))
+        self.show_view(replace(self.view, layer=layer, side_by_side=False))
 
     def _point(self, event: events.MouseEvent) -> tuple[int, int] | None:
         return self.placing and self.placing.pixel_at(*(event.offset - INSIDE))
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
         if self.placing:
-            self.look(zoomed(replace(self.view, cursor=self.view.cursor or self._point(event)), self.placing, True))
+            self.show_view(
+                zoomed(replace(self.view, cursor=self.view.cursor or self._point(event)), self.placing, True)
+            )
 
     def on_mouse_scroll_down(self) -> None:
         if self.placing:
-            self.look(zoomed(self.view, self.placing, False))
+            self.show_view(zoomed(self.view, self.placing, False))
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         self._grip = (event.offset, self.view) if self._point(event) else None
@@ -203,9 +205,9 @@ class Viewer(Panel):
     def on_mouse_move(self, event: events.MouseMove) -> None:
         if self._grip and event.button and (layout := self.placing) and layout.step < layout.fit:
             across, down = self._grip[0] - event.offset
-            self.look(moved(self._grip[1], layout, down * layout.step * layout.aspect, across * layout.step))
+            self.show_view(moved(self._grip[1], layout, down * layout.step * layout.aspect, across * layout.step))
 
     def on_mouse_up(self, event: events.MouseUp) -> None:
         if self._grip and self._grip[0] == event.offset:
-            self.look(replace(self.view, cursor=self._point(event)))
+            self.show_view(replace(self.view, cursor=self._point(event)))
         self._grip = None

@@ -163,27 +163,27 @@ class ReviewPage(Horizontal, can_focus=True):
         """Zoomed in, the arrows pan. Otherwise they choose the image and the layer."""
         if (layout := self.viewer.placing) and layout.step < layout.fit:
             distance = max(min(layout.window[2:]) * PAN_SHARE, 1)
-            self.viewer.look(moved(self.viewer.view, layout, down * distance, across * distance))
+            self.viewer.show_view(moved(self.viewer.view, layout, down * distance, across * distance))
         else:
             self.action_step(down) if down else self.action_flip(across)
 
     def action_nudge(self, down: int, across: int) -> None:
         if layout := self.viewer.placing:
-            self.viewer.look(moved(self.viewer.view, layout, down, across))
+            self.viewer.show_view(moved(self.viewer.view, layout, down, across))
 
     def action_flip(self, step: int) -> None:
         view = self.viewer.view
         self.viewer.action_layer(LAYERS[(LAYERS.index(view.layer) + step * (not view.side_by_side)) % len(LAYERS)])
 
     def action_side_by_side(self) -> None:
-        self.viewer.look(replace(self.viewer.view, side_by_side=not self.viewer.view.side_by_side))
+        self.viewer.show_view(replace(self.viewer.view, side_by_side=not self.viewer.view.side_by_side))
 
     def action_zoom(self, closer: bool) -> None:
         if layout := self.viewer.placing:
-            self.viewer.look(zoomed(self.viewer.view, layout, closer))
+            self.viewer.show_view(zoomed(self.viewer.view, layout, closer))
 
     def action_whole(self) -> None:
-        self.viewer.look(self.viewer.view.whole())
+        self.viewer.show_view(self.viewer.view.whole())
 
     def action_maximise(self) -> None:
         self.images.display = not self.images.display
@@ -193,11 +193,11 @@ class ReviewPage(Horizontal, can_focus=True):
             host_of(self).tell(why_not)
         else:
             self.viewer.blocks_only = not self.viewer.blocks_only
-            self.viewer.look(self.viewer.view)
+            self.viewer.show_view(self.viewer.view)
 
     def action_to_suspect(self) -> None:
         if (layout := self.viewer.placing) and self._entry and (box := self._entry.region):
-            self.viewer.look(framing(self.viewer.view, layout, box, (box[0] + box[2] // 2, box[1] + box[3] // 2)))
+            self.viewer.show_view(framing(self.viewer.view, layout, box, (box[0] + box[2] // 2, box[1] + box[3] // 2)))
 
     @work(exclusive=True, group="errors")
     async def action_next_error(self, step: int) -> None:
@@ -219,7 +219,7 @@ class ReviewPage(Horizontal, can_focus=True):
             host_of(self).tell("No pixel is wrong here.")
         elif (layout := self.viewer.placing) and self._entry is entry:
             patch = patches[(patches.index(view.patch) + step) % len(patches) if view.patch in patches else 0]
-            self.viewer.look(replace(framing(view, layout, patch.box, patch.point), patch=patch))
+            self.viewer.show_view(replace(framing(view, layout, patch.box, patch.point), patch=patch))
 
     @work
     async def action_select(self) -> None:
