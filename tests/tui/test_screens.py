@@ -240,11 +240,10 @@ async def test_with_16_colours_the_text_cursor_shows_on_any_background():
 async def test_the_field_being_edited_stays_in_view_as_its_problem_appears():
     async with opened(size=(80, 17)) as user:
         await user.press("enter")
-        await user.sees("Command line")
-        for _ in range(30):
-            if "▸ max_ram" not in user.text:
-                await user.press("down")
-                await user.pilot.pause()
+        await user.sees("Command line", "▸ ")
+        names = [row.field.name for row in user.app.screen.query("FieldRow")]
+        first = user.app.focused.query_ancestor("FieldRow").field.name
+        await user.press(*["down"] * (names.index("max_ram") - names.index(first)))
         await user.paste("much too much")
         await user.sees("▸ max_ram", "is not a size")
 

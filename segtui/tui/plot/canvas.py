@@ -11,6 +11,7 @@ from rich.style import Style
 from segtui.tui.text.styled import PLAIN, Line
 
 PHASE, FILL, GUIDE, RANGE, CURVE, TEXT = range(1, 7)
+ROOMY = 5  # rows: with fewer, a label on the next one would seem to belong to quite another value
 
 _DOTS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
 # The dots from one row of a cell to another, for its left and its right half.
@@ -50,7 +51,7 @@ class Canvas:
 
     def label(self, column: int, row: int, text: str, style: Style) -> None:
         """There, or else just above or below its curve's end. Failing that, it hides curves but no other label."""
-        for at in (row, row - 1, row + 1):
+        for at in (row, row - 1, row + 1) if self.rows >= ROOMY else (row,):
             if 0 <= at < self.rows and max(self._layers[at][column : column + len(text)], default=0) < CURVE:
                 self.write(column, at, text, style)
                 return
