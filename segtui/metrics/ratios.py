@@ -98,7 +98,8 @@ def student_t(freedom: float) -> float:
 
     edges = np.linspace(0, math.pi / 2, 100_001)
     area = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
-    return math.sqrt(freedom) * math.tan(np.interp(CONFIDENCE * area[-1], area, edges[1:]))
+    whole = math.sqrt(math.pi) / 2 * math.exp(math.lgamma(freedom / 2) - math.lgamma((freedom + 1) / 2))
+    return math.sqrt(freedom) * math.tan(np.interp(CONFIDENCE * whole, area * edges[1], edges[1:]))
 
 
 def _from_logs(mean: float, variance: float, freedom: float) -> Estimate:
