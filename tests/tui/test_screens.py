@@ -240,7 +240,7 @@ async def test_with_16_colours_the_text_cursor_shows_on_any_background():
 async def test_the_field_being_edited_stays_in_view_as_its_problem_appears():
     async with opened(size=(80, 17)) as user:
         await user.press("enter")
-        await user.sees("Command line", "▸ ")
+        await user.sees("Command line", "Where it runs")
         names = [row.field.name for row in user.app.screen.query("FieldRow")]
         first = user.app.focused.query_ancestor("FieldRow").field.name
         await user.press(*["down"] * (names.index("max_ram") - names.index(first)))
