@@ -156,7 +156,7 @@ class FieldRow(Horizontal):
     def mark(self, focused: bool, changed: bool, problem: str) -> None:
         if (focused, changed, problem) != self._state:
             self._state = (focused, changed, problem)
-            self.label.redraw()
+            self.label.show(self._label)
             self.problem.show(lambda width: hanging([ink("✗ ", BAD)], problem, width, BAD) if problem else [])
 
     def on_input_changed(self) -> None:
