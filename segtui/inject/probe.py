@@ -157,7 +157,8 @@ class ProbeObserver(Observer):
         times = self._findings["step_times"]
         time.sleep(self._fetched_ahead()[1] * sum(times) / len(times))  # until the workers are idle, as at its end
         self.busy, began = True, time.perf_counter()
-        next(iter(self._loader()))
+        batches = iter(self._loader())  # held, or the time would include stopping its workers
+        next(batches)
         return time.perf_counter() - began
 
     def halt(self, ended_by: str, **more: Any) -> NoReturn:
