@@ -14,6 +14,8 @@ PARTS = 6
 SHORTEST_WINDOW_S, SHORTEST_LATE_WINDOW_S = 20, 300
 LEAST_GROWTH_BYTES, LEAST_GROWTH_SHARE = 20_000_000, 0.02
 IDLE_STALL_S, BUSY_STALL_S = 30, 600
+# Our workloads' phases in which memory is meant to grow. On a slow file system they last for minutes.
+LOADING_PHASES = ("import torch", "loading torch", "load", "load model", "loading the model")
 
 
 def steady_growth(points: Sequence[Point]) -> float | None:
@@ -85,7 +87,7 @@ class Watchdog:
 
     def warnings(self, state: AttemptState, now: float, last_output: float) -> dict[str, str]:
         """Every warning by key. An empty message means that there is none, or none any more."""
-        if state.info.get("filling_cache"):
+        if state.info.get("filling_cache") or (state.phases and state.phases[-1][1] in LOADING_PHASES):
             self._settled = now
         unenforced = (
             "gpu_bytes" in self._limits and state.sample.get("gpu_scope") == "device" and not own_gpu_memory(state)

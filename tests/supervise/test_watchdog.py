@@ -51,6 +51,14 @@ def test_these_are_never_called_leaks(shape):
     assert not any(warnings_over(shape).values())
 
 
+def test_a_slow_load_is_no_leak():
+    state, watchdog = AttemptState(), Watchdog({})
+    state.apply("job", {"t": 0, "ev": "phase", "name": "load model"})
+    for t in range(100):
+        state.apply("supervisor", {"t": t, "ev": "sample", "ram_bytes": 100 * MB + 9 * MB * t})
+        assert not watchdog.warnings(state, t, 0)["ram-growth"]
+
+
 def test_a_long_first_tooth_is_withdrawn_and_later_teeth_pass():
     assert not any(message for t, message in warnings_over(lambda t: 5 * MB * (t % 100)).items() if t > 100)
 
