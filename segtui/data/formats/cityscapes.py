@@ -38,7 +38,7 @@ def read(source: Source, settings: Settings) -> Splits | None:
         {split: path for name, path in subfolders(folder).items() if (split := split_called(name))}
         for folder in (images, labels)
     )
-    parts = {
+    parts: dict[str, tuple[Path, Path]] = {
         one: (image_parts[one], label_parts[one])
         for one in ("train", "val")
         if one in image_parts and one in label_parts

@@ -82,7 +82,7 @@ class DataYaml:
         given = self._entries.get("names", [])
         if isinstance(given, str):
             given = given.split(",")
-        names = {}
+        names: dict[int, str] = {}
         for key, name in given.items() if isinstance(given, dict) else enumerate(given):
             if (number := whole_number(key)) is None or not isinstance(name, str) or not name.strip():
                 raise InputError(

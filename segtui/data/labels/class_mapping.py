@@ -95,7 +95,7 @@ class _Mapper:
 
     def _map_pixels(self) -> None:
         ignored = {mark for shade, mark in self.marks.items() if self._is_ignored_shade(shade)}
-        left = sorted(set(self.marks.values()) - ignored)  # type: ignore[type-var]
+        left = sorted(set(self.marks.values()) - ignored)
         if not self.objects:
             self._notice_objects(left)
         if self.objects:
@@ -151,7 +151,7 @@ class _Mapper:
         declared = {value: entry.id for entry in self.table.entries for value in entry.values}
         ids: dict[int | Colour, int] = {}
         if values and values[-1] in (255, 65535) and values[-1] not in declared:
-            top, others = values[-1], sorted(set(self.marks.values()) - {0, values[-1]})  # type: ignore[type-var]
+            top, others = values[-1], sorted(set(self.marks.values()) - {0, values[-1]})
             if not others and len(self.entries) <= 2:
                 return self._binary(top)
             if others and not self._is_one_more_grey(values):
@@ -187,7 +187,7 @@ class _Mapper:
             self.entries = {0: self.entries[0]} if 0 in self.entries and name == "object" else {}
             named = [self.entries.setdefault(number, Entry(name, number))]
         self.entries.setdefault(0, Entry("background", 0))
-        return {top: named[0].id} | ({} if 0 in self.ignore else {0: 0})
+        return {top: named[0].id} if 0 in self.ignore else {top: named[0].id, 0: 0}
 
     def _is_one_more_grey(self, values: list[int]) -> bool:
         scale = values[-1] // 255
@@ -309,7 +309,8 @@ class _Mapper:
 
     def _note_idle_ignores(self) -> None:
         present: set[Mark | Colour] = {*self.marks.values(), *self.entries}
-        present |= {fold_name(one.name or "") for one in (*self.files, *self.entries.values())}
+        present |= {fold_name(shade.name or "") for shade in self.files}
+        present |= {fold_name(entry.name) for entry in self.entries.values()}
         present |= {format_colour(shade.colour) for shade in self.files if shade.colour}
         idle = [str(mark) for mark in self.asked if (fold_name(mark) if isinstance(mark, str) else mark) not in present]
         if idle:

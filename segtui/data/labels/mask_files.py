@@ -125,7 +125,8 @@ def coded_contents(coded: CodedMask, ids: Mapping[int, int], judge_frame: bool) 
     height, width = coded.codes.shape
     checksum = 0
     for rows in strips(coded.codes.shape):
-        checksum = zlib.crc32(coded.translated(ids, np.int32, (rows.start, 0, rows.stop - rows.start, width)), checksum)
+        strip = coded.translated(ids, np.int32, (rows.start, 0, rows.stop - rows.start, width))
+        checksum = zlib.crc32(strip.tobytes(), checksum)
     sides = ((0, 0, 1, width), (height - 1, 0, 1, width), (0, 0, height, 1), (0, width - 1, height, 1))
     border = np.concatenate([coded.translated(ids, np.int32, side).ravel() for side in sides])
     objects = sorted({number for number in ids.values() if number > 0})

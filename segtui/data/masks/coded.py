@@ -61,7 +61,7 @@ class CodedMask:
     def checksum(self) -> int:
         total = zlib.crc32(repr(sorted(self.shades.items())).encode())
         for rows in strips(self.codes.shape):
-            total = zlib.crc32(np.ascontiguousarray(self.codes[rows]), total)
+            total = zlib.crc32(self.codes[rows].tobytes(), total)
         return total
 
     def translated(self, numbers: Mapping[int, int], dtype: type, window: Window | None = None) -> np.ndarray:

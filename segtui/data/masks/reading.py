@@ -51,7 +51,7 @@ def from_picture(picture: Image.Image, path: Path, *, exact: bool = False) -> Co
         mask = _from_colours(picture if picture.mode in ("RGB", "RGBA") else picture.convert("RGBA"))
     if mask and (exact or not looks_blurred(mask)):
         return mask
-    return sharpened(visible_pixels(picture, path), path, mask and len(mask.shades))
+    return sharpened(visible_pixels(picture, path), path, len(mask.shades) if mask else None)
 
 
 def from_pixels(pixels: np.ndarray, path: Path, *, exact: bool = False, lossy: bool = False) -> CodedMask:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 _held = threading.local()
 
 
-def recent(slot: str, path: Path, detail: Hashable, load: Callable[[], T]) -> T:
+def recent(slot: str, path: Path, detail: object, load: Callable[[], T]) -> T:
     """What `load` gave for this file, until the slot is asked for another. An image and its labels use two slots."""
     try:
         status = path.stat()
