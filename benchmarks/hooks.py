@@ -39,7 +39,7 @@ def train(hooked: bool, steps: int, seconds: float, answer: Any) -> None:
         install(torch, lambda name, callback: callback(torch._dynamo))
     model = torch.nn.Linear(1, 1)
     optimizer, began = torch.optim.SGD(model.parameters(), 0.0), 0.0
-    for step, batch in enumerate(torch.utils.data.DataLoader([torch.ones(1)] * (WARMUP + steps))):  # type: ignore[arg-type, var-annotated]
+    for step, batch in enumerate(torch.utils.data.DataLoader([torch.ones(1)] * (WARMUP + steps))):
         if step == WARMUP:
             began = time.process_time()
         optimizer.zero_grad()

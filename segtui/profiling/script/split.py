@@ -56,8 +56,8 @@ def split_of(reports: Sequence[Report]) -> Split:
     timed: Counter[str] = Counter()
     sampled: Counter[str] = Counter()
     for report in reports:
-        timed.update(report.timed)  # type: ignore[arg-type]
-        sampled.update(report.activities)  # type: ignore[arg-type]
+        timed.update(report.timed)
+        sampled.update(report.activities)
     parts: dict[str, float] = {name: timed[name] for name in STEP_PARTS}
     samples, validation_s = timed["samples"], float(timed["validation_data_s"] + timed["validation_s"])
     if unit == "validation_batches":  # a job that only predicts: its batches are its steps
