@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from segtui.report.axes import linear_scale, log_scale, time_label
 from segtui.tui.plot.chart import ChartOptions, draw_chart
 from segtui.tui.plot.model import Curve, Plot, Timeline, Trace
 from segtui.tui.text.styled import ACCENT, width_of
+from segtui.tui.widgets import charts
 
 
 def curve_of(series):
@@ -127,3 +129,14 @@ def test_an_overlaid_curve_has_no_value_before_it_begins_or_after_it_ends(cursor
     plot = Plot("loss", "Loss", traces=[trace("A", (0, 10_000), 1.0), trace("B", (2000, 9000), 2.0)])
     top = draw_chart(plot, Timeline(10_000, cursor=cursor), ChartOptions(), 80, 12).lines[0]
     assert f"A 1.00  B {reading}" in "".join(segment.text for segment in top)
+
+
+def test_live_charts_skip_a_snapshot_but_never_a_new_metric_or_the_last(monkeypatch):
+    clock, drawn = SimpleNamespace(now=0), []
+    monkeypatch.setattr(charts, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(charts.Charts, "choose", lambda self, chart: None)
+    monkeypatch.setattr(charts.Chart, "show", lambda self, plot: drawn.append(clock.now))
+    four = charts.Charts()
+    for clock.now, title, live in [(0, "a", True), (1, "a", True), (2, "a", True), (3, "b", True), (4, "b", False)]:
+        four.show(lambda metric, title=title: Plot(metric, title), clock.now, live)
+    assert sorted(set(drawn)) == [0, 2, 3, 4]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar, cast
@@ -19,6 +20,7 @@ from segtui.tui.text.styled import Line
 from segtui.tui.widgets.panel import Panel
 
 ZOOM = 2
+LIVE_GAP_S = 1.5  # so that a live run's charts, most of the cost of its screen, take every second snapshot
 ROOM_FOR_FIVE = 114  # columns
 AXIS_KEY = Binding("t", "screen.next_axis", "axis", tooltip="Draw metrics against time, steps or epochs")
 
@@ -118,6 +120,8 @@ class Charts(Container):
         super().__init__()
         self.timelines: dict[Axis, Timeline] = {}
         self._ends: dict[Axis, float] = {}
+        self._subjects: object = None
+        self._due = 0.0
         self._main = [Chart(metric, id=f"chart-{index}") for index, metric in enumerate(MAIN_CHARTS)]
         self._score = Chart("", id="score")  # it has a place once there is a score, and room for it
         self._offered = ""
@@ -153,6 +157,10 @@ class Charts(Container):
 
     def show(self, plot_of: Callable[[str], Plot], seconds: float, live: bool) -> None:
         plots = [plot_of(chart.metric) for chart in self.each]
+        subjects = [(plot.metric, plot.title, plot.axis, plot.stale, len(plot.traces)) for plot in plots]
+        if live and subjects == self._subjects and time.monotonic() < self._due:
+            return
+        self._subjects, self._due = subjects, time.monotonic() + LIVE_GAP_S
         for axis in {plot.axis for plot in plots}:
             end = max(seconds * (axis == "time"), 1e-3, *(plot.end for plot in plots if plot.axis == axis))
             held = self.timelines.get(axis) or Timeline(axis=axis)
