@@ -108,13 +108,10 @@ class TopScreen(FedScreen[UsageSnapshot]):
         self.dashboard.go_back()
 
     def on_table_chosen(self, message: Table.Chosen) -> None:
+        process = self.processes.current if message.table is self.processes else None
         if message.table is self.runs and (run := self.runs.current):
-            folder = next(process.run_dir for process in self.processes.rows if process.run == run.name)
-        elif message.table is self.processes and (process := self.processes.current):
-            folder = process.run_dir
-        else:
-            return
-        if folder:
-            self.dashboard.open_runs([RunFolder(Path(folder))])
-        else:
+            process = next(process for process in self.processes.rows if process.run == run.name)
+        if process and process.run_dir:
+            self.dashboard.open_runs([RunFolder(Path(process.run_dir))])
+        elif process:
             self.dashboard.tell(f"It is part of no run. `segtui watch {process.pid}` records it.")
