@@ -47,9 +47,8 @@ _SCORES = tuple(
     re.compile(rf"m?(?:{kind})\d*")
     for kind in ("iou|jaccard", "dice|dsc", "ap|pq", "f1|fscore", "acc|accuracy|auc|auroc", "psnr|ssim")
 )
-_ERRORS = re.compile(
-    r"loss(?:es)?|err(?:or)?|mae|r?mse|hd\d*|hausdorff|assd|distance|ppl|perplexity|nll|wer|cer|fid|lpips|latency|time"
-)
+_ERRORS = re.compile(r"err(?:or)?|mae|r?mse|hd\d*|hausdorff|assd|distance|ppl|perplexity|nll|wer|cer|fid|lpips")
+_COSTS = re.compile(rf"{_ERRORS.pattern}|loss(?:es)?|latency|(?:run)?time")
 # `iou7`, but not `mAP50`, `mAP50-95` or `f1`
 _NUMBERED_CLASS = re.compile(r"(?<![\d-])(?<!ap)(?<!f)\d+$", re.IGNORECASE)
 _PLAIN = frozenset({*HELD_OUT, *AVERAGED, "metric", "metrics", "score", "mask", "seg", "other", "95"})
@@ -111,7 +110,7 @@ def is_held_out(name: str) -> bool:
 def higher_is_better(name: str) -> bool:
     """Losses, errors, distances, times and sizes are better when lower."""
     amount = name.endswith(("_s", "_ms", "_bytes")) and not name.endswith("_per_s")
-    return not (amount or any(map(_ERRORS.fullmatch, words(name))))
+    return not (amount or any(map(_COSTS.fullmatch, words(name))))
 
 
 @lru_cache(maxsize=NAMES_CACHED)
@@ -125,8 +124,10 @@ def score_rank(name: str) -> tuple[int, ...] | None:
         return None
     if higher_is_better(name):
         kind = next((index for index, score in enumerate(_SCORES) if any(map(score.fullmatch, parts))), None)
+    elif split and "loss" in parts:
+        kind = len(_SCORES)
     else:
-        kind = len(_SCORES) if split and "loss" in parts else None
+        kind = len(_SCORES) + 1 if split and any(map(_ERRORS.fullmatch, parts)) else None
     if kind is None:
         return None
     held_out = 0 if split in ("val", "eval") else 1 if split else 2 if "other" in parts else 3

@@ -120,6 +120,11 @@ def test_metrics_are_grouped_with_the_score_first():
     assert metric_groups(names, "VAL loss", paired=False) == {"Losses": ["val_loss"]}
 
 
+def test_a_validation_distance_is_a_score_but_a_time_is_not():
+    groups = metric_groups(["eval_runtime", "val_hd95", "val_dice"], paired=True)
+    assert groups == {"Quality": ["val_dice", "val_hd95"], "Other": ["eval_runtime"]}
+
+
 def test_a_bar_drawn_line_after_line_takes_one_line_for_each_pass():
     bars = [f"train: {share:3}%|██  | loss={index}" for index, share in enumerate((0, 50, 100, 0, 50))]
     assert latest_drawings(["start", *bars, "saved"], 9) == ["start", bars[2], bars[4], "saved"]

@@ -18,7 +18,7 @@ def _heading(name: str) -> str:
         return MACHINE
     if "loss" in words(name):
         return LOSSES
-    if score_rank("_".join(word for word in words(name) if not names_a_split(word))):
+    if score_rank(name) or score_rank("_".join(word for word in words(name) if not names_a_split(word))):
         return QUALITY
     folder, slash, _ = name.partition("/")  # as TensorBoard groups its tags
     return folder if slash and folder and not names_a_split(folder) else OTHER

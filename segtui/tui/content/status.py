@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from segtui.record.spec import states_results
+from segtui.report.axes import without_outliers
 from segtui.report.profile import percent, profile_of
 from segtui.report.summary import best_of
 from segtui.tui.content.banner import check_lines
@@ -30,10 +31,11 @@ def _column(named: Iterable[tuple[str, str]], width: int) -> list[Line]:
 def _sparkline(values: Sequence[float], columns: int) -> Line:
     """Three dots high, so that those on neighbouring lines stay apart."""
     canvas, finite = Canvas(columns, 1), [value for value in values if math.isfinite(value)]
-    if len(finite) > 1 and math.isfinite(span := max(finite) - (low := min(finite))):
+    low, high = without_outliers(finite, finite) if finite else (0.0, 0.0)
+    if len(finite) > 1 and math.isfinite(span := high - low):
         for x in range(2 * columns):
             if math.isfinite(value := values[round(x * (len(values) - 1) / (2 * columns - 1))]):
-                y = 3 - round(2 * (value - low) / span) if span else 2
+                y = 3 - round(2 * ((min(max(value, low), high) - low) / span)) if span else 2
                 canvas.stroke(x, y, y, CURVE, ACCENT)
     return canvas.lines()[0]
 
