@@ -7,6 +7,7 @@ import torch
 from transformers import (
     CLIPTokenizer,
     Sam2VideoConfig,
+    Sam2VideoMaskDecoderConfig,
     Sam2VideoModel,
     Sam2VideoVideoProcessor,
     Sam3ImageProcessor,
@@ -50,7 +51,8 @@ def save_tiny_sam2_video(folder, size=TINY_SIZE, seed=0):
         prompt_encoder_config={"hidden_size": WIDTH, "image_size": size},
         image_size=size,
         memory_attention_rope_feat_sizes=[size // 16] * 2,
-        **TRACKER,
+        # transformers 5.17 fills what a dict leaves out with another class's defaults.
+        **TRACKER | {"mask_decoder_config": Sam2VideoMaskDecoderConfig(**TRACKER["mask_decoder_config"])},
     )
     with torch.random.fork_rng(devices=[]), quiet_transformers():
         torch.manual_seed(seed)

@@ -25,3 +25,10 @@ def set_sam3_mask_kernel(suppress: Callable[..., Any], components: Callable[...,
     from transformers.models.sam3_video import modeling_sam3_video  # SAM2 need not wait for this import
 
     modeling_sam3_video.cv_utils_kernel = SimpleNamespace(generic_nms=suppress, cc_2d=components)
+
+
+def published_weights(model: Any) -> dict[str, Tensor]:
+    """Its weights as `save_pretrained` names them. The names in its `state_dict` change between versions."""
+    from transformers.core_model_loading import revert_weight_conversion
+
+    return revert_weight_conversion(model, model.state_dict())

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 import segtui
 from segtui.data.classes import Class
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError, first_line
+from segtui.internals.transformers import published_weights
 from segtui.models.hub import quiet_transformers
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import build_network
@@ -24,13 +27,39 @@ FORMAT = 1
 DESCRIPTION, WEIGHTS = "segtui.json", "model.safetensors"
 
 
+Weights = dict[str, Tensor]
+
+
+def _renamed(network: nn.Module, weights: Weights, rename: Callable[[Any, Weights], Weights]) -> Weights:
+    """`weights`, with those of the transformers model inside the network passed through `rename`."""
+    for name, module in network.named_modules():
+        if isinstance(module, PreTrainedModel):
+            prefix = f"{name}."
+            inner = {key.removeprefix(prefix): tensor for key, tensor in weights.items() if key.startswith(prefix)}
+            ours = {key: tensor for key, tensor in weights.items() if not key.startswith(prefix)}
+            return ours | {prefix + key: tensor for key, tensor in rename(module, inner).items()}
+    return weights
+
+
+def _as_installed(model: Any, published: Weights) -> Weights:
+    """The weights under the names that this version of transformers has for them."""
+    if published.keys() == model.state_dict().keys():
+        return published
+    loaded, found = type(model).from_pretrained(
+        None, config=model.config, state_dict=published, output_loading_info=True
+    )
+    if found["missing_keys"]:
+        raise ValueError(f"it has no {min(found['missing_keys'])}")
+    return loaded.state_dict()
+
+
 def save_checkpoint(model: SemanticModel, folder: Path, facts: Mapping[str, Any]) -> None:
     """`facts` say how it was trained. Loading needs none of them."""
     folder.mkdir(parents=True)
+    published = _renamed(model.network, model.network.state_dict(), lambda inner, _: published_weights(inner))
     # Copies, because safetensors takes neither channels-last nor tied weights.
     weights = {
-        name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for name, tensor in model.network.state_dict().items()
+        name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, tensor in published.items()
     }
     safetensors.torch.save_file(weights, folder / WEIGHTS)
     description = {
@@ -64,7 +93,7 @@ def load_checkpoint(folder: Path, device: torch.device | str = "cpu") -> Semanti
         intensity = Intensity.from_json(steps["intensity"])
         with quiet_transformers(), torch.random.fork_rng(devices=[]):
             network = build_network(stored["architecture"], intensity.channels, len(classes))
-        network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+            network.load_state_dict(_renamed(network, safetensors.torch.load_file(folder / WEIGHTS), _as_installed))
         geometry = float(steps["scale"]), steps["side"], int(steps["tile"])
     except MemoryError:
         raise

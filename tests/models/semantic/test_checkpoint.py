@@ -1,11 +1,12 @@
 import json
 
 import pytest
+import safetensors.torch
 import torch
 
 from segtui.errors import InputError
 from segtui.models.semantic.checkpoint import load_checkpoint, save_checkpoint
-from tests.tiny_semantic import save_tiny_checkpoint
+from tests.tiny_semantic import save_tiny_checkpoint, save_tiny_dino
 
 
 @pytest.fixture
@@ -45,3 +46,9 @@ def test_a_spoilt_or_newer_checkpoint_is_named(folder, spoil, message):
     spoil(folder)
     with pytest.raises(InputError, match=message):
         load_checkpoint(folder)
+
+
+def test_weights_have_their_published_names_which_do_not_change_with_transformers(tmp_path):
+    ours = safetensors.torch.load_file(save_tiny_checkpoint(tmp_path / "ours") / "model.safetensors")
+    published = safetensors.torch.load_file(save_tiny_dino(tmp_path / "dino") / "model.safetensors")
+    assert {name for name in ours if "backbone" in name} == {f"encoder.backbone.{name}" for name in published}
