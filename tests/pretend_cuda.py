@@ -41,8 +41,8 @@ class Pretend(torch.Tensor):
     def numpy(self):
         raise TypeError("can't convert cuda:0 device type tensor to numpy")
 
-    @classmethod
-    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+    @staticmethod
+    def __torch_dispatch__(func, types, args=(), kwargs=None):
         raise RuntimeError(f"{func} was given a pretend tensor outside pretend_cuda()")
 
 

@@ -45,8 +45,9 @@ class Resampler:
         taps = (centres - self._reach).floor() + 1 + torch.arange(math.ceil(2 * self._reach))[:, None]
         inside = (taps >= start) & (taps < start + values.shape[dim])
         weights = (1 - (taps - centres).abs() / self._reach).clamp_min(0) * inside
-        weights = (weights / weights.sum(0)).to(values.dtype).to(values.device)
-        places = (taps.long() - start).clamp(0, values.shape[dim] - 1).to(values.device)
+        weights = (weights / weights.sum(0)).to(values.dtype)
+        places = (taps.long() - start).clamp(0, values.shape[dim] - 1)
+        weights, places = (table.to(values.device, non_blocking=values.is_cuda) for table in (weights, places))
         along = [-1 if axis == dim else 1 for axis in range(values.ndim)]
         total = values.index_select(dim, places[0]).mul_(weights[0].view(along))
         for place, weight in zip(places[1:], weights[1:], strict=True):
