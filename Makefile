@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test install lint
+.PHONY: demo test install lint gpu-check
 
 demo: install
 	@if [ -t 0 ] && [ -t 1 ]; then $(BIN)/segtui --preset quickstart --tui; else $(BIN)/segtui --preset quickstart; fi
@@ -14,6 +14,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It installs nothing, so that a GPU machine's own torch is the one that is checked. See docs/self-test.md.
+gpu-check:
+	PYTHON='$(PYTHON)' WEIGHTS='$(WEIGHTS)' OUT='$(OUT)' bash scripts/gpu_check.sh $(STEPS)
 
 install: .venv/.installed
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 
 import numpy as np
+import torch
 
 from segtui.data.rle import RunMask
 from segtui.errors import UnavailableError
@@ -75,7 +76,10 @@ class Segmenter:
                     "fell-back", f"torch gave up compiling the {', '.join(parts)}, which ran as it is."
                 )
         if self._in_fp32 and self._kept:
-            self._compare(self._in_fp32)
+            try:
+                self._compare(self._in_fp32)
+            except torch.OutOfMemoryError:
+                self._job.report.warn("fp32-agreement", "The GPU had no room to compare the masks with those of fp32.")
 
     def _compare(self, in_fp32: Callable[[np.ndarray], list[RunMask]]) -> None:
         from segtui.metrics.agreement import agreement

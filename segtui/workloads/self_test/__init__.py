@@ -8,6 +8,6 @@ WORKLOAD = Workload(
     summary="Do the fast paths give the right answers on this device?",
     options=SelfTestOptions,
     run="segtui.workloads.self_test.run:run",
-    headline=("passed", "failed", "skipped"),
+    headline=("checks_passed", "checks_failed", "checks_skipped"),
     preflight=preflight,
 )

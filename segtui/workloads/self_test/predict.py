@@ -69,7 +69,8 @@ def check(session: Session) -> None:
     _compare(session, "predict in tiles", SemanticModel(local, CLASSES, Intensity(), SCALE, tile=128), local, image)
 
     def stock() -> object:
-        confidence, labels = _plain_logits(stock_network, image, device, session.stock).softmax(0).max(0)
+        confidence, labels = _plain_logits(stock_network, image, device, session.timed).softmax(0).max(0)
         return confidence.cpu(), labels.cpu()
 
-    session.race("predict", f"image of {width}x{height}", lambda: predict(model, image), stock)
+    precision = session.usual if session.usual == session.timed else f"{session.usual}, stock {session.timed}"
+    session.race("predict", f"image of {width}x{height}", lambda: predict(model, image), stock, precision)

@@ -54,4 +54,4 @@ def check(session: Session) -> None:
                 for values in batch.values():
                     values.to(device, non_blocking=pinned)
 
-        session.race("ring", f"epoch of {len(ring)} batches", lambda: epoch(ring), lambda: epoch(loader), model=False)
+        session.race("ring", f"epoch of {len(ring)} batches", lambda: epoch(ring), lambda: epoch(loader), None)

@@ -45,6 +45,7 @@ def run(options: SelfTestOptions, job: Job) -> dict[str, Any]:
                 continue
             try:
                 session.require_time()
+                gc.collect()  # the models of the part before
                 load_named(f"{__package__}.{_FUNCTIONS[part]}")(session)
             except OutOfTime:
                 session.skip(part, f"The time ran out. Run `segtui self-test --set only={part}`.")
@@ -52,6 +53,5 @@ def run(options: SelfTestOptions, job: Job) -> dict[str, Any]:
             except Exception as error:
                 traceback.print_exc()
                 session.record(part, False, f"{type(error).__name__}: {first_line(error)} The log has the traceback.")
-            gc.collect()
         job.report.progress(len(parts))
     return {"note": NOTE} if session.speeds else {}

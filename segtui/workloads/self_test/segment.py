@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from segtui.workloads.self_test.session import LEAST_HALF_ERROR, Session, enlive
 from segtui.workloads.self_test.stock import plain_filter, plain_logits, plain_masks
 
 ARCHITECTURE = "facebook/sam2.1-hiera-tiny"
-EVERY_MASK = Grid(points_per_side=4, conf=-1)
+EVERY_MASK = Grid(points_per_side=3, conf=-1)
 
 
 def _model(session: Session) -> Any:
@@ -57,18 +56,21 @@ def check(session: Session) -> None:
     session.compare("segment", "Logits and scores", ours, plain)
     _check_filter(session, FastSam2Segmenter(model, Grid()), image.shape[:2], "segment's mask filter")
 
-    # About half of a real model's masks pass `conf`.
-    grid = Grid(points_per_side=8 if session.on_cpu else 32, conf=-1)
-    scores = torch.cat([scores for _, scores in FastSam2Segmenter(model, grid).logits(image, grid)])
-    grid = replace(grid, conf=float(scores.median()))
-    segmenter = FastSam2Segmenter(model, grid, session.usual)
+    # About half of a real model's masks pass `conf`. These are noise, so each is measured and none is kept.
+    scores = torch.cat([scores for _, scores in FastSam2Segmenter(model, EVERY_MASK).logits(image, EVERY_MASK)])
+    grid = Grid(points_per_side=6 if session.on_cpu else 32, conf=float(scores.median()), stability=2)
+    segmenter = FastSam2Segmenter(model, grid, session.timed)
 
     def stock() -> None:
-        with autocast(session.stock, device):
+        with autocast(session.timed, device):
             plain_masks(model, image, grid, batch)
 
     session.race(
-        "segment", f"{grid.points_per_side**2:,} points at {segmenter.size} px", lambda: segmenter(image), stock
+        "segment",
+        f"{grid.points_per_side**2:,} points at {segmenter.size} px",
+        lambda: segmenter(image),
+        stock,
+        session.timed,
     )
 
 

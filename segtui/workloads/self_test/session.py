@@ -65,7 +65,7 @@ class Session:
         self.usual = choose_precision("auto", self.device)  # what a workload takes here unless told otherwise
         halves = ("bf16",) if self.on_cpu else ("bf16", "fp16") if self.device.type == "cuda" else ("fp16",)
         self.half = next((precision for precision in halves if is_native(precision, self.device)), None)
-        self.stock = self.half or "fp32"  # the precision in which stock code is timed
+        self.timed = self.half or "fp32"  # the precision in which paths are timed
         self.speeds: list[dict[str, Any]] = []
         self._deadline = deadline
         self._counts = {"passed": 0, "failed": 0, "skipped": 0}
@@ -84,7 +84,7 @@ class Session:
 
     def _count(self, outcome: str, name: str, message: str) -> None:
         self._counts[outcome] += 1
-        self.job.report.results(**self._counts)
+        self.job.report.results(**{f"checks_{each}": count for each, count in self._counts.items()})
         print(f"{outcome}: {name}: {message}", flush=True)
 
     def compare(
@@ -112,7 +112,7 @@ class Session:
         self.record(f"{part} in {self.half}", passed, message)
 
     def race(
-        self, path: str, each: str, ours: Callable[[], object], stock: Callable[[], object], *, model: bool = True
+        self, path: str, each: str, ours: Callable[[], object], stock: Callable[[], object], precision: str | None
     ) -> None:
         """Times the two by turns and keeps the best of each, which neither warming up nor other work can improve."""
         times: list[list[float]] = []
@@ -121,6 +121,5 @@ class Session:
             times.append([timed(call, self.device)[1] for call in (ours, stock)])
         our_s, stock_s = map(min, zip(*times, strict=True))
         row = {"path": path, "each": each, "segtui_ms": 1000 * our_s, "stock_ms": 1000 * stock_s}
-        precision = f"{self.usual}, stock {self.stock}" if self.usual != self.stock else self.usual
-        self.speeds.append(row | {"speed_up": round(stock_s / our_s, 2), "precision": precision if model else None})
+        self.speeds.append(row | {"speed_up": stock_s / our_s, "precision": precision})
         self.job.report.results(speed=list(self.speeds))

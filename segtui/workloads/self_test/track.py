@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,34 +39,24 @@ def check(session: Session) -> None:
     video = Circles((size * 3 // 4, size), 3, size // 10, size / 50, seed=0)
     frames, first = [video.frame(number) for number in range(count)], video.truth(0) == 1
 
-    def start_ours(precision: str) -> tuple[Any, Step]:
-        model = copy.deepcopy(stock_model)  # the tracker takes it over
-        tracker = Sam2Tracker(model, {1: Prompt(mask=first)}, first.shape, precision)
-        return model, lambda frame: tracker.step(stretch(frame, size))
+    steps: dict[str, Step] = {}  # the latest of each path, whose memory is full
 
-    def start_stock(precision: str) -> tuple[Any, Step]:
-        return stock_model, autocast(precision, session.device)(PlainTracker(stock_model, first).step)
-
-    def logits(model: Any, step: Step) -> Tensor:
+    def logits(path: str, model: Any, step: Step) -> Tensor:
         found: list[Tensor] = []
         with model.register_forward_hook(lambda _, __, output: found.append(output.pred_masks.float())):
             for frame in frames:
                 step(frame)
+        steps[path] = step
         return torch.cat(found[1:])  # the first is the prompt itself
 
-    session.compare(
-        "track",
-        f"The logits of {count} frames",
-        lambda precision: logits(*start_ours(precision)),
-        lambda precision: logits(*start_stock(precision)),
-        FP32_ERROR,
-    )
+    def ours(precision: str) -> Tensor:
+        model = copy.deepcopy(stock_model)  # the tracker takes it over
+        tracker = Sam2Tracker(model, {1: Prompt(mask=first)}, first.shape, precision)
+        return logits("ours", model, lambda frame: tracker.step(stretch(frame, size)))
 
-    def with_full_memory(step: Step) -> Callable[[], object]:
-        for frame in frames[:7]:
-            step(frame)
-        later = itertools.cycle(frames[::-1] + frames)
-        return lambda: step(next(later))
+    def plain(precision: str) -> Tensor:
+        return logits("stock", stock_model, autocast(precision, session.device)(PlainTracker(stock_model, first).step))
 
-    ours, stock = start_ours(session.usual)[1], start_stock(session.stock)[1]
-    session.race("track", f"frame at {size} px", with_full_memory(ours), with_full_memory(stock))
+    session.compare("track", f"The logits of {count} frames", ours, plain, FP32_ERROR)
+    our_step, stock_step = (partial(steps[path], frames[-1]) for path in ("ours", "stock"))
+    session.race("track", f"frame at {size} px", our_step, stock_step, session.timed)

@@ -109,7 +109,7 @@ def check(session: Session) -> None:
 
     session.compare("train", "Gradients", ours, plain)
 
-    steps = steps_in(session.usual)
+    steps = steps_in(session.timed)
     for number, crops in enumerate(steps.batches(0, 0)):
         session.require_time()
         steps.backward(crops)
@@ -126,7 +126,7 @@ def check(session: Session) -> None:
         steps.update(0.5)
 
     def stock_step() -> None:
-        plain(session.stock, batch._replace(features=None))
+        plain(session.timed, batch._replace(features=None))
         optimizer.step()
 
-    session.race("train", f"step of {plan.batch_size} crops at {plan.crop} px", our_step, stock_step)
+    session.race("train", f"step of {plan.batch_size} crops at {plan.crop} px", our_step, stock_step, session.timed)

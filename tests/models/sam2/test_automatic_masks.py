@@ -146,7 +146,7 @@ def test_16_bits_change_logits_a_little_and_leave_scores_in_fp32(device, precisi
 def test_compiled_parts_give_the_same_masks_on_frames_of_any_size_with_no_recompile(device, backend, mode, monkeypatch):
     monkeypatch.setattr(compiler, "BACKEND", backend)
     monkeypatch.setattr(automatic_masks, "WARM_UP_FRAME", (45, 70))
-    segmenter = FastSam2Segmenter(shaken(tiny_sam2_config()).to(device), Grid(3, conf=0, stability=0.05, iou=1.0))
+    segmenter = FastSam2Segmenter(shaken(tiny_sam2_config()).to(device), Grid(3, conf=0, stability=0, iou=1.0))
     segmenter._filter = DeviceFilter()
     with torch.inference_mode(False), Compiler(mode, torch.device(device)) as watch:
         segmenter.compile(watch)
