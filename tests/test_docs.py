@@ -19,6 +19,7 @@ from segtui.config.overrides import apply_flags
 from segtui.config.presets import load_preset
 from segtui.config.registry import get_workload, workload_names
 from segtui.config.resolve import resolve
+from segtui.config.script_sweep import braced_keys
 from segtui.data import RingLoader
 from segtui.data.cells import write_cells
 from segtui.errors import InputError
@@ -39,8 +40,8 @@ def commands(page):
 
 
 def assert_valid_but_for_the_readers_own_files(preset):
-    fields = get_workload(preset.workload).options.model_fields
-    assert set(preset.table("options")) | set(preset.table("sweep")) <= {*fields, "device"}
+    workload, options, sweep = get_workload(preset.workload), preset.table("options"), preset.table("sweep")
+    assert {*options, *sweep} <= {*workload.options.model_fields, "device", *braced_keys(workload, options, sweep)}
     try:
         resolve(preset, preflight=False, slurm=bool(preset.table("slurm")))
     except InputError as error:
