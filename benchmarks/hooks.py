@@ -1,4 +1,4 @@
-"""What the hooks cost a training step, stack sampling and reports included. About a minute.
+"""What the hooks cost a training step, stack sampling and reports included. About 90 seconds.
 
 Each round forks a process with the hooks and one without, and takes the difference of their CPU time over all threads.
 That is an upper bound on the delay, as it charges the step with work that another core may do. A long step sleeps,
@@ -23,7 +23,7 @@ from segtui.inject.hooks import install
 
 LONG_STEP_S = 0.02
 STACK_DEPTH = 40  # about that of a model inside a trainer
-WARMUP = 10
+WARMUP = 25  # steps, in which a fork copies the pages that it touches and the hooks write their first report
 
 
 def forward(model: torch.nn.Module, batch: torch.Tensor, seconds: float, depth: int) -> torch.Tensor:
@@ -69,14 +69,14 @@ def added_us(rounds: int, steps: int, seconds: float) -> tuple[float, dict[str, 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=9)
     rounds = parser.parse_args().rounds
     torch.set_num_threads(1)
     train(False, 1, 0, argparse.Namespace())  # so that no fork pays for torch's lazy imports
     with tempfile.TemporaryDirectory() as folder:
         os.environ[FOLDER_VARIABLE] = folder
-        short, short_details = added_us(3 * rounds, 500, 0)
-        long, long_details = added_us(rounds, 50, LONG_STEP_S)
+        short, short_details = added_us(3 * rounds, 1000, 0)
+        long, long_details = added_us(rounds, 150, LONG_STEP_S)
     finish(
         "hooks",
         Figure("microseconds added to a step", short, at_most=50),

@@ -14,7 +14,7 @@ MOST_WAITING = 4096
 
 class Losses:
     def __init__(self, torch: Any) -> None:
-        self._plain = getattr(torch.Tensor, "__torch_dispatch__", None)
+        self._tensor, self._plain = torch.Tensor, getattr(torch.Tensor, "__torch_dispatch__", None)
         self._step: list[Any] = []
         self._unscaled: list[Any] = []  # what a GradScaler was last given
         self._closure_from: int | None = None
@@ -24,16 +24,21 @@ class Losses:
 
     def _read(self, loss: Any) -> float | DeviceValue | None:
         """None where reading would wait for a device, or where the tensor is sharded or fake."""
-        if getattr(type(loss), "__torch_dispatch__", None) is not self._plain or not hasattr(loss, "numel"):
+        kind = type(loss)
+        if kind is not self._tensor and (
+            getattr(kind, "__torch_dispatch__", None) is not self._plain or not hasattr(loss, "numel")
+        ):
             return None
         if loss.numel() != 1:
             return None
+        if getattr(loss, "is_cpu", False):
+            return loss.item()
         if loss.is_cuda:
             try:
                 return DeviceValue(loss)
             except ValueError:  # a CUDA graph is being captured
                 return None
-        return loss.item() if loss.device.type == "cpu" else None
+        return None
 
     def scaled(self, loss: Any) -> None:
         self._unscaled = [self._read(loss)]

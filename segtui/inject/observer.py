@@ -93,7 +93,8 @@ class Observer:
             self._others.add(key)  # they take turns, and one curve of both would be neither's
             self._losses.drop_step()
             return
-        self._charted, self._others = key, set()
+        self._charted = key
+        self._others.clear()
         self._optional("loss", self._losses.close_step)
         self._optional("learning rate", self._read_rate, optimizer)
 
