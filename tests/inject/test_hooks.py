@@ -96,7 +96,8 @@ def test_a_hook_that_fails_turns_itself_off_and_the_job_goes_on(loops):
     assert loops.answer("failing_hook") == loops.answer("accumulated", "plain")
     assert loops.reports("failing_hook").all[0].off == {"step timing": "ZeroDivisionError: division by zero"}
     HookListener(loops.reports("failing_hook").folder, writer := mock.Mock()).poll()
-    assert "The step timing hook failed and turned itself off (Zero" in writer.emit.call_args[1]["warning"]["message"]
+    (warning,) = (call.kwargs["warning"] for call in writer.emit.call_args_list if "warning" in call.kwargs)
+    assert warning["message"].startswith("The step timing hook failed and turned itself off (ZeroDivisionError")
 
 
 def test_torchrun_ranks_train_the_same_weights_and_the_slow_one_is_named(loops, segtui):
