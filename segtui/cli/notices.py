@@ -16,8 +16,10 @@ import click
 
 from segtui.launch.start import takes_input
 from segtui.record.folder import RunFolder
+from segtui.record.reader import read_run
 from segtui.record.spec import Spec
 from segtui.supervise.process import is_piped
+from segtui.supervise.signals import USER
 
 
 def _say(text: str) -> None:
@@ -46,6 +48,25 @@ def tell_of_redirect(folder: RunFolder) -> None:
         ours, errors = os.fstat(1), os.fstat(2)
         if stat.S_ISREG(ours.st_mode) and not os.path.samestat(ours, errors) and folder.spec().runs_user_command:
             _say(f"standard output got the summary. For the command's own output, use `segtui logs {folder.id}`.")
+
+
+@contextlib.contextmanager
+def passing_on_signals(folder: RunFolder) -> Iterator[None]:
+    """USR1 and USR2 are meant for the command, as they would reach it without us."""
+
+    def pass_on(number: int, frame: object) -> None:
+        supervisors = [rank.attempt.supervisor for rank in read_run(folder).ranks if rank.attempt.supervisor]
+        for supervisor in supervisors:
+            supervisor.signal(number)
+
+    ours = [number for number in USER if takes_input(folder.spec()) and signal.getsignal(number) is signal.SIG_DFL]
+    for number in ours:
+        signal.signal(number, pass_on)
+    try:
+        yield
+    finally:
+        for number in ours:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @contextlib.contextmanager

@@ -17,9 +17,7 @@ from segtui.record.files import read_json, write_json
 from segtui.record.folder import RunFolder
 from segtui.record.secrets import as_shell_variables, conceal
 from segtui.record.spec import Spec
-from segtui.supervise.slurm import _become_supervisor, inside_job
-
-WARNING_S = 90  # Slurm sends USR2 this long before the time limit
+from segtui.supervise.slurm import WARNING_S, _become_supervisor, inside_job
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,7 @@ class Place:
     ranks: int
     local_rank: int
     array: bool
+    restart: int = 0  # how often the job has been requeued
 
 
 def place(environment: Mapping[str, str] = os.environ) -> Place | None:
@@ -45,13 +44,14 @@ def place(environment: Mapping[str, str] = os.environ) -> Place | None:
     # A batch script sees SLURM_NTASKS too, though only one copy of it runs: only srun sets the step's size.
     tasks = number("STEP_NUM_TASKS", 1)
     task, local_rank = (number("PROCID", 0), number("LOCALID", 0)) if tasks > 1 else (0, 0)
+    restart = number("RESTART_COUNT", 0)
     if "SLURM_ARRAY_TASK_ID" not in environment:
-        return Place(job, f"{job}-{number('STEP_ID', 0)}", task, tasks, local_rank, array=False)
+        return Place(job, f"{job}-{number('STEP_ID', 0)}", task, tasks, local_rank, array=False, restart=restart)
     job, first, count = environment["SLURM_ARRAY_JOB_ID"], number("ARRAY_TASK_MIN", 0), number("ARRAY_TASK_COUNT", 1)
     span, offset = number("ARRAY_TASK_MAX", first) - first, number("ARRAY_TASK_ID", 0) - first
     stride = max(number("ARRAY_TASK_STEP", 1), 1)
     index = offset // stride if span == (count - 1) * stride else -1  # the gaps of a list such as 1,2,9 are unknown
-    return Place(job, job, index * tasks + task, count * tasks, local_rank, array=True)
+    return Place(job, job, index * tasks + task, count * tasks, local_rank, array=True, restart=restart)
 
 
 def require() -> None:
@@ -64,6 +64,8 @@ def require() -> None:
 def _parameters(spec: Spec) -> dict[str, Any]:
     table = as_shell_variables(conceal(spec.slurm))
     minutes, setup = math.ceil(table["time"] / 60), table["setup"]
+    extra = {key.replace("-", "_"): value for key, value in table["extra"].items()}
+    cpus = extra.get("cpus_per_task", table["cpus_per_task"])
     parameters = {
         **{key: table[key] for key in ("partition", "account", "qos", "constraint", "nodes", "cpus_per_task")},
         "job_name": "segtui",
@@ -73,9 +75,10 @@ def _parameters(spec: Spec) -> dict[str, Any]:
         "gpus_per_node": table["gpus_per_node"],
         "mem": table["mem"] and f"{math.ceil(table['mem'] / 2**20)}M",
         "setup": [setup] if isinstance(setup, str) else setup or None,
+        "srun_args": [f"--cpus-per-task={cpus}"] if cpus else None,  # since Slurm 22.05 srun does not inherit it
         "stderr_to_stdout": True,
         "wckey": None,
-        "additional_parameters": {"requeue": True, **table["extra"]},
+        "additional_parameters": {"requeue": True, **extra},
     }
     return {key: value for key, value in parameters.items() if value is not None or key == "wckey"}
 

@@ -116,6 +116,13 @@ class RunFolder:
     def spec(self) -> Spec:
         return Spec.load(self.spec_file)
 
+    def task_file(self, rank: int) -> Path:
+        return self.path / "tasks" / f"{rank}.json"
+
+    def spec_of(self, rank: int) -> Spec:
+        """Each task of an `srun` has typed its own command line, which may differ by its rank or its GPU."""
+        return Spec.load(own) if (own := self.task_file(rank)).exists() else self.spec()
+
     def attempts(self) -> list[Attempt]:
         try:
             return sorted(filter(None, map(Attempt.at, (self.path / "ranks").iterdir())))

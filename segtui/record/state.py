@@ -120,6 +120,9 @@ class RunState:
             cause = attempt.outcome.cause
         elif self.status == "stopped":
             cause = Cause("stopped", "It was stopped on request.", "", last_figures(attempt))
+        elif attempt.supervisor is None and self.spec.slurm is None and self.folder.slurm_file.exists():
+            advice = "If the tasks are meant to run different things, add --procs 1, so that each is a run of its own."
+            cause = Cause("lost", "Its Slurm task never joined this run.", advice)
         else:
             cause = why_lost(attempt, self.spec, self.id)
         where = f"Rank {attempt.rank}: " if len(self.ranks) > 1 and not cause.message.startswith("Rank ") else ""

@@ -84,6 +84,7 @@ def copy_console(output: str) -> None:
     """Copy standard input until the last process of the job has closed its console."""
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)  # a scheduler signals every process, and the job has last words
+    signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGUSR1, signal.SIGUSR2))  # see Relay
     log, redactor = RotatingLog(Path(output)), Redactor()
     while True:
         if log.backlog and not select.select([0], [], [], RETRY_S)[0]:

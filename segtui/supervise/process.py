@@ -48,6 +48,15 @@ def is_piped(file: int) -> bool:
         return False
 
 
+def pmi_files() -> list[int]:
+    """The open socket by which `srun --mpi=pmi2` lets an MPI program find its peers."""
+    try:
+        file = int(os.environ["PMI_FD"])
+        return [file] if os.get_inheritable(file) else []  # or the number now belongs to a file of our own
+    except (KeyError, ValueError, OverflowError, OSError):
+        return []
+
+
 def _environment(folder: RunFolder, spec: Spec, attempt: Attempt) -> dict[str, str]:
     environment = {"PYTHONUNBUFFERED": "1", **spec.environment, **os.environ}
     if spec.runs_user_command:
@@ -95,6 +104,7 @@ class StartedJob:
                 cwd=cwd if own or Path(cwd).is_dir() else None,
                 env=_environment(folder, spec, attempt),
                 start_new_session=True,
+                pass_fds=pmi_files(),
             )
         except OSError as error:
             raise InputError(f"Can't start {error.filename or command[0]}: {error.strerror}.") from error
@@ -112,6 +122,10 @@ class StartedJob:
             command, stdin=self._console, stdout=subprocess.PIPE, start_new_session=True
         )
         self.tree.excluded.add(self._log_writer.pid)
+
+    @property
+    def log_writer_pid(self) -> int:
+        return self._log_writer.pid
 
     def running(self) -> bool:
         """Also reaps adopted orphans, and replaces a log writer that was killed."""

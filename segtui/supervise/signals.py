@@ -7,12 +7,15 @@ import select
 import signal
 import time
 
-STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR2)
+USER = (signal.SIGUSR1, signal.SIGUSR2)  # a scheduler's warning, or whatever the job takes them for
+STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, *USER)
 
 
 class Signals:
     def __init__(self) -> None:
         self.stop: int | None = None  # the first that asked us to stop
+        self.terminated = False
+        self.held: list[int] | None = None  # while this is a list, USR1 and USR2 go here and stop nothing
         self._wake, waker = os.pipe()
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -20,9 +23,14 @@ class Signals:
         signal.signal(signal.SIGHUP, lambda *_: None)
         for number in STOPPING:
             signal.signal(number, self._on_stop)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPPING)  # a Slurm task holds them back while we start
 
     def _on_stop(self, number: int, frame: object) -> None:
-        self.stop = self.stop or number
+        self.terminated |= number == signal.SIGTERM
+        if number in USER and self.held is not None:
+            self.held.append(number)
+        else:
+            self.stop = self.stop or number
 
     def pause(self, seconds: float) -> None:
         """Any signal, the job's exit among them, ends it at once."""

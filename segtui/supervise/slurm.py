@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
+import signal
+import time
 
+from segtui.errors import InputError
+from segtui.record.folder import RunFolder
 from segtui.record.identity import ask
+from segtui.record.reader import RunReader
 from segtui.record.spec import Spec
 from segtui.supervise.process import module_command
+from segtui.supervise.signals import STOPPING, Signals
+
+WARNING_S = 90  # Slurm sends USR2 this long before the time limit of a job that we submit
+EARLY_S = 60  # and up to this much sooner
+LONGEST_WARNING_S = 3600  # of a job of the user's own
+RECORDING_S = 5  # kept back, to record the end and ask for a requeue
 
 
 def inside_job() -> bool:
@@ -21,12 +34,42 @@ def _become_supervisor(run: str) -> None:
     command = module_command(
         "segtui.supervise.supervisor", run, os.environ["SLURM_PROCID"], os.environ["SLURM_LOCALID"]
     )
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
     os.execv(command[0], command)
 
 
-def requeue(spec: Spec) -> bool:
+def asked_warning(spec: Spec) -> tuple[int | None, int]:
+    """The signal that we asked Slurm for, and how many seconds ahead. A job of the user's own has asked for itself."""
+    if spec.slurm is None:
+        return None, LONGEST_WARNING_S
+    asked = str(spec.slurm.get("extra", {}).get("signal", f"USR2@{WARNING_S}")).upper()
+    name, _, seconds = asked.rpartition(":")[2].removeprefix("SIG").partition("@")
+    number = int(name) if name.isdecimal() else getattr(signal, f"SIG{name}", None)
+    return number, int(seconds) if seconds.isdecimal() else 60  # sbatch's default
+
+
+def seconds_to_finish(spec: Spec) -> float:
+    """How long the job may take over saving its work, now that the warning has come."""
+    job = os.environ["SLURM_JOB_ID"]
+    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):  # its last task has the id of the whole array
+        job = f"{array}_{os.environ.get('SLURM_ARRAY_TASK_ID')}"
+    answer = ask("squeue", "--noheader", "--format=%L", f"--jobs={job}") or ""
+    left_s = WARNING_S if spec.slurm is None else asked_warning(spec)[1]
+    if clock := re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", answer):
+        left_s = sum(int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+    return min(left_s, asked_warning(spec)[1] + EARLY_S) - RECORDING_S
+
+
+def requeue(folder: RunFolder, spec: Spec, signals: Signals, deadline: float) -> bool:
     """After the warning that time is up. False if it has no tries left. On a preemption Slurm requeues it itself."""
     if spec.slurm is None or int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= spec.slurm["requeues"]:
         return False
-    ask("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+    with contextlib.suppress(InputError):
+        reader = RunReader(folder)
+        while not signals.terminated and (began := time.monotonic()) < deadline:
+            if not any(rank.working for rank in reader.poll().ranks):  # a requeue would cut their saving short
+                break
+            signals.pause(min(max(0.2, 20 * (time.monotonic() - began)), 5))
+    if not signals.terminated:  # or it has been requeued already, or cancelled, which a requeue would undo
+        ask("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
     return True

@@ -37,8 +37,9 @@ from segtui.supervise.leftovers import named
 from segtui.supervise.output_metrics import OutputListener, TensorBoardListener
 from segtui.supervise.process import StartedJob, Unlogged, WatchedJob
 from segtui.supervise.queueing import wait_for_runs
+from segtui.supervise.relay import Relay
 from segtui.supervise.sampler import Sampler
-from segtui.supervise.signals import Signals
+from segtui.supervise.signals import USER, Signals
 from segtui.supervise.verdict import ask_judge, command_results
 from segtui.supervise.watchdog import Watchdog
 from segtui.system.machine import hardware, versions
@@ -56,12 +57,13 @@ RESERVE_BYTES = 256_000  # given back when the job ends, so that its end can be 
 class Supervisor:
     def __init__(self, folder: RunFolder, attempt: Attempt, local_rank: int) -> None:
         self.folder, self.attempt, self.local_rank = folder, attempt, local_rank
-        stored = folder.spec()  # a weak password such as "postgres" may also be part of any path in it
+        stored = folder.spec_of(attempt.rank)  # a weak password such as "postgres" may also be part of any path in it
         self.spec = replace(stored, options=reveal(stored.options), cwd=reveal(stored.cwd))
         self.writer = EventWriter(attempt.events)
         self.reader = AttemptReader(attempt)
         self.watchdog = Watchdog(self.spec.limits, resume_advice(stored, folder.id))
         self.signals = Signals()
+        self.relay = Relay(self.spec, self.signals)
         self._listeners: list[OutputListener | TensorBoardListener | HookListener] = []
         self._hooks = HookListener(attempt.hooks, self.writer) if self.spec.is_hooked else None
         self._code: CodeRecorder | None = None
@@ -113,6 +115,7 @@ class Supervisor:
         self._code = None if spec.only_watches else CodeRecorder(self.attempt.path, cwd, script, self.writer)
         self.writer.emit("info", hardware=hardware(), versions=versions(), ram_free_bytes=Cgroup.of().free())
         cores = CoreSeconds.now()
+        self.relay.open()
         job = WatchedJob(spec) if spec.only_watches else StartedJob(self.folder, spec, self.attempt, self.local_rank)
         job.tree.excluded |= self._code.pids if self._code else set()
         self.writer.emit("start", job=asdict(job.tree.main))
@@ -128,7 +131,10 @@ class Supervisor:
                 self._observe(job, sampler, evidence, inspector)
             quick = "ram_bytes" in spec.limits or time.monotonic() - began < 2
             self.signals.pause(min(QUICK_TICK_S if quick else TICK_S, spec.sample_s or TICK_S))
+            self.relay.poll(job)
         at_exit = evidence.collect(job.code)
+        if self.relay.close(job):
+            ordered = ordered or self._stop_request()
         if spec.runs_user_command and not ordered:
             self._await_background(job, lambda: self._observe(job, sampler, evidence, inspector))
         if isinstance(job, StartedJob) or (ordered and ordered.status == "failed"):
@@ -157,6 +163,9 @@ class Supervisor:
             return replace(ordered, exit_code=outcome.exit_code)
         if self.spec.only_watches:
             self._warn("watched", "Only its parent sees a watched process's exit code: ok here means that it ended.")
+        if self.relay.passed and slurm.inside_job() and outcome.status == "ok":
+            name = signal.Signals(min(self.relay.passed)).name
+            self._warn("signalled", f"It got {name}, Slurm's warning of a time limit, so it may have ended early.")
         if finished and outcome.exit_code:
             self._warn("late-exit", f"It had finished its work when it ended with code {outcome.exit_code}.")
             outcome = replace(outcome, exit_code=0)
@@ -240,6 +249,8 @@ class Supervisor:
         return Outcome("failed", cause) if cause else None
 
     def _end_tree(self, job: StartedJob | WatchedJob, sampler: Sampler) -> None:
+        usual_s, began = self.spec.limits.get("grace_s", 10), time.monotonic()
+
         def pause(seconds: float) -> bool:
             """A job that goes on growing towards the kernel's limit loses the rest of its grace period."""
             self.signals.pause(seconds)
@@ -249,10 +260,11 @@ class Supervisor:
                 self.writer.flush()
             ceiling, limit = self.reader.state.sample.get("ram_limit_bytes"), self.spec.limits.get("ram_bytes")
             ram = (sample or {}).get("ram_bytes", 0)
-            return bool(ceiling and limit and ram > min(1.5 * limit, 0.95 * ceiling))
+            asked = time.monotonic() - began > usual_s and self.folder.stop_file.exists()  # ends Slurm's longer grace
+            return asked or bool(ceiling and limit and ram > min(1.5 * limit, 0.95 * ceiling))
 
         job.gather()
-        if stuck := job.tree.terminate(self.spec.limits.get("grace_s", 10), pause):
+        if stuck := job.tree.terminate(self.relay.grace_s(usual_s), pause):
             pids = ", ".join(str(member.pid) for member in stuck)
             self._warn("stuck", f"Even KILL did not end process {pids}: it is stuck in a driver or a file system.")
 
@@ -300,7 +312,10 @@ def main(path: str, rank: str, local_rank: str) -> int:
         for reader in earlier:
             reader.poll()
         latest = earlier[-1].state if earlier else AttemptState()
-        if (ended := latest.outcome or by_its_own_word(latest, folder.spec()).outcome) and ended.status == "ok":
+        spec = folder.spec()
+        ended = latest.outcome or by_its_own_word(latest, spec).outcome
+        # In a job of the user's own a command runs again, as it would without us: it may have only saved and left.
+        if ended and ended.status == "ok" and not (spec.runs_user_command and spec.slurm is None):
             return 0  # a requeue restarts every rank, and this one had finished
         steady_time.restart(max((reader.state.updated for reader in earlier), default=0))
         supervisor = Supervisor(folder, folder.claim_attempt(int(rank)), int(local_rank))
@@ -308,8 +323,9 @@ def main(path: str, rank: str, local_rank: str) -> int:
         print(error, file=sys.stderr)
         return error.exit_code
     outcome = supervisor.run()
-    timed_out = supervisor.signals.stop == signal.SIGUSR2 and outcome.cause and outcome.cause.kind == REQUEUED
-    if not (timed_out and slurm.requeue(supervisor.spec)) and supervisor.spec.on_end:
+    signals, relay = supervisor.signals, supervisor.relay
+    timed_out = (relay.warning or signals.stop in USER) and outcome.cause and outcome.cause.kind == REQUEUED
+    if not (timed_out and slurm.requeue(folder, spec, signals, relay.deadline if relay.warning else 0)) and spec.on_end:
         from segtui.supervise.on_end import run_on_end  # most supervisors are spared the report's modules
 
         run_on_end(folder, supervisor.attempt)

@@ -25,6 +25,7 @@ from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
 
 LIBRARIES = ("torch", "torchvision", "transformers", "monai", "ultralytics", "av", "numpy")
+WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)  # of a time limit, which some clusters send to every process
 
 
 def execute(job: Job) -> Outcome:
@@ -56,14 +57,21 @@ def _explained(error: SegtuiError) -> Outcome:
     return Outcome(status, Cause(error.kind, error.message, error.advice), error.exit_code)
 
 
+def _leave_stopping_to_the_parent() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for number in WARNINGS:
+        signal.signal(number, signal.SIG_IGN)
+
+
 def main(local_rank: int) -> int:
     faulthandler.enable()
     folder = RunFolder(Path(os.environ[RUN_DIR_VARIABLE]))
     attempt, meter = Attempt.at(Path(os.environ[ATTEMPT_DIR_VARIABLE])), process_meter()
     assert attempt and isinstance(meter, BackgroundMeter)
-    job = Job(folder, folder.spec(), attempt, Reporter(meter, folder.path), local_rank)
-    signal.signal(signal.SIGTERM, lambda *_: job.request_stop())
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    job = Job(folder, folder.spec_of(attempt.rank), attempt, Reporter(meter, folder.path), local_rank)
+    for number in (signal.SIGTERM, *WARNINGS):
+        signal.signal(number, lambda *_: job.request_stop())
+    os.register_at_fork(after_in_child=_leave_stopping_to_the_parent)
     outcome = execute(job)
     job.stopping = True  # too late to stop now
     meter.close(**conceal(asdict(outcome)))

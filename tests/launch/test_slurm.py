@@ -1,9 +1,12 @@
 """Ranks, on this machine and on a real Slurm (`.ci/slurm` starts one)."""
 
 import os
+import re
 import shlex
+import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +15,11 @@ from PIL import Image
 from segtui.launch.slurm import place
 from segtui.record.files import read_json
 from segtui.record.folder import find_run, list_runs
-from tests.runs import ended, state_when, until
+from tests.runs import ended, output, state_when, until
 
-ITEMS = 24
+ITEMS = 12
+SEGTUI = shlex.join([sys.executable, "-m", "segtui"])
+ASK_CORES = "scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID"
 ARRAY = {"ARRAY_JOB_ID": 7, "ARRAY_TASK_MIN": 10, "ARRAY_TASK_MAX": 16, "ARRAY_TASK_STEP": 2, "ARRAY_TASK_COUNT": 4}
 
 
@@ -71,11 +76,21 @@ def test_local_shards(segtui, arguments, tmp_path):
     assert_each_item_done_once(find_run(result["id"]), 2, tmp_path)
 
 
+def srun(*arguments, cwd=None):
+    """One task on each of the two nodes."""
+    command = ["srun", "--nodes=2", "--ntasks=2", *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, timeout=300, check=False).returncode
+
+
+def rank_outputs(folder):
+    return [attempt.output.read_text() for attempt in folder.attempts()]
+
+
 @on_slurm
-def test_submitted_then_requeued(segtui, arguments, tmp_path):
-    settings = ["--set=slurm.tasks_per_node=2", "--set=points_per_side=32"]
+def test_segment_is_submitted_to_two_nodes_and_requeued(segtui, arguments, tmp_path):
+    settings = ["--set=slurm.nodes=2", "--set=points_per_side=32"]
     folder = find_run(segtui(*arguments, *settings, "--slurm", "--detach").out.strip())
-    until(lambda: len(list(tmp_path.glob("out/*.masks.json"))) >= 2, 200)
+    until(lambda: any(tmp_path.glob("out/*.masks.json")), 200)
     subprocess.run(["scontrol", "requeue", read_json(folder.slurm_file)["job"]], check=True)
     waiting = state_when(folder, lambda state: state.status == "queued")
     assert "preempted" in {rank.attempt.outcome.cause.kind for rank in waiting.ranks if rank.status == "queued"}
@@ -83,10 +98,88 @@ def test_submitted_then_requeued(segtui, arguments, tmp_path):
 
 
 @on_slurm
-def test_srun_tasks_join_one_run(arguments, tmp_path):
-    subprocess.run(["srun", "-n2", sys.executable, "-m", "segtui", *arguments], check=True, stdin=subprocess.DEVNULL)
+def test_srun_tasks_on_two_nodes_train_one_model(tmp_path, monkeypatch):
+    from tests.tiny_semantic import save_tiny_dino
+    from tests.workloads.train.conftest import draw_shapes
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    for number in range(6):
+        for part, pixels in zip(("images", "masks"), draw_shapes(number), strict=True):
+            (tmp_path / "shapes" / part).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(tmp_path / "shapes" / part / f"{number}.png")
+    options = {"model": save_tiny_dino(tmp_path / "dino"), "epochs": 2, "scale": 1, "crop": 36, "batch_size": 2}
+    sets = [f"--set={key}={value}" for key, value in options.items()]
+    assert srun(*shlex.split(SEGTUI), "train", tmp_path / "shapes", "--device=cpu", *sets) == 0
     (folder,) = list_runs()
-    assert_each_item_done_once(folder, 2, tmp_path)
+    state = ended(folder)
+    assert (state.status, state.results["steps"]) == ("ok", 100)
+    assert [bool(rank.attempt.series.get("loss")) for rank in state.ranks] == [True, True]
+    assert state.results["miou"] > 0.5 and Path(state.results["checkpoint"]).is_dir()
+
+
+@on_slurm
+def test_torchrun_on_each_node_makes_one_run(tmp_path):
+    (tmp_path / "sum.py").write_text(
+        "import os, torch, torch.distributed as ranks\n"
+        "ranks.init_process_group('gloo')\n"
+        "ranks.all_reduce(total := torch.tensor(ranks.get_rank() + 1))\n"
+        "print(f'rank {ranks.get_rank()} on {os.environ[\"SLURMD_NODENAME\"]} has {total}')\n"
+        "ranks.destroy_process_group()\n"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        place = f"--master_addr=127.0.0.1 --master_port={free.getsockname()[1]}"
+    torchrun = f"{shlex.quote(sys.executable)} -m torch.distributed.run --nnodes=2 --node_rank=$SLURM_PROCID {place}"
+    assert srun("bash", "-c", f"{SEGTUI} run -- {torchrun} sum.py", cwd=tmp_path) == 0
+    (folder,) = list_runs()
+    first, second = rank_outputs(folder)
+    assert ended(folder).status == "ok"
+    assert "rank 0 on n1 has 3" in first and "rank 1 on n2 has 3" in second
+
+
+@on_slurm
+def test_an_mpi_program_reaches_slurm():
+    greet = "import os; file = int(os.environ['PMI_FD']); os.write(file, b'cmd=init pmi_version=1 pmi_subversion=1\\n')"
+    greet += "; print(os.read(file, 200))"
+    assert srun("--mpi=pmi2", *shlex.split(SEGTUI), "run", "--", sys.executable, "-c", greet) == 0
+    assert output(*list_runs()).count("response_to_init") == 2
+
+
+LIGHTNING = """
+import time, lightning, torch
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(1, 1)
+
+    def training_step(self, batch):
+        if self.global_step == 3:
+            print("waiting", flush=True)
+            while not self.trainer.received_sigterm:
+                time.sleep(0.05)
+        return self.layer(batch).sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+trainer = lightning.Trainer(accelerator="cpu", max_steps=6, logger=False, enable_checkpointing=False)
+trainer.fit(Model(), torch.ones(8, 1))
+"""
+
+
+@on_slurm
+def test_lightning_saves_on_usr1_and_requeues_itself(tmp_path):
+    (tmp_path / "fit.py").write_text(LIGHTNING)
+    script = f"srun {SEGTUI} run -- {shlex.quote(sys.executable)} fit.py"
+    submit = ["sbatch", "--parsable", "--requeue", "--ntasks-per-node=1", "--nodes=1", "--wrap", script]
+    job = subprocess.check_output(submit, cwd=tmp_path, text=True).strip()
+    (first,) = until(list_runs)
+    until(lambda: "waiting" in output(first), 240)
+    subprocess.run(["scancel", "--signal=USR1", job], check=True)
+    assert ended(first).cause.kind == "preempted"
+    until(lambda: "Restarts=1" in subprocess.check_output(["scontrol", "show", "job", job], text=True))
+    subprocess.run(["scancel", job], check=True)
+    assert [path.name for path in tmp_path.glob("*.ckpt")] == ["hpc_ckpt_1.ckpt"]
 
 
 @on_slurm
@@ -98,13 +191,27 @@ def test_array_tasks_join_one_run(arguments, tmp_path):
 
 
 @on_slurm
-def test_the_warning_before_the_time_limit_requeues(segtui, tmp_path):
-    script = 'echo going; test "$SLURM_RESTART_COUNT" || sleep 300'
-    folder = find_run(segtui("run", "--slurm", "--detach", "--", "sh", "-c", script, cwd=tmp_path).out.strip())
-    state_when(folder, lambda state: state.sample)
-    subprocess.run(["scancel", "--signal=USR2", read_json(folder.slurm_file)["job"]], check=True)
-    state = ended(folder)
-    assert (state.status, len(state.attempts)) == ("ok", 2)
+def test_after_the_warning_a_job_has_time_to_save_and_is_requeued(segtui, tmp_path):
+    """Side by side: one job saves on USR2, and one that has no handler for it saves on TERM."""
+    folders = []
+    for name in ("USR2", "TERM"):
+        script = f'trap "sleep 1; echo saved; exit" {name}; echo going; test "$SLURM_RESTART_COUNT" && exit; '
+        script += "while :; do sleep 0.1; done"
+        flags = ["--slurm", "--detach", "--set=limits.grace=0.1", f"--on-end=echo $SEGTUI_STATUS >> {name}"]
+        folders.append(find_run(segtui("run", *flags, "--", "sh", "-c", script, cwd=tmp_path).out.strip()))
+    for folder in folders:
+        until(lambda folder=folder: "going" in output(folder))
+        subprocess.run(["scancel", "--signal=USR2", read_json(folder.slurm_file)["job"]], check=True)
+    for folder, name in zip(folders, ("USR2", "TERM"), strict=True):
+        assert (ended(folder).status, output(folder).split()) == ("ok", ["going", "saved", "going"])
+        assert until(lambda name=name: (tmp_path / name).exists() and (tmp_path / name).read_text()) == "ok\n"
+
+
+@on_slurm
+def test_srun_is_told_the_cores_of_a_task(segtui):
+    done = segtui("run", "--slurm", "--set=slurm.cpus_per_task=3", "--json", "--", "sh", "-c", ASK_CORES)
+    assert "CPUs=3" in output(folder := find_run(done.json["id"]))
+    assert re.search(r"^srun .*--cpus-per-task=3 ", next(folder.path.glob("slurm/*.sh")).read_text(), re.MULTILINE)
 
 
 @on_slurm
