@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from segtui.record.secret_shapes import has_url_password, hide_in_arguments, hide_in_text, is_secret
+from segtui.record.names import is_measured
+from segtui.record.secret_shapes import hide_in_arguments, hide_in_text, hide_in_yaml_diff, holds_secret, is_secret
 
 OWN_PREFIX = "SEGTUI_SECRET_"  # of the variables that carry the secrets typed in a command
 _MARK = re.compile(r"<secret:(\w+)>")
@@ -22,8 +23,7 @@ def secrets() -> dict[str, str]:
     found = {
         value: f"<secret:{name}>"
         for name, value in os.environ.items()
-        if len(value) >= _SHORTEST
-        and (name.startswith(OWN_PREFIX) or has_url_password(value) or is_secret(name, value))
+        if len(value) >= _SHORTEST and (name.startswith(OWN_PREFIX) or holds_secret(value) or is_secret(name, value))
     }
     return dict(sorted(found.items(), key=lambda item: -len(item[0])))
 
@@ -48,7 +48,8 @@ def conceal(value: Any) -> Any:
 
 def redact(text: str, *, source_code: bool = True) -> str:
     """For text that is only ever read, such as a diff or a stack: also without whatever looks like a secret."""
-    return hide_in_text(conceal(text), lambda *_: "<secret>", only_quoted=source_code)
+    text = conceal(text) if source_code else hide_in_yaml_diff(conceal(text), lambda *_: "<secret>")
+    return hide_in_text(text, lambda *_: "<secret>", source_code=source_code)
 
 
 def _to_environment(name: str, secret: str) -> str:
@@ -89,9 +90,12 @@ def as_shell_variables(value: Any) -> Any:
 
 def reveal_ordinary(text: str) -> str:
     """For the parser. A weak password such as `training` or `12345678` is also part of what jobs print anyway."""
-    if "<secret:" not in text:
-        return text
-    return _MARK.sub(lambda mark: value if _ORDINARY.fullmatch(value := os.environ.get(mark[1], "")) else mark[0], text)
+
+    def change(mark: re.Match[str]) -> str:
+        value = os.environ.get(mark[1], "")
+        return value if _ORDINARY.fullmatch(value) or (len(value) <= 20 and is_measured(value)) else mark[0]
+
+    return _MARK.sub(change, text) if "<secret:" in text else text
 
 
 def reveal(value: Any) -> Any:

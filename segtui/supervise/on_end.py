@@ -15,7 +15,7 @@ from segtui.record.folder import Attempt, RunFolder
 from segtui.record.output import clean
 from segtui.record.reader import read_run
 from segtui.record.result import build_result, cache_result
-from segtui.record.secrets import as_shell_variables, reveal
+from segtui.record.secrets import reveal
 from segtui.record.state import Rank, RunState
 from segtui.record.writer import EventWriter
 from segtui.report.summary import news_of
@@ -62,7 +62,7 @@ def _run(state: RunState, log: IO[bytes] | None) -> str:
     facts = {"SEGTUI_ID": state.id, "SEGTUI_STATUS": state.status, "SEGTUI_MESSAGE": clean(news_of(result))}
     try:
         code = subprocess.run(
-            ["/bin/sh", "-c", as_shell_variables(state.spec.on_end)],
+            ["/bin/sh", "-c", reveal(state.spec.on_end)],
             input=f"{json.dumps(result)}\n".encode(),
             stdout=log or subprocess.DEVNULL,
             stderr=subprocess.STDOUT,

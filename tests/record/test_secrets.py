@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from segtui.errors import InputError
 from segtui.launch import control
 from segtui.profiling.script.profile import source_line
-from segtui.record.secrets import OWN_PREFIX, as_shell_variables, conceal, move_to_environment, reveal
+from segtui.record.secrets import OWN_PREFIX, as_shell_variables, conceal, move_to_environment, redact, reveal
 from tests.runs import ended, output, start_command, until
 
 
@@ -35,6 +35,13 @@ def environment():
         ["-H", "Authorization: Bearer LEAK0123456789abcdef"],
         ["hf_LEAK0123456789abcdef"],
         ["--key", "9f2cLEAK0123456789ab"],
+        ["--db-pw=LEAK", "--secretkey", "LEAK2", "DB.PASSWORD", "LEAK3", "--password", "$Ab1LEAK"],
+        ["curl", "-s", "-u", "me:LEAK", "-H", "Authorization: Basic LEAKLEAK=="],
+        ["sshpass", "-p", "LEAK", "ssh", "host"],
+        ["https://LEAK0123456789abcdef@host/x", "https://me@lab.example:LEAK@host", "s3://id:LE/LEAK+x@bucket"],
+        ["https://host/ds/abc?key=LEAK1234ab", "https://host/f?sv=1&sig=a%2FLEAK%3D"],
+        "curl -d done https://hooks.slack.com/services/T0/B0/LEAK0123456789abcdef",
+        r"train --password=a\;LEAK",
         "HF_TOKEN=LEAK python train.py --password 'a LEAK' && echo done",
     ],
 )
@@ -53,7 +60,9 @@ def test_a_typed_secret_is_marked_and_comes_back_whole(command):
         ["--use-auth-token", "--epochs", "3", "--pass", "2", "--token", "{token}"],
         ["--password-file", "/run/pw", "--revision", "0123456789abcdef0123456789abcdef01234567"],
         ["hf_finetuning_of_sam.py", "ssh://git@host:22/x", "sk-learn"],
-        'python train.py --token "$HF_TOKEN"',
+        'python train.py --token "$HF_TOKEN" --password $db_password --api-key `cat key`',
+        ["--first-pass", "training", "--cache-key", "0123456789abcdef0123", "--n-token", "4096"],
+        ["docker", "run", "-u", "1000:1000", "http://host:8080/a@b", "http://host/f?key=image_name"],
     ],
 )
 def test_ordinary_arguments_are_left_alone(command):
@@ -77,12 +86,44 @@ def test_no_command_is_altered(line):
         ("SERVICE_KEY", "9f2c41d07b3e5a6c8d10", True),
         ("HF_TOKEN_READ", "hf_9f2c41d07b3e5a6c8d10", True),
         ("WANDB_API_KEY", "plainwords", True),
+        ("MY_HUB", "hf_9f2c41d07b3e5a6c8d10", True),
+        ("NOTIFY_URL", "https://hooks.slack.com/services/T0/B0/9f2c41d07b3e5a6c8d10", True),
+        ("PWD", "/a/folder/since/deleted", False),
         ("PGPASSWORD", "postgres", True),
     ],
 )
 def test_a_variable_is_a_secret_by_its_name_and_its_value(monkeypatch, name, value, secret):
     monkeypatch.setenv(name, value)
     assert conceal(value) == (f"<secret:{name}>" if secret else value)
+
+
+def test_a_shell_line_that_starts_with_a_secret_keeps_the_rest():
+    line = "HF_TOKEN={} python train.py --lr {{lr}}"
+    assert move_to_environment(["sh", "-c", line.format("LEAK")])[2] == line.format(f"<secret:{OWN_PREFIX}HF_TOKEN>")
+
+
+@pytest.mark.parametrize(
+    ("line", "source_code"),
+    [
+        ('+os.environ.setdefault("WANDB_API_KEY", "LEAK")', True),
+        ('+parser.add_argument("--password", type=str, default="LEAK")', True),
+        ('-get(url, auth=("me", "LEAK"))', True),
+        ('+api_key: Optional[str] = b"LEAK"', True),
+        ('+TOKEN = """LEAK"""', True),
+        ('+os.system("fetch --password LEAKLEAK")', True),
+        ("ValueError: refused password=1LEAK", True),
+        ("+  password: a b&LEAK  # mine", False),
+        ("+ENV HF_TOKEN LEAK", False),
+        ("+HF_TOKEN=${HF_TOKEN:-LEAK}", False),
+    ],
+)
+def test_a_secret_in_a_diff_or_a_traceback_is_hidden(line, source_code):
+    assert "LEAK" not in redact(line, source_code=source_code)
+
+
+def test_code_that_only_handles_secrets_stays_readable():
+    code = 'login(token=args.token, password=password)\nadd_argument("--token", "-t", help="the --token to use")'
+    assert redact(code) == code
 
 
 def test_a_shell_gets_a_secret_between_any_quotes():
