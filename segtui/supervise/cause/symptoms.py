@@ -32,7 +32,7 @@ class Symptom:
 
 
 _WORKER_GONE = r"DataLoader worker|Pin memory thread exited"
-_KERNEL_FAILED = r"device-side assert|CUDA error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error"
+_KERNEL_FAILED = r"device-side assert\b|CUDA error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error"
 _NO_CUDA = r"(?i)cuda|\bGPU|NCCL"
 
 GPU_OOM = Symptom(
@@ -54,7 +54,7 @@ SHM_FULL = Symptom(
 )
 DISK_FULL = Symptom(
     "disk-full",
-    r"No space left on device|Disk quota exceeded",
+    r"No space left on device|Disk quota exceeded|PytorchStreamWriter failed writing file",
     "Free some space, or write checkpoints and outputs to another disk.",
 )
 NON_FINITE = Symptom(
@@ -93,7 +93,8 @@ SYMPTOMS = (
     Symptom(
         "exception",
         r"(?:t|cur_target) >= 0 && (?:t|cur_target) < n_classes|Target -?\d+ is out of bounds"
-        r"|Class values must be (?:smaller than num_classes|non-negative)|label value of -?\d+ which is outside",
+        r"|Class values must be (?:smaller than num_classes|non-negative)|label value of -?\d+ which is outside"
+        r"|RuntimeError: index 255 is out of bounds",
         "A label lies outside 0..classes-1. Masks often mark pixels to ignore with 255: give the loss "
         "ignore_index=255, or map the labels to 0..classes-1. `segtui check-data` lists the values in your masks.",
         explains=_KERNEL_FAILED,
@@ -114,9 +115,27 @@ SYMPTOMS = (
     ),
     Symptom(
         "exception",
-        r"device-side assert",
+        r"device-side assert\b",  # every CUDA error ends in a hint about "device-side assertions"
         "The usual cause is a label outside 0..classes-1, such as 255 without ignore_index. The traceback may point "
         "at a later call: run it on the CPU, or with CUDA_LAUNCH_BLOCKING=1, to see the real line.",
+    ),
+    Symptom(
+        "exception",
+        r"CUDA error: (?:an illegal memory access|misaligned address|unspecified launch failure)",
+        "A GPU kernel crashed. The traceback may point at a later call: run it with CUDA_LAUNCH_BLOCKING=1 to see "
+        "the real line.",
+    ),
+    Symptom(
+        "exception",
+        r"invalid device ordinal|Duplicate GPU detected",
+        "It asked for a GPU that it does not have, or two ranks took the same one. Start one process for each GPU in "
+        "CUDA_VISIBLE_DEVICES, and have each call torch.cuda.set_device with its local rank.",
+    ),
+    Symptom(
+        "exception",
+        r"server socket has failed to listen",
+        "The port on which its ranks meet is taken, most often by another job. Choose another with --master-port or "
+        "MASTER_PORT, or use `torchrun --standalone`.",
     ),
     Symptom(
         "exception",

@@ -158,3 +158,21 @@ def test_a_full_disk_costs_telemetry_and_not_the_job(home):
     assert done.returncode == 0, done.stdout
     assert ": ok after" in done.stdout
     assert "bytes of output could not be written" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        ("CUDA error: device-side assert triggered", "label"),
+        ("CUDA error: an illegal memory access was encountered", "A GPU kernel crashed"),
+        ("CUDA error: invalid device ordinal", "a GPU that it does not have"),
+        ("CUDA error: uncorrectable ECC error encountered", "The traceback is at the end"),
+        ("The server socket has failed to listen on any local network address.", "--master-port"),
+        ("index 255 is out of bounds for dimension 1 with size 3", "ignore_index"),
+        ("PytorchStreamWriter failed writing file data/3: file write failed", "Free some space"),
+    ],
+)
+def test_the_hint_that_ends_every_cuda_error_blames_no_label(error, advice):
+    hint = "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."
+    cause = diagnose(Evidence(1, [*TRACEBACK, f"RuntimeError: {error}", hint])).cause
+    assert (cause.message, advice in cause.advice) == (f"RuntimeError: {error}", True)
