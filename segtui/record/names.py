@@ -138,8 +138,8 @@ def score_rank(name: str) -> tuple[int, ...] | None:
 def is_essential(name: str) -> bool:
     """Whether it is a loss or a score over all classes, such as `val_loss` or `metrics/mAP50-95(M)`."""
     rank = score_rank(name)
-    if rank is None:
-        return loss_rank(name) is not None
+    if rank is None or loss_rank(without_split(name)):
+        return loss_rank(without_split(name)) is not None
     extra = rank[2] - sum(word in ("m", "b", "coco", "segm", "macro", "micro") for word in words(name))
     return extra <= 1 and not _NUMBERED_CLASS.search(name)
 

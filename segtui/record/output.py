@@ -42,7 +42,8 @@ class OutputTail:
     def __init__(self, path: Path, *, most_bytes: int = READ_BYTES, longest: int = LONGEST_LINE) -> None:
         self.path = path
         self.skipped = 0
-        self._most, self._longest = most_bytes, longest
+        self.most_bytes, self._longest = most_bytes, longest
+        self.taken = 0  # by the latest read
         self._inode: int | None = None
         self._offset = 0
         self._partial = b""
@@ -59,6 +60,7 @@ class OutputTail:
     def pieces(self) -> Iterator[tuple[str, bool]]:
         """As `read`, but split as they are taken: as a list, megabytes of short lines would take gigabytes."""
         data = self._new_bytes()
+        self.taken = len(data)
         return (piece for at in range(0, len(data), READ_BYTES) for piece in self._split(data[at : at + READ_BYTES]))
 
     def _split(self, data: bytes) -> list[tuple[str, bool]]:
@@ -76,7 +78,7 @@ class OutputTail:
             if (stat.st_ino, stat.st_size) == (self._inode, self._offset):
                 return b""
         parts: list[bytes] = []
-        budget, known, skipped = self._most, (self._inode, self._offset), 0
+        budget, known, skipped = self.most_bytes, (self._inode, self._offset), 0
         newest = True
         for segment in reversed(segments(self.path)):
             with contextlib.suppress(OSError), segment.open("rb") as file:

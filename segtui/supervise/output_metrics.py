@@ -18,6 +18,7 @@ from segtui.supervise.scrape.parser import LONGEST_PARSED, Reading
 from segtui.supervise.scrape.time_left import TimeLeft
 
 READ_BYTES = 64_000  # a tick's worth: in a flood, parsing must not take the job's core
+BURST_BYTES = 512_000  # what quiet ticks save up, as for a line about each of a thousand classes after an epoch
 UNREAD = "It printed too fast for all lines to be read: printed metrics have gaps. segtui.log has none."
 
 
@@ -44,7 +45,7 @@ class CounterRate:
 
 class OutputListener:
     def __init__(self, path: Path, patterns: list[str], writer: EventWriter, *, from_end: bool = False) -> None:
-        self._tail = OutputTail(path, most_bytes=READ_BYTES, longest=LONGEST_PARSED)
+        self._tail = OutputTail(path, most_bytes=BURST_BYTES, longest=LONGEST_PARSED)
         self._parser = OutputParser(patterns)
         self._writer = writer
         self._partial = self._phase = ""
@@ -60,6 +61,7 @@ class OutputListener:
 
     def poll(self, final: bool = False) -> None:
         pieces = self._tail.read()
+        self._tail.most_bytes = min(self._tail.most_bytes - self._tail.taken + READ_BYTES, BURST_BYTES)
         if self._tail.skipped > self._skipped and not self._warned:
             self._warned = True
             self._writer.emit("info", warning={"key": "unread-output", "message": UNREAD})

@@ -56,7 +56,7 @@ def test_past_the_cap_losses_and_main_scores_have_room_and_the_first_dropped_nam
 
 def test_what_is_essential():
     essential = ["train/loss", "val_loss", "val/mIoU", "eval_mean_iou", "metrics/mAP50-95(M)", "val_mAP50", "val_f1"]
-    assert all(map(is_essential, essential))
+    assert all(map(is_essential, [*essential, "val/loss_total"]))
     assert not any(map(is_essential, ["val_iou_road", "val_iou7", "val_dice12", "iou/3", "val_loss_9", "lr"]))
 
 
@@ -81,3 +81,27 @@ def test_a_printed_loss_is_read_after_a_thousand_scores(as_text):
     series = state_of(attempt).series
     assert math.isnan(series["loss"].total.last)
     assert series["val_miou"].total.last == 0.6
+
+
+LONG = {f"val/iou_of_each_class_by_its_name/thing_{number}": 1 / 3 for number in range(1203)}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "step 1 loss=nan\n" + "".join(f"{name}: {value}\n" for name, value in LONG.items()),
+        f"step 1 loss=nan\n{LONG}\n",
+        json.dumps({"step": 1, **LONG, "loss": math.nan}) + "\n",
+    ],
+    ids=["a line each", "a line with no loss", "a line of 80 kB"],
+)
+def test_a_burst_of_printed_scores_is_read_whole(text):
+    attempt = create_run(Spec("command")).claim_attempt(0)
+    writer = EventWriter(attempt.events)
+    listener = OutputListener(attempt.output, [], writer)
+    attempt.output.write_text(text)
+    listener.poll()
+    writer.close()
+    state = state_of(attempt)
+    assert math.isnan(state.series["loss"].total.last)
+    assert (set(LONG) - set(state.series), state.warnings) == (set(), {})

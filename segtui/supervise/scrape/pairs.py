@@ -119,6 +119,7 @@ def text_pairs(text: str) -> dict[str, float]:
     text = _CLASS_SCORES.sub(_mean_over_classes, text) if "[" in text else text
     found: list[tuple[str, str, float]] = []
     counters: dict[str, float] = {}
+    repeats: Counter[str] = Counter()
     stated = _STATED_SPLIT.search(text)
     split, position, recalled = split_of(stated[1]) if stated else None, 0, False
     for match in _PAIR.finditer(text):
@@ -137,13 +138,13 @@ def text_pairs(text: str) -> dict[str, float]:
                 counters.setdefault(f"{name}_total", number(match["of"]))
         elif not names_a_split(name):
             name = _described(match, name, before, split)
-            if not before and any(in_split(name, split) == earlier for _, earlier, _ in found):
+            if not before and in_split(name, split) in repeats:
                 split = None  # `val loss: 0.6, loss: 0.3`
             name = in_split(name, split)
             name = f"checkpoint_{name}" if recalled and is_training_loss(name) else name
             found.append((before[-1] if before else "", name, value))
+            repeats[name] += 1
     # In `coarse loss: 1.2 fine loss: 0.4` only the word before tells the two apart.
-    repeats = Counter(name for _, name, _ in found)
     return {f"{word}_{name}" if word and repeats[name] > 1 else name: value for word, name, value in found} | counters
 
 

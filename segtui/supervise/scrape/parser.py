@@ -20,7 +20,7 @@ from segtui.supervise.scrape.tables import Table
 from segtui.supervise.scrape.yolo import YoloTables, predicted
 
 MOST_REMEMBERED = 512
-LONGEST_PARSED = 64_000
+LONGEST_PARSED = 256_000
 EARLIEST_DATE = 1e9  # a larger time is a Unix time, not a duration
 
 # Plain searches are several times faster than one expression, and most lines have none of these.
@@ -28,6 +28,7 @@ _HINTS = (*names.QUALITY.split("|"), "step", "iter", "itr", "batch", "epoch", "f
 _HINTS += ("learning rate", "lr")
 _NAMES_AN_EPOCH = re.compile(r"(?:^|[:\]=-] )\s{0,8}epoch:? \d{1,9}[ .=-]{0,80}$", re.IGNORECASE)
 _QUOTES_SOURCE = re.compile(r'\.py", line \d|\.py:\d{1,9}: \w{0,40}Warning: ')  # the next line is code
+_SCORED = re.compile(names.QUALITY, re.IGNORECASE)
 _YOLO_STARTS = ("all ", "image ", "video ")
 
 Values = dict[str, float]
@@ -116,8 +117,8 @@ class OutputParser:
         if quoted and line.startswith("  ") and not self._quoting and not parse_bar(line):
             return _NOTHING
         own = self._patterns.find(line[:LONGEST_LINE])
-        if len(line) > LONGEST_LINE and "loss" in line.lower() and not parse_bar(line[:LONGEST_LINE]):
-            return self._read_text(line, own)  # a score for each of a thousand classes may come before the loss
+        if len(line) > LONGEST_LINE and _SCORED.search(line) and not parse_bar(line[:LONGEST_LINE]):
+            return self._read_text(line, own)  # it may hold a score for each of a thousand classes
         line = line[:LONGEST_LINE]
         if bar := parse_bar(line):
             return self._read_bar(bar, own)

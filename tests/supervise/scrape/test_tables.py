@@ -46,3 +46,24 @@ def test_a_log_that_only_names_its_epochs_gives_progress_and_a_learning_rate():
     found = readings(text)
     assert [each.phase for each in found if each.phase] == ["Epoch 1", "Epoch 2"]
     assert [each.metrics["lr"] for each in found if "lr" in each.metrics] == [0.08, 0.07]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "Epoch   Loss    Val Loss\n[2/10]  0.5     0.6",
+        "Epoch  Loss  Val Loss\n2 / 10  0.5  0.6",
+        "2024-01-01 10:00:00 - a - INFO - epoch  loss  val_loss\n2024-01-01 10:00:05 - a - INFO - 2  0.5  0.6",
+        "INFO:root:epoch  loss  val_loss\nINFO:root:    2  0.5  0.6",
+        "[10:00:00] epoch  loss  val_loss\n[10:00:09] 2  0.5  0.6",
+        "time      epoch  loss  val_loss\n10:00:09  2  0.5  0.6",
+        "[rank0]: epoch  loss  val_loss\n[rank0]: 2  0.5  0.6",
+        "# epoch loss val_loss\n2 0.5 0.6",
+        "  epoch    train_loss    cp    valid_loss\n      2        0.5000              0.6000",
+        "Epoch  Split  Loss\n2  train  0.5\n2  val  0.6",
+    ],
+)
+def test_prefixes_blank_cells_and_a_column_for_the_split(log):
+    parser = OutputParser()
+    readings = filter(None, [parser.parse(line, True) for line in log.splitlines()])
+    assert [item for reading in readings for item in reading.metrics.items()] == [("loss", 0.5), ("val_loss", 0.6)]
