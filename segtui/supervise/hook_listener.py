@@ -8,9 +8,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from segtui.inject import IMPORT_FILE
 from segtui.inject.timeline import STEP_PARTS
 from segtui.profiling.script.profile import build_profile
 from segtui.profiling.script.reports import Report, Reports
+from segtui.record import steady_time
 from segtui.record.attempt import Trust
 from segtui.record.events import Aggregate
 from segtui.record.writer import EventWriter
@@ -29,11 +31,23 @@ class HookListener:
         self._totals: dict[str, float] = {}
         self._loss_window, self._first_seen = 0, 0.0
         self._said: dict[str, Any] = {}
+        self._import_mark: int | None = None
+
+    def _notice_imports(self) -> None:
+        with contextlib.suppress(OSError):
+            path = self.reports.folder / IMPORT_FILE
+            if self._import_mark is None:
+                path.touch()
+            before, self._import_mark = self._import_mark, path.stat().st_mtime_ns
+            if before not in (None, self._import_mark):
+                self._say(imported_at=steady_time.now())
 
     def poll(self, final: bool = False) -> None:
         self.reports.poll()
         everyone, trainers = self.reports.all, self.reports.trainers
         lead = max(trainers, key=lambda report: (-(report.rank or 0), report.began), default=None)
+        if not lead:
+            self._notice_imports()
         if everyone:
             self.began = self.began or everyone[0].began
             self._say(versions=(lead or everyone[0]).versions)

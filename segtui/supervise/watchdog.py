@@ -89,6 +89,8 @@ class Watchdog:
         """Every warning by key. An empty message means that there is none, or none any more."""
         if state.info.get("filling_cache") or (state.phases and state.phases[-1][1] in LOADING_PHASES):
             self._settled = now
+        if not state.active:  # a job at work may import too, as each epoch's new loader workers do
+            self._settled = max(self._settled, state.info.get("imported_at", 0))
         unenforced = (
             "gpu_bytes" in self._limits and state.sample.get("gpu_scope") == "device" and not own_gpu_memory(state)
         )
@@ -127,7 +129,7 @@ class Watchdog:
             self._longest_gap_s = max(self._longest_gap_s, active - self._active)
         self._active = active
         idle = state.sample.get("cpu_percent", math.inf) < 5 and not state.sample.get("gpu_percent")
-        quiet = now - active
+        quiet = now - max(active, 0 if state.active else state.info.get("imported_at", 0))
         if quiet < max(IDLE_STALL_S if idle else BUSY_STALL_S, 3 * self._longest_gap_s):
             return ""
         doing = "are idle: look for a deadlock or a hung read" if idle else "are busy: a long step, or a loop"

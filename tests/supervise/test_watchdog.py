@@ -3,8 +3,10 @@ import random
 
 import pytest
 
+from segtui.launch import control
 from segtui.record.attempt import AttemptState
 from segtui.supervise.watchdog import Watchdog
+from tests.runs import start_python, state_when
 
 MB = 1e6
 
@@ -57,6 +59,26 @@ def test_a_slow_load_is_no_leak():
     for t in range(100):
         state.apply("supervisor", {"t": t, "ev": "sample", "ram_bytes": 100 * MB + 9 * MB * t})
         assert not watchdog.warnings(state, t, 0)["ram-growth"]
+
+
+def test_a_slow_import_is_neither_a_leak_nor_a_stall_and_a_leak_after_it_is_found():
+    state, watchdog, seen = AttemptState(), Watchdog({}), {}
+    for t in range(1, 140):
+        state.apply("supervisor", {"t": t, "ev": "sample", "ram_bytes": 9 * MB * t, "cpu_percent": 1})
+        if t <= 100 and t % 5 == 0:
+            state.apply("supervisor", {"t": t, "ev": "info", "imported_at": t})
+        seen[t] = watchdog.warnings(state, t, last_output=1)
+    assert not any(seen[t]["ram-growth"] or seen[t]["stall"] for t in range(1, 101))
+    assert seen[139]["ram-growth"]
+
+
+def test_a_script_that_is_still_importing_says_so():
+    step = "sys.modules[f'm{n}'] = sys; time.sleep(0.1); importlib.util.find_spec('absent')"
+    folder = start_python(f"import importlib.util, sys, time\nfor n in range(999): {step}")
+    try:
+        assert state_when(folder, lambda state: "imported_at" in state.ranks[0].attempt.info).live
+    finally:
+        control.stop(folder)
 
 
 def test_a_long_first_tooth_is_withdrawn_and_later_teeth_pass():

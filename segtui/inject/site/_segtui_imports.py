@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from time import monotonic
+
+IMPORT_NOTE_S = 2.0
 
 TYPE_CHECKING = False  # importing typing would slow the start of every Python in the job
 if TYPE_CHECKING:
@@ -14,6 +18,16 @@ if TYPE_CHECKING:
 class ImportWatcher:
     def __init__(self) -> None:
         self._waiting: dict[str, Callable[[Any], None]] = {}
+        self._noted, self._modules = monotonic(), 0
+
+    def _note_import(self) -> None:
+        """On a slow file system imports last for minutes, and must not be taken for a leak or a stall."""
+        if monotonic() - self._noted > IMPORT_NOTE_S and len(sys.modules) > self._modules:
+            self._noted, self._modules = monotonic(), len(sys.modules)
+            try:  # noqa: SIM105 (contextlib would be one more import in the job)
+                os.utime(os.environ["SEGTUI_HOOKS"] + "/import")
+            except (OSError, KeyError):
+                pass
 
     def after(self, name: str, callback: Callable[[Any], None]) -> None:
         if name in sys.modules:
@@ -22,6 +36,7 @@ class ImportWatcher:
             self._waiting[name] = callback
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        self._note_import()
         if name not in self._waiting:
             return None
         callback = self._waiting.pop(name)  # so that a finder which asks all the others does not come back here
