@@ -98,9 +98,12 @@ def stop(folder: RunFolder) -> None:
     """Stop a run: TERM, a grace period, then KILL."""
     from segtui.launch import control
     from segtui.record.reader import read_run
+    from segtui.supervise.leftovers import abandoned_variants
 
     if not (state := read_run(folder)).live:
         click.echo(f"{folder.id} has already ended: {state.status}")
+        for variant in abandoned_variants(state):
+            click.echo(f"Its run {variant.id} had gone on, and is now {control.stop(variant.folder).status}.")
         if count := control.end_leftovers(state):
             click.echo(f"Ended {count} {'process' if count == 1 else 'processes'} that it had left behind.")
         return

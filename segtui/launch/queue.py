@@ -17,7 +17,7 @@ from segtui.record.result import list_results
 from segtui.record.spec import Spec
 from segtui.record.state import LIVE
 from segtui.supervise.gpu_queue import spare_gpus, takes_any_gpu
-from segtui.supervise.leftovers import leftovers
+from segtui.supervise.leftovers import abandoned_variants, leftovers
 from segtui.system.machine import auto_device, hardware
 
 WAIT_S = 600  # each launch holds the queue only while it lists the runs and adds its own
@@ -37,7 +37,7 @@ def _occupies_this_machine(result: Result, host: str) -> bool:
     except InputError:  # deleted since it was listed
         return False
     if not state.live:
-        return bool(leftovers(state))
+        return bool(leftovers(state) or (state.spec.slurm is None and abandoned_variants(state)))
     if result["parent"] or (state.status == "queued" and folder.slurm_file.exists()):
         return False
     supervisors = [rank.attempt.supervisor for rank in state.ranks if rank.attempt.supervisor]

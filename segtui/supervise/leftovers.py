@@ -7,8 +7,12 @@ from collections.abc import Iterable
 
 import psutil
 
+from segtui.errors import InputError
+from segtui.record.files import read_json
+from segtui.record.folder import RunFolder
 from segtui.record.identity import Identity
-from segtui.record.state import Rank, RunState
+from segtui.record.reader import read_run
+from segtui.record.state import LIVE, Rank, RunState
 from segtui.system.process_tree import ProcessTree
 
 MOST_NAMED = 8
@@ -41,3 +45,16 @@ def leftovers(state: RunState) -> list[ProcessTree]:
     unswept = [rank for rank in state.ranks if rank.status not in ("queued", "running", "unsupervised")]
     trees = [tree_of(state, rank) for rank in unswept if rank.attempt.ended is None]
     return [tree for tree in trees if tree and tree.members()]
+
+
+def abandoned_variants(state: RunState) -> list[RunState]:
+    """The runs of a sweep that go on although its driver has died."""
+    if not state.spec.is_sweep or state.status != "lost":
+        return []
+    found = []
+    for slot in (state.folder.path / "variants").glob("*.json"):
+        copy = read_json(slot) or {}
+        if copy.get("status") in LIVE:  # as the driver last saw it
+            with contextlib.suppress(InputError):
+                found.append(read_run(RunFolder(state.folder.path.parent / str(copy.get("id")))))
+    return [variant for variant in found if variant.live]

@@ -13,7 +13,7 @@ from segtui.record.folder import RunFolder, runs_folder
 from segtui.record.reader import RunReader
 from segtui.record.state import RunState
 from segtui.record.writer import EventWriter
-from segtui.supervise.leftovers import leftovers
+from segtui.supervise.leftovers import abandoned_variants, leftovers
 
 POLL_S = 0.5
 HEARTBEAT_POLLS = 60
@@ -24,6 +24,8 @@ def _reason_to_wait(state: RunState, orphans: set[int]) -> str:
     """Adds the PIDs of the processes that it has left to `orphans`."""
     if state.live:
         return f"waiting for {state.id}"
+    if state.spec.slurm is None and (variants := abandoned_variants(state)):
+        return f"waiting for {variants[0].id}"
     left = [member.pid for tree in leftovers(state) for member in tree.members()]
     orphans.update(left)
     return f"waiting for processes left by {state.id}, which `segtui stop` ends" if left else ""

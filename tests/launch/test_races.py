@@ -10,7 +10,7 @@ from segtui.config.presets import Preset
 from segtui.config.resolve import resolve
 from segtui.errors import InputError
 from segtui.launch import control, queue, start
-from segtui.record.folder import create_run
+from segtui.record.folder import create_run, find_run, list_runs
 from segtui.record.identity import Identity
 from segtui.record.reader import read_run
 from tests.runs import ended, output, start_command, state_when, until
@@ -78,6 +78,17 @@ def test_the_queue_waits_for_a_lost_runs_orphans_and_rm_ends_them(lost):
     assert state_when(waiting, lambda state: f"left by {folder.id}" in state.progress.phase).status == "queued"
     control.remove(folder)
     assert not child.alive()
+    assert ended(waiting).status == "ok"
+
+
+def test_the_queue_waits_for_the_run_of_a_lost_sweep_and_stop_ends_it(segtui):
+    sweep = find_run(segtui("run", "--device=cpu", "--sweep=s=98,99", "--detach", "--", "sleep", "{s}").out.strip())
+    variant = until(lambda: next((run for run in list_runs() if run != sweep and read_run(run).started), None))
+    read_run(sweep).ranks[0].attempt.supervisor.signal(signal.SIGKILL)
+    ended(sweep)
+    waiting = queue.start_queued(spec_of("true", device="cpu"))
+    assert state_when(waiting, lambda state: not state.live or variant.id in state.progress.phase).status == "queued"
+    assert f"{variant.id} had gone on, and is now stopped" in segtui("stop", sweep.id).out
     assert ended(waiting).status == "ok"
 
 
