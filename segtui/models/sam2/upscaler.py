@@ -49,7 +49,8 @@ class Upscaler:
         middle = middle.permute(1, 3, 2, 4, 0).reshape(base.shape) + shared.bias @ self.first
         fine = (fine + self.biases[1]).reshape(-1, height, 2, 2, width, 2, 2)
         fine = fine.permute(1, 4, 2, 5, 3, 6, 0).reshape(len(base), 4, -1)
-        tiles = list(zip(*(x.to(self.dtype).split(pixels) for x in (base, middle, fine)), strict=True))
+        bases, middles, fines = (x.to(self.dtype).split(pixels) for x in (base, middle, fine))
+        tiles = list(zip(bases, middles, fines, strict=True))
         order = torch.arange(16 * len(base), device=base.device).view(height, width, 2, 2, 2, 2)
         order = order.permute(0, 2, 4, 1, 3, 5).flatten()
 

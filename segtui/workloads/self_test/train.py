@@ -45,7 +45,7 @@ def circles_dataset(folder: Path, side: int) -> Dataset:
         circles = Circles((side, side), 4, side // 9, 0, seed)
         Image.fromarray(circles.frame(0)).save(folder / "images" / f"{seed}.png")
         Image.fromarray((circles.truth(0) > 0).astype(np.uint8)).save(folder / "masks" / f"{seed}.png")
-    return open_dataset(LabelOptions(data=folder), _Quiet())
+    return open_dataset(LabelOptions.model_validate({"data": folder}), _Quiet())
 
 
 def _backbone() -> nn.Module:
@@ -112,7 +112,7 @@ def check(session: Session) -> None:
     steps = steps_in(session.timed)
     for number, crops in enumerate(steps.batches(0, 0)):
         session.require_time()
-        steps.backward(crops)
+        session.job.report.log(loss=steps.backward(crops)[0])
         steps.update(number / STEPS)
     miou = score(model, [held_out]).confusion.miou or 0
     message = f"After {STEPS} steps it finds circles in a new image with mIoU {miou:.3f} ({LEAST_MIOU} needed)."
