@@ -12,7 +12,7 @@ from segtui.record.documents import Ending, ResultCause
 from segtui.record.events import Aggregate, Event
 from segtui.record.identity import Identity
 from segtui.record.metric_room import DETAILED, MOST_METRICS, WARNING, has_room, no_room
-from segtui.record.names import is_essential
+from segtui.record.names import is_essential, loss_rank
 from segtui.record.series import Series
 from segtui.record.training_history import TrainingHistory
 
@@ -260,6 +260,12 @@ class AttemptState:
             self.final_sizes = {str(name): int(size) for name, size in body.get("files", {}).items()}
         elif "status" in body:
             self.reported = Outcome.load(body)
+
+    @property
+    def last_loss(self) -> float | None:
+        """Of the training loss, which a job may log as `train/loss` and not as `loss`."""
+        ranks = {name: rank for name in self.series if (rank := loss_rank(name))}
+        return self.series[min(ranks, key=lambda name: ranks[name])].total.last if ranks else None
 
     @property
     def eta_s(self) -> float | None:

@@ -43,7 +43,7 @@ def by_its_own_word(attempt: AttemptState, spec: Spec) -> AttemptState:
     outcome = attempt.reported
     if outcome is None or (outcome.status == "ok" and spec.judge):
         return attempt
-    loss = attempt.series["loss"].total.last if "loss" in attempt.series else 0.0
+    loss = attempt.last_loss or 0.0
     diverged = None if math.isfinite(loss) else Cause("non-finite-loss", f"It ended with a loss of {loss}.")
     if outcome.status == "ok" and (cause := diverged or failed_checks(attempt)):
         outcome = Outcome("failed", cause, outcome.exit_code)

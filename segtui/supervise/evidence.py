@@ -72,5 +72,4 @@ def with_last_words(at_exit: Evidence, state: AttemptState, output: Path, unlogg
     tail = OutputTail(output, most_bytes=LAST_OUTPUT_BYTES)
     lines = [text for text, whole in tail.pieces() if whole] if at_exit.code else []
     lines = [*lines, tail.partial, *clean(unlogged).splitlines()][-LAST_LINES:]
-    loss = state.series["loss"].total.last if "loss" in state.series else None
-    return replace(at_exit, lines=lines, reported=state.reported, loss=loss)
+    return replace(at_exit, lines=lines, reported=state.reported, loss=state.last_loss)

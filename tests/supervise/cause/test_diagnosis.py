@@ -40,6 +40,11 @@ def test_a_real_death_is_explained(code, kind, message, exit_code):
     assert "loss" in state.cause.last
 
 
+def test_a_nan_loss_that_is_logged_under_another_name_is_not_ok():
+    state = ended(start_python("import segtui; segtui.log({'train/loss': float('nan'), 'val_loss': 1})"))
+    assert (state.status, state.cause.kind) == ("failed", "non-finite-loss")
+
+
 @pytest.mark.parametrize(
     ("evidence", "kind"),
     [
