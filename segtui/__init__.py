@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+
+from segtui.moved import MovedModules
 from segtui.record.api import log
+
+sys.meta_path.append(MovedModules())
 
 TYPE_CHECKING = False  # importing typing would double the time that `import segtui` takes
 if TYPE_CHECKING:
