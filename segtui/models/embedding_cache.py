@@ -46,6 +46,14 @@ class DiskCache:
             os.utime(self._root / name)
         return tensors or None
 
+    def capacity_bytes(self) -> int:
+        """What it can hold, on a disk that may be nearly full."""
+        try:
+            existing = next(folder for folder in (self._root, *self._root.parents) if folder.exists())
+            return max(min(self._cap, self._used + shutil.disk_usage(existing).free - _LEAVE_FREE_BYTES), 0)
+        except OSError:
+            return 0
+
     def need(self, name: str) -> None:
         self._needed.add(name)
         self._spare.pop(name, None)
@@ -140,6 +148,10 @@ class EmbeddingCache:
         if self._device.type == "cuda" and not stored[0].is_cuda:  # a copy from ordinary memory would wait
             return [level.pin_memory().to(self._device, non_blocking=True).permute(0, 3, 1, 2) for level in stored]
         return [level.to(self._device).permute(0, 3, 1, 2) for level in stored]
+
+    def capacity_bytes(self) -> int:
+        """What it can hold in all, asked before it is filled."""
+        return self._gpu_room + self._budget + self._disk.capacity_bytes()
 
     def counts(self) -> dict[str, int]:
         return {"in_ram": len(self._in_ram), "on_disk": len(self._on_disk), "ram_bytes": self.ram_bytes}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -46,7 +47,7 @@ class ResumeFile:
             "scaler": self._scaler.state_dict(),
         }
         _remove_half_written(self.path)
-        with atomic_write(self.path) as file:
+        with _naming_a_full_disk(self.path), atomic_write(self.path) as file:
             torch.save(state, file)
 
     def restore(self, data: str) -> Progress:
@@ -96,11 +97,12 @@ def whole_folder(folder: Path) -> Iterator[Path]:
     _remove_half_written(folder)
     staging, replaced = temporary_name(folder), temporary_name(folder)
     try:
-        yield staging
-        for path in staging.iterdir():
-            path.chmod(staging.stat().st_mode & 0o666)  # safetensors ignores the umask, and locks a team out
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
+        with _naming_a_full_disk(folder):
+            yield staging
+            for path in staging.iterdir():
+                path.chmod(staging.stat().st_mode & 0o666)  # safetensors ignores the umask, and locks a team out
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
         if folder.exists():
             folder.rename(replaced)
         staging.rename(folder)
@@ -108,6 +110,19 @@ def whole_folder(folder: Path) -> Iterator[Path]:
     finally:
         for leftover in (staging, replaced):
             shutil.rmtree(leftover, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _naming_a_full_disk(path: Path) -> Iterator[None]:
+    """torch hides the OSError behind an error of its own, and safetensors keeps only its text."""
+    try:
+        yield
+    except Exception as error:
+        for reason in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)):
+            if reason in f"{error} {error.__context__}":
+                advice = "Make room, then `segtui resume` continues from the last save."
+                raise SegtuiError(f"{path} cannot be saved: {reason}.", advice, kind="disk-full") from None
+        raise
 
 
 def _remove_half_written(path: Path) -> None:

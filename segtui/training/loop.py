@@ -26,12 +26,13 @@ class Task(Protocol[Batch]):
     """A model with its data and its optimiser."""
 
     steps_per_epoch: int
+    forward_changes_state: bool  # as batch norm does: then a stop must wait for a step that has begun
 
     def batches(self, epoch: int, skip: int) -> Iterator[Batch]:
         """The epoch's batches but for the first `skip`. They are the same whenever they are asked for."""
 
     def backward(self, batch: Batch) -> tuple[torch.Tensor, int]:
-        """Computes gradients and changes no weight. Returns the loss, still on its device, and the batch's size."""
+        """Computes gradients and changes no parameter. Returns the loss, still on its device, and the batch's size."""
 
     def update(self, share: float) -> None:
         """Applies the gradients, when this share of the training is done."""
@@ -83,10 +84,7 @@ class Trainer(Generic[Batch]):
         epoch, skip = divmod(progress.steps, task.steps_per_epoch)
         self._meter.begin_epoch()
         for batch in task.batches(epoch, skip):
-            loss, samples = task.backward(batch)
-            with self._job.uninterrupted():  # weights, the optimiser's state and the count of steps must agree
-                task.update(self._schedule.share(progress))
-                self._count_step(loss, samples)
+            self._step(batch)
             if progress.steps % task.steps_per_epoch == 0:
                 self._end_epoch(epoch + 1, whole=skip == 0)
             if progress.validation_due or time.monotonic() - self._saved >= self._save_every_s:
@@ -94,6 +92,14 @@ class Trainer(Generic[Batch]):
             self._validate_if_due()
             if self._done:
                 return
+
+    def _step(self, batch: Batch) -> None:
+        task, job = self._task, self._job
+        with job.uninterrupted() if task.forward_changes_state else contextlib.nullcontext():
+            loss, samples = task.backward(batch)
+            with job.uninterrupted():  # weights, the optimiser's state and the count of steps must agree
+                task.update(self._schedule.share(self._progress))
+                self._count_step(loss, samples)
 
     @property
     def _done(self) -> bool:

@@ -24,3 +24,9 @@ def test_ignored_pixels_count_for_nothing(batch):
     targets[1] = -1
     assert torch.allclose(loss_sums(logits, targets), loss_sums(logits[:1], targets[:1]))
     assert loss_of(loss_sums(logits[1:], targets[1:])) == 0
+
+
+def test_the_sums_of_millions_of_pixels_are_not_rounded_away():
+    logits = torch.tensor([3.0, 0.0]).view(1, 2, 1, 1).expand(1, 2, 1400, 1400)
+    pixels, _, shared, _ = loss_sums(logits, torch.zeros(1, 1400, 1400, dtype=torch.int16))[:, 0]
+    assert float(shared / pixels) == pytest.approx(float(torch.tensor(3.0).sigmoid()), rel=1e-4)

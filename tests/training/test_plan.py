@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from segtui.training.semantic.plan import Wishes, make_plan, rare_classes_first, thinnest_class
+from segtui.training.semantic.order import fair_order, rare_classes_first
+from segtui.training.semantic.plan import Wishes, make_plan, thinnest_class
 
 
 def sample(shape, stripe=40, name="a.png", classes=(0, 1), group=None):
@@ -39,6 +40,13 @@ def test_large_images_shrink_unless_a_thin_class_would_be_lost():
     assert plan([sample((3000, 4000), stripe=2)] * 100).scale == 1
 
 
+def test_a_thin_class_away_from_the_middle_of_a_huge_image_is_not_shrunk_away():
+    labels, huge = np.zeros((5000, 5000), np.int8), sample((5000, 5000))
+    labels[4500:4504, :1000] = 1
+    huge.read_labels = lambda window: labels[window[0] :, window[1] :][: window[2], : window[3]]
+    assert plan([huge], seconds=10).scale == pytest.approx(0.75, abs=0.01)
+
+
 def test_more_time_or_a_gpu_buys_finer_features():
     samples = [sample((360, 480))] * 80
     assert [plan(samples, 100).stride, plan(samples, 600).stride, plan(samples, 300, "cuda").stride] == [16, 12, 8]
@@ -60,6 +68,13 @@ def test_a_rare_class_comes_early(seed):
     samples = [sample((9, 9)) for _ in range(1000)] + [sample((9, 9), classes=(0, 2))]
     order = rare_classes_first(samples, seed)
     assert len(order) == 1001 and any(2 in each.pixels for each in order[:40])
+
+
+def test_the_first_held_out_images_have_every_class_and_their_share_of_empty_ones():
+    kinds = [(0,)] * 1900 + [(0, 1)] * 99 + [(0, 2)]
+    first = fair_order([sample((9, 9), classes=classes) for classes in kinds], 0)[:300]
+    assert any(2 in each.pixels for each in first[:3])
+    assert 8 <= sum(1 in each.pixels for each in first) <= 23
 
 
 def test_the_slices_of_a_volume_come_several_at_a_time():

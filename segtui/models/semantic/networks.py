@@ -68,7 +68,10 @@ class SmpNetwork(Network):
 
 
 class TransformersNetwork(Network):
-    """A semantic-segmentation model of transformers. With `size`, every input is stretched to that height and width."""
+    """A semantic-segmentation model of transformers. With `size`, every input is stretched to that height and width.
+
+    With `pads` as well, a smaller input is padded instead, as its training crops were, so that things keep their size.
+    """
 
     def __init__(
         self,
@@ -77,20 +80,27 @@ class TransformersNetwork(Network):
         std: Sequence[float] = STD,
         size: Sequence[int] | None = None,
         bgr: bool = False,
+        pads: bool = False,
     ) -> None:
         super().__init__()
         self.model, self.as_photo, self.size, self._bgr = model, AsPhoto(mean, std), size and tuple(size), bgr
-        settings = {"mean": list(mean), "std": list(std), "size": size and list(size), "bgr": bgr}
+        self._pads = pads
+        settings = {"mean": list(mean), "std": list(std), "size": size and list(size), "bgr": bgr, "pads": pads}
         self.architecture = {"kind": "transformers", "config": _stored(model), **settings}
 
     def forward(self, pixels: Tensor) -> Tensor:
+        height, width = pixels.shape[2:]
+        if self.size and self._pads:
+            below, right = torch.sym_max(self.size[0] - height, 0), torch.sym_max(self.size[1] - width, 0)
+            pixels = functional.pad(pixels, (0, right, 0, below))
         photo = self.as_photo(pixels).flip(1) if self._bgr else self.as_photo(pixels)
         if self.size:
-            photo = functional.interpolate(photo, self.size, mode="bilinear", antialias=True)
-            return functional.interpolate(self.model(photo).logits, pixels.shape[2:], mode="bilinear")
-        padded = pad_to_multiple(photo, _DEEPEST_STRIDE)
-        logits = functional.interpolate(self.model(padded).logits, padded.shape[2:], mode="bilinear")
-        return logits[:, :, : pixels.shape[2], : pixels.shape[3]]
+            logits = self.model(functional.interpolate(photo, self.size, mode="bilinear", antialias=True)).logits
+        else:
+            photo = pad_to_multiple(photo, _DEEPEST_STRIDE)
+            logits = self.model(photo).logits
+        logits = functional.interpolate(logits, photo.shape[2:], mode="bilinear")
+        return logits if self.size and not self._pads else logits[:, :, :height, :width]
 
 
 def build_network(architecture: dict[str, Any], bands: int, classes: int) -> Network:

@@ -31,7 +31,7 @@ _CHOICES = (
     'Choose a frozen encoder ("facebook/dinov2-small" or SAM2), an architecture and a timm encoder ("unet:resnet18"), '
     "or a semantic-segmentation model of transformers."
 )
-_SMP_NAME = re.compile(r"(?:smp:)?([\w+]+):(?:tu-)?([\w.]+)")
+_SMP_NAME = re.compile(r"(?:smp:)?([\w+]+): ?(?:tu-|timm[-/])?([\w.-]+)")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class BaseModel:
             return cls(name, "head", False, Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
         if name.startswith("facebook/sam2"):
             return cls(name, "head", pretrained, sam2_config(name))
-        if re.fullmatch(r"[\w+]+", name):  # such as "unet" or "resnet18"
+        if "/" not in name and not Path(name).exists():  # such as "unet", "resnet18" or "dinov2-small"
             raise InputError(f'"{name}" is not a whole name of a model.', _CHOICES)
         config = load_pretrained(AutoConfig, name, trust_remote_code=False)
         if config.model_type in (*ENCODERS, "sam2", "sam2_video"):
@@ -77,6 +77,20 @@ class BaseModel:
             if self.kind == "head":
                 return HeadNetwork(self._backbone(), bands, len(classes), stride, widths)
             return self._smp(bands, len(classes)) if self.kind == "smp" else self._transformers(classes)
+
+    @torch.no_grad()
+    def try_out(self, network: Network, bands: int, crop: int) -> None:
+        """Some networks are bound to one size of input, or need a large one, and say so only when they run."""
+        for width in (crop, crop + 32):
+            try:
+                network(torch.zeros(1, bands, crop, width, device=next(network.parameters()).device))
+            except torch.OutOfMemoryError:
+                raise
+            except (AssertionError, RuntimeError, ValueError) as error:
+                raise InputError(
+                    f'The model "{self.name}" cannot take an image of {width}x{crop} px: {first_line(error)}',
+                    "Raise crop if that is too small, or choose a model that takes any size, such as unet:resnet18.",
+                ) from None
 
     def _backbone(self) -> Any:
         if self.config.model_type.startswith("sam2"):
@@ -110,7 +124,7 @@ class BaseModel:
             )
         else:
             model = AutoModelForSemanticSegmentation.from_config(config)
-        return TransformersNetwork(model, **{**preprocessing(self.name, config), "size": fixed_size(config)})
+        return TransformersNetwork(model, **{**preprocessing(self.name, config), "size": fixed_size(config)}, pads=True)
 
 
 def _smp_parts(name: str) -> tuple[str, str]:
@@ -120,6 +134,7 @@ def _smp_parts(name: str) -> tuple[str, str]:
     match = _SMP_NAME.fullmatch(name)
     assert match
     architecture, encoder = match[1].lower().replace("++", "plusplus").replace("+", "plus"), match[2].lower()
+    encoder = encoder.replace("-", "_")  # smp's own tables write efficientnet-b0
     if architecture not in (known := smp.MODEL_ARCHITECTURES_MAPPING):
         advice = did_you_mean(architecture, known) or f"It has {', '.join(known)}."
         raise InputError(f'segmentation-models-pytorch has no architecture "{match[1]}".', advice)

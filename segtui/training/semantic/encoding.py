@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from segtui.data.dataset import Sample
 from segtui.errors import InputError
@@ -15,8 +16,11 @@ from segtui.training.semantic.tiles import TileStore
 from segtui.worker.reporter import Reporter
 
 SCORING_SHARE = 0.25  # of the time, at most, for encoding the held-out images and scoring them four times
-LEAST_SCORING_S = 30.0  # a short run overruns a little, rather than score a handful of images
+LEAST_SCORING_S = 30.0  # or all of a shorter run's time: it overruns, rather than score a handful of images
 LATEST_SHARE = 0.55  # of the time: encoding ends here, however many images are left
+LEAST_SHARE = 0.3  # of the time is for encoding training images, however long the held-out ones took
+
+Lack = Literal["time", "room"]
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,14 @@ def encode_held_out(
         report.step()
         saved_s = cached.saved_s if cached else 0.0
         count, scoring_s = count + 1, time.monotonic() - began - saved_s
-        if saved_s + 4 * scoring_s > max(SCORING_SHARE * seconds, LEAST_SCORING_S):
+        if saved_s + 4 * scoring_s > max(SCORING_SHARE * seconds, min(LEAST_SCORING_S, seconds)):
             break
     return HeldOut(count, scoring_s)
+
+
+def encoding_deadline(began: float, seconds: float) -> float:
+    """Asked once the held-out images are done."""
+    return max(began + LATEST_SHARE * seconds, time.monotonic() + LEAST_SHARE * seconds)
 
 
 def encode_training(
@@ -48,16 +57,18 @@ def encode_training(
     tiles_per_image: int | None,
     deadline: float = math.inf,
     most_tiles: int | None = None,
-) -> bool:
-    """Adds tiles to the store in order. Returns whether the cache had room for all that there was time for."""
+) -> Lack | None:
+    """Adds tiles to the store in order. Returns what ran out before the last image, if anything did."""
     for sample in samples:
         for tile in store.cut(sample, tiles_per_image):
             if len(store.tiles) == most_tiles or (store.tiles and time.monotonic() > deadline):
-                return True
+                return "time"
             if store.add(tile):
                 continue
             if not store.tiles:
                 raise InputError("The cache has no room for even one image.", "Raise cache_ram or cache_disk.")
-            return False
+            return "room"
         report.step()
-    return True
+    if not store.tiles:
+        raise InputError("No labelled pixel is left in the training images once they are resized.", "Raise scale.")
+    return None

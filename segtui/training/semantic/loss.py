@@ -17,8 +17,10 @@ def loss_sums(logits: Tensor, targets: Tensor) -> Tensor:
     log_probabilities = logits.float().contiguous().log_softmax(1)
     counted, places = (targets >= 0)[:, None], targets.clamp(min=0)[:, None].long()
     of_truth = log_probabilities.gather(1, places)
+    # Row by row, because millions of values added to one float32 would each be rounded away.
+    rows = log_probabilities.new_zeros(*targets.shape[:2], logits.shape[1])
     by_truth = [
-        log_probabilities.new_zeros(logits.shape[1]).index_add(0, places.flatten(), values.flatten())
+        rows.scatter_add(2, places[:, 0], values[:, 0]).sum((0, 1))
         for values in (counted.float(), of_truth * counted, of_truth.exp() * counted)
     ]
     return torch.stack([*by_truth, (log_probabilities.exp() * counted).sum((0, 2, 3))])

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from segtui.data.classes import IGNORE
 from segtui.data.dataset import Sample
+from segtui.data.rasters.header import Window
+from segtui.training.semantic.order import rare_classes_first
 
 SMALLEST_SIDE, USUAL_SIDE = 224, 512  # pretrained encoders have seen whole scenes between these sizes
 THINNEST, THICK_ENOUGH = 3, 12  # pixels across a class's objects, after scaling
@@ -21,7 +24,6 @@ LEAST_STEPS = 50  # in an epoch, however small the dataset
 
 _MEASURED_IMAGES = 12
 _MEASURED_SIDE = 2048
-_SLICES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -125,38 +127,28 @@ def thinnest_class(samples: Sequence[Sample]) -> float:
     areas: Counter[int] = Counter()
     outlines: Counter[int] = Counter()
     for sample in rare_classes_first(samples, seed=0)[:_MEASURED_IMAGES]:
-        height, width = (min(length, _MEASURED_SIDE) for length in sample.shape)
-        labels = sample.read_labels(((sample.shape[0] - height) // 2, (sample.shape[1] - width) // 2, height, width))
-        areas.update(_counts(labels))
-        for first, second in ((labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])):
-            edge = first != second
-            outlines.update(_counts(np.concatenate([first[edge], second[edge]])))
+        for number, window in enumerate(_windows(sample.shape)):
+            if number and (len(sample.pixels) < 2 or sample.pixels.keys() <= outlines.keys()):
+                break
+            labels = sample.read_labels(window)
+            if number and labels.min() == labels.max():
+                continue
+            areas.update(_counts(labels))
+            for first, second in ((labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])):
+                edge = first != second
+                outlines.update(_counts(np.concatenate([first[edge], second[edge]])))
     return min((2 * areas[each] / outlines[each] for each in outlines if each != IGNORE), default=math.inf)
+
+
+def _windows(shape: tuple[int, int]) -> Iterator[Window]:
+    """The middle of the image, and then all of a large one, for the classes that its middle lacks."""
+    height, width = (min(length, _MEASURED_SIDE) for length in shape)
+    yield (shape[0] - height) // 2, (shape[1] - width) // 2, height, width
+    if (height, width) != shape:
+        for top, left in itertools.product(range(0, shape[0], height), range(0, shape[1], width)):
+            yield top, left, min(height, shape[0] - top), min(width, shape[1] - left)
 
 
 def _counts(values: np.ndarray) -> dict[int, int]:
     found, counts = np.unique(values, return_counts=True)
     return dict(zip(found.tolist(), counts.tolist(), strict=True))
-
-
-def rare_classes_first(samples: Sequence[Sample], seed: int) -> list[Sample]:
-    """A shuffle in which every class comes early, so that a run with time for only the first images meets them all."""
-    images = Counter(class_id for sample in samples for class_id, count in sample.pixels.items() if count)
-    seen: Counter[int] = Counter()
-    turns = []
-    for place in np.random.default_rng(seed).permutation(len(samples)).tolist():
-        present = (class_id for class_id, count in samples[place].pixels.items() if count)
-        rarest = min(present, key=images.__getitem__, default=IGNORE)
-        seen[rarest] += 1
-        turns.append((seen[rarest] / math.sqrt(images[rarest] or 1), place))
-    return _slices_together([samples[place] for _, place in sorted(turns)])
-
-
-def _slices_together(samples: Sequence[Sample]) -> list[Sample]:
-    """A compressed volume is unpacked whole to read one slice, so its slices come several at a time."""
-    bundles: dict[tuple[str, int], list[Sample]] = {}
-    taken: Counter[str] = Counter()
-    for sample in samples:
-        bundles.setdefault((sample.group, taken[sample.group] // _SLICES_AT_ONCE), []).append(sample)
-        taken[sample.group] += 1
-    return [sample for bundle in bundles.values() for sample in bundle]

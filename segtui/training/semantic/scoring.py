@@ -20,6 +20,8 @@ from segtui.models.semantic.model import SemanticModel
 from segtui.training.semantic.loss import loss_of, loss_sums
 from segtui.training.semantic.tiles import class_places
 
+HELD_OUT_ROOM = 0.5  # of the cache, at most: the rest is for the training images
+
 
 @dataclass(frozen=True)
 class Scored:
@@ -32,7 +34,7 @@ class Scored:
 @dataclass(frozen=True)
 class Scores:
     confusion: Confusion
-    loss: float
+    loss: float | None  # the mean over the images that have a labelled pixel
 
 
 def score(model: SemanticModel, samples: Sequence[Sample], each: Callable[[Scored], None] | None = None) -> Scores:
@@ -41,11 +43,12 @@ def score(model: SemanticModel, samples: Sequence[Sample], each: Callable[[Score
     for sample in samples:
         truth = sample.read_labels()
         predicted, loss = _predict(model, sample, truth)
-        losses.append(loss)
         miou = confusion.add(truth, predicted).miou
+        if miou is not None:
+            losses.append(loss)
         if each:
             each(Scored(sample, truth, predicted, miou))
-    return Scores(confusion, statistics.fmean(losses))
+    return Scores(confusion, statistics.fmean(losses) if losses else None)
 
 
 def _predict(model: SemanticModel, sample: Sample, truth: np.ndarray) -> tuple[np.ndarray, float]:
@@ -64,15 +67,20 @@ class CachedEncoder:
 
     def __init__(self, encode: Callable[[Tensor], Tensor], cache: EmbeddingCache) -> None:
         self._encode, self._cache = encode, cache
+        self._room = HELD_OUT_ROOM * cache.capacity_bytes()
         self.saved_s = 0.0  # spent on tiles that are now cached, and so not to be spent again
 
     def __call__(self, pixels: Tensor) -> Tensor:
         digest = hashlib.sha256(repr(pixels.shape).encode() + pixels.contiguous().cpu().numpy().tobytes())
         key = digest.hexdigest()[:32]
-        if self._cache.adopt(key) and (cached := self._cache.get(key)):
+        if cached := self._cache.get(key):
+            return cached[0]
+        if self._room > 0 and self._cache.adopt(key) and (cached := self._cache.get(key)):
+            self._room -= cached[0].nbytes
             return cached[0]
         began = time.monotonic()
         features = self._encode(pixels)
-        if self._cache.put(key, [features]):
+        if self._room > 0 and self._cache.put(key, [features]):
+            self._room -= features.nbytes
             self.saved_s += time.monotonic() - began
         return features

@@ -26,6 +26,8 @@ def rate_factor(share: float) -> float:
 class SemanticSteps:
     """The half of a `Task` that learns. A subclass says how to validate and where to save."""
 
+    forward_changes_state = True
+
     def __init__(
         self,
         network: Network,

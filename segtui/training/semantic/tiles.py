@@ -17,6 +17,7 @@ from segtui.data.dataset import Sample
 from segtui.inference.tiling import Tiles
 from segtui.metrics.confusion import positions
 from segtui.models.embedding_cache import EmbeddingCache
+from segtui.models.precision import autocast, choose_precision
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, pad_to_multiple
 from segtui.training.semantic.plan import Plan
@@ -34,8 +35,14 @@ class Tile:
 
 
 class TileStore:
-    def __init__(self, model: SemanticModel, plan: Plan, cache: EmbeddingCache, seed: int) -> None:
+    """With `rereads`, a tile for which the cache has no room is kept all the same, and read again for each crop."""
+
+    def __init__(
+        self, model: SemanticModel, plan: Plan, cache: EmbeddingCache, seed: int, rereads: bool = False
+    ) -> None:
         self.tiles: list[Tile] = []
+        self.found = 0  # tiles with labels in the images that were cut, whether or not they were added
+        self._rereads = rereads
         self._model, self._plan, self._cache, self._seed = model, plan, cache, seed
         self._keys: list[str] = []
 
@@ -47,6 +54,7 @@ class TileStore:
             for rows, columns in self._cutter(sample).places()
         ]
         tiles = [tile for tile in tiles if tile.pixels]
+        self.found += len(tiles)
         if most is None or len(tiles) <= most:
             return tiles
         classes = self._model.classes
@@ -59,9 +67,9 @@ class TileStore:
         return [tiles[place] for place in sorted(rng.choice(len(tiles), most, replace=False, p=worth / worth.sum()))]
 
     def add(self, tile: Tile) -> bool:
-        """Whether the cache had room."""
+        """Whether it can be trained on."""
         key = self._key(tile)
-        if not (self._cache.adopt(key) or self._cache.put(key, self._prepare(tile))):
+        if not (self._cache.adopt(key) or self._cache.put(key, self._prepare(tile)) or self._rereads):
             return False
         self.tiles.append(tile)
         self._keys.append(key)
@@ -70,7 +78,7 @@ class TileStore:
     def tensors(self, number: int) -> Sequence[Tensor]:
         """A tile's pixels, its targets and any features, each [1, rows, columns, channels], wherever they are kept."""
         stored = self._cache.stored(self._keys[number])
-        # Another run may have evicted it from the disk.
+        # It had no room, or another run has evicted it from the disk.
         return stored or [part.permute(0, 2, 3, 1) for part in self._prepare(self.tiles[number])]
 
     def _cutter(self, sample: Sample) -> Tiles:
@@ -100,7 +108,8 @@ class TileStore:
         height, width = max(pixels.shape[2], crop), max(pixels.shape[3], crop)
         parts = [_pad(pixels.half(), height, width, 0), _pad(targets, height, width, IGNORE)]
         if isinstance(network, HeadNetwork):
-            parts.append(_pad(network.encode(pixels), height // stride, width // stride, 0))
+            with autocast(choose_precision("auto", pixels.device), pixels.device):  # as `predict` will encode
+                parts.append(_pad(network.encode(pixels), height // stride, width // stride, 0))
         return parts
 
 

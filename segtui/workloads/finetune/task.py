@@ -29,6 +29,8 @@ Batch = tuple[list[int], dict[str, torch.Tensor]]  # the samples' indices, and t
 
 
 class PromptedTask:
+    forward_changes_state = False
+
     def __init__(
         self,
         step: TrainingStep,

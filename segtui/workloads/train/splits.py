@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from segtui.data.dataset import Dataset, Sample, hold_out
 from segtui.data.dataset.checks import class_pixels
+from segtui.errors import InputError
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
 from segtui.workloads.train.options import TrainOptions
@@ -33,6 +34,11 @@ def split(dataset: Dataset, options: TrainOptions, report: Reporter) -> Splits:
     if not val:
         train, val = hold_out(train, options.val_fraction, options.seed)
     learnt, scored = _class_names(dataset, train), _class_names(dataset, val)
+    if len(learnt) < 2:
+        raise InputError(
+            f"Once {len(val)} of the images are held out, the others have fewer than two classes to tell apart.",
+            "Label more images, try another seed, or set val_fraction=0 and do without a score.",
+        )
     if val and not dataset.val:  # the dataset's own splits were checked as it was opened
         if missing := [name for name in scored if name not in learnt]:
             message = f"Classes that only the held-out images have, so they can't be learnt: {some_names(missing)}."

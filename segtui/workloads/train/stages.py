@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import transformers
 
+from segtui.errors import SegtuiError
 from segtui.models.embedding_cache import EmbeddingCache, fingerprint
 from segtui.models.precision import choose_precision
 from segtui.models.semantic.model import SemanticModel
@@ -33,6 +34,7 @@ from segtui.workloads.train.task import TrainTask
 VALIDATIONS = 12  # at most, in one run
 VALIDATION_SHARE = 0.06  # of the time
 SAVING_S = 1.5
+NOTABLE_OVERRUN = 0.1  # of the time
 LEAST_STEPS = 10
 
 
@@ -53,7 +55,7 @@ def train(splits: Splits, options: TrainOptions, job: Job) -> dict[str, Any]:
         model = _load(base, plan, splits, options, job)
 
         began, cache = time.monotonic(), _open_cache(model, plan, options, job)
-        store = TileStore(model, plan, cache, options.seed)
+        store = TileStore(model, plan, cache, options.seed, rereads=bool(options.epochs) and base.kind != "head")
         chosen = Selection(**earlier["selection"]) if earlier else None
         chosen, held_out, trained_on = select_and_encode(model, store, cache, splits, plan, options, job, ranks, chosen)
         chosen = chosen if earlier else replace(chosen, encode_s=ranks.gather(time.monotonic() - began)[0])
@@ -79,7 +81,7 @@ def train(splits: Splits, options: TrainOptions, job: Job) -> dict[str, Any]:
             lr=plan.lr,
             precision=precision,
         )
-        return _run(task, _schedule(task.steps_per_epoch, chosen, options), splits, options, job, ranks)
+        return _run(task, _schedule(task.steps_per_epoch, chosen, options, job), splits, options, job, ranks)
 
 
 def _run(
@@ -87,7 +89,14 @@ def _run(
 ) -> dict[str, Any]:
     resume_file = ResumeFile(job.artifacts, task.tensors, task.optimizer, task.scaler)
     progress = resume_file.restore(splits.digest())
-    Trainer(task, schedule, progress, resume_file, job, save_every_s=options.checkpoint_every, ranks=ranks).run()
+    if len(set(ranks.gather(progress.steps))) > 1:  # rank 0 also waits here, before it can remove the file
+        raise SegtuiError(f"The ranks do not all see the same {resume_file.path}.", "Resume again in a minute.")
+    try:
+        Trainer(task, schedule, progress, resume_file, job, save_every_s=options.checkpoint_every, ranks=ranks).run()
+    except SegtuiError as error:
+        if ranks.leads and error.kind != "disk-full":
+            task.rescue_best(progress)
+        raise
     results = task.conclude(progress) if ranks.leads else {}
     if ranks.leads:
         resume_file.finish(results)
@@ -114,6 +123,8 @@ def _load(base: BaseModel, plan: Plan, splits: Splits, options: TrainOptions, jo
         message = f"This model sees only the first 3 of the {intensity.channels} bands. Choose them with bands."
         job.report.warn("bands", message)
     network.to(job.device, memory_format=torch.channels_last).eval()
+    if base.kind != "head":
+        base.try_out(network, intensity.channels, plan.crop)
     return SemanticModel(network, classes, intensity, plan.scale, plan.side, plan.tile)
 
 
@@ -127,10 +138,14 @@ def _open_cache(model: SemanticModel, plan: Plan, options: TrainOptions, job: Jo
     return open_cache(name, job, options.cache_ram, options.cache_disk, gpu_bytes)
 
 
-def _schedule(steps_per_epoch: int, chosen: Selection, options: TrainOptions) -> Schedule:
+def _schedule(steps_per_epoch: int, chosen: Selection, options: TrainOptions, job: Job) -> Schedule:
     if options.epochs:
         return StepSchedule(options.epochs * steps_per_epoch, math.ceil(options.epochs / VALIDATIONS) * steps_per_epoch)
     # The last weights are scored after the loop's time is up, and then the best ones for the review.
     left_s = options.train_time - chosen.encode_s - 2.2 * chosen.scoring_s - SAVING_S
     validations = VALIDATION_SHARE * options.train_time / max(chosen.scoring_s, 1e-3)
-    return TimeSchedule(max(left_s, options.train_time / 4), int(min(max(validations, 2), VALIDATIONS)), LEAST_STEPS)
+    seconds = max(left_s, options.train_time / 4)
+    if (over_s := seconds - left_s) > max(NOTABLE_OVERRUN * options.train_time, SAVING_S):
+        message = f"Encoding and scoring leave too little of train_time, so the run takes about {over_s:.0f} s longer."
+        job.report.warn("overrun", f"{message} Raise train_time, or lower scale.")
+    return TimeSchedule(seconds, int(min(max(validations, 2), VALIDATIONS)), LEAST_STEPS)

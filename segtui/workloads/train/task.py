@@ -61,7 +61,8 @@ class TrainTask(SemanticSteps):
         scores = score(self._model, self._held_out, draw_first)
         miou, per_class = scores.confusion.miou, scores.confusion.per_class()
         ious = {f"val_iou/{each['name']}": each["iou"] for each in per_class if each["iou"] is not None}
-        self._job.report.log(val_loss=scores.loss, **({} if miou is None else {"val_miou": miou}), **ious)
+        if miou is not None:
+            self._job.report.log(val_loss=scores.loss, val_miou=miou, **ious)
         latest = {"miou": miou, "per_class": per_class, "steps": progress.steps}
         best = progress.scores.get("best")
         improved = not best or (miou or 0) >= (best["miou"] or 0)
@@ -70,8 +71,8 @@ class TrainTask(SemanticSteps):
             if improved:
                 progress.scores["best"] = latest
                 self.keep_as_best()
-        shown = "n/a" if miou is None else f"{miou:.3f}"
-        print(f"step {progress.steps}: held-out mIoU {shown}, loss {scores.loss:.3f}{' (best)' * improved}", flush=True)
+        shown = "n/a" if miou is None else f"{miou:.3f}, loss {scores.loss:.3f}{' (best)' * improved}"
+        print(f"step {progress.steps}: held-out mIoU {shown}", flush=True)
 
     def save_model(self, progress: Progress) -> None:
         best, last = self._scores(progress)
@@ -79,6 +80,17 @@ class TrainTask(SemanticSteps):
         with contextlib.nullcontext() if best is last else self.best_weights():
             self._save("checkpoint", best)
         self._job.report.results(**self._results(progress))
+
+    def rescue_best(self, progress: Progress) -> None:
+        """For a run that fails. One that has diverged would do so again on a resume, and never leave a model."""
+        if best := progress.scores.get("best"):
+            with self._job.uninterrupted(), self.best_weights():
+                self._save("checkpoint", best)
+            kept = {
+                key: self._results(progress)[key] for key in ("miou", "per_class", "checkpoint", "best_step", "note")
+            }
+            self._job.report.results(**kept, steps=progress.steps)
+            print(f"the best weights, of step {best['steps']}, are saved in {kept['checkpoint']}", flush=True)
 
     def conclude(self, progress: Progress) -> dict[str, Any]:
         """Records the best checkpoint's masks for review, and gives the run's results."""

@@ -1,10 +1,15 @@
+import errno
 import itertools
+import os
 from pathlib import Path
 
 import pytest
+import safetensors.torch
+import torch
 from PIL import Image
 
 from segtui.models.semantic.loading import load_semantic
+from segtui.training.semantic import steps
 from segtui.training.semantic.steps import SemanticSteps
 from segtui.worker.job import Job
 from segtui.workloads.train.task import TrainTask
@@ -47,6 +52,7 @@ def test_a_run_repeats_exactly_with_its_seed(train):
     "interruption",
     [
         (9, Job.request_stop),
+        (9, Job.request_stop, steps, "loss_of"),
         (9, die),
         (2, Job.request_stop, TrainTask, "validate"),
         (3, die, TrainTask, "validate"),
@@ -86,6 +92,26 @@ def test_changed_data_is_not_resumed(train, interrupt, write_shapes):
     stopped = train(data=data)
     Image.open(data / "masks/1.png").rotate(180).save(data / "masks/1.png")
     assert train(data=data, resume=stopped).cause.message == "The data has changed since this run began."
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("file", ["resume.pt", "last"])
+def test_a_full_disk_is_named_and_the_run_resumes(train, interrupt, file):
+    def torch_fails(job, save=torch.save):
+        with Path("/dev/full").open("wb", buffering=0) as full:
+            save(torch.zeros(9999), full)
+
+    def safetensors_fails(job):
+        raise safetensors.SafetensorError(f"Error while serializing: I/O error: {os.strerror(errno.ENOSPC)}")
+
+    failures = {
+        "resume.pt": (2, torch_fails, torch, "save"),
+        "last": (1, safetensors_fails, safetensors.torch, "save_file"),
+    }
+    interrupt(*failures[file])
+    full = train()
+    assert full.cause.kind == "disk-full" and file in full.cause.message
+    assert train(resume=full).results["steps"] == 12
 
 
 def test_resuming_a_finished_run_keeps_its_model(train, interrupt):

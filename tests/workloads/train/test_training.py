@@ -14,7 +14,6 @@ from segtui.metrics.confusion import Confusion
 from segtui.models.semantic.encoders import FrozenEncoder
 from segtui.models.semantic.loading import load_semantic
 from segtui.training.semantic import encoding
-from segtui.workloads.train import selection
 from tests.tiny import save_tiny_sam2
 from tests.tiny_semantic import save_tiny_segformer
 from tests.workloads.train.conftest import draw_shapes
@@ -79,10 +78,16 @@ def test_other_models_train_and_open_again(train, write_shapes, tmp_path, kind):
 
 @pytest.mark.parametrize(
     ("model", "said"),
-    [("unett:resnet18", 'Did you mean "unet"'), ("unet:resnet19", "timm has no encoder"), ("unet", "unet:resnet18")],
+    [
+        ("unett:resnet18", 'Did you mean "unet"'),
+        ("unet:resnet19", "timm has no encoder"),
+        ("unet", "unet:resnet18"),
+        ("dinov2-small", "facebook/dinov2-small"),
+        ("pan:test-resnet", "cannot take an image of 64x64 px"),
+    ],
 )
 def test_a_mistyped_model_is_named(train, model, said):
-    state = train(model=model)
+    state = train(model=model, weights="random")
     assert state.exit_code == 2 and said in f"{state.cause.message} {state.cause.advice}"
 
 
@@ -134,7 +139,8 @@ def test_a_full_cache_is_named(train):
 
 
 def test_against_a_clock_it_ends_by_itself_and_says_what_there_was_no_time_for(train, monkeypatch):
-    monkeypatch.setattr(selection, "LATEST_SHARE", 0)
+    monkeypatch.setattr(encoding, "LATEST_SHARE", 0)
+    monkeypatch.setattr(encoding, "LEAST_SHARE", 0)
     monkeypatch.setattr(encoding, "LEAST_SCORING_S", 0)
     monkeypatch.setattr(encoding, "SCORING_SHARE", 0)
     state = train(epochs=None, train_time=1)
@@ -151,8 +157,13 @@ def test_one_class_or_one_image_is_refused(train, write_shapes):
     assert train(data=write_shapes(1, "single"), val_fraction=0, epochs=1).status == "ok"
 
 
-def test_a_loss_that_diverges_fails_the_run(train):
+def test_a_loss_that_diverges_fails_the_run_and_leaves_the_best_weights(train, write_shapes, monkeypatch):
     assert train(lr=1e30).cause.kind == "non-finite-loss"
+    monkeypatch.setattr("segtui.training.semantic.steps.rate_factor", lambda share: 1 if share < 0.6 else 1e35)
+    held_out = write_shapes(2, "held-out", (70, 90))
+    state = train(val_data=str(held_out))
+    assert (state.cause.kind, state.results["best_step"]) == ("non-finite-loss", 6)
+    assert miou_of(state.results["checkpoint"], held_out) == pytest.approx(state.results["miou"], abs=1e-4)
 
 
 @pytest.mark.gpu
