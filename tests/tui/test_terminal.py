@@ -1,9 +1,12 @@
 """The real command in a pseudo-terminal: what it sends, and how it ends."""
 
+import fcntl
 import re
 import signal
+import struct
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 import pytest
@@ -52,6 +55,26 @@ def test_a_finished_run_sends_nothing_and_sigterm_restores_the_terminal():
         assert terminal.drain(2.5) == 0
         terminal.process.terminate()
         terminal.wait_for("\x1b[?1049l")
+
+
+def test_a_narrowed_terminal_keeps_nothing_of_the_wider_screen():
+    recorded.finished_run()
+    with Terminal([*SEGTUI, "attach"]) as terminal:
+        terminal.wait_for("peak")
+        while terminal.drain(1):
+            pass
+        fcntl.ioctl(terminal._ours, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 80, 0, 0))
+        terminal.process.send_signal(signal.SIGWINCH)
+        sent, top_line = b"", []
+        for _ in range(60):  # until the top line has been sent whole, at the new width
+            sent += terminal._read(1)
+            plain = re.sub(r"\x1b\[[0-9;?]*[a-z]", "", sent.decode(errors="ignore"))
+            top_line = [(int(x), text) for x, text in re.findall(r"\x1b\[1;(\d+)H([^\x1b]*)", plain)]
+            if any(x + len(text) - 1 == 80 for x, text in top_line):
+                break
+            while more := terminal._read(0.2):
+                sent += more
+    assert any(x + len(text) - 1 == 80 for x, text in top_line)
 
 
 def test_attach_starts_without_the_heavy_libraries():

@@ -11,7 +11,7 @@ from textual._compositor import ChopsUpdate, CompositorUpdate, LayoutUpdate
 from textual._xterm_parser import XTermParser
 from textual.app import App
 from textual.drivers import linux_driver
-from textual.geometry import Region
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.screen import Screen
 from textual.signal import Signal
@@ -42,6 +42,7 @@ class CellDiffApp(App[None]):
 
     def __init__(self) -> None:
         self.shown_cells = ShownCells()
+        self._drawn_size = Size()
         self.replies = _ReplyParser.replies = Replies()
         linux_driver.XTermParser = _ReplyParser  # type: ignore[misc]
         super().__init__()
@@ -60,6 +61,10 @@ class CellDiffApp(App[None]):
     def _display(self, screen: Screen[Any], renderable: Any) -> None:
         sending = self._running and not (self._batch_count or self.is_headless)
         if sending and isinstance(renderable, ChopsUpdate | LayoutUpdate):
+            # The layout follows a resize late, and a frame of the old size leaves its overhang in the last column.
+            if self._drawn_size != screen._compositor.size:
+                self._drawn_size = screen._compositor.size
+                self.action_repaint()
             text = self.shown_cells.update(_placed(renderable), self.console)
             renderable = _Escapes(text) if text else None
         super()._display(screen, renderable)
