@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.command("compare")
 @click.argument("folders", metavar="RUN...", type=RUN, nargs=-1, required=True)
 @click.option("--fail-if-slower", metavar="5%", help="Exit with 1 if a variant is that much slower than the first.")
-@click.option("--metric", metavar="NAME", help="Judge quality by this metric, and not by the validation score.")
+@click.option("--metric", metavar="NAME", help="Judge quality by this metric. NAME:lower says that lower is better.")
 @click.option("--separate", is_flag=True, help="Give every run its own row, even runs that differ in nothing.")
 @json_option
 def compare_(

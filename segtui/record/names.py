@@ -47,11 +47,14 @@ _SCORES = tuple(
     re.compile(rf"m?(?:{kind})\d*")
     for kind in ("iou|jaccard", "dice|dsc", "ap|pq", "f1|fscore", "acc|accuracy|auc|auroc", "psnr|ssim")
 )
-_ERRORS = re.compile(r"err(?:or)?|mae|r?mse|hd\d*|hausdorff|assd|distance|ppl|perplexity|nll|wer|cer|fid|lpips")
-_COSTS = re.compile(rf"{_ERRORS.pattern}|loss(?:es)?|latency|(?:run)?time")
+_ERRORS = re.compile(
+    r"err(?:ors?)?|mae|mape|r?mse|hd\d*|hausdorff\w*|ass?d|masd|distance|ppl|perplexity|nll|wer|cer|fid|lpips"
+)
+_COSTS = re.compile(rf"{_ERRORS.pattern}|(?:\w{{2,}})?loss(?:es)?\d*|b?ce|kld?|ece|brier|f[pn]r|latency|(?:run)?time")
 # `iou7`, but not `mAP50`, `mAP50-95` or `f1`
 _NUMBERED_CLASS = re.compile(r"(?<![\d-])(?<!ap)(?<!f)\d+$", re.IGNORECASE)
-_PLAIN = frozenset({*HELD_OUT, *AVERAGED, "metric", "metrics", "score", "mask", "seg", "other", "95"})
+_OVERALL = ("dataset", "overall", "foreground")
+_PLAIN = frozenset({*HELD_OUT, *AVERAGED, *_OVERALL, "metric", "metrics", "score", "mask", "seg", "other", "95"})
 
 
 def words(text: str) -> list[str]:
@@ -107,6 +110,7 @@ def is_held_out(name: str) -> bool:
     return split_of(name) is not None
 
 
+@lru_cache(maxsize=NAMES_CACHED)
 def higher_is_better(name: str) -> bool:
     """Losses, errors, distances, times and sizes are better when lower."""
     amount = name.endswith(("_s", "_ms", "_bytes")) and not name.endswith("_per_s")
@@ -144,10 +148,22 @@ def is_essential(name: str) -> bool:
     return extra <= 1 and not _NUMBERED_CLASS.search(name)
 
 
+def class_scores(names: Iterable[str]) -> set[str]:
+    """Those that score one class each, such as `val_iou/road` beside `val_iou/sky`."""
+    kinds: dict[tuple[int, ...], list[str]] = {}
+    for name in names:
+        if (rank := score_rank(name)) and rank[1] != len(_SCORES) and not is_essential(name):
+            kinds.setdefault(rank[:2], []).append(name)
+    return {name for alike in kinds.values() if len(alike) > 1 for name in alike}
+
+
 def main_score(names: Iterable[str]) -> str | None:
-    """The score by which a run is judged."""
+    """The score by which a run is judged. A Dice over all classes says more than the IoU of one."""
     ranks = {name: rank for name in names if (rank := score_rank(name))}
-    return min(ranks, key=lambda name: (not higher_is_better(name), ranks[name]), default=None)
+    partial = class_scores(ranks)
+    return min(
+        ranks, key=lambda name: (not higher_is_better(name), ranks[name][0], name in partial, ranks[name]), default=None
+    )
 
 
 @lru_cache(maxsize=NAMES_CACHED)

@@ -14,7 +14,7 @@ from segtui.record.events import plain
 from segtui.record.files import read_json, write_json
 from segtui.record.folder import RunFolder, list_runs
 from segtui.record.reader import read_run
-from segtui.record.score import score_of
+from segtui.record.score import chosen_metric, score_of
 from segtui.record.spec import states_results
 from segtui.record.state import RunState
 
@@ -69,7 +69,7 @@ def build_result(state: RunState) -> Result:
     }
     if score and not states_results(spec.workload):
         result["headline"] = {score["name"]: score["last"], **result["headline"]}
-    metric = spec.options.get("metric") if spec.is_scraped else None
+    metric, _ = chosen_metric(spec.options.get("metric") if spec.is_scraped else None)
     if metric and metric not in metrics and not (state.live or spec.is_sweep):
         warning = f'It never reported the metric "{metric}". {did_you_mean(metric, metrics)}'
         result["warnings"] = [*result["warnings"], warning.strip()]

@@ -12,6 +12,7 @@ from segtui.record.documents import Result, Score
 from segtui.record.output import clean
 from segtui.record.spec import states_results
 from segtui.report.columns import columns
+from segtui.report.comparison.table import sweep_verdict
 from segtui.report.comparison.text import comparison_text, table_text
 from segtui.report.profile import profile_of, profile_rows, stall_words
 from segtui.report.result_tables import result_tables
@@ -70,6 +71,8 @@ def news_of(result: Result) -> str:
     took = "" if result["duration_s"] is None else f" after {format_duration(result['duration_s'])}"
     verb = {"ok": "ended well", "lost": "was lost", "unavailable": "could not run"}.get(result["status"])
     detail = result["cause"]["message"] if result["cause"] and result["status"] != "stopped" else headline(result)
+    if not detail and (comparison := result.get("comparison")) and len(comparison["rows"]) > 1:
+        detail = sweep_verdict(comparison)
     text = f"{result['id']} {verb or result['status']}{took}" + f": {detail}" * bool(detail)
     return " ".join(text.split())[:LONGEST_VALUE]
 

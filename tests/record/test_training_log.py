@@ -65,11 +65,30 @@ class Job:
         (["Dice/valid", "Dice/train", "val_dice_loss"], "Dice/valid"),
         (["loss", "eval_loss", "dice"], "dice"),
         (["loss", "eval_loss"], "eval_loss"),
+        (["val_iou/class_0", "val_iou/class_1", "val_loss", "val_dice"], "val_dice"),
+        (["val_iou_background", "val_iou_crack", "val_f1"], "val_f1"),
+        (["val_acc", "valid_per_image_iou", "valid_dataset_iou"], "valid_dataset_iou"),
+        (["val_loss", "val_iou_road", "val_iou_sky"], "val_iou_road"),
         (["loss", "dice_loss", "train_iou", "iou_threshold", "lr", "heatmap"], None),
     ],
 )
 def test_the_main_score_is_of_held_out_masks(logged, chosen):
     assert names.main_score(logged) == chosen
+
+
+def test_losses_and_distances_under_other_names_are_better_when_lower():
+    assert not any(map(names.higher_is_better, ["val_bce", "val/ce", "val_asd", "valloss", "DiceLoss", "val_fpr"]))
+    assert all(map(names.higher_is_better, ["val_map", "val_dice", "val_nsd", "val_recall"]))
+
+
+@pytest.mark.parametrize(("metric", "best"), [("val_iou:lower", 0.2), ("val_iou: Higher", 0.9), ("val_iou", 0.9)])
+def test_a_user_may_say_which_way_is_better(metric, best):
+    job = Job()
+    for step, value in enumerate((0.5, 0.9, 0.2, 0.4)):
+        job.log(step=step, loss=1, val_iou=value)
+    state = job.state
+    state.spec.options["metric"] = metric
+    assert score_of(state)["best"] == best
 
 
 def test_the_best_step_is_exact_though_values_are_merged():

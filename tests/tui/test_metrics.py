@@ -120,6 +120,17 @@ def test_metrics_are_grouped_with_the_score_first():
     assert metric_groups(names, "VAL loss", paired=False) == {"Losses": ["val_loss"]}
 
 
+def test_the_scores_of_many_classes_do_not_bury_the_losses():
+    classes = [f"val_iou/class_{index}" for index in range(50)]
+    groups = metric_groups([*classes, "loss", "lr", "val_dice"], paired=True)
+    assert list(groups.items()) == [
+        ("Quality", ["val_dice"]),
+        ("Losses", ["loss"]),
+        ("Other", ["lr"]),
+        ("Each class", classes),
+    ]
+
+
 def test_a_validation_distance_is_a_score_but_a_time_is_not():
     groups = metric_groups(["eval_runtime", "val_hd95", "val_dice"], paired=True)
     assert groups == {"Quality": ["val_dice", "val_hd95"], "Other": ["eval_runtime"]}

@@ -18,7 +18,14 @@ from segtui.record.documents import ComparedFigure, Comparison, ComparisonRow, F
 from segtui.record.events import plain
 from segtui.record.folder import RunFolder
 from segtui.record.state import LIVE
-from segtui.report.comparison.caveats import differences, remarks, speed_units, unit_remarks, unlike_units
+from segtui.report.comparison.caveats import (
+    differences,
+    quality_remarks,
+    remarks,
+    speed_units,
+    unit_remarks,
+    unlike_units,
+)
 from segtui.report.comparison.measures import DURATION, FPS, PEAK_GPU, PEAK_RAM, Measure, quality_measure, speed_measure
 from segtui.report.comparison.variants import Arm, arms_of
 
@@ -59,7 +66,12 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None, metric: st
         "quality": {"name": quality.name, "higher_is_better": quality.higher_is_better},
         "baseline": base,
         "rows": rows,
-        "notes": [*remarks(arms, rows, base, by_duration=speed is DURATION), *unit_remarks(seen), *review.notes],
+        "notes": [
+            *remarks(arms, rows, base, by_duration=speed is DURATION),
+            *unit_remarks(seen),
+            *quality_remarks(arms, quality),
+            *review.notes,
+        ],
         "warnings": [*unpaired, *differences(arms)],
         "recommendation": None if any(arm.status in LIVE for arm in arms) else review.recommendation,
         "gate": None if fail_if_slower is None else _gate(arms, rows, speed, fail_if_slower),

@@ -8,6 +8,7 @@ from typing import Any
 from segtui.record.code import revision
 from segtui.record.documents import ComparisonRow, Result
 from segtui.record.state import LIVE
+from segtui.report.comparison.measures import Measure
 from segtui.report.comparison.variants import Arm
 from segtui.units import format_value, some_names
 
@@ -81,6 +82,17 @@ def unit_remarks(units: Sequence[str]) -> list[str]:
     if not units or not all(unit in _COUNTS for unit in units):
         return []
     return [f"Speed is in {units[0]}, so a larger batch reads as slower. `segtui.log(items=...)` counts samples."]
+
+
+def quality_remarks(arms: Sequence[Arm], quality: Measure) -> list[str]:
+    found = []
+    if quality.direction_is_guessed:
+        found.append(f"A higher {quality.name} is taken to be better. If it is not, use --metric {quality.name}:lower.")
+    if partial := [arm.label for arm in arms if 0 < len(quality.values(arm.finished)) < len(arm.finished)]:
+        found.append(
+            f"Some runs of {some_names(partial)} ended with no finite {quality.name}, which leaves them out of it."
+        )
+    return found
 
 
 def remarks(arms: Sequence[Arm], rows: Sequence[ComparisonRow], base: int | None, by_duration: bool) -> list[str]:

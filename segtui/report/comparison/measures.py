@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from segtui.errors import InputError, did_you_mean
 from segtui.record.documents import Result
-from segtui.record.names import higher_is_better, main_score
+from segtui.record.names import higher_is_better, main_score, score_rank, without_split
 from segtui.record.result import lookup
+from segtui.record.score import chosen_metric
 from segtui.report.comparison.variants import Arm
 from segtui.units import some_names
 
@@ -22,6 +23,7 @@ class Measure:
     name: str
     path: str = ""
     series: bool = False  # the last value of the metric of that name, which may hold dots as a path can't
+    higher: bool | None = None  # whether higher is better, if the user said
 
     @property
     def is_time(self) -> bool:
@@ -30,7 +32,14 @@ class Measure:
     @property
     def higher_is_better(self) -> bool:
         """Of a figure of quality."""
-        return higher_is_better(self.name)
+        return higher_is_better(self.name) if self.higher is None else self.higher
+
+    @property
+    def direction_is_guessed(self) -> bool:
+        """Whether nothing in a metric's name says which way is better."""
+        return (
+            self.series and self.higher is None and self.higher_is_better and not score_rank(without_split(self.name))
+        )
 
     def _of(self, run: Result) -> Any:
         return run["metrics"].get(self.name, {}).get("last") if self.series else lookup(run, self.path)
@@ -72,13 +81,15 @@ def quality_measure(arms: Sequence[Arm], metric: str | None = None) -> Measure:
     """The metric that was asked for, else a script's validation score, else the workload's figure or the last loss."""
     runs = [run for arm in arms for run in arm.finished]
     logged = [[name for name, summary in run["metrics"].items() if summary] for run in runs]
-    if metric is not None:
-        return _asked_for(metric, runs, logged)
+    stated = dict(chosen_metric(run.get("options", {}).get("metric")) for run in runs)
+    asked, higher = chosen_metric(metric)
+    if asked is not None:
+        measure = _asked_for(asked, runs, logged)
+        return replace(measure, higher=stated.get(measure.name) if higher is None else higher)
     if runs and all(arm.spec.is_scraped for arm in arms):
         shared = [name for name in logged[0] if all(name in names for names in logged)]
-        chosen = next((name for run in runs if (name := run.get("options", {}).get("metric")) in shared), None)
-        if name := chosen or main_score(shared):
-            return Measure(name, series=True)
+        if name := next((name for name in stated if name in shared), None) or main_score(shared):
+            return Measure(name, series=True, higher=stated.get(name))
     return _declared(arm.spec.quality for arm in arms) or LAST_LOSS
 
 

@@ -89,6 +89,22 @@ def image_changes(comparison: Comparison, most: int | None = None) -> dict[str, 
     return tables
 
 
+def _judged(row: ComparisonRow, comparison: Comparison) -> str:
+    speed = f"{format_number(row['ratio'])}x the speed"
+    said = f"{row['label']}: {row['verdict']}, {speed}" if row["verdict"] in ("faster", "slower") else ""
+    said = said or f"{row['label']}: {speed}, {TOO_FEW + ' to tell' if row['low'] is None else 'which may be noise'}"
+    quality = row["quality"].get("verdict")
+    return f"{said}; {comparison['quality']['name']} is {quality}." if quality in ("better", "worse") else f"{said}."
+
+
+def sweep_verdict(comparison: Comparison) -> str:
+    if comparison["recommendation"]:
+        return comparison["recommendation"]
+    judged = sorted((row for row in comparison["rows"] if row["verdict"]), key=lambda row: -(row["ratio"] or 0))
+    said = (_judged(row, comparison) for row in judged[:3])
+    return " ".join(said) or "No speed-up is stated."
+
+
 def _gain(paired: Paired | None) -> str:
     if paired is None:
         return ""

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from segtui.record.attempt import Check
-from segtui.record.documents import Comparison, ComparisonRow
 from segtui.record.result import lookup
 from segtui.record.spec import states_results
 from segtui.record.state import Progress
-from segtui.report.comparison.table import TOO_FEW
+from segtui.report.comparison.table import sweep_verdict
 from segtui.report.profile import profile_of, stall_words
 from segtui.report.summary import best_of
 from segtui.tui.state.snapshot import RunSnapshot
@@ -133,22 +132,6 @@ def headline(run: RunSnapshot) -> list[tuple[str, object]]:
     if (profile := profile_of(run.spec.workload, run.results)) and profile["verdict"]:
         found.append(("verdict", profile["verdict"]))
     return [*found, ("weights", "random")] if found and run.spec.options.get("weights") == "random" else found
-
-
-def _judged(row: ComparisonRow, comparison: Comparison) -> str:
-    speed = f"{format_number(row['ratio'])}x the speed"
-    said = f"{row['label']}: {row['verdict']}, {speed}" if row["verdict"] in ("faster", "slower") else ""
-    said = said or f"{row['label']}: {speed}, {TOO_FEW + ' to tell' if row['low'] is None else 'which may be noise'}"
-    quality = row["quality"].get("verdict")
-    return f"{said}; {comparison['quality']['name']} is {quality}." if quality in ("better", "worse") else f"{said}."
-
-
-def sweep_verdict(comparison: Comparison) -> str:
-    if comparison["recommendation"]:
-        return comparison["recommendation"]
-    judged = sorted((row for row in comparison["rows"] if row["verdict"]), key=lambda row: -(row["ratio"] or 0))
-    said = (_judged(row, comparison) for row in judged[:3])
-    return " ".join(said) or "No speed-up is stated."
 
 
 def _last_seen(last: Mapping[str, Any], own_limit: float | None, width: int) -> list[Line]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
-from segtui.record.names import held_out_twin, main_score, names_a_split, score_rank, words
+from segtui.record.names import class_scores, held_out_twin, main_score, names_a_split, score_rank, words
 from segtui.record.training_axes import follows_training
 from segtui.tui.content.charts import TITLES
 
-QUALITY, LOSSES, OTHER, MACHINE = "Quality", "Losses", "Other", "Speed and memory"
+QUALITY, LOSSES, OTHER, CLASSES, MACHINE = "Quality", "Losses", "Other", "Each class", "Speed and memory"
+MOST_CLASSES_IN_QUALITY = 6  # more would push the losses off the screen
 
 
 @lru_cache(maxsize=1024)
@@ -28,10 +29,13 @@ def metric_groups(names: Sequence[str], query: str = "", *, paired: bool) -> dic
     """The metrics that have every word of `query`. If `paired`, a validation metric is left to its training one."""
     twins = {name: twin for name in names if paired and (twin := held_out_twin(name, names))}
     first = (main_score(names), "loss")
+    classes = class_scores(names) - {first[0]}
+    apart = classes if len(classes) > MOST_CLASSES_IN_QUALITY else set()
     groups: dict[str, list[str]] = {QUALITY: [], LOSSES: []}
     for name in sorted(names, key=lambda name: name not in first and twins.get(name, "") not in first):
-        text = f"{_heading(name)} {name} {TITLES.get(name, '')} {twins.get(name, '')}".lower()
+        heading = CLASSES if name in apart or twins.get(name) in apart else _heading(name)
+        text = f"{heading} {name} {TITLES.get(name, '')} {twins.get(name, '')}".lower()
         if name not in twins.values() and all(word in text for word in query.lower().split()):
-            groups.setdefault(_heading(name), []).append(name)
-    headings = sorted(groups, key=lambda heading: (heading == MACHINE, heading == OTHER))
+            groups.setdefault(heading, []).append(name)
+    headings = sorted(groups, key=lambda heading: (heading == MACHINE, heading == CLASSES, heading == OTHER))
     return {heading: groups[heading] for heading in headings if groups[heading]}

@@ -171,7 +171,7 @@ def _mark_phases(canvas: Canvas, plot: Plot, window: tuple[float, float]) -> Non
             canvas.write(column, row, "┊", FAINT, PHASE)
         name = marks[column]
         if len(name) > (room := following - column - 1):
-            name = name[: room - 1] + "…" if room >= 6 else ""
+            name = name[: room - 1] + "…" if room >= 6 and not any(map(str.isdigit, name)) else ""  # not "Epoch 1…"
         for row in (0, canvas.rows - 1):
             if name and canvas.free(column, row, len(name) + 1):
                 canvas.write(column, row, f"┊{name}", MUTED)

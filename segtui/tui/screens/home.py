@@ -17,7 +17,7 @@ from textual.worker import get_current_worker
 from segtui.record.folder import RunFolder
 from segtui.record.state import LIVE
 from segtui.report import summary
-from segtui.tui.content.banner import sweep_verdict
+from segtui.report.comparison.table import sweep_verdict
 from segtui.tui.content.overview import entry_details, offer_details
 from segtui.tui.screens.base import FedScreen
 from segtui.tui.state.catalogue import PresetEntry, checked, offers

@@ -12,7 +12,7 @@ from segtui.record.attempt import SAMPLED, Cause, Check
 from segtui.record.clock import WorkClock
 from segtui.record.documents import Score, Stall
 from segtui.record.folder import RunFolder
-from segtui.record.names import held_out_twin, is_held_out
+from segtui.record.names import class_scores, held_out_twin, is_held_out
 from segtui.record.output import OutputLines
 from segtui.record.reader import RunReader
 from segtui.record.score import score_of
@@ -151,7 +151,9 @@ class RunSource:
         axes, metrics = axes_of(state), state.series_names
         axis = axis if axis in axes else "time"
         position, score = cache(partial(converter, state)), score_of(state)
-        own_metrics = [name for name in own.series if name not in (*SAMPLED, "fps")][:MOST_TRENDS]
+        own_metrics = [name for name in own.series if name not in (*SAMPLED, "fps")]
+        if len(own_metrics) > MOST_TRENDS:  # the score of each class gives way
+            own_metrics = sorted(own_metrics, key=class_scores(own_metrics).__contains__)[:MOST_TRENDS]
         resumes = [(t, "resumed") for t in clock.starts[1:]]
         return RunSnapshot(
             folder=state.folder,

@@ -5,6 +5,7 @@ from segtui.record.spec import Spec
 from segtui.report.comparison.build import compare
 from segtui.report.comparison.table import tabulate
 from segtui.report.comparison.variants import Arm
+from segtui.report.summary import news_of
 
 
 def script(label, *scores, options=None):
@@ -56,3 +57,34 @@ def test_one_run_a_side_is_not_enough():
 def test_an_unknown_metric_is_refused_with_the_nearest():
     with pytest.raises(InputError, match='Did you mean "hd95"'):
         compare([GOOD, POOR], metric="hd59")
+
+
+def test_the_direction_can_be_stated_in_the_comparison_or_by_the_runs():
+    assert cells(compare([GOOD, POOR], metric="hd95:higher"))["quality verdict"] == "worse"
+    stating = script("a", 0.68, 0.67, 0.69, options={"metric": "val/IoU@0.5:lower"})
+    assert cells(compare([stating, POOR]))["quality verdict"] == "better"
+
+
+def test_a_guessed_direction_and_a_diverged_run_are_noted():
+    arms = [script("a", 0.6, 0.7), script("b", 0.3, float("nan"))]
+    for run in (*arms[0].runs, *arms[1].runs):
+        run["metrics"]["wobble"] = run["metrics"]["hd95"]
+    notes = " ".join(compare(arms, metric="wobble")["notes"])
+    assert "--metric wobble:lower" in notes
+    assert "Some runs of b ended with no finite wobble" in notes
+    assert not any(
+        "taken to be" in note for name in (None, "wobble:higher") for note in compare(arms, metric=name)["notes"]
+    )
+
+
+def test_the_news_of_a_sweep_has_its_verdict():
+    ended = {
+        "id": "s",
+        "workload": "command",
+        "status": "ok",
+        "duration_s": 9,
+        "cause": None,
+        "headline": {},
+        "results": {},
+    }
+    assert news_of(ended | {"comparison": compare([GOOD, POOR])}).endswith("val/IoU@0.5 is worse.")
