@@ -142,6 +142,11 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
+def is_predicted(folder: str | Path) -> bool:
+    """Whether `predict` has written there. Its masks must not pass for images, nor for labels."""
+    return Path(folder, ".segtui/items").is_dir()
+
+
 def list_images(folder: str | Path, recursive: bool = False) -> list[Path]:
     """The folder's image files in natural order, without hidden ones."""
     return list_files(folder, tuple(IMAGE_SUFFIXES), recursive)

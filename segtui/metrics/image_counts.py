@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,8 +52,9 @@ def by_group(images: Sequence[ImageCounts], ids: Sequence[int]) -> sparse.csr_ar
 
 
 def write_counts(path: Path, images: Sequence[ImageCounts]) -> None:
+    # The standard encoder keeps the bytes of a file name that is not UTF-8, which msgspec's refuses.
     with atomic_write(path) as file:
-        file.write(msgspec.json.encode({"images": images}))
+        file.write(json.dumps(msgspec.to_builtins({"images": images}), separators=(",", ":")).encode())
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,6 @@ class _File:
 
 def read_counts(path: Path) -> list[ImageCounts]:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=_File).images
-    except (OSError, msgspec.DecodeError):
+        return msgspec.convert(json.loads(path.read_bytes()), _File).images
+    except (OSError, ValueError, RecursionError, msgspec.ValidationError):
         raise InputError(f"{path} is missing or damaged.", "Run the evaluation again.") from None

@@ -88,7 +88,7 @@ class Review:
     def about(self) -> str:
         """Which weights were scored, and whether the list is incomplete."""
         missing = f"without the images of {self.missing_parts} rank{'s' * (self.missing_parts > 1)}"
-        return ", ".join(filter(None, (self.caption, self.missing_parts and missing)))
+        return ", ".join(filter(None, (self.caption, missing if self.missing_parts else "")))
 
     def worst_classes(self, entry: Entry) -> list[tuple[int, float]]:
         """Without the background, unless it is a class of objects."""

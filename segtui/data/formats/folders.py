@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from segtui.data.formats.reader import Source
-from segtui.data.images import is_hidden, natural_key
+from segtui.data.images import is_hidden, is_predicted, natural_key
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters
 from segtui.errors import InputError
@@ -35,7 +35,8 @@ def children(folder: Path | None) -> list[Path]:
 
 
 def subfolders(folder: Path | None) -> dict[str, Path]:
-    return {fold_name(child.name): child for child in children(folder) if child.is_dir()}
+    """Without the outputs of `predict`, which are read only where an option names them."""
+    return {fold_name(child.name): child for child in children(folder) if child.is_dir() and not is_predicted(child)}
 
 
 def image_folder(source: Source) -> Path | None:

@@ -22,6 +22,7 @@ from segtui.data.formats.reader import Reader, Settings, Source, Splits
 from segtui.data.formats.split_lists import split_by_lists
 from segtui.data.formats.splits import find_splits
 from segtui.data.formats.unreadable import unreadable_format
+from segtui.data.images import is_predicted
 from segtui.data.labels.listing import Listing, NoLabels, refuse
 from segtui.data.masks.ids import Background
 from segtui.data.names import fold_name
@@ -88,6 +89,11 @@ def _list(source: Source, settings: Settings, skip_unlabelled: bool = False) -> 
     splits = _read(source, settings)
     if splits is None:
         place = source.masks or source.data or source.images
+        if not source.masks and (predicted := next(filter(is_predicted, children(place)), None)):
+            raise InputError(
+                f"No labels were found in {place}, and {predicted.name}/ holds the masks of `segtui predict`.",
+                f"To take those as labels, set masks={predicted}.",
+            )
         raise (place and unreadable_format(place)) or InputError(
             f"No labelled images were found in {place}.",
             "It should hold images/ and masks/, pairs like a.jpg and a_mask.png, or a dataset in the layout of COCO, "
@@ -176,7 +182,11 @@ def _note_other_labels(source: Source, splits: Splits) -> None:
         return
     used += [item.labels.path for one in listings for item in one.images[:1]]
     for path in children(source.data):
-        if not any(one.is_relative_to(path) for one in used) and _holds_labels(path):
+        if any(one.is_relative_to(path) for one in used):
+            continue
+        if is_predicted(path):
+            first.passed_over[path] = "it is an output of predict"
+        elif _holds_labels(path):
             first.passed_over[path] = f"the labels in {first.label_source} come first"
             first.notes["other-labels"] = (
                 f"The labels are read from {first.label_source}, but {path} seems to hold labels too. "

@@ -34,6 +34,8 @@ def read_predicted(path: Path, mapping: ClassMapping, slice: int | None = None) 
     # A palette's colours come first, as programs renumber palettes; but only if they are all the dataset's own.
     coloured = [known.by_colour(shade) for shade in shades]
     by_colour = all(shade.indexed for shade in shades) and None not in coloured and len(set(coloured)) == len(shades)
+    if len(shades) == 1 and shades[0].value and shades[0].colour == (0, 0, 0):  # a palette that was never filled in
+        by_colour = False
     if by_colour or any(shade.value is None for shade in shades):
         found = [known.by_voc_colour(one) if own is None else own for one, own in zip(shades, coloured, strict=True)]
     else:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from segtui.data.images import IMAGE_SUFFIXES, MAX_PIXELS, list_files
+from segtui.data.images import IMAGE_SUFFIXES, MAX_PIXELS, is_predicted, list_files
 from segtui.data.rasters import pictures
 from segtui.data.rasters.header import Header, Planes, Window, strips, within
 from segtui.data.rasters.recent import recent
@@ -140,11 +140,16 @@ def _is_tiff(path: Path) -> bool:
 
 
 def list_rasters(folder: str | Path, recursive: bool = True) -> list[Path]:
-    """The folder's images and volumes in natural order, without hidden ones. Of an output of `predict`, its masks."""
+    """The folder's images and volumes in natural order, without hidden ones or an output of `predict` among them.
+
+    Of such an output itself, its masks.
+    """
     files = list_files(folder, RASTER_SUFFIXES, recursive)
-    if not Path(folder, ".segtui").is_dir():
-        return files
-    return [file for file in files if file.relative_to(folder).parts[0] not in _PREDICTED_PICTURES]
+    if is_predicted(folder):
+        return [file for file in files if file.relative_to(folder).parts[0] not in _PREDICTED_PICTURES]
+    below = {above for one in {file.parent for file in files} for above in (one, *one.parents)}
+    outputs = [one for one in below - set(Path(folder).parents) if is_predicted(one)]
+    return [file for file in files if not any(map(file.is_relative_to, outputs))] or files
 
 
 def raster_stem(path: Path) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from segtui.data.images import IMAGE_SUFFIXES, is_hidden
+from segtui.data.images import IMAGE_SUFFIXES, is_hidden, is_predicted
 from segtui.data.video import VIDEO_SUFFIXES
 from segtui.errors import InputError
 from segtui.inference.items.manifest import Entry
@@ -74,7 +74,7 @@ def as_stored(path: str) -> Path:
 
 
 def list_entries(data: Path, suffixes: tuple[str, ...] = MEDIA_SUFFIXES, leave_out: Path | None = None) -> list[Entry]:
-    """One file, or a folder's files at any depth, less those in the folder `leave_out`."""
+    """One file, or a folder's files at any depth, less those in `leave_out` and in outputs of `predict`."""
     if not data.is_dir():
         return [Entry(data.name)]
     entries, seen = [], {os.path.realpath(leave_out)} if leave_out else set()
@@ -92,7 +92,7 @@ def list_entries(data: Path, suffixes: tuple[str, ...] = MEDIA_SUFFIXES, leave_o
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        folders[:] = sorted(name for name in folders if not (is_hidden(name) or is_predicted(f"{folder}/{name}")))
         prefix = "" if folder == str(data) else os.path.relpath(folder, data) + "/"
         entries += [Entry(prefix + name) for name in sorted(files) if is_input(name.lower())]
     if not entries:

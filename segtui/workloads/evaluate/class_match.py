@@ -63,7 +63,7 @@ def match_model(
 def match_classes(predicted: Sequence[Class], labelled: Sequence[Class], pairs: Mapping[str, str]) -> ClassMatch:
     """By `pairs`, then by name, and by id only where one side has no name. Unlike names never match."""
     ids = {_find(a, predicted, "predicted").id: _find(b, labelled, "labelled").id for a, b in pairs.items()}
-    by_name = {_key(one.name): one for one in labelled if not is_made_up(one.name)}
+    by_name = {_key(one.name): one for one in labelled if _is_colour(one.name) or not is_made_up(one.name)}
     moved, unchecked, names = [], [], {}
     for one in predicted:
         if one.id not in ids and (twin := by_name.get(_key(one.name))):
@@ -114,6 +114,10 @@ def _is_numbered(name: str) -> bool:
     return is_made_up(name) and name.startswith("class")
 
 
+def _is_colour(name: str) -> bool:
+    return is_made_up(name) and name.startswith("#")
+
+
 def _lone_object(classes: Sequence[Class]) -> Class | None:
     objects = [one for one in classes if not is_background(one.name)]
     return objects[0] if len(objects) == 1 else None
@@ -122,6 +126,8 @@ def _lone_object(classes: Sequence[Class]) -> Class | None:
 def _may_be_one(predicted: str, labelled: str, binary: bool) -> bool:
     """The lone "object" of black-and-white masks is not simply whichever of many classes has its id."""
     if not binary and (predicted == "object") != (labelled == "object"):
+        return False
+    if not binary and _is_colour(predicted) and _is_colour(labelled):
         return False
     return is_made_up(predicted) or is_made_up(labelled)
 

@@ -7,6 +7,7 @@ import numpy as np
 from segtui.data.classes import IGNORE
 from segtui.data.dataset import Sample
 from segtui.errors import InputError
+from segtui.metrics.confusion import Confusion
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.class_match import listed
@@ -14,6 +15,7 @@ from segtui.workloads.evaluate.options import EvaluateOptions
 from segtui.workloads.evaluate.source import Predicted, Source, Unusable
 
 MOST_SHOWN = 6
+SAME_REGION_IOU = 0.5
 
 
 class Faults:
@@ -75,4 +77,18 @@ class Faults:
         advice = self._source.advice if self._source.missing else "Save each prediction at the full size of its image."
         raise InputError(
             self._described(), f"{advice} Or set unusable=wrong to count them as wrong, or unusable=skip to go without."
+        )
+
+
+def warn_of_other_ids(confusion: Confusion, report: Reporter) -> None:
+    """A program that numbers the classes in its own way may still write only values that are classes."""
+    matrix, names = confusion.matrix, [*(one.name for one in confusion.classes), "no class"]
+    ious = matrix / np.maximum(matrix.sum(1)[:, None] + matrix.sum(0) - matrix, 1)
+    np.fill_diagonal(ious, 0)
+    if pairs := [f"{names[true]} as {names[found]}" for true, found in np.argwhere(ious > SAME_REGION_IOU)]:
+        report.warn(
+            "other-ids",
+            f"Whole classes are predicted as others: {some_names(pairs, MOST_SHOWN)}. If the predictions number the "
+            "classes in another way, these scores are wrong: name their ids in a classes.json beside the masks, or "
+            "in the COCO file's categories.",
         )

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from segtui.data.dataset import Dataset, Sample
+from segtui.data.formats.folders import IMAGE_FOLDERS, split_called
 from segtui.data.names import fold_name
 from segtui.data.rasters import RASTER_SUFFIXES, raster_stem
 from segtui.units import some_names
+
+Fit = tuple[int, int, bool]  # the greater, the likelier that a name is an image's
 
 
 @dataclass(frozen=True)
@@ -24,19 +27,23 @@ class NameMatch:
 
 def match_names(names: Iterable[str], dataset: Dataset, scored: Sequence[Sample], suffix: str = "") -> NameMatch:
     """A prediction is named as its image or its label file is. Folders decide between files of one name."""
-    by_stem = defaultdict(list)
-    for name in names:
+    by_stem, parts = defaultdict(list), {name: _parts(name) for name in names}
+    for name in parts:
         by_stem[_stem(name).removesuffix(fold_name(suffix))].append(name)
     wanted = {sample.path: sample.group for sample in scored}
     images = {sample.path: (split, sample) for split, samples in dataset.splits.items() for sample in samples}
-    claims: defaultdict[str, list[tuple[tuple[int, bool], Path]]] = defaultdict(list)
+    claims: defaultdict[str, list[tuple[tuple[Fit, bool], Path]]] = defaultdict(list)
     ambiguous = {}
     unknown = set(by_stem)
+    namesakes = Counter((path.parent, _stem(path.name)) for path in images)
     for path, (split, sample) in images.items():
-        stems = {_stem(path.name), fold_name(sample.group.rpartition("/")[2]), _label_stem(sample)} & by_stem.keys()
+        own_names = _stem(path.name), fold_name(path.name), fold_name(sample.group.rpartition("/")[2])
+        stems = {*own_names, _label_stem(sample)} & by_stem.keys()
         unknown -= stems
-        fits = {name: fit for stem in stems for name in by_stem[stem] if (fit := _fit(name, split, sample)) is not None}
-        best = sorted(name for name, fit in fits.items() if fit == max(fits.values()))
+        place = _Place(sample, split if len(dataset.splits) > 1 else None, namesakes[path.parent, own_names[0]] > 1)
+        fits = {name: fit for stem in stems for name in by_stem[stem] if (fit := place.fit(parts[name])) is not None}
+        closest = max(fits.values(), default=None)
+        best = sorted(name for name, fit in fits.items() if fit == closest)
         if len(best) == 1:
             claims[best[0]].append(((fits[best[0]], path in wanted), path))
         elif best and path in wanted:
@@ -72,11 +79,25 @@ def _label_stem(sample: Sample) -> str:
     return _stem(name) if name.lower().endswith(RASTER_SUFFIXES) else ""
 
 
-def _fit(name: str, split: str, sample: Sample) -> int | None:
-    """The name's folders that the image's path has too, less those that it has not. None if they rule it out."""
-    folders = set(Path(fold_name(name).replace("\\", "/")).parent.parts)
-    telling = set(fold_name(sample.group).split("/")[:-1])
-    if folders and telling and not folders & telling:
-        return None
-    own = {split, *telling, *map(fold_name, sample.path.parent.parts)}
-    return len(folders & own) - len(folders - own)
+def _parts(name: str) -> tuple[str, ...]:
+    return Path(fold_name(name).replace("\\", "/")).parts
+
+
+class _Place:
+    """Where an image lies. `split` is None in a dataset without splits. A `namesake` differs only in its suffix."""
+
+    def __init__(self, sample: Sample, split: str | None, namesake: bool) -> None:
+        self._parts, self._split, self._namesake = _parts(str(sample.path)), split, namesake
+        self._telling = set(fold_name(sample.group).split("/")[:-1])
+        self._own = {*self._telling, *self._parts[:-1], split}
+
+    def fit(self, parts: tuple[str, ...]) -> Fit | None:
+        """First by the name's folders that the image has too, less those that it has not. None if they rule it out."""
+        folders = set(parts[:-1])
+        strange, lacking = folders - self._own, self._telling - folders
+        if (folders and self._telling and lacking == self._telling) or (strange and lacking - {*IMAGE_FOLDERS}):
+            return None
+        if self._split and {*map(split_called, strange)} - {None, self._split}:
+            return None
+        in_order = len(parts) if parts[:-1] == self._parts[-len(parts) : -1] else 0
+        return len(folders) - 2 * len(strange), in_order, self._namesake and parts[-1].startswith(self._parts[-1])

@@ -41,9 +41,11 @@ class MaskFiles:
             match = match_names(names, dataset, samples, options.name_suffix)
         if match.extra:
             report.warn("extra", f"These predictions are of no image, and are not scored: {some_names(match.extra)}.")
+        if any(self._folder / match.names.get(one.path, "") == one.labels.path for one in samples):
+            report.warn("own-labels", "The predictions are the label files themselves, so the scores mean nothing.")
         self._names, self.missing, self.advice = match.names, match.missing, match.advice
         self._mapping, self._match, self.has_objects = dataset.mapping, None, False
-        if own := _own_classes(self._folder / OWN_FILE):
+        if own := own_classes(path):
             self._mapping, self._match = ClassMapping(own, {}), match_model(own, dataset, samples, options, report)
         elif options.class_map:
             advice = (
@@ -72,8 +74,9 @@ class MaskFiles:
         return objects
 
 
-def _own_classes(path: Path) -> tuple[Class, ...]:
+def own_classes(masks: Path) -> tuple[Class, ...]:
     """What the masks' values stand for, if a file beside them says, as `predict` leaves one."""
+    path = (masks if masks.is_dir() else masks.parent) / OWN_FILE
     table = read_class_file(path) if path.is_file() else None
     return (
         tuple(Class(one.id, one.name, one.colour or default_colour(one.id)) for one in table.entries) if table else ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from segtui.data.dataset import Dataset, Sample, open_dataset
@@ -15,8 +16,8 @@ from segtui.units import some_names
 from segtui.worker.job import Job
 from segtui.workloads.evaluate.class_match import match_model
 from segtui.workloads.evaluate.coco_file import CocoFile
-from segtui.workloads.evaluate.faults import Faults
-from segtui.workloads.evaluate.mask_files import MaskFiles
+from segtui.workloads.evaluate.faults import Faults, warn_of_other_ids
+from segtui.workloads.evaluate.mask_files import MaskFiles, own_classes
 from segtui.workloads.evaluate.model import LEAST_SCORE, ModelSource, as_trained
 from segtui.workloads.evaluate.options import EvaluateOptions
 from segtui.workloads.evaluate.results import describe_suspect, results_of, verdict
@@ -33,6 +34,8 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     options, known = as_trained(options, report)
     if options.model:
         check_model(options.model)
+    elif options.predictions and not _is_coco(options.predictions):
+        known = list(own_classes(options.predictions))
     dataset = open_dataset(options, report, known=known)
     report.warn("untrainable", "")  # one image, or one class, can still be scored
     split, samples, source, seen = _open_source(dataset, options, job)
@@ -63,6 +66,8 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
         for suspect in suspects[: options.listed]:
             review.note(suspect.image, *describe_suspect(suspect, source.classes))
     _warn_of_gaps(scores, seen, job)
+    if options.predictions:
+        warn_of_other_ids(scores.confusion, report)
     files = write_tables(job.artifacts, scores, samples, suspects, seen)
     for path in files.values():
         report.artifact(path)
@@ -71,11 +76,15 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     return results | {"images_per_s": speed} | paths | {"verdict": verdict(results)}
 
 
+def _is_coco(predictions: Path) -> bool:
+    return predictions.suffix.lower() == ".json"
+
+
 def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[str, list[Sample], Source, set[str]]:
     """The split's name and samples, their predictions, and the images or volumes that the model trained on."""
     if (path := options.predictions) is not None:
         split, samples = choose_split(dataset, options.split, ())
-        kind = CocoFile if path.suffix.lower() == ".json" else MaskFiles
+        kind = CocoFile if _is_coco(path) else MaskFiles
         return split, samples, kind(path, dataset, samples, options, job.report), set()
     job.report.phase("load model")
     predictor = open_predictor(str(options.model), job.device, conf=min(options.min_score, LEAST_SCORE))

@@ -21,6 +21,7 @@ def classes(names):
         ("class 0,class 1,class 2", "class 0,class 1,class 2", {0: 0, 1: 1, 2: 2}, ""),
         ("sky,road,car", "class 0,class 1,class 2", {0: 0, 1: 1, 2: 2}, "by id alone"),
         ("background,road,car", "background,object", {0: 0}, ""),
+        ("background,#0000fa,#00fa00", "background,#00fa00,#fa0000", {0: 0, 2: 1}, "by name"),
     ],
 )
 def test_classes_match_by_name_and_by_id_only_without_one(predicted, labelled, ids, note):

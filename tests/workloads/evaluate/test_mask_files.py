@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 
+from segtui.metrics.image_counts import read_counts
 from segtui.record.result import build_result
 from segtui.report.summary import summary
 from tests.workloads.evaluate.conftest import photo, save, scene
@@ -167,3 +168,27 @@ def test_masks_with_a_class_file_are_matched_by_its_names(evaluate, predict):
     assert evaluate(predictions=folder).results["miou"] == 1
     (folder / "classes.json").write_text('{"0": "ground", "1": "bar", "2": "circle"}')
     assert "no class for the labels' square" in evaluate(predictions=folder).cause.message
+
+
+def test_a_namesake_in_another_folder_never_stands_in_for_a_missing_prediction(run_workload, evaluate, tmp_path):
+    save(tmp_path / "eyes/images/ann/left/0.png", photo(0))
+    for name in ("eyes/masks/ann/left/0", "others/bob/left/0", *(f"splits/test/v{number}" for number in range(6))):
+        save(tmp_path / f"{name}.png", scene(0))
+    state = run_workload("evaluate", data=tmp_path / "eyes", predictions=tmp_path / "others")
+    assert "ann/left/0 has no prediction" in state.cause.message
+    assert "v0 has no prediction" in evaluate(predictions=tmp_path / "splits").cause.message
+
+
+def test_scores_that_cannot_be_meant_get_a_warning(evaluate, predict, data):
+    swapped = predict(change=lambda ids: np.uint8([0, 2, 1, *[0] * 7])[ids])
+    assert "square as bar, bar as square" in evaluate(predictions=swapped).warnings[0]
+    assert "label files themselves" in evaluate(predictions=data / "val/masks").warnings[0]
+
+
+def test_a_name_that_is_not_unicode_is_scored(evaluate, predict, data):
+    folder = predict()
+    for place in (folder, data / "val/images", data / "val/masks"):
+        (place / "v0.png").rename(place / "caf\udce9.png")
+    state = evaluate(predictions=folder)
+    assert (state.status, state.results["images"]) == ("ok", 6), state.cause
+    assert len(read_counts(Path(state.results["image_counts"]))) == 6
