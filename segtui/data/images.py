@@ -153,7 +153,7 @@ def list_images(folder: str | Path, recursive: bool = False) -> list[Path]:
 
 
 def list_files(folder: str | Path, suffixes: tuple[str, ...], recursive: bool = False) -> list[Path]:
-    """The files with one of these lower-case endings, in natural order, without hidden ones."""
+    """The files with one of these lower-case endings, in natural order, without hidden ones or outputs of `predict`."""
     found = _files(Path(folder), suffixes, recursive, seen=set())
     return sorted(found, key=lambda path: natural_key(str(path)))
 
@@ -170,6 +170,6 @@ def _files(folder: Path, suffixes: tuple[str, ...], recursive: bool, seen: set[P
         if not entry.is_dir():
             if entry.name.lower().endswith(suffixes):
                 found.append(path)
-        elif recursive and path.resolve() not in seen:
+        elif recursive and path.resolve() not in seen and not is_predicted(path):
             found += _files(path, suffixes, recursive, seen)
     return found

@@ -26,7 +26,7 @@ class Objects:
         true, ignored = (nothing, nothing) if truth is None else (truth > 0, truth < 0)
         found = nothing if predicted is None else (predicted > 0) & ~ignored
         self.classes.append(class_id)
-        self._areas.append(np.count_nonzero(true) or np.count_nonzero(found))
+        self._areas.append(float(np.count_nonzero(true) or np.count_nonzero(found)))
         self._ignored |= ignored
         self._paint(self._truth, true)
         self._paint(self._right, found & true)

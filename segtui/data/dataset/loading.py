@@ -20,6 +20,7 @@ from segtui.data.dataset.scan import ScannedFile, intensity_of, scan
 from segtui.data.formats.layouts import list_splits
 from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.listing import Listing
+from segtui.data.names import fold_name
 from segtui.data.rasters import raster_stem
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
@@ -80,9 +81,14 @@ class Dataset:
 
     @property
     def category_ids(self) -> dict[str, int]:
-        """The class id of each COCO category id, by the last split that has it."""
-        ids = self.mapping.ids
-        return {key: ids[s] for one in self.listings.values() for key, s in one.categories.items() if s in ids}
+        """The class id of each COCO category id, by the last split that has it. A category need have no object."""
+        named = {fold_name(one.name): one.id for one in self.classes}
+        return {
+            key: number
+            for listing in self.listings.values()
+            for key, shade in listing.categories.items()
+            if (number := self.mapping.ids.get(shade, named.get(fold_name(shade.name or "")))) is not None
+        }
 
     @property
     def untrainable(self) -> InputError | None:

@@ -140,16 +140,11 @@ def _is_tiff(path: Path) -> bool:
 
 
 def list_rasters(folder: str | Path, recursive: bool = True) -> list[Path]:
-    """The folder's images and volumes in natural order, without hidden ones or an output of `predict` among them.
-
-    Of such an output itself, its masks.
-    """
+    """The folder's images and volumes in natural order, without hidden ones. Of an output of `predict`, its masks."""
     files = list_files(folder, RASTER_SUFFIXES, recursive)
-    if is_predicted(folder):
-        return [file for file in files if file.relative_to(folder).parts[0] not in _PREDICTED_PICTURES]
-    below = {above for one in {file.parent for file in files} for above in (one, *one.parents)}
-    outputs = [one for one in below - set(Path(folder).parents) if is_predicted(one)]
-    return [file for file in files if not any(map(file.is_relative_to, outputs))] or files
+    if not is_predicted(folder):
+        return files
+    return [file for file in files if file.relative_to(folder).parts[0] not in _PREDICTED_PICTURES]
 
 
 def raster_stem(path: Path) -> str:

@@ -69,7 +69,7 @@ class CocoFile:
         named = bool(described) and all(entry.get("file_name") for entry in described.values())
         if not named and all(sample.coco_id for sample in samples):
             self._ids = {sample.path: str(sample.coco_id) for sample in samples}
-            if len(set(self._ids.values())) < len(self._ids):
+            if len(set(self._ids.values())) < len(samples):
                 message = f"{self._path} has only image ids, and several splits use the same ones."
                 raise InputError(message, "Set split to the one that it is of, or list its images by file_name.")
             self.missing = {

@@ -10,6 +10,8 @@ import numpy as np
 from segtui.data.classes import Class, default_colour
 from segtui.data.dataset import Dataset, Sample
 from segtui.data.formats.class_files import OWN_FILE, read_class_file
+from segtui.data.formats.folders import children
+from segtui.data.images import is_predicted
 from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.predicted import read_predicted
 from segtui.data.labels.shapes import encode
@@ -31,6 +33,8 @@ class MaskFiles:
     ) -> None:
         self._folder, files = (path, list_rasters(path)) if path.is_dir() else (path.parent, [path])
         if not files:
+            if inner := next(filter(is_predicted, children(path)), None):
+                raise InputError(f"{path} holds no masks of its own.", f"Name one output of predict, such as {inner}.")
             found = next((file for file in path.glob("*.json") if file.name != OWN_FILE), None)
             advice = f"If {found.name} is their COCO file, give that." if found else "Masks are PNG, TIFF or NIfTI."
             raise InputError(f"{path} holds no masks.", advice)

@@ -102,3 +102,19 @@ def test_what_does_not_fit_is_named(score, part, change, words):
 
 def test_results_of_other_images_are_refused(score):
     assert "image_id 1100" in score([one | {"image_id": one["image_id"] + 1000} for one in objects()]).cause.message
+
+
+def test_results_may_name_a_category_that_no_label_has(score, data):
+    labels = document(objects())
+    labels["categories"].append({"id": 9, "name": "circle"})
+    (data / "val/labels.json").write_text(json.dumps(labels))
+    found = objects()
+    found[0]["category_id"] = 9
+    state = score(found)
+    assert state.status == "ok", state.cause
+    assert (state.results["per_class"][-1]["name"], state.results["per_class"][-1]["iou"]) == ("circle", 0)
+
+
+def test_results_by_image_id_are_refused_where_two_splits_share_the_ids(score, data):
+    state = score(objects(), val_data=data / "val/labels.json", split="all")
+    assert "several splits use the same ones" in state.cause.message

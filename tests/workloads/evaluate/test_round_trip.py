@@ -29,7 +29,8 @@ def round_trip(run_workload, monkeypatch, tmp_path):
         model = SimpleNamespace(classes=dataset.classes, predict=predict)
         monkeypatch.setattr("segtui.workloads.predict.model.open_predictor", lambda *_, **__: model)
         (tmp_path / "model").mkdir(exist_ok=True)
-        made = run_workload("predict", model=str(tmp_path / "model"), data=images, output=output, formats="png,coco")
+        options = {"data": images, "output": output, "formats": "png,coco,labelme"}
+        made = run_workload("predict", model=str(tmp_path / "model"), **options)
         assert made.status == "ok", made.cause
         for predictions in (output, output / "coco.json"):
             state = run_workload("evaluate", data=scored or data, predictions=predictions)
@@ -78,6 +79,13 @@ def test_predicted_masks_are_labels_only_when_they_are_named(round_trip, run_wor
     (data / "annotations.json").unlink()
     assert f"masks={data / 'masks'}" in run_workload("check-data", data=data).cause.advice
     assert run_workload("check-data", data=data, masks=data / "masks").results["images"] == 2
+
+
+def test_predicted_outlines_do_not_join_those_that_were_drawn(round_trip, tmp_path):
+    save(tmp_path / "data/a.png", photo(0))
+    shapes = [{"label": "square", "shape_type": "rectangle", "points": [[5, 5], [20, 20]]}]
+    (tmp_path / "data/a.json").write_text(json.dumps({"shapes": shapes, "imagePath": "a.png"}))
+    round_trip(tmp_path / "data", tmp_path / "data", tmp_path / "data/predicted")
 
 
 def test_a_palette_that_was_never_filled_in_is_read_by_its_indices(evaluate, predict, data):
