@@ -173,3 +173,9 @@ def test_presets_are_grouped_by_purpose_with_the_common_ones_first():
     assert [entry.heading for entry in listed if entry.heading] == ["Start", "Train", "Use", "Measure"]
     assert names[:2] == ["quickstart", "your command"]
     assert names.index("train") < names.index("sam2-finetune") < names.index("segment") < names.index("compile-ab")
+
+
+async def test_the_form_of_train_opens_on_its_data():
+    async with opened(size=(80, 24)) as user:
+        await user.click("needs data · Train a model", times=2)
+        await user.sees("▸ data", "data is needed")

@@ -88,9 +88,9 @@ def status_column(run: RunSnapshot, width: int) -> list[Line]:
         ("", rank_map(run, width)),
         ("", _score(run, width)),
         ("", check_lines(run.checks, width)),
+        ("IoU of each class", class_bars(run.results, width)),
         ("", [] if told else gauges(run, width, titled=True)),
         ("", [] if own else _totals(run, width)),
         ("", [] if told else _metrics(run, names, width)),
         ("", _column(((name, format_value(name, value)) for name, value in results.items()), width)),
-        ("IoU of each class", class_bars(run.results, width)),
     )

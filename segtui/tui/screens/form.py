@@ -105,7 +105,10 @@ class FormScreen(Screen[RunFolder | None]):
         self.below.show(self._help_and_command)
 
     def _focus_problem(self) -> None:
-        self.set_focus(next((row for row in self.rows if row.field.key in self.problems), self.rows[0]).editor)
+        """A problem of several fields begins with the name of the usual one, as in "data is needed"."""
+        named = self.problems.get("", "").partition(" ")[0]
+        wrong = (row for row in self.rows if row.field.key in self.problems or row.field.name == named)
+        self.set_focus(next(wrong, self.rows[0]).editor)
 
     def _help_and_command(self, width: int) -> list[Line]:
         field = next((row.field for row in self.rows if row.editor is self.focused), self.rows[0].field)
