@@ -83,7 +83,7 @@ def kill(process: psutil.Popen, family: set[psutil.Process]) -> None:
     with contextlib.suppress(psutil.Error):
         process.suspend()
         family.update(process.children(recursive=True))
-    doomed = [process]
+    doomed: list[psutil.Process] = [process]
     for member in family:
         with contextlib.suppress(psutil.Error):
             if not any(JANITORS.search(word) for word in member.cmdline()):

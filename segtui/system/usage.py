@@ -166,7 +166,7 @@ class UsageReader:
             gpus,
             nvml.reason,
             nvml.driver,
-            best and best.device,
+            best.device if best else None,
         )
         return _with_holders(usage, self._scanner.scan(), listed) if self._scanner else usage
 

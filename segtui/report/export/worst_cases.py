@@ -60,7 +60,7 @@ def worst_cases(run: RunFolder) -> WorstCases | None:
 def _case(review: Review, entry: Entry, flagged: bool) -> Case:
     window, errors = (0, 0, *entry.shape), Errors(review, entry)
     height, width = (max(round(side * SIDE / max(entry.shape)), 1) for side in entry.shape)
-    pictures = {}
+    pictures: dict[str, str] = {}
     photo = Photo(review, entry, None).crop(window, (width, height))
     for layer, picture in zip(LAYERS, draw_layers(errors, photo, window, LAYERS), strict=True):
         if entry.region:

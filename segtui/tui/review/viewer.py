@@ -85,7 +85,7 @@ class Viewer(Panel):
 
     @property
     def placing(self) -> Layout | None:
-        return self._painter.wanted and self._painter.wanted.layout
+        return self._painter.wanted.layout if self._painter.wanted else None
 
     async def insets(self) -> list[Inset]:
         while self._subject and not self.feed.error:
@@ -187,7 +187,7 @@ class Viewer(Panel):
         self.show_view(replace(self.view, layer=layer, side_by_side=False))
 
     def _point(self, event: events.MouseEvent) -> tuple[int, int] | None:
-        return self.placing and self.placing.pixel_at(*(event.offset - INSIDE))
+        return self.placing.pixel_at(*(event.offset - INSIDE)) if self.placing else None
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
         if self.placing:

@@ -154,7 +154,7 @@ class FormScreen(Screen[RunFolder | None]):
             return
         self._starting = True
         try:
-            spec, start = await asyncio.to_thread(self._checked_spec), start_run
+            spec, queued = await asyncio.to_thread(self._checked_spec), False
             if spec.slurm is None and (busy := await asyncio.to_thread(queue.ahead_of, spec)):
                 ids = [result["id"] for result in busy]
                 named = ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if ids[3:] else "")
@@ -164,8 +164,8 @@ class FormScreen(Screen[RunFolder | None]):
                     answer := await self.app.push_screen_wait(KeyDialog("The device is busy", question, choices))
                 ) is None:
                     return
-                start = queue.start_queued if answer == "y" else start_run
-            self.dismiss(await asyncio.to_thread(start, spec))
+                queued = answer == "y"
+            self.dismiss(await asyncio.to_thread(lambda: queue.start_queued(spec) if queued else start_run(spec)))
         except (SegtuiError, OSError) as error:
             self.problems = {"": str(error)}
             self._mark()

@@ -117,7 +117,7 @@ class _Names:
         else:
             name = fold_name(typed).replace("\\", "/").removeprefix("./")
             endings = (name.split("/", start)[-1] for start in range(name.count("/") + 1))
-            found = next(filter(None, map(self._whole.get, endings)), None) or self._short.get(name, [])
+            found = next(filter(None, map(self._whole.get, endings)), self._short.get(name, []))
         advice = "Give each image by its path within data."
         if len(found) > 1:
             raise InputError(f'{self._path}: "{typed}" could be {found[0]} or {found[1]}.', advice)
