@@ -5,5 +5,6 @@ Each hooked process keeps one report in the folder that `FOLDER_VARIABLE` names,
 
 FOLDER_VARIABLE = "SEGTUI_HOOKS"
 ORDER_FILE = "order"  # what a probe wants of the script; an ordinary run has none
+STARTED_SUFFIX = ".started"  # under a probe, each Python that the hooks reach leaves PID.started
 REQUEST_FILE = "request"  # by name, the number of the latest request for stacks or for a count of tensors
 IMPORT_FILE = "import"  # touched by a process that is importing, since its memory is then meant to grow

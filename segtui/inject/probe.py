@@ -29,6 +29,7 @@ from segtui.inject.timeline import STEP_PARTS
 
 STEPS, FEWEST_STEPS = 30, 4
 ROUNDS = 6  # of all the workers' batches, since their waits come in bursts
+MOST_ACCUMULATED = 2048  # backward passes, after which an optimiser that has never stepped is taken to be unused
 HALT_S = 600
 CROSSING = "segtui: the epoch is too short to time, so the probe lets the script go on past its end."
 
@@ -72,8 +73,13 @@ class ProbeObserver(Observer):
 
     def backward_ended(self, subject: Any) -> None:
         super().backward_ended(subject)
-        if not self._optimizer_calls and not _has_optimizer(self.torch.optim.Optimizer):
+        if not self._optimizer_calls and not self._awaits_optimizer():
             self._consider()
+
+    def _awaits_optimizer(self) -> bool:
+        """Before torch 2 an optimiser's steps can't be seen, so waiting for one would let the script run to its end."""
+        seen = hasattr(sys.modules["torch.optim.optimizer"], "register_optimizer_step_post_hook")
+        return seen and len(self._taken) < MOST_ACCUMULATED and _has_optimizer(self.torch.optim.Optimizer)
 
     def step_ended(self, optimizer: Any) -> None:
         super().step_ended(optimizer)

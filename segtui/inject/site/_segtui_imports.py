@@ -66,7 +66,14 @@ class ImportWatcher:
 
 
 def wait_for_torch() -> None:
-    watcher = ImportWatcher()
+    watcher, folder = ImportWatcher(), os.environ["SEGTUI_HOOKS"]
+
+    def sign_in() -> None:
+        os.close(os.open(f"{folder}/{os.getpid()}.started", os.O_CREAT, 0o600))
+
+    if probed := os.access(f"{folder}/order", os.F_OK):  # the names are those of segtui.inject, which is not loaded yet
+        sign_in()
+        os.register_at_fork(after_in_child=sign_in)
 
     def hook(torch: Any) -> None:
         try:
@@ -75,6 +82,9 @@ def wait_for_torch() -> None:
             install(torch, watcher.after)
         except Exception as error:
             print(f"segtui: the hooks are off in this process: {type(error).__name__}: {error}", file=sys.stderr)
+            if probed:  # nothing would halt it, or guard the user's files
+                sys.stderr.flush()
+                os._exit(1)
 
     sys.meta_path.insert(0, watcher)
     watcher.after("torch", hook)

@@ -17,7 +17,7 @@ import psutil
 
 from segtui.config.braces import fill
 from segtui.errors import InputError
-from segtui.inject import ORDER_FILE
+from segtui.inject import ORDER_FILE, STARTED_SUFFIX
 from segtui.profiling.script.environment import command_environment
 from segtui.profiling.script.profile import build_profile
 from segtui.profiling.script.reports import Report, Reports
@@ -29,7 +29,12 @@ from segtui.worker.job import Job
 from segtui.workloads.probe.options import ProbeOptions
 
 POLL_S = 0.1
+UNHOOKED_S = 0.25  # well under the time that torch takes to import once its library is loaded
 OTHER_RANKS_S = 2.0  # once one has halted, another may be left waiting for it
+UNHOOKED_ADVICE = (
+    "The probe needs a torch script in Python 3.8 or newer, and reaches it through PYTHONPATH. Add to that variable "
+    "instead of replacing it, as in PYTHONPATH=$PYTHONPATH:src, and leave out Python's -I, -E and -S."
+)
 
 
 class ScriptFailed(SystemExit):
@@ -61,7 +66,7 @@ class Script:
     def __init__(self, options: ProbeOptions, job: Job, size: int | None, order: Mapping[str, Any]) -> None:
         self._options, self._job, self._size = options, job, size
         self._order = {"steps": options.steps, "time_limit_s": options.time_limit_s, **order}
-        self._halted = self._steps = 0.0
+        self._halted = self._steps = self._search_due = 0.0
 
     def _run(self, wait: Callable[[psutil.Popen, set[psutil.Process]], None]) -> int | None:
         """Returns its exit code if it ended by itself."""
@@ -70,8 +75,12 @@ class Script:
             self._reports, family = Reports(Path(name)), set[psutil.Process]()
             write_json(self._reports.folder / ORDER_FILE, self._order)
             environment = command_environment(outside_the_run(), self._job.spec.device, self._reports.folder)
+            # Python's tracker frees what the killed workers held, and would call that a leak.
+            filters = (environment.get("PYTHONWARNINGS"), "ignore:resource_tracker")
+            environment["PYTHONWARNINGS"] = ",".join(filter(None, filters))
             self._started = self._stepped = time.time()
             with psutil.Popen(command, shell=isinstance(command, str), cwd=self._options.cwd, env=environment) as job:
+                self._process = job
                 try:
                     wait(job, family)
                     code = job.poll()
@@ -80,8 +89,24 @@ class Script:
             self._reports.poll()
         return code
 
+    def _refuse_unhooked(self) -> None:
+        """A Python that the hooks did not reach would train on unguarded, so it is caught as it loads torch."""
+        with contextlib.suppress(psutil.Error):
+            family = {each.pid: each for each in (self._process, *self._process.children(recursive=True))}
+            for pid, member in family.items():
+                if (self._reports.folder / f"{pid}{STARTED_SUFFIX}").exists():
+                    continue
+                if not (member.ppid() in family and _has_torch(member.ppid())) and _has_torch(pid):  # not a fork
+                    raise InputError(
+                        "A Python in the command loaded torch without the hooks, so it was ended before it could save.",
+                        UNHOOKED_ADVICE,
+                    )
+
     def _done(self) -> bool:
         self._reports.poll()
+        if time.monotonic() >= self._search_due and not self._steps:
+            self._refuse_unhooked()
+            self._search_due = time.monotonic() + UNHOOKED_S
         trainers, now = self._reports.trainers, time.time()
         steps = sum(each.totals["steps"] + each.totals["backwards"] for each in trainers)
         if steps != self._steps:
@@ -109,13 +134,11 @@ class Script:
         if path := next((each.probe["refused"] for each in everyone if "refused" in each.probe), None):
             raise InputError(
                 f"The script was about to change {path} before a step could be timed, so it was ended.",
-                "Give it another output folder for the probe.",
+                "Give it another output folder for the probe. If it only reads that file, have it open it read-only.",
             )
         if not everyone:
-            raise InputError(
-                "The command ran to its end, and no Python in it imported torch under the hooks.",
-                "The probe needs a torch script, in Python 3.8 or newer, that is started with PYTHONPATH intact.",
-            )
+            said = "The command ran to its end, and no Python in it imported torch under the hooks."
+            raise InputError(said, UNHOOKED_ADVICE)
         raise InputError("The script ran to its end with fewer than two training steps, so there is nothing to time.")
 
     def measure(self, watched: Callable[[Report], None] | None = None) -> Measured:
@@ -162,6 +185,14 @@ class Script:
             gpu_room_bytes=fullest.get("gpu_room_bytes"),
             dataset_size=found["dataset_size"],
         ), measured
+
+
+def _has_torch(pid: int) -> bool:
+    """Only Linux says."""
+    try:
+        return b"libtorch_python" in Path(f"/proc/{pid}/maps").read_bytes()
+    except OSError:
+        return False
 
 
 def _lack_of_memory(errors: str, code: int | None) -> str | None:

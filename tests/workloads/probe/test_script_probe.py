@@ -53,6 +53,36 @@ def test_a_script_that_would_clear_its_old_output_is_ended_first(run_workload, t
     assert (tmp_path / "old" / "best.pt").read_text() == "a week of training"
 
 
+def test_every_usual_way_of_saving_leaves_the_old_checkpoints_and_their_links(run_workload, tmp_path):
+    (tmp_path / "final").mkdir()
+    kept = [tmp_path / name for name in ("final/model.pt", "a.safetensors", "scripted.pt", "traced.pt", "log.csv")]
+    for file in kept:
+        file.write_text("good\n")
+    links = {"latest.pt": "final/model.pt", "latest": "final", "best": "final"}
+    for name, target in links.items():
+        (tmp_path / name).symlink_to(target)
+    state = run_workload("probe", command=[sys.executable, str(Path(__file__).with_name("saves.py"))])
+    assert f"about to change {tmp_path / 'final'} " in state.cause.message
+    assert (tmp_path / "seen").read_text() == "good\na row\n"
+    assert {file.read_text() for file in kept} == {"good\n"}
+    assert {name: str((tmp_path / name).readlink()) for name in links} == links
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which libraries a process has loaded")
+@pytest.mark.parametrize("start", ["PYTHONPATH=. {}", "{} -I"])
+def test_a_python_that_the_hooks_can_not_reach_is_ended_before_it_saves(run_workload, tmp_path, start):
+    state = run_workload("probe", command=f"{start.format(SCRIPT[0])} {SCRIPT[1]} 2 optimises; true")
+    assert "without the hooks" in state.cause.message and "PYTHONPATH" in state.cause.advice
+    assert not (tmp_path / "best.pt").exists()
+
+
+def test_a_script_whose_hooks_fail_to_start_does_not_run_unguarded(tmp_path):
+    (tmp_path / "torch.py").touch()
+    job = SimpleNamespace(artifacts=tmp_path, spec=SimpleNamespace(device="cpu"))
+    with pytest.raises(ScriptFailed):
+        Script(ProbeOptions(command=[sys.executable, "-c", "import torch"]), job, None, {}).measure()
+
+
 def test_a_script_that_dies_gets_the_cause_that_a_run_would(segtui):
     result = segtui("probe", "--json", "--", *SCRIPT, 4).json
     assert (result["status"], result["cause"]["kind"]) == ("failed", "gpu-oom")
