@@ -24,7 +24,9 @@ class Pass:
         size, batches = self.settings["batch_size"] or 0, self.settings["batches"]
         before = self.delivered % batches if batches else self.delivered  # ultralytics repeats its sampler for ever
         self.delivered += 1
-        return size if self.size is None else max(min(size, self.size - before * size), 0)
+        if self.size is None or (left := self.size - before * size) >= size:
+            return size
+        return max(left, 0)
 
 
 def _torchs_own(sampler: Any) -> bool:

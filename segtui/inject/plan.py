@@ -41,20 +41,27 @@ def _from_trainer(frames: list[Any]) -> dict[str, Any] | None:
     return None
 
 
-def _counted(node: ast.For, frame: Any) -> Loop | None:
-    """A loop over a `range`, perhaps in a progress bar, whose bounds can be worked out again without side effects."""
-    calls = [each for each in ast.walk(node.iter) if isinstance(each, ast.Call)]
+def _range_of(source: ast.expr, names: dict[str, Any]) -> range | None:
+    if isinstance(source, ast.Name):  # bar = tqdm(range(epochs))
+        values = getattr(names[source.id], "iterable", names[source.id])
+        return values if isinstance(values, range) else None
+    calls = [each for each in ast.walk(source) if isinstance(each, ast.Call)]
     call = next((each for each in calls if getattr(each.func, "id", "") in ("range", "trange")), None)
-    if call is None or not isinstance(node.target, ast.Name):
+    if call is None:
         return None
     inner = [each for bound in call.args for each in ast.walk(bound) if isinstance(each, ast.Call)]
     if any(getattr(each.func, "id", "") not in ("len", "int", "min", "max") for each in inner):
         return None
+    return range(*(eval(compile(ast.Expression(bound), "<plan>", "eval"), names) for bound in call.args))
+
+
+def _counted(node: ast.For, frame: Any) -> Loop | None:
+    """A loop over a `range`, perhaps in a progress bar, whose bounds can be worked out again without side effects."""
     names = {**frame.f_globals, **frame.f_locals}
     with contextlib.suppress(Exception):
-        values = range(*(eval(compile(ast.Expression(bound), "<plan>", "eval"), names) for bound in call.args))
-        where = f"{Path(frame.f_code.co_filename).name}:{node.lineno}"
-        return Loop(len(values), values.index(names[node.target.id]), where)
+        if isinstance(node.target, ast.Name) and (values := _range_of(node.iter, names)):
+            where = f"{Path(frame.f_code.co_filename).name}:{node.lineno}"
+            return Loop(len(values), values.index(names[node.target.id]), where)
     return None
 
 

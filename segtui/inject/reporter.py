@@ -45,7 +45,7 @@ class Samples:
         self.lines: dict[Place, float] = {}
         self.waits: dict[Place, float] = {}
         self.activities: dict[str, float] = {}
-        self.count = 0
+        self.count, self.began = 0, time.monotonic()
 
     def add(self, place: Place | None, activity: str, blocked: bool, seconds: float) -> None:
         self.count += 1
@@ -113,7 +113,10 @@ class Reporter:
             _sleep((STILL_GAP_S if self._still_s > STILL_S else gap) * (0.5 + turn))
 
     def _sample(self, seconds: float) -> None:
-        reading = place, activity, blocked, self._child = self.reader.read(current_frames().get(self.thread or 0))
+        reading = place, activity, blocked, child = self.reader.read(current_frames().get(self.thread or 0))
+        if child and not self._child:  # a spawned worker has been importing the script, which is no part of loading
+            self.samples = Samples()
+        self._child, seconds = child, min(seconds, time.monotonic() - self.samples.began)
         self._reading, self._still_s = reading, self._still_s + seconds if reading == self._reading else 0.0
         if place or not self._child:  # a worker with none of the job's code on its stack is waiting for work
             self.samples.add(place, activity, blocked, seconds)

@@ -13,7 +13,8 @@ from segtui.inject.loaders import Pass
 STEP_PARTS = ("data_s", "forward_s", "backward_s", "optimizer_s", "rest_s")
 OUTSIDE_PARTS = ("validation_data_s", "validation_s", "between_s")
 # `first_wait_s` is the part of `data_s` that passes before an epoch's first batch.
-OF_STEPS = ("steps", "backwards", "batches", "samples", "first_wait_s", *STEP_PARTS)
+# `batches` are those of the first loader to feed each step. `unmatched` are those of others that differ in length.
+OF_STEPS = ("steps", "backwards", "batches", "unmatched", "samples", "first_wait_s", *STEP_PARTS)
 TOTALS = (*OF_STEPS, "validation_batches", "validation_samples", *OUTSIDE_PARTS)
 UNITS = (None, "validation_batches", "backwards", "steps")  # what counts as a step, the best last
 MOST_HELD = 16
@@ -30,6 +31,8 @@ class Timeline:
         self._at_step = dict(self.totals)
         self._held: list[Pass] = []
         self._latest: Pass | None = None  # it gave the latest batch, and nothing has been learnt from that yet
+        self._leading: Pass | None = None  # the first to feed this step
+        self._trained: Pass | None = None  # the last to feed any
         self._between = self._fed = self._stepping = False
         self._stepped: set[int] = set()
 
@@ -83,9 +86,14 @@ class Timeline:
     def _book(self, source: Pass, training: bool) -> None:
         totals = self.totals
         if training:
-            source.trained, self.loader = True, source.settings
-            self._fed = self._fed or source.batches > 0
-            totals["batches"] += source.batches
+            source.trained = True
+            if source.batches:
+                self._fed, self._trained, leading = True, source, self._leading
+                if leading is None or leading is source or leading.ended:
+                    self._leading, self.loader = source, source.settings
+                    totals["batches"] += source.batches
+                elif source.settings["batches"] != leading.settings["batches"]:
+                    totals["unmatched"] += source.batches
             totals["samples"] += source.samples
             totals["data_s"] += source.wait_s
             totals["first_wait_s"] += source.first_wait_s
@@ -101,7 +109,11 @@ class Timeline:
 
     def backward_ended(self, now: float, _: object = None) -> None:
         self.totals["backward_s"] += self._lap(now)
-        self._count("backwards")
+        if self.unit == "steps":
+            self.totals["backwards"] += 1
+        else:
+            self._leading = None
+            self._count("backwards")
 
     def step_began(self, now: float, _: object = None) -> None:
         if self._held:  # Lightning runs the forward and backward passes inside the optimiser's step
@@ -115,11 +127,20 @@ class Timeline:
         """Optimisers that take turns on one batch, or that wrap one another, make one step between them."""
         self.totals["optimizer_s"] += self._lap(now)
         if self._stepping and (self._fed or optimizer in self._stepped or not self._stepped):
-            self._stepped = {optimizer}
+            if not self._fed and self._trained and self._trained.ended:
+                self._replay()
+            self._stepped, self._leading = {optimizer}, None
             self._count("steps")
         elif self._stepping:
             self._stepped.add(optimizer)
         self._fed = self._stepping = False
+
+    def _replay(self) -> None:
+        """A step after its loader has ended, as under `itertools.cycle`, takes as much as the timed steps before it."""
+        totals, first = self.totals, self.baseline
+        if self.unit == "steps" and (steps := totals["steps"] - first["steps"]):
+            for name in ("batches", "samples"):
+                totals[name] += (totals[name] - first[name]) / steps
 
     def step_passed(self, now: float, just_ended: bool) -> None:
         """A compiled step is noticed at the next moment. If that is a backward pass, the forward pass took the time."""
@@ -133,9 +154,8 @@ class Timeline:
 
     def _count(self, unit: str) -> None:
         self.totals[unit] += 1
-        if unit == "steps" or self.unit != "steps":
-            self._at_step = self.totals.copy()
-        if self.totals[unit] == 1:
+        self._at_step = self.totals.copy()
+        if unit != self.unit:
             self._promote(unit)
         if self.on_count:
             self.on_count(unit)

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import itertools
 import os
 import pickle
 import random
@@ -97,6 +98,30 @@ def adversarial():
         losses.append(learn(judge, judging, batch))
         learn(maker, making, batch)
     return {"weights": digest(maker, judge), "losses": [losses[0], losses[-1]]}
+
+
+def trained_on(batches):
+    model, optimizer = parts()
+    for batch in batches:
+        learn(model, optimizer, batch)
+    return {"weights": digest(model)}
+
+
+def cycled():
+    return trained_on(itertools.islice(itertools.cycle(DataLoader(Numbers(), 4)), 30))
+
+
+def listed():
+    return trained_on(list(DataLoader(Numbers(), 4)) * 2)
+
+
+def zipped(unlabelled=24):
+    loaders = DataLoader(Numbers(), 4), DataLoader(Numbers(unlabelled), 4)
+    return trained_on(map(torch.cat, zip(*loaders)))  # noqa: B905
+
+
+def zipped_unevenly():
+    return zipped(400)
 
 
 class Wrapped(torch.optim.SGD):
@@ -285,6 +310,7 @@ LOOPS = {
     loop.__name__: loop
     for loop in (
         *(validated, accumulated, scaled, adversarial, nested, closures, by_hand, predicting, slow_workers, own_loader),
+        *(cycled, listed, zipped, zipped_unevenly),
         *(generator_loop, in_a_thread, compiled, compiled_whole, untouched, failing_hook, ranks),
     )
 }

@@ -14,6 +14,10 @@ STEPS = {
     "accumulated": 6,
     "scaled": 6,
     "adversarial": 6,
+    "cycled": 30,
+    "listed": 12,
+    "zipped": 6,
+    "zipped_unevenly": 6,
     "nested": 7,
     "closures": 3,
     "by_hand": 6,
@@ -65,6 +69,16 @@ def test_scans_and_validation_are_neither_samples_nor_data_wait(loops):
 
 def test_an_epoch_has_fewer_steps_than_batches_when_gradients_are_accumulated(loops):
     assert (loops.profile("accumulated")["epoch_steps"], loops.profile("accumulated")["loader"]["batches"]) == (6, 24)
+
+
+@pytest.mark.parametrize(
+    ("name", "epoch", "samples"),
+    [("cycled", 6, 4), ("listed", None, 0), ("zipped", 6, 8), ("zipped_unevenly", None, 8)],
+)
+def test_a_loader_that_is_replayed_or_paired_gives_true_figures_or_none(loops, name, epoch, samples):
+    profile = loops.profile(name)
+    assert profile["epoch_steps"] == epoch
+    assert (profile["samples_per_s"] or 0) * profile["step_s"] == pytest.approx(samples)
 
 
 def test_the_profile_says_what_it_counted_where_no_optimiser_steps(loops):

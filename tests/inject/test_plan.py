@@ -18,6 +18,7 @@ from segtui.inject.plan import find_plan
         ("for i in range(9000): step()", {"steps": 9000}),
         ("for i in range(9000):\n if i % 4 == 3: step()", {"steps": 2250}),
         ("for epoch in range(1000):\n for i in range(250): step()", {"steps": 250_000, "epoch_steps": 250}),
+        ("from tqdm import tqdm\nbar = tqdm(range(700), disable=True)\nfor i in bar: step()", {"steps": 700}),
         ("while True:\n for batch in loader: step()", {}),
         ("for epoch in range(loader.pop() + 3):\n for batch in loader: step()", {}),
     ],

@@ -60,13 +60,18 @@ def _rank_row(split: Split) -> RankProfile:
 
 
 def epoch_steps(report: Report) -> int | None:
-    """Steps in an epoch: fewer than its batches where gradients are accumulated."""
+    """Steps in an epoch: fewer than its batches where gradients are accumulated.
+
+    Unknown where loaders of different lengths feed the steps, or where all batches were read before the first.
+    """
     if not (batches := (report.loader or {}).get("batches")):
         return None
-    totals = report.timed if report.timed["batches"] else report.totals
-    if report.unit == "validation_batches" or not totals["batches"]:
+    if (unit := report.unit or "steps") == "validation_batches":
         return int(batches)
-    per_step = totals["batches"] / totals[report.unit or "steps"]
+    totals = report.timed if report.timed[unit] else report.totals
+    if not totals["batches"] or totals["unmatched"] >= totals[unit] / 2:
+        return None
+    per_step = totals["batches"] / totals[unit]
     return math.ceil(batches / round(per_step)) if per_step >= 0.75 else round(batches / per_step)
 
 
