@@ -1,8 +1,8 @@
-"""Draws the README's pictures (docs/images/) from real runs, which it makes in a temporary folder.
+"""Draws the manual's pictures (docs/images/) from real runs, which it makes in a temporary folder.
 
-    python scripts/pictures.py [--quickstart RUN_FOLDER] [--sweep RUN_FOLDER]
+    python scripts/pictures.py [--sweep RUN_FOLDER]
 
-It takes a few minutes, and less when it is given finished runs to use.
+It takes a few minutes, and less when it is given a finished sweep to use.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from segtui.data.field import write_field
 from segtui.record.folder import RunFolder, runs_folder
 from segtui.report.picture import render_png
 from segtui.tui.screenshot import capture
@@ -52,7 +53,7 @@ for step in (bar := trange(5000)):
 def run(arguments: Sequence[str], status: str, given: Path | None = None) -> RunFolder:
     if given:
         return RunFolder(shutil.copytree(given, runs_folder() / given.name))
-    place = 1 if arguments[0] == "run" else 0
+    place = 0 if arguments[0].startswith("-") else 1
     command = [sys.executable, "-m", "segtui", *arguments[:place], "--json", *arguments[place:]]
     result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
     if result["status"] != status:
@@ -74,8 +75,7 @@ def draw(name: str, title: str, folders: Sequence[RunFolder], size: tuple[int, i
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("quickstart", "sweep"):
-        parser.add_argument(f"--{name}", type=lambda text: Path(text).resolve(), metavar="RUN_FOLDER")
+    parser.add_argument("--sweep", type=lambda text: Path(text).resolve(), metavar="RUN_FOLDER")
     given = parser.parse_args()
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as home:
@@ -84,8 +84,11 @@ def main() -> None:
         Path("train.py").write_text(LEAKY_TRAINING)
         leak = run(["run", "--max-ram", "1GB", "--", sys.executable, "train.py"], "failed")
         sweep = run(SWEEP, "ok", given.sweep)
-        quickstart = run(["--preset", "quickstart"], "ok", given.quickstart)
-        draw("dashboard", "segtui --preset quickstart --tui", [quickstart], (120, 36))
+        write_field(Path("field"))
+        trained = run(["train", "field/labelled", "--set", "train_time=90s"], "ok")
+        scored = run(["evaluate", "last", "field/labelled"], "ok")
+        draw("dashboard", "segtui train field/labelled --tui", [trained], (120, 36))
+        draw("review", "segtui review", [scored], (120, 36), ["2"])
         draw("death", "segtui run --max-ram 1GB --tui -- python train.py", [leak], (120, 32))
         draw("sweep", f"segtui attach {sweep.id}", [sweep], (120, 36))
         draw("launcher", "segtui", [], (120, 28), ["tab"])
