@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: install
 	@if [ -t 0 ] && [ -t 1 ]; then $(BIN)/segtui --preset quickstart --tui; else $(BIN)/segtui --preset quickstart; fi
 
+# Three workers for two cores, as many tests wait for processes that sleep.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -92,14 +92,19 @@ def slower_than_allowed(speeds: Sequence[float], baseline: Sequence[float], allo
 def student_t(freedom: float) -> float:
     """The half-width of an interval, in standard errors. A monitor-only install has no scipy to ask.
 
-    With t = sqrt(freedom) * tan(angle), Student's density is cos(angle) ** (freedom - 1), which is easy to sum.
+    With t = sqrt(freedom) * tan(angle), Student's density is cos(angle) ** (freedom - 1). Newton's method finds the
+    angle that holds the wanted share of its area, and Simpson's rule gives each area.
     """
     import numpy as np  # which `segtui list` should not wait for
 
-    edges = np.linspace(0, math.pi / 2, 100_001)
-    area = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
-    whole = math.sqrt(math.pi) / 2 * math.exp(math.lgamma(freedom / 2) - math.lgamma((freedom + 1) / 2))
-    return math.sqrt(freedom) * math.tan(np.interp(CONFIDENCE * whole, area * edges[1], edges[1:]))
+    wanted = CONFIDENCE * math.sqrt(math.pi) / 2 * math.exp(math.lgamma(freedom / 2) - math.lgamma((freedom + 1) / 2))
+    places, weights = np.arange(1001) / 1000, np.array([1, *[4, 2] * 499, 4, 1]) / 3000
+    angle, step = 0.0, 1.0
+    while abs(step) > 1e-10:
+        density = np.cos(angle * places) ** (freedom - 1)
+        step = (wanted - angle * float(density @ weights)) / float(density[-1])
+        angle += step
+    return math.sqrt(freedom) * math.tan(angle)
 
 
 def _from_logs(mean: float, variance: float, freedom: float) -> Estimate:

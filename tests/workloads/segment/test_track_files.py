@@ -58,7 +58,7 @@ def test_with_an_output_the_ids_agree_with_the_mask_files(label, root, tmp_path)
 def test_a_file_is_done_whoever_wrote_it_and_then_the_model_is_not_loaded(label, root, monkeypatch):
     label()
     np.savez(root / "tracks/1.npz", object_ids=np.zeros(1), track_weights=np.zeros(1))
-    monkeypatch.setattr(segmenter, "load", None)
+    monkeypatch.setattr(segmenter, "Segmenter", None)
     state = label()
     assert (state.status, counts(state.results), state.results["other_settings"]) == ("ok", {"skipped": 3}, 1)
     assert "another program" in state.warnings[0]
