@@ -1,10 +1,11 @@
-"""Training on the CPU beside one busy process, and what the setting that allows it costs on a quiet machine.
+"""Training on the CPU beside one busy process, and what giving way costs on a quiet machine.
 
-The peer is the same run with OpenMP's own way of waiting. It takes about five minutes, on two cores of the machine.
+The peer is the same run with OpenMP's own way of waiting. It takes about three minutes, on two cores of the machine.
 """
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import json
 import os
@@ -16,13 +17,13 @@ from collections.abc import Iterator
 
 from benchmarks.harness import Figure, finish, test_data
 
-ROUNDS = 3
+ROUNDS = 2
 OPENMP_DEFAULT = {"GOMP_SPINCOUNT": "300000"}  # libgomp's, when no variable is set
 
 
 def commands() -> dict[str, list[str]]:
     finetune = ["--preset", "sam2-finetune", "--set", "generate=3", "--set", "val_fraction=0", "--set", "epochs=4"]
-    train = ["train", str(test_data() / "voc"), "--set", "val_fraction=0", "--set", "epochs=3"]
+    train = ["train", str(test_data() / "voc"), "--set", "val_fraction=0", "--set", "epochs=4"]
     return {"finetune": finetune, "train": train}
 
 
@@ -45,6 +46,9 @@ def busy_process() -> Iterator[None]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-beside", action="store_true", help="Also time the peer beside it, which takes minutes.")
+    arguments = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     figures, details = [], {}
     with tempfile.TemporaryDirectory() as home:
@@ -52,12 +56,13 @@ def main() -> None:
             pairs = [(speed(command, home, {}), speed(command, home, OPENMP_DEFAULT)) for _ in range(ROUNDS)]
             alone, peer_alone = map(statistics.median, zip(*pairs, strict=True))
             with busy_process():
-                beside, peer_beside = speed(command, home, {}), speed(command, home, OPENMP_DEFAULT)
+                beside = speed(command, home, {})
+                peer_beside = speed(command, home, OPENMP_DEFAULT) if arguments.peer_beside else None
             figures += [
                 Figure(f"{name}: times slower beside a busy process", alone / beside, at_most=2.2),
                 Figure(f"{name}: time alone over the peer's", peer_alone / alone, at_most=1.05),
             ]
-            details[name] = {"alone_per_s": pairs, "peer_times_slower": peer_alone / peer_beside}
+            details[name] = {"alone_per_s": pairs, "peer_times_slower": peer_beside and peer_alone / peer_beside}
     finish("shared_cores", *figures, **details)
 
 

@@ -68,7 +68,7 @@ def main() -> None:
         if arguments.only != "defaults":
             peer = usual_recipe(name, arguments.peer)
             # train_time leaves out starting Python and loading the model, so that much is taken off it.
-            run = train(name, "--set", f"train_time={PEER_MINUTES * 6 - 20}")
+            run = train(name, "--set", f"train_time={PEER_MINUTES * 6 - 12}")
             figures += [
                 Figure(f"{name}: our last weights over the peer's best", run["last_checkpoint"] / peer["best"], 1),
                 Figure(f"{name}: share of the peer's time", run["duration_s"] / (PEER_MINUTES * 60), at_most=0.1),

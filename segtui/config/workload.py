@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -15,15 +14,6 @@ if TYPE_CHECKING:
 # For `Workload.environment`. On a CPU, large temporaries otherwise cost page faults at every step. Freed memory then
 # stays with the process, which changes RAM figures: keep this out of memory probes.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "68719476736"}
-
-
-def share_cores() -> dict[str, str]:
-    """For `Workload.environment`, where the model is ours. A user's own code is left as it would run without us.
-
-    OpenMP's threads spin for milliseconds while they wait for each other. When another program has taken the core of
-    one, the rest waste their turns, and a step takes ten times as long. With this they soon sleep instead.
-    """
-    return {} if "OMP_WAIT_POLICY" in os.environ else {"GOMP_SPINCOUNT": "1000"}
 
 
 @dataclass(frozen=True)
@@ -73,6 +63,7 @@ class Workload:
     preflight: Callable[[Any], None] | None = None  # (options); quick, raises InputError or UnavailableError
     environment: Callable[[Any], Mapping[str, str]] | None = None  # (options) -> variables that the user has not set
     templated: tuple[str, ...] = ()  # a command, and any other options, in which a sweep fills `{key}` for each variant
+    own_model: bool = False  # it runs no code of the user's, so its threads may give way on a busy machine
 
 
 def load_named(name: str) -> Any:

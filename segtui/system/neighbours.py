@@ -10,7 +10,7 @@ import psutil
 
 LEAST_CORES = 0.3  # a dashboard or a shell stays far below this
 LARGE_SHARE = 0.25
-LEAST_S = 1.0  # the kernel counts in hundredths of a second
+LEAST_S = 0.5  # the kernel counts in hundredths of a second
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,20 @@ class CoreSeconds:
         return cls(time.monotonic(), len(ours), idle, sum(os.times()[:4]))
 
 
-def busy_warning(before: CoreSeconds, after: CoreSeconds) -> str | None:
-    """Others matter when they took a large share of the cores, or when few were left idle."""
+def other_cores(before: CoreSeconds, after: CoreSeconds) -> float:
+    """Or 0 if they do not matter. They do when they took a large share of the cores, or when few were left idle."""
     seconds, cores = after.clock - before.clock, after.cores
     if seconds < LEAST_S:
-        return None
+        return 0.0
     idle = (after.idle - before.idle) / seconds
     others = cores - idle - (after.own - before.own) / seconds
-    if others < LEAST_CORES or (others < LARGE_SHARE * cores <= idle):
+    return 0.0 if others < LEAST_CORES or (others < LARGE_SHARE * cores <= idle) else others
+
+
+def busy_warning(before: CoreSeconds, after: CoreSeconds) -> str | None:
+    if not (others := other_cores(before, after)):
         return None
     return (
-        f"The machine was busy: other programs used {others:.1f} of this run's {cores} cores. "
+        f"The machine was busy: other programs used {others:.1f} of this run's {after.cores} cores. "
         "These timings may be slower than on a quiet machine."
     )

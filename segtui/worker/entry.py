@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import os
 import signal
@@ -23,6 +24,7 @@ from segtui.record.meter import BackgroundMeter
 from segtui.record.secrets import conceal
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
+from segtui.worker.shared_cores import sharing_cores
 
 LIBRARIES = ("torch", "torchvision", "transformers", "monai", "ultralytics", "av", "numpy")
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)  # of a time limit, which some clusters send to every process
@@ -30,8 +32,11 @@ WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)  # of a time limit, which some clust
 
 def execute(job: Job) -> Outcome:
     try:
-        options = options_of(job.spec)
-        results = load_named(get_workload(job.spec.workload).run)(options, job)
+        options, workload = options_of(job.spec), get_workload(job.spec.workload)
+        # Whoever says how OpenMP should wait is obeyed.
+        gives_way = workload.own_model and not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys()
+        with sharing_cores() if gives_way else contextlib.nullcontext():
+            results = load_named(workload.run)(options, job)
         job.report.results(**(results or {}))
     except (Stopped, KeyboardInterrupt):
         return Outcome("stopped", exit_code=ExitCode.STOPPED)

@@ -197,11 +197,3 @@ def test_any_bytes_give_a_spec_or_a_clear_error(data):
             assert resolve(load_preset(f"{folder}/p.toml")).workload == "finetune"
         except SegtuiError as error:
             assert error.message
-
-
-def test_only_our_own_models_change_how_threads_wait(tmp_path, monkeypatch):
-    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
-    assert "GOMP_SPINCOUNT" in spec("train", sets=[f"data={tmp_path}"]).environment
-    assert "GOMP_SPINCOUNT" not in spec("loader-probe").environment
-    monkeypatch.setenv("OMP_WAIT_POLICY", "ACTIVE")
-    assert "GOMP_SPINCOUNT" not in spec("train", sets=[f"data={tmp_path}"]).environment

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segtui.config.workload import KEEP_FREED_MEMORY, Workload, share_cores
+from segtui.config.workload import KEEP_FREED_MEMORY, Workload
 from segtui.workloads.evaluate.options import EvaluateOptions
 
 WORKLOAD = Workload(
@@ -13,5 +13,6 @@ WORKLOAD = Workload(
     speed="images_per_s",
     quality="miou",
     headline=("miou", "images"),
-    environment=lambda options: KEEP_FREED_MEMORY | share_cores() if options.model else {},
+    environment=lambda options: KEEP_FREED_MEMORY if options.model else {},
+    own_model=True,
 )

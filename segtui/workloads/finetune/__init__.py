@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from segtui.config.workload import KEEP_FREED_MEMORY, Workload, share_cores
+from segtui.config.workload import KEEP_FREED_MEMORY, Workload
 from segtui.workloads.finetune.options import FinetuneOptions
 
 
 def _environment(options: FinetuneOptions) -> dict[str, str]:
-    return share_cores() | ({} if options.check_memory else KEEP_FREED_MEMORY)
+    return {} if options.check_memory else KEEP_FREED_MEMORY
 
 
 WORKLOAD = Workload(
@@ -19,4 +19,5 @@ WORKLOAD = Workload(
     quality="iou_after",
     headline=("iou_before", "iou_after", "samples_per_s"),
     environment=_environment,
+    own_model=True,
 )

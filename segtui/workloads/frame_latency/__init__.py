@@ -1,4 +1,4 @@
-from segtui.config.workload import Workload, share_cores
+from segtui.config.workload import Workload
 from segtui.tracking.options import preflight
 from segtui.workloads.frame_latency.options import FrameLatencyOptions
 
@@ -11,5 +11,5 @@ WORKLOAD = Workload(
     speed="fps",
     headline=("frame_ms.median", "fps"),
     preflight=preflight,
-    environment=lambda options: share_cores(),
+    own_model=True,
 )

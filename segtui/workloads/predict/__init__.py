@@ -1,6 +1,6 @@
 """Masks for new images, stacks and video."""
 
-from segtui.config.workload import KEEP_FREED_MEMORY, Workload, share_cores
+from segtui.config.workload import KEEP_FREED_MEMORY, Workload
 from segtui.workloads.predict.options import PredictOptions, preflight
 
 WORKLOAD = Workload(
@@ -16,5 +16,6 @@ WORKLOAD = Workload(
     ),
     shardable=True,
     preflight=preflight,
-    environment=lambda options: KEEP_FREED_MEMORY | share_cores(),
+    environment=lambda options: KEEP_FREED_MEMORY,
+    own_model=True,
 )

@@ -1,6 +1,6 @@
 """Find every object in images or in the first frame of clips, and label point tracks with them."""
 
-from segtui.config.workload import Workload, share_cores
+from segtui.config.workload import Workload
 from segtui.workloads.segment.options import SegmentOptions, preflight
 
 WORKLOAD = Workload(
@@ -13,5 +13,5 @@ WORKLOAD = Workload(
     summed=("items", "done", "skipped", "no_tracks", "failed", "other_settings", "masks", "items_per_s", "failures"),
     shardable=True,
     preflight=preflight,
-    environment=lambda options: share_cores(),
+    own_model=True,
 )

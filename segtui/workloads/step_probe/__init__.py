@@ -1,6 +1,6 @@
 """Times a few training steps, and forecasts a long plan from them."""
 
-from segtui.config.workload import KEEP_FREED_MEMORY, Workload, share_cores
+from segtui.config.workload import KEEP_FREED_MEMORY, Workload
 from segtui.workloads.step_probe.options import StepProbeOptions
 
 
@@ -8,7 +8,7 @@ def _environment(options: StepProbeOptions) -> dict[str, str]:
     # Without the fallback an operator that MPS lacks is an error, and only the first would ever be named.
     fallback = {"PYTORCH_ENABLE_MPS_FALLBACK": "1"}
     # The sam2 target forecasts finetune, whose speed and RAM both depend on how it has memory allocated.
-    return fallback | KEEP_FREED_MEMORY | share_cores() if options.target == "sam2" else fallback
+    return fallback | KEEP_FREED_MEMORY if options.target == "sam2" else fallback
 
 
 WORKLOAD = Workload(

@@ -1,4 +1,4 @@
-from segtui.config.workload import Workload, share_cores
+from segtui.config.workload import Workload
 from segtui.tracking.options import preflight
 from segtui.workloads.track.options import TrackOptions
 
@@ -12,5 +12,5 @@ WORKLOAD = Workload(
     quality="mean_iou",
     headline=("fps", "mean_iou"),
     preflight=preflight,
-    environment=lambda options: share_cores(),
+    own_model=True,
 )

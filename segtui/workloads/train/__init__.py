@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segtui.config.workload import KEEP_FREED_MEMORY, Workload, share_cores
+from segtui.config.workload import KEEP_FREED_MEMORY, Workload
 from segtui.workloads.train.options import TrainOptions
 
 WORKLOAD = Workload(
@@ -15,5 +15,6 @@ WORKLOAD = Workload(
     headline=("miou", "steps"),
     shardable=True,
     # Without the second, cuBLAS does not repeat its results exactly.
-    environment=lambda options: {**KEEP_FREED_MEMORY, **share_cores(), "CUBLAS_WORKSPACE_CONFIG": ":4096:8"},
+    environment=lambda options: {**KEEP_FREED_MEMORY, "CUBLAS_WORKSPACE_CONFIG": ":4096:8"},
+    own_model=True,
 )
