@@ -1,6 +1,6 @@
 """Training on the CPU beside one busy process, and what giving way costs on a quiet machine.
 
-The peer is the same run with OpenMP's own way of waiting. It takes about three minutes, on two cores of the machine.
+The peer is the same run with OpenMP's own way of waiting. It takes about five minutes, on two cores of the machine.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ OPENMP_DEFAULT = {"GOMP_SPINCOUNT": "300000"}  # libgomp's, when no variable is 
 
 def commands() -> dict[str, list[str]]:
     finetune = ["--preset", "sam2-finetune", "--set", "generate=3", "--set", "val_fraction=0", "--set", "epochs=4"]
-    train = ["train", str(test_data() / "voc"), "--set", "val_fraction=0", "--set", "epochs=4"]
-    return {"finetune": finetune, "train": train}
+    train = ["train", str(test_data() / "voc"), "--set", "val_fraction=0", "--set"]
+    return {"finetune": finetune, "train": [*train, "train_time=12"], "train-epochs": [*train, "epochs=4"]}
 
 
 def speed(command: list[str], home: str, variables: dict[str, str]) -> float:
@@ -48,11 +48,14 @@ def busy_process() -> Iterator[None]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-beside", action="store_true", help="Also time the peer beside it, which takes minutes.")
+    parser.add_argument("--only", choices=commands())
     arguments = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     figures, details = [], {}
     with tempfile.TemporaryDirectory() as home:
         for name, command in commands().items():
+            if arguments.only not in (None, name):
+                continue
             pairs = [(speed(command, home, {}), speed(command, home, OPENMP_DEFAULT)) for _ in range(ROUNDS)]
             alone, peer_alone = map(statistics.median, zip(*pairs, strict=True))
             with busy_process():

@@ -20,6 +20,8 @@ from segtui.system.neighbours import CoreSeconds, other_cores
 CHECK_S = 1.0
 QUIET_CHECKS = 3  # in a row, before spinning again
 
+_free_cores: int | None = None  # at the last check that found the machine busy, until it is quiet again
+
 
 @contextlib.contextmanager
 def sharing_cores() -> Iterator[None]:
@@ -29,6 +31,14 @@ def sharing_cores() -> Iterator[None]:
         yield
     finally:
         ended.set()
+
+
+def use_free_cores(threads: int) -> None:
+    """Of `threads`, run as many as have a core. That is quicker still, but the last digits of results depend on it."""
+    import torch
+
+    if (wanted := min(threads, _free_cores or threads)) != torch.get_num_threads():
+        torch.set_num_threads(wanted)
 
 
 def _watch(ended: threading.Event) -> None:
@@ -49,8 +59,13 @@ def _keep_idle_team(ended: threading.Event) -> None:
 
 def _wait_until(ended: threading.Event, *, busy: bool, checks: int) -> bool:
     """False if the work ended first."""
+    global _free_cores
     before, seen = CoreSeconds.now(), 0
     while seen < checks and not ended.wait(CHECK_S):
         now = CoreSeconds.now()
-        before, seen = now, seen + 1 if (other_cores(before, now) > 0) == busy else 0
+        if others := other_cores(before, now):
+            _free_cores = max(round(now.cores - others), 1)
+        before, seen = now, seen + 1 if bool(others) == busy else 0
+    if not busy or ended.is_set():
+        _free_cores = None
     return seen == checks

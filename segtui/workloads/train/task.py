@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from segtui.data.dataset import Sample
 from segtui.data.overlay import PREVIEW_SIDE, class_overlay, save_preview
@@ -16,10 +17,11 @@ from segtui.review.writer import ReviewWriter, Source
 from segtui.training.checkpoints import whole_folder
 from segtui.training.progress import Progress
 from segtui.training.ranks import Ranks
-from segtui.training.semantic.crops import CropSampler
+from segtui.training.semantic.crops import Crops, CropSampler
 from segtui.training.semantic.scoring import Scored, score
 from segtui.training.semantic.steps import SemanticSteps
 from segtui.worker.job import Job
+from segtui.worker.shared_cores import use_free_cores
 from segtui.workloads.train.options import TrainOptions
 
 OPTIMISTIC = "miou chose the checkpoint, so it is a little optimistic. last_miou chose nothing."
@@ -49,6 +51,13 @@ class TrainTask(SemanticSteps):
             seed=options.seed,
         )
         self._model, self._held_out, self._options, self._job = model, held_out, options, job
+        self._threads = torch.get_num_threads()
+
+    def batches(self, epoch: int, skip: int) -> Iterator[Crops]:
+        for batch in super().batches(epoch, skip):
+            if not self._options.epochs:  # a run with epochs must repeat exactly
+                use_free_cores(self._threads)
+            yield batch
 
     def validate(self, progress: Progress, last: bool) -> None:
         if not self._held_out:
