@@ -209,7 +209,7 @@ def many_ranks(ranks: int, seconds: float, history_s: int = 3600) -> list[Figure
         with Terminal([*SEGTUI, "attach", folder.id]) as terminal:
             opened = terminal.wait_for("peak")
             cost, answers = terminal.cost(seconds), []
-            for key, text in [("7", "phase or cause"), ("1", "RAM PSS")] * 15:
+            for key, text in [("7", "phase or cause"), ("1", "GPU memory")] * 15:
                 answers.append(terminal.wait_for(text, key))
                 terminal.drain(0.25)
     finally:
