@@ -28,7 +28,8 @@ class CoreSeconds:
         allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
         # A container may list only its own cores, under new numbers.
         ours = [times[core] for core in allowed] if allowed and max(allowed) < len(times) else times
-        idle = sum(core.idle + getattr(core, "iowait", 0.0) for core in ours)
+        # What a virtual machine's host steals is no program here, and it grows when our own threads sleep and wake.
+        idle = sum(core.idle + getattr(core, "iowait", 0.0) + getattr(core, "steal", 0.0) for core in ours)
         return cls(time.monotonic(), len(ours), idle, sum(os.times()[:4]))
 
 
