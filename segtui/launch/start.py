@@ -102,10 +102,11 @@ def _spawn(command: list[str], attempt: Attempt, stdin: int = subprocess.DEVNULL
     with ours, ours.makefile("rb") as said:
         with theirs, (attempt.path / "supervisor.log").open("ab") as log:
             shell = ["/bin/sh", "-c", _DETACH, "sh", *command]
-            subprocess.call(
+            failed = subprocess.call(
                 shell, stdin=stdin, stdout=theirs.fileno(), stderr=log, env=own_environment(), start_new_session=True
             )
-        if not (pid := said.readline().strip()):
+        # If the shell was killed, its orphan holds the socket open, and a read would never end.
+        if failed or not (pid := said.readline().strip()):
             raise SegtuiError("Can't start a process.", f"{log.name} may say why.")
         _record_starter(attempt, int(pid))
         with contextlib.suppress(BrokenPipeError):
