@@ -51,7 +51,7 @@ def test_a_signal_that_was_sent_to_every_process_is_not_sent_again(tmp_path):
     folder = start_python(HANDLER, tmp_path / "enough")
     until(lambda: "ready" in output(folder))
     supervisor = psutil.Process(read_run(folder).ranks[0].attempt.supervisor.pid)
-    (log_writer,) = (child for child in supervisor.children() if "-I" in (child.as_dict(["cmdline"])["cmdline"] or ()))
+    (log_writer,) = (child for child in supervisor.children() if "copy_console" in str(child.as_dict(["cmdline"])))
     for process in (psutil.Process(read_run(folder).ranks[0].attempt.job.pid), log_writer, supervisor):
         process.send_signal(signal.SIGUSR1)
     supervisor.send_signal(signal.SIGUSR2)
