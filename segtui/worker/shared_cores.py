@@ -20,13 +20,35 @@ from segtui.system.neighbours import CoreSeconds, other_cores
 CHECK_S = 1.0
 QUIET_CHECKS = 3  # in a row, before spinning again
 
-_free_cores: int | None = None  # at the last check that found the machine busy, until it is quiet again
+
+class _Watch:
+    free_cores: int | None = None  # None while the machine is quiet
+
+    def until(self, ended: threading.Event) -> None:
+        before, quiet_checks, quiet_again = CoreSeconds.now(), 0, threading.Event()
+        while not ended.wait(CHECK_S):
+            now = CoreSeconds.now()
+            others, before = other_cores(before, now), now
+            quiet_checks = 0 if others else quiet_checks + 1
+            if others and "torch" in sys.modules:
+                if self.free_cores is None:
+                    quiet_again = threading.Event()
+                    threading.Thread(target=_keep_idle_team, args=(quiet_again,), daemon=True).start()
+                self.free_cores = max(round(now.cores - others), 1)
+            elif quiet_checks == QUIET_CHECKS:
+                self.free_cores = None
+                quiet_again.set()
+        self.free_cores = None
+        quiet_again.set()
+
+
+_watch = _Watch()  # OpenMP's threads belong to the whole process, so there is one
 
 
 @contextlib.contextmanager
 def sharing_cores() -> Iterator[None]:
     ended = threading.Event()
-    threading.Thread(target=_watch, args=(ended,), name="segtui-shared-cores", daemon=True).start()
+    threading.Thread(target=_watch.until, args=(ended,), name="segtui-shared-cores", daemon=True).start()
     try:
         yield
     finally:
@@ -37,35 +59,13 @@ def use_free_cores(threads: int) -> None:
     """Of `threads`, run as many as have a core. That is quicker still, but the last digits of results depend on it."""
     import torch
 
-    if (wanted := min(threads, _free_cores or threads)) != torch.get_num_threads():
+    if (wanted := min(threads, _watch.free_cores or threads)) != torch.get_num_threads():
         torch.set_num_threads(wanted)
 
 
-def _watch(ended: threading.Event) -> None:
-    while _wait_until(ended, busy=True, checks=1):
-        if "torch" in sys.modules:
-            team = threading.Thread(target=_keep_idle_team, args=(ended,), daemon=True)
-            team.start()
-            team.join()
-
-
-def _keep_idle_team(ended: threading.Event) -> None:
+def _keep_idle_team(until: threading.Event) -> None:
     """A thread's first parallel operation gives it a team, which lasts until the thread ends."""
-    import torch
+    import torch  # if the main thread is still importing it, this waits
 
     torch.ones(1 << 18)
-    _wait_until(ended, busy=False, checks=QUIET_CHECKS)
-
-
-def _wait_until(ended: threading.Event, *, busy: bool, checks: int) -> bool:
-    """False if the work ended first."""
-    global _free_cores
-    before, seen = CoreSeconds.now(), 0
-    while seen < checks and not ended.wait(CHECK_S):
-        now = CoreSeconds.now()
-        if others := other_cores(before, now):
-            _free_cores = max(round(now.cores - others), 1)
-        before, seen = now, seen + 1 if bool(others) == busy else 0
-    if not busy or ended.is_set():
-        _free_cores = None
-    return seen == checks
+    until.wait()

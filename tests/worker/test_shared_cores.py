@@ -28,7 +28,7 @@ def test_threads_follow_the_free_cores_and_come_back(monkeypatch):
     monkeypatch.setattr(torch, "set_num_threads", asked.append)
     monkeypatch.setattr(torch, "get_num_threads", lambda: asked[-1] if asked else 8)
     for free in (None, 3, 3, 60, 1, None):
-        monkeypatch.setattr(shared_cores, "_free_cores", free)
+        monkeypatch.setattr(shared_cores._watch, "free_cores", free)
         shared_cores.use_free_cores(8)
     assert asked == [3, 8, 1, 8]
 
