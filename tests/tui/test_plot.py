@@ -10,7 +10,7 @@ from segtui.record.series import Series
 from segtui.report.axes import linear_scale, log_scale, time_label
 from segtui.tui.plot.chart import ChartOptions, draw_chart
 from segtui.tui.plot.model import Curve, Plot, Timeline, Trace
-from segtui.tui.text.styled import ACCENT, width_of
+from segtui.tui.text.styled import ACCENT, WARN, width_of
 from segtui.tui.widgets import charts
 
 
@@ -129,6 +129,35 @@ def test_an_overlaid_curve_has_no_value_before_it_begins_or_after_it_ends(cursor
     plot = Plot("loss", "Loss", traces=[trace("A", (0, 10_000), 1.0), trace("B", (2000, 9000), 2.0)])
     top = draw_chart(plot, Timeline(10_000, cursor=cursor), ChartOptions(), 80, 12).lines[0]
     assert f"A 1.00  B {reading}" in "".join(segment.text for segment in top)
+
+
+def two_curves(train, val):
+    """Train spans the scale, and then both run level."""
+    traces = []
+    for label, style, values in (("train", ACCENT, [0, 2] + [train] * 20), ("val", WARN, [val] * 22)):
+        series = Series()
+        for t, value in enumerate(values):
+            series.add(t, Aggregate.of(value))
+        traces.append(Trace(curve_of(series), style, label))
+    return draw_chart(Plot("loss", "Loss", traces=traces), Timeline(21), ChartOptions(), 60, 10).lines[1:-1]
+
+
+def test_curves_in_the_same_cells_each_keep_their_own_dots_and_colour():
+    cells = [(mark, segment.style.color) for segment in two_curves(0.0, 0.15)[-1] for mark in segment.text][20:50]
+    assert len(set(cells)) == 2 and {colour for _, colour in cells} == {ACCENT.color, WARN.color}
+    assert len({mark for mark, _ in cells}) == 2
+
+
+@pytest.mark.parametrize(("low", "high"), [(0.0, 0.15), (1.05, 1.2), (1.1, 1.101), (1.85, 2.0), (0.2, 1.5)])
+def test_labels_stand_in_the_order_of_their_curves(low, high):
+    def rows(lines):
+        texts = ["".join(segment.text for segment in line) for line in lines]
+        return [next(row for row, text in enumerate(texts) if label in text) for label in ("train", "val")]
+
+    train, val = rows(two_curves(low, high))
+    assert val < train
+    train, val = rows(two_curves(high, low))
+    assert train < val
 
 
 def test_live_charts_skip_a_snapshot_but_never_a_new_metric_or_the_last(monkeypatch):

@@ -26,6 +26,7 @@ class Canvas:
         self._layers = [[0] * columns for _ in range(rows)]
         self._styles = [[PLAIN] * columns for _ in range(rows)]
         self._text = [[" "] * columns for _ in range(rows)]
+        self._shared: dict[tuple[int, int], dict[Style, int]] = {}  # the dots of each curve, in cells with several
 
     def stroke(self, x: int, top: int, bottom: int, layer: int, style: Style) -> None:
         """A vertical run of dots, counted from the top left."""
@@ -33,8 +34,10 @@ class Canvas:
         first, last = top >> 2, bottom >> 2
         for row in range(first, last + 1):
             held = self._layers[row][column]
-            if held <= layer or (layer == FILL and held < TEXT):  # a fill leaves no holes beside its line
-                dots = runs[top & 3 if row == first else 0][bottom & 3 if row == last else 3]
+            dots = runs[top & 3 if row == first else 0][bottom & 3 if row == last else 3]
+            if held == layer == CURVE and self._styles[row][column] is not style:
+                self._take_turns(column, row, dots, style)
+            elif held <= layer or (layer == FILL and held < TEXT):  # a fill leaves no holes beside its line
                 if held >= layer:
                     dots |= self._dots[row][column]
                 else:
@@ -43,16 +46,24 @@ class Canvas:
                 if held <= layer:
                     self._styles[row][column] = style
 
+    def _take_turns(self, column: int, row: int, dots: int, style: Style) -> None:
+        """Curves that run through the same cells get every other one, so that none is shown in another's colour."""
+        curves = self._shared.setdefault((column, row), {})
+        curves[self._styles[row][column]] = self._dots[row][column]
+        curves[style] = curves.get(style, 0) | dots
+        style, dots = list(curves.items())[column % len(curves)]
+        self._styles[row][column], self._dots[row][column], self._text[row][column] = style, dots, _BRAILLE[dots]
+
     def write(self, column: int, row: int, text: str, style: Style, layer: int = TEXT) -> None:
         for at, character in enumerate(text[: max(self.columns - column, 0)], column):
             if at >= 0 and self._layers[row][at] <= layer:
                 self._text[row][at] = character if cell_len(character) == 1 else "?"
                 self._layers[row][at], self._styles[row][at] = layer, style
 
-    def label(self, column: int, row: int, text: str, style: Style) -> None:
-        """There, or else just above or below its curve's end. Failing that, it hides curves but no other label."""
+    def label(self, column: int, row: int, text: str, style: Style, within: range) -> None:
+        """There, or else on the next row `within` those given. Failing that, it hides curves but no other label."""
         for at in (row, row - 1, row + 1) if self.rows >= ROOMY else (row,):
-            if 0 <= at < self.rows and max(self._layers[at][column : column + len(text)], default=0) < CURVE:
+            if (at == row or at in within) and max(self._layers[at][column : column + len(text)], default=0) < CURVE:
                 self.write(column, at, text, style)
                 return
         while column > 0 and TEXT in self._layers[row][column : column + len(text) + (len(text) > 1)]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from rich.segment import Segment
 from rich.style import Style
@@ -72,9 +74,8 @@ def draw_chart(plot: Plot, timeline: Timeline, options: ChartOptions, width: int
     for trace, points in zip(plot.traces, shown, strict=True):
         end = draw_trace(canvas, points, window, scale, trace.style + Style(dim=trace.faint or None), fill=fill)
         if end and trace.label and not trace.faint:
-            ends[trace.label] = (*end, trace.style)
-    for label, (column, row, style) in ends.items():
-        canvas.label(min(column + 1, columns - len(label)), row, label, style + BOLD)
+            ends[trace.label] = _End(*end, points[-1].mean, trace.label, trace.style)
+    _label_ends(canvas, ends.values())
     _mark_outliers(canvas, plot, shown, window, scale)
     _mark_ceiling(canvas, plot, scale)
     if left_out:
@@ -120,6 +121,25 @@ def _scale(plot: Plot, shown: list[list[Point]], log: bool, rows: int) -> Scale:
     if log:
         return log_scale(plot.metric, low, high, rows)
     return linear_scale(plot.metric, min(low, 0) if plot.amount else low, high, rows)
+
+
+class _End(NamedTuple):
+    """The last dot of a curve."""
+
+    x: int
+    y: int
+    value: float
+    label: str
+    style: Style
+
+
+def _label_ends(canvas: Canvas, ends: Iterable[_End]) -> None:
+    """No label moves past the end of another curve, so they stand in the order of their curves."""
+    ordered = sorted(ends, key=lambda end: (end.y, -end.value))
+    rows = [-1, *(end.y >> 2 for end in ordered), canvas.rows]
+    for end, above, below in zip(ordered, rows, rows[2:], strict=False):
+        column = min((end.x >> 1) + 1, canvas.columns - len(end.label))
+        canvas.label(column, end.y >> 2, end.label, end.style + BOLD, range(above + 1, below))
 
 
 def _mark_outliers(

@@ -53,7 +53,7 @@ def dot_row(value: float, scale: Scale, rows: int) -> int:
 def draw_trace(
     canvas: Canvas, points: Sequence[Point], window: tuple[float, float], scale: Scale, style: Style, *, fill: bool
 ) -> tuple[int, int] | None:
-    """Returns the cell in which the line ends."""
+    """Returns the dot at which the line ends."""
     start, per_second = window[0], (canvas.columns * 2 - 1) / (window[1] - window[0])
     columns: dict[int, list[float]] = {}  # sum, count, lowest, highest
     broken = set()
@@ -95,4 +95,4 @@ def draw_trace(
     last = max(columns)
     if len(columns) == 1:
         canvas.write(last >> 1, heights[last] >> 2, "●", style)
-    return last >> 1, heights[last] >> 2
+    return last, heights[last]

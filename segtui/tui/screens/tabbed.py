@@ -98,7 +98,7 @@ class TabbedScreen(FedScreen[Snapshot]):
                 title = name.capitalize()[: 4 if short and name != self.page else None]
                 label = [ink(f"{space}{number}", ACCENT), ink(f" {title} ", MUTED)]
                 if name == self.page:
-                    label = [ink(f"{space}▸ {title} ", SELECTED + BOLD)]
+                    label = [ink(f"{space}▸ {title}{space}", SELECTED + BOLD), gap(1 - len(space))]
                 line += clickable(label, f"screen.page({name!r})")
             return line
 
