@@ -10,14 +10,14 @@ import stat
 import subprocess
 import sys
 import termios
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import click
 
 from segtui.launch.start import takes_input
 from segtui.record.folder import RunFolder
 from segtui.record.reader import read_run
-from segtui.record.spec import Spec
+from segtui.record.spec import PROFILED, Spec
 from segtui.supervise.process import is_piped
 from segtui.supervise.signals import USER
 
@@ -28,13 +28,13 @@ def _say(text: str) -> None:
 
 def input_for(spec: Spec, *, in_slurm_task: bool = False) -> int:
     """The job's standard input: ours if it is piped and can be passed on."""
-    if not (spec.runs_user_command and is_piped(0)):
+    if not (spec.workload in PROFILED and is_piped(0)):
         return subprocess.DEVNULL
     if takes_input(spec) and not in_slurm_task:
         return 0
     with contextlib.suppress(OSError):
-        if any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):  # bytes are waiting
-            _say("piped input can't reach a sweep, several ranks or Slurm. Use `sh -c 'COMMAND < FILE'`.")
+        if any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):  # bytes are waiting: CI and ssh give an idle pipe anyway
+            _say("piped input can't reach a sweep, a probe, several ranks or Slurm. Use `sh -c 'COMMAND < FILE'`.")
     return subprocess.DEVNULL
 
 
@@ -51,17 +51,11 @@ def tell_of_redirect(folder: RunFolder) -> None:
 
 
 @contextlib.contextmanager
-def passing_on_signals(folder: RunFolder) -> Iterator[None]:
-    """USR1 and USR2 are meant for the command, as they would reach it without us."""
-
-    def pass_on(number: int, frame: object) -> None:
-        supervisors = [rank.attempt.supervisor for rank in read_run(folder).ranks if rank.attempt.supervisor]
-        for supervisor in supervisors:
-            supervisor.signal(number)
-
-    ours = [number for number in USER if takes_input(folder.spec()) and signal.getsignal(number) is signal.SIG_DFL]
+def _handling(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Only signals that nothing else has taken: nohup ignores HUP, and a Slurm task passes TERM to its supervisor."""
+    ours = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
     for number in ours:
-        signal.signal(number, pass_on)
+        signal.signal(number, handler)
     try:
         yield
     finally:
@@ -70,21 +64,22 @@ def passing_on_signals(folder: RunFolder) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def telling_of_term(folder: RunFolder) -> Iterator[None]:
-    """SIGTERM, as `timeout` or a cancelled CI job sends it, ends only the viewer."""
+def answering_signals(folder: RunFolder) -> Iterator[None]:
+    """TERM and HUP end only the viewer, which says so. USR1 and USR2 go to the command, as they would without us."""
 
     def leave(number: int, frame: object) -> None:
-        said = f"\nsegtui: got SIGTERM, but the run goes on. `segtui stop {folder.id}` ends it.\n"
+        name = signal.Signals(number).name
+        said = f"\nsegtui: got {name}, but the run goes on. `segtui stop {folder.id}` ends it.\n"
         with contextlib.suppress(OSError):
             os.write(sys.stderr.fileno(), said.encode())  # the stream itself may be in the middle of a write
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
-    if signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:  # in a Slurm task it is passed on to the supervisor
+    def pass_on(number: int, frame: object) -> None:
+        for rank in read_run(folder).ranks:
+            if rank.attempt.supervisor:
+                rank.attempt.supervisor.signal(number)
+
+    for_command = USER if takes_input(folder.spec()) else ()
+    with _handling((signal.SIGTERM, signal.SIGHUP), leave), _handling(for_command, pass_on):
         yield
-        return
-    signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)

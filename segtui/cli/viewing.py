@@ -15,7 +15,7 @@ import click
 
 from segtui.cli.arguments import print_json
 from segtui.cli.dashboard import open_dashboard, require_terminal
-from segtui.cli.notices import passing_on_signals, tell_of_redirect, telling_of_term
+from segtui.cli.notices import answering_signals, tell_of_redirect
 from segtui.errors import ExitCode, InputError
 from segtui.launch import control
 from segtui.record.attempt import Cause
@@ -103,7 +103,7 @@ class Viewing:
             open_dashboard(folder, launched=True)
             state = read_run(folder)
         else:
-            with telling_of_term(folder), passing_on_signals(folder):
+            with answering_signals(folder):
                 state = follow(folder, sys.stderr, control.stop)
             if not self.as_json:
                 tell_of_redirect(folder)

@@ -22,6 +22,7 @@ MOST_ARTIFACTS = 6
 MOST_ROWS = 40
 MOST_IMAGES = 6
 LONGEST_VALUE = 400
+LONGEST_HEADLINE = 120
 LAST = {
     "loss": "loss",
     "fps": "speed",
@@ -54,6 +55,8 @@ def headline(result: Result) -> str:
         return stall_words(stall).removeprefix("stalled ")
     if result["cause"] and result["status"] != "stopped":
         return str(result["cause"]["kind"])
+    if result["status"] == "ok" and (comparison := result.get("comparison")):
+        return sweep_verdict(comparison)
     figures = [f"{key.removesuffix('.median')} {format_value(key, value)}" for key, value in result["headline"].items()]
     if (score := result.get("score")) and next(iter(result["headline"]), "") == score["name"] and best_of(score):
         figures[0] += f" ({best_of(score)})"
@@ -71,8 +74,6 @@ def news_of(result: Result) -> str:
     took = "" if result["duration_s"] is None else f" after {format_duration(result['duration_s'])}"
     verb = {"ok": "ended well", "lost": "was lost", "unavailable": "could not run"}.get(result["status"])
     detail = result["cause"]["message"] if result["cause"] and result["status"] != "stopped" else headline(result)
-    if not detail and (comparison := result.get("comparison")) and len(comparison["rows"]) > 1:
-        detail = sweep_verdict(comparison)
     text = f"{result['id']} {verb or result['status']}{took}" + f": {detail}" * bool(detail)
     return " ".join(text.split())[:LONGEST_VALUE]
 
@@ -154,7 +155,7 @@ def listing(results: Sequence[Result]) -> str:
             result["device"],
             time.strftime("%Y-%m-%d %H:%M", time.localtime(result["created"])),
             "" if result["duration_s"] is None else format_duration(result["duration_s"]),
-            headline(result).replace("\n", " "),
+            textwrap.shorten(headline(result), LONGEST_HEADLINE, placeholder=" ..."),
         )
         for result in results
     ]

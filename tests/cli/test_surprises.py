@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -30,10 +31,11 @@ def test_piped_input_reaches_the_command_and_its_resume(tmp_path):
     assert "starts again, from the beginning" in again.stderr
 
 
-def test_input_that_cannot_be_passed_on_gets_a_word(tmp_path):
+@pytest.mark.parametrize("start", [["run", "--repeats", "2"], ["probe"]])
+def test_input_that_cannot_be_passed_on_gets_a_word(tmp_path, start):
     (tmp_path / "in").write_text("1\n")
     with (tmp_path / "in").open() as piped:
-        done = call("run", "--detach", "--repeats", "2", "--", "true", stdin=piped)
+        done = call(*start, "--detach", "--", "true", stdin=piped)
     control.stop(find_run("last"))
     assert "piped input can't reach a sweep" in done.stderr
 
@@ -43,13 +45,16 @@ def test_asking_for_the_keyboard_gets_a_hint(code):
     assert "a run has no keyboard" in ended(start_python(code)).cause.advice
 
 
-def test_sigterm_to_the_viewer_says_that_the_run_goes_on():
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_that_ends_the_viewer_says_that_the_run_goes_on(number):
+    usual = signal.signal(number, signal.SIG_DFL)  # the tests themselves may run under nohup
     with subprocess.Popen([*SEGTUI, "run", "--", "sleep", "99"], stderr=subprocess.PIPE, text=True) as viewer:
+        signal.signal(number, usual)
         viewer.stderr.readline()
-        viewer.terminate()
+        viewer.send_signal(number)
         said = viewer.stderr.read()
     folder = find_run("last")
-    assert (viewer.returncode, read_run(folder).live) == (-signal.SIGTERM, True)
+    assert (viewer.returncode, read_run(folder).live) == (-number, True)
     assert f"the run goes on. `segtui stop {folder.id}`" in said
     control.stop(folder)
 
@@ -66,6 +71,27 @@ def unread():
 @pytest.mark.parametrize("code", [0, 7])
 def test_a_reader_that_leaves_does_not_change_the_exit_code(unread, code):
     assert call("run", "--", "sh", "-c", f"seq 9; exit {code}", stdout=unread, stderr=unread).returncode == code
+
+
+def test_a_socket_whose_reader_has_left_is_as_a_pipe():
+    ours, theirs = socket.socketpair()
+    theirs.close()
+    with ours:
+        done = call("list", stdout=ours)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_closed_streams_do_not_change_the_exit_code():
+    closing = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *SEGTUI]
+    assert subprocess.call([*closing, "run", "--", "sh", "-c", "cat; exit 7"]) == 7
+
+
+def test_the_list_has_the_result_of_a_sweep_and_of_repeats():
+    call("run", "--repeats", "2", "--", "echo", "loss=1 val_iou=0.5")
+    call("run", "--repeats", "1", "--sweep", "n=1,2", "--", "echo", "{n}")
+    _, sweep, repeats = call("list").stdout.splitlines()
+    assert "n=2: " in sweep
+    assert "2 runs, duration " in repeats and repeats.endswith("val iou 0.500")
 
 
 def test_following_a_log_ends_when_its_reader_leaves(unread):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from segtui.record.documents import Comparison, ComparisonRow, Paired, Ratio, Speed
+from segtui.record.output import clean
 from segtui.units import MISSING, format_number, format_value
 
 TOO_FEW = "not enough runs"  # with one a side there is no interval. In JSON the verdict stays "no clear difference".
@@ -97,9 +98,22 @@ def _judged(row: ComparisonRow, comparison: Comparison) -> str:
     return f"{said}; {comparison['quality']['name']} is {quality}." if quality in ("better", "worse") else f"{said}."
 
 
+def _repeats(comparison: Comparison) -> str:
+    """`3 runs, duration 2.1 s ±4%, val iou 0.712`, for a single variant, which has nothing to be compared with."""
+    (row,), speed, quality = comparison["rows"], comparison["speed"], comparison["quality"]["name"]
+    parts = [f"{row['processes']} run{'s' * (row['processes'] != 1)}"]
+    if row["speed"]["value"] is not None:
+        parts.append(f"{speed.get('unit') or _title(speed['name'])} {_speed(speed['name'], row['speed'])}")
+    if row["quality"]["value"] is not None:
+        parts.append(f"{_title(quality)} {format_value(quality, row['quality']['value'])}")
+    return ", ".join(parts)
+
+
 def sweep_verdict(comparison: Comparison) -> str:
     if comparison["recommendation"]:
         return comparison["recommendation"]
+    if len(comparison["rows"]) == 1:
+        return _repeats(comparison)
     judged = sorted((row for row in comparison["rows"] if row["verdict"]), key=lambda row: -(row["ratio"] or 0))
     said = (_judged(row, comparison) for row in judged[:3])
     return " ".join(said) or "No speed-up is stated."
@@ -185,4 +199,4 @@ def _notes(comparison: Comparison) -> list[str]:
 
 def _one_line(text: str) -> str:
     """Control characters from a run's name or error would otherwise reach the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "".join(character if character.isprintable() else " " for character in clean(text))
