@@ -15,7 +15,7 @@ from typing import Any
 from segtui.errors import InputError, UnavailableError
 from segtui.record.files import read_json, write_json
 from segtui.record.folder import RunFolder
-from segtui.record.secrets import as_shell_variables, conceal
+from segtui.record.secrets import conceal, for_stored_script, needed, reveal
 from segtui.record.spec import Spec
 from segtui.supervise.slurm import WARNING_S, _become_supervisor, inside_job
 
@@ -62,9 +62,12 @@ def require() -> None:
 
 
 def _parameters(spec: Spec) -> dict[str, Any]:
-    table = as_shell_variables(conceal(spec.slurm))
-    minutes, setup = math.ceil(table["time"] / 60), table["setup"]
-    extra = {key.replace("-", "_"): value for key, value in table["extra"].items()}
+    """For submitit, which writes them into a script in the run folder."""
+    table = reveal(spec.slurm)  # a weak password may be the account's name too, and #SBATCH lines expand nothing
+    minutes, setup = math.ceil(table["time"] / 60), conceal(table["setup"])
+    setup = setup if isinstance(setup, str) else "\n".join(setup)
+    extra = {key.replace("-", "_"): value for key, value in table["extra"].items() if key != "export"}
+    extra = {key: value for key, value in {"requeue": True, **extra}.items() if value is not False}
     cpus = extra.get("cpus_per_task", table["cpus_per_task"])
     parameters = {
         **{key: table[key] for key in ("partition", "account", "qos", "constraint", "nodes", "cpus_per_task")},
@@ -74,24 +77,45 @@ def _parameters(spec: Spec) -> dict[str, Any]:
         "ntasks_per_node": table["tasks_per_node"],
         "gpus_per_node": table["gpus_per_node"],
         "mem": table["mem"] and f"{math.ceil(table['mem'] / 2**20)}M",
-        "setup": [setup] if isinstance(setup, str) else setup or None,
+        "setup": [for_stored_script(setup)] if setup else None,
         "srun_args": [f"--cpus-per-task={cpus}"] if cpus else None,  # since Slurm 22.05 srun does not inherit it
         "stderr_to_stdout": True,
         "wckey": None,
-        "additional_parameters": {"requeue": True, **extra},
+        "additional_parameters": extra,
     }
     return {key: value for key, value in parameters.items() if value is not None or key == "wckey"}
 
 
+def _export(spec: Spec) -> str | None:
+    """What sbatch is to pass on of the environment, which is how secrets reach the job."""
+    export = reveal(spec.slurm)["extra"].get("export", os.environ.get("SBATCH_EXPORT"))
+    if export is None:
+        return None
+    passed = {item.partition("=")[0] for item in str(export).split(",")}
+    wanted = needed(conceal([spec.options, spec.cwd, spec.on_end, (spec.slurm or {})["setup"]]))
+    if "ALL" not in map(str.upper, passed) and (lacking := [name for name in wanted if name not in passed]):
+        raise InputError(
+            f"Secrets reach the job through its environment, and sbatch's export leaves out {' and '.join(lacking)}.",
+            f'Under [slurm.extra], write export = "{",".join(lacking)}" with any other names, or "ALL".',
+        )
+    return str(export)
+
+
 @contextlib.contextmanager
-def _outside_any_job() -> Iterator[None]:
-    """A job submitted from inside another would inherit its task count and CPU binding."""
-    names = [name for name in os.environ if name.startswith("SLURM_") and name != "SLURM_CONF"] if inside_job() else []
-    hidden = {name: os.environ.pop(name) for name in names}
+def _sbatch_environment(export: str | None) -> Iterator[None]:
+    """`export` may give a token its value, so it goes by a variable and stays out of the script."""
+    before = dict(os.environ)
+    if inside_job():  # the new job would inherit this one's task count and CPU binding
+        for name in before:
+            if name.startswith("SLURM_") and name != "SLURM_CONF":
+                del os.environ[name]
+    if export is not None:
+        os.environ["SBATCH_EXPORT"] = export
     try:
         yield
     finally:
-        os.environ.update(hidden)
+        os.environ.pop("SBATCH_EXPORT", None)
+        os.environ.update(before)
 
 
 def submit(folder: RunFolder, spec: Spec) -> None:
@@ -100,7 +124,7 @@ def submit(folder: RunFolder, spec: Spec) -> None:
     executor = submitit.SlurmExecutor(folder=folder.path / "slurm")
     executor.update_parameters(**_parameters(spec))
     try:
-        with _outside_any_job(), contextlib.redirect_stderr(io.StringIO()):  # its error says the same
+        with _sbatch_environment(_export(spec)), contextlib.redirect_stderr(io.StringIO()):  # its error says the same
             job = executor.submit(_become_supervisor, str(folder.path))
     except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
         said = " ".join(line for line in str(error).splitlines() if line.strip())

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 Hide = Callable[[str, str], str]  # (name, secret) -> what stands in its place
 
+# By name. A name is split into words, so `--hf-token`, `HF_TOKEN` and `hfToken` are alike, and the last word decides.
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _ALWAYS = re.compile(r".*(?:password|passwd|passphrase|secret|credentials?|(?:api|access|secret|private)key)")
 _USUALLY = re.compile(r".*token|pass|pwd?|auth|pat")
@@ -19,15 +20,19 @@ _HARMLESS = {"pad", "bos", "eos", "cls", "class", "sep", "unk", "mask", "start",
 _HARMLESS |= {"image", "seg", "placeholder", "initializer", "max", "min", "num", "per", "n", "seq", "label", "metric"}
 _HARMLESS |= {"monitor", "cache", "ckpt", "checkpoint", "sort", "public", "file", "no"}
 _HARMLESS |= {"first", "second", "two", "multi", "forward", "backward"}
+# Values that are never secrets: a switch, a small number, a sweep's {name}, or a secret that is hidden already.
 _PLACEHOLDER = re.compile(
     r"(?i:true|false|none|null|yes|no)|\d{0,3}(?:\.\d+)?|.*\{[\w.-]+\}.*|.*<secret[:>].*"
     r"|(?:\$[{(]|`).*|\$(?:[A-Z_][A-Z0-9_]*|[a-z_]+|\d)(?:\W.*)?",  # for the shell to fill in
     re.DOTALL,
 )
+# Sixteen letters and digits mixed, or a UUID.
 _RANDOM = re.compile(
     r"(?<![a-z0-9])(?=[a-z]*+\d)(?=\d*+[a-z])[a-z0-9]{16}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}", re.IGNORECASE
 )
 
+# Pairs in running text: `--name value`, `name=value`, `"name": "value"` and the like.
+# Repeats have bounds, so that a very long line stays quick.
 _QUOTED = r"""[bfru]?(?:(?:\\?"){1,3}(?P<double>[^"\n]{1,4096}?)\\?"|'{1,3}(?P<single>[^'\n]{1,4096})')"""
 _VALUE = rf"""(?:{_QUOTED}|(?P<bare>(?:\\[;&|]|[^\s"'&;,|)}}]){{1,4096}}))"""
 _NAMED = re.compile(
@@ -45,20 +50,22 @@ _YAML_LINE = re.compile(r"^[-+ ][ \t]*(?P<name>[\w.-]{1,64}+): +(?P<secret>[^\s\
 _PLACED = tuple(
     re.compile(pattern)
     for pattern in (
-        r"://[^/\s\0:<]{0,256}:(?P<secret>[^/\s\0]{1,1024})@",
-        r"://[\w.-]{1,256}:(?!\d+/)(?P<secret>[\w+=-]{0,256}/[\w/+=-]{0,256})@",
-        r"://(?P<secret>[\w-]{20,256})@",
-        r"://[^\s\0]{1,2048}?[?&](?:key|sig)=(?=[a-z_]*+[A-Z\d%])(?P<secret>[\w%+=-]{8,1024})",
+        r"://[^/\s\0:<]{0,256}:(?P<secret>[^/\s\0]{1,1024})@",  # https://me:secret@host
+        r"://[\w.-]{1,256}:(?!\d+/)(?P<secret>[\w+=-]{0,256}/[\w/+=-]{0,256})@",  # s3://id:sec/ret@bucket
+        r"://(?P<secret>[\w-]{20,256})@",  # https://secret@host
+        r"://[^\s\0]{1,2048}?[?&](?:key|sig)=(?=[a-z_]*+[A-Z\d%])(?P<secret>[\w%+=-]{8,1024})",  # a signed link
         r"""\bcurl[ \0][^\n;|]{0,1024}?(?:-u|--user)[ \0]["']?[\w.@-]{1,256}:(?P<secret>[^\s\0"']{1,1024})""",
         r"""\bsshpass[ \0]-p[ \0]?["']?(?P<secret>[^\s\0"']{1,1024})""",
-        r"""\bauth=\w{0,20}\([^,()\n]{1,256}, *["'](?P<secret>[^"'\n]{1,1024})["']\)""",
+        r"\bwandb[ \0]login(?:[ \0]--[\w=:/.-]{1,256}){0,4}[ \0](?P<secret>\w[\w-]{19,256})",
+        r"""\bauth=\w{0,20}\([^,()\n]{1,256}, *["'](?P<secret>[^"'\n]{1,1024})["']\)""",  # auth=("me", "secret")
         r"""(?i:authorization)["']?: *["']?(?i:basic|token|bearer) (?P<secret>[\w.~+/=-]{8,4096})""",
     )
 )
+# Secrets that are known by how they begin.
 _ISSUED = re.compile(
     r"(?<![\w-])(?:hf_(?=[a-z]*+[A-Z0-9])[A-Za-z0-9]{16,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}"
     r"|sk-(?=[\w-]{0,20}[A-Z0-9])[\w-]{32,}|xox[abprs]-[\w-]{10,}|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{35})"
-    r"|(?<=Bearer )[\w.~+/=-]{16,}|(?<=wandb login )\w{20,}"
+    r"|(?<=Bearer )[\w.~+/=-]{16,}"
     r"|(?:(?<=hooks\.slack\.com/services/)|(?<=/api/webhooks/)|(?<=api\.telegram\.org/bot))[\w/:-]{16,}"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*(?:-(?!----)[^-]*)*"
 )
@@ -78,9 +85,16 @@ def is_secret(name: str, value: str) -> bool:
     return not harmless and bool(_USUALLY.fullmatch(last) or _RANDOM.search(value))
 
 
-def holds_secret(text: str) -> bool:
-    """Whatever it is called: a URL with a password, a webhook's address, or a token with a known prefix."""
-    return _hide_by_shape(text, lambda *_: "") != text
+def secrets_inside(text: str) -> list[str]:
+    """Whatever the text is called: the password of a URL, the path of a webhook, or a token with a known prefix."""
+    found: list[str] = []
+
+    def note(name: str, secret: str) -> str:
+        found.append(secret)
+        return "<secret>"
+
+    _hide_by_shape(text, note)
+    return found
 
 
 def _replace(found: re.Match[str], mark: str) -> str:

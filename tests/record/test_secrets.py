@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from segtui.errors import InputError
 from segtui.launch import control
 from segtui.profiling.script.profile import source_line
-from segtui.record.secrets import OWN_PREFIX, as_shell_variables, conceal, move_to_environment, redact, reveal
+from segtui.record.secrets import OWN_PREFIX, conceal, for_stored_script, move_to_environment, redact, reveal
 from tests.runs import ended, output, start_command, until
 
 
@@ -37,6 +37,7 @@ def environment():
         ["--key", "9f2cLEAK0123456789ab"],
         ["--db-pw=LEAK", "--secretkey", "LEAK2", "DB.PASSWORD", "LEAK3", "--password", "$Ab1LEAK"],
         ["curl", "-s", "-u", "me:LEAK", "-H", "Authorization: Basic LEAKLEAK=="],
+        ["wandb", "login", "--relogin", "LEAK0123456789abcdef0123"],
         ["sshpass", "-p", "LEAK", "ssh", "host"],
         ["https://LEAK0123456789abcdef@host/x", "https://me@lab.example:LEAK@host", "s3://id:LE/LEAK+x@bucket"],
         ["https://host/ds/abc?key=LEAK1234ab", "https://host/f?sv=1&sig=a%2FLEAK%3D"],
@@ -126,9 +127,26 @@ def test_code_that_only_handles_secrets_stays_readable():
     assert redact(code) == code
 
 
-def test_a_shell_gets_a_secret_between_any_quotes():
-    line = as_shell_variables("""echo <secret:A> "it's <secret:A>" 'a <secret:A>'""")
-    assert subprocess.check_output(["/bin/sh", "-c", line], env={"A": "x"}, text=True) == "x it's x a x\n"
+@pytest.mark.parametrize("value", [r"LEAK\;x", r'"LEAK\$y"', "LEAK$PWD", "'LEAK  *'"])
+def test_a_stored_script_does_what_the_typed_one_did(value):
+    typed = f"""# it's a comment\nif true; then export DB_PASSWORD={value}\nfi\necho "$DB_PASSWORD" """
+    stored = for_stored_script(move_to_environment(typed))
+    assert "LEAK" not in stored
+    assert subprocess.check_output(["bash", "-c", stored]) == subprocess.check_output(["bash", "-c", typed])
+
+
+def test_a_mark_that_the_user_writes_is_filled_in_however_short_the_secret(monkeypatch, tmp_path):
+    monkeypatch.setenv("DB_PASSWORD", "hunter2")
+    state = ended(start_command("sh", "-c", 'echo "$@" >"$0"', tmp_path / "got", "-p<secret:DB_PASSWORD>"))
+    assert (tmp_path / "got").read_text() == "-phunter2\n"
+    assert "hunter2" not in state.folder.spec_file.read_text()
+
+
+def test_the_secret_part_of_a_variable_stays_out_of_the_log(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgres://me:LEAK12345@db/x")
+    monkeypatch.setenv("HF_TOKEN", "LEAK67890\n")
+    state = ended(start_command("sh", "-c", "echo ${DATABASE_URL%/*} $HF_TOKEN."))
+    assert output(state.folder) == "postgres://me:<secret>@db <secret> .\n"
 
 
 def test_the_job_gets_a_secret_that_is_never_stored_and_a_resume_asks_for_it(tmp_path):
@@ -163,3 +181,6 @@ def test_a_token_written_in_a_script_is_in_no_source_line_cause_or_export(tmp_pa
     report = (tmp_path / "report.md").read_text()
     assert "Traceback" in report
     assert token not in report
+    assert segtui("export", state.id, "-o", tmp_path / "screen.svg").code == 0
+    picture = (tmp_path / "screen.svg").read_text()
+    assert "*" * len(token) in picture and token not in picture

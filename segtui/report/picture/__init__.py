@@ -10,6 +10,7 @@ from pathlib import Path
 from rich.segment import Segment
 
 from segtui.errors import InputError
+from segtui.record.secrets import starred
 from segtui.report.destination import PICTURE_SUFFIXES, open_destination
 from segtui.report.picture.glyphs import FONTS
 from segtui.report.picture.insets import ZOOM, Inset
@@ -59,6 +60,7 @@ def save_picture(rows: list[list[Segment]], path: Path | str, title: str, insets
     suffix = path.suffix.lower()
     if suffix not in PICTURE_SUFFIXES:
         raise InputError(f"Can't save a picture as {path}.", "End the name in .png or .svg.")
+    rows = [[segment._replace(text=starred(segment.text)) for segment in row] for row in rows]
     picture = render_png(rows, title, insets) if suffix == ".png" else render_svg(rows, title, insets).encode()
     with open_destination(path, overwrite=True) as file:
         file.write(picture)
