@@ -66,7 +66,7 @@ def tuned_for(weights: Path | None) -> str | None:
 
 
 def identity(model: str, weights: Path | None) -> str:
-    """The hub id, or a name and a fingerprint, so that a checkpoint retrained in place counts as another model."""
+    """The hub id, or a name and a digest of samples of the weights. Released results know their model by this."""
     if weights is None:
         return model
     digest = hashlib.sha256()
@@ -85,7 +85,7 @@ def identity(model: str, weights: Path | None) -> str:
 def fingerprint(model: str) -> str | None:
     """A digest of every byte of the weights and settings, or a hub id and its revision. None until that is downloaded.
 
-    Sampling, as `identity` does, could miss a small trained head beside a frozen encoder.
+    Sampling, as `identity` does, misses a change to a small layer or to the config.
     """
     if (weights := find_weights(model, None)) is None:
         from huggingface_hub import try_to_load_from_cache

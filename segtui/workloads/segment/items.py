@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +48,14 @@ class Clips:
             self._shared_tracks = {path for path, count in claims.items() if count > 1}
         self.repeated = len(listed) - len(entries)
         self.entries = share(entries, options, rank, ranks)
+
+    @property
+    def tracks_folder(self) -> Path | None:
+        """Where a run that labels tracks makes its claim, if it can write there."""
+        if self._tracks is None:
+            return None
+        folder = Path(self._tracks) if Path(self._tracks).is_dir() else self._root
+        return folder if os.access(folder, os.W_OK) else None
 
     def locate(self, entry: Entry) -> Clip:
         item = locate(entry, self._folder)

@@ -20,7 +20,7 @@ from segtui.inference.items.pipeline import Pipeline, Plan, collector_paused, ma
 from segtui.inference.items.previews import Previews
 from segtui.inference.items.provenance import Provenance
 from segtui.inference.overlays import PREVIEW_PIXELS, object_overlay
-from segtui.inference.weights import find_weights, identity, tuned_for
+from segtui.inference.weights import find_weights, fingerprint, identity, tuned_for
 from segtui.worker.job import Job
 from segtui.workloads.segment.items import Clip, Clips
 from segtui.workloads.segment.mask_files import MaskFiles, ids_of
@@ -64,6 +64,17 @@ def run(options: SegmentOptions, job: Job) -> dict[str, Any]:
     return ledger.results()
 
 
+def _settings(options: SegmentOptions) -> dict[str, Any]:
+    """All that decides the masks, but for the precision."""
+    weights = find_weights(options.model, options.weights_dir)
+    return {
+        "model": identity(options.model, weights),
+        "model_digest": fingerprint(str(weights)) if weights else None,
+        **{name: getattr(options, name) for name in SETTINGS},
+        "max_masks": options.max_masks or None,
+    }
+
+
 class MaskProvenance(Provenance):
     """The precision is recorded, but counts as a difference only if it was asked for by name."""
 
@@ -72,8 +83,9 @@ class MaskProvenance(Provenance):
         self._asked = Provenance(settings if precision == "auto" else dict(self.settings))
 
     def difference(self, earlier: Provenance) -> str:
-        # Results that record no precision were made in fp32.
-        return self._asked.difference(Provenance(earlier.settings and {"precision": "fp32"} | earlier.settings))
+        # Older results record no precision, which was fp32, and know their model only by `model`.
+        assumed = {"precision": "fp32", "model_digest": self.settings["model_digest"]}
+        return self._asked.difference(Provenance(earlier.settings and assumed | earlier.settings))
 
 
 class Segmenting:
@@ -81,12 +93,8 @@ class Segmenting:
         self._options, self._job, self._clips, self._until_the_end = options, job, clips, until_the_end
         self.segmenter: Segmenter | None = None
         self._previews = Previews(job)
-        model = identity(options.model, find_weights(options.model, options.weights_dir))
-        settings = {"model": model, **{name: getattr(options, name) for name in SETTINGS}}
-        settings["max_masks"] = options.max_masks or None
-        self._provenance = MaskProvenance(settings, job.folder.id, options.precision)
+        self._provenance = MaskProvenance(_settings(options), job.folder.id, options.precision)
         self._output = (options.output or job.artifacts / "masks") if options.writes_masks else None
-        self.claim = self._output and Claim(self._output, "segment", self._provenance, job.folder)
         if self._output is not None:
             make_output(self._output, job)
 
@@ -113,9 +121,10 @@ class Segmenting:
         return Plan(FirstFrame(entry.path, clip, pixels, pending, self._previews), difference=difference)
 
     def load(self) -> Callable[[np.ndarray], list[RunMask]]:
-        if self.claim:
-            self._until_the_end.callback(self.claim.release)
-            self.claim.take()
+        for folder in filter(None, (self._output, self._clips.tracks_folder)):
+            claim = Claim(folder, "segment", self._provenance, self._job.folder)
+            self._until_the_end.callback(claim.release)
+            claim.take()
         from segtui.workloads.segment.segmenter import Segmenter
 
         self.segmenter = segmenter = Segmenter(self._options, self._job, self._until_the_end)

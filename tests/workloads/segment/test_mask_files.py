@@ -99,6 +99,20 @@ def test_a_checkpoint_retrained_in_place_counts_as_other_settings(segment, folde
     assert "model was mine@" in segment(**options).warnings[0]
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json"])
+def test_the_least_change_to_a_checkpoint_counts_as_other_settings(segment, folders, tiny, tmp_path, name):
+    path = shutil.copytree(tiny["model"], tmp_path / "mine") / name
+    options = {**folders, "model": str(path.parent), "limit": 1}
+    segment(**options)
+    stored = bytearray(path.read_bytes())
+    if name == "config.json":
+        stored = stored.replace(b'"gelu"', b'"relu"')
+    else:
+        stored[-10_000] ^= 1
+    path.write_bytes(stored)
+    assert segment(**options).results["other_settings"] == 1
+
+
 def test_a_checkpoint_copied_without_what_its_links_point_to_is_bad_input(segment, folders, tmp_path):
     (tmp_path / "copy").mkdir()
     (tmp_path / "copy/model.safetensors").symlink_to("../../blobs/0123")

@@ -138,3 +138,17 @@ def test_the_preset_labels_real_clips_with_the_expected_weights(run_workload, ti
     for clip in ("bedroom", "coffee", "cups"):
         weights = np.load(root / f"tracks/{clip}.npz")["track_weights"]
         np.testing.assert_allclose(weights, np.load(root / f"expected/{clip}.track_weights.npy"), atol=1e-4)
+
+
+def test_a_second_run_with_other_settings_is_refused_while_the_first_labels(label, monkeypatch):
+    call, others = segmenter.Segmenter.__call__, []
+
+    def meanwhile(self, frame):
+        monkeypatch.setattr(segmenter.Segmenter, "__call__", call)
+        others.append(label(max_masks=1))
+        return call(self, frame)
+
+    monkeypatch.setattr(segmenter.Segmenter, "__call__", meanwhile)
+    first = label()
+    assert (first.status, others[0].status) == ("ok", "failed")
+    assert f"The run {first.id} is writing" in others[0].cause.message
