@@ -34,6 +34,7 @@ class Recorder:
         self._preview_every = math.ceil(clip.length / _PREVIEWS) if clip.length else 250
         self._previewed = 0.0
         self.folder.mkdir(parents=True, exist_ok=True)
+        self._stale = set(self.folder.glob("*.png"))  # of an earlier attempt, whose video may have had more frames
         job.report.artifact(self.folder)
         self._video_path = job.artifacts / "overlay.mp4"
         self._video = VideoWriter(self._video_path, clip.shape, clip.rate) if video else None
@@ -51,6 +52,8 @@ class Recorder:
                 self._job.report.artifact(self._video_path)
             if error is None:
                 self._collect(0)
+                for path in self._stale:
+                    path.unlink(missing_ok=True)
 
     def add(self, frame: np.ndarray, ids: np.ndarray, name: str | None = None) -> None:
         self._pending.append(self._thread.submit(self._record, self.count, name, frame, ids))
@@ -72,8 +75,10 @@ class Recorder:
         self, index: int, name: str | None, frame: np.ndarray, ids: np.ndarray
     ) -> tuple[float | None, str | None, str]:
         name = name or self._clip.name(index)
-        with atomic_write(self.folder / f"{name}.png", sync=False) as file:
+        path = self.folder / f"{name}.png"
+        with atomic_write(path, sync=False) as file:
             write_id_png(file, ids)
+        self._stale.discard(path)
         self.found_anything = self.found_anything or bool(ids.any())
         iou = self._score.add(index, ids) if self._score else None
 

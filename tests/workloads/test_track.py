@@ -274,3 +274,11 @@ def test_real_weights_follow_the_black_swan(run_workload, test_data):
     options = {name: str(path) for name, path in paths.items()}
     state = run_workload("sam2-track", preset=True, frames=4, image_size=512, warmup_rounds=0, **options)
     assert results_of(state)["mean_iou"] > 0.93
+
+
+def test_a_resume_on_a_shortened_video_leaves_no_masks_of_the_old_one(run_workload, sam2, tmp_path):
+    for index in range(3):
+        Image.new("RGB", (96, 64), (80 * index, 0, 0)).save(tmp_path / f"{index}.png")
+    first = run_workload("track", model=sam2, video=str(tmp_path), points="5,5", warmup_rounds=0)
+    (tmp_path / "2.png").unlink()
+    assert [file.name for file in mask_files(results_of(run_workload("track", resume=first)))] == ["0.png", "1.png"]
