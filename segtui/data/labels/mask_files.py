@@ -135,8 +135,12 @@ def coded_contents(coded: CodedMask, ids: Mapping[int, int], judge_frame: bool) 
 
 
 def coded_objects(coded: CodedMask, ids: Mapping[int, int], wanted: Iterable[int]) -> Iterator[np.ndarray]:
+    void = coded.translated({code: VOID if one == VOID else 0 for code, one in ids.items()}, np.int8)
     for number in wanted:
-        yield coded.translated({code: VOID if one == VOID else one == number for code, one in ids.items()}, np.int8)
+        mask = void.copy()
+        for code in (code for code, one in ids.items() if one == number):
+            mask += coded.codes == code  # several times faster than looking each pixel up in a table
+        yield mask
 
 
 def _slices(raster: Raster) -> str:

@@ -16,7 +16,9 @@ from segtui.errors import SegtuiError
 from segtui.models.sam2.image import stretch
 from segtui.models.sam2.training import IGNORED
 from segtui.units import format_bytes
-from segtui.workloads.finetune.packed_objects import Packed, PackedObject, RecentObjects
+from segtui.workloads.finetune.packed_objects import Packed, PackedObject
+
+KEPT_BYTES = 200_000_000  # of packed objects, in each process. An object takes a few kB.
 
 
 def prompt_for(mask: np.ndarray, kind: str, size: int, rng: np.random.Generator | None = None) -> torch.Tensor:
@@ -91,7 +93,8 @@ class ObjectSamples:
         self.images, self.size, self.prompt, self.seed = images, size, prompt, seed
         self._pixels = StretchedImages(images, size) if pixels else None
         self._starts = np.cumsum([0, *(len(image.ids) for image in images)])
-        self._recent = RecentObjects()
+        self._kept: dict[int, list[PackedObject]] = {}  # by the number of their image
+        self._room = KEPT_BYTES
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -105,7 +108,7 @@ class ObjectSamples:
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         number = self._image_number(index)
         image = self.images[number]
-        packed = self._recent.of(number, lambda: self._pack(image))[index % len(self) - self._starts[number]]
+        packed = self._object(number, int(index % len(self) - self._starts[number]))
         rng = np.random.default_rng([self.seed, index])
         sample = {
             "prompt": _prompt(packed.corner, packed.inside.unpack(), image.shape, self.prompt, self.size, rng)[None],
@@ -115,9 +118,19 @@ class ObjectSamples:
             sample["pixels"] = self._pixels[number]
         return sample
 
-    def _pack(self, image: CheckedImage) -> list[PackedObject]:
+    def _object(self, number: int, place: int) -> PackedObject:
+        """The first images to come are kept. In a shuffled order, evicting them would pack a whole image each step."""
+        image = self.images[number]
+        if number not in self._kept:
+            if self._room <= 0:
+                return self._pack(image, [image.ids[place]])[0]
+            self._kept[number] = self._pack(image, image.ids)
+            self._room -= sum(each.nbytes for each in self._kept[number])
+        return self._kept[number][place]
+
+    def _pack(self, image: CheckedImage, ids: Sequence[int]) -> list[PackedObject]:
         objects = []
-        for mask in image.labels.masks(image.ids):
+        for mask in image.labels.masks(ids):
             corner, inside = _cropped(mask)
             objects.append(PackedObject(corner, Packed.of(inside), Packed.of(target_for(mask, self.size // 4).numpy())))
         return objects

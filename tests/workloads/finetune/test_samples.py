@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from segtui.models.sam2.training import IGNORED
-from segtui.workloads.finetune.packed_objects import Packed, PackedObject, RecentObjects
 from segtui.workloads.finetune.samples import EpochOrder, ObjectSamples, prompt_for, target_for
 from segtui.workloads.finetune.splits import hold_out
 
@@ -41,7 +40,11 @@ def test_void_is_ignored_in_the_target_and_left_out_of_the_box():
 
 
 @pytest.mark.parametrize("kind", ["box", "point"])
-def test_labels_are_decoded_once_for_all_objects_and_epochs(kind):
+@pytest.mark.parametrize(("room", "objects_decoded"), [(10**6, [3, 3]), (1, [3] + [1] * 18)])
+def test_labels_are_decoded_once_while_there_is_room_and_then_an_object_at_a_time(
+    kind, room, objects_decoded, monkeypatch
+):
+    monkeypatch.setattr("segtui.workloads.finetune.samples.KEPT_BYTES", room)
     ids, decoded = np.random.default_rng(0).integers(0, 4, (30, 50)), []
 
     def masks(wanted):
@@ -56,15 +59,7 @@ def test_labels_are_decoded_once_for_all_objects_and_epochs(kind):
         assert np.array_equal(
             samples[index]["prompt"][0], prompt_for(mask, kind, 64, np.random.default_rng([5, index]))
         )
-    assert len(decoded) == 2
-
-
-def test_decoded_objects_keep_to_their_budget():
-    packed, decoded = Packed.of(np.zeros(9)), []
-    recent = RecentObjects(budget_bytes=4 * len(packed.data))
-    for image in (0, 1, 0, 2, 0, 1):
-        recent.of(image, lambda image=image: decoded.append(image) or [PackedObject((0, 0), packed, packed)])
-    assert decoded == [0, 1, 2, 1]
+    assert [len(wanted) for wanted in decoded] == objects_decoded
 
 
 def test_each_epoch_has_every_sample_once_in_a_new_order():
