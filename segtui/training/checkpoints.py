@@ -14,9 +14,12 @@ from typing import Any
 import torch
 
 from segtui.errors import InputError, SegtuiError
+from segtui.models.embedding_cache import fingerprint
 from segtui.record.files import atomic_write, read_json, sync_folder, temporary_name, write_json
 from segtui.training.progress import Progress
 from segtui.training.step_meter import LOWER_THE_RATE
+
+CHECKPOINT = "checkpoint"
 
 _FINISHED = "finished.json"
 
@@ -29,12 +32,14 @@ class ResumeFile:
     def __init__(
         self,
         artifacts: Path,
+        model: torch.nn.Module,
         tensors: Mapping[str, torch.Tensor],
         optimizer: torch.optim.Optimizer,
         scaler: torch.amp.GradScaler,
     ) -> None:
         self.path = artifacts / self.NAME
         self._tensors, self._optimizer, self._scaler = tensors, optimizer, scaler
+        self._frozen = fingerprint(each for each in model.parameters() if not each.requires_grad)
 
     def save(self, progress: Progress) -> None:
         if not torch.stack([tensor.isfinite().all() for tensor in self._tensors.values()]).all():
@@ -42,6 +47,7 @@ class ResumeFile:
             raise SegtuiError(message, LOWER_THE_RATE, kind="non-finite-loss")
         state = {
             "progress": asdict(progress),
+            "frozen": self._frozen,
             "parameters": {name: tensor.detach() for name, tensor in self._tensors.items()},
             "optimizer": self._optimizer.state_dict(),
             "scaler": self._scaler.state_dict(),
@@ -54,7 +60,6 @@ class ResumeFile:
         """The saved progress, with the weights put back as they were then; or a fresh one."""
         if not self.path.exists():
             return Progress(data)
-        advice = f"Start a new run, or delete {self.path} to resume from the beginning."
         try:
             state = torch.load(self.path, map_location="cpu", weights_only=True)
             stored = state["progress"]
@@ -66,9 +71,12 @@ class ResumeFile:
         except (MemoryError, torch.OutOfMemoryError):
             raise
         except Exception:  # zip, pickle and shape errors alike
-            raise InputError(f"{self.path} is damaged, or belongs to another model.", advice) from None
+            raise InputError(f"{self.path} is damaged, or belongs to another model.", "Start a new run.") from None
+        advice = "Put it back as it was, or start a new run."
         if progress.data != data:
             raise InputError("The data has changed since this run began.", advice)
+        if state.get("frozen", self._frozen) != self._frozen:  # older files do not record it
+            raise InputError("The base model has changed since this run began.", advice)
         return progress
 
     def _load(self, state: dict[str, Any]) -> None:
@@ -87,15 +95,21 @@ class ResumeFile:
 
 
 def finished_results(artifacts: Path) -> dict[str, Any] | None:
-    """The results of an earlier attempt that trained to the end."""
-    return read_json(artifacts / _FINISHED)
+    """The results of an earlier attempt that trained to the end. Raises if training would start over a saved model."""
+    results = read_json(artifacts / _FINISHED)
+    if results is None and (artifacts / CHECKPOINT).exists() and not (artifacts / ResumeFile.NAME).exists():
+        raise InputError(
+            f"{artifacts / ResumeFile.NAME} is gone, so a resume would train from step 0 and replace the saved model.",
+            f"Start a new run, or move {artifacts / CHECKPOINT} elsewhere first.",
+        )
+    return results
 
 
 @contextlib.contextmanager
 def whole_folder(folder: Path) -> Iterator[Path]:
     """A path to write a model folder at. It takes the place of `folder` only if the block ends well."""
     _remove_half_written(folder)
-    staging, replaced = temporary_name(folder), temporary_name(folder)
+    staging = temporary_name(folder)
     try:
         with _naming_a_full_disk(folder):
             yield staging
@@ -103,13 +117,25 @@ def whole_folder(folder: Path) -> Iterator[Path]:
                 path.chmod(staging.stat().st_mode & 0o666)  # safetensors ignores the umask, and locks a team out
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
-        if folder.exists():
-            folder.rename(replaced)
-        staging.rename(folder)
-        sync_folder(folder.parent)
+        _replace_folder(folder, staging)
     finally:
-        for leftover in (staging, replaced):
-            shutil.rmtree(leftover, ignore_errors=True)
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _replace_folder(folder: Path, new: Path) -> None:
+    """NFS can't swap two folders at once. A kill between the renames leaves the old one whole, as NAME.previous."""
+    previous = folder.with_name(f"{folder.name}.previous")
+    if folder.exists():
+        shutil.rmtree(previous, ignore_errors=True)
+        folder.rename(previous)
+    try:
+        new.rename(folder)
+    except OSError:
+        with contextlib.suppress(OSError):
+            previous.rename(folder)
+        raise
+    sync_folder(folder.parent)
+    shutil.rmtree(previous, ignore_errors=True)
 
 
 @contextlib.contextmanager

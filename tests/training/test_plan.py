@@ -52,6 +52,12 @@ def test_more_time_or_a_gpu_buys_finer_features():
     assert [plan(samples, 100).stride, plan(samples, 600).stride, plan(samples, 300, "cuda").stride] == [16, 12, 8]
 
 
+def test_a_gpus_batch_shrinks_for_many_classes_or_little_memory():
+    usual = plan([sample((360, 480))] * 80, 300, "cuda")
+    rooms_and_classes = [(4e9, 2), (4e9, 150), (40e9, 150), (40e9, 1203), (4e9, 1203), (1e6, 2)]
+    assert [usual.within(*each).batch_size for each in rooms_and_classes] == [32, 16, 32, 32, 4, 2]
+
+
 def test_only_photos_of_unlike_sizes_are_brought_to_one_size():
     shapes = [(600, 800), (3000, 4000)] * 10
     assert plan([sample(shape, name="a.JPG") for shape in shapes]).side

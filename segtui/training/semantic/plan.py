@@ -7,7 +7,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,8 @@ ENOUGH_IMAGES = 80  # rather than encode fewer than these, large images are made
 ENCODE_SHARE = 0.25  # of the time
 LEAST_STEPS = 50  # in an epoch, however small the dataset
 
+# The peak of a step's tensors in fp32, for each pixel of a batch: of the head, of unet:resnet18, and for each class.
+_HEAD_BYTES, _WHOLE_BYTES, _CLASS_BYTES = 650, 1400, 20
 _MEASURED_IMAGES = 12
 _MEASURED_SIDE = 2048
 
@@ -70,6 +72,14 @@ class Plan:
     def steps_per_epoch(self, pixels: int, ranks: int) -> int:
         """An epoch's crops have as many pixels as the data."""
         return max(math.ceil(pixels / (self.crop**2 * self.batch_size * ranks)), LEAST_STEPS)
+
+    def within(self, room_bytes: float, classes: int) -> Plan:
+        """With the batch halved until a step should fit. Batch norm needs two crops."""
+        crop_bytes = self.crop**2 * ((_HEAD_BYTES if self.stride > 1 else _WHOLE_BYTES) + classes * _CLASS_BYTES)
+        batch_size = self.batch_size
+        while batch_size >= 4 and batch_size * crop_bytes > room_bytes:
+            batch_size //= 2
+        return replace(self, batch_size=batch_size)
 
     def describe(self) -> str:
         size = f"images resized to the area of {self.side} px squared" if self.side else f"scale {self.scale:g}"

@@ -39,7 +39,7 @@ class SemanticSteps:
         precision: str,
         seed: int,
     ) -> None:
-        self.steps_per_epoch = steps_per_epoch
+        self.network, self.steps_per_epoch = network, steps_per_epoch
         self._trained = network.head if isinstance(network, HeadNetwork) else network
         self._device = next(network.parameters()).device
         self._forward = ranks.synchronised(self._trained, find_unused=self._trained is network)

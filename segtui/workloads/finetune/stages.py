@@ -10,6 +10,7 @@ import torch
 
 from segtui.data import RingLoader
 from segtui.data.labels.listing import Listing
+from segtui.errors import InputError
 from segtui.models.sam2.image import input_size, load_sam2, sam2_config
 from segtui.models.sam2.training import TrainingStep
 from segtui.profiling.loader_memory.check import MemoryCheck
@@ -23,6 +24,8 @@ from segtui.workloads.finetune.task import PromptedTask
 
 def finetune(listings: list[Listing], options: FinetuneOptions, job: Job) -> dict[str, Any]:
     if finished := finished_results(job.artifacts):
+        if options.check_memory:  # or a run that failed the check would now end ok
+            raise InputError("The training is over, so a resume cannot check its memory.", "Start a new run.")
         return finished
     # A missing device or model should be known before a large dataset has been read through.
     device, size = job.device, input_size(sam2_config(options.model))

@@ -13,7 +13,7 @@ from segtui.data import RingLoader
 from segtui.models.hub import quiet_transformers
 from segtui.models.sam2.image import normalise, sam2_processor
 from segtui.models.sam2.training import TrainingStep, keep_first_mask
-from segtui.training.checkpoints import ResumeFile, whole_folder
+from segtui.training.checkpoints import CHECKPOINT, ResumeFile, whole_folder
 from segtui.training.loop import Trainer
 from segtui.training.progress import Progress, StepSchedule
 from segtui.worker.job import Job
@@ -51,7 +51,7 @@ class PromptedTask:
 
     def run(self) -> dict[str, Any]:
         step, options, held_out = self._step, self._options, self._splits.val
-        resume_file = ResumeFile(self._job.artifacts, step.parameters, step.optimizer, step.scaler)
+        resume_file = ResumeFile(self._job.artifacts, step.model, step.parameters, step.optimizer, step.scaler)
         progress = resume_file.restore(self._splits.digest())
         if options.caches:
             images = self._splits.train + held_out
@@ -95,7 +95,7 @@ class PromptedTask:
         self._after_epoch(epoch)
 
     def save_model(self, progress: Progress) -> None:
-        options, model, folder = self._options, self._step.model, self._job.artifacts / "checkpoint"
+        options, model, folder = self._options, self._step.model, self._job.artifacts / CHECKPOINT
         facts = {"model": options.model, "weights": options.weights, "prompt": options.prompt, "steps": progress.steps}
         with whole_folder(folder) as staging, quiet_transformers():
             model.save_pretrained(staging)

@@ -36,6 +36,7 @@ VALIDATION_SHARE = 0.06  # of the time
 SAVING_S = 1.5
 NOTABLE_OVERRUN = 0.1  # of the time
 LEAST_STEPS = 10
+STEP_GPU_SHARE, CACHE_GPU_SHARE = 1 / 2, 1 / 3  # of the GPU's memory
 
 
 def train(splits: Splits, options: TrainOptions, job: Job) -> dict[str, Any]:
@@ -87,7 +88,7 @@ def train(splits: Splits, options: TrainOptions, job: Job) -> dict[str, Any]:
 def _run(
     task: TrainTask, schedule: Schedule, splits: Splits, options: TrainOptions, job: Job, ranks: Ranks
 ) -> dict[str, Any]:
-    resume_file = ResumeFile(job.artifacts, task.tensors, task.optimizer, task.scaler)
+    resume_file = ResumeFile(job.artifacts, task.network, task.tensors, task.optimizer, task.scaler)
     progress = resume_file.restore(splits.digest())
     if len(set(ranks.gather(progress.steps))) > 1:  # rank 0 also waits here, before it can remove the file
         raise SegtuiError(f"The ranks do not all see the same {resume_file.path}.", "Resume again in a minute.")
@@ -112,6 +113,9 @@ def _plan(splits: Splits, base: BaseModel, options: TrainOptions, job: Job) -> P
         seconds = options.train_time * job.num_shards * (torch.get_num_threads() if on_cpu else 1)
     wishes = Wishes(options.scale, options.crop or base.fixed_side, options.batch_size, options.lr)
     plan = make_plan(splits.train, len(splits.val), base.kind, job.device.type, seconds, wishes)
+    if job.device.type == "cuda" and not options.batch_size:
+        room = STEP_GPU_SHARE * _gpu_bytes(job, free=not options.epochs)  # what is free would not repeat
+        plan = plan.within(room, len(splits.dataset.classes))
     return replace(plan, tile=plan.crop) if base.fixed_side else plan
 
 
@@ -129,13 +133,19 @@ def _load(base: BaseModel, plan: Plan, splits: Splits, options: TrainOptions, jo
 
 
 def _open_cache(model: SemanticModel, plan: Plan, options: TrainOptions, job: Job) -> EmbeddingCache:
-    weights = model.network.encoder.state_dict().values() if isinstance(model.network, HeadNetwork) else ()
-    name = fingerprint(weights, "tiles", plan.stride, job.device.type, transformers.__version__)
-    gpu_bytes = 0
-    if job.device.type == "cuda":  # the rest is for training, and for other ranks on this GPU
-        room = min(torch.cuda.mem_get_info(job.device)[0], job.limits.get("gpu_bytes") or math.inf)
-        gpu_bytes = int(room / 3 / math.ceil(job.num_shards / torch.cuda.device_count()))
+    network, settings = model.network, ("tiles", plan.stride, job.device.type, transformers.__version__)
+    if isinstance(network, HeadNetwork):
+        name = fingerprint(network.encoder.state_dict().values(), network.architecture["config"], *settings)
+    else:  # its tiles hold no features
+        name = fingerprint((), *settings)
+    gpu_bytes = int(CACHE_GPU_SHARE * _gpu_bytes(job, free=True)) if job.device.type == "cuda" else 0
     return open_cache(name, job, options.cache_ram, options.cache_disk, gpu_bytes)
+
+
+def _gpu_bytes(job: Job, free: bool) -> float:
+    """This rank's part of its GPU's free or total memory, within the run's limit."""
+    room = min(torch.cuda.mem_get_info(job.device)[0 if free else 1], job.limits.get("gpu_bytes") or math.inf)
+    return room / math.ceil(job.num_shards / torch.cuda.device_count())
 
 
 def _schedule(steps_per_epoch: int, chosen: Selection, options: TrainOptions, job: Job) -> Schedule:

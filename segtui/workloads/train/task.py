@@ -14,7 +14,7 @@ from segtui.data.overlay import PREVIEW_SIDE, class_overlay, save_preview
 from segtui.models.semantic.checkpoint import save_checkpoint
 from segtui.models.semantic.model import SemanticModel
 from segtui.review.writer import ReviewWriter, Source
-from segtui.training.checkpoints import whole_folder
+from segtui.training.checkpoints import CHECKPOINT, whole_folder
 from segtui.training.progress import Progress
 from segtui.training.ranks import Ranks
 from segtui.training.semantic.crops import Crops, CropSampler
@@ -87,14 +87,14 @@ class TrainTask(SemanticSteps):
         best, last = self._scores(progress)
         self._save("last", last)
         with contextlib.nullcontext() if best is last else self.best_weights():
-            self._save("checkpoint", best)
+            self._save(CHECKPOINT, best)
         self._job.report.results(**self._results(progress))
 
     def rescue_best(self, progress: Progress) -> None:
         """For a run that fails. One that has diverged would do so again on a resume, and never leave a model."""
         if best := progress.scores.get("best"):
             with self._job.uninterrupted(), self.best_weights():
-                self._save("checkpoint", best)
+                self._save(CHECKPOINT, best)
             kept = {
                 key: self._results(progress)[key] for key in ("miou", "per_class", "checkpoint", "best_step", "note")
             }
@@ -121,7 +121,7 @@ class TrainTask(SemanticSteps):
         return {
             "miou": best["miou"],
             "per_class": best["per_class"],
-            "checkpoint": str(self._job.artifacts / "checkpoint"),
+            "checkpoint": str(self._job.artifacts / CHECKPOINT),
             "best_step": best["steps"],
             "last_miou": last["miou"],
             "last_checkpoint": str(self._job.artifacts / "last"),

@@ -8,6 +8,7 @@ from transformers import Sam2Model
 
 from segtui.models.sam2.training import TrainingStep
 from segtui.worker.job import Job
+from tests.tiny import save_tiny_sam2
 
 
 @pytest.fixture
@@ -94,6 +95,19 @@ def test_changed_data_is_not_resumed(finetune, interrupt, cells, changed):
     Image.open(cells / changed).rotate(180).save(cells / changed)
     resumed = finetune(resume=stopped)
     assert (resumed.exit_code, resumed.cause.message) == (2, "The data has changed since this run began.")
+
+
+def test_a_decoder_is_not_resumed_on_another_encoder(finetune, interrupt, tmp_path):
+    interrupt(3, Job.request_stop)
+    stopped = finetune(model=str(save_tiny_sam2(tmp_path / "base")))
+    save_tiny_sam2(tmp_path / "base", seed=1)
+    resumed = finetune(resume=stopped)
+    assert resumed.status == "failed" and "The base model has changed" in resumed.cause.message
+
+
+def test_a_resume_does_not_pass_a_memory_check_that_it_cannot_repeat(finetune):
+    resumed = finetune(resume=finetune(check_memory=True, epochs=1))
+    assert resumed.status == "failed" and "cannot check its memory" in resumed.cause.message
 
 
 def test_a_damaged_state_is_named(finetune, interrupt):

@@ -13,6 +13,7 @@ from segtui.training.semantic import steps
 from segtui.training.semantic.steps import SemanticSteps
 from segtui.worker.job import Job
 from segtui.workloads.train.task import TrainTask
+from tests.tiny_semantic import save_tiny_dino
 
 
 @pytest.fixture
@@ -92,6 +93,32 @@ def test_changed_data_is_not_resumed(train, interrupt, write_shapes):
     stopped = train(data=data)
     Image.open(data / "masks/1.png").rotate(180).save(data / "masks/1.png")
     assert train(data=data, resume=stopped).cause.message == "The data has changed since this run began."
+
+
+def test_a_head_is_not_resumed_on_another_encoder(train, interrupt, tmp_path):
+    interrupt(9, Job.request_stop)
+    stopped = train(model=str(save_tiny_dino(tmp_path / "dino")))
+    save_tiny_dino(tmp_path / "dino", seed=1)
+    resumed = train(resume=stopped)
+    assert resumed.status == "failed" and "The base model has changed" in resumed.cause.message
+
+
+def test_features_are_not_reused_by_an_encoder_that_differs_only_in_its_config(train, tmp_path):
+    config = save_tiny_dino(tmp_path / "dino") / "config.json"
+    options = {"model": str(config.parent), "epochs": 1}
+    train(**options)
+    config.write_text(config.read_text().replace('"gelu"', '"relu"'))
+    assert weights(train(**options)) == weights(train(**options, cache_disk=0))
+
+
+def test_a_saved_model_is_not_replaced_by_training_from_the_start(train, interrupt):
+    interrupt(9, Job.request_stop)
+    stopped = train()
+    before = weights(stopped)
+    (stopped.folder.artifacts / "resume.pt").unlink()
+    interrupt(1, Job.request_stop)
+    resumed = train(resume=stopped)
+    assert weights(stopped) == before and "from step 0" in resumed.cause.message
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
