@@ -69,6 +69,8 @@ def _parameters(spec: Spec) -> dict[str, Any]:
     extra = {key.replace("-", "_"): value for key, value in table["extra"].items() if key != "export"}
     extra = {key: value for key, value in {"requeue": True, **extra}.items() if value is not False}
     cpus = extra.get("cpus_per_task", table["cpus_per_task"])
+    # srun would inherit a narrow `export` and drop what `setup` sets. Since Slurm 22.05 it does not inherit the cores.
+    srun_args = ["--export=ALL", *([f"--cpus-per-task={cpus}"] if cpus else [])]
     parameters = {
         **{key: table[key] for key in ("partition", "account", "qos", "constraint", "nodes", "cpus_per_task")},
         "job_name": "segtui",
@@ -78,7 +80,7 @@ def _parameters(spec: Spec) -> dict[str, Any]:
         "gpus_per_node": table["gpus_per_node"],
         "mem": table["mem"] and f"{math.ceil(table['mem'] / 2**20)}M",
         "setup": [for_stored_script(setup)] if setup else None,
-        "srun_args": [f"--cpus-per-task={cpus}"] if cpus else None,  # since Slurm 22.05 srun does not inherit it
+        "srun_args": srun_args,
         "stderr_to_stdout": True,
         "wckey": None,
         "additional_parameters": extra,

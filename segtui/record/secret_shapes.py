@@ -34,7 +34,7 @@ _RANDOM = re.compile(
 # Pairs in running text: `--name value`, `name=value`, `"name": "value"` and the like.
 # Repeats have bounds, so that a very long line stays quick.
 _QUOTED = r"""[bfru]?(?:(?:\\?"){1,3}(?P<double>[^"\n]{1,4096}?)\\?"|'{1,3}(?P<single>[^'\n]{1,4096})')"""
-_VALUE = rf"""(?:{_QUOTED}|(?P<bare>(?:\\[;&|]|[^\s"'&;,|)}}]){{1,4096}}))"""
+_VALUE = rf"""(?:{_QUOTED}|(?P<bare>(?:\\[;&|]|\{{[\w.-]{{1,64}}\}}|[^\s"'&;,|)}}]){{1,4096}}))"""
 _NAMED = re.compile(
     r"(?<![\w<-])(?:(?P<flag>--[\w.-]{1,64}+) +(?!-)|ENV (?P<docker>\w{1,64}+) +"
     # As in os.getenv("HF_TOKEN", "x"), add_argument("--token", default="x") and ["--token", "x"].

@@ -248,3 +248,16 @@ def test_a_secret_in_the_set_up_lines_works_and_is_not_stored(segtui, monkeypatc
     files = [path for path in find_run(done.json["id"]).path.rglob("*") if path.is_file() and path.suffix != ".tmp"]
     assert done.code == 0
     assert not any(b"hf_0123456789" in path.read_bytes() for path in files)
+
+
+@on_slurm
+def test_a_job_that_exports_little_gets_what_its_set_up_lines_set(segtui, tmp_path):
+    (tmp_path / "p.toml").write_text(
+        """
+        workload = "command"
+        options.command = "echo $SET_UP.$OUTSIDE"
+        slurm = { setup = "export SET_UP=yes", extra = { export = "SLURM_CONF,PYTHONPATH" } }
+        """
+    )
+    done = segtui("--preset", tmp_path / "p.toml", "--slurm", "--json", env={"OUTSIDE": "no"})
+    assert (done.code, output(find_run(done.json["id"]))) == (0, "yes.\n")

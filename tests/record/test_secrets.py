@@ -62,6 +62,7 @@ def test_a_typed_secret_is_marked_and_comes_back_whole(command):
         ["--password-file", "/run/pw", "--revision", "0123456789abcdef0123456789abcdef01234567"],
         ["hf_finetuning_of_sam.py", "ssh://git@host:22/x", "sk-learn"],
         'python train.py --token "$HF_TOKEN" --password $db_password --api-key `cat key`',
+        "python train.py --token {token} --pass={n} --password pw-{user}",
         ["--first-pass", "training", "--cache-key", "0123456789abcdef0123", "--n-token", "4096"],
         ["docker", "run", "-u", "1000:1000", "http://host:8080/a@b", "http://host/f?key=image_name"],
     ],
