@@ -12,7 +12,7 @@ from segtui.record.documents import Ending, ResultCause
 from segtui.record.events import Aggregate, Event
 from segtui.record.identity import Identity
 from segtui.record.metric_room import DETAILED, MOST_METRICS, WARNING, has_room, no_room
-from segtui.record.names import is_essential, loss_rank
+from segtui.record.names import is_essential, is_training_loss, loss_rank, without_split
 from segtui.record.series import Series
 from segtui.record.training_history import TrainingHistory
 
@@ -146,6 +146,8 @@ class AttemptState:
                 setattr(self, role, Identity(str(who["host"]), str(who["boot"]), int(who["pid"]), str(who["started"])))
         if "job" in body:
             self.started = t
+            if self.trust.get(":phase") == Trust.LINES_COUNTED:  # so far it has only said what it waits for
+                self.phases.clear()
 
     def _on_info(self, writer: str, t: float, body: Event) -> None:
         self.dropped += int(body.pop("dropped", 0))
@@ -262,10 +264,16 @@ class AttemptState:
             self.reported = Outcome.load(body)
 
     @property
+    def losses(self) -> list[Series]:
+        """What tells whether it diverged: the training loss by any name, else its parts, else the validation loss."""
+        if ranks := {name: rank for name in self.series if (rank := loss_rank(name))}:
+            return [self.series[min(ranks, key=lambda name: ranks[name])]]
+        parts = [series for name, series in self.series.items() if is_training_loss(name)]
+        return parts or [series for name, series in self.series.items() if loss_rank(without_split(name))]
+
+    @property
     def last_loss(self) -> float | None:
-        """Of the training loss, which a job may log as `train/loss` and not as `loss`."""
-        ranks = {name: rank for name in self.series if (rank := loss_rank(name))}
-        return self.series[min(ranks, key=lambda name: ranks[name])].total.last if ranks else None
+        return sum(series.total.last for series in losses) if (losses := self.losses) else None
 
     @property
     def eta_s(self) -> float | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segtui.record.names import is_essential
+from segtui.record.names import is_essential, is_training_loss
 
 MOST_METRICS = 4096  # three scores for each of LVIS's 1,203 classes
 DETAILED = 128  # later ones have a coarser history, or thousands would take a gigabyte
@@ -12,7 +12,11 @@ WARNING = "metric-cap"
 
 def has_room(name: str, held: int, most: int = MOST_METRICS) -> bool:
     """Whether a new name may join the `held` that came before it."""
-    return held < most or name == "loss" or (held < most + RESERVED and is_essential(name))
+    if held < most or name == "loss":
+        return True
+    if is_essential(name):
+        return held < most + RESERVED
+    return held < most + RESERVED // 2 and is_training_loss(name)  # half, as there may be one for each class
 
 
 def no_room(name: str) -> str:

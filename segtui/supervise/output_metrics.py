@@ -60,6 +60,8 @@ class OutputListener:
         self._skipped, self._warned = self._tail.skipped, False
 
     def poll(self, final: bool = False) -> None:
+        if final:  # the job no longer needs its core, and its last loss decides the verdict
+            self._tail.most_bytes = BURST_BYTES
         pieces = self._tail.read()
         self._tail.most_bytes = min(self._tail.most_bytes - self._tail.taken + READ_BYTES, BURST_BYTES)
         if self._tail.skipped > self._skipped and not self._warned:

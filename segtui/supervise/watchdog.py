@@ -114,7 +114,7 @@ class Watchdog:
         return message
 
     def non_finite(self, state: AttemptState) -> str:
-        if not self._nonfinite and (loss := state.series.get("loss")) and loss.total.nonfinite:
+        if not self._nonfinite and (loss := next((each for each in state.losses if each.total.nonfinite), None)):
             when = next((point.t for point in loss.points() if point.nonfinite), state.updated) - (state.started or 0)
             self._nonfinite = f"The loss was NaN or infinite {format_duration(max(when, 0))} into the run."
         return self._nonfinite

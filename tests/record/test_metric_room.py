@@ -13,7 +13,9 @@ from segtui.record.reader import AttemptReader
 from segtui.record.series import Series
 from segtui.record.spec import Spec
 from segtui.record.writer import EventWriter
+from segtui.supervise.cause import Evidence, diagnose
 from segtui.supervise.output_metrics import OutputListener
+from segtui.supervise.watchdog import Watchdog
 
 
 def state_of(attempt):
@@ -52,6 +54,28 @@ def test_past_the_cap_losses_and_main_scores_have_room_and_the_first_dropped_nam
     assert {"val_loss", "val_miou"} < set(state.series)
     assert len(state.series) == MOST_METRICS + 3
     assert f'keeps 4,096 metrics, so "val_iou_{MOST_METRICS}"' in state.warnings["metric-cap"]
+
+
+@pytest.mark.parametrize("scores", [0, 5000])
+@pytest.mark.parametrize(
+    ("values", "diverged"),
+    [
+        ({"train/loss": math.nan, "dice_loss": 1}, True),
+        ({"dice_loss": math.nan}, True),
+        ({"loss/ce": 1, "loss/dice": math.inf, "val_loss": 1}, True),
+        ({"val_loss": math.nan}, True),
+        ({"loss": 1, "loss_of_small_objects": math.nan}, False),
+        ({"val_loss": 1, "val_iou_road": math.nan, "loss_scale": math.inf}, False),
+    ],
+)
+def test_a_loss_by_any_name_tells_whether_a_run_diverged(scores, values, diverged):
+    state = logged(classes(scores) | values)
+    assert diagnose(Evidence(0, loss=state.last_loss)).status == ("failed" if diverged else "ok")
+    assert bool(Watchdog({}).non_finite(state)) == diverged
+
+
+def test_a_loss_for_each_class_leaves_room_for_the_score():
+    assert "val_miou" in logged({f"loss_thing_{number}": 1 for number in range(5000)} | LAST).series
 
 
 def test_what_is_essential():
@@ -105,3 +129,16 @@ def test_a_burst_of_printed_scores_is_read_whole(text):
     state = state_of(attempt)
     assert math.isnan(state.series["loss"].total.last)
     assert (set(LONG) - set(state.series), state.warnings) == (set(), {})
+
+
+def test_the_last_loss_is_read_although_a_flood_has_used_up_the_budget():
+    attempt = create_run(Spec("command")).claim_attempt(0)
+    writer = EventWriter(attempt.events)
+    listener = OutputListener(attempt.output, [], writer)
+    with attempt.output.open("w", buffering=1) as log:
+        log.write(f"{'.' * 999}\n" * 600 + "step 1 loss=1\n")
+        listener.poll()
+        log.write("step 2 loss=nan\n" + f"{'.' * 999}\n" * 200)
+    listener.poll(final=True)
+    writer.close()
+    assert math.isnan(state_of(attempt).last_loss)

@@ -23,7 +23,7 @@ LARGEST_RECORD = 100_000  # larger ones hold images and graphs, and are stepped 
 SEARCH_S = 2.0
 MOST_ENTRIES = 20_000  # looked at in the search for new files
 ENTRIES_A_CALL = 1000
-MOST_FILES = 256
+MOST_FILES = 5000  # `add_scalars` writes one for each curve, so this is more than a run keeps metrics
 
 _HEADER = struct.Struct("<QI")  # the length of the record, and the checksum of that length
 _FOOTER = struct.Struct("<I")
@@ -49,16 +49,19 @@ def _checksum(data: bytes) -> int:
 
 
 def _full_tag(tag: str, folder: str) -> str:
-    """Some writers tell series apart by their folder alone."""
-    if folder.startswith(stem := tag.replace("/", "_") + "_"):  # torch's add_scalars
-        return f"{tag}/{folder.removeprefix(stem)}"
-    return f"{folder}/{tag}" if names_a_split(folder) and not tag.startswith(folder) else tag  # Keras
+    """Some writers tell series apart by their folder alone, which is given as a path below the one that we follow."""
+    above, _, name = folder.rpartition("/")
+    if name.startswith(stem := tag.replace("/", "_") + "_"):  # torch's add_scalars
+        return f"{tag}/{name.removeprefix(stem)}"
+    if names_a_split(name) and not tag.startswith(name):  # Keras
+        return f"{name}/{tag}"
+    return f"{tag}/{name}" if f"/{above}".endswith(f"/{tag}") else tag  # tensorboardX's add_scalars
 
 
 def _chart_name(tag: str, folder: str, held_out: bool) -> str:
     tag = unambiguous(_full_tag(tag, folder))
     if held_out and folder and not split_of(tag):
-        return f"{folder}/{tag}"
+        return f"{folder.rpartition('/')[2]}/{tag}"
     return "job_fps" if tag == "fps" else tag  # the speed chart holds steps a second
 
 
@@ -71,6 +74,7 @@ class TensorBoardTail:
         self.damaged = 0
         self.behind = False  # the last call ran out of budget, so another would find more at once
         self._offsets: dict[Path, int] = {}
+        self._near_training: set[Path] = set()  # folders that hold training's files, or a folder of them
         self._search: Iterator[None] | None = None
         self._next_search = 0.0
         self._budget = 0
@@ -84,12 +88,12 @@ class TensorBoardTail:
             if self._budget <= 0:
                 break
             self._offsets[path] = self._offsets.pop(path)  # to the back, so that a busy file can't starve the rest
-            folder = "" if path.parent == self.folder else path.parent.name
             with contextlib.suppress(OSError):
                 size = path.stat().st_size
                 if size < self._offsets[path]:
                     self._offsets[path] = 0
                 if size > self._offsets[path]:
+                    folder = "/".join(path.parent.relative_to(self.folder).parts)
                     held_out = self._held_out(path.parent)
                     with path.open("rb") as file:
                         for t, step, tag, value in self._scalars(path, file, size):
@@ -100,8 +104,7 @@ class TensorBoardTail:
 
     def _held_out(self, folder: Path) -> bool:
         """A folder such as `eval_city` or `test_run` is of held-out data only if training's is beside or above it."""
-        others = (path.parent for path in self._offsets if folder.parent in (path.parent, path.parent.parent))
-        return bool(split_of(folder.name)) and any(not split_of(other.name) for other in others)
+        return bool(split_of(folder.name)) and folder.parent in self._near_training
 
     def _find_files(self) -> None:
         # Until there is a file the search runs on every call, so that a short job's scalars are not missed.
@@ -129,8 +132,10 @@ class TensorBoardTail:
                     yield
 
     def _follow(self, path: Path) -> None:
-        if len(self._offsets) < MOST_FILES:
-            self._offsets.setdefault(path, 0)
+        if path not in self._offsets and len(self._offsets) < MOST_FILES:
+            self._offsets[path] = 0
+            if not split_of(path.parent.name):
+                self._near_training |= {path.parent, path.parent.parent}
 
     def _scalars(self, path: Path, file: BinaryIO, size: int) -> Iterator[Scalar]:
         while self._budget > 0:

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from segtui.record.names import loss_rank
 from segtui.supervise.scrape import TensorBoardTail
 from segtui.supervise.scrape.scalars import scalars_in
 from segtui.supervise.scrape.tensorboard import _checksum
@@ -66,14 +67,30 @@ def test_a_held_out_folder_does_not_add_to_the_training_curve(tmp_path, folders,
     assert {tag for _, _, tag, _ in TensorBoardTail(tmp_path).read()} == tags
 
 
-def test_a_scalar_named_fps_stays_out_of_the_speed_chart(tmp_path):
-    def framed(record):
-        length = struct.pack("<Q", len(record))
-        return length + struct.pack("<I", _checksum(length)) + record + struct.pack("<I", _checksum(record))
+def write_scalar(folder, tag, value):
+    entry = b"\x0a" + bytes([len(tag)]) + tag.encode() + b"\x15" + struct.pack("<f", value)
+    record = b"\x09" + struct.pack("<d", 1) + bytes([0x2A, len(entry) + 2, 0x0A, len(entry)]) + entry
+    length = struct.pack("<Q", len(record))
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / NAME).write_bytes(
+        length + struct.pack("<I", _checksum(length)) + record + struct.pack("<I", _checksum(record))
+    )
 
-    summary = b"\x0a\x0a\x0a\x03fps\x15" + struct.pack("<f", 300)
-    (tmp_path / NAME).write_bytes(framed(b"\x09" + struct.pack("<d", 1) + b"\x2a\x0c" + summary))
+
+def test_a_scalar_named_fps_stays_out_of_the_speed_chart(tmp_path):
+    write_scalar(tmp_path, "fps", 300)
     assert TensorBoardTail(tmp_path).read() == [(1, 0, "job_fps", 300)]
+
+
+@pytest.mark.parametrize("joint", ["_", "/"], ids=["torch", "tensorboardX"])
+def test_add_scalars_with_a_file_for_each_of_1203_classes_keeps_them_apart_and_the_loss_too(tmp_path, joint):
+    for number in range(1203):
+        write_scalar(tmp_path / f"val_iou{joint}c{number}", "val_iou", 0.5)
+    tail = TensorBoardTail(tmp_path)
+    assert {tag for _, _, tag, _ in drain(tail)} == {f"val_iou/c{number}" for number in range(1203)}
+    write_scalar(tmp_path / f"loss{joint}train", "loss", 2)
+    tail.search_now()
+    assert [(bool(loss_rank(tag)), value) for _, _, tag, value in drain(tail)] == [(True, 2)]
 
 
 def test_a_file_that_appears_late_and_grows_byte_by_byte_is_read_whole(tmp_path):
