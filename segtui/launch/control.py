@@ -38,6 +38,7 @@ def stop(folder: RunFolder, wait: bool = True) -> RunState:
     slurm.cancel(folder)
     grace_s = state.spec.limits.get("grace_s", 10)
     _end_unsupervised(state, grace_s)
+    end_leftovers(state)  # of a rank that was lost while the others went on
     deadline = time.monotonic() + grace_s + KILL_WAIT_S + SLACK_S
     while (state := reader.poll()).live and wait and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -7,7 +7,7 @@ import os
 import shutil
 import socket
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -58,7 +58,7 @@ def start_run(spec: Spec, stdin: int = subprocess.DEVNULL) -> RunFolder:
     try:
         start_ranks(folder, spec, range(1 if spec.is_sweep else spec.ranks), stdin)
     except SegtuiError:
-        shutil.rmtree(folder.path, ignore_errors=True)  # Slurm refused it, so it never was a run
+        shutil.rmtree(folder.path, ignore_errors=True)  # nothing was started, so it never was a run
         raise
     return folder
 
@@ -66,21 +66,15 @@ def start_run(spec: Spec, stdin: int = subprocess.DEVNULL) -> RunFolder:
 def start_ranks(folder: RunFolder, spec: Spec, ranks: Iterable[int], stdin: int = subprocess.DEVNULL) -> None:
     """A new attempt for each of these ranks. The run reads as queued from here until its supervisors report."""
     attempts = [folder.new_attempt(rank) for rank in ranks]
-    if spec.slurm is not None and not spec.is_sweep:
-        try:
+    try:
+        if spec.slurm is not None and not spec.is_sweep:
             slurm.submit(folder, spec)
-        except SegtuiError:
-            for attempt in attempts:
-                attempt.path.rmdir()
-            raise
-        return
-    for attempt in attempts:
-        _record_starter(attempt, os.getpid())
-    for attempt in attempts:
-        if spec.is_sweep:
-            _spawn(module_command("segtui.launch.sweep", folder.path), attempt)
         else:
-            _spawn(module_command(SUPERVISOR, folder.path, attempt.rank, attempt.rank), attempt, stdin)
+            _start_here(folder, spec, attempts, stdin)
+    except SegtuiError:
+        for attempt in attempts:
+            shutil.rmtree(attempt.path)
+        raise
 
 
 def own_environment() -> dict[str, str]:
@@ -97,17 +91,40 @@ def _record_starter(attempt: Attempt, pid: int) -> None:
     write_json(attempt.starter, asdict(Identity.even_if_gone(pid)))
 
 
-def _spawn(command: list[str], attempt: Attempt, stdin: int = subprocess.DEVNULL) -> None:
+def _start_here(folder: RunFolder, spec: Spec, attempts: list[Attempt], stdin: int) -> None:
+    """All of them or none: each waits for the word, which is given once the last is on record."""
+    with contextlib.ExitStack() as opened:
+        waiting = []
+        try:
+            for attempt in attempts:
+                _record_starter(attempt, os.getpid())
+            for attempt in attempts:
+                command = (
+                    module_command("segtui.launch.sweep", folder.path)
+                    if spec.is_sweep
+                    else module_command(SUPERVISOR, folder.path, attempt.rank, attempt.rank)
+                )
+                waiting.append(opened.enter_context(_spawn(command, attempt, stdin)))
+        except OSError as error:
+            raise SegtuiError(f"Can't start the run's supervisor: {error.strerror or error}.") from error
+        for line in waiting:
+            with contextlib.suppress(ConnectionError):  # it was killed, and reads as lost
+                line.sendall(b"go\n")
+
+
+@contextlib.contextmanager
+def _spawn(command: list[str], attempt: Attempt, stdin: int) -> Iterator[socket.socket]:
+    """A detached process that runs `command` when it gets a line on this socket, and exits if the socket closes."""
     ours, theirs = socket.socketpair()
+    log = attempt.path / "supervisor.log"
     with ours, ours.makefile("rb") as said:
-        with theirs, (attempt.path / "supervisor.log").open("ab") as log:
+        with theirs, log.open("ab") as errors:
             shell = ["/bin/sh", "-c", _DETACH, "sh", *command]
-            failed = subprocess.call(
-                shell, stdin=stdin, stdout=theirs.fileno(), stderr=log, env=own_environment(), start_new_session=True
+            code = subprocess.call(
+                shell, stdin=stdin, stdout=theirs.fileno(), stderr=errors, env=own_environment(), start_new_session=True
             )
         # If the shell was killed, its orphan holds the socket open, and a read would never end.
-        if failed or not (pid := said.readline().strip()):
-            raise SegtuiError("Can't start a process.", f"{log.name} may say why.")
+        if code or not (pid := said.readline().strip()):
+            raise OSError(f"/bin/sh got signal {-code}" if code < 0 else log.read_text(errors="replace").strip())
         _record_starter(attempt, int(pid))
-        with contextlib.suppress(BrokenPipeError):
-            ours.sendall(b"go\n")
+        yield ours

@@ -25,7 +25,7 @@ from segtui.record.documents import Comparison, Failure, Result, Stall, SweepVar
 from segtui.record.files import write_json
 from segtui.record.folder import RunFolder, create_run
 from segtui.record.identity import Identity
-from segtui.record.reader import AttemptReader, RunReader
+from segtui.record.reader import AttemptReader, RunReader, read_run
 from segtui.record.result import cache_result, load_result
 from segtui.record.secrets import conceal
 from segtui.record.state import LIVE
@@ -135,6 +135,8 @@ class Sweep:
         self._follow(run)
         if not run.spec_file.exists():
             return self._keep_failure(slot, Cause("lost", f"The folder of {run.id} was deleted."))
+        if count := control.end_leftovers(read_run(run)):  # nothing may be timed beside them
+            self._say(f"{title}: ended {count} of its processes, which had outlived its supervisor")
         result = self._keep(slot, load_result(run))
         self._say(f"{title}: {result['status']}. {result['cause']['message'] if result['cause'] else ''}".strip())
         return result

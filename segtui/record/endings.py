@@ -18,7 +18,9 @@ UNWATCHED = "Its supervisor died before the end, so memory and limits were not w
 
 
 def resume_advice(spec: Spec, run_id: str) -> str:
-    if spec.runs_user_command:
+    if spec.only_watches:  # which can't be resumed
+        return ""
+    if spec.runs_user_command and not spec.is_sweep:
         return f"`segtui resume {run_id}` starts the command again, from the beginning unless it resumes by itself."
     return f"`segtui resume {run_id}` continues it."
 
@@ -57,6 +59,15 @@ def why_lost(attempt: AttemptState, spec: Spec, run_id: str) -> Cause:
     again, last = resume_advice(spec, run_id), last_figures(attempt)
     if attempt.supervisor is None:
         return Cause("lost", "It never started.", f"`segtui resume {run_id}` starts it.", last)
+    if attempt.started is None:
+        return Cause(
+            "lost", "Its supervisor died while it was queued or starting.", f"`segtui resume {run_id}` starts it.", last
+        )
+    if spec.is_sweep:
+        what = "The process that starts its runs died. The run that it had last started may still be going."
+        return Cause("lost", what, f"{again} `segtui stop {run_id}` ends that run.", last)
+    if spec.only_watches:
+        return Cause("lost", "Its supervisor died, so the recording ended.", "Use `segtui watch PID` again.", last)
     if attempt.reported:
         what = "Its supervisor died. The job went on and reported its results, but nothing checked them."
         return Cause("lost", what, f"`segtui resume {run_id}` measures again.", last)

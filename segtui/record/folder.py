@@ -155,6 +155,11 @@ def slug(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:24].strip("-") or "run"
 
 
+def cannot_create_run(error: OSError) -> InputError:
+    advice = "Make room there, or set SEGTUI_HOME to a folder that you can write to."
+    return InputError(f"Can't create a run in {runs_folder()}: {error.strerror}.", advice)
+
+
 def create_run(spec: Spec, run_id: str | None = None, starter: Identity | None = None) -> RunFolder:
     """A new run folder. With `run_id`, processes that race to create it all end up in the same one."""
     spec = replace(spec, created=time.time(), cwd=spec.cwd or str(Path.cwd()))
@@ -176,8 +181,7 @@ def create_run(spec: Spec, run_id: str | None = None, starter: Identity | None =
                 if run_id:
                     return RunFolder(target)
     except OSError as error:
-        advice = "Make room there, or set SEGTUI_HOME to a folder that you can write to."
-        raise InputError(f"Can't create a run in {root}: {error.strerror}.", advice) from error
+        raise cannot_create_run(error) from error
     finally:
         for remove in (draft.spec_file.unlink, draft.starter.unlink, draft.artifacts.rmdir, draft.path.rmdir):
             with contextlib.suppress(OSError):

@@ -63,6 +63,6 @@ class GpuTurn:
             return False
         ahead = [reader.poll() for reader in self._ahead if reader.folder.spec_file.exists()]
         if spare_gpus(ahead) >= self._needed:
-            return True  # and so again if asked at once, as the wait for each of the other runs does
+            return True
         self._due = time.monotonic() + LOOK_S
         return False

@@ -44,17 +44,23 @@ def leftovers(state: RunState) -> list[ProcessTree]:
     """What still runs of the ranks that are over, but whose supervisors did not live to end their processes."""
     unswept = [rank for rank in state.ranks if rank.status not in ("queued", "running", "unsupervised")]
     trees = [tree_of(state, rank) for rank in unswept if rank.attempt.ended is None]
-    return [tree for tree in trees if tree and tree.members()]
+    of_variants = [tree for variant in _last_variants(state) for tree in leftovers(variant)]
+    return [tree for tree in trees if tree and tree.members()] + of_variants
 
 
 def abandoned_variants(state: RunState) -> list[RunState]:
     """The runs of a sweep that go on although its driver has died."""
-    if not state.spec.is_sweep or state.status != "lost":
+    return [variant for variant in _last_variants(state) if variant.live]
+
+
+def _last_variants(state: RunState) -> list[RunState]:
+    """The runs of a sweep that were going when its driver died."""
+    if not state.spec.is_sweep or state.live or state.ranks[0].attempt.ended:
         return []
     found = []
     for slot in (state.folder.path / "variants").glob("*.json"):
         copy = read_json(slot) or {}
-        if copy.get("status") in LIVE:  # as the driver last saw it
+        if copy.get("status") in LIVE:
             with contextlib.suppress(InputError):
                 found.append(read_run(RunFolder(state.folder.path.parent / str(copy.get("id")))))
-    return [variant for variant in found if variant.live]
+    return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 
@@ -38,13 +39,18 @@ def _wait_until_reaped(pids: set[int]) -> None:
         time.sleep(0.1)
 
 
+def _first_in_the_way(after: Sequence[str]) -> RunReader | None:
+    for run_id in after:
+        with contextlib.suppress(InputError):  # it has been deleted
+            reader = RunReader(RunFolder(runs_folder() / run_id))
+            if _reason_to_wait(reader.poll(), set()):
+                return reader
+    return None
+
+
 def wait_for_runs(after: Sequence[str], writer: EventWriter, cancelled: Callable[[], bool]) -> None:
     """Return when all these runs have ended or been deleted, or the wait is cancelled."""
-    for run_id in after:
-        try:
-            reader = RunReader(RunFolder(runs_folder() / run_id))
-        except InputError:
-            continue
+    while reader := _first_in_the_way(after):  # all are looked at again, as one may have been resumed meanwhile
         polls, said, orphans = 0, "", set[int]()
         while reader.folder.spec_file.exists() and (phase := _reason_to_wait(reader.poll(), orphans)):
             if cancelled():

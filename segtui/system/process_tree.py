@@ -75,7 +75,9 @@ class ProcessTree:
         """Where nobody adopted the orphans, they can still be known by the environment that they inherited."""
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                if process.environ().get(ATTEMPT_DIR_VARIABLE) == str(attempt):
+                mark = process.environ().get(ATTEMPT_DIR_VARIABLE, "")
+                # The same folder may be reached through a link. Other runs' folders are not touched: a mount may hang.
+                if Path(mark).parts[-3:] == attempt.parts[-3:] and Path(mark).resolve() == attempt.resolve():
                     self._admit(process.pid)
 
     def terminate(self, grace_s: float, pause: Callable[[float], object] = time.sleep) -> list[Identity]:
