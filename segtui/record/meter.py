@@ -102,7 +102,7 @@ class Meter:
         else:
             if not self._overflowed:
                 self._overflowed = True
-                self.writer.emit("info", warning={"key": WARNING, "message": no_room(name)})
+                self.writer.warn(WARNING, no_room(name))
             return
         self.training.add(name, value)
 

@@ -32,6 +32,10 @@ class EventWriter:
         else:
             self._queue.append(line)
 
+    def warn(self, key: str, message: str) -> None:
+        """It replaces the last warning with this key. An empty message withdraws that one."""
+        self.emit("info", warning={"key": key, "message": message})
+
     def flush(self) -> bool:
         """Whether all that was queued is now in the file. What is not stays queued, for when there is room again."""
         with self._flushing:

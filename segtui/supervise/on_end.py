@@ -51,7 +51,7 @@ def run_on_end(folder: RunFolder, attempt: Attempt) -> None:
         problem = _run(state, log)
     if problem:
         writer = EventWriter(attempt.path / "on-end.jsonl")
-        writer.emit("info", warning={"key": WARNING, "message": f"The --on-end command {problem}. See {path}."})
+        writer.warn(WARNING, f"The --on-end command {problem}. See {path}.")
         writer.close()
         cache_result(folder)
 

@@ -66,7 +66,7 @@ class OutputListener:
         self._tail.most_bytes = min(self._tail.most_bytes - self._tail.taken + READ_BYTES, BURST_BYTES)
         if self._tail.skipped > self._skipped and not self._warned:
             self._warned = True
-            self._writer.emit("info", warning={"key": "unread-output", "message": UNREAD})
+            self._writer.warn("unread-output", UNREAD)
         # An unfinished line may end in half a number, unless it has stopped growing or is a bar that has closed.
         partial = self._tail.partial
         if partial and (final or partial == self._partial or partial.endswith("]")):

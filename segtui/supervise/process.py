@@ -173,3 +173,6 @@ class WatchedJob:
 
     def close(self) -> Unlogged:
         return Unlogged()
+
+
+Job = StartedJob | WatchedJob

@@ -10,8 +10,6 @@ import os
 import signal
 import sys
 import time
-import traceback
-from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -24,18 +22,16 @@ from segtui.record.identity import Identity
 from segtui.record.reader import REQUEUED, AttemptReader
 from segtui.record.result import cache_result
 from segtui.record.secrets import conceal, redact, reveal
-from segtui.record.spec import states_results
+from segtui.record.spec import Spec, states_results
 from segtui.record.writer import EventWriter
 from segtui.supervise import slurm
 from segtui.supervise.cause import Evidence, diagnose
 from segtui.supervise.code import CodeRecorder, script_of
-from segtui.supervise.evidence import EvidenceCollector, is_full, with_last_words
+from segtui.supervise.evidence import is_full, with_last_words
 from segtui.supervise.gpu_queue import GpuTurn
-from segtui.supervise.hook_listener import HookListener
-from segtui.supervise.inspector import Inspector
 from segtui.supervise.leftovers import named
-from segtui.supervise.output_metrics import OutputListener, TensorBoardListener
-from segtui.supervise.process import StartedJob, Unlogged, WatchedJob
+from segtui.supervise.monitor import Monitor
+from segtui.supervise.process import Job, StartedJob, Unlogged, WatchedJob
 from segtui.supervise.queueing import wait_for_runs
 from segtui.supervise.relay import Relay
 from segtui.supervise.sampler import Sampler
@@ -48,9 +44,7 @@ from segtui.system.neighbours import CoreSeconds, busy_warning
 
 TICK_S = 0.5
 QUICK_TICK_S = 0.1  # while a job is young, or has a RAM limit to overshoot
-WARNINGS_S = 2.0
 SUMMARY_S = 30.0
-UNLOADING_S = 10.0
 RESERVE_BYTES = 256_000  # given back when the job ends, so that its end can be recorded on a full disk
 
 
@@ -64,18 +58,8 @@ class Supervisor:
         self.watchdog = Watchdog(self.spec.limits, resume_advice(stored, folder.id))
         self.signals = Signals()
         self.relay = Relay(self.spec, self.signals)
-        self._listeners: list[OutputListener | TensorBoardListener | HookListener] = []
-        self._hooks = HookListener(attempt.hooks, self.writer) if self.spec.is_hooked else None
         self._code: CodeRecorder | None = None
-        self._life: tuple[tuple[float, float], float] = ((0, 0), 0)  # the latest signs of life, and when they came
-        self._due: dict[str, float] = {}
         self._reserve = attempt.path / ".reserve"
-
-    def _every(self, name: str, seconds: float) -> bool:
-        if (now := time.monotonic()) < self._due.get(name, 0):
-            return False
-        self._due[name] = now + seconds
-        return True
 
     def _sync(self) -> None:
         """Write our events, and read everybody's: we judge by the same state that viewers see."""
@@ -120,33 +104,26 @@ class Supervisor:
         job.tree.excluded |= self._code.pids if self._code else set()
         self.writer.emit("start", job=asdict(job.tree.main))
         self.writer.flush()
-        sampler = Sampler(job.tree, spec.limits.get("ram_bytes"), spec.sample_s)
-        evidence = EvidenceCollector(sampler.cgroup, cwd, self.writer)
-        self._listen(job)
-        reports = self._hooks.reports if self._hooks else None
-        inspector = Inspector(self.folder, self.attempt, job.tree, reports, self.writer)
+        monitor = Monitor(self.folder, spec, job, self.reader, self.writer, self.watchdog)
         ordered, began = None, time.monotonic()
         while job.running() and not (ordered := self._stop_request() or self._breach()):
-            with self._telemetry():
-                self._observe(job, sampler, evidence, inspector)
+            self._observe(monitor)
             quick = "ram_bytes" in spec.limits or time.monotonic() - began < 2
             self.signals.pause(min(QUICK_TICK_S if quick else TICK_S, spec.sample_s or TICK_S))
             self.relay.poll(job)
-        at_exit = evidence.collect(job.code)
+        at_exit = monitor.evidence.collect(job.code)
         if self.relay.close(job):
             ordered = ordered or self._stop_request()
         if spec.runs_user_command and not ordered:
-            self._await_background(job, lambda: self._observe(job, sampler, evidence, inspector))
+            self._await_background(job, monitor)
         if isinstance(job, StartedJob) or (ordered and ordered.status == "failed"):
-            self._end_tree(job, sampler)
+            self._end_tree(job, monitor.sampler)
         unlogged = job.close()
         at_exit = replace(at_exit, code=job.code)
         self._report_losses(unlogged)
         if spec.is_timing_probe and (busy := busy_warning(cores, CoreSeconds.now())):
-            self._warn("busy", busy)
-        for listener in self._listeners:
-            with self._telemetry():
-                listener.poll(final=True)
+            self.writer.warn("busy", busy)
+        monitor.listen(final=True)
         self._sync()
         return self._conclude(
             with_last_words(at_exit, self.reader.state, self.attempt.output, unlogged.last_words), ordered
@@ -162,93 +139,42 @@ class Supervisor:
         if ordered and not (ordered.status == "stopped" and (finished or (terminated and evidence.oom_kills))):
             return replace(ordered, exit_code=outcome.exit_code)
         if self.spec.only_watches:
-            self._warn("watched", "Only its parent sees a watched process's exit code: ok here means that it ended.")
+            self.writer.warn(
+                "watched", "Only its parent sees a watched process's exit code: ok here means that it ended."
+            )
         if self.relay.passed and slurm.inside_job() and outcome.status == "ok":
             name = signal.Signals(min(self.relay.passed)).name
-            self._warn("signalled", f"It got {name}, Slurm's warning of a time limit, so it may have ended early.")
+            self.writer.warn(
+                "signalled", f"It got {name}, Slurm's warning of a time limit, so it may have ended early."
+            )
         if finished and outcome.exit_code:
-            self._warn("late-exit", f"It had finished its work when it ended with code {outcome.exit_code}.")
+            self.writer.warn("late-exit", f"It had finished its work when it ended with code {outcome.exit_code}.")
             outcome = replace(outcome, exit_code=0)
         return self._judge(outcome) if outcome.status == "ok" else outcome
 
-    def _await_background(self, job: StartedJob | WatchedJob, observe: Callable[[], None]) -> None:
+    def _await_background(self, job: Job, monitor: Monitor) -> None:
         """What a command left running, such as an upload, has the grace period to finish."""
         deadline = time.monotonic() + self.spec.limits.get("grace_s", 10)
         job.gather()
         while job.tree.members() and time.monotonic() < deadline and not (self._stop_request() or self._breach()):
-            with self._telemetry():
-                observe()
+            self._observe(monitor)
             self.signals.pause(QUICK_TICK_S)
             job.running()
         if left := named(job.tree.members()):
-            advice = "End the command with `wait`, or raise `grace` under [limits]."
-            self._warn("background", f"These outlived the command and had to be ended: {left}. {advice}")
+            advice = "End the command with `wait`, or give them longer, as with `--set limits.grace=5m`."
+            self.writer.warn("background", f"These outlived the command and had to be ended: {left}. {advice}")
 
-    def _listen(self, job: StartedJob | WatchedJob) -> None:
-        options = self.spec.options
-        if self._hooks:
-            self._listeners.append(self._hooks)
-        if not self.spec.is_scraped:
-            return
-        if options.get("tensorboard"):
-            self._listeners.append(TensorBoardListener(Path(options["tensorboard"]), self.writer))
-        elif job.output and options.get("parse_output", True):
-            patterns = options.get("patterns", [])
-            self._listeners.append(
-                OutputListener(job.output, patterns, self.writer, from_end=isinstance(job, WatchedJob))
-            )
-
-    def _observe(
-        self, job: StartedJob | WatchedJob, sampler: Sampler, evidence: EvidenceCollector, inspector: Inspector
-    ) -> None:
-        # A worker that has reported its end only unloads its libraries, which pages in 200 MB of torch's.
-        state = self.reader.state
-        unloading = state.reported and state.sample and steady_time.now() - state.updated < UNLOADING_S
-        if not unloading and (sample := sampler.sample(state.info)):
-            self.writer.emit("sample", **sample)
-        if self._every("listen", TICK_S * 0.9):
-            evidence.poll(time.monotonic())
-            for listener in self._listeners:
-                with self._telemetry():  # or limits would go unread
-                    listener.poll()
-            inspector.answer()
-        self._sync()
-        if self._every("warnings", WARNINGS_S):
-            self._raise_warnings(job.output, sampler, inspector)
-        if self._every("summary", SUMMARY_S):
-            self.reader.save_summary()
-
-    @contextlib.contextmanager
-    def _telemetry(self) -> Iterator[None]:
-        """A fault in here is counted, and must not cost the job its supervisor."""
-        try:
-            yield
-        except Exception:
-            self.writer.dropped += 1
-            if self._every("traceback", 600):
-                with contextlib.suppress(OSError):
-                    traceback.print_exc()
-
-    def _raise_warnings(self, output: Path | None, sampler: Sampler, inspector: Inspector) -> None:
-        state, now, printed = self.reader.state, steady_time.now(), 0.0
-        with contextlib.suppress(OSError):
-            printed = output.stat().st_mtime if output else 0.0
-        # Both are dated by clocks that can be set, so only their change counts.
-        if (signs := (printed, self._hooks.began if self._hooks else 0.0)) != self._life[0]:
-            self._life = (signs, now)
-        warnings = self.watchdog.warnings(state, now, self._life[1]) | sampler.warnings()
-        for key, message in inspector.explain(warnings, state).items():
-            if message != state.warnings.get(key, "") and (not message or self._every(key, 10)):
-                self._warn(key, message)
-
-    def _warn(self, key: str, message: str) -> None:
-        self.writer.emit("info", warning={"key": key, "message": message})
+    def _observe(self, monitor: Monitor) -> None:
+        with monitor.guarded():
+            monitor.tick()
+            if monitor.every("summary", SUMMARY_S):
+                self.reader.save_summary()
 
     def _breach(self) -> Outcome | None:
         cause = self.watchdog.breach(self.reader.state, steady_time.now())
         return Outcome("failed", cause) if cause else None
 
-    def _end_tree(self, job: StartedJob | WatchedJob, sampler: Sampler) -> None:
+    def _end_tree(self, job: Job, sampler: Sampler) -> None:
         usual_s, began = self.spec.limits.get("grace_s", 10), time.monotonic()
 
         def pause(seconds: float) -> bool:
@@ -266,15 +192,21 @@ class Supervisor:
         job.gather()
         if stuck := job.tree.terminate(self.relay.grace_s(usual_s), pause):
             pids = ", ".join(str(member.pid) for member in stuck)
-            self._warn("stuck", f"Even KILL did not end process {pids}: it is stuck in a driver or a file system.")
+            self.writer.warn(
+                "stuck", f"Even KILL did not end process {pids}: it is stuck in a driver or a file system."
+            )
 
     def _report_losses(self, unlogged: Unlogged) -> None:
         if unlogged.capped:
-            self._warn("log-capped", f"{unlogged.capped:,} bytes were dropped from the middle of the log, to cap it.")
+            self.writer.warn(
+                "log-capped", f"{unlogged.capped:,} bytes were dropped from the middle of the log, to cap it."
+            )
         if unlogged.unwritten:
-            self._warn("log-unwritten", f"{unlogged.unwritten:,} bytes of output could not be written to the log.")
+            self.writer.warn(
+                "log-unwritten", f"{unlogged.unwritten:,} bytes of output could not be written to the log."
+            )
         if is_full(self.attempt.path):
-            self._warn("disk-full", "The run's disk was full when it ended, so its last metrics may be missing.")
+            self.writer.warn("disk-full", "The run's disk was full when it ended, so its last metrics may be missing.")
         self._reserve.unlink(missing_ok=True)
 
     def _judge(self, outcome: Outcome) -> Outcome:
@@ -292,9 +224,9 @@ class Supervisor:
         if not states_results(self.spec.workload):
             self.writer.emit("info", results=command_results(state))
         if (diverged := self.watchdog.non_finite(state)) != state.warnings.get("non-finite-loss", ""):
-            self._warn("non-finite-loss", diverged)
+            self.writer.warn("non-finite-loss", diverged)
         if outcome.status == "ok" and "stall" in state.warnings:
-            self._warn("stall", "")
+            self.writer.warn("stall", "")
         if outcome.cause:
             said = {"message": redact(outcome.cause.message), "advice": redact(outcome.cause.advice)}
             outcome = replace(outcome, cause=Cause(outcome.cause.kind, **said, last=last_figures(state)))
@@ -305,18 +237,23 @@ class Supervisor:
         cache_result(self.folder)
 
 
+def _is_done(latest: AttemptState, spec: Spec) -> bool:
+    """Whether a rank had finished before Slurm requeued its job, which restarts every rank."""
+    ended = latest.outcome or by_its_own_word(latest, spec).outcome
+    # In a job of the user's own a command runs again, as it would without us: it may have only saved and left.
+    return ended is not None and ended.status == "ok" and not (spec.runs_user_command and spec.slurm is None)
+
+
 def main(path: str, rank: str, local_rank: str) -> int:
     folder = RunFolder(Path(path))
     try:
+        spec = folder.spec()
+        # The last attempt may be the empty one that the launcher has prepared for us.
         earlier = [AttemptReader(attempt) for attempt in folder.attempts() if attempt.rank == int(rank)][-2:]
         for reader in earlier:
             reader.poll()
-        latest = earlier[-1].state if earlier else AttemptState()
-        spec = folder.spec()
-        ended = latest.outcome or by_its_own_word(latest, spec).outcome
-        # In a job of the user's own a command runs again, as it would without us: it may have only saved and left.
-        if ended and ended.status == "ok" and not (spec.runs_user_command and spec.slurm is None):
-            return 0  # a requeue restarts every rank, and this one had finished
+        if earlier and _is_done(earlier[-1].state, spec):
+            return 0
         steady_time.restart(max((reader.state.updated for reader in earlier), default=0))
         supervisor = Supervisor(folder, folder.claim_attempt(int(rank)), int(local_rank))
     except InputError as error:
@@ -325,7 +262,8 @@ def main(path: str, rank: str, local_rank: str) -> int:
     outcome = supervisor.run()
     signals, relay = supervisor.signals, supervisor.relay
     timed_out = (relay.warning or signals.stop in USER) and outcome.cause and outcome.cause.kind == REQUEUED
-    if not (timed_out and slurm.requeue(folder, spec, signals, relay.deadline if relay.warning else 0)) and spec.on_end:
+    requeued = timed_out and slurm.requeue(folder, spec, signals, relay.deadline if relay.warning else 0)
+    if spec.on_end and not requeued:
         from segtui.supervise.on_end import run_on_end  # most supervisors are spared the report's modules
 
         run_on_end(folder, supervisor.attempt)
