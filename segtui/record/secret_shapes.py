@@ -32,7 +32,7 @@ _RANDOM = re.compile(
 )
 
 # Pairs in running text: `--name value`, `name=value`, `"name": "value"` and the like.
-# Repeats have bounds, so that a very long line stays quick.
+# Repeats have bounds, so that the time grows only in step with the length of a line.
 _QUOTED = r"""[bfru]?(?:(?:\\?"){1,3}(?P<double>[^"\n]{1,4096}?)\\?"|'{1,3}(?P<single>[^'\n]{1,4096})')"""
 _VALUE = rf"""(?:{_QUOTED}|(?P<bare>(?:\\[;&|]|\{{[\w.-]{{1,64}}\}}|[^\s"'&;,|)}}]){{1,4096}}))"""
 _NAMED = re.compile(
