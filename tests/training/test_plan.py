@@ -4,9 +4,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
+from segtui.models.semantic.pretrained import BaseModel
 from segtui.training.semantic.order import fair_order, rare_classes_first
 from segtui.training.semantic.plan import Wishes, make_plan, thinnest_class
+from segtui.workloads.train import stages
+from segtui.workloads.train.options import TrainOptions
+from segtui.workloads.train.splits import Splits
 
 
 def sample(shape, stripe=40, name="a.png", classes=(0, 1), group=None):
@@ -52,10 +57,26 @@ def test_more_time_or_a_gpu_buys_finer_features():
     assert [plan(samples, 100).stride, plan(samples, 600).stride, plan(samples, 300, "cuda").stride] == [16, 12, 8]
 
 
-def test_a_gpus_batch_shrinks_for_many_classes_or_little_memory():
-    usual = plan([sample((360, 480))] * 80, 300, "cuda")
-    rooms_and_classes = [(4e9, 2), (4e9, 150), (40e9, 150), (40e9, 1203), (4e9, 1203), (1e6, 2)]
-    assert [usual.within(*each).batch_size for each in rooms_and_classes] == [32, 16, 32, 32, 4, 2]
+@pytest.mark.parametrize(
+    ("free", "classes", "options", "batch_size"),
+    [
+        (8e9, 2, {}, 32),
+        (8e9, 150, {}, 16),
+        (8e9, 1203, {}, 4),
+        (1e6, 2, {}, 2),
+        (1e6, 1203, {"epochs": 1}, 32),  # it must repeat, so it goes by the GPU's whole memory
+        (1e6, 1203, {"batch_size": 64}, 64),
+    ],
+)
+def test_a_gpus_batch_shrinks_for_many_classes_or_little_memory(
+    free, classes, options, batch_size, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, 80e9))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    splits = Splits(SimpleNamespace(classes=range(classes)), [sample((360, 480))] * 80, [])
+    job = SimpleNamespace(device=torch.device("cuda"), num_shards=1, limits={})
+    chosen = stages._plan(splits, BaseModel("dino", "head", True), TrainOptions(data=tmp_path, **options), job)
+    assert chosen.batch_size == batch_size
 
 
 def test_only_photos_of_unlike_sizes_are_brought_to_one_size():

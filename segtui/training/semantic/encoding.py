@@ -59,9 +59,15 @@ def encode_training(
     most_tiles: int | None = None,
 ) -> Lack | None:
     """Adds tiles to the store in order. Returns what ran out before the last image, if anything did."""
+
+    def out_of_time() -> bool:
+        return len(store.tiles) == most_tiles or (bool(store.tiles) and time.monotonic() > deadline)
+
     for sample in samples:
+        if out_of_time():  # asked here too, as cutting a huge image takes seconds
+            return "time"
         for tile in store.cut(sample, tiles_per_image):
-            if len(store.tiles) == most_tiles or (store.tiles and time.monotonic() > deadline):
+            if out_of_time():
                 return "time"
             if store.add(tile):
                 continue

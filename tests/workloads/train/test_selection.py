@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 
 from segtui.training.semantic import encoding
+from segtui.training.semantic.tiles import TileStore
+from segtui.workloads.train import selection
 from tests.tiny_semantic import save_tiny_segformer
 
 
@@ -21,6 +23,14 @@ def test_slow_held_out_images_leave_time_to_encode_the_others(train, monkeypatch
     state = train(epochs=None, train_time=1)
     assert (state.results["train_images"], state.results["val_images"]) == (8, 1)
     assert said(state, "s longer")
+
+
+def test_no_image_is_cut_once_the_time_for_encoding_is_up(train, monkeypatch):
+    cut, names = TileStore.cut, []
+    monkeypatch.setattr(selection, "encoding_deadline", lambda *_: 0)
+    monkeypatch.setattr(TileStore, "cut", lambda store, one, most: names.append(one.name) or cut(store, one, most))
+    state = train(epochs=1)
+    assert len(names) == state.results["train_images"] == 1 and said(state, "time for 1 of the 8 training images")
 
 
 def test_held_out_images_leave_room_in_the_cache_for_the_others(train, write_shapes):
