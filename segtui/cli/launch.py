@@ -80,7 +80,8 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
     from segtui.config.resolve import resolve
     from segtui.launch import availability, join, slurm
     from segtui.launch.queue import last_in_queue
-    from segtui.launch.start import start_run, without_secrets
+    from segtui.launch.secrets import without_secrets
+    from segtui.launch.start import start_run
     from segtui.record.folder import create_run
 
     viewing = Viewing.from_flags(flags, own_exit_code)

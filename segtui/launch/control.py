@@ -11,7 +11,8 @@ from collections.abc import Iterator
 
 from segtui.errors import InputError, SegtuiError
 from segtui.launch import slurm
-from segtui.launch.start import require_secrets, start_ranks
+from segtui.launch.secrets import require_secrets
+from segtui.launch.start import start_ranks
 from segtui.record.claim import Taken, claim
 from segtui.record.folder import RunFolder, list_runs
 from segtui.record.reader import RunReader, read_run

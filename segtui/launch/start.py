@@ -8,12 +8,13 @@ import shutil
 import socket
 import subprocess
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
-from segtui.errors import InputError, SegtuiError
+from segtui.errors import SegtuiError
 from segtui.launch import slurm
-from segtui.record import secrets, steady_time
+from segtui.launch.secrets import without_secrets
+from segtui.record import steady_time
 from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
 from segtui.record.files import write_json
 from segtui.record.folder import Attempt, RunFolder, create_run
@@ -27,22 +28,6 @@ SUPERVISOR = "segtui.supervise.supervisor"
 # one kills its whole process tree. The orphan starts only when told to, so never without being on record.
 # It is told through its output, a socket, as its input may be the user's.
 _DETACH = 'exec 3<&0 4<&1; (read -r go <&4 && exec "$@" <&3 3<&- 4<&-) >&2 & echo $!'
-
-
-def require_secrets(spec: Spec) -> None:
-    """Without its value, the job would run with the mark that stands for a secret."""
-    if names := secrets.missing(asdict(spec)):
-        advice = f"Set {'it' if len(names) == 1 else 'them'} and try again: `export {names[0]}=...`."
-        raise InputError(f"Secrets are not stored, and this run needs the value of {' and '.join(names)}.", advice)
-
-
-def without_secrets(spec: Spec) -> Spec:
-    """The spec to store. Secrets that were typed in it reach the job through the environment."""
-    require_secrets(spec)
-    hide = secrets.move_to_environment
-    sweep = {key: [hide(value, key) for value in values] for key, values in spec.sweep.items()}
-    cluster = spec.slurm and {**spec.slurm, "setup": hide(spec.slurm["setup"])}
-    return replace(spec, options=hide(spec.options), sweep=sweep, slurm=cluster, on_end=hide(spec.on_end))
 
 
 def takes_input(spec: Spec) -> bool:

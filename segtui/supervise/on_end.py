@@ -6,9 +6,9 @@ import contextlib
 import json
 import os
 import subprocess
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 from segtui.errors import InputError
 from segtui.record.folder import Attempt, RunFolder
@@ -19,6 +19,7 @@ from segtui.record.secrets import reveal
 from segtui.record.state import Rank, RunState
 from segtui.record.writer import EventWriter
 from segtui.report.summary import news_of
+from segtui.supervise.process import LOG_WRITER_WAIT_S, start_log_writer
 
 WARNING = "on-end"
 
@@ -40,15 +41,13 @@ def run_on_end(folder: RunFolder, attempt: Attempt) -> None:
         return
     # Ranks that end together all find the run over, and the one that creates the log goes on. A resume gets a new one.
     path = folder.path / f"on-end-{len(state.attempts)}.log"
-    with contextlib.ExitStack() as opened:
-        log = None
-        try:
-            log = opened.enter_context(path.open("xb"))
-        except FileExistsError:
-            return
-        except OSError:  # a full disk, which is worth hearing of
-            pass
-        problem = _run(state, log)
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return
+    except OSError:  # a full disk, which is worth hearing of
+        pass
+    problem = _run(state, path)
     if problem:
         writer = EventWriter(attempt.path / "on-end.jsonl")
         writer.warn(WARNING, f"The --on-end command {problem}. See {path}.")
@@ -56,20 +55,35 @@ def run_on_end(folder: RunFolder, attempt: Attempt) -> None:
         cache_result(folder)
 
 
-def _run(state: RunState, log: IO[bytes] | None) -> str:
+@contextlib.contextmanager
+def _pipe_to(log: Path) -> Iterator[int]:
+    """Through a log writer, which takes out secrets, and stays for as long as a background process still prints."""
+    read, write = os.pipe()
+    writer = start_log_writer(read, log)
+    os.close(read)
+    try:
+        yield write
+    finally:
+        os.close(write)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            writer.communicate(timeout=LOG_WRITER_WAIT_S)
+
+
+def _run(state: RunState, log: Path) -> str:
     """What went wrong, if anything. Text from the job reaches the shell only as the values of variables."""
     result, cwd = build_result(state), Path(reveal(state.spec.cwd))
     facts = {"SEGTUI_ID": state.id, "SEGTUI_STATUS": state.status, "SEGTUI_MESSAGE": clean(news_of(result))}
     try:
-        code = subprocess.run(
-            ["/bin/sh", "-c", reveal(state.spec.on_end)],
-            input=f"{json.dumps(result)}\n".encode(),
-            stdout=log or subprocess.DEVNULL,
-            stderr=subprocess.STDOUT,
-            cwd=cwd if cwd.is_dir() else None,
-            env={**os.environ, **facts},
-            start_new_session=True,
-        ).returncode
+        with _pipe_to(log) as output:
+            code = subprocess.run(
+                ["/bin/sh", "-c", reveal(state.spec.on_end)],
+                input=f"{json.dumps(result)}\n".encode(),
+                stdout=output,
+                stderr=output,
+                cwd=cwd if cwd.is_dir() else None,
+                env={**os.environ, **facts},
+                start_new_session=True,
+            ).returncode
     except (OSError, ValueError) as error:
         return f"could not start: {error}"
     return "" if code == 0 else f"was killed by signal {-code}" if code < 0 else f"exited with {code}"

@@ -40,6 +40,11 @@ def module_command(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
+def start_log_writer(source: int, log: Path) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-I", "-S", "-c", _LOG_WRITER, str(PACKAGE.parent), str(log)]
+    return subprocess.Popen(command, stdin=source, stdout=subprocess.PIPE, start_new_session=True)
+
+
 def is_piped(file: int) -> bool:
     """Whether this input comes from a pipe or a file. A keyboard is not passed on: a run outlives its terminal."""
     try:
@@ -117,10 +122,7 @@ class StartedJob:
             os.close(terminal)
 
     def _start_log_writer(self) -> None:
-        command = [sys.executable, "-I", "-S", "-c", _LOG_WRITER, str(PACKAGE.parent), str(self._attempt.output)]
-        self._log_writer = subprocess.Popen(
-            command, stdin=self._console, stdout=subprocess.PIPE, start_new_session=True
-        )
+        self._log_writer = start_log_writer(self._console, self._attempt.output)
         self.tree.excluded.add(self._log_writer.pid)
 
     @property

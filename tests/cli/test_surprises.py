@@ -40,7 +40,7 @@ def test_input_that_cannot_be_passed_on_gets_a_word(tmp_path, start):
     assert "piped input can't reach a sweep" in done.stderr
 
 
-@pytest.mark.parametrize("code", ["input('Continue? ')", "breakpoint()\nprint()"])
+@pytest.mark.parametrize("code", ["input('Continue? ')", "breakpoint()\nprint()", "import getpass; getpass.getpass()"])
 def test_asking_for_the_keyboard_gets_a_hint(code):
     assert "a run has no keyboard" in ended(start_python(code)).cause.advice
 

@@ -40,10 +40,10 @@ def test_a_switch_that_is_false_is_left_out(submit):
     assert "--exclusive" not in script and "--requeue" not in script
 
 
-def test_an_exported_token_reaches_sbatch_and_not_the_script(submit, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", "LEAK12345")
-    script, export = submit(extra={"export": "ALL,COPY=LEAK12345"})
-    assert ("LEAK" in script, export) == (False, "ALL,COPY=LEAK12345")
+def test_an_exported_token_reaches_sbatch_and_not_the_script(submit):
+    script, export = submit(extra={"export": "ALL,HF_TOKEN=LEAK12345"})
+    del os.environ["SEGTUI_SECRET_HF_TOKEN"]
+    assert ("LEAK" in script + list_runs()[0].spec_file.read_text(), export) == (False, "ALL,HF_TOKEN=LEAK12345")
     assert "SBATCH_EXPORT" not in os.environ
 
 

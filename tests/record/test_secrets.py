@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from segtui.errors import InputError
 from segtui.launch import control
+from segtui.launch.secrets import without_secrets
 from segtui.profiling.script.profile import source_line
 from segtui.record.secrets import OWN_PREFIX, conceal, for_stored_script, move_to_environment, redact, reveal
+from segtui.record.spec import Spec
 from tests.runs import ended, output, start_command, until
 
 
@@ -185,3 +187,25 @@ def test_a_token_written_in_a_script_is_in_no_source_line_cause_or_export(tmp_pa
     assert segtui("export", state.id, "-o", tmp_path / "screen.svg").code == 0
     picture = (tmp_path / "screen.svg").read_text()
     assert "*" * len(token) in picture and token not in picture
+
+
+def test_no_file_holds_the_secrets_of_a_sweep_its_description_or_its_on_end_command(tmp_path, home, segtui):
+    (tmp_path / "p.toml").write_text(
+        """
+        workload = "command"
+        description = "Data from https://me:LEAK0000@host"
+        repeats = 1
+        on_end = "echo told --password LEAK1111"
+        options.command = "echo --hf-token {t} | tee -a got"
+        sweep.t = ["LEAK2222", "LEAK3333"]
+        """
+    )
+    assert segtui("--preset", "p.toml", cwd=tmp_path).code == 0
+    assert (tmp_path / "got").read_text() == "--hf-token LEAK2222\n--hf-token LEAK3333\n"
+    assert next(home.rglob("on-end-1.log")).read_text().startswith("told --password <secret:")
+    assert not [path for path in home.rglob("*") if path.is_file() and b"LEAK" in path.read_bytes()]
+
+
+def test_a_swept_secret_that_a_shell_line_would_alter_is_refused():
+    with pytest.raises(InputError, match="as a list of arguments"):
+        without_secrets(Spec("command", options={"command": "login {password}"}, sweep={"password": ["it's mine"]}))

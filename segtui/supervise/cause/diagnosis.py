@@ -42,7 +42,10 @@ _INPUT_ADVICE = (
     "It asked for input, as input() and breakpoint() do, and a run has no keyboard. "
     "Take that call out, or pipe the answers in: `echo y | segtui run -- ...`."
 )
-_WANTS_INPUT = re.compile(r"EOFError: EOF when reading a line|bdb\.BdbQuit")
+_WANTS_INPUT = re.compile(
+    r"EOFError: EOF when reading a line|bdb\.BdbQuit|click\.exceptions\.Abort"
+    r"|EOFError \(which followed from termios|No such device or address: '/dev/tty'"  # the former is getpass's
+)
 
 
 @dataclass(frozen=True)
