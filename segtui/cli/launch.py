@@ -182,11 +182,12 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
 @viewing_options
 def resume(folder: RunFolder, **flags: Any) -> int:
     """Continue a run that was stopped, failed or was lost."""
-    from segtui.cli.notices import input_for, tell_of_restart
+    from segtui.cli.notices import input_for, tell_of_leftovers, tell_of_restart
     from segtui.cli.viewing import Viewing
     from segtui.launch import control
 
     viewing = Viewing.from_flags(flags)
+    tell_of_leftovers(folder)
     control.resume(folder, input_for(folder.spec()))
     tell_of_restart(folder)
     return viewing.show(folder)

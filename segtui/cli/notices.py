@@ -14,10 +14,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 import click
 
+from segtui.errors import InputError
 from segtui.launch.start import takes_input
 from segtui.record.folder import RunFolder
 from segtui.record.reader import read_run
 from segtui.record.spec import PROFILED, Spec
+from segtui.supervise.leftovers import leftovers, named
 from segtui.supervise.process import is_piped
 from segtui.supervise.signals import USER
 
@@ -41,6 +43,14 @@ def input_for(spec: Spec, *, in_slurm_task: bool = False) -> int:
 def tell_of_restart(folder: RunFolder) -> None:
     if (spec := folder.spec()).runs_user_command and not spec.is_sweep:
         _say("the command starts again, from the beginning unless it resumes by itself.")
+
+
+def tell_of_leftovers(folder: RunFolder) -> None:
+    """Before a `resume` or an `rm`, which end them and may have to wait out the grace period."""
+    with contextlib.suppress(InputError):  # a damaged run can still be deleted
+        state = read_run(folder)
+        if not state.live and (left := named(member for tree in leftovers(state) for member in tree.members())):
+            _say(f"{folder.id} left {left} running, which must end first.")
 
 
 def tell_of_redirect(folder: RunFolder) -> None:

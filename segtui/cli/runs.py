@@ -119,10 +119,12 @@ def stop(folder: RunFolder) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
 def rm(folders: tuple[RunFolder, ...], yes: bool) -> None:
     """Delete finished runs, with their checkpoints and other artifacts."""
+    from segtui.cli.notices import tell_of_leftovers
     from segtui.launch import control
 
     for folder in dict.fromkeys(folders):
         if not folder.path.exists():  # it went with its sweep
             continue
         if yes or not sys.stdin.isatty() or click.confirm(f"Delete {folder.id} and its artifacts?"):
+            tell_of_leftovers(folder)
             click.echo("\n".join(f"deleted {run_id}" for run_id in control.remove(folder)))

@@ -34,14 +34,13 @@ _RANDOM = re.compile(
 # Pairs in running text: `--name value`, `name=value`, `"name": "value"` and the like.
 # Repeats have bounds, so that the time grows only in step with the length of a line.
 _QUOTED = r"""[bfru]?(?:(?:\\?"){1,3}(?P<double>[^"\n]{1,4096}?)\\?"|'{1,3}(?P<single>[^'\n]{1,4096})')"""
-_VALUE = rf"""(?:{_QUOTED}|(?P<bare>(?:\\[;&|]|\{{[\w.-]{{1,64}}\}}|[^\s"'&;,|)}}]){{1,4096}}))"""
+_VALUE = re.compile(rf"""{_QUOTED}|(?P<bare>(?:\\[;&|]|\{{[\w.-]{{1,64}}\}}|[^\s"'&;,|)}}]){{1,4096}})""")
 _NAMED = re.compile(
     r"(?<![\w<-])(?:(?P<flag>--[\w.-]{1,64}+) +(?!-)|ENV (?P<docker>\w{1,64}+) +"
     # As in os.getenv("HF_TOKEN", "x"), add_argument("--token", default="x") and ["--token", "x"].
     r"""|["'](?P<argument>--[\w.-]{1,64}+|[A-Z]++_[A-Z0-9_]{1,64}+)["'],\s*(?:type=str,\s*)?(?:default=)?"""
     r"""(?=["'](?!-|[A-Z]+_[A-Z_]+["']))"""
     r"""|(?P<name>[\w.-]{1,64}+)\\?["']?\]? *(?:: [\w|\[\] ]{0,9}str[\w|\] ]{0,9}=|=(?!=)|:(?!//)-?)[ \t]*)"""
-    rf"(?={_VALUE})"  # not consumed, as in `--set token=abc` the value is itself a pair
 )
 _EXPRESSION = re.compile(r"[A-Za-z_]+\d?|.*[.(\[{].*")
 _YAML_LINE = re.compile(r"^[-+ ][ \t]*(?P<name>[\w.-]{1,64}+): +(?P<secret>[^\s\"'#](?:(?! #).){0,4096})", re.MULTILINE)
@@ -71,10 +70,15 @@ _ISSUED = re.compile(
 )
 
 
+def _suggestive_words(name: str) -> list[str]:
+    """The words of a name, or none if nothing in it hints at a secret."""
+    words = [word.lower() for word in _WORDS.findall(name)]
+    return words if any(map(_SUGGESTIVE.fullmatch, words)) else []
+
+
 def is_secret(name: str, value: str) -> bool:
     """`HF_TOKEN` and `--password` are secrets by name. `SERVICE_KEY` is one only if its value looks random."""
-    words = [word.lower() for word in _WORDS.findall(name)]
-    if not any(map(_SUGGESTIVE.fullmatch, words)) or _PLACEHOLDER.fullmatch(value):
+    if not (words := _suggestive_words(name)) or _PLACEHOLDER.fullmatch(value):
         return False
     if name in ("PWD", "SSH_AUTH_SOCK") or os.path.exists(value):  # noqa: PTH110
         return False
@@ -118,13 +122,15 @@ def _hide_by_shape(text: str, hide: Hide) -> str:
 def hide_in_text(text: str, hide: Hide, *, source_code: bool = False) -> str:
     """In source code a value without quotes is left if it reads as an expression, as in `token=args.token`."""
     parts, at = [], 0
-    for named in _NAMED.finditer(text):
-        group = named.lastgroup or ""
-        name, value = named["flag"] or named["docker"] or named["argument"] or named["name"], named[group]
+    for named in _NAMED.finditer(text):  # it leaves the value unread, which in `--set token=abc` is itself a pair
+        name = named["flag"] or named["docker"] or named["argument"] or named["name"]
+        if named.start() < at or not _suggestive_words(name) or not (found := _VALUE.match(text, named.end())):
+            continue
+        value = found[group := found.lastgroup or ""]
         code = source_code and group == "bare" and _EXPRESSION.fullmatch(value)
-        if named.start() >= at and not (code and not (named["flag"] and len(value) >= 8)) and is_secret(name, value):
-            parts += [text[at : named.start(group)], hide(name, value)]
-            at = named.end(group)
+        if not (code and not (named["flag"] and len(value) >= 8)) and is_secret(name, value):
+            parts += [text[at : found.start(group)], hide(name, value)]
+            at = found.end(group)
     return _hide_by_shape("".join([*parts, text[at:]]), hide)
 
 

@@ -98,6 +98,17 @@ def test_the_queue_waits_for_a_lost_runs_orphans_and_rm_ends_them_by_any_path(tm
     assert (ended(waiting).status, read_run(waiting).progress.phase) == ("ok", "")
 
 
+@pytest.mark.parametrize("command", [["rm"], ["resume", "--detach"]])
+def test_rm_and_resume_name_the_orphans_that_they_end(segtui, command):
+    folder = start.start_run(spec_of(PARENT))
+    child = orphan_of(folder)
+    ended(folder)
+    assert f"(PID {child.pid}) running" in segtui(*command, folder.id).err
+    assert not child.alive()
+    if folder.path.exists():
+        control.stop(folder)
+
+
 def test_stop_ends_the_orphans_of_one_lost_rank():
     folder = start.start_run(replace(spec_of(PARENT), ranks=2))
     child = orphan_of(folder, rank=1)
