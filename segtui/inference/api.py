@@ -33,7 +33,8 @@ class Model:
         """int16 class ids: [H, W], or [frames, H, W] for the path of a stack or a clip."""
         maps, single = [], True
         for frame in self._frames(image):
-            maps.append(self._predictor.predict(frame.read, frame.shape, confidence=False).labels)
+            labels = self._predictor.predict(frame.read, frame.shape, confidence=False).labels
+            maps.append(labels.astype(np.int16, copy=False))
             single = frame.index is None
         return maps[0] if single else np.stack(maps)
 

@@ -34,7 +34,7 @@ class Instance:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    labels: np.ndarray  # int16 [H, W] of class ids
+    labels: np.ndarray  # int16 [H, W] of class ids. It may be uint8 if no confidence was asked for.
     confidence: np.ndarray | None = None  # float16 [H, W], of the winning class. None if not asked for, or not known.
     uncertainty: float | None = None  # from 0 to 1, for ranking the images of one model
     instances: tuple[Instance, ...] | None = None  # None from a model that does not tell objects apart

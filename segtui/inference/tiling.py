@@ -65,13 +65,14 @@ def predict(
 ) -> Prediction:
     """`raw` is [H, W, bands] in the file's own type, or a reader of windows of an image of this `shape`.
 
-    `confidence=False` saves two bytes a pixel. The uncertainty is the mean over the pixels of one less the confidence.
+    `confidence=False` is for saving memory: there is no confidence, and the labels are uint8 if their ids fit.
+    The uncertainty is the mean over the pixels of one less the confidence.
     `on_logits` is shown each part of the image with its logits, from which training takes a validation loss.
     """
     read, shape = as_reader(raw, shape)
-    labels = np.empty(shape, np.int16)
-    confidences = np.empty(shape, np.float16) if confidence else None
     ids = np.array([each.id for each in model.classes], np.int16)
+    labels = np.empty(shape, np.int16 if confidence or ids.max() > 255 else np.uint8)
+    confidences = np.empty(shape, np.float16) if confidence else None
     total = 0.0
     for rows, columns, logits in Tiles(model, read, shape).strips():
         logits = logits.contiguous()  # reducing over classes takes longer when they are the innermost axis

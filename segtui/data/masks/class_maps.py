@@ -40,7 +40,7 @@ def write_class_maps(path: Path, maps: Iterable[np.ndarray], classes: Sequence[C
 
             tifffile.imwrite(
                 file,
-                (labels.astype(dtype) for labels in maps),
+                (labels.astype(dtype, copy=False) for labels in maps),
                 shape=(like.slices, *like.shape) if like.is_stack else like.shape,
                 dtype=dtype,
                 photometric="minisblack",
@@ -55,7 +55,7 @@ def write_class_maps(path: Path, maps: Iterable[np.ndarray], classes: Sequence[C
 
 def write_class_png(file: Path | BinaryIO, labels: np.ndarray, classes: Sequence[Class]) -> None:
     """A palette PNG whose indices are the class ids, in the classes' colours; 16-bit grey for ids above 255."""
-    picture = Image.fromarray(labels.astype(_stored_type(classes)))
+    picture = Image.fromarray(labels.astype(_stored_type(classes), copy=False))
     if picture.mode == "L":
         palette = PALETTE.copy()
         for one in classes:

@@ -98,7 +98,8 @@ class ItemFiles:
         if (raster := self._source.raster) is None:
             write_class_png(self._add("png", frame.index), labels, self._classes)
         elif raster.is_stack:  # kept on disk, as a stack may be larger than memory
-            self._staging.scratch(f"slice-{frame.index}").write_bytes(zlib.compress(labels.data, 1))
+            packed = zlib.compress(labels.astype(np.int16, copy=False).data, 1)
+            self._staging.scratch(f"slice-{frame.index}").write_bytes(packed)
         else:
             write_class_maps(self._add("png", None), [labels], self._classes, raster)
 

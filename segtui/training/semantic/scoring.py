@@ -59,7 +59,7 @@ def _predict(model: SemanticModel, sample: Sample, truth: np.ndarray) -> tuple[n
         sums.append(loss_sums(logits[None], targets[None]))
 
     labels = predict(model, sample.read_raw, sample.shape, confidence=False, on_logits=add_loss).labels
-    return labels, float(loss_of(torch.stack(sums).sum(0)))
+    return labels.astype(np.int16, copy=False), float(loss_of(torch.stack(sums).sum(0)))
 
 
 class CachedEncoder:

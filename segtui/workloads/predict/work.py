@@ -31,6 +31,7 @@ from segtui.workloads.predict.model import Model
 from segtui.workloads.predict.options import FORMATS, PredictOptions
 from segtui.workloads.predict.prompt_file import PromptFile
 
+PROGRESS_CELLS = 256  # along each side of a frame
 _REDO = "Set overwrite=true to replace them, or choose another output."
 
 
@@ -102,8 +103,14 @@ class Predicting:
         if source.is_single and source.pixels <= LARGE_PIXELS:
             return frame
 
+        seen = np.zeros((PROGRESS_CELLS, PROGRESS_CELLS), bool)  # windows overlap, and come in any order
+        down, across = (PROGRESS_CELLS / side for side in frame.shape)
+
         def read(window: Window) -> np.ndarray:
-            self.ledger.advance(min(((frame.index or 0) + window[0] / frame.shape[0]) / source.count, 0.999))
+            self.ledger.advance(min(((frame.index or 0) + float(seen.mean())) / source.count, 0.999))
+            top, left, height, width = window
+            rows = slice(round(top * down), round((top + height) * down))
+            seen[rows, round(left * across) : round((left + width) * across)] = True
             return frame.read(window)
 
         return replace(frame, read=read)

@@ -19,8 +19,11 @@ from segtui.data.video import read_frames
 from segtui.data.video_writer import VideoWriter
 from segtui.inference import frames
 from segtui.inference.items import pipeline
+from segtui.inference.items.ledger import Ledger
 from segtui.inference.outputs import regions
 from segtui.models.yolo.library import import_ultralytics
+from segtui.workloads.predict import model as model_module
+from segtui.workloads.predict import work
 from tests.predictions import CLASSES, HEIGHT, WIDTH, Silent, files_in, ids_in, outcomes, save_model, save_scene, scene
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # in pycocotools.mask.decode
@@ -162,8 +165,23 @@ def test_a_clip_gets_a_mask_for_each_frame_and_an_overlay_video(predict, checkpo
 
 def test_a_huge_image_read_window_by_window_gives_the_same_files(predict, tmp_path, output, monkeypatch):
     options = {"model": str(save_model(tmp_path / "tiled", tile=32)), "formats": "png,yolo,overlays"}
-    predict(**options)
-    for module in (pipeline, frames):
+    data = tmp_path / "data"
+    save_scene(data / "photo.png", 0)
+    tifffile.imwrite(data / "stack.tif", np.stack([scene(seed)[..., 0] for seed in (1, 2)]), photometric="minisblack")
+    predict(**options, data=data)
+    for module in (pipeline, frames, model_module):
         monkeypatch.setattr(module, "LARGE_PIXELS", 100)
-    predict(**options, output=tmp_path / "huge")
+    predict(**options, data=data, output=tmp_path / "huge")
     assert files_in(tmp_path / "huge") == files_in(output)
+
+
+def test_progress_through_a_huge_image_moves_with_every_tile(predict, tmp_path, monkeypatch):
+    shares = []
+    monkeypatch.setattr(Ledger, "advance", lambda ledger, share: shares.append(share))
+    for module in (pipeline, frames, work):
+        monkeypatch.setattr(module, "LARGE_PIXELS", 100)
+    save_scene(tmp_path / "one" / "photo.png", 0)
+    predict(model=str(save_model(tmp_path / "tiled", tile=16)), data=tmp_path / "one")
+    moved = [share for share in shares if share]
+    assert len(moved) > 8 and moved == sorted(set(moved))
+    np.testing.assert_allclose(moved, np.arange(1, len(moved) + 1) / (len(moved) + 1), atol=0.08)
