@@ -5,6 +5,7 @@ import io
 import json
 import pkgutil
 import re
+import subprocess
 import sys
 from unittest import mock
 
@@ -62,7 +63,8 @@ def printed(*arguments):
 
 def usage_of(command):
     """From `--help`: a command's arguments, and for each flag whether it takes a value."""
-    text = printed(*command.split()[1:], "--help")
+    # In a new process: click keeps a command's first help option, which lacks -h if a test called it without its group.
+    text = subprocess.check_output([sys.executable, "-m", *command.split(), "--help"], text=True)
     arguments = text.partition("[OPTIONS]")[2].partition("\n\n")[0].split()
     rows = re.findall(r"^  (-[\w-]+(?:(?:,| /) -[\w-]+)*)( \S)?", text.partition("\nOptions:\n")[2], re.M)
     flags = {flag: bool(value) for names, value in rows for flag in re.findall(r"-[\w-]+", names)}
