@@ -32,7 +32,7 @@ def last_figures(attempt: AttemptState) -> dict[str, Any]:
     figures |= {"ram_limit_bytes": attempt.sample.get("ram_limit_bytes"), "done": attempt.done, "total": attempt.total}
     figures["phase"] = attempt.phases[-1][1] if attempt.phases else None
     whole = ("_bytes", "done", "total")
-    return {key: round(value) if key.endswith(whole) else value for key, value in figures.items() if value is not None}
+    return {key: int(value) if key.endswith(whole) else value for key, value in figures.items() if value is not None}
 
 
 def failed_checks(attempt: AttemptState) -> Cause | None:

@@ -36,6 +36,13 @@ class Progress:
         return "left in this epoch" if self.eta_of_phase else "left"
 
     @property
+    def count(self) -> str:
+        """Such as "3/10 items". One that is partly done is not counted."""
+        total = "" if self.total is None else f"/{self.total:,.0f}"
+        done = self.done if self.fraction == 1 else (self.done or 0) // 1
+        return f"{done:,.0f}{total} {self.unit}".strip()
+
+    @property
     def fraction(self) -> float | None:
         return min(max((self.done or 0) / self.total, 0), 1) if self.total else None
 

@@ -59,7 +59,7 @@ def status_line(state: RunState, bar: str = "") -> str:
     if progress.fraction is not None:
         filled = round(progress.fraction * BAR_CELLS)
         drawn = f"{bar[0] * filled}{bar[1] * (BAR_CELLS - filled)} " if bar else ""
-        parts.append(f"{drawn}{progress.done or 0:,.0f}/{progress.total:,.0f} {progress.unit}".strip())
+        parts.append(drawn + progress.count)
     if progress.eta_s:
         parts.append(f"{format_duration(progress.eta_s)} {progress.left}")
     if loss := state.series("loss"):

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segtui.record.attempt import AttemptState, Trust
+from segtui.record.endings import last_figures
 from segtui.record.events import Aggregate, encode
 from segtui.record.folder import create_run
 from segtui.record.reader import AttemptReader, RunReader, read_run
@@ -16,6 +17,7 @@ from segtui.record.result import build_result, load_result
 from segtui.record.series import BUCKETS, RECENT, Series
 from segtui.record.spec import Spec
 from segtui.record.writer import QUEUE_LENGTH, EventWriter
+from segtui.report.headless import status_line
 from segtui.report.summary import summary
 
 
@@ -167,6 +169,14 @@ def test_ranks_add_up_and_a_slow_one_is_marked():
     assert (state.status, state.stragglers, state.results) == ("running", {2}, {"done": 440})
     assert (state.series("fps").total.last, state.peak["ram_bytes"]) == (22, 3e9)
     assert (state.progress.done, state.progress.total, state.progress.eta_s) == (440, 1500, pytest.approx(230))
+
+
+@pytest.mark.parametrize(("done", "whole"), [(0.6, 0), (1.999, 1), (2, 2)])
+def test_an_item_that_is_partly_done_is_not_counted(done, whole):
+    folder, _ = run_with(line(1, "phase", name="predicting", total=2, unit="items") + line(2, "metrics", done=done))
+    state = read_run(folder)
+    assert f"{whole}/2 items" in status_line(state)
+    assert last_figures(state.ranks[0].attempt)["done"] == whole
 
 
 def test_a_silent_run_on_another_host_is_lost():

@@ -207,7 +207,7 @@ def _log(state: RunState) -> list[str]:
 def _rank_row(rank: Rank) -> list[str]:
     attempt, done = rank.attempt, rank.attempt.done
     host = attempt.supervisor.host if attempt.supervisor else ""
-    return [str(attempt.rank), rank.status, host, format_number(rank.rate), format_number(done and round(done))]
+    return [str(attempt.rank), rank.status, host, format_number(rank.rate), format_number(done and int(done))]
 
 
 def _add_run(outline: Outline, result: Result, state: RunState) -> None:

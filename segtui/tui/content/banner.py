@@ -73,10 +73,7 @@ def run_heading(run: RunSnapshot, width: int) -> Line:
 
 
 def count_of(progress: Progress) -> str:
-    if progress.done is None:
-        return ""
-    total = "" if progress.total is None else f"/{progress.total:,.0f}"
-    return f"{progress.done:,.0f}{total} {progress.unit}".strip()
+    return "" if progress.done is None else progress.count
 
 
 def progress_line(run: RunSnapshot, width: int) -> Line:
