@@ -185,7 +185,7 @@ def rank_events(t: float, done: int) -> bytes:
 
 
 def many_ranks(ranks: int, seconds: float, history_s: int = 3600) -> list[Figure]:
-    """Simulated ranks with an hour of history each, which go on reporting once a second."""
+    """Simulated ranks with an hour of history each, which report once a second and are read up to 10 s apart."""
     folder, began = create_run(Spec("segment", name="simulated", ranks=ranks)), time.time() - history_s
     first, me = folder.claim_attempt(0), asdict(Identity.of(os.getpid()))
     opening = encode({"t": began, "ev": "start", "supervisor": me, "job": me})
@@ -208,6 +208,7 @@ def many_ranks(ranks: int, seconds: float, history_s: int = 3600) -> list[Figure
     try:
         with Terminal([*SEGTUI, "attach", folder.id]) as terminal:
             opened = terminal.wait_for("peak")
+            terminal.drain(opened)  # the announcer also reads the run once, which takes about as long
             cost, answers = terminal.cost(seconds), []
             for key, text in [("7", "phase or cause"), ("1", "GPU memory")] * 15:
                 answers.append(terminal.wait_for(text, key))
@@ -235,7 +236,7 @@ def main() -> None:
         floor = first_paint([sys.executable, "-c", EMPTY_APP], "peak")
         figures = one_run(arguments.seconds)
         figures.insert(1, Figure("live: first paint over an empty Textual app's", round(figures[0].value / floor, 2)))
-        figures += history(arguments.runs, arguments.seconds) + many_ranks(arguments.ranks, arguments.seconds / 2)
+        figures += history(arguments.runs, arguments.seconds) + many_ranks(arguments.ranks, 2 * arguments.seconds)
     finish("dashboard", *figures, terminal=f"{COLUMNS}x{ROWS}, true colour", empty_app_first_paint_s=floor)
 
 
