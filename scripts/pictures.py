@@ -79,10 +79,11 @@ def main() -> None:
     given = parser.parse_args()
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as home:
-        os.environ |= {"SEGTUI_HOME": home, "XDG_CONFIG_HOME": home}
+        path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])  # so `python` is this one
+        os.environ |= {"SEGTUI_HOME": home, "XDG_CONFIG_HOME": home, "PATH": path}
         os.chdir(home)
         Path("train.py").write_text(LEAKY_TRAINING)
-        leak = run(["run", "--max-ram", "1GB", "--", sys.executable, "train.py"], "failed")
+        leak = run(["run", "--max-ram", "1GB", "--", "python", "train.py"], "failed")
         sweep = run(SWEEP, "ok", given.sweep)
         write_field(Path("field"))
         trained = run(["train", "field/labelled", "--set", "train_time=90s"], "ok")
