@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import Literal
 
@@ -64,6 +64,14 @@ class InputError(SegtuiError):
 
     kind = "bad-input"
     exit_code = ExitCode.BAD_INPUT
+
+
+class Unconfirmed(InputError):
+    """A risk that only the user may take. At a terminal they are asked, and a yes sets `options`."""
+
+    def __init__(self, message: str, advice: str, options: Mapping[str, object] | None = None) -> None:
+        super().__init__(message, advice)
+        self.options = dict(options or {})
 
 
 class UnavailableError(SegtuiError):

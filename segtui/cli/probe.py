@@ -12,6 +12,7 @@ from segtui.cli.launch import launch_options, launch_preset
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--steps", metavar="N", help="End the script after this many steps (30, or more with many workers).")
+@click.option("--yes", "-y", is_flag=True, help="Go on without asking if this machine can't guard your files.")
 @launch_options
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, shell_complete=FILE.shell_complete)
 def probe(command: tuple[str, ...], steps: str | None, **flags: Any) -> int:

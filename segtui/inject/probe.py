@@ -20,11 +20,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from segtui.inject import ORDER_FILE
-from segtui.inject.file_guard import FileGuard
 from segtui.inject.loaders import Pass
 from segtui.inject.memory_cap import cap_gpu_memory, gpu_peak, peak_rss
 from segtui.inject.observer import Observer
 from segtui.inject.plan import find_plan
+from segtui.inject.stand_ins import StandIns
 from segtui.inject.timeline import STEP_PARTS
 
 STEPS, FEWEST_STEPS = 30, 4
@@ -35,9 +35,9 @@ CROSSING = "segtui: the epoch is too short to time, so the probe lets the script
 
 
 class ProbeObserver(Observer):
-    def __init__(self, torch: Any, folder: Path, order: dict[str, Any], guard: FileGuard) -> None:
+    def __init__(self, torch: Any, folder: Path, order: dict[str, Any]) -> None:
         super().__init__(torch, folder)
-        self._order, self._guard = order, guard
+        self._order = order
         self._marks: dict[str, list[dict[str, float]]] = {"steps": [], "backwards": []}
         self._loaders: weakref.WeakKeyDictionary[Pass, Any] = weakref.WeakKeyDictionary()
         self._fetched_from: Pass | None = None
@@ -155,7 +155,6 @@ class ProbeObserver(Observer):
             ram_bytes=peak_rss(),
             gpu_bytes=None if self.device is None else gpu_peak(self.device),
             gpu_room_bytes=self._gpu_room,
-            **self._guard.notes(),
         )
 
     def _time_restart(self) -> float:
@@ -167,7 +166,7 @@ class ProbeObserver(Observer):
         next(batches)
         return time.perf_counter() - began
 
-    def halt(self, ended_by: str, **more: Any) -> NoReturn:
+    def halt(self, ended_by: str) -> NoReturn:
         self.reporter.sampling = False
         try:
             self._catch_up()
@@ -178,7 +177,7 @@ class ProbeObserver(Observer):
                 with contextlib.suppress(Exception):
                     self._findings["restart_s"] = self._time_restart()
         finally:
-            self._findings.update(more, ended_by=ended_by, halted=True)
+            self._findings.update(ended_by=ended_by, halted=True)
             self.reporter.write()
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             with contextlib.suppress(BaseException):
@@ -220,16 +219,10 @@ def _set_loaders(torch: Any, settings: dict[str, Any]) -> None:
 def prepare(
     torch: Any, folder: Path, after_import: Callable[[str, Callable[[Any], None]], None]
 ) -> Callable[[], Observer]:
-    """Guard the user's files and apply the loader settings on trial. Returns what makes each process's observer."""
+    """Carry out the probe's order. Returns what makes each process's observer."""
     order = json.loads((folder / ORDER_FILE).read_bytes())
-    observers: list[ProbeObserver] = []
-    guard = FileGuard(folder, lambda path: observers[-1].halt("file", refused=path))
-    guard.install(torch, after_import)
+    if order.get("stand_ins"):
+        StandIns(**order["stand_ins"]).install(torch, after_import)
     if order.get("loader"):
         _set_loaders(torch, order["loader"])
-
-    def new_observer() -> Observer:
-        observers.append(ProbeObserver(torch, folder, order, guard))
-        return observers[-1]
-
-    return new_observer
+    return functools.partial(ProbeObserver, torch, folder, order)

@@ -1,8 +1,7 @@
 """Runs the user's own script for a few steps, and forecasts the whole run from them."""
 
-from segtui.config.command_line import require_program
 from segtui.config.workload import Workload
-from segtui.workloads.probe.options import ProbeOptions
+from segtui.workloads.probe.options import ProbeOptions, preflight
 
 WORKLOAD = Workload(
     name="probe",
@@ -12,5 +11,5 @@ WORKLOAD = Workload(
     speed="steps_per_s",
     headline=("estimate_s.median", "step_s.median", "batch_search.largest"),
     templated=("command",),
-    preflight=require_program,
+    preflight=preflight,
 )

@@ -1,12 +1,14 @@
 from __future__ import annotations
 
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from segtui.config.braces import names_in
-from segtui.config.command_line import CommandLine
+from segtui.config.command_line import CommandLine, require_program
 from segtui.config.options import MissingOption, Seconds
+from segtui.profiling.guard.guard import GuardKind, choose_guard
 from segtui.units import parse_fraction
 
 MOST = 10**12
@@ -21,6 +23,9 @@ class ProbeOptions(CommandLine):
     )
     time_limit_s: Seconds = Field(60, gt=0, description="End it this long after its first step, if it has taken four.")
     start_limit_s: Seconds = Field(900, gt=0, description="Give up if it takes no step for this long.")
+    guard: Literal["auto", "overlay", "read-only", "off"] = Field(
+        "auto", description="How the kernel keeps the script off your files. auto is overlay, or else read-only."
+    )
 
     epochs: int | None = Field(
         None, ge=1, le=MOST, description="Epochs of the whole run. By default they are read from the script's loop."
@@ -54,6 +59,10 @@ class ProbeOptions(CommandLine):
     def searches(self) -> bool:
         return self.sized and (self.batch_size is None if self.find_batch_size is None else self.find_batch_size)
 
+    @property
+    def chosen_guard(self) -> GuardKind:
+        return choose_guard(self.guard, self.cwd or Path.cwd())
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not self.sized and (self.find_batch_size or self.batch_size):
@@ -66,3 +75,8 @@ class ProbeOptions(CommandLine):
         if self.epochs and self.total_steps:
             raise ValueError("epochs and total_steps both give the length of the run. Leave one out.")
         return self
+
+
+def preflight(options: ProbeOptions) -> None:
+    require_program(options)
+    choose_guard(options.guard, options.cwd or Path.cwd())

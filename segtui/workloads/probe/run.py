@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 from segtui.profiling.batch_search import Search, search_batch_size
@@ -18,10 +17,12 @@ from segtui.workloads.probe.script import Measured, Script
 from segtui.workloads.probe.tuning import tune
 
 TRIAL_STEPS = 6  # the optimiser's state exists only after the first step, so the true peak comes later
-CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar", ".pkl")
 
 
 def run(options: ProbeOptions, job: Job) -> dict[str, Any]:
+    job.report.results(guard=options.chosen_guard)
+    if options.guard == "off":
+        job.report.warn("unguarded", "With guard=off, the script could overwrite or delete existing files.")
     size = _find_batch_size(options, job) if options.searches else options.batch_size
     # A capped allocator gives its cache back, as in the trials. Uncapped, the same batch may break the limit.
     order = _cap(options, job) if options.searches and "gpu_bytes" in job.limits else {}
@@ -131,16 +132,11 @@ def _forecast(options: ProbeOptions, job: Job, measured: Measured, size: int | N
 
 def _report_files(job: Job, measured: Measured) -> None:
     """Say what the script did, or tried to do, to the disk."""
-
-    def noted(name: str) -> list[str]:
-        return sorted({path for report in measured.reports for path in report.probe.get(name, [])})
-
-    if diverted := noted("diverted"):
-        job.report.warn("diverted", f"The script wrote to {some_names(diverted)}. The probe left each as it was.")
-    if saved := [path for path in noted("created") if Path(path).suffix in CHECKPOINTS]:
-        job.report.warn("created", f"The script saved {some_names(saved)} during the probe. Don't resume from that.")
-    if refused := [report.probe["refused"] for report in measured.reports if "refused" in report.probe]:
-        job.report.warn("refused", f"The script was ended early, as it was about to change {refused[0]}.")
+    if spared := measured.changes.spared:
+        job.report.warn("diverted", f"The script wrote to {some_names(spared)}. The probe left each as it was.")
+    if dropped := measured.changes.dropped:
+        message = f"The script saved {some_names(dropped)}. The probe kept none, so that no run resumes from one."
+        job.report.warn("created", message)
     if measured.lead.probe["ended_by"] == "script":
         job.report.warn("ran-to-end", "The script ran to its end before the probe had to end it.")
     elif measured.lead.probe["crossed_epoch"]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 import signal
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ import psutil
 from segtui.config.braces import fill
 from segtui.errors import InputError
 from segtui.inject import ORDER_FILE, STARTED_SUFFIX
+from segtui.profiling.guard.changes import Changes
+from segtui.profiling.guard.guard import guarded
 from segtui.profiling.script.environment import command_environment
 from segtui.profiling.script.profile import build_profile
 from segtui.profiling.script.reports import Report, Reports
@@ -34,6 +37,11 @@ OTHER_RANKS_S = 2.0  # once one has halted, another may be left waiting for it
 UNHOOKED_ADVICE = (
     "The probe needs a torch script in Python 3.8 or newer, and reaches it through PYTHONPATH. Add to that variable "
     "instead of replacing it, as in PYTHONPATH=$PYTHONPATH:src, and leave out Python's -I, -E and -S."
+)
+# What a write fails with, in Python and in SQLite, when the guard is in its way.
+REFUSED = re.compile(
+    "Read-only file system|Permission denied|Operation not permitted|Value too large for defined|cross-device link"
+    "|readonly database|unable to open database"
 )
 
 
@@ -53,6 +61,7 @@ class Measured:
     lead: Report  # of the first rank
     profile: Profile
     reports: list[Report]  # of every process
+    changes: Changes = field(default_factory=Changes)
 
     @property
     def step_times(self) -> list[float]:
@@ -71,15 +80,20 @@ class Script:
     def _run(self, wait: Callable[[psutil.Popen, set[psutil.Process]], None]) -> int | None:
         """Returns its exit code if it ended by itself."""
         command = fill(self._options.command, {} if self._size is None else {"batch_size": self._size})
-        with tempfile.TemporaryDirectory(dir=self._job.artifacts, prefix=".probe-", ignore_cleanup_errors=True) as name:
+        command = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+        with (
+            tempfile.TemporaryDirectory(dir=self._job.artifacts, prefix=".probe-", ignore_cleanup_errors=True) as name,
+            guarded(self._options.chosen_guard, [Path(name)]) as self._guard,
+        ):
             self._reports, family = Reports(Path(name)), set[psutil.Process]()
-            write_json(self._reports.folder / ORDER_FILE, self._order)
+            write_json(self._reports.folder / ORDER_FILE, {**self._order, "stand_ins": self._guard.stand_ins})
             environment = command_environment(outside_the_run(), self._job.spec.device, self._reports.folder)
+            environment |= self._guard.environment
             # Python's tracker frees what the killed workers held, and would call that a leak.
             filters = (environment.get("PYTHONWARNINGS"), "ignore:resource_tracker")
             environment["PYTHONWARNINGS"] = ",".join(filter(None, filters))
             self._started = self._stepped = time.time()
-            with psutil.Popen(command, shell=isinstance(command, str), cwd=self._options.cwd, env=environment) as job:
+            with psutil.Popen(self._guard.command(command), cwd=self._options.cwd, env=environment) as job:
                 self._process = job
                 try:
                     wait(job, family)
@@ -87,10 +101,13 @@ class Script:
                 finally:
                     kill(job, family)
             self._reports.poll()
+            self._changes = Changes(min(filter(None, (each.first_step for each in self._reports.all)), default=None))
+            for mirror in self._guard.mirrors:
+                self._changes.settle(mirror)
         return code
 
     def _refuse_unhooked(self) -> None:
-        """A Python that the hooks did not reach would train on unguarded, so it is caught as it loads torch."""
+        """A Python that the hooks did not reach would train to its end, so it is caught as it loads torch."""
         with contextlib.suppress(psutil.Error):
             family = {each.pid: each for each in (self._process, *self._process.children(recursive=True))}
             for pid, member in family.items():
@@ -98,12 +115,13 @@ class Script:
                     continue
                 if not (member.ppid() in family and _has_torch(member.ppid())) and _has_torch(pid):  # not a fork
                     raise InputError(
-                        "A Python in the command loaded torch without the hooks, so it was ended before it could save.",
+                        "A Python in the command loaded torch without the hooks, so nothing would have ended it.",
                         UNHOOKED_ADVICE,
                     )
 
     def _done(self) -> bool:
         self._reports.poll()
+        self._guard.require_room()
         if time.monotonic() >= self._search_due and not self._steps:
             self._refuse_unhooked()
             self._search_due = time.monotonic() + UNHOOKED_S
@@ -121,8 +139,15 @@ class Script:
             raise InputError(said, "Raise start_limit_s, or see where it is with `segtui run` and `segtui stack`.")
         return False
 
-    def _failure(self, code: int) -> ScriptFailed:
-        return ScriptFailed(code, next((each.error for each in self._reports.all if each.error), None))
+    def _failure(self, code: int) -> ScriptFailed | InputError:
+        said = next((each.error for each in self._reports.all if each.error), None)
+        if said and REFUSED.search(said) and self._guard.kind != "off":
+            other = "Try --set guard=read-only. Failing that, give" if self._guard.kind == "overlay" else "Give"
+            return InputError(
+                f"The script failed under the {self._guard.kind} guard, which may be why: {said.splitlines()[-1]}",
+                f"{other} it another output folder and probe it unguarded, with --set guard=off.",
+            )
+        return ScriptFailed(code, said)
 
     def _measured(self) -> Measured:
         everyone = self._reports.all
@@ -130,12 +155,7 @@ class Script:
         if timed and (profile := build_profile(self._reports, None)):
             # Set afterwards: start-up always outweighs a probe's few steps, which calls for no advice.
             profile["startup_s"] = first - self._started if (first := timed[0].first_step) else None
-            return Measured(min(timed, key=lambda each: each.rank or 0), profile, everyone)
-        if path := next((each.probe["refused"] for each in everyone if "refused" in each.probe), None):
-            raise InputError(
-                f"The script was about to change {path} before a step could be timed, so it was ended.",
-                "Give it another output folder for the probe. If it only reads that file, have it open it read-only.",
-            )
+            return Measured(min(timed, key=lambda each: each.rank or 0), profile, everyone, self._changes)
         if not everyone:
             said = "The command ran to its end, and no Python in it imported torch under the hooks."
             raise InputError(said, UNHOOKED_ADVICE)

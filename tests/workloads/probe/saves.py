@@ -1,6 +1,5 @@
-"""Saves over old files in the less direct ways, and at last swaps a whole folder."""
+"""Saves over old files in the less direct ways."""
 
-import shutil
 from pathlib import Path
 
 from safetensors.torch import save_file  # isort: skip (it is what imports torch)
@@ -22,7 +21,5 @@ for link, target in (("latest.pt", "new/model.pt"), ("latest", "new")):
     Path(link).symlink_to(target)
 Path("draft").symlink_to("new")
 Path("draft").replace("best")
-
-Path("final").rename("final.old")
-Path("new").rename("final")
-shutil.rmtree("final.old")
+Path("draft").write_text("barely trained")
+Path("draft").replace("last.pt")

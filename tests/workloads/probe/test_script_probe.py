@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from segtui.workloads.probe import tuning
 from segtui.workloads.probe.options import ProbeOptions
 from segtui.workloads.probe.script import Measured, Script, ScriptFailed
+from tests.profiling.test_guard import need
 
 SCRIPT = [sys.executable, str(Path(__file__).with_name("train.py"))]
 
@@ -45,27 +46,37 @@ def test_it_finds_the_largest_batch_and_forecasts_for_that(run_workload):
     assert (state.status, state.results["batch_size"], state.results["total_steps"]) == ("ok", 3, 2 * 200)
 
 
-def test_a_script_that_would_clear_its_old_output_is_ended_first(run_workload, tmp_path):
+@pytest.mark.parametrize(("guard", "status"), [("overlay", "ok"), ("read-only", "failed")])
+def test_a_script_that_clears_its_old_output_leaves_it(run_workload, tmp_path, guard, status):
     (tmp_path / "old").mkdir()
     (tmp_path / "old" / "best.pt").write_text("a week of training")
-    state = run_workload("probe", command=[*SCRIPT, "2", "clears"])
-    assert state.status == "failed" and "was about to change" in state.cause.message
-    assert (tmp_path / "old" / "best.pt").read_text() == "a week of training"
+    state = run_workload("probe", command=[*SCRIPT, "2", "clears"], guard=need(guard, tmp_path), steps=4)
+    assert (state.status, (tmp_path / "old" / "best.pt").read_text()) == (status, "a week of training")
+    assert status == "ok" or "guard=off" in state.cause.advice
 
 
-def test_every_usual_way_of_saving_leaves_the_old_checkpoints_and_their_links(run_workload, tmp_path):
+@pytest.mark.parametrize("guard", ["overlay", "read-only", "off"])
+def test_every_usual_way_of_saving_goes_through_and_leaves_the_old_checkpoints(run_workload, tmp_path, guard):
     (tmp_path / "final").mkdir()
-    kept = [tmp_path / name for name in ("final/model.pt", "a.safetensors", "scripted.pt", "traced.pt", "log.csv")]
-    for file in kept:
-        file.write_text("good\n")
+    names = ("final/model.pt", "a.safetensors", "scripted.pt", "traced.pt", "log.csv", "last.pt")
+    for name in names:
+        (tmp_path / name).write_text("good\n")
     links = {"latest.pt": "final/model.pt", "latest": "final", "best": "final"}
     for name, target in links.items():
         (tmp_path / name).symlink_to(target)
-    state = run_workload("probe", command=[sys.executable, str(Path(__file__).with_name("saves.py"))])
-    assert f"about to change {tmp_path / 'final'} " in state.cause.message
-    assert (tmp_path / "seen").read_text() == "good\na row\n"
-    assert {file.read_text() for file in kept} == {"good\n"}
+    script = [sys.executable, str(Path(__file__).with_name("saves.py"))]
+    state = run_workload("probe", command=script, guard=need(guard, tmp_path))
+    assert "ran to its end" in state.cause.message
+    assert (tmp_path / "seen").read_text() == "good\na row\n" and (tmp_path / "new/model.pt").is_file()
+    assert {(tmp_path / name).read_text() for name in names} == {"good\n"}
     assert {name: str((tmp_path / name).readlink()) for name in links} == links
+
+
+@pytest.mark.parametrize("guard", ["overlay", "read-only"])
+def test_loader_workers_run_under_each_guard(tmp_path, guard):
+    job = SimpleNamespace(artifacts=tmp_path, spec=SimpleNamespace(device="cpu"))
+    options = ProbeOptions(command=[*SCRIPT, "2"], steps=10, guard=need(guard, tmp_path))
+    assert Script(options, job, None, {"loader": {"num_workers": 2}}).measure().profile["steps"] == 10
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which libraries a process has loaded")
