@@ -163,8 +163,8 @@ class Trial:
         if state is None:
             return self.launch(self.work.arguments())
         if self.rng.random() > 0.1:
-            return self.launch(["resume", state.id])
-        codes = self.race("double resume", *[["resume", state.id, "--detach"]] * 2)
+            return self.launch(["resume", "--yes", state.id])
+        codes = self.race("double resume", *[["resume", "--yes", state.id, "--detach"]] * 2)
         if sorted(codes) != [0, 2] or len(state.folder.attempts()) != len(state.attempts) + 1:
             self.tally.faults.append(f"done twice: two resumes at once gave the codes {codes}")
         return None

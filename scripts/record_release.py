@@ -149,7 +149,7 @@ def stop_a_fine_tune(project):
     project.segtui("stop", folder)
     result = project.segtui("show", folder, "--json").json
     if result["status"] != "stopped" or not result["results"]["steps"] % STEPS_PER_EPOCH:
-        project.segtui("rm", folder)
+        project.segtui("rm", "--yes", folder)
         stop_a_fine_tune(project)
 
 
@@ -163,7 +163,7 @@ def write_runs(project):
         ("segment", {"data": "photos", "output": "masks", "overlays": True}),
         ("openvid-tracks", {"data": "openvid"}),
     ]:
-        project.segtui("rm", ended_well(project.launch(preset, **options, **surface.SEGMENT))["id"])
+        project.segtui("rm", "--yes", ended_well(project.launch(preset, **options, **surface.SEGMENT))["id"])
     sweep = ("--name=sweep", "--sweep=batch_size=1,2", "--repeats=2")
     ended_well(project.launch("step-probe", *sweep, target="step.py:make_step"))
     for name in ("quick", "slow"):

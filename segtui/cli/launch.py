@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from segtui.cli.arguments import FILE, RUN, complete_device, complete_option, json_option
-from segtui.errors import InputError
+from segtui.errors import InputError, Unconfirmed
 
 if TYPE_CHECKING:
     from segtui.config.presets import Preset
     from segtui.record.folder import RunFolder
+    from segtui.record.spec import Spec
 
 Decorator = Callable[[Any], Any]
 
@@ -60,7 +61,7 @@ launch_options = _together(
         shell_complete=complete_option,
         help="A run per combination, then a comparison.",
     ),
-    click.option("--repeats", metavar="N", help="Runs of each variant of a sweep (3)."),
+    click.option("--repeats", metavar="N", help="Runs of each variant (3 in a sweep, but 1 of your own command)."),
     click.option("--fail-if-slower", metavar="5%", help="Fail if a variant is that much slower than the first."),
     click.option("--procs", metavar="N", help="Split the work over N processes, spread over the GPUs."),
     click.option("--slurm", is_flag=True, help="Submit it to Slurm, as the preset's [slurm] table says."),
@@ -70,6 +71,19 @@ launch_options = _together(
 )
 
 
+def _resolve(preset: Preset, flags: dict[str, Any]) -> Spec:
+    from segtui.cli.notices import confirmed
+    from segtui.config.resolve import resolve
+
+    try:
+        return resolve(preset, name=flags["name"], slurm=flags["slurm"])
+    except Unconfirmed as risk:
+        if not (flags.get("yes") or confirmed(risk, "Run it all the same?")):
+            raise click.Abort from None
+        agreed = preset.override({f"options.{key}": value for key, value in risk.options.items()})
+        return resolve(agreed, name=flags["name"], slurm=flags["slurm"])
+
+
 def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code: bool = False) -> int:
     from contextlib import nullcontext
 
@@ -77,7 +91,6 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
     from segtui.cli.viewing import Viewing
     from segtui.config.overrides import apply_flags
     from segtui.config.presets import load_preset
-    from segtui.config.resolve import resolve
     from segtui.launch import availability, join, slurm
     from segtui.launch.queue import last_in_queue
     from segtui.launch.secrets import without_secrets
@@ -86,7 +99,7 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
 
     viewing = Viewing.from_flags(flags, own_exit_code)
     loaded = load_preset(preset) if isinstance(preset, str) else preset
-    spec = without_secrets(resolve(apply_flags(loaded, flags), name=flags["name"], slurm=flags["slurm"]))
+    spec = without_secrets(_resolve(apply_flags(loaded, flags), flags))
     availability.require_device(spec)
     # `srun -n4 --pty bash` is a step of four tasks too, but only the one with the terminal runs what is typed there.
     attachable = not sys.stdin.isatty() and spec.slurm is None and spec.ranks == 1 and not spec.is_sweep
@@ -179,15 +192,28 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
 
 @click.command()
 @click.argument("folder", metavar="RUN", type=RUN)
+@click.argument("arguments", metavar="[ARGUMENTS]...", nargs=-1, type=click.UNPROCESSED)
+@click.option("--yes", "-y", is_flag=True, help="Start your own command again without asking.")
+@click.option("--current-env", is_flag=True, help="Run it with this shell's variables, not those of its start.")
 @viewing_options
-def resume(folder: RunFolder, **flags: Any) -> int:
-    """Continue a run that was stopped, failed or was lost."""
-    from segtui.cli.notices import input_for, tell_of_leftovers, tell_of_restart
+def resume(folder: RunFolder, arguments: tuple[str, ...], yes: bool, current_env: bool, **flags: Any) -> int:
+    """Continue a run that was stopped, failed or was lost.
+
+    ARGUMENTS are added to your own command, to make it go on from its checkpoint: segtui resume RUN -- --resume last.pt
+    """
+    from segtui.cli.notices import confirmed, input_for, say, tell_of_leftovers
     from segtui.cli.viewing import Viewing
     from segtui.launch import control
+    from segtui.launch.resumption import plan_resume
 
-    viewing = Viewing.from_flags(flags)
+    viewing, plan = Viewing.from_flags(flags), plan_resume(folder, current_env)
+    if plan.risk and not (yes or arguments):
+        own = f"Give its own resume arguments, as in `segtui resume {folder.id} -- --resume last.pt`."
+        risk = f"{plan.risk} {own}" if plan.takes_arguments else plan.risk
+        if not confirmed(Unconfirmed(risk, "To start it as it is, add --yes."), "Start it as it is?"):
+            raise click.Abort
     tell_of_leftovers(folder)
-    control.resume(folder, input_for(folder.spec()))
-    tell_of_restart(folder)
+    control.resume(folder, input_for(folder.spec()), arguments=arguments, current_env=current_env)
+    if plan.remark:
+        say(plan.remark)
     return viewing.show(folder)

@@ -1,4 +1,4 @@
-"""A word on standard error, where a run does not behave as a plain command would."""
+"""Questions and remarks on standard error, where a run could do harm or does not behave as a plain command would."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 import click
 
-from segtui.errors import InputError
+from segtui.errors import InputError, Unconfirmed
 from segtui.launch.start import takes_input
 from segtui.record.folder import RunFolder
+from segtui.record.output import clean
 from segtui.record.reader import read_run
 from segtui.record.spec import PROFILED, Spec
 from segtui.supervise.leftovers import leftovers, named
@@ -24,8 +25,15 @@ from segtui.supervise.process import is_piped
 from segtui.supervise.signals import USER
 
 
-def _say(text: str) -> None:
-    click.echo(f"segtui: {text}", err=True)
+def say(text: str) -> None:
+    click.echo(clean(f"segtui: {text}"), err=True)
+
+
+def confirmed(risk: Unconfirmed, question: str) -> bool:
+    """The user's answer. With no terminal there is nobody to ask, so the risk is raised as a refusal."""
+    if not sys.stdin.isatty():
+        raise risk
+    return click.confirm(clean(f"{risk.message} {question}"), err=True)
 
 
 def input_for(spec: Spec, *, in_slurm_task: bool = False) -> int:
@@ -36,13 +44,8 @@ def input_for(spec: Spec, *, in_slurm_task: bool = False) -> int:
         return 0
     with contextlib.suppress(OSError):
         if any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):  # bytes are waiting: CI and ssh give an idle pipe anyway
-            _say("piped input can't reach a sweep, a probe, several ranks or Slurm. Use `sh -c 'COMMAND < FILE'`.")
+            say("piped input can't reach a sweep, a probe, several ranks or Slurm. Use `sh -c 'COMMAND < FILE'`.")
     return subprocess.DEVNULL
-
-
-def tell_of_restart(folder: RunFolder) -> None:
-    if (spec := folder.spec()).runs_user_command and not spec.is_sweep:
-        _say("the command starts again, from the beginning unless it resumes by itself.")
 
 
 def tell_of_leftovers(folder: RunFolder) -> None:
@@ -50,14 +53,14 @@ def tell_of_leftovers(folder: RunFolder) -> None:
     with contextlib.suppress(InputError):  # a damaged run can still be deleted
         state = read_run(folder)
         if not state.live and (left := named(member for tree in leftovers(state) for member in tree.members())):
-            _say(f"{folder.id} left {left} running, which must end first.")
+            say(f"{folder.id} left {left} running, which must end first.")
 
 
 def tell_of_redirect(folder: RunFolder) -> None:
     with contextlib.suppress(OSError):
         ours, errors = os.fstat(1), os.fstat(2)
         if stat.S_ISREG(ours.st_mode) and not os.path.samestat(ours, errors) and folder.spec().runs_user_command:
-            _say(f"standard output got the summary. For the command's own output, use `segtui logs {folder.id}`.")
+            say(f"standard output got the summary. For the command's own output, use `segtui logs {folder.id}`.")
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ import click
 from segtui.cli.arguments import RUN, json_option, print_json
 from segtui.cli.dashboard import open_dashboard
 from segtui.cli.streams import reader_gone
-from segtui.errors import InputError, SegtuiError
+from segtui.errors import InputError, SegtuiError, Unconfirmed
 
 if TYPE_CHECKING:
     from segtui.record.folder import RunFolder
@@ -119,12 +119,13 @@ def stop(folder: RunFolder) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
 def rm(folders: tuple[RunFolder, ...], yes: bool) -> None:
     """Delete finished runs, with their checkpoints and other artifacts."""
-    from segtui.cli.notices import tell_of_leftovers
+    from segtui.cli.notices import confirmed, tell_of_leftovers
     from segtui.launch import control
 
     for folder in dict.fromkeys(folders):
         if not folder.path.exists():  # it went with its sweep
             continue
-        if yes or not sys.stdin.isatty() or click.confirm(f"Delete {folder.id} and its artifacts?"):
+        risk = f"This deletes {folder.id}, with its checkpoints and masks."
+        if yes or confirmed(Unconfirmed(risk, "There is no terminal to ask at, so add --yes."), "Go on?"):
             tell_of_leftovers(folder)
             click.echo("\n".join(f"deleted {run_id}" for run_id in control.remove(folder)))

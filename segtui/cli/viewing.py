@@ -139,4 +139,4 @@ class Viewing:
 
     def _code(self, status: Status, cause: Cause | None, own: int | None) -> int:
         ended_by_us = status == "stopped" or (cause is not None and cause.kind == "limit")
-        return own if self.own_exit_code and own is not None and not ended_by_us else exit_code(status, cause)
+        return own if self.own_exit_code and own and not ended_by_us else exit_code(status, cause)

@@ -20,7 +20,7 @@ from segtui.config.tables import Launch, Limits, Slurm
 from segtui.config.workload import Workload
 from segtui.errors import InputError, did_you_mean
 from segtui.record.secrets import reveal
-from segtui.record.spec import Spec
+from segtui.record.spec import COMMAND, Spec
 
 MOST_RUNS = 1000
 SWEEP_REPEATS = 3
@@ -152,7 +152,8 @@ def resolve(preset: Preset, *, name: str | None = None, slurm: bool = False, pre
     require_libraries(workload.name)
     given = {key: preset.values[key] for key in Launch.model_fields if key in preset.values}
     launch = _validate(Launch, "a preset", preset, {key: key for key in given}, given)
-    repeats = launch.repeats or (SWEEP_REPEATS if preset.table("sweep") else 1)
+    # A user's command would write each repeat over the last.
+    repeats = launch.repeats or (SWEEP_REPEATS if preset.table("sweep") and workload.name != COMMAND else 1)
     sweep, cluster = _sweep(preset, repeats), _table(Slurm, preset, "slurm")
     braced = script_sweep.typed_values(preset, workload)
     sweep |= braced
@@ -173,6 +174,9 @@ def resolve(preset: Preset, *, name: str | None = None, slurm: bool = False, pre
         raise InputError(f'The workload "{workload.name}" can\'t be split over {ranks} ranks.', advice)
     if launch.fail_if_slower is not None and not sweep:
         raise InputError(f"{preset.where('fail_if_slower')}: fail_if_slower needs a sweep to compare.")
+    if launch.fail_if_slower is not None and not launch.repeats and repeats == 1:
+        advice = "Add --repeats 3, and put {repeat} in the command wherever the runs must not share a file."
+        raise InputError("fail_if_slower needs repeats to tell a slower variant from noise.", advice)
     return Spec(
         workload=workload.name,
         name=name or preset.name,
@@ -208,14 +212,14 @@ def options_of(spec: Spec) -> Options:
     return _validate(workload.options, f'"{workload.name}"', Preset(spec.name), {}, reveal(spec.options))
 
 
-def variant_spec(sweep: Spec, changes: Mapping[str, Any], parent: str) -> Spec:
+def variant_spec(sweep: Spec, changes: Mapping[str, Any], parent: str, repeat: int = 1) -> Spec:
     """The ordinary run for one of `combinations(sweep.sweep)`."""
     workload = get_workload(sweep.workload)
     braced = script_sweep.braced_keys(workload, sweep.options, sweep.sweep)
     own = {key: value for key, value in changes.items() if key not in braced}
     device = own.pop("device", sweep.device)
     options = {**sweep.options, **own}
-    options |= script_sweep.filled(workload, options, {key: changes[key] for key in braced})
+    options |= script_sweep.filled(workload, options, {"repeat": str(repeat)} | {key: changes[key] for key in braced})
     spec = replace(sweep, options=options, device=device, parent=parent)
     environment = _environment(workload, options_of(spec))
     return replace(spec, environment=environment, sweep={}, repeats=1, fail_if_slower=None, after=[], on_end=None)

@@ -51,7 +51,7 @@ def typed_values(preset: Preset, workload: Workload) -> dict[str, list[str]]:
 
 def filled(workload: Workload, options: Mapping[str, Any], values: Mapping[str, str]) -> dict[str, Any]:
     """Those options that change when one variant's values are filled in."""
-    if not values:
+    if not values or not workload.templated:
         return {}
     command, *others = workload.templated
     changed: dict[str, Any] = {name: fill_text(str(options[name]), values) for name in others if options.get(name)}

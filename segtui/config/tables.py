@@ -11,7 +11,9 @@ from segtui.units import parse_fraction
 
 
 class Launch(Options):
-    repeats: int | None = Field(None, ge=1, le=100, description="Runs of each variant: 3 in a sweep, else 1.")
+    repeats: int | None = Field(
+        None, ge=1, le=100, description="Runs of each variant: 3 in a sweep of a built-in workload, else 1."
+    )
     procs: int = Field(1, ge=1, le=4096, description="Shards of the work to run side by side.")
     fail_if_slower: Annotated[float, BeforeValidator(parse_fraction)] | None = Field(
         None, description="Fail a sweep if a variant is slower than the first by more than this share."
@@ -48,6 +50,9 @@ class Slurm(Options):
     gpus_per_node: int | None = Field(None, ge=0, description="GPUs on each node, shared out among its ranks.")
     mem: Bytes | None = Field(None, ge=1_000_000, description="RAM on each node, such as 64GB.")
     requeues: int = Field(3, ge=0, description="How often to requeue after running out of time.")
+    restart_unsaved: bool = Field(
+        False, description="Requeue your own command even if it did not stop to save. For one that resumes by itself."
+    )
     setup: list[str] | str = Field([], description="Shell lines to run before the job, such as `module load cuda`.")
     extra: dict[str, str | int | bool] = Field({}, description="Any other sbatch options, by their long names.")
 

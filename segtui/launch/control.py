@@ -7,15 +7,18 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from segtui.errors import InputError, SegtuiError
 from segtui.launch import slurm
+from segtui.launch.resumption import plan_resume, require_room_for_arguments
 from segtui.launch.secrets import require_secrets
 from segtui.launch.start import start_ranks
 from segtui.record.claim import Taken, claim
+from segtui.record.files import write_json
 from segtui.record.folder import RunFolder, list_runs
 from segtui.record.reader import RunReader, read_run
+from segtui.record.secrets import move_to_environment
 from segtui.record.state import RunState
 from segtui.supervise.leftovers import leftovers, tree_of
 from segtui.system.process_tree import KILL_WAIT_S
@@ -78,31 +81,23 @@ def _alone_with(folder: RunFolder) -> Iterator[None]:
         raise InputError(f"Can't write to {folder.path}: {error.strerror}.") from error
 
 
-def resume(folder: RunFolder, stdin: int = subprocess.DEVNULL) -> None:
-    """A new attempt for every rank that did not end well."""
-    folder.spec()
+def resume(
+    folder: RunFolder, stdin: int = subprocess.DEVNULL, *, arguments: Sequence[str] = (), current_env: bool = False
+) -> None:
+    """A new attempt for every rank that did not end well. `arguments` are added to its command from now on."""
+    spec = folder.spec()
+    if arguments:
+        require_room_for_arguments(spec)
+    marked = move_to_environment(list(arguments))
     with _alone_with(folder):
-        state = read_run(folder)
-        _require_resumable(state)
+        plan, state = plan_resume(folder, current_env), read_run(folder)
+        if arguments:
+            write_json(folder.resume_file, {"arguments": marked}, sync=True)
+        require_secrets(folder.spec_of(0))
         end_leftovers(state)  # they may still hold the GPU, or write where the new attempt does
         folder.stop_file.unlink(missing_ok=True)
-        start_ranks(folder, state.spec, [rank.attempt.rank for rank in state.ranks if rank.status != "ok"], stdin)
-
-
-def _require_resumable(state: RunState) -> None:
-    folder, spec = state.folder, state.spec
-    if state.live:
-        raise InputError(f"{folder.id} is still {state.status}.", f"`segtui attach {folder.id}` shows it.")
-    if state.status == "ok":
-        raise InputError(f"{folder.id} ended well, so there is nothing to resume.")
-    if spec.only_watches:
-        raise InputError(f"{folder.id} only watched a process.", "Use `segtui watch PID` again.")
-    if spec.slurm is None and folder.slurm_file.exists():
-        advice = "Submit that script again: finished items are skipped."
-        raise InputError(f"{folder.id} ran inside a Slurm job of your own.", advice)
-    if spec.slurm is not None:
-        slurm.require()
-    require_secrets(spec)
+        ranks = [rank.attempt.rank for rank in state.ranks if rank.status != "ok"]
+        start_ranks(folder, spec, ranks, stdin, plan.environment)
 
 
 def remove(folder: RunFolder) -> list[str]:

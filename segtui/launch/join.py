@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from segtui.config.registry import get_workload
 from segtui.errors import InputError
+from segtui.launch.environment import remember_environment
 from segtui.launch.slurm import Place
 from segtui.launch.start import SUPERVISOR, own_environment
 from segtui.record.files import write_json
@@ -64,6 +65,8 @@ def _shared_name(spec: Spec, place: Place) -> str:
 
 def start_attached(folder: RunFolder, rank: int, local_rank: int) -> subprocess.Popen[bytes]:
     """A supervisor that stays our child, where Slurm accounts for it, and gets the signals that we do."""
+    if not folder.slurm_file.exists():  # a run that several tasks share can't be resumed
+        remember_environment(folder, folder.spec(), own_environment())
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)  # for the child too, until it has its handlers
     try:
         child = subprocess.Popen(

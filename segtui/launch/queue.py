@@ -11,7 +11,7 @@ from segtui.errors import InputError
 from segtui.launch.start import start_run
 from segtui.record.claim import claim
 from segtui.record.documents import Result
-from segtui.record.folder import RunFolder, cannot_create_run, runs_folder
+from segtui.record.folder import RunFolder, cannot_create_run, make_home, runs_folder
 from segtui.record.reader import read_run
 from segtui.record.result import list_results
 from segtui.record.spec import Spec
@@ -72,6 +72,7 @@ def last_in_queue(spec: Spec) -> Iterator[Spec]:
     """The spec of a run that waits for all before it. Create the run inside the block, so that the next sees it."""
     with contextlib.ExitStack() as held:
         try:
+            make_home()
             held.enter_context(claim(runs_folder() / ".queue", "another launch", wait_s=WAIT_S))
         except OSError as error:
             raise cannot_create_run(error) from error

@@ -104,29 +104,32 @@ def _export(spec: Spec) -> str | None:
 
 
 @contextlib.contextmanager
-def _sbatch_environment(export: str | None) -> Iterator[None]:
+def _sbatch_environment(environment: Mapping[str, str], export: str | None) -> Iterator[None]:
     """`export` may give a token its value, so it goes by a variable and stays out of the script."""
     before = dict(os.environ)
-    if inside_job():  # the new job would inherit this one's task count and CPU binding
-        for name in before:
-            if name.startswith("SLURM_") and name != "SLURM_CONF":
-                del os.environ[name]
+    # The new job would inherit the task count and CPU binding of one that we are inside.
+    inherited = {name for name in environment if name.startswith("SLURM_") and inside_job()} - {"SLURM_CONF"}
+    for name in before.keys() - environment.keys() | inherited:
+        os.environ.pop(name, None)
+    os.environ.update({name: value for name, value in environment.items() if name not in inherited})
     if export is not None:
         os.environ["SBATCH_EXPORT"] = export
     try:
         yield
     finally:
-        os.environ.pop("SBATCH_EXPORT", None)
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
         os.environ.update(before)
 
 
-def submit(folder: RunFolder, spec: Spec) -> None:
+def submit(folder: RunFolder, spec: Spec, environment: Mapping[str, str]) -> None:
     import submitit
 
     executor = submitit.SlurmExecutor(folder=folder.path / "slurm")
     executor.update_parameters(**_parameters(spec))
     try:
-        with _sbatch_environment(_export(spec)), contextlib.redirect_stderr(io.StringIO()):  # its error says the same
+        # What submitit prints, its error says too.
+        with _sbatch_environment(environment, _export(spec)), contextlib.redirect_stderr(io.StringIO()):
             job = executor.submit(_become_supervisor, str(folder.path))
     except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
         said = " ".join(line for line in str(error).splitlines() if line.strip())

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 import time
-from itertools import product
 from typing import Any
 
-from segtui.config.resolve import combinations
 from segtui.errors import InputError, SegtuiError
 from segtui.record.files import read_json, write_json
 from segtui.record.folder import RunFolder, find_run
 from segtui.record.reader import read_run
 from segtui.record.state import RunState
-from segtui.report.comparison.variants import slot_result
+from segtui.report.comparison.variants import slot_results
 
 WAIT_S = 20.0
 REMOTE_WAIT_S = 75.0  # NFS may show another host a new file a minute late
@@ -39,8 +37,7 @@ def read_stacks(folder: RunFolder) -> dict[str, Any]:
     """The stacks now or, of a run that has ended, the last that were recorded, as at a stall."""
     state = read_run(folder)
     if state.spec.is_sweep:
-        slots = product(range(len(combinations(state.spec.sweep))), range(state.spec.repeats))
-        runs = filter(None, (slot_result(folder, *slot) for slot in slots))
+        runs = filter(None, slot_results(folder, state.spec).values())
         if (running := next((run for run in runs if run["status"] == "running"), None)) is None:
             raise InputError(f"{folder.id} is a sweep, and none of its runs is live.", "`segtui list -a` shows them.")
         return read_stacks(find_run(running["id"]))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from segtui.errors import SegtuiError
 from segtui.launch import slurm
+from segtui.launch.environment import remember_environment
 from segtui.launch.secrets import without_secrets
 from segtui.record import steady_time
 from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
@@ -48,14 +49,22 @@ def start_run(spec: Spec, stdin: int = subprocess.DEVNULL) -> RunFolder:
     return folder
 
 
-def start_ranks(folder: RunFolder, spec: Spec, ranks: Iterable[int], stdin: int = subprocess.DEVNULL) -> None:
+def start_ranks(
+    folder: RunFolder,
+    spec: Spec,
+    ranks: Iterable[int],
+    stdin: int = subprocess.DEVNULL,
+    environment: dict[str, str] | None = None,
+) -> None:
     """A new attempt for each of these ranks. The run reads as queued from here until its supervisors report."""
+    environment = environment or own_environment()
     attempts = [folder.new_attempt(rank) for rank in ranks]
     try:
+        remember_environment(folder, spec, environment)
         if spec.slurm is not None and not spec.is_sweep:
-            slurm.submit(folder, spec)
+            slurm.submit(folder, spec, environment)
         else:
-            _start_here(folder, spec, attempts, stdin)
+            _start_here(folder, spec, attempts, stdin, environment)
     except SegtuiError:
         for attempt in attempts:
             shutil.rmtree(attempt.path)
@@ -76,7 +85,9 @@ def _record_starter(attempt: Attempt, pid: int) -> None:
     write_json(attempt.starter, asdict(Identity.even_if_gone(pid)))
 
 
-def _start_here(folder: RunFolder, spec: Spec, attempts: list[Attempt], stdin: int) -> None:
+def _start_here(
+    folder: RunFolder, spec: Spec, attempts: list[Attempt], stdin: int, environment: dict[str, str]
+) -> None:
     """All of them or none: each waits for the word, which is given once the last is on record."""
     with contextlib.ExitStack() as opened:
         waiting = []
@@ -89,7 +100,7 @@ def _start_here(folder: RunFolder, spec: Spec, attempts: list[Attempt], stdin: i
                     if spec.is_sweep
                     else module_command(SUPERVISOR, folder.path, attempt.rank, attempt.rank)
                 )
-                waiting.append(opened.enter_context(_spawn(command, attempt, stdin)))
+                waiting.append(opened.enter_context(_spawn(command, attempt, stdin, environment)))
         except OSError as error:
             raise SegtuiError(f"Can't start the run's supervisor: {error.strerror or error}.") from error
         for line in waiting:
@@ -98,7 +109,7 @@ def _start_here(folder: RunFolder, spec: Spec, attempts: list[Attempt], stdin: i
 
 
 @contextlib.contextmanager
-def _spawn(command: list[str], attempt: Attempt, stdin: int) -> Iterator[socket.socket]:
+def _spawn(command: list[str], attempt: Attempt, stdin: int, environment: dict[str, str]) -> Iterator[socket.socket]:
     """A detached process that runs `command` when it gets a line on this socket, and exits if the socket closes."""
     ours, theirs = socket.socketpair()
     log = attempt.path / "supervisor.log"
@@ -106,7 +117,7 @@ def _spawn(command: list[str], attempt: Attempt, stdin: int) -> Iterator[socket.
         with theirs, log.open("ab") as errors:
             shell = ["/bin/sh", "-c", _DETACH, "sh", *command]
             code = subprocess.call(
-                shell, stdin=stdin, stdout=theirs.fileno(), stderr=errors, env=own_environment(), start_new_session=True
+                shell, stdin=stdin, stdout=theirs.fileno(), stderr=errors, env=environment, start_new_session=True
             )
         # If the shell was killed, its orphan holds the socket open, and a read would never end.
         if code or not (pid := said.readline().strip()):

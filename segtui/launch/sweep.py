@@ -31,7 +31,7 @@ from segtui.record.secrets import conceal
 from segtui.record.state import LIVE
 from segtui.record.writer import EventWriter
 from segtui.report.comparison.build import compare
-from segtui.report.comparison.variants import Arm, slot_file, slot_result, split_by_code, sweep_arms, variant_folder
+from segtui.report.comparison.variants import Arm, slot_file, slot_results, split_by_code, sweep_arms, variant_folder
 from segtui.supervise.gpu_queue import GpuTurn
 from segtui.supervise.on_end import run_on_end
 from segtui.supervise.queueing import wait_for_runs
@@ -100,7 +100,7 @@ class Sweep:
 
     def _drive(self) -> Outcome:
         slot_file(self.folder, 0, 0).parent.mkdir(exist_ok=True)
-        self.results = {slot: slot_result(self.folder, *slot) for slot in self.slots}
+        self.results = slot_results(self.folder, self.spec)
         # A run that outlived the last driver goes first: nothing else may be timed beside it.
         pending = sorted(self.slots, key=lambda slot: not ((run := self.results[slot]) and run["status"] in LIVE))
         for slot in pending:
@@ -145,12 +145,12 @@ class Sweep:
         """The slot's earlier run continues if it is still there, so that a long training keeps its checkpoint."""
         earlier = self.results[slot]
         if (run := variant_folder(self.folder, earlier["id"]) if earlier else None) is None:
-            spec = variant_spec(self.spec, self.variants[slot[0]], self.folder.id)
+            spec = variant_spec(self.spec, self.variants[slot[0]], self.folder.id, slot[1] + 1)
             run = create_run(spec, starter=Identity.of(os.getpid()) if spec.slurm is None else None)
             self._keep(slot, load_result(run))  # before it starts, so that a crash here leaves no run unclaimed
             start_ranks(run, spec, range(spec.ranks))
         elif load_result(run)["status"] not in (*LIVE, "ok"):
-            control.resume(run)
+            control.resume(run, current_env=True)  # ours, which the sweep's own resume has settled
         self._keep(slot, load_result(run))
         return run
 

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -28,17 +29,20 @@ def sync_folder(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def atomic_write(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path`, and its permissions, only if the block ends well."""
+def atomic_write(path: Path, *, sync: bool = True, private: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path`, and its permissions, only if the block ends well.
+
+    A `private` one is for its owner's eyes alone, even in a folder that others may read.
+    """
     temporary = temporary_name(path)
     try:
-        with temporary.open("xb") as file:
+        with open(temporary, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
             yield file
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
         with contextlib.suppress(OSError):
-            temporary.chmod(path.stat().st_mode)
+            temporary.chmod(0o600 if private else path.stat().st_mode)
         temporary.replace(path)
     except BaseException:
         temporary.unlink(missing_ok=True)
@@ -47,8 +51,8 @@ def atomic_write(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
         sync_folder(path.parent)
 
 
-def write_json(path: Path, value: Any, *, indent: int | None = 1, sync: bool = False) -> None:
-    with atomic_write(path, sync=sync) as file:
+def write_json(path: Path, value: Any, *, indent: int | None = 1, sync: bool = False, private: bool = False) -> None:
+    with atomic_write(path, sync=sync, private=private) as file:
         file.write(json.dumps(plain(value), indent=indent).encode() + b"\n")
 
 

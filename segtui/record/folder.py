@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shlex
 import sys
 import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from segtui.errors import InputError
-from segtui.record.files import write_json
+from segtui.record.files import read_json, write_json
 from segtui.record.identity import Identity
 from segtui.record.spec import Spec
 
@@ -35,6 +36,16 @@ def runs_folder() -> Path:
 
 def cache_folder() -> Path:
     return _in_home("cache") or _user_folder("XDG_CACHE_HOME", ".cache", "Caches")
+
+
+def make_home() -> None:
+    """Runs hold commands, logs and photos, so their home is private unless it is a folder that the user made."""
+    chosen = _in_home("")
+    for folder in [chosen] if chosen else [runs_folder().parent, cache_folder()]:
+        with contextlib.suppress(OSError):  # whatever is then written there reports it
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            if not chosen and not folder.is_symlink():
+                folder.chmod(0o700)
 
 
 @dataclass(frozen=True, order=True)
@@ -110,6 +121,15 @@ class RunFolder:
         return self.path / "slurm.json"
 
     @property
+    def environment_file(self) -> Path:
+        return self.path / "environment.json"
+
+    @property
+    def resume_file(self) -> Path:
+        """Holds the arguments that a resume added to the user's command."""
+        return self.path / "resume.json"
+
+    @property
     def artifacts(self) -> Path:
         return self.path / "artifacts"
 
@@ -120,8 +140,13 @@ class RunFolder:
         return self.path / "tasks" / f"{rank}.json"
 
     def spec_of(self, rank: int) -> Spec:
-        """Each task of an `srun` has typed its own command line, which may differ by its rank or its GPU."""
-        return Spec.load(own) if (own := self.task_file(rank)).exists() else self.spec()
+        """What a rank runs now. Each task of an `srun` has typed its own command line, and a resume may add to one."""
+        spec = Spec.load(own) if (own := self.task_file(rank)).exists() else self.spec()
+        if not (added := (read_json(self.resume_file) or {}).get("arguments")):
+            return spec
+        line = spec.options["command"]
+        command = f"{line.strip()} {shlex.join(added)}" if isinstance(line, str) else [*line, *added]
+        return replace(spec, options={**spec.options, "command": command})
 
     def attempts(self) -> list[Attempt]:
         try:
@@ -163,6 +188,7 @@ def cannot_create_run(error: OSError) -> InputError:
 def create_run(spec: Spec, run_id: str | None = None, starter: Identity | None = None) -> RunFolder:
     """A new run folder. With `run_id`, processes that race to create it all end up in the same one."""
     spec = replace(spec, created=time.time(), cwd=spec.cwd or str(Path.cwd()))
+    make_home()
     root = runs_folder()
     # Built under a hidden name and then renamed, so that no reader meets a run without its spec.
     draft = RunFolder(root / f".new-{os.urandom(8).hex()}")

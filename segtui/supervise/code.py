@@ -123,7 +123,7 @@ def _changes(repository: str, attempt: Path) -> dict[str, object]:
             kept += _kept(heading, diff, MOST_DIFF_BYTES - len(kept))
     if git.returncode or not kept:
         return {"dirty": None if git.returncode else False}
-    with atomic_write(attempt / DIFF_FILE, sync=False) as file:
+    with atomic_write(attempt / DIFF_FILE, sync=False, private=True) as file:
         file.write(kept)
     return {"dirty": True, "diff_sha256": digest.hexdigest(), "diff": f"ranks/{attempt.name}/{DIFF_FILE}"}
 

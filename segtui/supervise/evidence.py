@@ -13,8 +13,10 @@ from segtui.record import steady_time
 from segtui.record.attempt import AttemptState
 from segtui.record.endings import OOM_RECENT_S
 from segtui.record.output import OutputTail, clean
+from segtui.record.spec import Spec
 from segtui.record.writer import EventWriter
 from segtui.supervise.cause import Evidence
+from segtui.supervise.cause.hidden import hidden_exit_code
 from segtui.system.memory import Cgroup, shared_memory
 
 NEARLY_FULL_BYTES = 1_000_000
@@ -67,9 +69,14 @@ class EvidenceCollector:
         )
 
 
-def with_last_words(at_exit: Evidence, state: AttemptState, output: Path, unlogged: str) -> Evidence:
+def with_last_words(at_exit: Evidence, state: AttemptState, output: Path, unlogged: str, spec: Spec) -> Evidence:
     """Add what the job itself said."""
     tail = OutputTail(output, most_bytes=LAST_OUTPUT_BYTES)
-    lines = [text for text, whole in tail.pieces() if whole] if at_exit.code else []
+    lines = [text for text, whole in tail.pieces() if whole] if at_exit.code or spec.runs_user_command else []
     lines = [*lines, tail.partial, *clean(unlogged).splitlines()][-LAST_LINES:]
-    return replace(at_exit, lines=lines, reported=state.reported, loss=state.last_loss)
+    hidden_code = None
+    if at_exit.code == 0 and spec.runs_user_command:
+        command = spec.options["command"]
+        python_is_main = not isinstance(command, str) and Path(command[0]).name.startswith("python")
+        hidden_code = hidden_exit_code(lines, state.info.get("uncaught"), python_is_main)
+    return replace(at_exit, lines=lines, reported=state.reported, loss=state.last_loss, hidden_code=hidden_code)

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from segtui.inject import IMPORT_FILE
+from segtui.inject import CLEAN_EXIT_FILE, IMPORT_FILE, UNCAUGHT_FILE
 from segtui.inject.timeline import STEP_PARTS
 from segtui.profiling.script.profile import build_profile
 from segtui.profiling.script.reports import Report, Reports
@@ -65,6 +65,8 @@ class HookListener:
                 self._profile_due = age + min(max(PROFILE_S, age / 50), LONGEST_PROFILE_S)
                 self._say(results={"profile": build_profile(self.reports, self._started)})
         if final:
+            uncaught, clean = ((self.reports.folder / name).exists() for name in (UNCAUGHT_FILE, CLEAN_EXIT_FILE))
+            self._say(uncaught=uncaught if uncaught or clean else None)
             with contextlib.suppress(OSError):
                 shutil.rmtree(self.reports.folder)
 

@@ -92,6 +92,11 @@ class Monitor:
             with self.guarded():  # or limits would go unread
                 listener.poll(final)
 
+    @property
+    def torch_pids(self) -> set[int]:
+        """The job's processes that have imported torch, without loader workers."""
+        return {each.pid for each in self._hooks.reports.all if not each.is_worker} if self._hooks else set()
+
     def _raise_warnings(self) -> None:
         state, now, printed = self._reader.state, steady_time.now(), 0.0
         with contextlib.suppress(OSError):

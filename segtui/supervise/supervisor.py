@@ -46,6 +46,8 @@ TICK_S = 0.5
 QUICK_TICK_S = 0.1  # while a job is young, or has a RAM limit to overshoot
 SUMMARY_S = 30.0
 RESERVE_BYTES = 256_000  # given back when the job ends, so that its end can be recorded on a full disk
+UNSAVED = "Slurm ended it, and it did not stop to save. It is not requeued, as it might start from nothing."
+UNSAVED_ADVICE = "If it resumes by itself, submit it with --set slurm.restart_unsaved=true."
 
 
 class Supervisor:
@@ -115,7 +117,7 @@ class Supervisor:
         if self.relay.close(job):
             ordered = ordered or self._stop_request()
         if spec.runs_user_command and not ordered:
-            self._await_background(job, monitor)
+            ordered = self._await_background(job, monitor)
         if isinstance(job, StartedJob) or (ordered and ordered.status == "failed"):
             self._end_tree(job, monitor.sampler)
         unlogged = job.close()
@@ -125,9 +127,8 @@ class Supervisor:
             self.writer.warn("busy", busy)
         monitor.listen(final=True)
         self._sync()
-        return self._conclude(
-            with_last_words(at_exit, self.reader.state, self.attempt.output, unlogged.last_words), ordered
-        )
+        evidence = with_last_words(at_exit, self.reader.state, self.attempt.output, unlogged.last_words, spec)
+        return self._conclude(evidence, ordered)
 
     def _conclude(self, evidence: Evidence, ordered: Outcome | None) -> Outcome:
         # A scheduler signals the job and us together, and the job may be the quicker.
@@ -137,6 +138,10 @@ class Supervisor:
         finished = evidence.reported is not None and evidence.reported.status == "ok"
         # A stop may come too late to matter, or be systemd's answer to an out-of-memory kill.
         if ordered and not (ordered.status == "stopped" and (finished or (terminated and evidence.oom_kills))):
+            if _is_requeued(ordered) and _must_save(self.spec) and not (self.relay.passed or evidence.code == 0):
+                ordered = Outcome(
+                    "stopped", Cause("stopped", UNSAVED, f"{UNSAVED_ADVICE} {resume_advice(self.spec, self.folder.id)}")
+                )
             return replace(ordered, exit_code=outcome.exit_code)
         if self.spec.only_watches:
             self.writer.warn(
@@ -152,17 +157,21 @@ class Supervisor:
             outcome = replace(outcome, exit_code=0)
         return self._judge(outcome) if outcome.status == "ok" else outcome
 
-    def _await_background(self, job: Job, monitor: Monitor) -> None:
-        """What a command left running, such as an upload, has the grace period to finish."""
+    def _await_background(self, job: Job, monitor: Monitor) -> Outcome | None:
+        """What a command left running has the grace period to finish. The run fails if that cuts a training short."""
         deadline = time.monotonic() + self.spec.limits.get("grace_s", 10)
         job.gather()
         while job.tree.members() and time.monotonic() < deadline and not (self._stop_request() or self._breach()):
             self._observe(monitor)
             self.signals.pause(QUICK_TICK_S)
             job.running()
-        if left := named(job.tree.members()):
+        if left := job.tree.members():
+            message = f"These outlived the command and had to be ended: {named(left)}."
             advice = "End the command with `wait`, or give them longer, as with `--set limits.grace=5m`."
-            self.writer.warn("background", f"These outlived the command and had to be ended: {left}. {advice}")
+            if not job.code and any(member.pid in monitor.torch_pids for member in left):
+                return self._stop_request() or Outcome("failed", Cause("limit", message, advice))
+            self.writer.warn("background", f"{message} {advice}")
+        return None
 
     def _observe(self, monitor: Monitor) -> None:
         with monitor.guarded():
@@ -237,9 +246,20 @@ class Supervisor:
         cache_result(self.folder)
 
 
+def _is_requeued(outcome: Outcome | None) -> bool:
+    return bool(outcome and outcome.cause and outcome.cause.kind == REQUEUED)
+
+
+def _must_save(spec: Spec) -> bool:
+    """Whether it is a command that we submitted, and that is to start again only after it has saved its work."""
+    return spec.runs_user_command and spec.slurm is not None and not spec.slurm.get("restart_unsaved")
+
+
 def _is_done(latest: AttemptState, spec: Spec) -> bool:
-    """Whether a rank had finished before Slurm requeued its job, which restarts every rank."""
+    """Whether a rank is to stay as it is now that Slurm has requeued its job, which restarts every rank."""
     ended = latest.outcome or by_its_own_word(latest, spec).outcome
+    if _must_save(spec) and latest.started and not _is_requeued(ended):
+        return True
     # In a job of the user's own a command runs again, as it would without us: it may have only saved and left.
     return ended is not None and ended.status == "ok" and not (spec.runs_user_command and spec.slurm is None)
 
@@ -261,7 +281,7 @@ def main(path: str, rank: str, local_rank: str) -> int:
         return error.exit_code
     outcome = supervisor.run()
     signals, relay = supervisor.signals, supervisor.relay
-    timed_out = (relay.warning or signals.stop in USER) and outcome.cause and outcome.cause.kind == REQUEUED
+    timed_out = (relay.warning or signals.stop in USER) and _is_requeued(outcome)
     requeued = timed_out and slurm.requeue(folder, spec, signals, relay.deadline if relay.warning else 0)
     if spec.on_end and not requeued:
         from segtui.supervise.on_end import run_on_end  # most supervisors are spared the report's modules

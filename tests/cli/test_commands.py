@@ -127,19 +127,19 @@ def test_detach_stop_resume_and_rm(segtui, tmp_path):
     folder = find_run(run_id)
     state_when(folder, lambda state: state.series("loss"))
     for refused in ("rm", "resume"):
-        assert "still running" in segtui(refused, run_id).err
+        assert "still running" in segtui(refused, "--yes", run_id).err
     assert segtui("stop", run_id).out == f"{run_id}: stopped\n"
     (tmp_path / "again").touch()
-    result = segtui("resume", run_id, "--json").json
+    result = segtui("resume", "--yes", run_id, "--json").json
     assert (result["status"], result["attempts"], result["metrics"]["loss"]["count"]) == ("ok", 2, 2)
     until(folder.result_file.exists)
-    assert segtui("rm", run_id).code == 0
+    assert segtui("rm", "--yes", run_id).code == 0
     assert list_runs() == []
 
 
 def test_rm_refuses_a_folder_that_is_no_run(segtui, tmp_path):
     (tmp_path / "spec.json").write_text('{"mine": true}')
-    assert segtui("rm", tmp_path).code == 2
+    assert segtui("rm", "--yes", tmp_path).code == 2
     assert (tmp_path / "spec.json").exists()
 
 

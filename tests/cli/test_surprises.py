@@ -26,9 +26,8 @@ def test_piped_input_reaches_the_command_and_its_resume(tmp_path):
         first = call("run", "--", "sh", "-c", 'test "$(cat)" = right', input="wrong", stdout=out)
     assert first.returncode == 1
     assert "standard output got the summary" in first.stderr
-    again = call("resume", "last", input="right")
+    again = call("resume", "last", "--yes", input="right")
     assert again.returncode == 0
-    assert "starts again, from the beginning" in again.stderr
 
 
 @pytest.mark.parametrize("start", [["run", "--repeats", "2"], ["probe"]])

@@ -67,3 +67,11 @@ def test_a_sweep_that_could_not_work_is_refused_at_once(command, sweep, said):
     with pytest.raises(InputError) as raised:
         sweep_of(command, sweep)
     assert said in str(raised.value)
+
+
+def test_each_value_runs_once_unless_repeats_are_asked_for_and_then_each_can_have_its_own_files(segtui, tmp_path):
+    for name, flags in (("once", []), ("twice", ["--repeats", 2])):
+        segtui("run", "--sweep", "lr=1,2", *flags, "--", "sh", "-c", f"echo {{lr}}-{{repeat}} >> {name}", cwd=tmp_path)
+    assert (tmp_path / "once").read_text().split() == ["1-1", "2-1"]
+    assert (tmp_path / "twice").read_text().split() == ["1-1", "2-1", "2-2", "1-2"]
+    assert "--repeats 3" in segtui("run", "--sweep", "n=1,2", "--fail-if-slower", "5%", "--", "echo", "{n}").err

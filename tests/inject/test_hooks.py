@@ -139,11 +139,10 @@ def test_a_python_that_never_imports_torch_starts_as_it_would_have(tmp_path, mon
         subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
         for environment in (hooked_environment(tmp_path), os.environ)
     )
-    assert set(hooked.stdout.split()) - {"__future__"} == set(plain.stdout.split()) - {"__future__"} | {
-        "_segtui_imports"
-    }
+    trivial = {"__future__", "atexit"}
+    assert set(hooked.stdout.split()) - trivial == set(plain.stdout.split()) - trivial | {"_segtui_imports"}
     assert hooked.stdout.startswith("mine" if own else "None") and not hooked.stderr
-    assert not list((tmp_path / "reports").iterdir())
+    assert [path.name for path in (tmp_path / "reports").iterdir()] == ["exit.clean"]
 
 
 def test_a_torch_that_can_not_be_hooked_is_left_alone_with_one_line(tmp_path):

@@ -98,7 +98,7 @@ def test_the_queue_waits_for_a_lost_runs_orphans_and_rm_ends_them_by_any_path(tm
     assert (ended(waiting).status, read_run(waiting).progress.phase) == ("ok", "")
 
 
-@pytest.mark.parametrize("command", [["rm"], ["resume", "--detach"]])
+@pytest.mark.parametrize("command", [["rm", "--yes"], ["resume", "--yes", "--detach"]])
 def test_rm_and_resume_name_the_orphans_that_they_end(segtui, command):
     folder = start.start_run(spec_of(PARENT))
     child = orphan_of(folder)

@@ -261,3 +261,20 @@ def test_a_job_that_exports_little_gets_what_its_set_up_lines_set(segtui, tmp_pa
     )
     done = segtui("--preset", tmp_path / "p.toml", "--slurm", "--json", env={"OUTSIDE": "no"})
     assert (done.code, output(find_run(done.json["id"]))) == (0, "yes.\n")
+
+
+@on_slurm
+def test_a_command_that_did_not_stop_to_save_is_not_started_again_unless_that_is_asked_for(segtui):
+    script = 'echo going; test "$SLURM_RESTART_COUNT" || exec sleep 600'
+    ways = [("scancel", "--signal=USR2"), ("scontrol", "requeue")]
+    for way, asked, status, starts in [
+        (ways[0], False, "stopped", 1),
+        (ways[1], False, "stopped", 1),
+        (ways[0], True, "ok", 2),
+    ]:
+        flags = ["--slurm", "--detach", f"--set=slurm.restart_unsaved={asked}"]
+        folder = find_run(segtui("run", *flags, "--", "sh", "-c", script).out.strip())
+        until(lambda folder=folder: "going" in output(folder))
+        subprocess.run([*way, job := read_json(folder.slurm_file)["job"]], check=True)
+        until(lambda job=job: not subprocess.check_output(["squeue", "--noheader", f"--jobs={job}"]), 240)
+        assert (ended(folder).status, output(folder).count("going")) == (status, starts)

@@ -41,7 +41,7 @@ class Bench:
 
     def sweep(self, names, *flags):
         commands = json.dumps([[sys.executable, "job.py", name] for name in names])
-        (self.folder / "sweep.toml").write_text(f'workload = "command"\n[sweep]\ncommand = {commands}\n')
+        (self.folder / "sweep.toml").write_text(f'workload = "command"\nrepeats = 3\n[sweep]\ncommand = {commands}\n')
         return self("--preset", "sweep.toml", *flags)
 
     def run(self, name, *flags):
@@ -110,7 +110,7 @@ def test_a_failed_variant_leaves_the_rest_and_a_resume_retries_only_it(bench, tm
     assert done.code == 1 and "it broke" in done.json["cause"]["message"]
     assert [row["status"] for row in done.json["comparison"]["rows"]] == ["ok", "failed", "ok"]
     (tmp_path / "break-slow").unlink()
-    assert bench("resume", "last").code == 0
+    assert bench("resume", "--yes", "last").code == 0
     assert bench.ledger() == ["base", "slow", "quick", "slow"]
 
 
@@ -123,7 +123,7 @@ def test_the_table_fills_in_and_a_stopped_sweep_resumes_where_it_was(bench, tmp_
     assert control.stop(sweep).status == "stopped"
     assert not any(read_run(run).live for run in list_runs())
     (tmp_path / "hold-slow").unlink()
-    done = bench("resume", sweep.id, "--json")
+    done = bench("resume", "--yes", sweep.id, "--json")
     assert done.code == 0 and [row["processes"] for row in done.json["comparison"]["rows"]] == [2, 2]
     assert bench.ledger() == ["base", "slow", "slow", "slow", "base"]
 

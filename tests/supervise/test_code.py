@@ -111,3 +111,8 @@ def test_nor_are_the_runs_of_a_sweep_during_which_the_code_was_edited():
     for comparison in (build_result(sweep)["comparison"], compare_runs([sweep.folder])):
         assert [row["processes"] for row in comparison["rows"]] == [1, 2]
         assert any("changed between repeats" in warning for warning in comparison["warnings"])
+
+
+def test_only_its_owner_can_read_the_diff():
+    Path("net.py").write_text("width = 2\n")
+    assert Path(code_of_a_run()["diff"]).stat().st_mode & 0o777 == 0o600

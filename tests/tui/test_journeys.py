@@ -99,10 +99,19 @@ async def test_the_history_stops_resumes_and_deletes_only_after_a_yes():
         await user.sees("y delete")
         await user.press("y")
         await user.sees("That did not work")
-        for keys, status in ((["x", "y"], "■ stopped"), (["r"], "● running"), (["x", "y"], "■ stopped")):
+        await user.press("x", "y")
+        await user.sees("■ stopped")
+        for keys in (["enter", "escape"], ["a"]):
+            await user.press("r")
+            await user.sees("may overwrite")
+            await user.press(*keys)
+        await user.sees("such as --resume")
+        assert len(folder.attempts()) == 1
+        await user.paste("--from 'a b.pt'")
+        for keys, status in ((["enter"], "● running"), (["x", "y"], "■ stopped")):
             await user.press(*keys)
             await user.sees(status)
-        assert len(folder.attempts()) == 2
+        assert len(folder.attempts()) == 2 and folder.spec_of(0).options["command"][-2:] == ["--from", "a b.pt"]
         await user.press("d", "enter", "n")
         assert folder.path.exists()
         await user.press("d", "y")

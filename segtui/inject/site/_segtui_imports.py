@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from time import monotonic
@@ -75,6 +76,15 @@ def wait_for_torch() -> None:
         sign_in()
         os.register_at_fork(after_in_child=sign_in)
 
+    def note_exit() -> None:
+        """A shell may hide the exit code, so this says whether an exception ended the process."""
+        try:  # noqa: SIM105
+            os.close(
+                os.open(f"{folder}/exit.{'uncaught' if hasattr(sys, 'last_value') else 'clean'}", os.O_CREAT, 0o666)
+            )
+        except OSError:
+            pass
+
     def hook(torch: Any) -> None:
         try:
             from segtui.inject.hooks import install
@@ -82,9 +92,10 @@ def wait_for_torch() -> None:
             install(torch, watcher.after)
         except Exception as error:
             print(f"segtui: the hooks are off in this process: {type(error).__name__}: {error}", file=sys.stderr)
-            if probed:  # nothing would halt it, or guard the user's files
+            if probed:  # nothing would halt it
                 sys.stderr.flush()
                 os._exit(1)
 
+    atexit.register(note_exit)
     sys.meta_path.insert(0, watcher)
     watcher.after("torch", hook)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import shlex
 from collections import Counter
@@ -81,7 +82,7 @@ def variant_folder(sweep: RunFolder, run_id: str) -> RunFolder | None:
     return next((run for run in places if run.spec_file.is_file()), None)
 
 
-def slot_result(sweep: RunFolder, variant: int, repeat: int) -> Result | None:
+def _slot_result(sweep: RunFolder, variant: int, repeat: int) -> Result | None:
     """The result of one run of a sweep: from the run if it is still there, else the copy. None if it never began."""
     copy = read_json(slot_file(sweep, variant, repeat))
     if not copy or not isinstance(copy.get("id"), str) or "status" not in copy:
@@ -89,6 +90,12 @@ def slot_result(sweep: RunFolder, variant: int, repeat: int) -> Result | None:
     if run := variant_folder(sweep, copy["id"]):
         return load_result(run)
     return cast(Result, {**copy, "status": "lost"} if copy["status"] in LIVE else copy)
+
+
+def slot_results(sweep: RunFolder, spec: Spec) -> dict[tuple[int, int], Result | None]:
+    """Of every run of a sweep, by variant and repeat."""
+    slots = itertools.product(range(len(combinations(spec.sweep))), range(spec.repeats))
+    return {slot: _slot_result(sweep, *slot) for slot in slots}
 
 
 def sweep_arms(spec: Spec, results: Mapping[tuple[int, int], Result | None]) -> list[Arm]:
@@ -131,8 +138,7 @@ def arms_of(folders: Sequence[RunFolder], *, separate: bool = False) -> list[Arm
     separate = separate or (None not in results and len({_identity(result) for result in results if result}) == 1)
     for folder, spec, result in zip(folders, specs, results, strict=True):
         if result is None:
-            slots = [(v, n) for v in range(len(combinations(spec.sweep))) for n in range(spec.repeats)]
-            added = split_by_code(sweep_arms(spec, {slot: slot_result(folder, *slot) for slot in slots}))
+            added = split_by_code(sweep_arms(spec, slot_results(folder, spec)))
         elif (known := singles.setdefault(_identity(result), len(arms))) < len(arms) and not separate:
             arms[known] = replace(arms[known], runs=[*arms[known].runs, result], pooled=True)
             continue

@@ -58,6 +58,7 @@ class Evidence:
     shm_full: bool = False
     disk_full: bool = False
     loss: float | None = None  # the last one
+    hidden_code: int | None = None  # of a program whose death the command's own exit code of 0 hides
 
     @property
     def diverged(self) -> bool:
@@ -78,6 +79,10 @@ def diagnose(evidence: Evidence) -> Outcome:
         return Outcome(reported.status, reported.cause or stopped, exit_code)
     if code:
         return Outcome("failed", _explain(evidence, code), exit_code)
+    if evidence.hidden_code:
+        cause = _explain(evidence, evidence.hidden_code)
+        hid = "The command still exited with 0, as a pipe does unless the shell has `set -o pipefail`."
+        return Outcome("failed", replace(cause, advice=f"{cause.advice} {hid}"), exit_code)
     if code is None and evidence.oom_kills:
         return Outcome("failed", _oom_kill(), exit_code)
     if evidence.diverged:

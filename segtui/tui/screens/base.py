@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import shlex
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -10,7 +11,7 @@ from textual import work
 from textual.binding import Binding
 from textual.screen import Screen
 
-from segtui.errors import SegtuiError
+from segtui.errors import InputError, SegtuiError
 from segtui.record.folder import RunFolder
 from segtui.record.state import LIVE
 from segtui.tui.host import Host, host_of
@@ -19,6 +20,16 @@ from segtui.tui.state.feed import Feed
 Snapshot = TypeVar("Snapshot")
 
 RESUMABLE = ("failed", "stopped", "lost", "unavailable")
+
+
+def _arguments(typed: str) -> list[str]:
+    try:
+        words = shlex.split(typed)
+    except ValueError:
+        raise InputError("A quote is not closed.") from None
+    if not words:
+        raise InputError("Type the arguments, or press esc.")
+    return words
 
 
 class FedScreen(Screen[None], Generic[Snapshot]):
@@ -103,9 +114,32 @@ class FedScreen(Screen[None], Generic[Snapshot]):
     @work(exclusive=True, group="resume")
     async def action_resume(self) -> None:
         from segtui.launch import control
+        from segtui.launch.resumption import plan_resume
 
-        if (target := self.target()) and await self.attempt(control.resume, target[0]):
+        if not (target := self.target()):
+            return
+        try:
+            plan = await asyncio.to_thread(plan_resume, target[0])
+        except SegtuiError as error:
+            self.dashboard.complain(error)
+            return
+        arguments = await self._ask_to_restart(plan.risk, plan.takes_arguments) if plan.risk else []
+        if arguments is not None and await self.attempt(lambda: control.resume(target[0], arguments=arguments)):
             self.dashboard.watched.append(target[0])
+            if plan.remark:
+                self.dashboard.tell(plan.remark)
+
+    async def _ask_to_restart(self, risk: str, takes_arguments: bool) -> list[str] | None:
+        """The arguments to add to the command, or None if it is not to start."""
+        from segtui.tui.screens.dialogs import KeyDialog, TextDialog
+
+        choices = {"a": "add its resume arguments"} if takes_arguments else {}
+        answer = await self.app.push_screen_wait(KeyDialog("Resume", risk, choices | {"y": "start it as it is"}))
+        if answer != "a":
+            return [] if answer else None
+        hint = "What makes your script go on from its checkpoint, such as --resume last.pt"
+        typed = await self.app.push_screen_wait(TextDialog("Resume arguments", hint, check=_arguments))
+        return None if typed is None else _arguments(typed)
 
     def action_again(self) -> None:
         from segtui.tui.state.form_values import FormValues

@@ -1,0 +1,100 @@
+"""What a resume would do. A user's own command starts again from its first line, so that needs their consent."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from segtui.errors import InputError
+from segtui.launch import slurm
+from segtui.launch.environment import remembered_environment
+from segtui.launch.secrets import require_secrets
+from segtui.launch.start import own_environment
+from segtui.record.folder import RunFolder
+from segtui.record.reader import read_run
+from segtui.record.spec import PROFILED, Spec
+from segtui.record.state import RunState
+from segtui.report.comparison.variants import slot_results
+from segtui.units import some_names
+
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+
+
+@dataclass(frozen=True)
+class Resumption:
+    environment: dict[str, str]
+    risk: str  # what the user must agree to first, or ""
+    takes_arguments: bool
+    put_back: list[str]  # the variables that are not this shell's
+
+    @property
+    def remark(self) -> str:
+        return f"As at the run's start, and unlike in this shell: {some_names(self.put_back, 12)}." * bool(
+            self.put_back
+        )
+
+
+def plan_resume(folder: RunFolder, current_env: bool = False) -> Resumption:
+    """What a resume would do. Refuses one that can't be done."""
+    state, present = read_run(folder), own_environment()
+    spec = state.spec
+    _require_resumable(state)
+    same = spec.workload in PROFILED and not current_env
+    environment = remembered_environment(folder, spec, present) if same else present
+    put_back = sorted(name for name in {*present, *environment} if present.get(name) != environment.get(name))
+    return Resumption(environment, _risk(state), _takes_arguments(spec), put_back)
+
+
+def _require_resumable(state: RunState) -> None:
+    folder, spec = state.folder, state.spec
+    if state.live:
+        raise InputError(f"{folder.id} is still {state.status}.", f"`segtui attach {folder.id}` shows it.")
+    if state.status == "ok":
+        raise InputError(f"{folder.id} ended well, so there is nothing to resume.")
+    if spec.only_watches:
+        raise InputError(f"{folder.id} only watched a process.", "Use `segtui watch PID` again.")
+    if spec.slurm is None and folder.slurm_file.exists():
+        advice = "Submit that script again: finished items are skipped."
+        raise InputError(f"{folder.id} ran inside a Slurm job of your own.", advice)
+    if spec.slurm is not None:
+        slurm.require()
+    require_secrets(spec)
+
+
+def _risk(state: RunState) -> str:
+    spec, loss = state.spec, "from the beginning unless it resumes by itself, and may overwrite what it saved."
+    if not spec.runs_user_command:
+        return ""
+    if spec.is_sweep:
+        runs = slot_results(state.folder, spec)
+        again = [run["id"] for run in runs.values() if run and run["id"] and run["status"] not in ("ok", "running")]
+        return f"The command of {some_names(again)} starts again, {loss}" if again else ""
+    if not any(rank.attempt.number or rank.attempt.started for rank in state.ranks):
+        return ""
+    command = state.folder.spec_of(0).options["command"]
+    return f"`{command if isinstance(command, str) else shlex.join(command)}` starts again, {loss}"
+
+
+def _takes_arguments(spec: Spec) -> bool:
+    """Whether words at the end of the command surely reach its program. After `a | b` or `sh -c a` they would not."""
+    if not spec.runs_user_command or spec.is_sweep:
+        return False
+    if isinstance(command := spec.options["command"], str):
+        return not re.search(r"[|&;#()\n]", command.strip())
+    shell = next((place for place, word in enumerate(command) if Path(word).name in _SHELLS), len(command))
+    return not any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in command[shell:])
+
+
+def require_room_for_arguments(spec: Spec) -> None:
+    if not spec.runs_user_command:
+        raise InputError(f'A run of "{spec.workload}" resumes by itself, and takes no arguments.', "Leave them out.")
+    if spec.is_sweep:
+        advice = "Resume each of its runs with its own, and then the sweep. `segtui list --all` shows them."
+        raise InputError("A sweep takes no arguments for its command.", advice)
+    if not _takes_arguments(spec):
+        raise InputError(
+            "The command is a line for the shell, so arguments at its end might not reach your script.",
+            "Start a new run, with the arguments in their place.",
+        )
