@@ -116,13 +116,15 @@ class EmbeddingCache:
         self._in_ram: dict[str, list[torch.Tensor]] = {}
         self._on_disk: set[str] = set()
         self.ram_bytes = 0
+        self.adopts = True
 
     def __contains__(self, digest: str) -> bool:
         return digest in self._in_ram or digest in self._on_disk
 
     def adopt(self, digest: str) -> bool:
         """Takes over what an earlier run left on disk, if it did."""
-        if digest not in self and (stored := self._disk.read(self._name(digest))) and not self._hold(digest, stored):
+        stored = self._disk.read(self._name(digest)) if self.adopts and digest not in self else None
+        if stored and not self._hold(digest, stored):
             self._spill(digest)
         return digest in self
 

@@ -12,7 +12,7 @@ from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork
 from segtui.training.ranks import Ranks
-from segtui.training.semantic.encoding import Lack, encode_held_out, encode_training, encoding_deadline
+from segtui.training.semantic.encoding import HeldOut, Lack, encode_held_out, encode_training, encoding_deadline
 from segtui.training.semantic.order import fair_order, rare_classes_first
 from segtui.training.semantic.plan import Plan
 from segtui.training.semantic.scoring import CachedEncoder
@@ -86,7 +86,7 @@ def select_and_encode(
     cache.trim()
     report.info(filling_cache=False)
 
-    parts, held_out = ranks.gather(_part(model, store, lack)), ranks.gather(held_out)[0]
+    parts, held_out = ranks.gather(_part(model, store, lack), _Part), ranks.gather(held_out, HeldOut)[0]
     used = {name: digest for part in parts for name, digest in part.images.items()}
     chosen = Selection(
         tiles=[part.tiles for part in parts],

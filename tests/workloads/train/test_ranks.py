@@ -4,6 +4,9 @@ import os
 import signal
 from pathlib import Path
 
+import psutil
+
+from segtui.launch import control
 from segtui.record.folder import find_run
 from segtui.record.reader import read_run
 from tests.runs import ended, state_when, until
@@ -33,3 +36,12 @@ def test_ranks_train_one_model_through_a_killed_rank_and_a_stop(segtui, tiny_enc
     results = done["results"]
     assert (done["status"], results["steps"], results["train_images"]) == ("ok", 300, 9)
     assert results["miou"] > 0.8 and Path(results["checkpoint"]).is_dir()
+
+
+def test_ranks_on_one_host_listen_only_on_loopback(segtui, tiny_encoder, write_shapes):
+    sets = ["--set", f"model={tiny_encoder}", "--set", "epochs=999"]
+    folder = find_run(segtui("train", write_shapes(10), "--procs", 2, "--detach", *sets).out.strip())
+    state = state_when(folder, lambda state: all(rank.attempt.series.get("loss") for rank in state.ranks), 240)
+    sockets = [each for rank in state.ranks for each in psutil.Process(rank.attempt.job.pid).net_connections()]
+    control.stop(folder)
+    assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}

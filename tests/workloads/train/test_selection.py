@@ -1,11 +1,14 @@
 """What is trained on and scored when time, room or labels are short, and what the run says of it."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from segtui.models.semantic.networks import HeadNetwork
+from segtui.record.folder import RunFolder
 from segtui.training.semantic import encoding
 from segtui.training.semantic.tiles import TileStore
 from segtui.workloads.train import selection
@@ -75,3 +78,20 @@ def test_holding_out_the_only_labelled_image_is_refused(train, write_shapes):
     data = write_shapes(2)
     Image.new("L", (80, 64)).save(data / "masks/1.png")
     assert "fewer than two classes" in train(data=data, seed=0).cause.message
+
+
+def test_each_run_of_a_timed_sweep_encodes_its_images_itself(train, monkeypatch):
+    encoded, encode = [], HeadNetwork.encode
+    monkeypatch.setattr(HeadNetwork, "encode", lambda *given: encoded.append(1) or encode(*given))
+
+    def encodings(**options):
+        encoded.clear()
+        assert train(**options).status == "ok"
+        return len(encoded)
+
+    timed = {"epochs": None, "train_time": 3}
+    cold = encodings(**timed)
+    assert encodings(**timed) == 0 < cold
+    spec = RunFolder.spec
+    monkeypatch.setattr(RunFolder, "spec", lambda folder: replace(spec(folder), parent="a-sweep"))
+    assert (encodings(**timed), encodings(epochs=1)) == (cold, 0)
