@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from segtui.inference.api import load_model
     from segtui.worker.job import Job
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AnyPath",
     "Bytes",

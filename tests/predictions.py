@@ -6,7 +6,7 @@ from PIL import Image
 
 from segtui.data.classes import Class
 from segtui.inference.items.claim import PREFIX
-from segtui.inference.outputs.receipts import STAGING
+from segtui.inference.items.receipts import STAGING
 from tests.tiny_semantic import save_tiny_checkpoint
 
 CLASSES = (Class(0, "background", (0, 0, 0)), Class(3, "café", (200, 30, 30)), Class(7, "no", (20, 90, 250)))

@@ -13,9 +13,10 @@ from segtui.config.device import parse_device
 from segtui.config.models import parse_model
 from segtui.data.classes import Class
 from segtui.errors import InputError
+from segtui.inference.expected import Expected, every_few
 from segtui.inference.frames import Frame, Source
 from segtui.inference.prediction import Prediction, as_reader
-from segtui.inference.predictor import open_predictor, trained_intensity
+from segtui.inference.predictor import open_predictor
 from segtui.worker.device import select_device
 
 Given = str | os.PathLike[str] | np.ndarray | Image.Image
@@ -24,8 +25,8 @@ Given = str | os.PathLike[str] | np.ndarray | Image.Image
 class Model:
     """An image is a path, a Pillow image, or an array [H, W] or [H, W, bands] in the type that its file would have."""
 
-    def __init__(self, name: str, device: str) -> None:
-        self._intensity = trained_intensity(name)
+    def __init__(self, name: str, device: str, allow_unlike: bool = False) -> None:
+        self._expected = Expected.by(name, allow_unlike)
         self._predictor = open_predictor(name, select_device(parse_device(device)))
         self.classes: tuple[Class, ...] = self._predictor.classes
 
@@ -46,7 +47,7 @@ class Model:
 
     def _frames(self, image: Given) -> Iterator[Frame]:
         if isinstance(image, str | os.PathLike):
-            return Source([Path(image).expanduser()], self._intensity).frames()
+            return Source([Path(image).expanduser()], self._expected).frames()
         if isinstance(image, Image.Image):
             plain = image.mode.startswith(("I", "F")) or image.mode == "L"
             image = ImageOps.exif_transpose(image if plain else image.convert("RGB"))
@@ -56,10 +57,13 @@ class Model:
                 f"An array of {pixels.dtype} and shape {list(pixels.shape)} is not an image.",
                 "Give one image as numbers of shape [H, W] or [H, W, bands].",
             )
-        read, shape = as_reader(np.atleast_3d(pixels), None)
+        pixels = np.atleast_3d(pixels)
+        if refusal := self._expected.refusal("The image", every_few(pixels), deep=pixels.dtype != np.uint8):
+            raise refusal
+        read, shape = as_reader(pixels, None)
         return iter([Frame(None, shape, read, self._predictor.intensity)])
 
 
-def load_model(model: str | os.PathLike[str], device: str = "auto") -> Model:
+def load_model(model: str | os.PathLike[str], device: str = "auto", *, allow_unlike: bool = False) -> Model:
     """`model` is a run, `last`, a checkpoint folder, a hub id or a YOLO `.pt` file."""
-    return Model(parse_model(os.fspath(model)), device)
+    return Model(parse_model(os.fspath(model)), device, allow_unlike)

@@ -12,16 +12,18 @@ import numpy as np
 from segtui.data.images import opened
 from segtui.data.rasters import Raster, open_raster
 from segtui.data.rasters.header import Window
-from segtui.data.rasters.intensity import Intensity
+from segtui.data.rasters.intensity import Intensity, without_nodata
 from segtui.data.rasters.recent import forget_recent
 from segtui.data.read_ahead import read_ahead
 from segtui.data.video import VIDEO_SUFFIXES, read_frames, video_info
 from segtui.errors import InputError
+from segtui.inference.expected import Expected, every_few
 from segtui.inference.items.pipeline import LARGE_PIXELS
 from segtui.inference.photos import reduced_photo
 from segtui.inference.prediction import Reader, as_reader
 
 MOST_PIXELS = 1_000_000_000  # its class map is held whole
+SAMPLED_SLICES = 16
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,10 @@ class Frame:
 
 
 class Source:
-    """Opening it reads headers alone. `intensity` is the model's, or None for a model of ordinary photographs."""
+    """Opening it reads headers alone. Its frames are refused if they are unlike what the model expects."""
 
-    def __init__(self, files: Sequence[Path], intensity: Intensity | None) -> None:
-        self.path, self._stretches, self._intensity = files[0], intensity is None, intensity or Intensity()
+    def __init__(self, files: Sequence[Path], expected: Expected) -> None:
+        self.path, self._expected, self._intensity = files[0], expected, expected.intensity
         self.raster: Raster | None = None
         if self.path.is_dir():
             raise InputError(f"{self.path} is a folder.", "List the images or clips in it.")
@@ -66,26 +68,43 @@ class Source:
         return frames if self.is_single or self.pixels > LARGE_PIXELS else read_ahead(frames)
 
     def _of_clip(self) -> Generator[Frame, None, None]:
+        refusals: list[InputError | None] = []
         for index, pixels in enumerate(read_frames(self.path)):
+            if all(refusals):  # one familiar frame is enough, as a clip may open on a title or a fade
+                refusals.append(self._expected.refusal(self.path, every_few(pixels, 128), deep=False))
             read, shape = as_reader(pixels, None)
             yield Frame(index, shape, read, self._intensity)
+        if all(refusals) and (refusal := next(iter(refusals), None)):
+            raise refusal
 
     def _of_raster(self, raster: Raster) -> Generator[Frame, None, None]:
-        stretch = self._intensity.for_raster(raster) if self._stretches and raster.dtype != np.uint8 else None
-
-        def read(index: int, window: Window | None = None) -> np.ndarray:
-            raw = raster.read(index, window)
-            return stretch.to_rgb(raw) if stretch else raw
-
+        deep, small = raster.dtype != np.uint8, self.pixels <= LARGE_PIXELS
         try:
+            stretch = self._intensity.for_raster(raster) if self._expected.stretches and deep else None
             # A huge picture is decoded now, so that its class map can take the memory that the decoder frees.
-            if self.pixels > LARGE_PIXELS:
-                read(0, (0, 0, 1, 1))
+            first = raster.read(0, None if small else (0, 0, 1, 1))
+            self._check(raster, first if small and self.is_single else None)
+
+            def read(index: int, window: Window | None = None) -> np.ndarray:
+                raw = first if small and not index else raster.read(index, window)
+                return stretch.to_rgb(raw) if stretch else raw
+
             for index in range(raster.slices):
-                reader = partial(read, index) if self.pixels > LARGE_PIXELS else as_reader(read(index), None)[0]
+                reader = as_reader(read(index), None)[0] if small else partial(read, index)
                 yield Frame(index if raster.is_stack else None, raster.shape, reader, self._intensity)
         finally:
             forget_recent()
+
+    def _check(self, raster: Raster, whole: np.ndarray | None) -> None:
+        if whole is None:
+            step = raster.step_for(256 if raster.is_stack else 512)
+            indices = range(0, raster.slices, max(raster.slices // SAMPLED_SLICES, 1))
+            sample = np.concatenate([raster.read_every(step, index).reshape(-1, raster.bands) for index in indices])
+        else:
+            sample = every_few(whole, 128 if raster.is_photo else 512)
+        sample = without_nodata(sample, raster.header.nodata)
+        if refusal := self._expected.refusal(self.path, sample, deep=raster.dtype != np.uint8):
+            raise refusal
 
 
 def _is_clip(path: Path) -> bool:

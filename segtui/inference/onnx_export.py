@@ -6,7 +6,6 @@ Arguments: the model, the file to write, and perhaps a fixed height and width. T
 from __future__ import annotations
 
 import json
-import math
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,6 +34,7 @@ class Whole(nn.Module):
     def __init__(self, model: SemanticModel) -> None:
         super().__init__()
         self.network, self._scale, self._side = model.network, model.scale, model.side
+        self._resize = model.resize
         self.register_buffer("bands", torch.tensor(model.intensity.bands))
         self.register_buffer("low", torch.tensor(model.intensity.low, dtype=torch.float32))
         self.register_buffer("high", torch.tensor(model.intensity.high, dtype=torch.float32))
@@ -44,14 +44,26 @@ class Whole(nn.Module):
         values = (image.float().index_select(3, self.bands) - self.low) / (self.high - self.low)
         pixels = values.masked_fill(values.isnan(), 0).clamp(0, 1).permute(0, 3, 1, 2)
         height, width = pixels.shape[2:]
-        if self._side is None and self._scale == 1:
+        if self._side is None and self._scale == 1 and not (self._resize.size or self._resize.shortest):
             logits = self.network(pixels)
         else:
-            scale = self._side / torch.sym_float(height * width) ** 0.5 if self._side else self._scale
-            scaled = [round(height * scale), round(width * scale)]
-            logits = self.network(functional.interpolate(pixels, scaled, mode="bilinear", antialias=True))
-            logits = functional.interpolate(logits, [height, width], mode="bilinear", antialias=self._scale > 1)
+            mode = "bicubic" if self._resize.cubic else "bilinear"
+            scaled = functional.interpolate(pixels, self._scaled_shape(height, width), mode=mode, antialias=True)
+            logits = self.network(scaled.clamp(0, 1))
+            # Antialiasing matters only where the logits shrink, which with a fixed scale is known beforehand.
+            shrinks = self._scale > 1 or bool(self._side or self._resize.size or self._resize.shortest)
+            logits = functional.interpolate(logits, [height, width], mode="bilinear", antialias=shrinks)
         return self.ids[logits.argmax(1)], logits.softmax(1)
+
+    def _scaled_shape(self, height: Any, width: Any) -> list[Any]:
+        """`SemanticModel.scaled_shape`, in operations that the exporter can follow for sides that it does not know."""
+        if self._resize.size:
+            return list(self._resize.size)
+        scale = self._side / torch.sym_float(height * width) ** 0.5 if self._side else self._scale
+        scale = (
+            self._resize.shortest / torch.sym_float(torch.sym_min(height, width)) if self._resize.shortest else scale
+        )
+        return [round(height * scale), round(width * scale)]
 
 
 @dataclass(frozen=True)
@@ -133,7 +145,7 @@ def _difference(model: SemanticModel, session: Any, image: np.ndarray) -> float:
     def keep(place: tuple[slice, slice], logits: Tensor) -> None:
         expected[:, place[0], place[1]] = logits.softmax(0).numpy()
 
-    untiled = replace(model, tile=math.ceil(max(image.shape) * model.scale_for(image.shape)) + model.tile)
+    untiled = replace(model, tile=max(model.scaled_shape(image.shape)) + model.tile)
     ours, ranked = predict(untiled, image, on_logits=keep).labels, np.sort(expected, 0)
     difference = float(np.abs(probabilities - expected).max())
     if not difference <= MOST_DIFFERENCE or (labels != ours)[ranked[-1] - ranked[-2] > 2 * MOST_DIFFERENCE].any():

@@ -3,28 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from segtui.data.classes import Class
 from segtui.data.rasters.intensity import Intensity
 from segtui.inference.prediction import Pixels, Prediction
 from segtui.inference.weights import check_model, find_weights, is_ultralytics
-from segtui.record.files import read_json
 
 if TYPE_CHECKING:
     import torch
 
     from segtui.models.semantic.model import SemanticModel
-
-
-def trained_intensity(model: str) -> Intensity | None:
-    """What a `train` checkpoint expects of its images. None for other models, which all take photographs."""
-    stored = read_json(Path(model) / "segtui.json") if Path(model).is_absolute() else None
-    try:
-        return Intensity.from_json(stored["preprocessing"]["intensity"]) if stored else None
-    except (KeyError, TypeError):  # loading it says what is wrong
-        return None
 
 
 class Predictor(Protocol):

@@ -1,4 +1,4 @@
-"""Bilinear resizing of one part of an image, with the very values that resizing all of it would give there.
+"""Bilinear or bicubic resizing of one part of an image, with the very values that resizing all of it would give there.
 
 `torch.nn.functional.interpolate(..., antialias=True)` is the reference, but it cannot start part of the way in.
 """
@@ -17,10 +17,18 @@ class Resampler:
 
     size: int
     new_size: int
+    cubic: bool = False
 
     @property
     def _reach(self) -> float:
-        return max(self.size / self.new_size, 1.0)
+        return max(self.size / self.new_size, 1.0) * (2 if self.cubic else 1)
+
+    def _weights(self, distances: torch.Tensor) -> torch.Tensor:
+        """For distances as shares of the reach. The cubic is Keys' with a = -0.5, as Pillow and torch have it."""
+        if not self.cubic:
+            return (1 - distances).clamp_min(0)
+        x = (2 * distances).clamp_max(2)
+        return torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
 
     def _centres(self, wanted: range) -> torch.Tensor:
         return (torch.arange(wanted.start, wanted.stop, dtype=torch.float64) + 0.5) * (self.size / self.new_size) - 0.5
@@ -44,7 +52,7 @@ class Resampler:
         centres = self._centres(wanted)
         taps = (centres - self._reach).floor() + 1 + torch.arange(math.ceil(2 * self._reach))[:, None]
         inside = (taps >= start) & (taps < start + values.shape[dim])
-        weights = (1 - (taps - centres).abs() / self._reach).clamp_min(0) * inside
+        weights = self._weights((taps - centres).abs() / self._reach) * inside
         weights = (weights / weights.sum(0)).to(values.dtype)
         places = (taps.long() - start).clamp(0, values.shape[dim] - 1)
         weights, places = (table.to(values.device, non_blocking=values.is_cuda) for table in (weights, places))

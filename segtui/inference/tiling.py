@@ -100,8 +100,7 @@ class Tiles:
         self._model, self._read, self._shape = model, read, shape
         self._device = next(model.network.parameters()).device
         self._strip_values = STRIP_VALUES.get(self._device.type, STRIP_VALUES["cpu"])
-        scale = model.scale_for(shape)
-        self._rows, self._columns = (Axis.cut(max(round(side * scale), 1), model.tile) for side in shape)
+        self._rows, self._columns = (Axis.cut(side, model.tile) for side in model.scaled_shape(shape))
 
     @property
     def scaled_shape(self) -> tuple[int, int]:
@@ -114,8 +113,13 @@ class Tiles:
 
     def strips(self) -> Iterator[tuple[range, range, torch.Tensor]]:
         """Rows, columns and their logits at full size, for every pixel once."""
-        down, across = Resampler(self._rows.size, self._shape[0]), Resampler(self._columns.size, self._shape[1])
-        for own_rows, own_columns, logits in self._blended():
+        parts, (height, width) = self._blended(), self.scaled_shape
+        if self._model.resize.size:
+            whole = self._logits(0, 0)
+            height, width = whole.shape[1:]
+            parts = iter([(range(height), range(width), whole)])
+        down, across = Resampler(height, self._shape[0]), Resampler(width, self._shape[1])
+        for own_rows, own_columns, logits in parts:
             rows = range(down.first_from(own_rows.start), down.first_from(own_rows.stop))
             columns = range(across.first_from(own_columns.start), across.first_from(own_columns.stop))
             for strip in _parts(rows, self._strip_values // (len(logits) * max(len(columns), 1))) if columns else ():
@@ -154,14 +158,16 @@ class Tiles:
 
     def scaled(self, rows: range, columns: range) -> torch.Tensor:
         """float32 [channels, rows, columns]. A large image that shrinks to one tile is never held whole as floats."""
-        down, across = Resampler(self._shape[0], self._rows.size), Resampler(self._shape[1], self._columns.size)
+        cubic = self._model.resize.cubic
+        down, across = (Resampler(*sides, cubic) for sides in zip(self._shape, self.scaled_shape, strict=True))
         wide, parts = across.sources(columns), []
         for strip in _parts(rows, int(self._strip_values / len(wide) * min(down.new_size / down.size, 1))):
             high = down.sources(strip)
             pixels = self._model.intensity.apply(self._read((high.start, wide.start, len(high), len(wide))))
             image = torch.from_numpy(pixels).to(self._device)
             parts.append(across(down(image, 0, high.start, strip), 1, wide.start, columns))
-        return torch.cat(parts).permute(2, 0, 1)
+        scaled = torch.cat(parts).permute(2, 0, 1)
+        return scaled.clamp_(0, 1) if cubic else scaled
 
 
 def _parts(whole: range, length: int) -> list[range]:

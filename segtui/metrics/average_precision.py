@@ -48,8 +48,9 @@ class Objects:
                 about = {"id": len(side) + 1, "image_id": self._images, "category_id": one.class_id, "score": one.score}
                 side.append(about | {"segmentation": one.rle, "area": coco_mask.area(one.rle), "iscrowd": one.crowd})
 
-    def average_precision(self, most_objects: int = 100) -> MaskAP:
-        """Only the `most_objects` best predictions of each class in each image count."""
+    def average_precision(self, most_objects: int | None = None) -> MaskAP:
+        """With `most_objects`, only that many of the best predictions of each class in each image count."""
+        most_objects = most_objects or len(self._sides[1]) or 1
         with contextlib.redirect_stdout(io.StringIO()):
             evaluation = COCOeval(*map(self._as_coco, self._sides), "segm")
             params = evaluation.params

@@ -2,6 +2,7 @@ import importlib.util
 import json
 import subprocess
 from contextlib import redirect_stdout
+from dataclasses import replace
 from io import StringIO
 
 import numpy as np
@@ -15,7 +16,7 @@ from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError, SegtuiError
 from segtui.inference import onnx_export
 from segtui.inference.tiling import predict
-from segtui.models.semantic.model import SemanticModel
+from segtui.models.semantic.model import Resize, SemanticModel
 from tests.predictions import CLASSES, save_model, scene
 from tests.tiny import save_tiny_sam2
 
@@ -106,3 +107,13 @@ def test_what_cannot_be_exported_is_refused_at_once(tmp_path, monkeypatch):
     with pytest.raises(segtui.UnavailableError, match=r"\[onnx\] extra"):
         run(model, "-o", path, "--force")
     assert path.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "sizing",
+    [{"side": 700}, {"side": 90}, {"resize": Resize((64, 96), cubic=True)}, {"resize": Resize(shortest=400)}],
+    ids=["enlarged", "shrunk", "stretched", "by its shorter side"],
+)
+def test_a_model_that_brings_images_to_its_own_size_takes_any(tmp_path, sizing):
+    exported = onnx_export.export_onnx(replace(one_convolution(0), scale=1, **sizing), tmp_path / "model.onnx")
+    assert exported.shape is None and exported.difference < 0.002, exported.why_fixed

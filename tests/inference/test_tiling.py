@@ -1,14 +1,14 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
 from torch.nn.functional import interpolate
 
 from segtui.data.classes import Class
+from segtui.data.rasters.intensity import Intensity
 from segtui.errors import SegtuiError
 from segtui.inference import tiling
 from segtui.inference.tiling import predict
+from segtui.models.semantic.model import SemanticModel
 
 
 class Counted(torch.nn.Conv2d):
@@ -25,13 +25,8 @@ class Counted(torch.nn.Conv2d):
 
 
 def model_of(classes=4, scale=1.0, tile=96):
-    return SimpleNamespace(
-        network=Counted(classes),
-        classes=tuple(Class(3 * k, str(k), (0, 0, 0)) for k in range(classes)),
-        intensity=SimpleNamespace(apply=lambda raw: raw.astype(np.float32) / 255),
-        scale_for=lambda shape: scale,
-        tile=tile,
-    )
+    named = tuple(Class(3 * k, str(k), (0, 0, 0)) for k in range(classes))
+    return SemanticModel(Counted(classes), named, Intensity(), scale, tile=tile)
 
 
 def photo(height, width):

@@ -22,6 +22,7 @@ from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.listing import Listing
 from segtui.data.names import fold_name
 from segtui.data.rasters import raster_stem
+from segtui.data.rasters.familiar import Familiar
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 
@@ -41,6 +42,7 @@ class Dataset:
     intensity: Intensity
     splits: Mapping[str, list[Sample]]
     copies: Sequence[Copies] = field(default_factory=list)
+    familiar: Familiar | None = None  # what the training split's images look like
 
     @property
     def format(self) -> str:
@@ -125,7 +127,9 @@ def open_dataset(options: LabelOptions, report: Report, *, known: Sequence[Class
     for split, samples in splits.items():
         for file, name, relatives in zip(files[split], names[split], kin[split], strict=True):
             samples += _samples(file, name, relatives, mapping, counting)
-    dataset = Dataset(listings, mapping, intensity_of(list(files.values()), options.bands), splits, copies)
+    intensity = intensity_of(list(files.values()), options.bands)
+    familiar = Familiar.of((file.look for file in files["train"]), intensity)
+    dataset = Dataset(listings, mapping, intensity, splits, copies, familiar)
     for key, message in find_warnings(dataset).items():
         report.warn(key, message)
     return dataset

@@ -56,7 +56,7 @@ def map_listed_classes(
     known: Sequence[Class] = (),
 ) -> ClassMapping:
     """The `classes` option comes before the dataset's own names, of which the training split's come first."""
-    masks = [(file.item.labels.path, found.pixels.keys()) for files in splits for file in files for found in file.found]
+    masks = [(file.item.labels.path, found.pixels) for files in splits for file in files for found in file.found]
     own = [listing.table for listing in listings if listing.table]
     table = merged(own) if own and not options.classes else None
     if options.classes:

@@ -16,6 +16,7 @@ import numpy as np
 from segtui.data.dataset.duplicates import THUMBNAIL_SIDE, make_thumbnail
 from segtui.data.labels.listing import LabelledImage, Labels, Listing, refuse
 from segtui.data.rasters import Raster, open_raster, pictures
+from segtui.data.rasters.familiar import Look, is_transparency
 from segtui.data.rasters.intensity import Intensity, fit_intensity, without_nodata
 from segtui.data.rasters.recent import forget_recent
 from segtui.errors import InputError
@@ -43,7 +44,11 @@ class ScannedFile(Generic[T]):
     found: Sequence[T]  # in each slice's labels
     thumbnail: bytes  # of the middle slice
     deep_pixels: np.ndarray | None  # a sample, [n, bands], if they have more than 8 bits
-    bands: int  # without one that is only transparency
+    look: Look  # without a band that is only transparency
+
+    @property
+    def bands(self) -> int:
+        return len(self.look.median)
 
     def slices(self) -> Iterator[tuple[int | None, str, Labels, T]]:
         """The index, digest, labels and findings of each slice. A plain image has the index None."""
@@ -112,7 +117,7 @@ def _scan_file(item: LabelledImage, read: Callable[[Labels], T], sampled: int, b
     raster, labels = item.labels.fitted(open_raster(item.image, item.channels))
     held_slices = raster.slices if raster.header.kind == "nifti" else 1
     with budget.hold(raster.shape[0] * raster.shape[1] * held_slices):
-        thumbnail, deep_pixels, bands = _look_at(raster, sampled)
+        thumbnail, deep_pixels, look = _look_at(raster, sampled)
         forget_recent()
         found = [read(one) for one in labels]
     _check_size(raster, item.labels.path, found[0].shape)
@@ -120,25 +125,28 @@ def _scan_file(item: LabelledImage, read: Callable[[Labels], T], sampled: int, b
     for path in (item.image, *item.channels):
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
-    return ScannedFile(item, raster, digest.hexdigest()[:32], labels, found, thumbnail, deep_pixels, bands)
+    return ScannedFile(item, raster, digest.hexdigest()[:32], labels, found, thumbnail, deep_pixels, look)
 
 
-def _look_at(raster: Raster, sampled: int) -> tuple[bytes, np.ndarray | None, int]:
+def _look_at(raster: Raster, sampled: int) -> tuple[bytes, np.ndarray | None, Look]:
     """Decodes all of the image, and keeps a thumbnail and some of its pixels."""
     shallow = raster.dtype == np.uint8
     if raster.is_photo:
         # Well above the thumbnail's size, so that a JPEG's blocks are averaged as any other file's pixels are.
-        return make_thumbnail(pictures.read_reduced(raster.path, (4 * THUMBNAIL_SIDE,) * 2)), None, raster.bands
-    random, parts, thumbnail = np.random.default_rng(0), [], b""
+        reduced = pictures.read_reduced(raster.path, (4 * THUMBNAIL_SIDE,) * 2)
+        return make_thumbnail(reduced), None, Look.of(reduced[::2, ::2].reshape(-1, raster.bands), deep=False)
+    random, parts, spread, thumbnail = np.random.default_rng(0), [], [], b""
     transparent = shallow and raster.bands == 4
     for index in range(raster.slices):
         pixels = without_nodata(raster.read_every(raster.step_for(512), index), raster.header.nodata)
         if index == raster.slices // 2:
             thumbnail = make_thumbnail(pixels)
-        transparent = transparent and bool(np.isin(pixels[..., 3], (0, 255)).mean() > 0.9)
+        transparent = transparent and is_transparency(pixels[..., 3])
         flat, count = pixels.reshape(-1, raster.bands), -(-sampled // raster.slices)
         parts.append(flat if len(flat) <= count else flat[random.integers(len(flat), size=count)])
-    return thumbnail, None if shallow else np.concatenate(parts), 3 if transparent else raster.bands
+        spread.append(flat[:: raster.slices | 1].copy())  # an odd step does not keep to the same columns
+    look = Look.of(np.concatenate(spread)[:, : 3 if transparent else None], deep=not shallow)
+    return thumbnail, None if shallow else np.concatenate(parts), look
 
 
 def _check_size(image: Raster, labels: Path, shape: tuple[int, int]) -> None:

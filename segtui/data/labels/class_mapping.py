@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from segtui.errors import InputError, did_you_mean
 MOST_UNNAMED_CLASSES = 160
 
 _WIDE_GAP = 32  # greys this far apart were chosen to be seen, so white is one more of them
+_STRAY_SHARE = 0.02  # of the white pixels, and of the black ones
 _BLACK = (0, 0, 0)
 
 
@@ -38,14 +40,14 @@ class ClassMapping:
 
 
 def map_classes(
-    masks: Sequence[tuple[Path, Collection[Shade]]],
+    masks: Sequence[tuple[Path, Mapping[Shade, int]]],
     table: ClassTable | None,
     *,
     ignore: Sequence[Mark] = (),
     objects: bool | None = None,
     known: Sequence[Class] = (),
 ) -> ClassMapping:
-    """For each label file and the shades in it.
+    """For each label file and the pixels of each shade in it.
 
     `objects` says whether values number objects and not classes, if anybody has said. Colours and names that `table`
     does not number take their ids from `known`, a model's classes.
@@ -56,7 +58,7 @@ def map_classes(
 class _Mapper:
     def __init__(
         self,
-        masks: Sequence[tuple[Path, Collection[Shade]]],
+        masks: Sequence[tuple[Path, Mapping[Shade, int]]],
         table: ClassTable,
         ignore: Sequence[Mark],
         objects: bool | None,
@@ -70,6 +72,10 @@ class _Mapper:
                 self.files.setdefault(shade, path)
         self.marks = marks_of([shade for shade in self.files if shade.name is None], table)
         self.masks = [(path, {self.marks[one] for one in shades if one in self.marks}) for path, shades in masks]
+        self.pixels: Counter[int | Colour] = Counter()
+        for _, shades in masks:
+            for shade in shades.keys() & self.marks.keys():
+                self.pixels[self.marks[shade]] += shades[shade]
         self.entries = {entry.id: entry for entry in table.entries}
         self.ids: dict[Shade, int] = {}
         self.notes: dict[str, str] = {}
@@ -104,6 +110,9 @@ class _Mapper:
             ids = self._colours([mark for mark in left if isinstance(mark, tuple)])
         else:
             ids = self._values([mark for mark in left if isinstance(mark, int)])
+        # ignore=1 has named the mask value 1, and not the class that 255 or an object's number has become.
+        if 1 in ignored and (self.objects or ids.get(255) == 1):
+            self.ignore.discard(1)
         self.ids |= {shade: ids.get(mark, IGNORE) for shade, mark in self.marks.items()}
 
     def _is_ignored_shade(self, shade: Shade) -> bool:
@@ -144,14 +153,18 @@ class _Mapper:
         names = [one.name for one in self.table.entries if not is_background(one.name)]
         name = names[-1] if 0 < len(self.table.entries) <= 2 and names else "object"
         self.entries = {0: Entry("background", 0), 1: Entry(name, 1)}
-        void = 255 in marks and 254 not in marks and any(255 in found and found - {0, 255} for _, found in self.masks)
+        others = [mark for mark in marks if mark not in (0, 255)]
+        void = 255 in marks and 254 not in marks
+        void = void and any(255 in found and not found.isdisjoint(others) for _, found in self.masks)
+        if void:
+            self._doubt_void(255, others, "mask_values=classes and ")
         return {mark: int(mark not in (0, _BLACK)) for mark in marks if not (void and mark == 255)}
 
     def _values(self, values: list[int]) -> dict[int | Colour, int]:
         declared = {value: entry.id for entry in self.table.entries for value in entry.values}
         ids: dict[int | Colour, int] = {}
         if values and values[-1] in (255, 65535) and values[-1] not in declared:
-            top, others = values[-1], sorted(set(self.marks.values()) - {0, values[-1]})
+            top, others = values[-1], [value for value in values[:-1] if value]
             if not others and len(self.entries) <= 2:
                 return self._binary(top)
             if others and not self._is_one_more_grey(values):
@@ -194,20 +207,31 @@ class _Mapper:
         return len(values) > 2 and all(b - a >= _WIDE_GAP * scale for a, b in itertools.pairwise(values))
 
     def _note_void(self, top: int, others: Sequence[int | Colour]) -> None:
-        with_top = [(path, found) for path, found in self.masks if top in found]
-        if len(others) == 1 and not any(others[0] in found for _, found in with_top):
-            other = next(path for path, found in self.masks if others[0] in found)
-            self.problems["mixed-masks"] = InputError(
-                f"Some masks mark pixels with {top}, as {with_top[0][0]} does, and others with {others[0]}, as "
-                f"{other.name} does. None has both, so {top} could be the same class or unlabelled.",
-                f'Set classes={{"background": 0, "object": [{others[0]}, {top}]}} if it is the same class, '
-                f"or ignore={top} if it is unlabelled.",
-            )
-        else:
+        if not self._doubt_void(top, others):
             self.notes["void"] = (
-                f"{top} is read as unlabelled, in {len(with_top)} of {len(self.masks)} masks. If it is a class, give "
-                f"it a name in classes. If not, ignore={top} hides this warning."
+                f"{top} is read as unlabelled, in {sum(top in found for _, found in self.masks)} of {len(self.masks)} "
+                f"masks. If it is a class, give it a name in classes. If not, ignore={top} hides this warning."
             )
+
+    def _doubt_void(self, top: int, others: Sequence[int | Colour], also_set: str = "") -> bool:
+        """Whether these may be black-and-white masks with a few other values, in which white is the object."""
+        with_top = {place for place, (_, found) in enumerate(self.masks) if top in found}
+        with_others = {place for place, (_, found) in enumerate(self.masks) if not found.isdisjoint(others)}
+        white, pixels = self.pixels[top], sum(self.pixels[mark] for mark in others)
+        rare = 2 * len(with_others) <= len(with_top) and pixels < white
+        specks = pixels < _STRAY_SHARE * min(white, self.pixels[0])
+        apart = len(others) == 1 and with_top.isdisjoint(with_others)
+        if not (apart or ((rare or specks) and len(self.entries) <= 2)):
+            return False
+        first, other = (self.masks[min(places)][0] for places in (with_top, with_others))
+        shown = ", ".join(map(str, others[:20]))
+        self.problems["mixed-masks"] = InputError(
+            f"The masks have {white:,} pixels of {top}, as in {first}, and {pixels:,} of {shown}, as in {other.name}. "
+            f"{'None has both, so' if apart else 'So'} {top} could be the object, or unlabelled.",
+            f'Set {also_set}classes={{"background": 0, "object": [{shown}, {top}]}} if they are all one class, '
+            f"ignore={shown.replace(' ', '')} if those are slips, or ignore={top} if it is unlabelled.",
+        )
+        return True
 
     def _colours(self, colours: list[Colour]) -> dict[int | Colour, int]:
         entries = self.table.entries

@@ -1,73 +1,107 @@
-"""Reads masks that a model or another program made into the class ids of a dataset."""
+"""Reads masks that a model or another program made into the class ids of a dataset.
+
+What their values and colours mean is decided once for all the files, as one file alone may fit two readings.
+"""
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import Literal
 
 import numpy as np
 
-from segtui.data.classes import IGNORE
+from segtui.data.classes import IGNORE, format_colour
 from segtui.data.labels.class_mapping import ClassMapping
-from segtui.data.masks.coded import Shade
+from segtui.data.masks.coded import CodedMask, Shade
 from segtui.data.masks.palette import VOC_IDS
-from segtui.data.masks.reading import read_coded
-from segtui.data.rasters import open_raster
-from segtui.data.rasters.header import Planes
 from segtui.errors import InputError
 
+Palette = Literal["auto", "index", "colour"]
 
-class PredictedMask(NamedTuple):
-    labels: np.ndarray  # int16 [H, W] of class ids; IGNORE where the file has no class
-    strangers: dict[str, int]  # the pixels of each value or colour that the dataset does not know
-
-
-def read_predicted(path: Path, mapping: ClassMapping, slice: int | None = None) -> PredictedMask:
-    """The file, or a slice of it. It may hold class ids, or be marked as the dataset's own masks are."""
-    planes: Planes = "auto" if slice is None else "slices"
-    raster = open_raster(path, planes=planes, slot="predicted")
-    if (slice or 0) >= raster.slices or (slice is None and raster.is_stack):
-        wanted = "one image" if slice is None else f"a stack with at least {slice + 1}"
-        raise InputError(f"{path} has {raster.slices} slices, but its labels are {wanted}.", "Give each slice a mask.")
-    coded = read_coded(raster, slice)
-    known, shades = _Known(mapping), list(coded.shades.values())
-    # A palette's colours come first, as programs renumber palettes; but only if they are all the dataset's own.
-    coloured = [known.by_colour(shade) for shade in shades]
-    by_colour = all(shade.indexed for shade in shades) and None not in coloured and len(set(coloured)) == len(shades)
-    if len(shades) == 1 and shades[0].value and shades[0].colour == (0, 0, 0):  # a palette that was never filled in
-        by_colour = False
-    if by_colour or any(shade.value is None for shade in shades):
-        found = [known.by_voc_colour(one) if own is None else own for one, own in zip(shades, coloured, strict=True)]
-    else:
-        found = [known.by_value(shade) for shade in shades]
-    ids = dict(zip(coded.shades, found, strict=True))
-    strangers = {str(coded.shades[code]): coded.counts[code] for code, number in ids.items() if number is None}
-    labels = coded.translated({code: IGNORE if number is None else number for code, number in ids.items()}, np.int16)
-    return PredictedMask(labels, strangers)
+_BLACK = (0, 0, 0)
 
 
-class _Known:
-    def __init__(self, mapping: ClassMapping) -> None:
+class PredictedMasks:
+    """They may hold class ids, or be marked as the dataset's own masks are. `files` has the shades of each."""
+
+    def __init__(self, mapping: ClassMapping, files: Iterable[Collection[Shade]], palette: Palette = "auto") -> None:
+        files = {frozenset(shades) for shades in files}
         own = {} if mapping.numbers_objects else {s: n for s, n in mapping.ids.items() if s.name is None}
-        self._ids = [one.id for one in mapping.classes]
+        self._ids, self._any_object = [one.id for one in mapping.classes], mapping.numbers_objects
         self._colours = {s.colour: n for s, n in own.items() if s.colour} | {c.colour: c.id for c in mapping.classes}
         self._values = {s.value: n for s, n in own.items() if not s.indexed or n == IGNORE} | {n: n for n in self._ids}
         objects = [number for number in self._ids if number not in mapping.backgrounds]
-        if len(self._ids) == 2 and len(objects) == 1:  # black and white, whatever the ids
-            (background,) = mapping.backgrounds
-            self._values = {0: background} | self._values | {255: objects[0]}
-        self._any_object = mapping.numbers_objects
+        if len(self._ids) == 2 and len(objects) == 1:
+            self._read_white(objects[0], next(iter(mapping.backgrounds)), own, files)
+        self._in_colour = any(shade.value is None for shades in files for shade in shades)
+        palettes = [shades for shades in files if all(shade.indexed for shade in shades)]
+        self._by_palette = self._colours_decide(palettes) if palette == "auto" else palette == "colour"
 
-    def by_colour(self, shade: Shade) -> int | None:
+    def read(self, coded: CodedMask) -> tuple[np.ndarray, list[str]]:
+        """int16 [H, W] of class ids, with IGNORE for no class, and the values or colours that the dataset lacks."""
+        shades = coded.shades.values()
+        if all(shade.indexed for shade in shades):
+            by_colour = self._by_palette
+        else:  # among colour masks, one that is all black or grey is in colour too
+            known = all(self._by_colour(shade) is not None for shade in shades)
+            by_colour = any(shade.value is None for shade in shades) or (self._in_colour and known)
+        ids = {code: self._id(shade, by_colour) for code, shade in coded.shades.items()}
+        strange = [coded.shades[code] for code, number in ids.items() if number is None]
+        strangers = [format_colour(one.colour) if by_colour and one.colour else str(one) for one in strange]
+        return coded.translated({code: IGNORE if n is None else n for code, n in ids.items()}, np.int16), strangers
+
+    def _read_white(
+        self, thing: int, background: int, own: Mapping[Shade, int], files: Iterable[Collection[Shade]]
+    ) -> None:
+        """255 is the object only in black-and-white masks. Beside the object's own value it marks something else."""
+        self._values.setdefault(0, background)
+        marked = {shade.value for shade, number in own.items() if number == thing}
+        others = {shade.value for shades in files for shade in shades if self._values.get(shade.value) == thing} - {255}
+        if self._any_object or not others or {255, *others} <= marked:
+            self._values[255] = thing
+        elif 255 not in self._ids:
+            self._values.pop(255, None)
+
+    def _colours_decide(self, files: Collection[Collection[Shade]]) -> bool:
+        """Programs write their own colours over the right numbers, and renumber palettes under the right colours."""
+        shades = {shade for file in files for shade in file}
+        if self._any_object or any(len({shade.colour for shade in file}) < len(file) for file in files):
+            return False
+        if all(shade.colour == _BLACK for shade in shades):  # a palette that was never filled in
+            return False
+        coloured = {shade: number for shade in shades if (number := self._by_colour(shade)) is not None}
+        places = defaultdict(set)
+        for shade in coloured:
+            places[shade.colour].add(shade.value)
+        if any(len(values) > 1 for values in places.values()):
+            return True
+        if len(coloured) < len(shades):
+            return False
+        by_index = {shade: self._by_value(shade) for shade in shades}
+        if None in by_index.values() or by_index == coloured:
+            return True
+        shade = min(shade for shade in shades if by_index[shade] != coloured[shade])
+        raise InputError(
+            f"The predictions' palette can be read in two ways: its entry {shade.value} is class {by_index[shade]} by "
+            f"its number, and class {coloured[shade]} by its colour, {format_colour(shade.colour or _BLACK)}.",
+            "Set palette=index or palette=colour.",
+        )
+
+    def _id(self, shade: Shade, by_colour: bool) -> int | None:
+        if not by_colour:
+            return self._by_value(shade)
+        if (number := self._by_colour(shade)) is not None:
+            return number
+        number = VOC_IDS.get(shade.colour) if shade.colour else None
+        return number if number in self._ids else 1 if self._any_object else None
+
+    def _by_colour(self, shade: Shade) -> int | None:
         if shade.approximate and (colour := shade.colour):
             near = (n for one, n in self._colours.items() if max(abs(np.subtract(one, colour))) <= 40)
             return next(near, None)
         return self._colours.get(shade.colour) if shade.colour else None
 
-    def by_voc_colour(self, shade: Shade) -> int | None:
-        number = VOC_IDS.get(shade.colour) if shade.colour else None
-        return number if number in self._ids else 1 if self._any_object else None
-
-    def by_value(self, shade: Shade) -> int | None:
+    def _by_value(self, shade: Shade) -> int | None:
         value = 255 if shade.approximate and (shade.value or 0) > 215 else shade.value
         return self._values.get(value, 1 if self._any_object else None)

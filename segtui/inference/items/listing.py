@@ -14,6 +14,7 @@ from segtui.data.images import IMAGE_SUFFIXES, is_hidden, is_predicted
 from segtui.data.video import VIDEO_SUFFIXES
 from segtui.errors import InputError
 from segtui.inference.items.manifest import Entry
+from segtui.inference.items.receipts import Receipt
 
 IDS_SUFFIX, OVERLAY_SUFFIX = ".ids.png", ".overlay.jpg"
 MEDIA_SUFFIXES = tuple(IMAGE_SUFFIXES | VIDEO_SUFFIXES)
@@ -73,11 +74,19 @@ def as_stored(path: str) -> Path:
     return Path(path)
 
 
-def list_entries(data: Path, suffixes: tuple[str, ...] = MEDIA_SUFFIXES, leave_out: Path | None = None) -> list[Entry]:
-    """One file, or a folder's files at any depth, less those in `leave_out` and in outputs of `predict`."""
+def list_entries(data: Path, suffixes: tuple[str, ...] = MEDIA_SUFFIXES) -> list[Entry]:
+    """One file, or a folder's files at any depth."""
     if not data.is_dir():
         return [Entry(data.name)]
-    entries, seen = [], {os.path.realpath(leave_out)} if leave_out else set()
+    if not (entries := inputs_in(data, suffixes)):
+        raise InputError(f"{data} holds no images or clips.", "Set data to a folder that does, or to one file.")
+    return entries
+
+
+def inputs_in(data: Path, suffixes: tuple[str, ...]) -> list[Entry]:
+    """A folder's files at any depth, less those that `predict` and `segment` wrote."""
+    entries: list[Entry] = []
+    seen: dict[str, str] = {}  # each folder's real path, and what the names of its files start with
 
     def unreadable(error: OSError) -> None:
         problem = f"The folder {error.filename} cannot be read: {error.strerror}."
@@ -91,10 +100,15 @@ def list_entries(data: Path, suffixes: tuple[str, ...] = MEDIA_SUFFIXES, leave_o
         if real in seen:  # linked folders may form a loop
             folders.clear()
             continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not (is_hidden(name) or is_predicted(f"{folder}/{name}")))
-        prefix = "" if folder == str(data) else os.path.relpath(folder, data) + "/"
-        entries += [Entry(prefix + name) for name in sorted(files) if is_input(name.lower())]
-    if not entries:
-        raise InputError(f"{data} holds no images or clips.", "Set data to a folder that does, or to one file.")
-    return entries
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        seen[real] = "" if folder == str(data) else os.path.relpath(folder, data) + "/"
+        entries += [Entry(seen[real] + name) for name in sorted(files) if is_input(name.lower())]
+    # A receipt is written before its files, so those that another worker has just added are known by now.
+    ours = {
+        prefix + path.relative_to(output).as_posix()
+        for output, prefix in seen.items()
+        if is_predicted(output)
+        for receipt in Receipt.of_every_item(Path(output), in_order=False)
+        for path in receipt.paths(receipt.header())
+    }
+    return [entry for entry in entries if entry.path not in ours] if ours else entries

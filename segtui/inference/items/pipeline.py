@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from segtui.errors import InputError, SegtuiError
 from segtui.inference.items.ledger import Ledger
 from segtui.inference.items.manifest import Entry
+from segtui.inference.items.provenance import OtherSettings
 from segtui.worker.job import Job
 
 READ_AHEAD = 3
@@ -114,6 +115,8 @@ class Pipeline:
                 item.frames = task.frames()
                 item.first = next(item.frames) if task.pixels <= LARGE_PIXELS else None
             return item
+        except OtherSettings:
+            raise
         except Exception as error:  # whatever one item does, the rest go on
             return _Progress(entry.path, failure=cause(error))
 

@@ -10,7 +10,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from segtui.errors import InputError
+
 BLOCK_BYTES = 1 << 20
+
+
+class OtherSettings(InputError):
+    """Ends the whole run, which could only pass old results off as its own, or mix its own with them."""
+
+    def __init__(self, output: Path, name: str, difference: str) -> None:
+        super().__init__(
+            f"{output} holds results that were made with another model or other settings ({name}: {difference}).",
+            "Set overwrite=true to redo them with these, or choose another output.",
+        )
 
 
 @dataclass(frozen=True)

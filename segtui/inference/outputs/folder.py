@@ -16,7 +16,8 @@ import yaml
 from segtui.data.classes import Class, parse_colour
 from segtui.data.formats.class_files import OWN_FILE, write_class_file
 from segtui.errors import InputError
-from segtui.inference.outputs.receipts import Receipt, Staging
+from segtui.inference.items.provenance import OtherSettings, Provenance
+from segtui.inference.items.receipts import Receipt, Staging
 from segtui.inference.outputs.regions import object_classes
 from segtui.record.output import spreadsheet_text
 
@@ -38,8 +39,21 @@ class Overview:
     edited: list[str]
 
 
-class MixedClasses(InputError):
-    """The folder's items do not agree on what an id means."""
+class MixedModels(InputError):
+    """The folder's items were not all made by one model, so their ids and their uncertainties do not compare."""
+
+
+def _model_of(settings: dict[str, Any]) -> Provenance:
+    return Provenance({name: settings.get(name) for name in ("model", "classes", "conf")})
+
+
+def refuse_other_model(output: Path, provenance: Provenance) -> None:
+    """One item speaks for the folder here. Any other that differs is found when its turn comes, or at the end."""
+    for receipt in Receipt.of_every_item(output, in_order=False):
+        if (header := receipt.header()) and all(path.exists() for path in receipt.paths(header)):
+            if difference := _model_of(provenance.settings).difference(_model_of(header["settings"])):
+                raise OtherSettings(output, header["source"], difference)
+            return
 
 
 def folder_names(formats: Collection[str]) -> list[str]:
@@ -54,23 +68,25 @@ def _class_files(formats: Collection[str]) -> list[str]:
 
 def write_folder_files(output: Path) -> Overview | None:
     """None if the folder has no item. An item whose files were all deleted is left out."""
-    stored: list[dict[str, Any]] | None = None
-    ranking, with_coco, formats, first = [], [], set(), ""
+    first: dict[str, Any] | None = None
+    ranking, with_coco, formats = [], [], set()
     for receipt in Receipt.of_every_item(output):
-        if (header := receipt.header()) is None or _is_deleted(header, output):
+        header = receipt.header()
+        if header is None or ((paths := receipt.paths(header)) and not any(path.exists() for path in paths)):
             continue
-        stored, first = stored or header["classes"], first or header["source"]
-        if [(one["id"], one["name"]) for one in header["classes"]] != [(one["id"], one["name"]) for one in stored]:
-            raise MixedClasses(
-                f"{output} holds masks of models with different classes, such as for {first} and {header['source']}.",
+        first = first or header
+        if _model_of(header["settings"]) != _model_of(first["settings"]):
+            raise MixedModels(
+                f"{output} holds masks of different models, such as for {first['source']} and {header['source']}.",
                 "Set overwrite=true to redo all with one model, or give each model an output of its own.",
             )
         ranking += [Ranked(header["source"], frame["index"], frame["uncertainty"]) for frame in header["frames"]]
         formats.update(header["formats"])
         if "coco" in header["formats"]:
             with_coco.append(receipt)
-    if stored is None:
+    if first is None:
         return None
+    stored = first["classes"]
     classes = [Class(one["id"], one["name"], parse_colour(one["colour"])) for one in stored]
     ranking.sort(key=lambda row: 1 if row.uncertainty is None else -row.uncertainty)
     with closing(Staging(output)) as staging:
@@ -90,11 +106,6 @@ def _yolo_yaml(classes: Sequence[Class]) -> str:
     # ultralytics insists on a `val`, and there are no other images to offer.
     dataset = {"train": "images", "val": "images", "names": dict(enumerate(one.name for one in classes))}
     return yaml.safe_dump(dataset, sort_keys=False, allow_unicode=True)
-
-
-def _is_deleted(header: dict[str, Any], output: Path) -> bool:
-    names = [name for digests in header["files"].values() for name in digests]
-    return bool(names) and not any((output / name).exists() for name in names)
 
 
 def _write_ranking(path: Path, ranking: Sequence[Ranked]) -> None:

@@ -15,11 +15,12 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.classes import Class
+from segtui.data.formats.class_files import is_class_file
 from segtui.data.masks.class_maps import suffix_like, write_class_maps, write_class_png
 from segtui.data.video_writer import VideoWriter
 from segtui.inference.frames import Frame, Source
+from segtui.inference.items.receipts import Staging
 from segtui.inference.outputs.objects import Outlined, coco_annotation, labelme_document, outlined, yolo_text
-from segtui.inference.outputs.receipts import Staging
 from segtui.inference.outputs.regions import classes_in, regions
 from segtui.inference.overlays import OVERLAY_PIXELS, labels_overlay
 from segtui.inference.prediction import Prediction
@@ -83,12 +84,19 @@ class ItemFiles:
     def _frame_stem(self, index: int | None) -> str:
         return self._stem if index is None else f"{self._stem}/{index:05}"
 
+    def _label_stem(self, index: int | None) -> str:
+        """A photo called classes.jpg keeps its suffix, or its labels would be taken for the list of classes."""
+        stem = self._frame_stem(index)
+        reserved = any(is_class_file(Path(stem + suffix)) for suffix in (".json", ".txt"))
+        return self._name if reserved else stem
+
     def _file(self, kind: str, index: int | None) -> str:
         stem, raster = self._frame_stem(index), self._source.raster
         if kind == "png":
             return self._stem + suffix_like(raster) if raster else f"{stem}.png"
         if kind == "overlays":
             return f"overlays/{stem}.jpg" if raster else f"overlays/{self._stem}.mp4"
+        stem = self._label_stem(index)
         return f"yolo/labels/{stem}.txt" if kind == "yolo" else f"labelme/{stem}.json"
 
     def _add(self, kind: str, index: int | None) -> Path:
@@ -156,7 +164,7 @@ class ItemFiles:
 
     def _picture(self, kind: str, index: int | None) -> str:
         suffix = self._source.path.suffix if self._is_common_picture else ".png"
-        return f"{_PICTURE_FOLDERS[kind]}/{self._frame_stem(index)}{suffix}"
+        return f"{_PICTURE_FOLDERS[kind]}/{self._label_stem(index)}{suffix}"
 
     def _write_pictures(self, frame: Frame) -> None:
         """Copies, not links: the folder may go to a laptop, and ultralytics rewrites JPEGs that it finds damaged."""

@@ -71,6 +71,7 @@ def save_checkpoint(model: SemanticModel, folder: Path, facts: Mapping[str, Any]
             "scale": model.scale,
             "side": model.side,
             "tile": model.tile,
+            "familiar": model.familiar.to_json() if model.familiar else {},
         },
         **facts,
         "architecture": model.network.architecture,

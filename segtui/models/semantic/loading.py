@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from huggingface_hub import try_to_load_from_cache
+from PIL import Image
 from transformers import (
     MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING,
     AutoConfig,
@@ -15,10 +17,11 @@ from transformers import (
 
 from segtui.data.classes import Class, default_colour
 from segtui.data.rasters.intensity import Intensity
-from segtui.errors import InputError
+from segtui.errors import InputError, UnavailableError
 from segtui.models.hub import load_pretrained, model_folder
 from segtui.models.semantic.checkpoint import DESCRIPTION, load_checkpoint
-from segtui.models.semantic.model import SemanticModel
+from segtui.models.semantic.encoders import MEAN, STD
+from segtui.models.semantic.model import Resize, SemanticModel
 from segtui.models.semantic.networks import TransformersNetwork
 
 
@@ -32,39 +35,64 @@ def load_semantic(model: str | Path, device: torch.device | str = "cpu") -> Sema
             "Choose one such as SegFormer or UPerNet, or make one with `segtui train`.",
         )
     loaded = load_pretrained(MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING[type(config)], model, dtype=torch.float32)
-    network = TransformersNetwork(loaded, **preprocessing(model, config)).to(device).eval()
+    processor = load_processor(model)
+    resize = _resize(processor, config)
+    network = TransformersNetwork(loaded, *normalisation(processor), resize.size, is_bgr(processor)).to(device).eval()
     names = {int(number): str(name).strip() for number, name in config.id2label.items()}
     if len(names) < 2:
         raise InputError(
             f"{model} has one output, so it can't choose between classes.", "It needs at least two labels."
         )
     classes = tuple(Class(number, names[number], default_colour(number)) for number in sorted(names))
-    if not network.size:
-        return SemanticModel(network, classes, Intensity())
-    # It was trained on whole images at this size, so only a panorama is cut into tiles.
-    side = round(math.sqrt(math.prod(network.size)))
-    return SemanticModel(network, classes, Intensity(), side=side, tile=2 * side)
+    # It was trained on whole images at its size, so only a panorama is cut into tiles.
+    tile = max(resize.size) if resize.size else 4 * resize.shortest if resize.shortest else SemanticModel.tile
+    return SemanticModel(network, classes, Intensity(), tile=max(tile, 4), resize=resize)
 
 
 def is_semantic(config: Any) -> bool:
     return type(config) in MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING
 
 
-def preprocessing(model: str | Path, config: Any) -> dict[str, Any]:
-    """The arguments of `TransformersNetwork` that do what the model's own image processor does."""
+def load_processor(model: str | Path) -> Any:
+    """The model's own image processor, or None if it comes with none."""
     folder = model_folder(model)
-    if folder and not (folder / "preprocessor_config.json").exists():
-        return {"size": fixed_size(config)}
-    processor = load_pretrained(AutoImageProcessor, model, trust_remote_code=False)
-    size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
-    stretched = [size["height"], size["width"]] if processor.do_resize and size.get("height") else None
-    normalises = getattr(processor, "do_normalize", False)
-    return {
-        "mean": processor.image_mean if normalises else (0.0, 0.0, 0.0),
-        "std": processor.image_std if normalises else (1.0, 1.0, 1.0),
-        "size": fixed_size(config) or stretched,
-        "bgr": bool(getattr(processor, "do_flip_channel_order", False)),
-    }
+    if folder and not any(folder.glob("*processor_config.json")):
+        return None
+    try:
+        return load_pretrained(AutoImageProcessor, model, trust_remote_code=False)
+    except UnavailableError:
+        # The cache remembers that the Hub has no such file, which is another thing than not having asked.
+        if isinstance(try_to_load_from_cache(str(model), "preprocessor_config.json"), str | None):
+            raise
+        return None
+
+
+def normalisation(processor: Any) -> tuple[list[float], list[float]]:
+    """The mean and deviation that do to RGB in 0..1 what the processor does to pixels. Without one, ImageNet's."""
+    if processor is None:
+        return list(MEAN), list(STD)
+    mean, std = (processor.image_mean, processor.image_std) if getattr(processor, "do_normalize", False) else (0, 1)
+    top = 255 * (processor.rescale_factor if getattr(processor, "do_rescale", False) else 1)
+    return (np.broadcast_to(mean, 3) / top).tolist(), (np.broadcast_to(std, 3) / top).tolist()
+
+
+def is_bgr(processor: Any) -> bool:
+    return bool(getattr(processor, "do_flip_channel_order", False))
+
+
+def _resize(processor: Any, config: Any) -> Resize:
+    """What the processor would crop away must be labelled too, so the image is stretched to the size of its crop."""
+    size: Any = {}
+    if getattr(processor, "do_center_crop", False):
+        size = processor.crop_size
+    elif getattr(processor, "do_resize", False):
+        size = processor.size
+    own, fixed = [size["height"], size["width"]] if size.get("height") else None, fixed_size(config)
+    # A plain DPT fits its position embeddings to any square, and its config gives the size of its backbone's training.
+    any_square = config.model_type == "dpt" and not config.is_hybrid and own and own[0] == own[1]
+    chosen = own if any_square else fixed or own
+    cubic = getattr(processor, "resample", None) == Image.Resampling.BICUBIC
+    return Resize((chosen[0], chosen[1]), cubic=cubic) if chosen else Resize(None, size.get("shortest_edge"), cubic)
 
 
 def fixed_size(config: Any) -> list[int] | None:

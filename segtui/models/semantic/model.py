@@ -9,8 +9,18 @@ from functools import cached_property
 from torch import nn
 
 from segtui.data.classes import Class
+from segtui.data.rasters.familiar import Familiar
 from segtui.data.rasters.intensity import Intensity
 from segtui.models.embedding_cache import fingerprint
+
+
+@dataclass(frozen=True)
+class Resize:
+    """How the processor of a published model brings a whole image to the model's size, in one step."""
+
+    size: tuple[int, int] | None = None  # a height and width to stretch it to
+    shortest: int | None = None  # or the length of its shorter side
+    cubic: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,9 +32,17 @@ class SemanticModel:
     side: int | None = None  # instead of `scale`: images are resized to the area of a square with this side
     tile: int = 768  # the longest side, after resizing, that the network is given at once
     trained_on: frozenset[str] = frozenset()  # the digests of its training images
+    familiar: Familiar | None = None  # what they looked like
+    resize: Resize = Resize()  # instead of `scale` and `side`. With a size, the logits may be of any other.
 
     def scale_for(self, shape: tuple[int, ...]) -> float:
+        if self.resize.shortest:
+            return self.resize.shortest / min(shape[:2])
         return self.side / math.sqrt(shape[0] * shape[1]) if self.side else self.scale
+
+    def scaled_shape(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        scale = self.scale_for(shape)
+        return self.resize.size or (max(round(shape[0] * scale), 1), max(round(shape[1] * scale), 1))
 
     @cached_property
     def fingerprint(self) -> str:

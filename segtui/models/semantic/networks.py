@@ -33,9 +33,19 @@ class Network(nn.Module):
 class HeadNetwork(Network):
     """A frozen encoder and a trained head."""
 
-    def __init__(self, backbone: Any, bands: int, classes: int, stride: int, widths: Sequence[int]) -> None:
+    def __init__(
+        self,
+        backbone: Any,
+        bands: int,
+        classes: int,
+        stride: int,
+        widths: Sequence[int],
+        as_photo: AsPhoto | None = None,
+    ) -> None:
+        """A checkpoint's weights hold the mean and deviation of `as_photo`."""
         super().__init__()
         self.encoder = ENCODERS[backbone.config.model_type](backbone, stride)
+        self.encoder.as_photo = as_photo or self.encoder.as_photo
         self.head = Head(bands, self.encoder.width, classes, stride, widths)
         self.cached_encoder: Callable[[Tensor], Tensor] | None = None  # training sets it, to validate cheaply
         self.architecture = {"kind": "head", "config": _stored(backbone), "stride": stride, "widths": list(widths)}
@@ -58,8 +68,10 @@ class SmpNetwork(Network):
 
         super().__init__()
         self.model = smp.create_model(name, f"tu-{encoder}", pretrained or None, bands, classes)
-        self.register_buffer("mean", torch.tensor(MEAN if bands == 3 else MEAN[1:2]).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(STD if bands == 3 else STD[1:2]).view(-1, 1, 1))
+        own = getattr(getattr(self.model.encoder, "model", None), "pretrained_cfg", {})
+        for key, usual in (("mean", MEAN), ("std", STD)):
+            values = torch.tensor(own.get(key, usual)).expand(3).clone()
+            self.register_buffer(key, (values if bands == 3 else values[1:2]).view(-1, 1, 1))
         self.architecture = {"kind": "smp", "name": name, "encoder": encoder}
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -68,9 +80,10 @@ class SmpNetwork(Network):
 
 
 class TransformersNetwork(Network):
-    """A semantic-segmentation model of transformers. With `size`, every input is stretched to that height and width.
+    """A semantic-segmentation model of transformers. With `size`, it takes inputs of that height and width alone.
 
-    With `pads` as well, a smaller input is padded instead, as its training crops were, so that things keep their size.
+    Its logits are then as coarse as the model makes them, so that they are resized once, to the image's own size. With
+    `pads` as well, it takes any input: a smaller one is padded, as its training crops were, and a larger one shrinks.
     """
 
     def __init__(
@@ -94,13 +107,14 @@ class TransformersNetwork(Network):
             below, right = torch.sym_max(self.size[0] - height, 0), torch.sym_max(self.size[1] - width, 0)
             pixels = functional.pad(pixels, (0, right, 0, below))
         photo = self.as_photo(pixels).flip(1) if self._bgr else self.as_photo(pixels)
+        if self.size and not self._pads:
+            return self.model(photo).logits
         if self.size:
             logits = self.model(functional.interpolate(photo, self.size, mode="bilinear", antialias=True)).logits
         else:
             photo = pad_to_multiple(photo, _DEEPEST_STRIDE)
             logits = self.model(photo).logits
-        logits = functional.interpolate(logits, photo.shape[2:], mode="bilinear")
-        return logits if self.size and not self._pads else logits[:, :, :height, :width]
+        return functional.interpolate(logits, photo.shape[2:], mode="bilinear")[:, :, :height, :width]
 
 
 def build_network(architecture: dict[str, Any], bands: int, classes: int) -> Network:

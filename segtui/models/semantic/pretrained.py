@@ -23,14 +23,16 @@ from segtui.errors import InputError, UnavailableError, did_you_mean, first_line
 from segtui.models.hub import load_pretrained, quiet_transformers
 from segtui.models.sam2.image import load_sam2, sam2_config
 from segtui.models.semantic.checkpoint import DESCRIPTION
-from segtui.models.semantic.encoders import ENCODERS
-from segtui.models.semantic.loading import fixed_size, is_semantic, preprocessing
+from segtui.models.semantic.encoders import ENCODERS, AsPhoto
+from segtui.models.semantic.loading import fixed_size, is_bgr, is_semantic, load_processor, normalisation
 from segtui.models.semantic.networks import HeadNetwork, Network, SmpNetwork, TransformersNetwork
 
 _CHOICES = (
     'Choose a frozen encoder ("facebook/dinov2-small" or SAM2), an architecture and a timm encoder ("unet:resnet18"), '
     "or a semantic-segmentation model of transformers."
 )
+# Their processors are known, so a cache that holds only their weights needs no network.
+_WITH_IMAGENET_MEANS = ("facebook/dinov2-", "facebook/sam2")
 _SMP_NAME = re.compile(r"(?:smp:)?([\w+]+): ?(?:tu-|timm[-/])?([\w.-]+)")
 
 
@@ -75,7 +77,9 @@ class BaseModel:
         """New layers follow torch's global seed."""
         with quiet_transformers():
             if self.kind == "head":
-                return HeadNetwork(self._backbone(), bands, len(classes), stride, widths)
+                own = self.pretrained and not self.name.startswith(_WITH_IMAGENET_MEANS)
+                as_photo = AsPhoto(*normalisation(load_processor(self.name) if own else None))
+                return HeadNetwork(self._backbone(), bands, len(classes), stride, widths, as_photo)
             return self._smp(bands, len(classes)) if self.kind == "smp" else self._transformers(classes)
 
     @torch.no_grad()
@@ -124,7 +128,8 @@ class BaseModel:
             )
         else:
             model = AutoModelForSemanticSegmentation.from_config(config)
-        return TransformersNetwork(model, **{**preprocessing(self.name, config), "size": fixed_size(config)}, pads=True)
+        processor = load_processor(self.name)
+        return TransformersNetwork(model, *normalisation(processor), fixed_size(config), is_bgr(processor), pads=True)
 
 
 def _smp_parts(name: str) -> tuple[str, str]:

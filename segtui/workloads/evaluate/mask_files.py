@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,12 @@ from segtui.data.formats.class_files import OWN_FILE, read_class_file
 from segtui.data.formats.folders import children
 from segtui.data.images import is_predicted
 from segtui.data.labels.class_mapping import ClassMapping
-from segtui.data.labels.predicted import read_predicted
+from segtui.data.labels.predicted import PredictedMasks
 from segtui.data.labels.shapes import encode
+from segtui.data.masks.coded import CodedMask, Shade
 from segtui.data.masks.reading import read_coded
 from segtui.data.rasters import Raster, list_rasters, open_raster
+from segtui.data.rasters.header import Planes
 from segtui.errors import InputError
 from segtui.metrics.average_precision import MaskObject
 from segtui.units import some_names
@@ -57,22 +60,33 @@ class MaskFiles:
             )
             raise InputError(f"class_map is set, but nothing in {self._folder} names the masks' classes.", advice)
         self.classes = self._match.classes if self._match else dataset.classes
+        report.phase("check predictions")
+        self._masks = PredictedMasks(self._mapping, self._shades(samples), options.palette)
 
-    def predict(self, sample: Sample) -> Predicted:
-        path = self._folder / self._names[sample.path]
+    def _read(self, sample: Sample) -> CodedMask:
         try:
-            raster = open_raster(path, planes="auto" if sample.slice is None else "slices", slot="predicted")
+            planes: Planes = "auto" if sample.slice is None else "slices"
+            raster = open_raster(self._folder / self._names[sample.path], planes=planes, slot="predicted")
             _check_fit(raster, sample)
-            labels, strangers = read_predicted(path, self._mapping, sample.slice)
-            objects = self._objects(raster, sample, labels) if self._mapping.numbers_objects else None
+            return read_coded(raster, sample.slice)
         except InputError as error:
             raise Unusable(error.message) from None
-        labels = self._match.translated(labels) if self._match else labels
-        return Predicted(labels, objects=objects, strangers=list(strangers))
 
-    def _objects(self, raster: Raster, sample: Sample, labels: np.ndarray) -> list[MaskObject]:
+    def _shades(self, samples: Sequence[Sample]) -> Iterator[list[Shade]]:
+        for sample in samples:
+            if sample.path not in self.missing:
+                with contextlib.suppress(Unusable):  # it is named when its turn comes
+                    yield list(self._read(sample).shades.values())
+
+    def predict(self, sample: Sample) -> Predicted:
+        coded = self._read(sample)
+        labels, strangers = self._masks.read(coded)
+        objects = self._objects(coded.codes, labels) if self._mapping.numbers_objects else None
+        labels = self._match.translated(labels) if self._match else labels
+        return Predicted(labels, objects=objects, strangers=strangers)
+
+    def _objects(self, codes: np.ndarray, labels: np.ndarray) -> list[MaskObject]:
         """Where the labels number their objects, the predictions may too. Black-and-white masks do not."""
-        codes = read_coded(raster, sample.slice).codes
         objects = [MaskObject(1, encode(codes == code)) for code in np.unique(codes[labels == 1])]
         self.has_objects |= len(objects) > 1
         return objects

@@ -29,8 +29,13 @@ class EvaluateOptions(LabelOptions):
         "auto",
         description="What to score. auto is val, else test, else all. unseen is what the model did not train on.",
     )
-    as_trained: bool = Field(True, description="Read the labels with the options that the model was trained with.")
+    as_trained: bool = Field(
+        True, description="On the dataset that the model trained on, read the labels as its training did."
+    )
     name_suffix: str = Field("", description="What the predictions' names add to those of the images, such as _pred.")
+    palette: Literal["auto", "index", "colour"] = Field(
+        "auto", description="Whether the numbers or the colours of palette predictions give their classes."
+    )
     unusable: Literal["stop", "wrong", "skip"] = Field(
         "stop", description="What to do about an image whose prediction is missing, unreadable or of another size."
     )
@@ -45,7 +50,11 @@ class EvaluateOptions(LabelOptions):
         2, ge=0, description="How far an outline may be off and still be right, in pixels, or in mm for volumes."
     )
     min_score: float = Field(0.25, ge=0, le=1, description="Objects that score less count only towards mask AP.")
-    max_objects: int = Field(100, ge=1, le=100_000, description="Objects of each class and image that count for AP.")
+    max_objects: int | None = Field(
+        None,
+        ge=1,
+        description="Objects of each class and image that count for AP. By default all. COCO's papers take 100.",
+    )
     listed: int = Field(20, ge=1, le=10_000, description="Images in worst and in suspects. The table has them all.")
 
     @model_validator(mode="after")

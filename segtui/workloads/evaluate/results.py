@@ -25,12 +25,14 @@ def results_of(
     scores: Scores, suspects: Sequence[Suspect], seen: Collection[str], options: EvaluateOptions, *, with_objects: bool
 ) -> dict[str, Any]:
     names = {one.id: one.name for one in scores.classes}
-    mean, by_class = iou_intervals(scores.images)
+    mean, by_class = iou_intervals(counted := scores.counted)
     results: dict[str, Any] = {"miou": scores.confusion.miou, "miou_low": mean.low, "miou_high": mean.high}
-    if seen and (unseen := [image for image in scores.images if image.group not in seen and image.counts]):
-        results["miou_unseen"] = iou_intervals(unseen)[0].value
-    results["images"] = len(scores.images)
-    if (groups := len({image.group for image in scores.images})) < len(scores.images):
+    if scores.apart:
+        results |= {"miou_unseen": scores.confusion.miou, "miou_all": iou_intervals(scores.images)[0].value}
+    results["images"] = len(counted)
+    if seen:
+        results["images_trained_on"] = sum(image.group in seen for image in scores.images)
+    if (groups := len({image.group for image in counted})) < len(counted):
         results["volumes"] = groups
 
     per_class = scores.confusion.per_class()
@@ -62,7 +64,10 @@ def verdict(results: Mapping[str, Any]) -> str:
     low, high = results["miou_low"], results["miou_high"]
     interval = "too few to give an interval" if low is None else f"95% interval {low:.3f} to {high:.3f}"
     count, noun = (results["volumes"], "volume") if "volumes" in results else (results["images"], "image")
-    text = f"Mean IoU {results['miou']:.3f} on {count:,} {noun}{'s' * (count > 1)} ({interval})."
+    which = ""
+    if "images_trained_on" in results:
+        which = " that the model did not train on" if "miou_unseen" in results else " that the model trained on"
+    text = f"Mean IoU {results['miou']:.3f} on {count:,} {noun}{'s' * (count > 1)}{which} ({interval})."
     scored = sorted((row for row in results["per_class"] if row["iou"] is not None), key=lambda row: row["iou"])
     weak = [f"{row['name']} {row['iou']:.2f}" for row in scored[:MOST_WEAK] if row["iou"] < results["miou"]]
     return f"{text} Weakest: {', '.join(weak)}." if weak else text

@@ -14,12 +14,14 @@ from segtui.metrics.suspects import rank_suspects
 from segtui.review import writer
 from segtui.units import some_names
 from segtui.worker.job import Job
+from segtui.workloads.evaluate.as_trained import open_as_trained
 from segtui.workloads.evaluate.class_match import match_model
 from segtui.workloads.evaluate.coco_file import CocoFile
 from segtui.workloads.evaluate.faults import Faults, warn_of_other_ids
 from segtui.workloads.evaluate.mask_files import MaskFiles, own_classes
-from segtui.workloads.evaluate.model import LEAST_SCORE, ModelSource, as_trained
+from segtui.workloads.evaluate.model import LEAST_SCORE, ModelSource
 from segtui.workloads.evaluate.options import EvaluateOptions
+from segtui.workloads.evaluate.origin import trained_on_by_receipts
 from segtui.workloads.evaluate.results import describe_suspect, results_of, verdict
 from segtui.workloads.evaluate.scores import Scores
 from segtui.workloads.evaluate.source import Source
@@ -31,12 +33,11 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     report = job.report
     report.results(miou=None, miou_low=None, miou_high=None)
     report.info(fps_unit="images/s")
-    options, known = as_trained(options, report)
-    if options.model:
-        check_model(options.model)
-    elif options.predictions and not _is_coco(options.predictions):
-        known = list(own_classes(options.predictions))
-    dataset = open_dataset(options, report, known=known)
+    if (path := options.predictions) is None:
+        check_model(str(options.model))
+        options, dataset = open_as_trained(options, report)
+    else:
+        dataset = open_dataset(options, report, known=() if _is_coco(path) else own_classes(path))
     report.warn("untrainable", "")  # one image, or one class, can still be scored
     split, samples, source, seen = _open_source(dataset, options, job)
     report.results(split=split)
@@ -44,7 +45,9 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
 
     faults = Faults(source, options)
     solid = all(sample.slice is not None and sample.spacing for sample in samples)
-    scores = Scores(source.classes, options.boundary_tolerance if options.boundaries else None, solid)
+    # Images that the model trained on would flatter the scores, so they count only where there are no others.
+    apart = seen if any(sample.pixels and sample.group not in seen for sample in samples) else ()
+    scores = Scores(source.classes, options.boundary_tolerance if options.boundaries else None, solid, apart)
     with writer.ReviewWriter(job.artifacts, source.classes, dataset.intensity) as review:
         report.phase("score", len(samples), "images")
         started = time.perf_counter()
@@ -53,7 +56,7 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
             if predicted := faults.predict(sample, truth):
                 score = scores.add(sample, truth, predicted).miou
                 review.add(sample.name, writer.Source.of(sample.raster, sample.slice), truth, predicted.labels, score)
-                if score is not None:
+                if score is not None and sample.group not in apart:
                     report.log(miou_so_far=scores.confusion.miou)
             report.step(items=1)
         speed = len(samples) / (time.perf_counter() - started)
@@ -83,9 +86,10 @@ def _is_coco(predictions: Path) -> bool:
 def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[str, list[Sample], Source, set[str]]:
     """The split's name and samples, their predictions, and the images or volumes that the model trained on."""
     if (path := options.predictions) is not None:
+        trained_on = trained_on_by_receipts(path)
         split, samples = choose_split(dataset, options.split, ())
         kind = CocoFile if _is_coco(path) else MaskFiles
-        return split, samples, kind(path, dataset, samples, options, job.report), set()
+        return split, samples, kind(path, dataset, samples, options, job.report), seen_groups(samples, trained_on)
     job.report.phase("load model")
     predictor = open_predictor(str(options.model), job.device, conf=min(options.min_score, LEAST_SCORE))
     split, samples = choose_split(dataset, options.split, predictor.trained_on)
@@ -95,11 +99,8 @@ def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[
 
 def _warn_of_gaps(scores: Scores, seen: Collection[str], job: Job) -> None:
     if trained := [image.image for image in scores.images if image.group in seen]:
-        advice = "Set split=unseen to leave them out." if len(trained) < len(scores.images) else "Give held-out data."
-        job.report.warn(
-            "trained-on",
-            f"The model was trained on {len(trained):,} of these {len(scores.images):,} images "
-            f"({some_names(trained)}), which flatters the scores. {advice}",
-        )
+        effect = "They are listed, and left out of the scores." if scores.apart else "That flatters the scores."
+        count = f"{len(trained):,} of these {len(scores.images):,} images ({some_names(trained)})"
+        job.report.warn("trained-on", f"The model was trained on {count}. {effect}")
     if unmeasured := [name for name, own in scores.boundaries.items() if own is None]:
         job.report.warn("outlines", f"Boundary scores leave out {some_names(unmeasured)}: the outlines are too long.")

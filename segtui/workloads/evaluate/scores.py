@@ -6,7 +6,7 @@ import math
 import statistics
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +29,7 @@ class Scores:
     classes: Sequence[Class]
     tolerance: float | None  # None measures no outlines
     solid: bool  # outlines are the surfaces of whole volumes, in their own spacing
+    apart: Collection[str] = ()  # groups that are listed one by one, and count in no sum
     images: list[ImageCounts] = field(default_factory=list)
     boundaries: dict[str, Boundaries | None] = field(default_factory=dict)  # by image, or by volume if solid
     disputes: dict[str, list[Dispute]] = field(default_factory=dict)
@@ -39,17 +40,23 @@ class Scores:
     def __post_init__(self) -> None:
         self.confusion = Confusion(self.classes)
         self._outlines: Outlines | None = None
+        self._counted_outlines: list[Boundaries] = []
+
+    @property
+    def counted(self) -> list[ImageCounts]:
+        return [image for image in self.images if image.group not in self.apart]
 
     def add(self, sample: Sample, truth: np.ndarray, predicted: Predicted) -> ImageCounts:
         """The slices of a volume must come in order."""
-        own = self.confusion.add(truth, predicted.labels)
+        counts = sample.group not in self.apart
+        own = (self.confusion if counts else Confusion(self.classes)).add(truth, predicted.labels)
         digest = f"{sample.digest}-{zlib.crc32(np.ascontiguousarray(truth).data):08x}"
         self.images.append(ImageCounts.of(sample.name, sample.group, digest, own))
         self.disputes[sample.name] = find_disputes(truth, predicted.labels, predicted.confidence)
         self.has_confidence |= predicted.confidence is not None
         if self.tolerance is not None:
             self._add_outlines(sample, truth, predicted.labels, self.tolerance)
-        if predicted.objects is not None and (instances := sample.read_instances()) is not None:
+        if counts and predicted.objects is not None and (instances := sample.read_instances()) is not None:
             self.has_instances = True
             crowds = [MaskObject(*one, crowd=True) for one in sample.read_instances(crowds=True) or ()]
             self.objects.add([*(MaskObject(*one) for one in instances), *crowds], predicted.objects)
@@ -61,13 +68,14 @@ class Scores:
             self._outlines = Outlines(sample.spacing) if self.solid and sample.spacing else Outlines()
         self._outlines.add(truth, labels, index)
         if not self.solid or index == sample.raster.slices - 1:
-            self.boundaries[sample.group if self.solid else sample.name] = self._outlines.scores(tolerance)
+            self.boundaries[sample.group if self.solid else sample.name] = own = self._outlines.scores(tolerance)
+            self._counted_outlines += [own] if own and sample.group not in self.apart else []
 
     def boundaries_by_class(self) -> dict[int, dict[str, Any]]:
         """Means over the images or volumes that have the class. The distance leaves out those that are infinite."""
         found = defaultdict(list)
-        for own in self.boundaries.values():
-            for number, score in (own or {}).items():
+        for own in self._counted_outlines:
+            for number, score in own.items():
                 found[number].append(score)
         return {one.id: mean_boundary(found[one.id]) for one in self.classes}
 

@@ -28,7 +28,8 @@ def write_tables(
 ) -> dict[str, Path]:
     """The paths, by their names in the results."""
     files = {"table": folder / "images.csv", "confusion_table": folder / "confusion.csv"}
-    occurring = [one for one, counts in zip(scores.classes, scores.confusion.counts.T, strict=True) if counts.any()]
+    ids = {counts[0] for image in scores.images for counts in image.counts}
+    occurring = [one for one in scores.classes if one.id in ids]
     _write(files["table"], _image_rows(scores, occurring, samples, suspects, seen))
     if any(image.image != image.group for image in scores.images):
         files["volume_table"] = folder / "volumes.csv"
@@ -36,7 +37,7 @@ def write_tables(
     names = [one.name for one in scores.classes]
     rows = ([name, *counts] for name, counts in zip(names, scores.confusion.matrix.tolist(), strict=True))
     _write(files["confusion_table"], [["labelled", *names, "no class"], *rows])
-    write_counts(folder / COUNTS_FILE, scores.images)
+    write_counts(folder / COUNTS_FILE, scores.counted)
     return files | {"image_counts": folder / COUNTS_FILE}
 
 

@@ -9,9 +9,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segtui.config.items import is_manifest
+from segtui.data.images import is_predicted
 from segtui.data.rasters import NIFTI_SUFFIXES
-from segtui.inference.items.listing import MEDIA_SUFFIXES, Item, as_stored, item_name, joined, list_entries, locate
+from segtui.errors import InputError
+from segtui.inference.items.listing import (
+    MEDIA_SUFFIXES,
+    Item,
+    as_stored,
+    inputs_in,
+    item_name,
+    joined,
+    list_entries,
+    locate,
+)
 from segtui.inference.items.manifest import Entry, read_manifest
+
+SUFFIXES = (*MEDIA_SUFFIXES, *NIFTI_SUFFIXES)
 
 _CHANNEL = re.compile(r"(.+)_(\d{4})\.nii(?:\.gz)?", re.I)
 
@@ -23,11 +36,10 @@ class Image(Item):
 
 
 class Images:
-    def __init__(self, data: Path, output: Path, bands: int) -> None:
+    def __init__(self, data: Path, bands: int) -> None:
         """`bands` is what the model takes, or 1 if it takes no image that is spread over several files."""
         self._folder = data if data.is_dir() else data.parent
-        suffixes = (*MEDIA_SUFFIXES, *NIFTI_SUFFIXES)
-        listed = read_manifest(data) if is_manifest(data) else list_entries(data, suffixes, leave_out=output)
+        listed = read_manifest(data) if is_manifest(data) else list_entries(data, SUFFIXES)
         # By name, as a manifest may spell one file in two ways, and two ranks would then do it at once.
         self.by_name = {self._name(entry): entry for entry in listed}
         self.repeated = len(listed) - len(self.by_name)
@@ -44,6 +56,19 @@ class Images:
         stem = item.name if item.name in self.sharing_a_stem else self._stem(item.name)
         more = [as_stored(f"{item.source.parent}/{Path(name).name}") for name in self._channels.get(item.name, ())[1:]]
         return Image(item.name, item.source, stem, (item.source, *more))
+
+    def refuse_as_output(self, output: Path) -> None:
+        """A folder of the user's own pictures would pass for predictions from then on, and drop out of datasets."""
+        if is_predicted(output) or not output.is_dir():
+            return
+        theirs = [entry.path for entry in inputs_in(output, SUFFIXES)]
+        masks = {f"{self._stem(name)}.png" for name in self.by_name} if theirs else set()  # each fails its own item
+        if (theirs := [name for name in theirs if name not in masks]) and not is_predicted(output):
+            raise InputError(
+                f"{output / theirs[0]} is in the way: the output holds {len(theirs):,} images that predict did not "
+                "write, and they would be taken for its masks.",
+                f"Give the masks a folder of their own, such as {output / 'predicted'}.",
+            )
 
     def _name(self, entry: Entry) -> str:
         return item_name(joined(self._folder, entry.path), self._folder)

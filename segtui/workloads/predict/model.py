@@ -18,6 +18,8 @@ from segtui.worker.job import Job
 from segtui.workloads.predict.options import PredictOptions
 from segtui.workloads.predict.prompt_file import PromptFile
 
+STYLE = ("simplify", "min_area")  # the settings that change only how objects are listed
+
 Predict = Callable[[str, Frame], Prediction]  # from an item's name and one of its frames
 
 
@@ -32,7 +34,7 @@ class Model:
             _ = self.loaded  # which downloads it
             digest = fingerprint(options.model) or options.model
         classes = self._prompts and short_digest([one.name for one in self._prompts.classes])
-        return {"model": digest, "classes": classes} | options.model_dump(include={"conf", "simplify", "min_area"})
+        return {"model": digest, "classes": classes} | options.model_dump(include={"conf", *STYLE})
 
     @cached_property
     def loaded(self) -> tuple[Predict, Sequence[Class]]:

@@ -33,6 +33,9 @@ class PredictOptions(Options):
         0, ge=0, le=100, description="YOLO and LabelMe outlines may move by this many pixels, to have fewer corners."
     )
     min_area: int = Field(0, ge=0, description="Leave objects of fewer pixels out of COCO, YOLO and LabelMe files.")
+    allow_unlike: bool = Field(
+        False, description="Also label images whose bit depth, range or colours are unlike the training images'."
+    )
     limit: Limit = None
     overwrite: Overwrite = False
     shard: Shard = 0

@@ -6,15 +6,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from segtui.inference.expected import Expected
 from segtui.inference.items.claim import Claim, writing
 from segtui.inference.items.ledger import Ledger
 from segtui.inference.items.listing import share
 from segtui.inference.items.pipeline import Pipeline, collector_paused, full_disk_explained, make_output
 from segtui.inference.items.previews import Previews
 from segtui.inference.items.provenance import Provenance
-from segtui.inference.outputs.folder import MixedClasses, folder_names, write_folder_files
-from segtui.inference.outputs.receipts import Receipt, Staging
-from segtui.inference.predictor import trained_intensity
+from segtui.inference.items.receipts import Receipt, Staging
+from segtui.inference.outputs.folder import MixedModels, folder_names, refuse_other_model, write_folder_files
 from segtui.units import some_names
 from segtui.worker.job import Job
 from segtui.workloads.predict.images import Images
@@ -29,9 +29,12 @@ LISTED_UNCERTAIN = 10
 def run(options: PredictOptions, job: Job) -> dict[str, Any]:
     job.report.phase("listing items")
     preflight(options)
-    output, intensity = options.output or job.artifacts / "masks", trained_intensity(options.model)
+    output, expected = options.output or job.artifacts / "masks", Expected.by(options.model, options.allow_unlike)
     with collector_paused():
-        images = Images(options.data, output, intensity.source_bands if intensity else 1)
+        images = Images(options.data, expected.intensity.source_bands if expected.familiar else 1)
+    entries = share(images.entries, options, job.shard, job.num_shards)
+    job.report.results(items=len(entries))
+    images.refuse_as_output(output)
     prompts = PromptFile(options.prompts, images.by_name) if options.prompts else None
     _warn_of_names(job, images, prompts)
     model = Model(options, prompts, job)
@@ -39,19 +42,20 @@ def run(options: PredictOptions, job: Job) -> dict[str, Any]:
     Receipt.of_folder(output).refuse_strangers(folder_names(options.formats))
     make_output(output, job)
 
-    entries = share(images.entries, options, job.shard, job.num_shards)
     claim = Claim(output, "predict", provenance, job.folder)
     try:
         claim.take()
+        if not options.overwrite:
+            refuse_other_model(output, provenance)
         ledger = Ledger(job, len(entries), "predicting", lacking="no_prompts")
-        work = Predicting(options, output, images, intensity, prompts, model, provenance, ledger, Previews(job))
+        work = Predicting(options, output, images, expected, prompts, model, provenance, ledger, Previews(job))
         Pipeline(job, work, ledger).run(entries)
         other = claim.leave(if_last=lambda: Staging.clear(output))
     finally:
         claim.release()
     # The last worker sums up. One on another host may have been killed, so it is not relied on.
     if other is None or not other.process.alive():
-        work.edited += _sum_up(output, job, is_last=other is None)
+        work.edited += _sum_up(output, job, is_last=other is None and options.num_shards == 1)
     elif other.name != job.folder.id:
         message = f"The run {other.name} is still writing to {output}, and will sum up the whole folder when it ends."
         job.report.warn("not-summed-up", message)
@@ -78,10 +82,10 @@ def _sum_up(output: Path, job: Job, is_last: bool) -> list[str]:
     try:
         with full_disk_explained(f"The summary of {output}", job), writing(output, "/", job.folder.id):
             overview = write_folder_files(output)
-    except MixedClasses as mixed:
+    except MixedModels as mixed:
         if is_last:
             raise
-        job.report.warn("not-summed-up", f"{mixed.message} Another worker is still writing there.")
+        job.report.warn("not-summed-up", f"{mixed.message} It is summed up once the other workers have redone theirs.")
         return []
     if overview is None:
         return []

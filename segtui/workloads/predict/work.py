@@ -13,25 +13,26 @@ import numpy as np
 from segtui.data.classes import Class
 from segtui.data.formats.class_files import classes_to_json
 from segtui.data.rasters.header import Window
-from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
+from segtui.inference.expected import Expected
 from segtui.inference.frames import Frame, Source
 from segtui.inference.items.claim import writing_item
 from segtui.inference.items.ledger import Ledger
 from segtui.inference.items.manifest import Entry
 from segtui.inference.items.pipeline import LARGE_PIXELS, Plan
 from segtui.inference.items.previews import Previews
-from segtui.inference.items.provenance import Content, Provenance, short_digest
+from segtui.inference.items.provenance import Content, OtherSettings, Provenance, short_digest
+from segtui.inference.items.receipts import Receipt, Staging
 from segtui.inference.outputs.item import ItemFiles, Style, drawn
-from segtui.inference.outputs.receipts import Receipt, Staging
 from segtui.inference.overlays import PREVIEW_PIXELS
 from segtui.inference.prediction import Prediction
 from segtui.workloads.predict.images import Image, Images
-from segtui.workloads.predict.model import Model
+from segtui.workloads.predict.model import STYLE, Model
 from segtui.workloads.predict.options import FORMATS, PredictOptions
 from segtui.workloads.predict.prompt_file import PromptFile
 
 PROGRESS_CELLS = 256  # along each side of a frame
+OBJECT_FORMATS = {"coco", "yolo", "labelme"}
 _REDO = "Set overwrite=true to replace them, or choose another output."
 
 
@@ -40,7 +41,7 @@ class Predicting:
     options: PredictOptions
     output: Path
     images: Images
-    intensity: Intensity | None
+    expected: Expected
     prompts: PromptFile | None
     model: Model
     provenance: Provenance
@@ -65,7 +66,7 @@ class Predicting:
                 return plan
             # Formats from earlier runs are made again too, so that an item's files always show the same masks.
             formats |= {kind for kind, exist in there.items() if any(exist) or not exist}
-        source = Source(image.files, self.intensity)
+        source = Source(image.files, self.expected)
         if self.prompts and not source.is_single:
             raise InputError(f"{image.source} has many frames, and prompts are for single images.", "Use `track`.")
         task = Task(self, image, source, [kind for kind in FORMATS if kind in formats], provenance, receipt)
@@ -82,12 +83,12 @@ class Predicting:
             return None
         if not Content(image.files).matches(header):
             raise InputError(f"Its masks in {self.output} were made from another file of the same name.", _REDO)
-        difference = provenance.difference(Provenance.read(header))
-        if not (lacking := [kind for kind in wanted if kind not in there]):
-            return Plan(difference=difference)
-        if difference:
-            raise InputError(f"Its masks lack the format {lacking[0]}, and have other settings ({difference}).", _REDO)
-        return None
+        earlier = Provenance.read(header)
+        if not there.keys() & OBJECT_FORMATS:  # the style of objects has had no say in its files
+            earlier.settings.update({name: provenance.settings[name] for name in STYLE})
+        if difference := provenance.difference(earlier):
+            raise OtherSettings(self.output, image.name, difference)
+        return Plan() if there.keys() >= set(wanted) else None
 
     def load(self) -> Callable[[tuple[Task, Frame]], Prediction]:
         predict, _ = self.model.loaded

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -10,15 +12,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from segtui.data.images import opened
 from segtui.data.masks import write_id_png
+from segtui.data.rasters.header import strips
 from segtui.data.rle import RunMask
 from segtui.errors import InputError
 from segtui.inference.items.claim import writing_item
 from segtui.inference.items.listing import IDS_SUFFIX, OVERLAY_SUFFIX
-from segtui.inference.items.provenance import Provenance
+from segtui.inference.items.provenance import Provenance, short_digest
 from segtui.inference.overlays import object_overlay
 from segtui.inference.prediction import paint
-from segtui.record.files import atomic_write
+from segtui.record.files import atomic_write, read_json
 from segtui.workloads.segment.items import Clip
 
 MASKS_SUFFIX = ".masks.json"
@@ -34,9 +38,10 @@ def ids_of(masks: list[RunMask], shape: tuple[int, ...]) -> np.ndarray:
 
 
 class MaskFiles:
-    def __init__(self, item: Clip, output: Path, provenance: Provenance, overlays: bool) -> None:
-        self._item, self._provenance, self._overlays = item, provenance, overlays
-        self._output = output
+    def __init__(self, item: Clip, output: Path, provenance: Provenance, overlays: bool, kept: list[str]) -> None:
+        """`kept` gains the item's name if its masks are found to have been edited."""
+        self._item, self._provenance, self._overlays, self._kept = item, provenance, overlays, kept
+        self._output, self._overwrite = output, False
         self._earlier_run: str | None = None
         # The source's own extension stays in the name, so a.jpg and a.png cannot collide.
         self._masks, self._ids, self._overlay = (
@@ -45,6 +50,7 @@ class MaskFiles:
 
     def earlier(self, overwrite: bool) -> Provenance | None:
         """How the item was done, or None if it is yet to do."""
+        self._overwrite = overwrite
         try:
             header = self._header()
         except FileNotFoundError:
@@ -72,6 +78,26 @@ class MaskFiles:
             except (ValueError, RecursionError):
                 return None
 
+    def _stored_ids(self) -> np.ndarray:
+        """Empty if the picture is missing or unreadable."""
+        with contextlib.suppress(InputError), opened(self._ids) as picture:
+            return np.asarray(picture)
+        return np.zeros((0, 0), np.uint8)
+
+    def edited(self) -> bool:
+        """Whether somebody has changed the picture of ids or the list of masks since segtui wrote them."""
+        document = read_json(self._masks)
+        if not Provenance.read(document).settings or document is None:
+            return False
+        try:
+            digests = document.get("digests") or _digests(_painted(document), document["masks"])
+            now = _digests(self._stored_ids(), document["masks"])
+            edited = now["masks"] != digests["masks"] or (self._ids.exists() and now["ids"] != digests["ids"])
+        except (KeyError, TypeError, ValueError):
+            edited = True
+        self._kept += [self._item.name] * (edited and self._item.name not in self._kept)
+        return edited
+
     def _made_by(self) -> str | None:
         return Provenance.read(self._header()).run if self._masks.exists() else None
 
@@ -85,21 +111,48 @@ class MaskFiles:
     def _write(self, frame: np.ndarray, masks: list[RunMask], source: dict[str, Any]) -> None:
         height, width = frame.shape[:2]
         ids = ids_of(masks, frame.shape)
+        if self.edited():
+            stored = self._stored_ids()
+            if self._overlays and stored.shape == ids.shape:
+                self._write_overlay(frame, stored)
+            return
+        orphan = self._ids.exists() and not self._masks.exists() and not self._overwrite
+        if orphan and not np.array_equal(self._stored_ids(), ids):
+            raise InputError(f"{self._ids} is in the way, with other masks than these and no list of them.", _REDO)
         # Stopped half-way through an overwrite, the item must not pass for done with pictures of other masks.
-        self._masks.unlink(missing_ok=True)
+        for path in (self._ids, self._overlay, self._masks):
+            path.unlink(missing_ok=True)
         with atomic_write(self._ids) as file:
             write_id_png(file, ids)
         if self._overlays:
-            with atomic_write(self._overlay) as file:
-                Image.fromarray(object_overlay(frame, ids)).save(file, format="JPEG", quality=90)
-        else:
-            self._overlay.unlink(missing_ok=True)
-        header = {"schema": SCHEMA, "source": self._item.name, **source}
-        header |= {"width": width, "height": height, **asdict(self._provenance)}
-        rows = ",\n".join(
-            json.dumps({"id": number, "score": mask.score, "stability": mask.stability, **mask.to_coco()})
+            self._write_overlay(frame, ids)
+        listed = [
+            {"id": number, "score": mask.score, "stability": mask.stability, **mask.to_coco()}
             for number, mask in enumerate(masks, 1)
-        )
+        ]
+        header = {"schema": SCHEMA, "source": self._item.name, **source}
+        header |= {"width": width, "height": height, **asdict(self._provenance), "digests": _digests(ids, listed)}
+        rows = ",\n".join(map(json.dumps, listed))
         with atomic_write(self._masks) as file:
             # One JSON document, whose first line is all that a rerun has to read.
             file.write(f'{json.dumps(header)[:-1]},\n"masks": [\n{rows}\n]}}\n'.encode())
+
+    def _write_overlay(self, frame: np.ndarray, ids: np.ndarray) -> None:
+        with atomic_write(self._overlay) as file:
+            Image.fromarray(object_overlay(frame, ids)).save(file, format="JPEG", quality=90)
+
+
+def _digests(ids: np.ndarray, listed: list[Any]) -> dict[str, str]:
+    """Of the pixels and not of the file, which an optimiser may pack anew without changing it."""
+    pixels = hashlib.sha256()
+    for rows in strips(ids.shape):
+        pixels.update(np.ascontiguousarray(ids[rows], "<u2").data)
+    return {"ids": pixels.hexdigest()[:12], "masks": short_digest(listed)}
+
+
+def _painted(document: dict[str, Any]) -> np.ndarray:
+    """The picture of ids that goes with a list of masks. Files that record no digests are checked against it."""
+    from pycocotools import mask as coco_mask
+
+    masks = [RunMask.from_array(coco_mask.decode(one["segmentation"]) > 0, 0) for one in document["masks"]]
+    return ids_of(masks, (document["height"], document["width"]))

@@ -18,9 +18,10 @@ from segtui.inference.items.ledger import Ledger
 from segtui.inference.items.manifest import Entry
 from segtui.inference.items.pipeline import Pipeline, Plan, collector_paused, make_output
 from segtui.inference.items.previews import Previews
-from segtui.inference.items.provenance import Provenance
+from segtui.inference.items.provenance import OtherSettings, Provenance
 from segtui.inference.overlays import PREVIEW_PIXELS, object_overlay
 from segtui.inference.weights import find_weights, fingerprint, identity, tuned_for
+from segtui.units import some_names
 from segtui.worker.job import Job
 from segtui.workloads.segment.items import Clip, Clips
 from segtui.workloads.segment.mask_files import MaskFiles, ids_of
@@ -52,6 +53,9 @@ def run(options: SegmentOptions, job: Job) -> dict[str, Any]:
         Pipeline(job, work, ledger).run(clips.entries)
     if work.segmenter:
         work.segmenter.conclude()
+    if work.edited:
+        message = f"Masks that were edited are kept as they are: {some_names(work.edited)}."
+        job.report.warn("edited", f"{message} Delete an item's files to have it done again.")
     if 0 < ledger.counts["no_tracks"] == len(clips.entries):
         advice = "Check tracks_subdir and points_path, or set output to write mask files instead."
         job.report.warn("no-tracks", f"No item has a track file. {advice}")
@@ -87,11 +91,17 @@ class MaskProvenance(Provenance):
         assumed = {"precision": "fp32", "model_digest": self.settings["model_digest"]}
         return self._asked.difference(Provenance(earlier.settings and assumed | earlier.settings))
 
+    def other_model(self, earlier: Provenance) -> str:
+        """How the model of an earlier result of ours differs, or ""."""
+        ours = {name: self.settings[name] for name in ("model", "model_digest") if name in earlier.settings}
+        return Provenance(ours).difference(earlier) if ours else ""
+
 
 class Segmenting:
     def __init__(self, options: SegmentOptions, job: Job, clips: Clips, until_the_end: ExitStack) -> None:
         self._options, self._job, self._clips, self._until_the_end = options, job, clips, until_the_end
         self.segmenter: Segmenter | None = None
+        self.edited: list[str] = []  # items whose masks somebody changed, which this run left alone
         self._previews = Previews(job)
         self._provenance = MaskProvenance(_settings(options), job.folder.id, options.precision)
         self._output = (options.output or job.artifacts / "masks") if options.writes_masks else None
@@ -106,10 +116,14 @@ class Segmenting:
                 return Plan(outcome="no_tracks")
             targets.append(TrackFile(clip, self._provenance))
         if self._output is not None:
-            targets.append(MaskFiles(clip, self._output, self._provenance, self._options.overlays))
+            targets.append(MaskFiles(clip, self._output, self._provenance, self._options.overlays, self.edited))
         earlier = {target: target.earlier(self._options.overwrite) for target in targets}
-        kept = (provenance for provenance in earlier.values() if provenance is not None)
-        difference = max(map(self._provenance.difference, kept), default="")
+        kept = {target: provenance for target, provenance in earlier.items() if provenance is not None}
+        for target, provenance in kept.items():
+            other_model = self._provenance.other_model(provenance)
+            if other_model and not (isinstance(target, MaskFiles) and target.edited()):
+                raise OtherSettings(self._output or self._options.root, clip.name, other_model)
+        difference = max(map(self._provenance.difference, kept.values()), default="")
         if not (pending := [target for target, provenance in earlier.items() if provenance is None]):
             return Plan(difference=difference)
         if clip.source.is_dir():

@@ -51,11 +51,13 @@ def train(splits: Splits, options: TrainOptions, job: Job) -> dict[str, Any]:
         # A resume keeps what the first attempt chose, whatever its own device or speed.
         plan_file, resume_path = job.artifacts / "plan.json", job.artifacts / ResumeFile.NAME
         earlier = ranks.gather(read_json(plan_file) if resume_path.exists() else None)[0]
-        plan = Plan(**earlier["plan"]) if earlier else ranks.gather(_plan(splits, base, options, job))[0]
+        plan = Plan(**earlier["plan"]) if earlier else ranks.gather(_plan(splits, base, options, job), Plan)[0]
         print(f"chosen: {plan.describe()}, {precision}", flush=True)
         model = _load(base, plan, splits, options, job)
 
         began, cache = time.monotonic(), _open_cache(model, plan, options, job)
+        # In a sweep against the clock, features that an earlier run left would give the later ones more time to train.
+        cache.adopts = bool(options.epochs or earlier or not job.spec.parent)
         store = TileStore(model, plan, cache, options.seed, rereads=bool(options.epochs) and base.kind != "head")
         chosen = Selection(**earlier["selection"]) if earlier else None
         chosen, held_out, trained_on = select_and_encode(model, store, cache, splits, plan, options, job, ranks, chosen)
@@ -129,7 +131,9 @@ def _load(base: BaseModel, plan: Plan, splits: Splits, options: TrainOptions, jo
     network.to(job.device, memory_format=torch.channels_last).eval()
     if base.kind != "head":
         base.try_out(network, intensity.channels, plan.crop)
-    return SemanticModel(network, classes, intensity, plan.scale, plan.side, plan.tile)
+    return SemanticModel(
+        network, classes, intensity, plan.scale, plan.side, plan.tile, familiar=splits.dataset.familiar
+    )
 
 
 def _open_cache(model: SemanticModel, plan: Plan, options: TrainOptions, job: Job) -> EmbeddingCache:

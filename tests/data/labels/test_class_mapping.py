@@ -175,8 +175,18 @@ colours = st.tuples(*[st.sampled_from([0, 128, 200])] * 3).map(
     st.lists(st.sets(greys, min_size=1, max_size=5), min_size=1) | st.lists(st.sets(colours, min_size=1), min_size=1)
 )
 def test_distinct_shades_never_share_a_class_whatever_the_order_of_the_files(masks):
-    files = [(Path(f"{place}.png"), shades) for place, shades in enumerate(masks)]
+    files = [(Path(f"{place}.png"), dict.fromkeys(shades, 100)) for place, shades in enumerate(masks)]
     mapping = map_classes(files, None)
     ids = [mapping.ids[shade] for shade in set().union(*masks) if mapping.ids[shade] != IGNORE]
     assert len(set(ids)) == len(ids) and set(ids) <= {one.id for one in mapping.classes}
     assert map_classes(files[::-1], None).ids == mapping.ids
+
+
+@pytest.mark.parametrize("options", [{}, {"classes": "background,crack"}, {"mask_values": "objects"}])
+@pytest.mark.parametrize("stray", ["a patch in one mask", "a pixel in each"])
+def test_a_stray_value_in_black_and_white_masks_does_not_unlabel_the_objects(tmp_path, stray, options):
+    masks = [marked(0, 255, 255) for _ in range(4)]
+    for mask in masks[:1] if stray == "a patch in one mask" else masks:
+        mask[-3 if stray == "a patch in one mask" else -1 :, -5 if stray == "a patch in one mask" else -1 :] = 1
+    assert "255 could be the object, or unlabelled" in refusal(dataset_of(tmp_path, *masks), **options)
+    assert labels_of(opened(tmp_path, ignore=1, **options)) == [[0, 1, 1]] * 4

@@ -126,7 +126,10 @@ def test_a_stack_comes_back_as_a_stack_and_a_geotiff_keeps_its_place(predict, ch
     tifffile.imwrite(data / "stack.tif", stack, photometric="minisblack")
     tags = [(33550, "d", 3, (10, 10, 0)), (33922, "d", 6, (0, 0, 0, 5e5, 4e6, 0)), (34735, "H", 4, (1, 1, 0, 0))]
     tifffile.imwrite(data / "geo.tif", scene(1), extratags=tags)
-    state, model = predict(data=data, formats=EVERY), segtui.load_model(checkpoint, "cpu")
+    state, model = (
+        predict(data=data, formats=EVERY, allow_unlike=True),
+        segtui.load_model(checkpoint, "cpu", allow_unlike=True),
+    )
     assert (outcomes(state), state.results["frames"]) == ({"done": 2}, 6)
     np.testing.assert_array_equal(tifffile.imread(output / "stack.tif"), [model.predict(one) for one in stack])
     with tifffile.TiffFile(output / "geo.tif") as geo:

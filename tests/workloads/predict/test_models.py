@@ -142,6 +142,6 @@ def test_sam2_gives_what_transformers_gives_for_each_box_and_point(predict, data
         assert 0 < theirs.mean() < 1 and (coco.annToMask(one) == theirs).mean() > 0.995
 
     prompts.write_text(json.dumps(table | {"a": {"boxes": [0, 0, 30, 20]}}))
-    assert predict(**options).results["other_settings"] == 1
+    assert "prompts was" in predict(**options).cause.message
     prompts.write_text(json.dumps(table | {"a": {"points": [500, 20]}}))
     assert "outside the 72x48 frame" in predict(**options, overwrite=True).cause.message

@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from segtui.errors import InputError, Stopped
-from segtui.inference.outputs.receipts import STAGING
+from segtui.inference.items.receipts import STAGING
 from segtui.inference.predictor import SemanticPredictor
 from tests.predictions import files_in, ids_in, leftovers, outcomes, save_model, save_scene
-from tests.tiny_semantic import save_tiny_checkpoint
 
 EVERY = "png,coco,yolo,labelme,overlays"
 
@@ -38,13 +37,15 @@ def test_shards_together_write_what_one_run_writes(predict, output, tmp_path):
     assert files_in(output) == files_in(tmp_path / "whole")
 
 
-def test_another_models_masks_are_kept_and_named_until_overwrite(predict, retrained, checkpoint, output, tmp_path):
+def test_another_models_masks_are_kept_and_the_run_is_refused_until_overwrite(
+    predict, retrained, checkpoint, output, tmp_path
+):
     predict(formats=EVERY)
     before = files_in(output)
     assert predict(model=str(shutil.copytree(checkpoint, tmp_path / "moved"))).warnings == []
     state = predict(model=retrained)
-    assert (outcomes(state), state.results["other_settings"], files_in(output)) == ({"skipped": 3}, 3, before)
-    assert "model was" in state.warnings[0]
+    assert (state.cause.kind, files_in(output), "most_uncertain" in state.results) == ("bad-input", before, False)
+    assert "model was" in state.cause.message and "overwrite=true" in state.cause.advice
     redone = predict(model=retrained, overwrite=True)
     assert (outcomes(redone), outcomes(predict(resume=redone))) == ({"done": 3}, {"skipped": 3})
     predict(model=retrained, formats=EVERY, output=tmp_path / "fresh")
@@ -53,15 +54,16 @@ def test_another_models_masks_are_kept_and_named_until_overwrite(predict, retrai
 
 def test_a_format_is_not_added_from_another_model_but_an_emptied_folder_is_filled(predict, retrained, output):
     predict()
-    assert "lack the format coco" in predict(model=retrained, formats="png,coco").cause.message
+    assert "model was" in predict(model=retrained, formats="png,coco").cause.message
     for name in files_in(output):
         (output / name).unlink()
     assert outcomes(predict(model=retrained, formats="png,coco")) == {"done": 3}
 
 
-def test_models_with_other_classes_do_not_mix_in_one_folder_unnoticed(predict, tmp_path):
+def test_another_model_adds_no_masks_to_a_folder_even_for_other_images(predict, retrained, output, tmp_path):
     predict(limit=1)
-    assert "different classes" in predict(model=str(save_tiny_checkpoint(tmp_path / "two"))).cause.message
+    assert "model was" in predict(model=retrained, data=save_scene(tmp_path / "z.png")).cause.message
+    assert not (output / "z.png").exists()
 
 
 def test_another_image_of_the_same_name_size_and_date_is_not_done(predict, tmp_path, output):
@@ -193,3 +195,28 @@ def test_an_overwrite_cut_short_at_any_file_is_mended_by_a_rerun(
 def test_options_that_cannot_work_are_refused_before_the_run(predict, options, message):
     with pytest.raises(InputError, match=message):
         predict(**options)
+
+
+def test_a_folder_of_photos_is_refused_as_the_output(predict, data):
+    state = predict(output=data / "sub")
+    assert (state.status, files_in(data / "sub").keys()) == ("failed", {"é c.png"})
+    assert f"such as {data / 'sub/predicted'}" in state.cause.advice and outcomes(predict()) == {"done": 3}
+
+
+def test_photos_that_lie_among_masks_are_not_hidden(predict, data):
+    predict(output=data / "predicted", formats=EVERY)
+    save_scene(data / "predicted/later.jpg")
+    assert outcomes(predict()) == {"done": 4}
+
+
+def test_a_photo_named_like_a_class_file_keeps_its_suffix_and_reads_back(predict, run_workload, data, output):
+    save_scene(data / "classes.jpg", 4), save_scene(data / "sub/Labels.png", 5)
+    assert outcomes(state := predict(formats=EVERY)) == {"done": 5} and state.status == "ok"
+    assert {"classes.png", "labelme/classes.jpg.json", "yolo/labels/sub/Labels.png.txt"} <= files_in(output).keys()
+    assert [run_workload("check-data", data=output / kind).results["images"] for kind in ("labelme", "yolo")] == [5, 5]
+
+
+def test_objects_in_a_style_of_their_own_can_be_added_to_plain_masks(predict):
+    predict(formats="png,overlays")
+    assert outcomes(predict(formats="labelme", simplify=1.5)) == {"done": 3}
+    assert "simplify was 1.5" in predict(formats="labelme").cause.message

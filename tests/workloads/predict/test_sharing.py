@@ -8,7 +8,7 @@ import pytest
 from pycocotools.coco import COCO
 
 from segtui.inference.items.claim import PREFIX
-from segtui.inference.outputs.receipts import STAGING
+from segtui.inference.items.receipts import STAGING
 from segtui.inference.predictor import SemanticPredictor
 from segtui.record.claim import Owner
 from segtui.record.identity import Identity

@@ -92,15 +92,15 @@ def test_results_of_other_settings_are_reported_and_kept_until_overwrite(segment
     assert counts(segment(resume=redone).results) == {"skipped": 3}
 
 
-def test_a_checkpoint_retrained_in_place_counts_as_other_settings(segment, folders, tmp_path):
+def test_a_checkpoint_retrained_in_place_is_refused_as_another_model(segment, folders, tmp_path):
     options = {**folders, "model": "mine", "weights_dir": save_tiny_sam2(tmp_path / "weights/mine").parent}
     assert counts(segment(**options).results) == {"done": 3}
     save_tiny_sam2(tmp_path / "weights/mine", seed=1)
-    assert "model was mine@" in segment(**options).warnings[0]
+    assert "model was mine@" in segment(**options).cause.message
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "config.json"])
-def test_the_least_change_to_a_checkpoint_counts_as_other_settings(segment, folders, tiny, tmp_path, name):
+def test_the_least_change_to_a_checkpoint_makes_it_another_model(segment, folders, tiny, tmp_path, name):
     path = shutil.copytree(tiny["model"], tmp_path / "mine") / name
     options = {**folders, "model": str(path.parent), "limit": 1}
     segment(**options)
@@ -110,7 +110,7 @@ def test_the_least_change_to_a_checkpoint_counts_as_other_settings(segment, fold
     else:
         stored[-10_000] ^= 1
     path.write_bytes(stored)
-    assert segment(**options).results["other_settings"] == 1
+    assert "overwrite=true" in segment(**options).cause.advice
 
 
 def test_a_checkpoint_copied_without_what_its_links_point_to_is_bad_input(segment, folders, tmp_path):
@@ -296,3 +296,35 @@ def test_the_pictures_of_a_large_image_take_a_few_bytes_a_pixel(segment, tmp_pat
         tracemalloc.stop()
     assert (state.status, state.results["masks"]) == ("ok", 2)
     assert peak < 10 * side**2  # drawn in one piece, it takes over 30
+
+
+def forget_digests(path):
+    path.write_text(json.dumps({key: value for key, value in json.loads(path.read_text()).items() if key != "digests"}))
+
+
+@pytest.mark.parametrize("recorded", [True, False], ids=["with digests", "without"])
+@pytest.mark.parametrize("rerun", [{"overlays": True}, {"overwrite": True, "points_per_side": 1}])
+def test_corrected_masks_outlive_any_rerun(segment, folders, rerun, recorded):
+    segment(**folders)
+    output = folders["output"]
+    for path in [] if recorded else output.rglob("*.masks.json"):
+        forget_digests(path)
+    Image.new("L", (WIDTH, HEIGHT), 7).save(output / "a.png.ids.png")
+    listed = json.loads((output / "a.JPG.masks.json").read_text())
+    (output / "a.JPG.masks.json").write_text(json.dumps(listed | {"masks": []}))
+    corrected = {path: path.read_bytes() for path in (output / "a.png.ids.png", output / "a.JPG.masks.json")}
+    state = segment(**folders, **rerun)
+    assert state.status == "ok" and "edited are kept as they are: a.JPG, a.png." in " ".join(state.warnings)
+    assert {path: path.read_bytes() for path in corrected} == corrected
+    assert (output / "a.png.overlay.jpg").exists() == ("overlays" in rerun)
+    assert counts(segment(**folders, **rerun | {"overwrite": False}).results) == {"skipped": 3}
+
+
+def test_a_picture_of_ids_without_its_list_is_replaced_only_by_the_same_masks(segment, folders):
+    segment(**folders)
+    for name in ("a.png", "a.JPG"):
+        (folders["output"] / f"{name}.masks.json").unlink()
+    Image.new("L", (WIDTH, HEIGHT), 7).save(folders["output"] / "a.png.ids.png")
+    state = segment(**folders)
+    assert counts(state.results) == {"done": 1, "skipped": 1, "failed": 1} and "in the way" in state.cause.message
+    assert np.unique(Image.open(folders["output"] / "a.png.ids.png")) == [7]

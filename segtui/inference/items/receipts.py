@@ -34,8 +34,9 @@ class Receipt:
         return cls(output, output / RECEIPTS / f"folder{SUFFIX}")
 
     @classmethod
-    def of_every_item(cls, output: Path) -> list[Receipt]:
-        return [cls(output, path) for path in sorted((output / RECEIPTS / "items").rglob(f"*{SUFFIX}"))]
+    def of_every_item(cls, output: Path, in_order: bool = True) -> Iterator[Receipt]:
+        paths = (output / RECEIPTS / "items").rglob(f"*{SUFFIX}")
+        return (cls(output, path) for path in (sorted(paths) if in_order else paths))
 
     def header(self) -> dict[str, Any] | None:
         try:
@@ -44,6 +45,10 @@ class Receipt:
         except (FileNotFoundError, ValueError):
             return None
         return header if isinstance(header, dict) and header.get("schema") == SCHEMA else None
+
+    def paths(self, header: dict[str, Any] | None) -> list[Path]:
+        """The files that its header lists, whether or not they are still there."""
+        return [self._output / name for name in _digests(header)]
 
     def made_by(self) -> str | None:
         return (self.header() or {}).get("run")

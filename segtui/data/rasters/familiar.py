@@ -1,0 +1,126 @@
+"""What a model's training images looked like, by which an image that is unlike all of them is known.
+
+A model gives masks for any numbers. Those for another bit depth, range or colouring look plausible and mean nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from segtui.data.rasters.intensity import Intensity
+
+TOP_PERCENTILE = 99.9
+# Between the highest and the lowest band of an 8-bit pixel. The gap leaves pale and tinted pictures to either side.
+GREY_CHROMA, COLOURED_CHROMA = 2, 16
+DIMMER, BRIGHTER = 8, 2.5  # times the dimmest training image's top, and the brightest one's range
+
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """Of one image or volume, in its file's own numbers."""
+
+    deep: bool
+    median: tuple[float, ...]  # of each band
+    top: tuple[float, ...]
+    chroma: float | None  # None for a picture that is blank, or whose bands are not colours
+
+    @classmethod
+    def of(cls, pixels: np.ndarray, deep: bool) -> Look:
+        """From a sample of pixels, [n, bands], in which NaN and the largest floats stand for no data."""
+        known = pixels[(np.abs(pixels) < 1e30).all(1)].astype(np.float32)
+        known = known if len(known) else np.zeros((1, pixels.shape[1]), np.float32)
+        median, top = np.percentile(known, (50, TOP_PERCENTILE), axis=0)
+        chroma = None
+        if not deep and known.shape[1] in (1, 3) and np.ptp(known) > COLOURED_CHROMA:
+            chroma = float(np.percentile(np.ptp(known, axis=1), TOP_PERCENTILE))
+        return cls(deep, tuple(median.tolist()), tuple(top.tolist()), chroma)
+
+    def levels(self, intensity: Intensity) -> Range:
+        """The median and the top, as means over the bands that a model sees."""
+        bands = list(intensity.bands) if len(self.median) == intensity.source_bands else slice(None)
+        return float(np.mean(np.array(self.median)[bands])), float(np.mean(np.array(self.top)[bands]))
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """The least and the most of each figure, over the training images of one depth."""
+
+    median: Range
+    top: Range
+    chroma: Range | None
+
+
+@dataclass(frozen=True)
+class Familiar:
+    intensity: Intensity
+    extremes: Mapping[str, Extremes]  # under "8-bit" and "deep". Empty for a model that does not say.
+
+    @classmethod
+    def of(cls, looks: Iterable[Look], intensity: Intensity) -> Familiar:
+        by_depth: dict[str, list[Look]] = {}
+        for look in looks:
+            by_depth.setdefault(_depth(look), []).append(look)
+        return cls(intensity, {depth: _extremes(own, intensity) for depth, own in by_depth.items()})
+
+    def to_json(self) -> dict[str, Any]:
+        return {depth: asdict(own) for depth, own in self.extremes.items()}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], intensity: Intensity) -> Familiar:
+        return cls(intensity, {depth: Extremes(**own) for depth, own in stored.items()})
+
+    def why_unlike(self, look: Look) -> str | None:
+        """The rest of a sentence that begins with the image's name, or None if the model knows such images."""
+        known = self.extremes or {"deep" if self.intensity.deep else "8-bit": self._assumed(look)}
+        if (own := known.get(_depth(look))) is None:
+            theirs, ours = ("more than 8", "8-bit") if look.deep else ("8", "deeper")
+            return f"has {theirs} bits a pixel, but the model learnt from {ours} images"
+        if look.chroma is not None and own.chroma and self.intensity.source_bands in (1, 3):
+            if look.chroma <= GREY_CHROMA and own.chroma[0] > COLOURED_CHROMA:
+                return "is grey, but the model learnt from colour images"
+            if look.chroma > COLOURED_CHROMA and own.chroma[1] <= GREY_CHROMA:
+                return "is in colour, but the model learnt from grey images"
+        low, high = self._window if look.deep else (0.0, 255.0)
+        median, top = look.levels(self.intensity)
+        darker = top < min(own.top[0], low) or median < min(own.median[0], low) - (high - low) / 4
+        # A blank image is dim too, but its background has the usual level.
+        darker |= 0 < top < own.top[0] / DIMMER and median <= own.median[0] / 4
+        brighter = look.deep and (median > max(own.median[1], high) or top - own.top[1] > BRIGHTER * (own.top[1] - low))
+        if (darker or brighter) and (median, top) != (0, 0):
+            return (
+                f"has a median of {median:.6g} and reaches {top:.6g}, but the training images have medians of "
+                f"{own.median[0]:.6g} to {own.median[1]:.6g} and reach {own.top[1]:.6g}"
+            )
+        return None
+
+    @property
+    def _window(self) -> Range:
+        return float(np.mean(self.intensity.low)), float(np.mean(self.intensity.high))
+
+    def _assumed(self, look: Look) -> Extremes:
+        """All that a checkpoint's scaling tells. A grey picture in three bands may be just what it learnt from."""
+        low, high = self._window
+        chroma = (0.0, 0.0) if self.intensity.source_bands == 1 else (255.0, 255.0) if len(look.median) == 1 else None
+        return Extremes((low, high), (high, high) if self.intensity.deep else (0, high), chroma)
+
+
+def is_transparency(band: np.ndarray) -> bool:
+    """Whether the fourth band of an 8-bit image is alpha. Files call it so even when it is near infrared."""
+    return bool(np.isin(band, (0, 255)).mean() > 0.9)
+
+
+def _depth(look: Look) -> str:
+    return "deep" if look.deep else "8-bit"
+
+
+def _extremes(looks: Sequence[Look], intensity: Intensity) -> Extremes:
+    medians, tops = zip(*(look.levels(intensity) for look in looks), strict=True)
+    chromas = [look.chroma for look in looks if look.chroma is not None]
+    chroma = (min(chromas), max(chromas)) if chromas else None
+    return Extremes((min(medians), max(medians)), (min(tops), max(tops)), chroma)
