@@ -183,7 +183,7 @@ def resolve(preset: Preset, *, name: str | None = None, slurm: bool = False, pre
         preset=str(preset.path or ""),
         description=preset.description,
         device=_device(preset, "device", preset.values.get("device", "auto")),
-        options=dumps[0],
+        options=dumps[0] | script_sweep.filled(workload, dumps[0], {"repeat": "1"} if launch.repeats == 1 else {}),
         limits=limits_of(preset),
         sweep=sweep,
         repeats=repeats,

@@ -8,4 +8,5 @@ ORDER_FILE = "order"  # what a probe wants of the script; an ordinary run has no
 STARTED_SUFFIX = ".started"  # under a probe, each Python that the hooks reach leaves PID.started
 REQUEST_FILE = "request"  # by name, the number of the latest request for stacks or for a count of tensors
 IMPORT_FILE = "import"  # touched by a process that is importing, since its memory is then meant to grow
-UNCAUGHT_FILE, CLEAN_EXIT_FILE = "exit.uncaught", "exit.clean"  # each Python leaves one of them as it ends
+PYTHONS_FILE = "pythons"  # a line for the start and the end of each Python that no other Python started
+IN_PYTHON_VARIABLE = "SEGTUI_IN_PYTHON"  # by which the others know that one did

@@ -24,7 +24,7 @@ from segtui.inject.loaders import Pass
 from segtui.inject.memory_cap import cap_gpu_memory, gpu_peak, peak_rss
 from segtui.inject.observer import Observer
 from segtui.inject.plan import find_plan
-from segtui.inject.stand_ins import StandIns
+from segtui.inject.stand_ins import for_probe
 from segtui.inject.timeline import STEP_PARTS
 
 STEPS, FEWEST_STEPS = 30, 4
@@ -221,8 +221,8 @@ def prepare(
 ) -> Callable[[], Observer]:
     """Carry out the probe's order. Returns what makes each process's observer."""
     order = json.loads((folder / ORDER_FILE).read_bytes())
-    if order.get("stand_ins"):
-        StandIns(**order["stand_ins"]).install(torch, after_import)
+    if stand_ins := for_probe(str(folder)):
+        stand_ins.add_torch(torch, after_import)
     if order.get("loader"):
         _set_loaders(torch, order["loader"])
     return functools.partial(ProbeObserver, torch, folder, order)

@@ -17,9 +17,10 @@ from segtui.record.reader import read_run
 from segtui.record.spec import PROFILED, Spec
 from segtui.record.state import RunState
 from segtui.report.comparison.variants import slot_results
+from segtui.supervise.code import script_of
 from segtui.units import some_names
 
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_INLINE_SHELL = re.compile(r"(?:^|[ /])(?:ba|da|z|k)?sh(?: -\S+| pipefail)*? -[a-z]*c[a-z]* ")
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def _require_resumable(state: RunState) -> None:
 
 def _risk(state: RunState) -> str:
     spec, loss = state.spec, "from the beginning unless it resumes by itself, and may overwrite what it saved."
+    if spec.options.get("guard") == "off":
+        return "Its script runs again with no guard on your files."
     if not spec.runs_user_command:
         return ""
     if spec.is_sweep:
@@ -78,13 +81,15 @@ def _risk(state: RunState) -> str:
 
 
 def _takes_arguments(spec: Spec) -> bool:
-    """Whether words at the end of the command surely reach its program. After `a | b` or `sh -c a` they would not."""
+    """Not if they would miss the user's script: after `a | b` or `sh -c a`, or in a shell script that takes none."""
     if not spec.runs_user_command or spec.is_sweep:
         return False
-    if isinstance(command := spec.options["command"], str):
-        return not re.search(r"[|&;#()\n]", command.strip())
-    shell = next((place for place, word in enumerate(command) if Path(word).name in _SHELLS), len(command))
-    return not any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in command[shell:])
+    command = spec.options["command"]
+    line = command.strip() if isinstance(command, str) else shlex.join(command)
+    if (isinstance(command, str) and re.search(r"[|&;#()\n]", line)) or _INLINE_SHELL.search(line):
+        return False
+    script = script_of(command, Path(spec.options.get("cwd") or spec.cwd))
+    return not (script and script.suffix == ".sh") or bool(re.search(rb"\$\{?[@*1-9]", script.read_bytes()))
 
 
 def require_room_for_arguments(spec: Spec) -> None:
@@ -95,6 +100,6 @@ def require_room_for_arguments(spec: Spec) -> None:
         raise InputError("A sweep takes no arguments for its command.", advice)
     if not _takes_arguments(spec):
         raise InputError(
-            "The command is a line for the shell, so arguments at its end might not reach your script.",
-            "Start a new run, with the arguments in their place.",
+            "A shell stands between, so arguments at the end of the command might not reach your script.",
+            'Have a shell script pass them on with "$@", or start a new run with the arguments in their place.',
         )

@@ -21,9 +21,7 @@ def resume_advice(spec: Spec, run_id: str) -> str:
     if spec.only_watches:  # which can't be resumed
         return ""
     if spec.runs_user_command and not spec.is_sweep:
-        return (
-            f"`segtui resume {run_id} -- ARGUMENTS` starts the command again, from the beginning unless they resume it."
-        )
+        return f"`segtui resume {run_id}` starts the command again, from the beginning unless you add its arguments."
     return f"`segtui resume {run_id}` continues it."
 
 

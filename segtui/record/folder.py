@@ -139,10 +139,13 @@ class RunFolder:
     def task_file(self, rank: int) -> Path:
         return self.path / "tasks" / f"{rank}.json"
 
+    def resume_arguments(self) -> list[str]:
+        return list((read_json(self.resume_file) or {}).get("arguments", ()))
+
     def spec_of(self, rank: int) -> Spec:
         """What a rank runs now. Each task of an `srun` has typed its own command line, and a resume may add to one."""
         spec = Spec.load(own) if (own := self.task_file(rank)).exists() else self.spec()
-        if not (added := (read_json(self.resume_file) or {}).get("arguments")):
+        if not (added := self.resume_arguments()):
             return spec
         line = spec.options["command"]
         command = f"{line.strip()} {shlex.join(added)}" if isinstance(line, str) else [*line, *added]

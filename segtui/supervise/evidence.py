@@ -16,7 +16,6 @@ from segtui.record.output import OutputTail, clean
 from segtui.record.spec import Spec
 from segtui.record.writer import EventWriter
 from segtui.supervise.cause import Evidence
-from segtui.supervise.cause.hidden import hidden_exit_code
 from segtui.system.memory import Cgroup, shared_memory
 
 NEARLY_FULL_BYTES = 1_000_000
@@ -74,9 +73,4 @@ def with_last_words(at_exit: Evidence, state: AttemptState, output: Path, unlogg
     tail = OutputTail(output, most_bytes=LAST_OUTPUT_BYTES)
     lines = [text for text, whole in tail.pieces() if whole] if at_exit.code or spec.runs_user_command else []
     lines = [*lines, tail.partial, *clean(unlogged).splitlines()][-LAST_LINES:]
-    hidden_code = None
-    if at_exit.code == 0 and spec.runs_user_command:
-        command = spec.options["command"]
-        python_is_main = not isinstance(command, str) and Path(command[0]).name.startswith("python")
-        hidden_code = hidden_exit_code(lines, state.info.get("uncaught"), python_is_main)
-    return replace(at_exit, lines=lines, reported=state.reported, loss=state.last_loss, hidden_code=hidden_code)
+    return replace(at_exit, lines=lines, reported=state.reported, loss=state.last_loss)

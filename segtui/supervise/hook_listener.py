@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from segtui.inject import CLEAN_EXIT_FILE, IMPORT_FILE, UNCAUGHT_FILE
+from segtui.inject import IMPORT_FILE
 from segtui.inject.timeline import STEP_PARTS
 from segtui.profiling.script.profile import build_profile
-from segtui.profiling.script.reports import Report, Reports
+from segtui.profiling.script.reports import LastPython, Report, Reports
 from segtui.record import steady_time
 from segtui.record.attempt import Trust
 from segtui.record.events import Aggregate
@@ -25,6 +25,7 @@ class HookListener:
     def __init__(self, folder: Path, writer: EventWriter) -> None:
         self.reports = Reports(folder)
         self.began = 0.0  # when a process first imported torch
+        self.last_python: LastPython | None = None  # known after the final poll
         self._writer = writer
         self._started, self._origin, self._profile_due = time.time(), time.monotonic(), 0.0
         self._followed: tuple[Path, str | None] | None = None
@@ -65,8 +66,7 @@ class HookListener:
                 self._profile_due = age + min(max(PROFILE_S, age / 50), LONGEST_PROFILE_S)
                 self._say(results={"profile": build_profile(self.reports, self._started)})
         if final:
-            uncaught, clean = ((self.reports.folder / name).exists() for name in (UNCAUGHT_FILE, CLEAN_EXIT_FILE))
-            self._say(uncaught=uncaught if uncaught or clean else None)
+            self.last_python = self.reports.last_python
             with contextlib.suppress(OSError):
                 shutil.rmtree(self.reports.folder)
 

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+from segtui.profiling.script.reports import LastPython
 from segtui.record import steady_time
 from segtui.record.folder import RunFolder
 from segtui.record.reader import AttemptReader
@@ -93,9 +94,12 @@ class Monitor:
                 listener.poll(final)
 
     @property
-    def torch_pids(self) -> set[int]:
-        """The job's processes that have imported torch, without loader workers."""
-        return {each.pid for each in self._hooks.reports.all if not each.is_worker} if self._hooks else set()
+    def training_pids(self) -> set[int]:
+        return {each.pid for each in self._hooks.reports.trainers} if self._hooks else set()
+
+    @property
+    def last_python(self) -> LastPython | None:
+        return self._hooks.last_python if self._hooks else None
 
     def _raise_warnings(self) -> None:
         state, now, printed = self._reader.state, steady_time.now(), 0.0

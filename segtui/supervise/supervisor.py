@@ -26,6 +26,7 @@ from segtui.record.spec import Spec, states_results
 from segtui.record.writer import EventWriter
 from segtui.supervise import slurm
 from segtui.supervise.cause import Evidence, diagnose
+from segtui.supervise.cause.hidden import hidden_failure
 from segtui.supervise.code import CodeRecorder, script_of
 from segtui.supervise.evidence import is_full, with_last_words
 from segtui.supervise.gpu_queue import GpuTurn
@@ -128,6 +129,9 @@ class Supervisor:
         monitor.listen(final=True)
         self._sync()
         evidence = with_last_words(at_exit, self.reader.state, self.attempt.output, unlogged.last_words, spec)
+        if evidence.code == 0 and not ordered and _may_hide_failures(spec):
+            cause = hidden_failure(evidence, monitor.last_python)
+            ordered = Outcome("failed", cause) if cause else None
         return self._conclude(evidence, ordered)
 
     def _conclude(self, evidence: Evidence, ordered: Outcome | None) -> Outcome:
@@ -138,7 +142,7 @@ class Supervisor:
         finished = evidence.reported is not None and evidence.reported.status == "ok"
         # A stop may come too late to matter, or be systemd's answer to an out-of-memory kill.
         if ordered and not (ordered.status == "stopped" and (finished or (terminated and evidence.oom_kills))):
-            if _is_requeued(ordered) and _must_save(self.spec) and not (self.relay.passed or evidence.code == 0):
+            if _is_requeued(ordered) and _must_save(self.spec) and not (self.relay.passed or _saved_on_term(evidence)):
                 ordered = Outcome(
                     "stopped", Cause("stopped", UNSAVED, f"{UNSAVED_ADVICE} {resume_advice(self.spec, self.folder.id)}")
                 )
@@ -168,7 +172,7 @@ class Supervisor:
         if left := job.tree.members():
             message = f"These outlived the command and had to be ended: {named(left)}."
             advice = "End the command with `wait`, or give them longer, as with `--set limits.grace=5m`."
-            if not job.code and any(member.pid in monitor.torch_pids for member in left):
+            if not job.code and any(member.pid in monitor.training_pids for member in left):
                 return self._stop_request() or Outcome("failed", Cause("limit", message, advice))
             self.writer.warn("background", f"{message} {advice}")
         return None
@@ -244,6 +248,19 @@ class Supervisor:
         self.reader.poll()
         self.reader.save_summary()
         cache_result(self.folder)
+
+
+def _may_hide_failures(spec: Spec) -> bool:
+    """A Python's own exit code is believed."""
+    command = spec.options["command"] if spec.runs_user_command else None
+    return bool(command) and (
+        isinstance(command, str) or not Path(spec.options["command"][0]).name.startswith("python")
+    )
+
+
+def _saved_on_term(evidence: Evidence) -> bool:
+    """Lightning too exits with 0, after these words, and it has saved nothing."""
+    return evidence.code == 0 and not any("Received SIGTERM: " in line for line in evidence.lines)
 
 
 def _is_requeued(outcome: Outcome | None) -> bool:

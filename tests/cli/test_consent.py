@@ -39,20 +39,24 @@ def test_rm_deletes_only_after_a_yes(segtui):
 
 def test_a_command_starts_again_only_after_a_yes_or_with_its_own_arguments(segtui, tmp_path):
     (script := tmp_path / "train.sh").write_text('echo "started with [$*]"; exit 1')
-    folder = ended(start_command("sh", script, "-x")).folder
+    folder = ended(start_command("sh", script, "-c")).folder
     refused = segtui("resume", "last")
     assert refused.code == 2 and "may overwrite what it saved" in refused.err and "--yes" in refused.err
     assert answering("n", *SEGTUI, "resume", "last").returncode == 130 and len(folder.attempts()) == 1
     answering("y", *SEGTUI, "resume", "last")
     segtui("resume", "last", "--", "--resume", "a b.pt")
-    assert "-x --resume 'a b.pt'` starts again" in segtui("resume", "last").err
+    assert "-c --resume 'a b.pt'` starts again" in segtui("resume", "last").err
+    assert "goes without --resume" in segtui("resume", "last", "--", "--lr", "1").err
+    assert "takes one run" in segtui("resume", "last", "another").err
     segtui("resume", "last", "--yes")
     started = [line.removeprefix("started with ") for line in output(folder).splitlines()]
-    assert started == ["[-x]", "[-x]", "[-x --resume a b.pt]", "[-x --resume a b.pt]"]
+    assert started == ["[-c]", "[-c]", "[-c --resume a b.pt]", "[-c --resume a b.pt]"]
 
 
-@pytest.mark.parametrize("command", [["sh", "-c", "exit 1"], ["env", "A=1", "bash", "-ec", "exit 1"]])
-def test_arguments_that_would_not_reach_the_script_are_refused(segtui, command):
+@pytest.mark.parametrize("command", [["sh", "-c", "exit 1"], ["env", "A=1", "bash", "-ec", "exit 1"], ["sh", "t.sh"]])
+def test_arguments_that_would_not_reach_the_script_are_refused(segtui, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t.sh").write_text("false")
     folder = ended(start_command(*command)).folder
     assert "might not reach your script" in segtui("resume", "last", "--", "--resume").err
     assert len(folder.attempts()) == 1

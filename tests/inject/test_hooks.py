@@ -142,7 +142,7 @@ def test_a_python_that_never_imports_torch_starts_as_it_would_have(tmp_path, mon
     trivial = {"__future__", "atexit"}
     assert set(hooked.stdout.split()) - trivial == set(plain.stdout.split()) - trivial | {"_segtui_imports"}
     assert hooked.stdout.startswith("mine" if own else "None") and not hooked.stderr
-    assert [path.name for path in (tmp_path / "reports").iterdir()] == ["exit.clean"]
+    assert [path.name for path in (tmp_path / "reports").iterdir()] == ["pythons"]
 
 
 def test_a_torch_that_can_not_be_hooked_is_left_alone_with_one_line(tmp_path):

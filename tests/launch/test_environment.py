@@ -44,8 +44,9 @@ def test_a_python_that_has_gone_is_named(segtui, shells, tmp_path):
     assert refused.code == 2 and f"python was {tmp_path}/A/python and is now" in refused.err
 
 
-def test_text_is_not_stored_so_a_resume_that_lacks_it_is_refused(monkeypatch, home):
-    values = {"ARCH": "an-unmarked-secret", "MODE": "offline", "HF_TOKEN": "hf_" + "Ab1" * 8}
+def test_text_is_not_stored_so_a_resume_that_lacks_it_is_refused(monkeypatch, home, tmp_path):
+    monkeypatch.chdir(tmp_path)  # outside the repository, whose diff may hold this test
+    values = {"WINDOW_KIND": "an-unmarked-secret", "MODE": "offline", "HF_TOKEN": "hf_" + "Ab1" * 8}
     for name, value in values.items():
         monkeypatch.setenv(name, value)
     folder = ended(start_command("false")).folder
@@ -53,9 +54,9 @@ def test_text_is_not_stored_so_a_resume_that_lacks_it_is_refused(monkeypatch, ho
     assert not any(value.encode() in stored for value in values.values())
     assert stat.S_IMODE(folder.environment_file.stat().st_mode) == 0o600
     with monkeypatch.context() as other:
-        other.delenv("ARCH"), other.delenv("HF_TOKEN"), other.setenv("MODE", "online")
+        other.delenv("WINDOW_KIND"), other.delenv("HF_TOKEN"), other.setenv("MODE", "online")
         with pytest.raises(
-            InputError, match="ARCH is no longer set, HF_TOKEN is no longer set, MODE has another value"
+            InputError, match="WINDOW_KIND is no longer set, HF_TOKEN is no longer set, MODE has another value"
         ):
             control.resume(folder)
     monkeypatch.setenv("HF_TOKEN", "hf_" + "Cd2" * 8)  # a token may be renewed

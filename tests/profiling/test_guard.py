@@ -38,7 +38,7 @@ def need(kind, cwd):
 
 
 def run(kind, cwd, *command, first_step=None):
-    changes = Changes(first_step)
+    changes = Changes(kind == "overlay", first_step)
     with guards.guarded(need(kind, cwd)) as guard:
         done = subprocess.run(guard.command(list(map(str, command))), cwd=cwd, capture_output=True, text=True)
         for mirror in guard.mirrors:
@@ -66,11 +66,12 @@ def test_an_overlay_covers_other_mounts_and_the_script_sees_its_own_changes(tmp_
 
 def test_new_files_stay_but_for_checkpoints_saved_after_the_first_step(tmp_path):
     script = "mkdir -p cache/a step-9 empty; echo w > cache/a/yolo.pt; touch -t 200001010000 cache/a/yolo.pt; "
-    script += "echo 1 > log.txt; ln -s log.txt link; echo w > last.ckpt; touch step-9/state.json step-9/model.bin"
+    script += "echo 1 > log.txt; ln -s log.txt link; echo w > cache/a/0.PT; echo w > last.ckpt; "
+    script += "touch step-9/state.json step-9/model.bin"
     _, changes = run("overlay", tmp_path, "sh", "-c", script, first_step=1.5e9)
     kept = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")}
     assert kept == {"cache", "cache/a", "cache/a/yolo.pt", "log.txt", "link"} and (tmp_path / "link").is_symlink()
-    assert changes.dropped == [str(tmp_path / "last.ckpt"), str(tmp_path / "step-9")]
+    assert changes.dropped == [str(tmp_path / name) for name in ("cache/a/0.PT", "last.ckpt", "step-9")]
 
 
 def test_the_log_of_a_killed_database_is_not_left_beside_the_real_one(tmp_path):

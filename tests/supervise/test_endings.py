@@ -216,7 +216,8 @@ def test_without_proc_a_process_is_known_with_no_fork(monkeypatch):
 
 
 def test_a_training_that_was_left_in_the_background_and_cut_short_is_not_ok(tmp_path):
-    code = "import pathlib, sys, time, torch; time.sleep(2); pathlib.Path(sys.argv[1]).touch(); time.sleep(99)"
+    code = "import pathlib, sys, time, torch\nfor step in range(999):\n time.sleep(0.1); pathlib.Path(sys.argv[1]"
+    code += " + '.' * (step < 20)).touch(); torch.ones(1, requires_grad=True).sum().backward()"
     line = '"$0" -c "$1" "$2" & until test -e "$2"; do sleep 0.1; done'
     state = ended(start_command("sh", "-c", line, sys.executable, code, tmp_path / "going", grace="1s"))
     assert (state.status, state.cause.kind) == ("failed", "limit") and "`wait`" in state.cause.advice

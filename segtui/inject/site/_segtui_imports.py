@@ -66,6 +66,36 @@ class ImportWatcher:
         loader.exec_module = exec_module
 
 
+def note_ending(path: str) -> None:
+    """A shell may hide Python's exit code. So it adds a line as it starts and, unless it is killed, as it ends."""
+    pid = os.getpid()
+
+    def note(moment: str) -> None:
+        error = getattr(sys, "last_value", None)  # the exception that is ending the process, if one is
+        try:
+            if os.getpid() == pid:
+                said = f"{type(error).__name__}: {error}"[:500] if error else ""
+                scripts = [
+                    word for place, word in enumerate(getattr(sys, "argv", ())) if not place or word[-3:] == ".py"
+                ]
+                with open(path, "a", encoding="utf-8") as file:  # noqa: PTH123
+                    file.write(f"{(moment, said, scripts)!r}\n")
+        except Exception:
+            pass
+
+    def noting(leave: Callable[..., Any]) -> Callable[..., Any]:
+        def noted(*arguments: Any, **keywords: Any) -> Any:
+            note("ended")
+            return leave(*arguments, **keywords)
+
+        return noted
+
+    note("started")
+    atexit.register(note, "ended")
+    for name in ("_exit", "execv", "execve"):  # these skip atexit
+        setattr(os, name, noting(getattr(os, name)))
+
+
 def wait_for_torch() -> None:
     watcher, folder = ImportWatcher(), os.environ["SEGTUI_HOOKS"]
 
@@ -75,15 +105,6 @@ def wait_for_torch() -> None:
     if probed := os.access(f"{folder}/order", os.F_OK):  # the names are those of segtui.inject, which is not loaded yet
         sign_in()
         os.register_at_fork(after_in_child=sign_in)
-
-    def note_exit() -> None:
-        """A shell may hide the exit code, so this says whether an exception ended the process."""
-        try:  # noqa: SIM105
-            os.close(
-                os.open(f"{folder}/exit.{'uncaught' if hasattr(sys, 'last_value') else 'clean'}", os.O_CREAT, 0o666)
-            )
-        except OSError:
-            pass
 
     def hook(torch: Any) -> None:
         try:
@@ -96,6 +117,10 @@ def wait_for_torch() -> None:
                 sys.stderr.flush()
                 os._exit(1)
 
-    atexit.register(note_exit)
+    if "SEGTUI_IN_PYTHON" not in os.environ:  # one that another Python started is that one's business
+        os.environ["SEGTUI_IN_PYTHON"] = "1"
+        note_ending(f"{folder}/pythons")
+    if probed:
+        __import__("segtui.inject.stand_ins").inject.stand_ins.for_probe(folder)
     sys.meta_path.insert(0, watcher)
     watcher.after("torch", hook)

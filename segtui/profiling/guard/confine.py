@@ -26,8 +26,7 @@ MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 AT_FDCWD, AT_RECURSIVE = -100, 0x8000
 MOUNT_SETATTR, LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 442, 444, 445, 446
 PR_SET_NO_NEW_PRIVS = 38
-# Landlock's rights to write, truncate, remove, rename and create. Left out is bit 7, the right to make a folder.
-LANDLOCK_CHANGES = sum(1 << bit for bit in (1, 4, 5, 6, 8, 9, 10, 11, 12, 13, 14))
+LANDLOCK_CHANGES = sum(1 << bit for bit in (1, *range(4, 15)))  # the rights to write, remove, create, move and truncate
 
 
 def _libc(function: str, *arguments: int | bytes | None) -> int:
@@ -81,17 +80,23 @@ def _own_mounts() -> str:
     return "volatile," + ("userxattr" if user else "redirect_dir=on,metacopy=off")
 
 
-def overlay(scratch: list[Path], writable: list[Path]) -> None:
+def _is_writable_and_holds_no_files(mount: Path) -> bool:
+    of_the_kernel = any(map(mount.is_relative_to, KERNEL_FOLDERS)) and not mount.is_relative_to(SHARED_MEMORY)
+    return of_the_kernel and os.access(mount, os.R_OK) and not os.statvfs(mount).f_flag & os.ST_RDONLY
+
+
+def overlay(scratch: list[Path], writable: list[Path], command: tuple[str, ...]) -> None:
     """Every mount becomes read-only, under overlays that take the changes. What no overlay covers can't be written."""
     here, options, mounts = Path.cwd(), _own_mounts(), _mount_points()
     holding_mounts = {above for mount in mounts for above in mount.parents}
     folders = [*_whole_folders(Path("/"), holding_mounts), *_whole_folders(SHARED_MEMORY, holding_mounts)]
-    opened_up = [each for each in mounts - {SHARED_MEMORY} if {each, *each.parents} & {*KERNEL_FOLDERS}]
-    opened_up = [each for each in opened_up if SHARED_MEMORY not in each.parents and os.access(each, os.R_OK)]
-    opened_up = [each for each in opened_up if not os.statvfs(each).f_flag & os.ST_RDONLY]
-    # A user namespace can't copy a folder that another user owns, so those above the usual places are made beforehand.
-    for place in (here, Path(os.path.realpath(os.path.expanduser("~")))):  # noqa: PTH111 (this one never raises)
-        (scratch[0] / "files" / place.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
+    opened_up = [each for each in mounts if _is_writable_and_holds_no_files(each)]
+    # A user namespace can't copy a folder that another user owns, so those above the likely places are made beforehand.
+    for place in (str(here), *(word.rpartition("=")[2] for word in (*command, *os.environ.values()))):
+        above = Path(os.path.realpath(place)).parents if place.startswith("/") else ()
+        with contextlib.suppress(OSError, StopIteration):
+            existing = next(folder for folder in above if folder.is_dir())
+            (scratch[0] / "files" / existing.relative_to("/")).mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as opened:
         roots = [_held(each, opened) for each in scratch]
         through = {}
@@ -133,8 +138,8 @@ def landlock(writable: list[Path]) -> None:
 def sandbox_exec(writable: list[Path]) -> list[str]:
     """The same for macOS, as words to put before the command."""
     allowed = " ".join(f"(subpath {json.dumps(str(folder), ensure_ascii=False)})" for folder in writable)
-    rules = f"(allow default) (deny file-write*) (allow file-write* {allowed})"
-    return ["/usr/bin/sandbox-exec", "-p", f"(version 1) {rules} (allow file-write-create (vnode-type DIRECTORY))"]
+    rules = f"(version 1) (allow default) (deny file-write*) (allow file-write* {allowed})"
+    return ["/usr/bin/sandbox-exec", "-p", rules]
 
 
 def main(plan: str, *command: str) -> None:
@@ -142,7 +147,7 @@ def main(plan: str, *command: str) -> None:
     scratch, writable = ([Path(each) for each in order[key]] for key in ("scratch", "writable"))
     try:
         if order["kind"] == "overlay":
-            overlay(scratch, writable)
+            overlay(scratch, writable, command)
         elif sys.platform == "darwin":
             command = (*sandbox_exec(writable), *command)
         else:

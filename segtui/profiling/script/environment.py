@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from segtui.inject import FOLDER_VARIABLE
+from segtui.inject import FOLDER_VARIABLE, IN_PYTHON_VARIABLE
 from segtui.record.folder import cache_folder
 
 PACKAGE = Path(__file__).resolve().parents[2]
@@ -26,7 +26,9 @@ def _importable() -> list[str]:
 
 def command_environment(inherited: Mapping[str, str], device: str, hooks: Path | None) -> dict[str, str]:
     """`hooks` is the folder for the hooks' reports, or None to leave them out."""
-    environment = {name: value for name, value in inherited.items() if name != FOLDER_VARIABLE}
+    environment = {
+        name: value for name, value in inherited.items() if name not in (FOLDER_VARIABLE, IN_PYTHON_VARIABLE)
+    }
     path = [inherited.get("PYTHONPATH"), *_importable()]
     if hooks:
         path, environment[FOLDER_VARIABLE] = [SITE, *path], str(hooks)

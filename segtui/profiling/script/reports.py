@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
+import itertools
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
@@ -12,11 +15,13 @@ from typing import Any
 
 import psutil
 
-from segtui.inject import REQUEST_FILE
+from segtui.inject import PYTHONS_FILE, REQUEST_FILE
 from segtui.inject.frames import Place
 from segtui.inject.reporter import this_machine
 from segtui.inject.timeline import UNITS
 from segtui.record.files import read_json, write_json
+
+MOST_NOTES, JUST_NOW_S = 100, 20
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,16 @@ class Report:
     @property
     def local(self) -> bool:
         return self.host == this_machine()
+
+
+@dataclass(frozen=True)
+class LastPython:
+    """What became of the last Python that the command itself started, or of one that ran beside it."""
+
+    ended: bool  # and was not killed
+    error: str  # the exception that nothing caught
+    arguments: list[str]  # the scripts that it was given
+    just_now: bool
 
 
 def seconds_by_place(tables: Iterable[list[list[Any]]]) -> Counter[Place]:
@@ -117,6 +132,16 @@ class Reports:
         """Where loader workers have been busy."""
         workers = [report for report in self.all if report.is_worker]
         return self._retired + seconds_by_place(table for each in workers for table in (each.lines, each.waits))
+
+    @property
+    def last_python(self) -> LastPython | None:
+        with contextlib.suppress(OSError, ValueError, SyntaxError, IndexError):
+            path = self.folder / PYTHONS_FILE
+            notes = [ast.literal_eval(line) for line in path.read_text("utf-8").split("\n")[-MOST_NOTES:-1]]
+            since = list(itertools.takewhile(lambda note: note[0] == "ended", reversed(notes)))
+            _, error, scripts = next((note for note in since if note[1]), notes[-1])
+            return LastPython(bool(since), error, scripts, time.time() - path.stat().st_mtime < JUST_NOW_S)
+        return None
 
     def request(self, what: str) -> int:
         """Ask every process for `stacks` or for a count of its `tensors`. Returns the request's number."""

@@ -58,7 +58,6 @@ class Evidence:
     shm_full: bool = False
     disk_full: bool = False
     loss: float | None = None  # the last one
-    hidden_code: int | None = None  # of a program whose death the command's own exit code of 0 hides
 
     @property
     def diverged(self) -> bool:
@@ -78,11 +77,7 @@ def diagnose(evidence: Evidence) -> Outcome:
         stopped = Cause("stopped", "It was told to stop by something other than segtui.")
         return Outcome(reported.status, reported.cause or stopped, exit_code)
     if code:
-        return Outcome("failed", _explain(evidence, code), exit_code)
-    if evidence.hidden_code:
-        cause = _explain(evidence, evidence.hidden_code)
-        hid = "The command still exited with 0, as a pipe does unless the shell has `set -o pipefail`."
-        return Outcome("failed", replace(cause, advice=f"{cause.advice} {hid}"), exit_code)
+        return Outcome("failed", explain(evidence, code), exit_code)
     if code is None and evidence.oom_kills:
         return Outcome("failed", _oom_kill(), exit_code)
     if evidence.diverged:
@@ -101,7 +96,7 @@ def _oom_kill(who: str = "it") -> Cause:
     return Cause("oom-kill", message, OOM_ADVICE)
 
 
-def _explain(evidence: Evidence, code: int) -> Cause:
+def explain(evidence: Evidence, code: int) -> Cause:
     lines = last_round([line for line in evidence.lines if line.strip()])
     failure = first_failure(lines, code)
     if evidence.reported and evidence.reported.cause:  # our own worker has named its exception

@@ -22,7 +22,9 @@ TRIAL_STEPS = 6  # the optimiser's state exists only after the first step, so th
 def run(options: ProbeOptions, job: Job) -> dict[str, Any]:
     job.report.results(guard=options.chosen_guard)
     if options.guard == "off":
-        job.report.warn("unguarded", "With guard=off, the script could overwrite or delete existing files.")
+        job.report.warn(
+            "unguarded", "With guard=off, the script could change existing files, and all that it saved is kept."
+        )
     size = _find_batch_size(options, job) if options.searches else options.batch_size
     # A capped allocator gives its cache back, as in the trials. Uncapped, the same batch may break the limit.
     order = _cap(options, job) if options.searches and "gpu_bytes" in job.limits else {}

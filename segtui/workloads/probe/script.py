@@ -101,7 +101,10 @@ class Script:
                 finally:
                     kill(job, family)
             self._reports.poll()
-            self._changes = Changes(min(filter(None, (each.first_step for each in self._reports.all)), default=None))
+            self._last_python = self._reports.last_python
+            first_step = min(filter(None, (each.first_step for each in self._reports.all)), default=None)
+            # Where some writes were refused, the rest may be half of something, such as a cache that is marked as done.
+            self._changes = Changes(self._guard.kind == "overlay", first_step)
             for mirror in self._guard.mirrors:
                 self._changes.settle(mirror)
         return code
@@ -141,7 +144,8 @@ class Script:
 
     def _failure(self, code: int) -> ScriptFailed | InputError:
         said = next((each.error for each in self._reports.all if each.error), None)
-        if said and REFUSED.search(said) and self._guard.kind != "off":
+        said, kind = said or (self._last_python and self._last_python.error) or None, self._guard.kind
+        if said and kind != "off" and (REFUSED.search(said) or (kind == "read-only" and "FileNotFound" in said)):
             other = "Try --set guard=read-only. Failing that, give" if self._guard.kind == "overlay" else "Give"
             return InputError(
                 f"The script failed under the {self._guard.kind} guard, which may be why: {said.splitlines()[-1]}",

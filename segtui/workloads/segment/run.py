@@ -93,7 +93,7 @@ class MaskProvenance(Provenance):
 
     def other_model(self, earlier: Provenance) -> str:
         """How the model of an earlier result of ours differs, or ""."""
-        ours = {name: self.settings[name] for name in ("model", "model_digest") if name in earlier.settings}
+        ours = {name: self.settings[name] for name in earlier.settings if name in ("model", "model_digest")}
         return Provenance(ours).difference(earlier) if ours else ""
 
 

@@ -41,12 +41,34 @@ def test_a_crash_that_the_shell_reports_fails_the_run():
         ("{python} -c {code} 2>&1 | cat", CAUGHT + "print('saved')"),
         ("{python} -c {code} 2>&1 | cat", IN_A_FUNCTION),
         ("{python} -c {code} 2>&1 | cat", "import threading; threading.Thread(target=lambda: 1 / 0).start()"),
+        ("{python} -c {code} 2>&1 | cat", CAUGHT),
+        ("{python} -c {code} || echo no apex; {python} -c pass", "import a_faster_library"),
+        ("{python} -c {code} | cat", "import os; os._exit(0)"),
+        ("sleep 99 & {python} -c {code}; kill -9 $!; wait $!; true", "pass"),
+        (
+            "env {python} -c {code}",
+            "import subprocess, sys; subprocess.call([sys.executable, '-c', '1 / 0']); print(8)",
+        ),
         ("{python} -c {code} || for n in 1 2 3 4; do echo step $n loss=0.1; done", "import a_faster_library"),
     ],
-    ids=["caught", "caught in a function", "in a thread", "followed by training"],
 )
 def test_an_error_that_the_job_survived_does_not(line, code):
     assert state_of(line, code).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("{python} t.py 2>&1 | cat", "import os; os.kill(os.getpid(), 9)", "Its last Python was killed, or crashed."),
+        ("{python} t.py > log 2>&1 | cat", "raise KeyError(7)", "KeyError: 7"),
+        ("{python} t.py 2>&1 | sed 's/^/12:00 /'", "raise KeyError(7)", "KeyError: 7"),
+        ("{python} -c pass; PYTHONPATH=. {python} t.py 2>&1 | cat", "raise KeyError(7)", "KeyError: 7"),
+        ("{python} absent.py 2>&1 | cat", "", "It exited with code 1."),
+    ],
+)
+def test_a_script_that_dies_out_of_sight_fails_the_run(tmp_path, line, code, message):
+    (tmp_path / "t.py").write_text(code)
+    assert state_of(line, "", cwd=str(tmp_path)).cause.message == message
 
 
 def test_a_python_that_is_the_command_is_believed():

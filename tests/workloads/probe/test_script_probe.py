@@ -46,13 +46,18 @@ def test_it_finds_the_largest_batch_and_forecasts_for_that(run_workload):
     assert (state.status, state.results["batch_size"], state.results["total_steps"]) == ("ok", 3, 2 * 200)
 
 
-@pytest.mark.parametrize(("guard", "status"), [("overlay", "ok"), ("read-only", "failed")])
-def test_a_script_that_clears_its_old_output_leaves_it(run_workload, tmp_path, guard, status):
+@pytest.mark.parametrize("guard", ["overlay", "read-only", "off"])
+def test_a_script_that_clears_its_old_output_leaves_it(run_workload, tmp_path, guard):
     (tmp_path / "old").mkdir()
     (tmp_path / "old" / "best.pt").write_text("a week of training")
     state = run_workload("probe", command=[*SCRIPT, "2", "clears"], guard=need(guard, tmp_path), steps=4)
-    assert (state.status, (tmp_path / "old" / "best.pt").read_text()) == (status, "a week of training")
-    assert status == "ok" or "guard=off" in state.cause.advice
+    assert (state.status, (tmp_path / "old" / "best.pt").read_text()) == ("ok", "a week of training")
+
+
+def test_a_write_that_the_guard_refuses_is_explained(run_workload, tmp_path):
+    code = "import sqlite3; sqlite3.connect('study.db').execute('create table trials(a)')"
+    state = run_workload("probe", command=[sys.executable, "-c", code], guard=need("read-only", tmp_path))
+    assert "under the read-only guard" in state.cause.message and "guard=off" in state.cause.advice
 
 
 @pytest.mark.parametrize("guard", ["overlay", "read-only", "off"])
@@ -67,7 +72,7 @@ def test_every_usual_way_of_saving_goes_through_and_leaves_the_old_checkpoints(r
     script = [sys.executable, str(Path(__file__).with_name("saves.py"))]
     state = run_workload("probe", command=script, guard=need(guard, tmp_path))
     assert "ran to its end" in state.cause.message
-    assert (tmp_path / "seen").read_text() == "good\na row\n" and (tmp_path / "new/model.pt").is_file()
+    assert (tmp_path / "new").exists() == (guard != "read-only")
     assert {(tmp_path / name).read_text() for name in names} == {"good\n"}
     assert {name: str((tmp_path / name).readlink()) for name in links} == links
 

@@ -27,6 +27,7 @@ def note(what):
 
 if "clears" in FLAGS:
     shutil.rmtree("old")
+    Path("old").mkdir()
 model = torch.nn.Linear(4, 1)
 optimizer = torch.optim.SGD(model.parameters(), 0.01) if "optimises" in FLAGS else None  # it takes seconds to import
 loader = torch.utils.data.DataLoader(torch.rand(600, 4), SIZE)
