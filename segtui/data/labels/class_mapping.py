@@ -20,7 +20,6 @@ from segtui.errors import InputError, did_you_mean
 MOST_UNNAMED_CLASSES = 160
 
 _WIDE_GAP = 32  # greys this far apart were chosen to be seen, so white is one more of them
-_STRAY_SHARE = 0.02  # of the white pixels, and of the black ones
 _BLACK = (0, 0, 0)
 
 
@@ -219,7 +218,7 @@ class _Mapper:
         with_others = {place for place, (_, found) in enumerate(self.masks) if not found.isdisjoint(others)}
         white, pixels = self.pixels[top], sum(self.pixels[mark] for mark in others)
         rare = 2 * len(with_others) <= len(with_top) and pixels < white
-        specks = pixels < _STRAY_SHARE * min(white, self.pixels[0])
+        specks = 4 * pixels < white and 10 * pixels < self.pixels[0]  # scribbles have about as much of each class
         apart = len(others) == 1 and with_top.isdisjoint(with_others)
         if not (apart or ((rare or specks) and len(self.entries) <= 2)):
             return False

@@ -6,7 +6,7 @@ What their values and colours mean is decided once for all the files, as one fil
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 import numpy as np
@@ -19,7 +19,8 @@ from segtui.errors import InputError
 
 Palette = Literal["auto", "index", "colour"]
 
-_BLACK = (0, 0, 0)
+_BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
+_FAR_BELOW_WHITE = 127  # greys that were spread out to be seen reach at least this
 
 
 class PredictedMasks:
@@ -30,12 +31,20 @@ class PredictedMasks:
         own = {} if mapping.numbers_objects else {s: n for s, n in mapping.ids.items() if s.name is None}
         self._ids, self._any_object = [one.id for one in mapping.classes], mapping.numbers_objects
         self._colours = {s.colour: n for s, n in own.items() if s.colour} | {c.colour: c.id for c in mapping.classes}
-        self._values = {s.value: n for s, n in own.items() if not s.indexed or n == IGNORE} | {n: n for n in self._ids}
+        self._values: dict[int | None, int | None] = {
+            s.value: n for s, n in own.items() if not s.indexed or n == IGNORE
+        }
+        self._values.update({n: n for n in self._ids})
         objects = [number for number in self._ids if number not in mapping.backgrounds]
-        if len(self._ids) == 2 and len(objects) == 1:
-            self._read_white(objects[0], next(iter(mapping.backgrounds)), own, files)
         self._in_colour = any(shade.value is None for shades in files for shade in shades)
         palettes = [shades for shades in files if all(shade.indexed for shade in shades)]
+        if len(self._ids) == 2 and len(objects) == 1:
+            (background,) = mapping.backgrounds
+            self._read_white(objects[0], background, mapping, files)
+            # A black-and-white picture that was saved with a palette may have its white first.
+            two_tone = {shade.colour for shades in palettes for shade in shades} == {_BLACK, _WHITE}
+            if palette == "auto" and two_tone and not any(shade.indexed for shade in own):
+                palette, self._colours = "colour", {_BLACK: background, _WHITE: objects[0]} | self._colours
         self._by_palette = self._colours_decide(palettes) if palette == "auto" else palette == "colour"
 
     def read(self, coded: CodedMask) -> tuple[np.ndarray, list[str]]:
@@ -52,16 +61,18 @@ class PredictedMasks:
         return coded.translated({code: IGNORE if n is None else n for code, n in ids.items()}, np.int16), strangers
 
     def _read_white(
-        self, thing: int, background: int, own: Mapping[Shade, int], files: Iterable[Collection[Shade]]
+        self, thing: int, background: int, mapping: ClassMapping, files: Iterable[Collection[Shade]]
     ) -> None:
         """255 is the object only in black-and-white masks. Beside the object's own value it marks something else."""
         self._values.setdefault(0, background)
-        marked = {shade.value for shade, number in own.items() if number == thing}
-        others = {shade.value for shades in files for shade in shades if self._values.get(shade.value) == thing} - {255}
-        if self._any_object or not others or {255, *others} <= marked:
-            self._values[255] = thing
-        elif 255 not in self._ids:
-            self._values.pop(255, None)
+        values = {shade.value for shades in files for shade in shades} - {0, 255}
+        marked = {shade.value for shade, number in mapping.ids.items() if number == thing}
+        if self._any_object:  # 255 is one more of the objects' numbers, unless it stands far from the rest
+            is_object = not 0 < max(filter(None, values), default=0) < _FAR_BELOW_WHITE
+        else:
+            others = {value for value in values if self._values.get(value) == thing}
+            is_object = not others or {255, *others} <= marked or 255 in self._ids
+        self._values[255] = thing if is_object else None
 
     def _colours_decide(self, files: Collection[Collection[Shade]]) -> bool:
         """Programs write their own colours over the right numbers, and renumber palettes under the right colours."""

@@ -16,7 +16,8 @@ from segtui.data.rasters.intensity import Intensity
 TOP_PERCENTILE = 99.9
 # Between the highest and the lowest band of an 8-bit pixel. The gap leaves pale and tinted pictures to either side.
 GREY_CHROMA, COLOURED_CHROMA = 2, 16
-DIMMER, BRIGHTER = 8, 2.5  # times the dimmest training image's top, and the brightest one's range
+TOP_FACTOR, MEDIAN_FACTOR = 8, 4  # by which an image may be dimmer or brighter than all the training images
+FLAT_SHARE = 0.005
 
 Range = tuple[float, float]
 
@@ -32,12 +33,15 @@ class Look:
 
     @classmethod
     def of(cls, pixels: np.ndarray, deep: bool) -> Look:
-        """From a sample of pixels, [n, bands], in which NaN and the largest floats stand for no data."""
-        known = pixels[(np.abs(pixels) < 1e30).all(1)].astype(np.float32)
+        """From a sample of pixels, [n, bands], in which NaN and the largest floats stand for no data.
+
+        Zeros are left out too. They are mostly padding or a background that was taken away, and no scaling moves them.
+        """
+        known = pixels[(np.abs(pixels) < 1e30).all(1) & pixels.any(1)].astype(np.float32)
         known = known if len(known) else np.zeros((1, pixels.shape[1]), np.float32)
         median, top = np.percentile(known, (50, TOP_PERCENTILE), axis=0)
         chroma = None
-        if not deep and known.shape[1] in (1, 3) and np.ptp(known) > COLOURED_CHROMA:
+        if not deep and known.shape[1] in (1, 3) and np.ptp(pixels[:, :3]) > COLOURED_CHROMA:
             chroma = float(np.percentile(np.ptp(known, axis=1), TOP_PERCENTILE))
         return cls(deep, tuple(median.tolist()), tuple(top.tolist()), chroma)
 
@@ -80,19 +84,15 @@ class Familiar:
         known = self.extremes or {"deep" if self.intensity.deep else "8-bit": self._assumed(look)}
         if (own := known.get(_depth(look))) is None:
             theirs, ours = ("more than 8", "8-bit") if look.deep else ("8", "deeper")
-            return f"has {theirs} bits a pixel, but the model learnt from {ours} images"
+            learnt = "learnt from" if look.deep or self.extremes else "is scaled for"  # and may have seen both depths
+            return f"has {theirs} bits a pixel, but the model {learnt} {ours} images"
         if look.chroma is not None and own.chroma and self.intensity.source_bands in (1, 3):
             if look.chroma <= GREY_CHROMA and own.chroma[0] > COLOURED_CHROMA:
                 return "is grey, but the model learnt from colour images"
             if look.chroma > COLOURED_CHROMA and own.chroma[1] <= GREY_CHROMA:
                 return "is in colour, but the model learnt from grey images"
-        low, high = self._window if look.deep else (0.0, 255.0)
         median, top = look.levels(self.intensity)
-        darker = top < min(own.top[0], low) or median < min(own.median[0], low) - (high - low) / 4
-        # A blank image is dim too, but its background has the usual level.
-        darker |= 0 < top < own.top[0] / DIMMER and median <= own.median[0] / 4
-        brighter = look.deep and (median > max(own.median[1], high) or top - own.top[1] > BRIGHTER * (own.top[1] - low))
-        if (darker or brighter) and (median, top) != (0, 0):
+        if (median, top) != (0, 0) and _out_of_range(median, top, own, self._window if look.deep else (0, 255)):
             return (
                 f"has a median of {median:.6g} and reaches {top:.6g}, but the training images have medians of "
                 f"{own.median[0]:.6g} to {own.median[1]:.6g} and reach {own.top[1]:.6g}"
@@ -107,12 +107,27 @@ class Familiar:
         """All that a checkpoint's scaling tells. A grey picture in three bands may be just what it learnt from."""
         low, high = self._window
         chroma = (0.0, 0.0) if self.intensity.source_bands == 1 else (255.0, 255.0) if len(look.median) == 1 else None
-        return Extremes((low, high), (high, high) if self.intensity.deep else (0, high), chroma)
+        return Extremes((low, high), (high, high) if self.intensity.deep else (low, high), chroma)
 
 
 def is_transparency(band: np.ndarray) -> bool:
     """Whether the fourth band of an 8-bit image is alpha. Files call it so even when it is near infrared."""
     return bool(np.isin(band, (0, 255)).mean() > 0.9)
+
+
+def _out_of_range(median: float, top: float, own: Extremes, window: Range) -> bool:
+    """A blank or a crowded image moves one of the two figures. Another scaling moves both, or one beyond all use."""
+    low, high = window
+    margin = (high - low) / 4
+    clipped = top < min(own.top[0], low) or top > max(own.top[1], high) + 10 * margin
+    clipped |= not min(own.median[0], low) - margin <= median <= max(own.median[1], high) + margin
+    pairs = ((median, own.median), (top, own.top))
+    shifted = not any(least - margin <= level <= most + margin for level, (least, most) in pairs)
+    # Z-scores, say, where the model knows Hounsfield units. A blank image is flat too, but at its background's level.
+    shifted |= 0 < top - median < (high - low) * FLAT_SHARE and abs(median - own.median[0]) > margin
+    dimmer = 0 < top < own.top[0] / TOP_FACTOR and median < own.median[0] / MEDIAN_FACTOR
+    brighter = top > own.top[1] * TOP_FACTOR > 0 and median > own.median[1] * MEDIAN_FACTOR
+    return clipped or shifted or dimmer or brighter
 
 
 def _depth(look: Look) -> str:

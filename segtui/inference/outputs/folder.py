@@ -44,7 +44,7 @@ class MixedModels(InputError):
 
 
 def _model_of(settings: dict[str, Any]) -> Provenance:
-    return Provenance({name: settings.get(name) for name in ("model", "classes", "conf")})
+    return Provenance({name: settings.get(name) for name in ("model", "input", "classes", "conf")})
 
 
 def refuse_other_model(output: Path, provenance: Provenance) -> None:

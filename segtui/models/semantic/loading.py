@@ -87,7 +87,8 @@ def _resize(processor: Any, config: Any) -> Resize:
         size = processor.crop_size
     elif getattr(processor, "do_resize", False):
         size = processor.size
-    own, fixed = [size["height"], size["width"]] if size.get("height") else None, fixed_size(config)
+    step, fixed = getattr(processor, "ensure_multiple_of", None) or 1, fixed_size(config)
+    own = [round(size[side] / step) * step for side in ("height", "width")] if size.get("height") else None
     # A plain DPT fits its position embeddings to any square, and its config gives the size of its backbone's training.
     any_square = config.model_type == "dpt" and not config.is_hybrid and own and own[0] == own[1]
     chosen = own if any_square else fixed or own

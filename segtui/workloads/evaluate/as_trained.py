@@ -41,36 +41,34 @@ def open_as_trained(options: EvaluateOptions, report: Reporter) -> tuple[Evaluat
         return options, open_dataset(options, report)
     labels = stored.get("labels") or {}
     run = (read_json(checkpoint.parent.parent / "spec.json") or {}).get("options", {})
-    in_place = _by_place(options, run, labels)
-    if taken := _not_given(options, {"ignore": labels.get("ignore")} if in_place is None else in_place):
-        trained = options.model_copy(update=taken | {name: Path(taken[name]) for name in _FOLDERS if name in taken})
-        with contextlib.suppress(InputError) if in_place is None else contextlib.nullcontext():
-            dataset = open_dataset(trained, _Trial(report), known=known)
+    places = [Path(run[name]) for name in ("data", *_FOLDERS) if run.get(name)]
+    given = {name: path for name in ("data", *_FOLDERS) if (path := getattr(options, name))}
+    inside = [any(map(path.is_relative_to, places)) for path in given.values()]
+    if not any(inside):
+        trained = {"ignore": labels.get("ignore")}
+    elif (options.data or options.images) == Path(run.get("data") or run["images"]):
+        trained = labels | {name: run.get(name) for name in _FOLDERS}
+    else:
+        trained = labels
+    # Where some folders are the run's and others are not, no one reading is known to fit both.
+    if (all(inside) or not any(inside)) and (taken := _not_given(options, trained)):
+        inherited = options.model_copy(update=taken | {name: Path(taken[name]) for name in _FOLDERS if name in taken})
+        named_by_run = all(inside) and all(given[name] in places for name in ("masks", "val_masks") if name in given)
+        with contextlib.nullcontext() if named_by_run else contextlib.suppress(InputError):
+            dataset = open_dataset(inherited, _Trial(report), known=known)
             samples = [sample for split in dataset.splits.values() for sample in split]
             present = class_pixels(samples).keys()
-            if in_place is None:  # a copy has images that the model trained on, and the very classes that it learnt
-                is_same = not {sample.digest for sample in samples}.isdisjoint(stored.get("trained_on", ()))
-                is_same &= present == {one.id for one in known}
-            else:  # unless its labels have been replaced by another kind
+            if named_by_run:  # unless its labels have since been replaced by another kind
                 is_same = len(present) > 1 or "ignore" not in taken
+            else:  # it must have the very classes that the model learnt, and a copy some of its images too
+                is_copy = not {sample.digest for sample in samples}.isdisjoint(stored.get("trained_on", ()))
+                is_same = present == {one.id for one in known} and (all(inside) or is_copy)
             if is_same:
                 report.results(as_trained=" ".join(f"{name}={as_typed(value)}" for name, value in taken.items()))
                 for key, message in find_warnings(dataset).items():
                     report.warn(key, message)
-                return trained, dataset
+                return inherited, dataset
     return options, open_dataset(options, report, known=known)
-
-
-def _by_place(options: EvaluateOptions, run: dict[str, Any], labels: dict[str, Any]) -> dict[str, Any] | None:
-    """The run's options that hold here, if this is where its labels lie. None if it is somewhere else."""
-    given, trained = options.data or options.images, run.get("data") or run.get("images")
-    own_labels = [Path(run[name]) for name in ("masks", "val_masks") if run.get(name)]
-    if not given or (options.masks and options.masks not in own_labels):
-        return None
-    if trained and given == Path(trained):
-        return labels | {name: run.get(name) for name in _FOLDERS}
-    places = (trained, run.get("val_data"), run.get("val_images"))
-    return labels if any(path and given.is_relative_to(path) for path in places) else None
 
 
 def _not_given(options: EvaluateOptions, trained: dict[str, Any]) -> dict[str, Any]:

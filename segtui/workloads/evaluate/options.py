@@ -63,8 +63,6 @@ class EvaluateOptions(LabelOptions):
             raise MissingOption("model", "Run `segtui evaluate MODEL DATA`, or give masks with --set predictions=PATH")
         if self.model is not None and self.predictions is not None:
             raise ValueError("both model and predictions are set: leave one out")
-        if self.model is None and self.split == "unseen":
-            raise ValueError("split=unseen needs a model, as predictions do not say what was trained on")
         return self
 
     @property

@@ -20,14 +20,14 @@ def trained_on_by_receipts(predictions: Path) -> frozenset[str]:
         if header := receipt.header():
             in_coco = predictions.suffix.lower() == ".json" and "coco" in header["formats"]
             if in_coco or any(path.is_relative_to(predictions) and path.exists() for path in receipt.paths(header)):
-                made_by[header["settings"]["model"]] = header
+                made_by[header["settings"]["model"], header["settings"].get("input")] = header
     if len(made_by) > 1:
-        first, second, *_ = (f"{header['source']} by {header['model']} ({key})" for key, header in made_by.items())
+        first, second, *_ = (f"{header['source']} by {header['model']} ({key[0]})" for key, header in made_by.items())
         raise InputError(
             f"The receipts in {output} name {len(made_by)} models, so one score would be neither's: {first}, {second}.",
             "Run predict on all the images with overwrite=true, or give each model an output of its own.",
         )
-    for digest, header in made_by.items():
+    for (digest, _), header in made_by.items():
         stored = read_json(Path(header["model"]) / "segtui.json")
         if stored and Path(header["model"]).is_absolute() and fingerprint(header["model"]) == digest:
             return frozenset(stored.get("trained_on", ()))

@@ -87,7 +87,7 @@ def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[
     """The split's name and samples, their predictions, and the images or volumes that the model trained on."""
     if (path := options.predictions) is not None:
         trained_on = trained_on_by_receipts(path)
-        split, samples = choose_split(dataset, options.split, ())
+        split, samples = choose_split(dataset, options.split, trained_on)
         kind = CocoFile if _is_coco(path) else MaskFiles
         return split, samples, kind(path, dataset, samples, options, job.report), seen_groups(samples, trained_on)
     job.report.phase("load model")

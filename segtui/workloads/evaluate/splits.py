@@ -28,7 +28,7 @@ def choose_split(dataset: Dataset, wanted: Split, trained_on: Collection[str]) -
     if name == "all":
         return name, samples
     if not trained_on:
-        raise InputError("split is unseen, but the model does not say what it trained on.", "Choose another split.")
+        raise InputError("split is unseen, but nothing says what the model trained on.", "Choose another split.")
     seen = seen_groups(samples, trained_on)
     if not (unseen := [sample for sample in samples if sample.group not in seen]):
         raise InputError("split is unseen, but the model trained on all of these images.", "Give other data.")

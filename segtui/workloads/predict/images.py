@@ -57,16 +57,16 @@ class Images:
         more = [as_stored(f"{item.source.parent}/{Path(name).name}") for name in self._channels.get(item.name, ())[1:]]
         return Image(item.name, item.source, stem, (item.source, *more))
 
-    def refuse_as_output(self, output: Path) -> None:
+    @staticmethod
+    def refuse_as_output(output: Path) -> None:
         """A folder of the user's own pictures would pass for predictions from then on, and drop out of datasets."""
         if is_predicted(output) or not output.is_dir():
             return
-        theirs = [entry.path for entry in inputs_in(output, SUFFIXES)]
-        masks = {f"{self._stem(name)}.png" for name in self.by_name} if theirs else set()  # each fails its own item
-        if (theirs := [name for name in theirs if name not in masks]) and not is_predicted(output):
+        # Asked again afterwards, as another worker may have written its first mask meanwhile.
+        if (theirs := [entry.path for entry in inputs_in(output, SUFFIXES)]) and not is_predicted(output):
             raise InputError(
-                f"{output / theirs[0]} is in the way: the output holds {len(theirs):,} images that predict did not "
-                "write, and they would be taken for its masks.",
+                f"{output / theirs[0]} is in the way: the output holds images that predict did not write "
+                f"({len(theirs):,}), and they would be taken for its masks.",
                 f"Give the masks a folder of their own, such as {output / 'predicted'}.",
             )
 

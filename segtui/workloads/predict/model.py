@@ -12,7 +12,7 @@ from segtui.inference.items.pipeline import LARGE_PIXELS
 from segtui.inference.items.provenance import short_digest
 from segtui.inference.prediction import Prediction
 from segtui.inference.predictor import open_predictor
-from segtui.inference.weights import fingerprint
+from segtui.inference.weights import find_weights, fingerprint
 from segtui.tracking.prompts import checked_prompt
 from segtui.worker.job import Job
 from segtui.workloads.predict.options import PredictOptions
@@ -34,7 +34,11 @@ class Model:
             _ = self.loaded  # which downloads it
             digest = fingerprint(options.model) or options.model
         classes = self._prompts and short_digest([one.name for one in self._prompts.classes])
-        return {"model": digest, "classes": classes} | options.model_dump(include={"conf", *STYLE})
+        # segtui 0.1.0 sized a published model's input in another way, so its masks must not pass for these.
+        weights = find_weights(options.model, None)
+        has_processor = not self._prompts and (weights is None or any(weights.glob("*processor_config.json")))
+        sizing = {"input": "as its processor sizes it"} if has_processor else {}
+        return {"model": digest, **sizing, "classes": classes} | options.model_dump(include={"conf", *STYLE})
 
     @cached_property
     def loaded(self) -> tuple[Predict, Sequence[Class]]:

@@ -41,7 +41,7 @@ class MaskFiles:
     def __init__(self, item: Clip, output: Path, provenance: Provenance, overlays: bool, kept: list[str]) -> None:
         """`kept` gains the item's name if its masks are found to have been edited."""
         self._item, self._provenance, self._overlays, self._kept = item, provenance, overlays, kept
-        self._output, self._overwrite = output, False
+        self._output = output
         self._earlier_run: str | None = None
         # The source's own extension stays in the name, so a.jpg and a.png cannot collide.
         self._masks, self._ids, self._overlay = (
@@ -50,7 +50,6 @@ class MaskFiles:
 
     def earlier(self, overwrite: bool) -> Provenance | None:
         """How the item was done, or None if it is yet to do."""
-        self._overwrite = overwrite
         try:
             header = self._header()
         except FileNotFoundError:
@@ -69,10 +68,9 @@ class MaskFiles:
     def _header(self) -> Any:
         with self._masks.open("rb") as file:
             line = file.readline(HEADER_BYTES)
-            try:
-                return json.loads(line.rstrip().removesuffix(b",") + b"}")
-            except (ValueError, RecursionError):
-                pass
+            with contextlib.suppress(ValueError, RecursionError):
+                if "settings" in (header := json.loads(line.rstrip().removesuffix(b",") + b"}")):
+                    return header
             try:  # somebody has reformatted it
                 return json.loads(line + file.read())
             except (ValueError, RecursionError):
@@ -86,9 +84,9 @@ class MaskFiles:
 
     def edited(self) -> bool:
         """Whether somebody has changed the picture of ids or the list of masks since segtui wrote them."""
-        document = read_json(self._masks)
-        if not Provenance.read(document).settings or document is None:
+        if not (self._masks.exists() and Provenance.read(self._header()).settings):
             return False
+        document = read_json(self._masks) or {}  # an edit may have left it no longer JSON
         try:
             digests = document.get("digests") or _digests(_painted(document), document["masks"])
             now = _digests(self._stored_ids(), document["masks"])
@@ -116,9 +114,9 @@ class MaskFiles:
             if self._overlays and stored.shape == ids.shape:
                 self._write_overlay(frame, stored)
             return
-        orphan = self._ids.exists() and not self._masks.exists() and not self._overwrite
-        if orphan and not np.array_equal(self._stored_ids(), ids):
-            raise InputError(f"{self._ids} is in the way, with other masks than these and no list of them.", _REDO)
+        if self._ids.exists() and not self._masks.exists() and not np.array_equal(self._stored_ids(), ids):
+            message = f"{self._ids} is in the way, with other masks than these and no list of them, so it is kept."
+            raise InputError(message, "Move it, or choose another output.")
         # Stopped half-way through an overwrite, the item must not pass for done with pictures of other masks.
         for path in (self._ids, self._overlay, self._masks):
             path.unlink(missing_ok=True)

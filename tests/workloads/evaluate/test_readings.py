@@ -70,6 +70,12 @@ def test_255_beside_the_objects_own_value_is_not_the_object(score, labelled):
     assert score(labels, (unsure,), unmatched="wrong").results["per_class"][1]["iou"] == 0.25
 
 
+@pytest.mark.parametrize("labelled", [1, 255])
+def test_a_black_and_white_palette_with_its_white_first_is_read_as_it_looks(score, labelled):
+    white_first = (lambda number: np.uint8([1, 0, 1])[boxes(number)], lambda _: [(255, 255, 255), BLACK])
+    assert score((lambda number: np.uint8([0, labelled, 0])[boxes(number)],), white_first).results["miou"] == 1
+
+
 def test_mask_ap_counts_every_object(score):
     def cells(_):
         ids = np.zeros((40, 60), np.uint16)
@@ -89,7 +95,7 @@ def test_the_masks_of_two_models_are_not_scored_as_one(run_workload, evaluate, d
     assert "name 2 models" in evaluate(predictions=tmp_path / place).cause.message
 
 
-@pytest.mark.parametrize("whole", ["elsewhere", "the same images", "other masks"])
+@pytest.mark.parametrize("whole", ["elsewhere", "the same images", "other masks", "val_data"])
 def test_the_ignore_of_scribbles_is_not_applied_to_whole_masks(run_workload, tmp_path, whole):
     def strokes(number):
         return ((boxes(number) > 0) + np.uint8(1)) * (np.arange(60) % 8 < 2)
@@ -101,5 +107,14 @@ def test_the_ignore_of_scribbles_is_not_applied_to_whole_masks(run_workload, tmp
     options = {"epochs": 1, "scale": 1, "ignore": "0", "classes": "background=1,object=2"}
     assert run_workload("train", data=tmp_path / "strokes", model=encoder, **options).status == "ok"
     given = {"data": tmp_path / "strokes", "masks": masks} if whole == "other masks" else {"data": tmp_path / "full"}
+    if whole == "val_data":
+        state = run_workload("evaluate", model="last", data=tmp_path / "strokes", val_data=tmp_path / "full")
+        assert "as_trained" not in state.results
+        return
     ours, plain = (run_workload("evaluate", model="last", as_trained=way, **given).results for way in (True, False))
     assert ours["miou"] == plain["miou"] < 1 and len(ours["per_class"]) == 2
+
+
+def test_255_among_a_few_numbered_objects_is_not_one_more(score):
+    predicted = (lambda number: np.where(np.arange(60) > 50, np.uint8(255), boxes(number)),)
+    assert "no class of the dataset: 255" in score((boxes,), predicted, mask_values="objects").cause.message

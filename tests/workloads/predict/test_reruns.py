@@ -5,11 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+from transformers import SegformerImageProcessor
 
 from segtui.errors import InputError, Stopped
 from segtui.inference.items.receipts import STAGING
 from segtui.inference.predictor import SemanticPredictor
 from tests.predictions import files_in, ids_in, leftovers, outcomes, save_model, save_scene
+from tests.tiny_semantic import save_tiny_segformer
 
 EVERY = "png,coco,yolo,labelme,overlays"
 
@@ -93,6 +95,7 @@ def test_corrected_files_outlive_overwrite(predict, retrained, output):
 
 
 def test_files_of_others_are_never_replaced(predict, data, output):
+    predict(data=save_scene(data.with_name("first.png")))
     mine, image = save_scene(output / "a.png").read_bytes(), (data / "b.v2.png").read_bytes()
     state = predict(overwrite=True)
     assert (outcomes(state), (output / "a.png").read_bytes()) == ({"done": 2, "failed": 1}, mine)
@@ -195,6 +198,19 @@ def test_an_overwrite_cut_short_at_any_file_is_mended_by_a_rerun(
 def test_options_that_cannot_work_are_refused_before_the_run(predict, options, message):
     with pytest.raises(InputError, match=message):
         predict(**options)
+
+
+def test_a_folder_with_some_of_the_users_own_masks_is_refused_as_the_output(predict, output):
+    save_scene(output / "a.png")
+    assert "images that predict did not write" in predict().cause.message and len([*output.iterdir()]) == 1
+
+
+def test_a_published_models_masks_from_before_it_got_its_processors_input_are_not_kept(predict, output, tmp_path):
+    SegformerImageProcessor(size={"height": 64, "width": 64}).save_pretrained(save_tiny_segformer(tmp_path / "hub"))
+    predict(model=str(tmp_path / "hub"), limit=1)
+    (receipt,) = output.rglob("a.jpg.receipt")
+    receipt.write_text(receipt.read_text().replace('"input"', '"unknown"'))
+    assert "input was None" in predict(model=str(tmp_path / "hub")).cause.message
 
 
 def test_a_folder_of_photos_is_refused_as_the_output(predict, data):

@@ -31,6 +31,15 @@ def sparse(seed):
     return cells(seed, background=0)
 
 
+def subtracted(seed, scene_of=cells):
+    return (scene_of(seed).astype(int) - 800).clip(0).astype(np.uint16)
+
+
+def hounsfield(seed):
+    body = cells(seed)[::2, ::2].astype(np.int16) // 2 - 1400
+    return np.pad(body, ((12, 12), (18, 18)), constant_values=-1000)
+
+
 def with_fourth(band):
     return np.dstack([scene(9), np.broadcast_to(np.uint8(band), scene(9).shape[:2])])
 
@@ -56,6 +65,10 @@ UNLIKE = {
     "bright on black": (sparse, sparse(9) * 16, "has a median of"),
     "0 to 1 for 12 bits": (cells, cells(9).astype(np.float32) / 4095, "has a median of"),
     "an offset": (cells, cells(9).astype(np.int16) - 2500, "has a median of"),
+    "z-scores for CT": (hounsfield, (hounsfield(9) - hounsfield(9).mean()).astype(np.float32) / 500, "has a median"),
+    "stored values for CT": (hounsfield, hounsfield(9) + 1024, "has a median of"),
+    "dim without its background": (subtracted, subtracted(9) // 16, "has a median of"),
+    "stretched 8 bits": (lambda seed: grey(seed) // 12, grey(9), "has a median of"),
     "8 bits for 12": (cells, (cells(9) >> 4).astype(np.uint8), "has 8 bits a pixel"),
     "16 bits for 8": (scene, scene(9).astype(np.uint16) * 257, "has more than 8 bits"),
     "grey for colour": (scene, grey(9), "is grey"),
@@ -74,6 +87,8 @@ LIKE = {
     "a little brighter": (cells, cells(9, 1000, 4000)),
     "no cell in view": (cells, cells(9, objects=800)),
     "no cell on a dark ground": (lambda seed: cells(seed, 100), cells(9, 100, 100)),
+    "an empty well": (subtracted, subtracted(9, lambda seed: cells(seed, objects=800))),
+    "a padded tile": (cells, np.pad(cells(9), 60)),
     "a tile of zeros": (cells, cells(9) * 0),
 }
 

@@ -328,3 +328,12 @@ def test_a_picture_of_ids_without_its_list_is_replaced_only_by_the_same_masks(se
     state = segment(**folders)
     assert counts(state.results) == {"done": 1, "skipped": 1, "failed": 1} and "in the way" in state.cause.message
     assert np.unique(Image.open(folders["output"] / "a.png.ids.png")) == [7]
+
+
+def test_a_list_that_an_edit_has_broken_is_kept_and_one_that_was_only_reformatted_is_done(segment, folders):
+    segment(**folders)
+    broken, indented = (folders["output"] / f"{name}.masks.json" for name in ("a.png", "a.JPG"))
+    broken.write_text(text := broken.read_text().replace("}\n]", "},\n]"))
+    indented.write_text(json.dumps(json.loads(indented.read_text()), indent=2))
+    state = segment(**folders, overlays=True)
+    assert (state.status, broken.read_text()) == ("ok", text) and "as they are: a.png." in state.warnings[0]
