@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -211,17 +210,13 @@ def resume(folder: RunFolder, arguments: tuple[str, ...], yes: bool, current_env
         raise InputError(
             f'resume takes one run, but "{arguments[0]}" follows it.', "Put -- before a script's arguments."
         )
-    viewing, plan = Viewing.from_flags(flags), plan_resume(folder, current_env)
-    risk = plan.risk
-    if arguments:
-        lost = [word for word in folder.resume_arguments() if word not in arguments]
-        risk = f"These arguments take the place of the last resume's, so it goes without {shlex.join(lost)}." * bool(
-            lost
-        )
-    elif plan.takes_arguments and not folder.resume_arguments():
-        risk += f" Give its own resume arguments, as in `segtui resume {folder.id} -- --resume last.pt`." * bool(risk)
-    if risk and not (yes or confirmed(Unconfirmed(risk, "To start it all the same, add --yes."), "Start it?")):
-        raise click.Abort
+    viewing, plan = Viewing.from_flags(flags), plan_resume(folder, current_env, arguments)
+    if plan.risk and not yes:
+        risk = plan.risk
+        if plan.takes_arguments and not folder.resume_arguments():
+            risk += f" Give its own resume arguments, as in `segtui resume {folder.id} -- --resume last.pt`."
+        if not confirmed(Unconfirmed(risk, "To start it all the same, add --yes."), "Start it?"):
+            raise click.Abort
     tell_of_leftovers(folder)
     control.resume(folder, input_for(folder.spec()), arguments=arguments, current_env=current_env)
     if plan.remark:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from segtui.errors import InputError, SegtuiError
 from segtui.launch import slurm
-from segtui.launch.resumption import plan_resume, require_room_for_arguments
+from segtui.launch.resumption import plan_resume
 from segtui.launch.secrets import require_secrets
 from segtui.launch.start import start_ranks
 from segtui.record.claim import Taken, claim
@@ -86,11 +86,9 @@ def resume(
 ) -> None:
     """A new attempt for every rank that did not end well. `arguments` are added to its command from now on."""
     spec = folder.spec()
-    if arguments:
-        require_room_for_arguments(spec)
     marked = move_to_environment(list(arguments))
     with _alone_with(folder):
-        plan, state = plan_resume(folder, current_env), read_run(folder)
+        plan, state = plan_resume(folder, current_env, arguments), read_run(folder)
         if arguments:
             write_json(folder.resume_file, {"arguments": marked}, sync=True)
         require_secrets(folder.spec_of(0))

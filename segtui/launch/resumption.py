@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,15 +38,17 @@ class Resumption:
         )
 
 
-def plan_resume(folder: RunFolder, current_env: bool = False) -> Resumption:
+def plan_resume(folder: RunFolder, current_env: bool = False, arguments: Sequence[str] = ()) -> Resumption:
     """What a resume would do. Refuses one that can't be done."""
     state, present = read_run(folder), own_environment()
     spec = state.spec
     _require_resumable(state)
+    if arguments:
+        _require_room_for_arguments(spec)
     same = spec.workload in PROFILED and not current_env
     environment = remembered_environment(folder, spec, present) if same else present
     put_back = sorted(name for name in {*present, *environment} if present.get(name) != environment.get(name))
-    return Resumption(environment, _risk(state), _takes_arguments(spec), put_back)
+    return Resumption(environment, _risk(state, arguments), _takes_arguments(spec), put_back)
 
 
 def _require_resumable(state: RunState) -> None:
@@ -64,7 +67,10 @@ def _require_resumable(state: RunState) -> None:
     require_secrets(spec)
 
 
-def _risk(state: RunState) -> str:
+def _risk(state: RunState, arguments: Sequence[str]) -> str:
+    if arguments:  # they are the user's consent, unless they drop those that made the script resume
+        lost = shlex.join(word for word in state.folder.resume_arguments() if word not in arguments)
+        return f"These arguments take the place of the last resume's, so it goes without {lost}." if lost else ""
     spec, loss = state.spec, "from the beginning unless it resumes by itself, and may overwrite what it saved."
     if spec.options.get("guard") == "off":
         return "Its script runs again with no guard on your files."
@@ -92,7 +98,7 @@ def _takes_arguments(spec: Spec) -> bool:
     return not (script and script.suffix == ".sh") or bool(re.search(rb"\$\{?[@*1-9]", script.read_bytes()))
 
 
-def require_room_for_arguments(spec: Spec) -> None:
+def _require_room_for_arguments(spec: Spec) -> None:
     if not spec.runs_user_command:
         raise InputError(f'A run of "{spec.workload}" resumes by itself, and takes no arguments.', "Leave them out.")
     if spec.is_sweep:

@@ -120,7 +120,9 @@ def wait_for_torch() -> None:
     if "SEGTUI_IN_PYTHON" not in os.environ:  # one that another Python started is that one's business
         os.environ["SEGTUI_IN_PYTHON"] = "1"
         note_ending(f"{folder}/pythons")
-    if probed:
-        __import__("segtui.inject.stand_ins").inject.stand_ins.for_probe(folder)
     sys.meta_path.insert(0, watcher)
     watcher.after("torch", hook)
+    if probed:  # a script may open its log before it imports torch
+        from segtui.inject.stand_ins import for_probe
+
+        for_probe(folder)
