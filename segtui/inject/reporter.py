@@ -163,5 +163,5 @@ class Reporter:
             faulthandler.unregister(STACK_SIGNAL)
 
 
-# Bound now, because a job may replace them: tests mock `time.sleep`, and a probe guards files.
+# Bound now, because a job may replace them: tests mock `time.sleep`, and a probe redirects files.
 _sleep, _open, _replace = time.sleep, open, os.replace
