@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from segtui.data.rasters.familiar import Familiar, Look, is_transparency
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
-from segtui.record.files import read_json
+from segtui.inference.weights import description_of
 
 
 @dataclass(frozen=True)
@@ -20,9 +19,8 @@ class Expected:
 
     @classmethod
     def by(cls, model: str, allow_unlike: bool = False) -> Expected:
-        stored = read_json(Path(model) / "segtui.json") if Path(model).is_absolute() else None
         try:
-            steps = (stored or {})["preprocessing"]
+            steps = description_of(model)["preprocessing"]
             familiar = Familiar.from_json(steps.get("familiar", {}), Intensity.from_json(steps["intensity"]))
         except (KeyError, TypeError, AttributeError):  # another kind of model, or loading it says what is wrong
             familiar = None

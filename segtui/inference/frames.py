@@ -12,7 +12,7 @@ import numpy as np
 from segtui.data.images import opened
 from segtui.data.rasters import Raster, open_raster
 from segtui.data.rasters.header import Window
-from segtui.data.rasters.intensity import Intensity, without_nodata
+from segtui.data.rasters.intensity import Intensity, sample_of, without_nodata
 from segtui.data.rasters.recent import forget_recent
 from segtui.data.read_ahead import read_ahead
 from segtui.data.video import VIDEO_SUFFIXES, read_frames, video_info
@@ -23,7 +23,6 @@ from segtui.inference.photos import reduced_photo
 from segtui.inference.prediction import Reader, as_reader
 
 MOST_PIXELS = 1_000_000_000  # its class map is held whole
-SAMPLED_SLICES = 16
 
 
 @dataclass(frozen=True)
@@ -96,13 +95,12 @@ class Source:
             forget_recent()
 
     def _check(self, raster: Raster, whole: np.ndarray | None) -> None:
+        if self._expected.allow_unlike:  # which spares a pass over the file
+            return
         if whole is None:
-            step = raster.step_for(256 if raster.is_stack else 512)
-            indices = range(0, raster.slices, max(raster.slices // SAMPLED_SLICES, 1))
-            sample = np.concatenate([raster.read_every(step, index).reshape(-1, raster.bands) for index in indices])
+            sample = sample_of(raster, 256 if raster.is_stack else 512)
         else:
-            sample = every_few(whole, 128 if raster.is_photo else 512)
-        sample = without_nodata(sample, raster.header.nodata)
+            sample = without_nodata(every_few(whole, 128 if raster.is_photo else 512), raster.header.nodata)
         if refusal := self._expected.refusal(self.path, sample, deep=raster.dtype != np.uint8):
             raise refusal
 

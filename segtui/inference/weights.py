@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from pathlib import Path
+from typing import Any
 
 from segtui.errors import InputError, UnavailableError
 from segtui.record.files import read_json
@@ -57,6 +58,11 @@ def check_model(model: str) -> None:
             "Use `segtui predict` with --set prompts=FILE, or the preset segment to find every object, "
             "or `segtui train` for a model that needs no prompt.",
         )
+
+
+def description_of(model: str) -> dict[str, Any]:
+    """What `train` stored beside these weights. Empty for any other model."""
+    return (read_json(Path(model) / "segtui.json") if Path(model).is_absolute() else None) or {}
 
 
 def tuned_for(weights: Path | None) -> str | None:

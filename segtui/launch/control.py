@@ -88,13 +88,13 @@ def resume(
     spec = folder.spec()
     marked = move_to_environment(list(arguments))
     with _alone_with(folder):
-        plan, state = plan_resume(folder, current_env, arguments), read_run(folder)
+        plan = plan_resume(folder, current_env, arguments)
         if arguments:
             write_json(folder.resume_file, {"arguments": marked}, sync=True)
         require_secrets(folder.spec_of(0))
-        end_leftovers(state)  # they may still hold the GPU, or write where the new attempt does
+        end_leftovers(plan.state)  # they may still hold the GPU, or write where the new attempt does
         folder.stop_file.unlink(missing_ok=True)
-        ranks = [rank.attempt.rank for rank in state.ranks if rank.status != "ok"]
+        ranks = [rank.attempt.rank for rank in plan.state.ranks if rank.status != "ok"]
         start_ranks(folder, spec, ranks, stdin, plan.environment)
 
 

@@ -16,8 +16,7 @@ from collections.abc import Mapping
 from segtui.errors import InputError
 from segtui.record.files import read_json, write_json
 from segtui.record.folder import RunFolder
-from segtui.record.secret_shapes import is_secret, secrets_inside
-from segtui.record.secrets import conceal
+from segtui.record.secrets import conceal, holds_secret
 from segtui.record.spec import PROFILED, Spec
 from segtui.units import some_names
 
@@ -44,7 +43,7 @@ def _digest(value: str, salt: str) -> str:
 
 def _is_plain(name: str, value: str) -> bool:
     paths = name.endswith("PATH") or (value.startswith("/") and os.path.exists(value))  # noqa: PTH110 (never raises)
-    return bool(paths or _SMALL_NUMBERS.fullmatch(value)) and conceal(value) == value
+    return bool(paths or _SMALL_NUMBERS.fullmatch(value))
 
 
 def _programs(spec: Spec, environment: Mapping[str, str]) -> dict[str, str | None]:
@@ -59,8 +58,9 @@ def remember_environment(folder: RunFolder, spec: Spec, environment: Mapping[str
         return
     salt = os.urandom(16).hex()
     own = {name: value for name, value in environment.items() if not _OF_THE_LOGIN.fullmatch(name)}
-    secret = [name for name, value in own.items() if is_secret(name, value) or secrets_inside(value)]
-    values = {name: value for name, value in own.items() if name not in secret and _is_plain(name, value)}
+    secret = [name for name, value in own.items() if holds_secret(name, value)]
+    plain = {name: value for name, value in own.items() if name not in secret and _is_plain(name, value)}
+    values = {name: value for name, value in conceal(plain).items() if value == plain[name]}
     digests = {name: _digest(value, salt) for name, value in own.items() if name not in secret and name not in values}
     stored = {"values": values, "digests": digests, "salt": salt, "secrets": secret}
     with contextlib.suppress(OSError):  # without it a resume is refused, which is no reason not to start

@@ -26,6 +26,7 @@ _INLINE_SHELL = re.compile(r"(?:^|[ /])(?:ba|da|z|k)?sh(?: -\S+| pipefail)*? -[a
 
 @dataclass(frozen=True)
 class Resumption:
+    state: RunState
     environment: dict[str, str]
     risk: str  # what the user must agree to first, or ""
     takes_arguments: bool
@@ -33,9 +34,8 @@ class Resumption:
 
     @property
     def remark(self) -> str:
-        return f"As at the run's start, and unlike in this shell: {some_names(self.put_back, 12)}." * bool(
-            self.put_back
-        )
+        names = some_names(self.put_back, 12)
+        return f"As at the run's start, and unlike in this shell: {names}." if self.put_back else ""
 
 
 def plan_resume(folder: RunFolder, current_env: bool = False, arguments: Sequence[str] = ()) -> Resumption:
@@ -48,7 +48,7 @@ def plan_resume(folder: RunFolder, current_env: bool = False, arguments: Sequenc
     same = spec.workload in PROFILED and not current_env
     environment = remembered_environment(folder, spec, present) if same else present
     put_back = sorted(name for name in {*present, *environment} if present.get(name) != environment.get(name))
-    return Resumption(environment, _risk(state, arguments), _takes_arguments(spec), put_back)
+    return Resumption(state, environment, _risk(state, arguments), _takes_arguments(spec), put_back)
 
 
 def _require_resumable(state: RunState) -> None:

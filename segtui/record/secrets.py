@@ -23,12 +23,16 @@ def _longest_first(marks: dict[str, str]) -> dict[str, str]:
     return {value: marks[value] for value in sorted(marks, key=len, reverse=True) if len(value) >= _SHORTEST}
 
 
+def holds_secret(name: str, value: str) -> bool:
+    return is_secret(name, value) or bool(secrets_inside(value))
+
+
 def _marks() -> dict[str, str]:
     """Each secret value in the environment, and the mark that stands for it."""
     found = {
         value: f"<secret:{name}>"
         for name, value in os.environ.items()
-        if name.startswith(OWN_PREFIX) or is_secret(name, value) or secrets_inside(value)
+        if name.startswith(OWN_PREFIX) or holds_secret(name, value)
     }
     return _longest_first(found)
 

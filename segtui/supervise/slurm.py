@@ -7,19 +7,26 @@ import os
 import re
 import signal
 import time
+from typing import TYPE_CHECKING
 
 from segtui.errors import InputError
+from segtui.record.attempt import Outcome
 from segtui.record.folder import RunFolder
 from segtui.record.identity import ask
-from segtui.record.reader import RunReader
+from segtui.record.reader import REQUEUED, RunReader
 from segtui.record.spec import Spec
 from segtui.supervise.process import module_command
 from segtui.supervise.signals import STOPPING, Signals
+
+if TYPE_CHECKING:
+    from segtui.supervise.cause import Evidence
 
 WARNING_S = 90  # Slurm sends USR2 this long before the time limit of a job that we submit
 EARLY_S = 60  # and up to this much sooner
 LONGEST_WARNING_S = 3600  # of a job of the user's own
 RECORDING_S = 5  # kept back, to record the end and ask for a requeue
+UNSAVED = "Slurm ended it, and it did not stop to save. It is not requeued, as it might start from nothing."
+UNSAVED_ADVICE = "If it resumes by itself, submit it with --set slurm.restart_unsaved=true."
 
 
 def inside_job() -> bool:
@@ -58,6 +65,20 @@ def seconds_to_finish(spec: Spec) -> float:
     if clock := re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", answer):
         left_s = sum(int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
     return min(left_s, asked_warning(spec)[1] + EARLY_S) - RECORDING_S
+
+
+def must_save(spec: Spec) -> bool:
+    """Whether it is a command that we submitted, and that is to start again only after it has saved its work."""
+    return spec.runs_user_command and spec.slurm is not None and not spec.slurm.get("restart_unsaved")
+
+
+def saved_on_term(evidence: Evidence) -> bool:
+    """Lightning too exits with 0, after these words, and it has saved nothing."""
+    return evidence.code == 0 and not any("Received SIGTERM: " in line for line in evidence.lines)
+
+
+def is_requeued(outcome: Outcome | None) -> bool:
+    return bool(outcome and outcome.cause and outcome.cause.kind == REQUEUED)
 
 
 def requeue(folder: RunFolder, spec: Spec, signals: Signals, deadline: float) -> bool:

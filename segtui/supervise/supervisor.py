@@ -26,7 +26,7 @@ from segtui.record.spec import Spec, states_results
 from segtui.record.writer import EventWriter
 from segtui.supervise import slurm
 from segtui.supervise.cause import Evidence, diagnose
-from segtui.supervise.cause.hidden import hidden_failure
+from segtui.supervise.cause.hidden import hidden_failure, may_hide_failures
 from segtui.supervise.code import CodeRecorder, script_of
 from segtui.supervise.evidence import is_full, with_last_words
 from segtui.supervise.gpu_queue import GpuTurn
@@ -47,8 +47,6 @@ TICK_S = 0.5
 QUICK_TICK_S = 0.1  # while a job is young, or has a RAM limit to overshoot
 SUMMARY_S = 30.0
 RESERVE_BYTES = 256_000  # given back when the job ends, so that its end can be recorded on a full disk
-UNSAVED = "Slurm ended it, and it did not stop to save. It is not requeued, as it might start from nothing."
-UNSAVED_ADVICE = "If it resumes by itself, submit it with --set slurm.restart_unsaved=true."
 
 
 class Supervisor:
@@ -129,7 +127,7 @@ class Supervisor:
         monitor.listen(final=True)
         self._sync()
         evidence = with_last_words(at_exit, self.reader.state, self.attempt.output, unlogged.last_words, spec)
-        if evidence.code == 0 and not ordered and _may_hide_failures(spec):
+        if evidence.code == 0 and not ordered and may_hide_failures(spec):
             cause = hidden_failure(evidence, monitor.last_python)
             ordered = Outcome("failed", cause) if cause else None
         return self._conclude(evidence, ordered)
@@ -142,10 +140,10 @@ class Supervisor:
         finished = evidence.reported is not None and evidence.reported.status == "ok"
         # A stop may come too late to matter, or be systemd's answer to an out-of-memory kill.
         if ordered and not (ordered.status == "stopped" and (finished or (terminated and evidence.oom_kills))):
-            if _is_requeued(ordered) and _must_save(self.spec) and not (self.relay.passed or _saved_on_term(evidence)):
-                ordered = Outcome(
-                    "stopped", Cause("stopped", UNSAVED, f"{UNSAVED_ADVICE} {resume_advice(self.spec, self.folder.id)}")
-                )
+            saved = self.relay.passed or slurm.saved_on_term(evidence)
+            if slurm.is_requeued(ordered) and slurm.must_save(self.spec) and not saved:
+                advice = f"{slurm.UNSAVED_ADVICE} {resume_advice(self.spec, self.folder.id)}"
+                ordered = Outcome("stopped", Cause("stopped", slurm.UNSAVED, advice))
             return replace(ordered, exit_code=outcome.exit_code)
         if self.spec.only_watches:
             self.writer.warn(
@@ -250,32 +248,10 @@ class Supervisor:
         cache_result(self.folder)
 
 
-def _may_hide_failures(spec: Spec) -> bool:
-    """A Python's own exit code is believed."""
-    command = spec.options["command"] if spec.runs_user_command else None
-    return bool(command) and (
-        isinstance(command, str) or not Path(spec.options["command"][0]).name.startswith("python")
-    )
-
-
-def _saved_on_term(evidence: Evidence) -> bool:
-    """Lightning too exits with 0, after these words, and it has saved nothing."""
-    return evidence.code == 0 and not any("Received SIGTERM: " in line for line in evidence.lines)
-
-
-def _is_requeued(outcome: Outcome | None) -> bool:
-    return bool(outcome and outcome.cause and outcome.cause.kind == REQUEUED)
-
-
-def _must_save(spec: Spec) -> bool:
-    """Whether it is a command that we submitted, and that is to start again only after it has saved its work."""
-    return spec.runs_user_command and spec.slurm is not None and not spec.slurm.get("restart_unsaved")
-
-
 def _is_done(latest: AttemptState, spec: Spec) -> bool:
     """Whether a rank is to stay as it is now that Slurm has requeued its job, which restarts every rank."""
     ended = latest.outcome or by_its_own_word(latest, spec).outcome
-    if _must_save(spec) and latest.started and not _is_requeued(ended):
+    if slurm.must_save(spec) and latest.started and not slurm.is_requeued(ended):
         return True
     # In a job of the user's own a command runs again, as it would without us: it may have only saved and left.
     return ended is not None and ended.status == "ok" and not (spec.runs_user_command and spec.slurm is None)
@@ -298,7 +274,7 @@ def main(path: str, rank: str, local_rank: str) -> int:
         return error.exit_code
     outcome = supervisor.run()
     signals, relay = supervisor.signals, supervisor.relay
-    timed_out = (relay.warning or signals.stop in USER) and _is_requeued(outcome)
+    timed_out = (relay.warning or signals.stop in USER) and slurm.is_requeued(outcome)
     requeued = timed_out and slurm.requeue(folder, spec, signals, relay.deadline if relay.warning else 0)
     if spec.on_end and not requeued:
         from segtui.supervise.on_end import run_on_end  # most supervisors are spared the report's modules

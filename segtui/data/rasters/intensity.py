@@ -13,6 +13,7 @@ from segtui.data.rasters.raster import Raster
 from segtui.errors import InputError
 
 PERCENTILES = (0.1, 99.9)  # hot pixels fall outside, and sparse bright objects mostly inside
+SAMPLED_SLICES = 16
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -60,9 +61,7 @@ class Intensity:
         """Itself, unless it knows only 8-bit images and the file is deeper: then that file's own percentiles."""
         if self.deep or raster.dtype == np.uint8:
             return self
-        indices = range(0, raster.slices, max(1, raster.slices // 16))
-        pixels = [raster.read_every(raster.step_for(256), index).reshape(-1, raster.bands) for index in indices]
-        values = self._chosen(without_nodata(np.concatenate(pixels), raster.header.nodata)[None])[0]
+        values = self._chosen(sample_of(raster, 256)[None])[0]
         return Intensity(self.bands, *_limits(values), self.source_bands, deep=True)
 
     def to_json(self) -> dict[str, Any]:
@@ -99,6 +98,13 @@ def fit_intensity(count: int, deep_pixels: Sequence[np.ndarray], bands: Sequence
         return Intensity(chosen, (0.0,) * len(chosen), (255.0,) * len(chosen), count)
     values = np.concatenate([np.broadcast_to(part, (len(part), count))[:, list(chosen)] for part in deep_pixels])
     return Intensity(chosen, *_limits(values), count, deep=True)
+
+
+def sample_of(raster: Raster, side: int) -> np.ndarray:
+    """float32 [n, bands], from evenly spaced slices at no more than `side` pixels each way. No data is NaN."""
+    indices = range(0, raster.slices, max(1, raster.slices // SAMPLED_SLICES))
+    pixels = [raster.read_every(raster.step_for(side), index).reshape(-1, raster.bands) for index in indices]
+    return without_nodata(np.concatenate(pixels), raster.header.nodata)
 
 
 def without_nodata(pixels: np.ndarray, nodata: float | None) -> np.ndarray:

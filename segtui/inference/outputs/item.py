@@ -27,6 +27,7 @@ from segtui.inference.prediction import Prediction
 
 _COMMON_PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # LabelMe and ultralytics open these
 _PICTURE_FOLDERS = {"coco": "coco-frames", "yolo": "yolo/images", "labelme": "labelme"}
+OBJECT_FORMATS = frozenset(_PICTURE_FOLDERS)
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class ItemFiles:
             self._write_class_map(frame, prediction.labels)
         if "overlays" in self._formats:
             self._write_overlay(frame, drawn(frame, prediction, classes, OVERLAY_PIXELS))
-        if _PICTURE_FOLDERS.keys() & self._formats:
+        if OBJECT_FORMATS.intersection(self._formats):
             self._write_objects(frame, prediction)
             self._write_pictures(frame)
         self.frames.append({"index": frame.index, "uncertainty": prediction.uncertainty})

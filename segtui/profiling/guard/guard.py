@@ -25,7 +25,7 @@ _WRITES = 'echo changed > "$1"; shift; for folder; do touch -c "$folder" || exit
 
 
 class Guard:
-    """`mirror` receives the script's changes, each under the whole path of the file that it stands for."""
+    """`mirrors` receive the script's changes, each under the whole path of the file that it stands for."""
 
     def __init__(self, kind: GuardKind, scratch: list[Path], writable: Sequence[Path]) -> None:
         self.kind, self._scratch = kind, scratch

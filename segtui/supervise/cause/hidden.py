@@ -10,6 +10,7 @@ from pathlib import PurePath
 
 from segtui.profiling.script.reports import LastPython
 from segtui.record.attempt import Cause
+from segtui.record.spec import Spec
 from segtui.supervise.cause.diagnosis import Evidence, explain
 from segtui.supervise.cause.first_failure import LINES_AFTER_A_RANK, LINES_AFTER_AN_ERROR, SURVIVED_STEPS
 from segtui.supervise.cause.tracebacks import Error, errors_in
@@ -22,6 +23,14 @@ _OUTERMOST = re.compile(r'File "(.*)", line \d+(?:, in <module>|, in _run_module
 # Python's words for a missing script, and Hydra's after it has printed an exception itself.
 _GAVE_UP = re.compile(r".*: can't open file '|Set the environment variable HYDRA_FULL_ERROR=1")
 _ADVICE = "The command still exited with 0, as a pipe does unless the shell has `set -o pipefail`."
+
+
+def may_hide_failures(spec: Spec) -> bool:
+    """A Python's own exit code is believed."""
+    if not spec.runs_user_command:
+        return False
+    command = spec.options["command"]
+    return isinstance(command, str) or not PurePath(command[0]).name.startswith("python")
 
 
 def hidden_failure(evidence: Evidence, python: LastPython | None) -> Cause | None:

@@ -15,6 +15,7 @@ from segtui.data.classes import Class
 from segtui.data.dataset import Dataset, open_dataset
 from segtui.data.dataset.checks import class_pixels, find_warnings
 from segtui.errors import InputError
+from segtui.inference.weights import description_of
 from segtui.record.files import read_json
 from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.options import EvaluateOptions
@@ -33,14 +34,14 @@ class _Trial:
 
 
 def open_as_trained(options: EvaluateOptions, report: Reporter) -> tuple[EvaluateOptions, Dataset]:
-    checkpoint = Path(options.model or "")
-    stored = (read_json(checkpoint / "segtui.json") if checkpoint.is_absolute() else None) or {}
+    model = options.model or ""
+    stored = description_of(model)
     try:
         known = [Class(one["id"], one["name"], tuple(one["colour"])) for one in stored["classes"]]
     except (KeyError, TypeError):  # another kind of model, or a damaged checkpoint, which loading it will report
         return options, open_dataset(options, report)
     labels = stored.get("labels") or {}
-    run = (read_json(checkpoint.parent.parent / "spec.json") or {}).get("options", {})
+    run = (read_json(Path(model).parent.parent / "spec.json") or {}).get("options", {})
     places = [Path(run[name]) for name in ("data", *_FOLDERS) if run.get(name)]
     given = {name: path for name in ("data", *_FOLDERS) if (path := getattr(options, name))}
     inside = [any(map(path.is_relative_to, places)) for path in given.values()]

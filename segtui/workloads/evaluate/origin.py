@@ -7,8 +7,7 @@ from pathlib import Path
 from segtui.data.images import is_predicted
 from segtui.errors import InputError
 from segtui.inference.items.receipts import Receipt
-from segtui.inference.weights import fingerprint
-from segtui.record.files import read_json
+from segtui.inference.weights import description_of, fingerprint
 
 
 def trained_on_by_receipts(predictions: Path) -> frozenset[str]:
@@ -28,7 +27,6 @@ def trained_on_by_receipts(predictions: Path) -> frozenset[str]:
             "Run predict on all the images with overwrite=true, or give each model an output of its own.",
         )
     for (digest, _), header in made_by.items():
-        stored = read_json(Path(header["model"]) / "segtui.json")
-        if stored and Path(header["model"]).is_absolute() and fingerprint(header["model"]) == digest:
+        if (stored := description_of(header["model"])) and fingerprint(header["model"]) == digest:
             return frozenset(stored.get("trained_on", ()))
     return frozenset()

@@ -23,7 +23,7 @@ from segtui.inference.items.pipeline import LARGE_PIXELS, Plan
 from segtui.inference.items.previews import Previews
 from segtui.inference.items.provenance import Content, OtherSettings, Provenance, short_digest
 from segtui.inference.items.receipts import Receipt, Staging
-from segtui.inference.outputs.item import ItemFiles, Style, drawn
+from segtui.inference.outputs.item import OBJECT_FORMATS, ItemFiles, Style, drawn
 from segtui.inference.overlays import PREVIEW_PIXELS
 from segtui.inference.prediction import Prediction
 from segtui.workloads.predict.images import Image, Images
@@ -32,7 +32,6 @@ from segtui.workloads.predict.options import FORMATS, PredictOptions
 from segtui.workloads.predict.prompt_file import PromptFile
 
 PROGRESS_CELLS = 256  # along each side of a frame
-OBJECT_FORMATS = {"coco", "yolo", "labelme"}
 _REDO = "Set overwrite=true to replace them, or choose another output."
 
 

@@ -59,8 +59,7 @@ class ProbeOptions(CommandLine):
     def searches(self) -> bool:
         return self.sized and (self.batch_size is None if self.find_batch_size is None else self.find_batch_size)
 
-    @property
-    def chosen_guard(self) -> GuardKind:
+    def find_guard(self) -> GuardKind:
         return choose_guard(self.guard, self.cwd or Path.cwd())
 
     @model_validator(mode="after")
@@ -79,4 +78,4 @@ class ProbeOptions(CommandLine):
 
 def preflight(options: ProbeOptions) -> None:
     require_program(options)
-    choose_guard(options.guard, options.cwd or Path.cwd())
+    options.find_guard()

@@ -20,7 +20,7 @@ TRIAL_STEPS = 6  # the optimiser's state exists only after the first step, so th
 
 
 def run(options: ProbeOptions, job: Job) -> dict[str, Any]:
-    job.report.results(guard=options.chosen_guard)
+    job.report.results(guard=options.find_guard())
     if options.guard == "off":
         job.report.warn(
             "unguarded", "With guard=off, the script could change existing files, and all that it saved is kept."

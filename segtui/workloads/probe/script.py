@@ -83,7 +83,7 @@ class Script:
         command = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         with (
             tempfile.TemporaryDirectory(dir=self._job.artifacts, prefix=".probe-", ignore_cleanup_errors=True) as name,
-            guarded(self._options.chosen_guard, [Path(name)]) as self._guard,
+            guarded(self._options.find_guard(), [Path(name)]) as self._guard,
         ):
             self._reports, family = Reports(Path(name)), set[psutil.Process]()
             write_json(self._reports.folder / ORDER_FILE, {**self._order, "stand_ins": self._guard.stand_ins})
@@ -146,9 +146,9 @@ class Script:
         said = next((each.error for each in self._reports.all if each.error), None)
         said, kind = said or (self._last_python and self._last_python.error) or None, self._guard.kind
         if said and kind != "off" and (REFUSED.search(said) or (kind == "read-only" and "FileNotFound" in said)):
-            other = "Try --set guard=read-only. Failing that, give" if self._guard.kind == "overlay" else "Give"
+            other = "Try --set guard=read-only. Failing that, give" if kind == "overlay" else "Give"
             return InputError(
-                f"The script failed under the {self._guard.kind} guard, which may be why: {said.splitlines()[-1]}",
+                f"The script failed under the {kind} guard, which may be why: {said.splitlines()[-1]}",
                 f"{other} it another output folder and probe it unguarded, with --set guard=off.",
             )
         return ScriptFailed(code, said)
