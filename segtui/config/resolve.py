@@ -177,13 +177,14 @@ def resolve(preset: Preset, *, name: str | None = None, slurm: bool = False, pre
     if launch.fail_if_slower is not None and not launch.repeats and repeats == 1:
         advice = "Add --repeats 3, and put {repeat} in the command wherever the runs must not share a file."
         raise InputError("fail_if_slower needs repeats to tell a slower variant from noise.", advice)
+    only_repeat = {"repeat": "1"} if launch.repeats == 1 and not sweep else {}  # a sweep fills in its own
     return Spec(
         workload=workload.name,
         name=name or preset.name,
         preset=str(preset.path or ""),
         description=preset.description,
         device=_device(preset, "device", preset.values.get("device", "auto")),
-        options=dumps[0] | script_sweep.filled(workload, dumps[0], {"repeat": "1"} if launch.repeats == 1 else {}),
+        options=dumps[0] | script_sweep.filled(workload, dumps[0], only_repeat),
         limits=limits_of(preset),
         sweep=sweep,
         repeats=repeats,

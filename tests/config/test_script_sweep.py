@@ -75,3 +75,9 @@ def test_each_value_runs_once_unless_repeats_are_asked_for_and_then_each_can_hav
     assert (tmp_path / "once").read_text().split() == ["1-1", "2-1"]
     assert (tmp_path / "twice").read_text().split() == ["1-1", "2-1", "2-2", "1-2"]
     assert "--repeats 3" in segtui("run", "--sweep", "n=1,2", "--fail-if-slower", "5%", "--", "echo", "{n}").err
+
+
+@pytest.mark.parametrize(("flags", "written"), [(["--sweep", "repeat=5,6"], ["5", "6"]), ([], ["1"])])
+def test_with_one_repeat_its_number_is_filled_in_unless_that_name_is_swept(segtui, tmp_path, flags, written):
+    segtui("run", *flags, "--repeats", 1, "--", "sh", "-c", "echo {repeat} >> seen", cwd=tmp_path)
+    assert (tmp_path / "seen").read_text().split() == written
