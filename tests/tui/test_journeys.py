@@ -61,7 +61,8 @@ async def test_launch_watch_stop_run_again_compare_and_export():
 
         await user.click("segtui")
         await user.sees("2 in all", "✓ ok", "■ stopped")
-        await user.press("tab", "space", "space", "c")
+        await user.press("tab", "up")  # the cursor stays on the first run, if that was ever listed alone
+        await user.press("space", "space", "c")
         await user.sees("comparison", "A 0.0500", "B 0.")
         await user.press("3")
         await user.sees("Different", "job.py 20", "job.py 5000")
