@@ -28,13 +28,13 @@ import psutil
 
 from benchmarks.harness import Figure, finish
 from segtui.launch import control
-from segtui.record.events import encode
-from segtui.record.files import write_json
-from segtui.record.folder import RunFolder, create_run, find_run, list_runs, runs_folder
-from segtui.record.identity import Identity
-from segtui.record.reader import AttemptReader
-from segtui.record.result import load_result
-from segtui.record.spec import Spec
+from segtui.record.events.lines import encode
+from segtui.record.state.reader import AttemptReader
+from segtui.record.state.result import load_result
+from segtui.record.storage.files import write_json
+from segtui.record.storage.folder import RunFolder, create_run, find_run, list_runs, runs_folder
+from segtui.record.storage.identity import Identity
+from segtui.record.storage.spec import Spec
 from segtui.tui.state.run_index import RESCAN_S
 
 SEGTUI = [sys.executable, "-m", "segtui"]

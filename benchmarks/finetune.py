@@ -24,9 +24,9 @@ from segtui.config.resolve import options_of, resolve
 from segtui.config.workload import KEEP_FREED_MEMORY, load_named
 from segtui.data.dataset.survey import survey
 from segtui.data.formats.layouts import list_dataset
-from segtui.record.folder import create_run
-from segtui.record.meter import Meter
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.log.meter import Meter
+from segtui.record.storage.folder import create_run
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
 from segtui.workloads.finetune import WORKLOAD

@@ -11,11 +11,11 @@ from dataclasses import asdict
 
 from benchmarks.dashboard import SEGTUI, Terminal, first_paint, rank_events
 from benchmarks.harness import Figure, finish
-from segtui.record.events import encode
-from segtui.record.folder import create_run
-from segtui.record.identity import Identity
-from segtui.record.reader import AttemptReader, read_run
-from segtui.record.spec import Spec
+from segtui.record.events.lines import encode
+from segtui.record.state.reader import AttemptReader, read_run
+from segtui.record.storage.folder import create_run
+from segtui.record.storage.identity import Identity
+from segtui.record.storage.spec import Spec
 from segtui.supervise.supervisor import SUMMARY_S
 
 WEEK_S = 7 * 86400

@@ -13,8 +13,8 @@ import psutil
 
 from benchmarks.harness import Figure, finish
 from segtui.launch import control
-from segtui.record.folder import find_run
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import find_run
 
 SEGTUI = [sys.executable, "-m", "segtui"]
 PAIRS = 3

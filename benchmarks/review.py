@@ -20,9 +20,9 @@ from PIL import Image
 from benchmarks.dashboard import EMPTY_APP, SEGTUI, Terminal, first_paint
 from benchmarks.harness import Figure, finish
 from segtui.data.classes import Class, default_colour
-from segtui.record.events import encode
-from segtui.record.folder import RunFolder, create_run
-from segtui.record.spec import Spec
+from segtui.record.events.lines import encode
+from segtui.record.storage.folder import RunFolder, create_run
+from segtui.record.storage.spec import Spec
 from segtui.review.writer import ReviewWriter, Source
 
 CLASSES = [Class(number, f"kind {number}", default_colour(number)) for number in range(11)]

@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import Figure, finish, test_data
-from segtui.record.folder import RunFolder
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import RunFolder
 
 CAPTION = "A person walks along a beach while the camera follows from behind. " * 3
 ROUNDS = 3

@@ -21,11 +21,11 @@ from pathlib import Path
 
 from benchmarks.soak_job import STEPS
 from benchmarks.soak_work import ITEMS, JOB, Command, Items, Work
-from segtui.record.folder import RunFolder, list_runs
-from segtui.record.identity import Identity
-from segtui.record.reader import RunReader, read_run
-from segtui.record.result import load_result
-from segtui.record.state import RunState
+from segtui.record.state.reader import RunReader, read_run
+from segtui.record.state.result import load_result
+from segtui.record.state.run import RunState
+from segtui.record.storage.folder import RunFolder, list_runs
+from segtui.record.storage.identity import Identity
 from segtui.system.process_tree import ProcessTree, adopt_orphans
 
 MOMENTS = ("start", "middle", "saving", "ending")

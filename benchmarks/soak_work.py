@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.soak_job import STEPS
-from segtui.record.folder import RunFolder
-from segtui.record.reader import read_run
-from segtui.record.state import RunState
+from segtui.record.state.reader import read_run
+from segtui.record.state.run import RunState
+from segtui.record.storage.folder import RunFolder
 
 ITEMS, EPOCHS, SWEEP_RUNS = 30, 6, 4
 JOB = Path(__file__).with_name("soak_job.py")

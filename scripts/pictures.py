@@ -22,7 +22,7 @@ from pathlib import Path
 from PIL import Image
 
 from segtui.data.field import write_field
-from segtui.record.folder import RunFolder, runs_folder
+from segtui.record.storage.folder import RunFolder, runs_folder
 from segtui.report.picture import render_png
 from segtui.tui.screenshot import capture
 

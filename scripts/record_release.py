@@ -37,7 +37,7 @@ NAMES = {
     "segtui.data.images": "list_images",
     "segtui.data.masks": "read_mask",
     "segtui.errors": "SegtuiError InputError UnavailableError Stopped",
-    "segtui.record.attempt": "Check",  # what a Verdict holds
+    "segtui.record.state.attempt": "Check",  # what a Verdict holds
     "segtui.worker.job": "Job.device Job.uninterrupted",
     "segtui.worker.timing": "synchronize Stopwatch timed time_calls warm_up summarize drift Drift "
     "Timing Timing.interval Timing.as_dict",

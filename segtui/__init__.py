@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-
-from segtui.moved import MovedModules
-from segtui.record.api import log
-
-sys.meta_path.append(MovedModules())
+from segtui.record.log.api import log
 
 TYPE_CHECKING = False  # importing typing would double the time that `import segtui` takes
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, settings
 
 from segtui.config.presets import Preset, load_preset
 from segtui.config.resolve import resolve
-from segtui.record.folder import create_run
-from segtui.record.meter import BackgroundMeter
-from segtui.record.reader import read_run
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.log.meter import BackgroundMeter
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import create_run
 from segtui.worker.entry import execute
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter

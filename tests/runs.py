@@ -6,7 +6,7 @@ import time
 from segtui.config.presets import Preset
 from segtui.config.resolve import resolve
 from segtui.launch.start import start_run
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
 
 
 def until(condition, seconds=90, every=0.05):

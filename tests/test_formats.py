@@ -8,9 +8,9 @@ import pytest
 
 from segtui.config.presets import load_preset
 from segtui.config.resolve import options_of, resolve
-from segtui.record.folder import RunFolder
-from segtui.record.output import OutputLines
-from segtui.record.result import load_result
+from segtui.record.state.result import load_result
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.output import OutputLines
 
 FORMAT_1 = Path(__file__).parent / "formats/1"
 

@@ -10,19 +10,19 @@ import click
 from click.shell_completion import CompletionItem
 
 if TYPE_CHECKING:
-    from segtui.record.folder import RunFolder
+    from segtui.record.storage.folder import RunFolder
 
 
 class RunType(click.ParamType):
     name = "run"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> RunFolder:
-        from segtui.record.folder import find_run
+        from segtui.record.storage.folder import find_run
 
         return find_run(value) if isinstance(value, str) else value
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
-        from segtui.record.folder import list_runs
+        from segtui.record.storage.folder import list_runs
 
         names = ["last", *sorted(run.id for run in list_runs())]
         return [CompletionItem(name) for name in names if name.startswith(incomplete)]
@@ -61,6 +61,6 @@ def complete_option(ctx: click.Context, param: click.Parameter, incomplete: str)
 
 
 def print_json(document: Any) -> None:
-    from segtui.record.events import plain
+    from segtui.record.events.lines import plain
 
     click.echo(json.dumps(plain(document), indent=2))

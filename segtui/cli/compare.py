@@ -10,7 +10,7 @@ from segtui.cli.arguments import RUN, json_option, print_json
 from segtui.errors import ExitCode, InputError
 
 if TYPE_CHECKING:
-    from segtui.record.folder import RunFolder
+    from segtui.record.storage.folder import RunFolder
 
 
 @click.command("compare")
@@ -27,7 +27,7 @@ def compare_(
     A sweep brings all its variants. Runs made with --repeats, and runs alike in name, options and machine, count as
     repeats of one variant: it takes repeats to tell a difference from noise.
     """
-    from segtui.record.result import SCHEMA
+    from segtui.record.state.result import SCHEMA
     from segtui.report.comparison.build import compare
     from segtui.report.comparison.text import comparison_text
     from segtui.report.comparison.variants import arms_of

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from segtui.errors import InputError
 
 if TYPE_CHECKING:
-    from segtui.record.folder import RunFolder
+    from segtui.record.storage.folder import RunFolder
 
 
 def open_dashboard(folder: RunFolder | None, launched: bool = False, page: str = "charts") -> None:

@@ -48,8 +48,8 @@ def export(names: tuple[str, ...], output: Path, force: bool, size: str | None, 
 
     With a FILE that ends in .onnx, save the model of a train run or a checkpoint folder.
     """
-    from segtui.record.folder import find_run
-    from segtui.record.output import clean
+    from segtui.record.storage.folder import find_run
+    from segtui.record.storage.output import clean
     from segtui.report.destination import PICTURE_SUFFIXES, check_destination, expand_home
     from segtui.report.export import format_of, write_export
 

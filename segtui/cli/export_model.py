@@ -17,7 +17,7 @@ import click
 from segtui.config.models import parse_model
 from segtui.errors import ExitCode, InputError, SegtuiError, UnavailableError
 from segtui.inference.weights import find_weights, is_ultralytics, needs_prompts
-from segtui.record.output import clean
+from segtui.record.storage.output import clean
 from segtui.report.destination import check_destination, open_destination
 
 SMALLEST_SIDE, LARGEST_SIDE = 32, 4096

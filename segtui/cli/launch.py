@@ -15,8 +15,8 @@ from segtui.errors import InputError, Unconfirmed
 
 if TYPE_CHECKING:
     from segtui.config.presets import Preset
-    from segtui.record.folder import RunFolder
-    from segtui.record.spec import Spec
+    from segtui.record.storage.folder import RunFolder
+    from segtui.record.storage.spec import Spec
 
 Decorator = Callable[[Any], Any]
 
@@ -95,7 +95,7 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
     from segtui.launch.queue import last_in_queue
     from segtui.launch.secrets import without_secrets
     from segtui.launch.start import start_run
-    from segtui.record.folder import create_run
+    from segtui.record.storage.folder import create_run
 
     viewing = Viewing.from_flags(flags, own_exit_code)
     loaded = load_preset(preset) if isinstance(preset, str) else preset
@@ -169,8 +169,8 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
     from segtui.config.presets import Preset
     from segtui.config.resolve import limits_of
     from segtui.launch.start import start_run
-    from segtui.record.identity import Identity
-    from segtui.record.spec import WATCH, Spec
+    from segtui.record.storage.identity import Identity
+    from segtui.record.storage.spec import WATCH, Spec
 
     viewing = Viewing.from_flags(flags)
     try:

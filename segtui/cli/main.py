@@ -101,7 +101,7 @@ def cli(ctx: click.Context, preset: str | None, **flags: Any) -> None:
 
 
 def _fail(error: SegtuiError) -> NoReturn:
-    from segtui.record.output import clean
+    from segtui.record.storage.output import clean
 
     arguments = sys.argv[1 : sys.argv.index("--") if "--" in sys.argv else None]
     if "--json" in arguments:

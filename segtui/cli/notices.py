@@ -16,10 +16,10 @@ import click
 
 from segtui.errors import InputError, Unconfirmed
 from segtui.launch.start import takes_input
-from segtui.record.folder import RunFolder
-from segtui.record.output import clean
-from segtui.record.reader import read_run
-from segtui.record.spec import PROFILED, Spec
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.output import clean
+from segtui.record.storage.spec import PROFILED, Spec
 from segtui.supervise.leftovers import leftovers, named
 from segtui.supervise.process import is_piped
 from segtui.supervise.signals import USER

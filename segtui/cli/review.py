@@ -12,7 +12,7 @@ from segtui.cli.dashboard import open_dashboard
 from segtui.errors import InputError
 
 if TYPE_CHECKING:
-    from segtui.record.folder import RunFolder
+    from segtui.record.storage.folder import RunFolder
 
 
 def require_review(run: RunFolder) -> None:
@@ -38,7 +38,7 @@ def review(run: RunFolder) -> None:
 @json_option
 def flags(run: RunFolder, output: Path | None, force: bool, as_json: bool) -> None:
     """List or export the images that were flagged in a run's review."""
-    from segtui.record.output import clean
+    from segtui.record.storage.output import clean
     from segtui.report.destination import expand_home
     from segtui.report.flagged import flagged_images, write_flagged
     from segtui.review.flags import Flags

@@ -14,7 +14,7 @@ from segtui.cli.streams import reader_gone
 from segtui.errors import InputError, SegtuiError, Unconfirmed
 
 if TYPE_CHECKING:
-    from segtui.record.folder import RunFolder
+    from segtui.record.storage.folder import RunFolder
 
 
 @click.command()
@@ -30,8 +30,8 @@ def attach(folder: RunFolder) -> None:
 @json_option
 def list_(with_variants: bool, as_json: bool) -> None:
     """List runs, newest first."""
-    from segtui.record.output import clean
-    from segtui.record.result import list_results
+    from segtui.record.state.result import list_results
+    from segtui.record.storage.output import clean
     from segtui.report.summary import listing
 
     results, errors = list_results()
@@ -49,7 +49,7 @@ def list_(with_variants: bool, as_json: bool) -> None:
 def show(folder: RunFolder, as_json: bool) -> None:
     """Print a run's result."""
     from segtui.cli.viewing import print_result
-    from segtui.record.reader import read_run
+    from segtui.record.state.reader import read_run
 
     print_result(read_run(folder), as_json)
 
@@ -60,7 +60,7 @@ def show(folder: RunFolder, as_json: bool) -> None:
 @click.option("--rank", type=click.IntRange(min=0), help="Only this rank's output.")
 def logs(folder: RunFolder, follow: bool, rank: int | None) -> None:
     """Print a run's output, as plain text."""
-    from segtui.record.reader import RunReader
+    from segtui.record.state.reader import RunReader
     from segtui.report.headless import Echo
 
     reader, echo = RunReader(folder), Echo(folder, rank, whole=True)
@@ -97,7 +97,7 @@ def stack(folder: RunFolder, everything: bool, as_json: bool) -> None:
 def stop(folder: RunFolder) -> None:
     """Stop a run: TERM, a grace period, then KILL."""
     from segtui.launch import control
-    from segtui.record.reader import read_run
+    from segtui.record.state.reader import read_run
     from segtui.supervise.leftovers import abandoned_variants
 
     if not (state := read_run(folder)).live:

@@ -18,12 +18,12 @@ from segtui.cli.dashboard import open_dashboard, require_terminal
 from segtui.cli.notices import answering_signals, tell_of_redirect
 from segtui.errors import ExitCode, InputError
 from segtui.launch import control
-from segtui.record.attempt import Cause
-from segtui.record.documents import Status
-from segtui.record.folder import RunFolder
-from segtui.record.reader import read_run
-from segtui.record.result import build_result
-from segtui.record.state import RunState
+from segtui.record.schema.documents import Status
+from segtui.record.state.attempt import Cause
+from segtui.record.state.reader import read_run
+from segtui.record.state.result import build_result
+from segtui.record.state.run import RunState
+from segtui.record.storage.folder import RunFolder
 from segtui.report.destination import expand_home
 from segtui.report.headless import follow
 from segtui.report.summary import summary

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, get_origin
 
 from segtui.config.options import Options
-from segtui.record.events import plain
+from segtui.record.events.lines import plain
 from segtui.units import parse_bytes, parse_duration
 
 _KINDS = {bool: "true or false", int: "integer", float: "number", list: "list", tuple: "list", dict: "table"}

@@ -10,8 +10,8 @@ from pydantic import AfterValidator, TypeAdapter, ValidationError
 
 from segtui.config.options import ModelName
 from segtui.errors import InputError
-from segtui.record.folder import RunFolder, find_run, list_runs
-from segtui.record.result import load_result
+from segtui.record.state.result import load_result
+from segtui.record.storage.folder import RunFolder, find_run, list_runs
 
 TRAINING_WORKLOADS = ("train", "finetune")
 

@@ -15,7 +15,7 @@ import platformdirs
 from segtui.config.paths import typed_path
 from segtui.config.text import read_text
 from segtui.errors import InputError, did_you_mean
-from segtui.record.events import FORMAT
+from segtui.record.events.lines import FORMAT
 
 MOST_BYTES = 1_000_000
 MOST_EXTENDS = 16

@@ -7,7 +7,7 @@ from pathlib import Path
 from segtui.config.install import not_installed, require_complete
 from segtui.config.workload import Workload, load_named
 from segtui.errors import InputError, UnavailableError, did_you_mean
-from segtui.record.spec import PROFILED
+from segtui.record.storage.spec import PROFILED
 
 GROUP = "segtui.workloads"
 

@@ -19,8 +19,8 @@ from segtui.config.registry import get_workload, require_libraries
 from segtui.config.tables import Launch, Limits, Slurm
 from segtui.config.workload import Workload
 from segtui.errors import InputError, did_you_mean
-from segtui.record.secrets import reveal
-from segtui.record.spec import COMMAND, Spec
+from segtui.record.secrets.marks import reveal
+from segtui.record.storage.spec import COMMAND, Spec
 
 MOST_RUNS = 1000
 SWEEP_REPEATS = 3

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from segtui.config.options import Options
-    from segtui.record.attempt import Check
+    from segtui.record.state.attempt import Check
 
 # For `Workload.environment`. On a CPU, large temporaries otherwise cost page faults at every step. Freed memory then
 # stays with the process, which changes RAM figures: keep this out of memory probes.

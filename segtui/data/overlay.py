@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.classes import Class, is_background
-from segtui.record.files import atomic_write
+from segtui.record.storage.files import atomic_write
 
 PREVIEW_SIDE = 960
 

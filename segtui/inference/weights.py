@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from segtui.errors import InputError, UnavailableError
-from segtui.record.files import read_json
+from segtui.record.storage.files import read_json
 
 ULTRALYTICS_SUFFIXES = (".pt", ".pth")
 # Close enough together that several fall in the mask decoder, which is all that fine-tuning may have changed.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from segtui.record.events import Aggregate
-from segtui.record.tensors import DeviceValue
+from segtui.record.events.lines import Aggregate
+from segtui.record.log.tensors import DeviceValue
 
 MOST_WINDOWS = 20
 MOST_WAITING = 4096

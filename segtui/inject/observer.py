@@ -18,8 +18,8 @@ from segtui.inject.loaders import Pass, data_loader_pass
 from segtui.inject.losses import Losses
 from segtui.inject.reporter import Reporter, Samples
 from segtui.inject.timeline import Timeline
-from segtui.record import api
-from segtui.record.tensors import torch_memory
+from segtui.record.log import api
+from segtui.record.log.tensors import torch_memory
 
 
 class Observer:

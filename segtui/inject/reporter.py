@@ -18,7 +18,7 @@ from typing import Any
 
 from segtui.inject import REQUEST_FILE
 from segtui.inject.frames import LOADER, TIMED, Place, Reading, StackReader, current_frames, stack_of
-from segtui.record.events import encode
+from segtui.record.events.lines import encode
 
 REPORT_S = 1.0
 EARLY_GAP_S, GAP_S, EARLY_SAMPLES = 0.06, 0.125, 100  # more often at first, so that a short job has samples enough

@@ -5,7 +5,7 @@ from __future__ import annotations
 from segtui.config.presets import Preset
 from segtui.config.resolve import OptionError, resolve
 from segtui.errors import SegtuiError, UnavailableError
-from segtui.record.spec import PROFILED, Spec
+from segtui.record.storage.spec import PROFILED, Spec
 from segtui.system.machine import devices
 
 GATED = ("facebook/sam3",)

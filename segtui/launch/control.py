@@ -14,12 +14,12 @@ from segtui.launch import slurm
 from segtui.launch.resumption import plan_resume
 from segtui.launch.secrets import require_secrets
 from segtui.launch.start import start_ranks
-from segtui.record.claim import Taken, claim
-from segtui.record.files import write_json
-from segtui.record.folder import RunFolder, list_runs
-from segtui.record.reader import RunReader, read_run
-from segtui.record.secrets import move_to_environment
-from segtui.record.state import RunState
+from segtui.record.secrets.marks import move_to_environment
+from segtui.record.state.reader import RunReader, read_run
+from segtui.record.state.run import RunState
+from segtui.record.storage.claim import Taken, claim
+from segtui.record.storage.files import write_json
+from segtui.record.storage.folder import RunFolder, list_runs
 from segtui.supervise.leftovers import leftovers, tree_of
 from segtui.system.process_tree import KILL_WAIT_S
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from segtui.record.folder import cache_folder, runs_folder
+from segtui.record.storage.folder import cache_folder, runs_folder
 from segtui.supervise.process import module_command
 from segtui.system import machine
 from segtui.system.gpu_watch import in_container

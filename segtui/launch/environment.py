@@ -14,10 +14,10 @@ import shutil
 from collections.abc import Mapping
 
 from segtui.errors import InputError
-from segtui.record.files import read_json, write_json
-from segtui.record.folder import RunFolder
-from segtui.record.secrets import conceal, holds_secret
-from segtui.record.spec import PROFILED, Spec
+from segtui.record.secrets.marks import conceal, holds_secret
+from segtui.record.storage.files import read_json, write_json
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.spec import PROFILED, Spec
 from segtui.units import some_names
 
 # These describe a login, a terminal or a scheduler's job, so a resume takes them from the shell that it is typed in.

@@ -16,9 +16,9 @@ from segtui.errors import InputError
 from segtui.launch.environment import remember_environment
 from segtui.launch.slurm import Place
 from segtui.launch.start import SUPERVISOR, own_environment
-from segtui.record.files import write_json
-from segtui.record.folder import RunFolder, create_run, slug
-from segtui.record.spec import Spec
+from segtui.record.storage.files import write_json
+from segtui.record.storage.folder import RunFolder, create_run, slug
+from segtui.record.storage.spec import Spec
 from segtui.supervise.process import module_command, pmi_files
 from segtui.supervise.signals import STOPPING, USER
 

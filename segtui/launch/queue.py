@@ -9,13 +9,13 @@ from pathlib import Path
 
 from segtui.errors import InputError
 from segtui.launch.start import start_run
-from segtui.record.claim import claim
-from segtui.record.documents import Result
-from segtui.record.folder import RunFolder, cannot_create_run, make_home, runs_folder
-from segtui.record.reader import read_run
-from segtui.record.result import list_results
-from segtui.record.spec import Spec
-from segtui.record.state import LIVE
+from segtui.record.schema.documents import Result
+from segtui.record.state.reader import read_run
+from segtui.record.state.result import list_results
+from segtui.record.state.run import LIVE
+from segtui.record.storage.claim import claim
+from segtui.record.storage.folder import RunFolder, cannot_create_run, make_home, runs_folder
+from segtui.record.storage.spec import Spec
 from segtui.supervise.gpu_queue import spare_gpus, takes_any_gpu
 from segtui.supervise.leftovers import abandoned_variants, leftovers
 from segtui.system.machine import auto_device, hardware

@@ -13,10 +13,10 @@ from segtui.launch import slurm
 from segtui.launch.environment import remembered_environment
 from segtui.launch.secrets import require_secrets
 from segtui.launch.start import own_environment
-from segtui.record.folder import RunFolder
-from segtui.record.reader import read_run
-from segtui.record.spec import PROFILED, Spec
-from segtui.record.state import RunState
+from segtui.record.state.reader import read_run
+from segtui.record.state.run import RunState
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.spec import PROFILED, Spec
 from segtui.report.comparison.variants import slot_results
 from segtui.supervise.code import script_of
 from segtui.units import some_names

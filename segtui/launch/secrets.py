@@ -8,8 +8,8 @@ from typing import Any
 
 from segtui.config.braces import fill, names_in
 from segtui.errors import InputError
-from segtui.record.secrets import missing, move_to_environment, needed, redact
-from segtui.record.spec import Spec
+from segtui.record.secrets.marks import missing, move_to_environment, needed, redact
+from segtui.record.storage.spec import Spec
 
 _ESCAPED_IN_QUOTES = frozenset("'\"$`\\")
 

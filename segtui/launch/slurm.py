@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from segtui.errors import InputError, UnavailableError
-from segtui.record.files import read_json, write_json
-from segtui.record.folder import RunFolder
-from segtui.record.secrets import conceal, for_stored_script, needed, reveal
-from segtui.record.spec import Spec
+from segtui.record.secrets.marks import conceal, for_stored_script, needed, reveal
+from segtui.record.storage.files import read_json, write_json
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.spec import Spec
 from segtui.supervise.slurm import WARNING_S, _become_supervisor, inside_job
 
 

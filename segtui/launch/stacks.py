@@ -7,10 +7,10 @@ import time
 from typing import Any
 
 from segtui.errors import InputError, SegtuiError
-from segtui.record.files import read_json, write_json
-from segtui.record.folder import RunFolder, find_run
-from segtui.record.reader import read_run
-from segtui.record.state import RunState
+from segtui.record.state.reader import read_run
+from segtui.record.state.run import RunState
+from segtui.record.storage.files import read_json, write_json
+from segtui.record.storage.folder import RunFolder, find_run
 from segtui.report.comparison.variants import slot_results
 
 WAIT_S = 20.0

@@ -15,12 +15,12 @@ from segtui.errors import SegtuiError
 from segtui.launch import slurm
 from segtui.launch.environment import remember_environment
 from segtui.launch.secrets import without_secrets
-from segtui.record import steady_time
-from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
-from segtui.record.files import write_json
-from segtui.record.folder import Attempt, RunFolder, create_run
-from segtui.record.identity import Identity
-from segtui.record.spec import Spec
+from segtui.record.events import steady_time
+from segtui.record.log.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
+from segtui.record.storage.files import write_json
+from segtui.record.storage.folder import Attempt, RunFolder, create_run
+from segtui.record.storage.identity import Identity
+from segtui.record.storage.spec import Spec
 from segtui.supervise.process import module_command
 
 SUPERVISOR = "segtui.supervise.supervisor"

@@ -20,16 +20,16 @@ from segtui.config.resolve import combinations, variant_spec
 from segtui.errors import InputError, SegtuiError, UnavailableError
 from segtui.launch import control
 from segtui.launch.start import start_ranks
-from segtui.record.attempt import Cause, Outcome
-from segtui.record.documents import Comparison, Failure, Result, Stall, SweepVariant, kind_of
-from segtui.record.files import write_json
-from segtui.record.folder import RunFolder, create_run
-from segtui.record.identity import Identity
-from segtui.record.reader import AttemptReader, RunReader, read_run
-from segtui.record.result import cache_result, load_result
-from segtui.record.secrets import conceal
-from segtui.record.state import LIVE
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.schema.documents import Comparison, Failure, Result, Stall, SweepVariant, kind_of
+from segtui.record.secrets.marks import conceal
+from segtui.record.state.attempt import Cause, Outcome
+from segtui.record.state.reader import AttemptReader, RunReader, read_run
+from segtui.record.state.result import cache_result, load_result
+from segtui.record.state.run import LIVE
+from segtui.record.storage.files import write_json
+from segtui.record.storage.folder import RunFolder, create_run
+from segtui.record.storage.identity import Identity
 from segtui.report.comparison.build import compare
 from segtui.report.comparison.variants import Arm, slot_file, slot_results, split_by_code, sweep_arms, variant_folder
 from segtui.supervise.gpu_queue import GpuTurn

@@ -14,7 +14,7 @@ from scipy import sparse
 from segtui.errors import InputError
 from segtui.metrics.confusion import Confusion
 from segtui.metrics.overlap import Overlap, known
-from segtui.record.files import atomic_write
+from segtui.record.storage.files import atomic_write
 
 COUNTS_FILE = "counts.json"  # among a run's artifacts
 

@@ -11,7 +11,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from segtui.record.documents import QualityVerdict, SpeedVerdict
+from segtui.record.schema.documents import QualityVerdict, SpeedVerdict
 
 CONFIDENCE = 0.95
 FASTER: SpeedVerdict = "faster"

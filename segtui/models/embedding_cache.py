@@ -12,7 +12,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from segtui.record.files import atomic_write
+from segtui.record.storage.files import atomic_write
 
 _LEAVE_FREE_BYTES = 1_000_000_000  # a cache must never be why a checkpoint cannot be written
 

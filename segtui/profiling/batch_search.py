@@ -15,7 +15,7 @@ import psutil
 
 from segtui.errors import SegtuiError
 from segtui.profiling.trial import ERROR, GPU, RAM, TIME, Trial
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
 from segtui.units import format_bytes, format_duration, format_number
 from segtui.worker.job import Job
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
+from segtui.record.log.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
 
 RAM, GPU, TIME, ERROR = "ram", "gpu", "time", "error"
 POLL_S = 0.005

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from segtui.record.training_axes import Axis
+from segtui.record.state.training_axes import Axis
 
 LARGEST = 1e300  # beyond this, the distance between two values overflows
 SMALLEST = 1e-300

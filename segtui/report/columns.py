@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Sequence
 
-from segtui.record.output import clean
+from segtui.record.storage.output import clean
 
 
 def _width(text: str) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from segtui.errors import InputError
-from segtui.record.files import atomic_write
+from segtui.record.storage.files import atomic_write
 
 PICTURE_SUFFIXES = (".png", ".svg")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from segtui.errors import InputError
-from segtui.record.output import spreadsheet_text
+from segtui.record.storage.output import spreadsheet_text
 from segtui.report.destination import open_destination
 from segtui.review.flags import Flags
 from segtui.review.index import Review

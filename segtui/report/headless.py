@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
-from segtui.record.folder import Attempt, RunFolder
-from segtui.record.output import LONGEST_LINE, SEGMENT_BYTES, OutputTail, clean
-from segtui.record.reader import RunReader
-from segtui.record.spec import PROFILED
-from segtui.record.state import RunState
+from segtui.record.state.reader import RunReader
+from segtui.record.state.run import RunState
+from segtui.record.storage.folder import Attempt, RunFolder
+from segtui.record.storage.output import LONGEST_LINE, SEGMENT_BYTES, OutputTail, clean
+from segtui.record.storage.spec import PROFILED
 from segtui.report.profile import stall_words
 from segtui.units import format_bytes, format_duration, format_number
 

@@ -14,7 +14,7 @@ from segtui.config.options import Options
 from segtui.config.presets import SCALARS, Preset
 from segtui.config.resolve import workload_of
 from segtui.config.tables import Limits, Slurm
-from segtui.record.output import clean
+from segtui.record.storage.output import clean
 from segtui.report.columns import columns
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from segtui.inject.frames import OWN, owner
-from segtui.record.documents import Stall
-from segtui.record.output import clean
-from segtui.record.profile import HotLine, ProcessStack, Profile, line_name
-from segtui.record.spec import PROFILED
+from segtui.record.schema.documents import Stall
+from segtui.record.schema.profile import HotLine, ProcessStack, Profile, line_name
+from segtui.record.storage.output import clean
+from segtui.record.storage.spec import PROFILED
 from segtui.units import format_duration, format_number
 
 PARTS = {

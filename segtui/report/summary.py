@@ -8,9 +8,9 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from segtui.record.documents import Result, Score
-from segtui.record.output import clean
-from segtui.record.spec import states_results
+from segtui.record.schema.documents import Result, Score
+from segtui.record.storage.output import clean
+from segtui.record.storage.spec import states_results
 from segtui.report.columns import columns
 from segtui.report.comparison.table import sweep_verdict
 from segtui.report.comparison.text import comparison_text, table_text

@@ -6,8 +6,8 @@ import os
 import time
 
 from segtui.errors import InputError
-from segtui.record.events import decode, encode
-from segtui.record.folder import RunFolder
+from segtui.record.events.lines import decode, encode
+from segtui.record.storage.folder import RunFolder
 
 
 class Flags:

@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from segtui.errors import InputError, first_line
-from segtui.record.events import FORMAT
-from segtui.record.files import atomic_write
+from segtui.record.events.lines import FORMAT
+from segtui.record.storage.files import atomic_write
 from segtui.review.files import FOLDER, index_file
 
 Count = Annotated[int, msgspec.Meta(ge=0)]

@@ -20,7 +20,7 @@ from segtui.data.rasters import Raster
 from segtui.data.rasters.header import Planes
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
-from segtui.record.events import FORMAT
+from segtui.record.events.lines import FORMAT
 from segtui.review.files import FOLDER, index_file
 from segtui.review.index import Box, Entry, Label, Origin, Part, Span, worst_first, write_part
 from segtui.review.maps import band_rows, count_pairs, pack_runs, to_runs

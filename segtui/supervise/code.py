@@ -18,9 +18,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from segtui.record.files import atomic_write
-from segtui.record.secrets import redact
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.secrets.marks import redact
+from segtui.record.storage.files import atomic_write
 
 DIFF_FILE = "code.diff"
 MOST_DIFF_BYTES, MOST_FILE_BYTES = 1_000_000, 200_000

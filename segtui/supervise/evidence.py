@@ -9,12 +9,12 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from segtui.record import steady_time
-from segtui.record.attempt import AttemptState
-from segtui.record.endings import OOM_RECENT_S
-from segtui.record.output import OutputTail, clean
-from segtui.record.spec import Spec
-from segtui.record.writer import EventWriter
+from segtui.record.events import steady_time
+from segtui.record.events.writer import EventWriter
+from segtui.record.state.attempt import AttemptState
+from segtui.record.state.endings import OOM_RECENT_S
+from segtui.record.storage.output import OutputTail, clean
+from segtui.record.storage.spec import Spec
 from segtui.supervise.cause import Evidence
 from segtui.system.memory import Cgroup, shared_memory
 

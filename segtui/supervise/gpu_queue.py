@@ -8,10 +8,10 @@ import time
 from collections.abc import Sequence
 
 from segtui.errors import InputError
-from segtui.record.folder import RunFolder, runs_folder
-from segtui.record.reader import RunReader
-from segtui.record.spec import Spec
-from segtui.record.state import RunState
+from segtui.record.state.reader import RunReader
+from segtui.record.state.run import RunState
+from segtui.record.storage.folder import RunFolder, runs_folder
+from segtui.record.storage.spec import Spec
 from segtui.system import machine
 from segtui.system.free_gpu import best_first
 

@@ -12,10 +12,10 @@ from segtui.inject import IMPORT_FILE
 from segtui.inject.timeline import STEP_PARTS
 from segtui.profiling.script.profile import build_profile
 from segtui.profiling.script.reports import LastPython, Report, Reports
-from segtui.record import steady_time
-from segtui.record.attempt import Trust
-from segtui.record.events import Aggregate
-from segtui.record.writer import EventWriter
+from segtui.record.events import steady_time
+from segtui.record.events.lines import Aggregate
+from segtui.record.events.writer import EventWriter
+from segtui.record.state.attempt import Trust
 
 PROFILE_S, LONGEST_PROFILE_S = 1.0, 120.0  # a profile is large, so an old run records it less often
 FIRST_RANK_S = 5.0  # another rank may report first, and the curves must not begin with its steps and then again

@@ -7,11 +7,11 @@ import time
 from typing import Any
 
 from segtui.profiling.script.reports import Reports
-from segtui.record.attempt import AttemptState
-from segtui.record.files import read_json, write_json
-from segtui.record.folder import Attempt, RunFolder
-from segtui.record.profile import ProcessStack, line_name
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.schema.profile import ProcessStack, line_name
+from segtui.record.state.attempt import AttemptState
+from segtui.record.storage.files import read_json, write_json
+from segtui.record.storage.folder import Attempt, RunFolder
 from segtui.supervise.stacks import collect_stacks, culprit
 from segtui.system.process_tree import ProcessTree
 from segtui.units import format_bytes

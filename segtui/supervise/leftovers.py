@@ -8,11 +8,11 @@ from collections.abc import Iterable
 import psutil
 
 from segtui.errors import InputError
-from segtui.record.files import read_json
-from segtui.record.folder import RunFolder
-from segtui.record.identity import Identity
-from segtui.record.reader import read_run
-from segtui.record.state import LIVE, Rank, RunState
+from segtui.record.state.reader import read_run
+from segtui.record.state.run import LIVE, Rank, RunState
+from segtui.record.storage.files import read_json
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.identity import Identity
 from segtui.system.process_tree import ProcessTree
 
 MOST_NAMED = 8

@@ -14,8 +14,8 @@ import select
 import signal
 from pathlib import Path
 
-from segtui.record.output import SEGMENT_BYTES, segments
-from segtui.record.secrets import secrets
+from segtui.record.secrets.marks import secrets
+from segtui.record.storage.output import SEGMENT_BYTES, segments
 
 BACKLOG_BYTES = 1_000_000
 LAST_WORDS_BYTES = 8000

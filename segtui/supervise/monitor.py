@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from segtui.profiling.script.reports import LastPython
-from segtui.record import steady_time
-from segtui.record.folder import RunFolder
-from segtui.record.reader import AttemptReader
-from segtui.record.spec import Spec
-from segtui.record.writer import EventWriter
+from segtui.record.events import steady_time
+from segtui.record.events.writer import EventWriter
+from segtui.record.state.reader import AttemptReader
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.spec import Spec
 from segtui.supervise.evidence import EvidenceCollector
 from segtui.supervise.hook_listener import HookListener
 from segtui.supervise.inspector import Inspector

@@ -11,13 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from segtui.errors import InputError
-from segtui.record.folder import Attempt, RunFolder
-from segtui.record.output import clean
-from segtui.record.reader import read_run
-from segtui.record.result import build_result, cache_result
-from segtui.record.secrets import reveal
-from segtui.record.state import Rank, RunState
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.secrets.marks import reveal
+from segtui.record.state.reader import read_run
+from segtui.record.state.result import build_result, cache_result
+from segtui.record.state.run import Rank, RunState
+from segtui.record.storage.folder import Attempt, RunFolder
+from segtui.record.storage.output import clean
 from segtui.report.summary import news_of
 from segtui.supervise.process import LOG_WRITER_WAIT_S, start_log_writer
 

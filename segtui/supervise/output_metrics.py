@@ -6,13 +6,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from segtui.record import steady_time
-from segtui.record.attempt import Trust
-from segtui.record.events import Aggregate
-from segtui.record.output import OutputTail
-from segtui.record.secrets import conceal, reveal_ordinary
-from segtui.record.training_log import TrainingLog
-from segtui.record.writer import EventWriter
+from segtui.record.events import steady_time
+from segtui.record.events.lines import Aggregate
+from segtui.record.events.writer import EventWriter
+from segtui.record.log.training_log import TrainingLog
+from segtui.record.secrets.marks import conceal, reveal_ordinary
+from segtui.record.state.attempt import Trust
+from segtui.record.storage.output import OutputTail
 from segtui.supervise.scrape import LossName, OutputParser
 from segtui.supervise.scrape.parser import LONGEST_PARSED, Reading
 from segtui.supervise.scrape.time_left import TimeLeft

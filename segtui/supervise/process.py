@@ -17,12 +17,12 @@ from pathlib import Path
 from segtui.errors import InputError
 from segtui.inject import FOLDER_VARIABLE
 from segtui.profiling.script.environment import PACKAGE, command_environment
-from segtui.record import steady_time
-from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
-from segtui.record.folder import Attempt, RunFolder
-from segtui.record.identity import Identity
-from segtui.record.secrets import OWN_PREFIX
-from segtui.record.spec import Spec
+from segtui.record.events import steady_time
+from segtui.record.log.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
+from segtui.record.secrets.marks import OWN_PREFIX
+from segtui.record.storage.folder import Attempt, RunFolder
+from segtui.record.storage.identity import Identity
+from segtui.record.storage.spec import Spec
 from segtui.system.machine import usable_cores
 from segtui.system.process_tree import ProcessTree, adopt_orphans
 

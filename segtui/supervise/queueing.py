@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 import psutil
 
 from segtui.errors import InputError
-from segtui.record.attempt import Trust
-from segtui.record.folder import RunFolder, runs_folder
-from segtui.record.reader import RunReader
-from segtui.record.state import RunState
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.state.attempt import Trust
+from segtui.record.state.reader import RunReader
+from segtui.record.state.run import RunState
+from segtui.record.storage.folder import RunFolder, runs_folder
 from segtui.supervise.leftovers import abandoned_variants, leftovers
 
 POLL_S = 0.5

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from segtui.record.identity import HAS_PROC, Identity
-from segtui.record.spec import Spec
+from segtui.record.storage.identity import HAS_PROC, Identity
+from segtui.record.storage.spec import Spec
 from segtui.supervise import slurm
 from segtui.supervise.process import StartedJob, WatchedJob
 from segtui.supervise.signals import USER, Signals

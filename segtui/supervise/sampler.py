@@ -14,8 +14,8 @@ from typing import Any
 
 import psutil
 
-from segtui.record.attempt import SAMPLED
-from segtui.record.identity import Identity
+from segtui.record.state.attempt import SAMPLED
+from segtui.record.storage.identity import Identity
 from segtui.system.gpu import Nvml
 from segtui.system.gpu_watch import GpuWatch, without_gpu
 from segtui.system.memory import Cgroup, Held, read_held, shared_memory

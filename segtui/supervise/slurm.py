@@ -10,11 +10,11 @@ import time
 from typing import TYPE_CHECKING
 
 from segtui.errors import InputError
-from segtui.record.attempt import Outcome
-from segtui.record.folder import RunFolder
-from segtui.record.identity import ask
-from segtui.record.reader import REQUEUED, RunReader
-from segtui.record.spec import Spec
+from segtui.record.state.attempt import Outcome
+from segtui.record.state.reader import REQUEUED, RunReader
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.identity import ask
+from segtui.record.storage.spec import Spec
 from segtui.supervise.process import module_command
 from segtui.supervise.signals import STOPPING, Signals
 

@@ -24,8 +24,8 @@ from segtui.inject.frames import OURS, TORCH, owner
 from segtui.inject.reporter import REPORT_S, STACK_SIGNAL
 from segtui.profiling.script.profile import source_line
 from segtui.profiling.script.reports import Report, Reports
-from segtui.record.identity import Identity
-from segtui.record.profile import CodeLine, ProcessStack, ThreadStack
+from segtui.record.schema.profile import CodeLine, ProcessStack, ThreadStack
+from segtui.record.storage.identity import Identity
 
 ANSWER_S = 3 * REPORT_S
 DUMP_S, SPY_S = 0.3, 10.0

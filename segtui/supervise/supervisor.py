@@ -14,16 +14,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from segtui.errors import InputError, SegtuiError
-from segtui.record import steady_time
-from segtui.record.attempt import AttemptState, Cause, Outcome
-from segtui.record.endings import by_its_own_word, failed_checks, last_figures, resume_advice
-from segtui.record.folder import Attempt, RunFolder
-from segtui.record.identity import Identity
-from segtui.record.reader import REQUEUED, AttemptReader
-from segtui.record.result import cache_result
-from segtui.record.secrets import conceal, redact, reveal
-from segtui.record.spec import Spec, states_results
-from segtui.record.writer import EventWriter
+from segtui.record.events import steady_time
+from segtui.record.events.writer import EventWriter
+from segtui.record.secrets.marks import conceal, redact, reveal
+from segtui.record.state.attempt import AttemptState, Cause, Outcome
+from segtui.record.state.endings import by_its_own_word, failed_checks, last_figures, resume_advice
+from segtui.record.state.reader import REQUEUED, AttemptReader
+from segtui.record.state.result import cache_result
+from segtui.record.storage.folder import Attempt, RunFolder
+from segtui.record.storage.identity import Identity
+from segtui.record.storage.spec import Spec, states_results
 from segtui.supervise import slurm
 from segtui.supervise.cause import Evidence, diagnose
 from segtui.supervise.cause.hidden import hidden_failure, may_hide_failures

@@ -6,10 +6,10 @@ import traceback
 from dataclasses import asdict
 
 from segtui.config.workload import load_named
-from segtui.record.attempt import AttemptState, Cause
-from segtui.record.folder import RunFolder
-from segtui.record.reader import read_run
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.state.attempt import AttemptState, Cause
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import RunFolder
 
 
 def ask_judge(judge: str, folder: RunFolder, writer: EventWriter) -> Cause | None:

@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from segtui.record.attempt import AttemptState, Cause
-from segtui.record.series import Point, Series
+from segtui.record.state.attempt import AttemptState, Cause
+from segtui.record.state.series import Point, Series
 from segtui.units import format_bytes, format_duration
 
 PARTS = 6

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from segtui.record.claim import Taken, claim
-from segtui.record.folder import cache_folder
+from segtui.record.storage.claim import Taken, claim
+from segtui.record.storage.folder import cache_folder
 from segtui.system.gpu import Gpu, GpuReading, Nvml
 
 # A desktop, or an older driver's own reserve, takes this much of a GPU on which nobody computes.

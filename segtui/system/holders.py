@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from segtui.errors import InputError
-from segtui.record.api import RUN_DIR_VARIABLE
-from segtui.record.folder import RunFolder
+from segtui.record.log.api import RUN_DIR_VARIABLE
+from segtui.record.storage.folder import RunFolder
 
 _SUPERVISORS = ("segtui.supervise.supervisor", "segtui.launch.sweep")
 _PYTHON = re.compile(r"python[\d.]*|pt_\w+|torchrun|accelerate")

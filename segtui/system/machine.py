@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 import segtui
-from segtui.record.identity import ask
+from segtui.record.storage.identity import ask
 from segtui.system.gpu import Nvml
 from segtui.system.memory import Cgroup
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from segtui.record.api import ATTEMPT_DIR_VARIABLE
-from segtui.record.identity import Identity
+from segtui.record.log.api import ATTEMPT_DIR_VARIABLE
+from segtui.record.storage.identity import Identity
 
 _PR_SET_CHILD_SUBREAPER = 36
 _KERNEL_LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from segtui.record.folder import runs_folder
+from segtui.record.storage.folder import runs_folder
 from segtui.system import machine
 from segtui.system.free_gpu import is_free
 from segtui.system.gpu import Gpu

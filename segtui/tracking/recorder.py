@@ -13,7 +13,7 @@ import numpy as np
 from segtui.data.masks import write_id_png
 from segtui.data.overlay import overlay, save_preview
 from segtui.data.video_writer import VideoWriter
-from segtui.record.files import atomic_write
+from segtui.record.storage.files import atomic_write
 from segtui.tracking.clip import Clip
 from segtui.tracking.score import Score
 from segtui.worker.job import Job

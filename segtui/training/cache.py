@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from segtui.models.embedding_cache import DiskCache, EmbeddingCache
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
 from segtui.worker.job import Job
 
 

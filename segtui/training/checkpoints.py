@@ -15,7 +15,7 @@ import torch
 
 from segtui.errors import InputError, SegtuiError
 from segtui.models.embedding_cache import fingerprint
-from segtui.record.files import atomic_write, read_json, sync_folder, temporary_name, write_json
+from segtui.record.storage.files import atomic_write, read_json, sync_folder, temporary_name, write_json
 from segtui.training.progress import Progress
 from segtui.training.step_meter import LOWER_THE_RATE
 

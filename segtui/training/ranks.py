@@ -18,7 +18,7 @@ import torch
 from torch import distributed
 
 from segtui.errors import SegtuiError, Stopped
-from segtui.record.reader import RunReader
+from segtui.record.state.reader import RunReader
 from segtui.worker.job import Job
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ import os
 import threading
 from collections.abc import Sequence
 
-from segtui.record.documents import Result
-from segtui.record.output import clean
+from segtui.record.schema.documents import Result
+from segtui.record.storage.output import clean
 from segtui.report.summary import news_of
 from segtui.tui.graphics.tmux import passed_through, this_pane
 from segtui.tui.host import Host

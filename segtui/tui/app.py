@@ -22,9 +22,9 @@ from textual.filter import LineFilter
 from textual.screen import Screen
 
 from segtui.errors import SegtuiError
-from segtui.record.folder import RunFolder, runs_folder
-from segtui.record.output import clean
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import RunFolder, runs_folder
+from segtui.record.storage.output import clean
 from segtui.tui.announcer import Announcer
 from segtui.tui.host import Host
 from segtui.tui.terminal.capabilities import DARK, LIGHT, TERMINAL, Capabilities, CapabilityFilter, themes

@@ -9,8 +9,8 @@ from textual.dom import DOMNode
 from textual.screen import Screen
 
 from segtui.errors import SegtuiError
-from segtui.record.folder import RunFolder
-from segtui.record.output import clean
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.output import clean
 from segtui.tui.terminal.capabilities import Capabilities
 from segtui.tui.terminal.textual_internals import CellDiffApp
 

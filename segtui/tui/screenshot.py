@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rich.segment import Segment
 
-from segtui.record.folder import RunFolder
+from segtui.record.storage.folder import RunFolder
 from segtui.report.picture import save_picture
 from segtui.report.picture.insets import Inset
 from segtui.tui.app import Dashboard

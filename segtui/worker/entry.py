@@ -16,12 +16,12 @@ from segtui.config.registry import get_workload
 from segtui.config.resolve import options_of
 from segtui.config.workload import load_named
 from segtui.errors import ExitCode, SegtuiError, Stopped, UnavailableError
-from segtui.record.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE, process_meter
-from segtui.record.attempt import Cause, Outcome
-from segtui.record.documents import Ending
-from segtui.record.folder import Attempt, RunFolder
-from segtui.record.meter import BackgroundMeter
-from segtui.record.secrets import conceal
+from segtui.record.log.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE, process_meter
+from segtui.record.log.meter import BackgroundMeter
+from segtui.record.schema.documents import Ending
+from segtui.record.secrets.marks import conceal
+from segtui.record.state.attempt import Cause, Outcome
+from segtui.record.storage.folder import Attempt, RunFolder
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
 from segtui.worker.shared_cores import sharing_cores

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from segtui.errors import Stopped
-from segtui.record.folder import Attempt, RunFolder, cache_folder
-from segtui.record.spec import Spec
+from segtui.record.storage.folder import Attempt, RunFolder, cache_folder
+from segtui.record.storage.spec import Spec
 from segtui.worker.reporter import Reporter
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from segtui.record.meter import Meter
+from segtui.record.log.meter import Meter
 
 
 class Reporter:

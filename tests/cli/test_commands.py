@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from segtui.record.folder import find_run, list_runs
+from segtui.record.storage.folder import find_run, list_runs
 from segtui.system.machine import devices
 from tests.runs import ended, start_command, state_when, until
 

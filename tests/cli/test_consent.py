@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from segtui.record.folder import find_run, list_runs
+from segtui.record.storage.folder import find_run, list_runs
 from tests.runs import ended, output, start_command
 
 SEGTUI = [sys.executable, "-m", "segtui"]

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from segtui.launch import control
-from segtui.record.folder import find_run
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import find_run
 from tests.runs import ended, output, start_command, start_python, until
 
 SEGTUI = [sys.executable, "-m", "segtui"]

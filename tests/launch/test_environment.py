@@ -7,7 +7,7 @@ import pytest
 
 from segtui.errors import InputError
 from segtui.launch import control
-from segtui.record.folder import find_run
+from segtui.record.storage.folder import find_run
 from tests.runs import ended, output, start_command
 
 

@@ -6,10 +6,10 @@ from dataclasses import asdict
 import pytest
 
 from segtui.launch import queue
-from segtui.record.folder import create_run
-from segtui.record.identity import Identity
-from segtui.record.spec import Spec
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.storage.folder import create_run
+from segtui.record.storage.identity import Identity
+from segtui.record.storage.spec import Spec
 from segtui.supervise.gpu_queue import GpuTurn
 from tests.fake_nvml import GB
 from tests.shared_server import shared_server

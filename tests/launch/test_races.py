@@ -12,9 +12,9 @@ from segtui.config.presets import Preset
 from segtui.config.resolve import resolve
 from segtui.errors import InputError, SegtuiError
 from segtui.launch import control, queue, start
-from segtui.record.folder import RunFolder, create_run, find_run, list_runs
-from segtui.record.identity import Identity
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import RunFolder, create_run, find_run, list_runs
+from segtui.record.storage.identity import Identity
 from tests.runs import ended, start_command, state_when, until
 
 PARENT = "sleep 99 & wait"

@@ -13,8 +13,8 @@ import pytest
 from PIL import Image
 
 from segtui.launch.slurm import place
-from segtui.record.files import read_json
-from segtui.record.folder import find_run, list_runs
+from segtui.record.storage.files import read_json
+from segtui.record.storage.folder import find_run, list_runs
 from tests.runs import ended, output, state_when, until
 
 ITEMS = 12

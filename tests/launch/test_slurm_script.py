@@ -9,7 +9,7 @@ from segtui.config.presets import Preset
 from segtui.config.resolve import resolve
 from segtui.errors import InputError
 from segtui.launch.start import start_run
-from segtui.record.folder import list_runs
+from segtui.record.storage.folder import list_runs
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import sys
 import psutil
 import pytest
 
-from segtui.record.folder import list_runs
-from segtui.record.reader import read_run
-from segtui.record.spec import Spec
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import list_runs
+from segtui.record.storage.spec import Spec
 from segtui.supervise import slurm
 from tests.runs import ended, output, start_python, until
 
@@ -93,7 +93,7 @@ def test_each_task_runs_its_own_command_every_time_that_it_asks(segtui):
 
 
 def test_a_task_that_never_joined_is_named(segtui, monkeypatch):
-    monkeypatch.setattr("segtui.record.liveness.ask", lambda *_: "")  # the job has left the queue
+    monkeypatch.setattr("segtui.record.state.liveness.ask", lambda *_: "")  # the job has left the queue
     segtui("run", "--", "true", env=task(0))
     cause = read_run(*list_runs()).cause
     assert cause.message == "Rank 1: Its Slurm task never joined this run." and "--procs 1" in cause.advice

@@ -11,8 +11,8 @@ import pytest
 
 from segtui.launch import control
 from segtui.launch.sweep import schedule
-from segtui.record.folder import find_run, list_runs
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import find_run, list_runs
 
 JOB = """
 import json, os, pathlib, sys, time

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from segtui.record.claim import SILENCE_S, Taken, claim
+from segtui.record.storage.claim import SILENCE_S, Taken, claim
 
 RACER = """
 import os, sys, pathlib
-from segtui.record.claim import claim
+from segtui.record.storage.claim import claim
 folder = pathlib.Path(sys.argv[1])
 for turn in range(25):
     if not os.fork():

@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segtui.record.attempt import AttemptState, Trust
-from segtui.record.endings import last_figures
-from segtui.record.events import Aggregate, encode
-from segtui.record.folder import create_run
-from segtui.record.reader import AttemptReader, RunReader, read_run
-from segtui.record.result import build_result, load_result
-from segtui.record.series import BUCKETS, RECENT, Series
-from segtui.record.spec import Spec
-from segtui.record.writer import QUEUE_LENGTH, EventWriter
+from segtui.record.events.lines import Aggregate, encode
+from segtui.record.events.writer import QUEUE_LENGTH, EventWriter
+from segtui.record.state.attempt import AttemptState, Trust
+from segtui.record.state.endings import last_figures
+from segtui.record.state.reader import AttemptReader, RunReader, read_run
+from segtui.record.state.result import build_result, load_result
+from segtui.record.state.series import BUCKETS, RECENT, Series
+from segtui.record.storage.folder import create_run
+from segtui.record.storage.spec import Spec
 from segtui.report.headless import status_line
 from segtui.report.summary import summary
 

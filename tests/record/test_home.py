@@ -3,8 +3,8 @@ import stat
 
 import pytest
 
-from segtui.record.folder import cache_folder, create_run, runs_folder
-from segtui.record.spec import Spec
+from segtui.record.storage.folder import cache_folder, create_run, runs_folder
+from segtui.record.storage.spec import Spec
 
 
 def mode(path):

@@ -3,16 +3,16 @@ import math
 
 import pytest
 
-from segtui.record.attempt import AttemptState
-from segtui.record.events import Aggregate
-from segtui.record.folder import create_run
-from segtui.record.meter import Meter
-from segtui.record.metric_room import MOST_METRICS
-from segtui.record.names import is_essential
-from segtui.record.reader import AttemptReader
-from segtui.record.series import Series
-from segtui.record.spec import Spec
-from segtui.record.writer import EventWriter
+from segtui.record.events.lines import Aggregate
+from segtui.record.events.metric_room import MOST_METRICS
+from segtui.record.events.names import is_essential
+from segtui.record.events.writer import EventWriter
+from segtui.record.log.meter import Meter
+from segtui.record.state.attempt import AttemptState
+from segtui.record.state.reader import AttemptReader
+from segtui.record.state.series import Series
+from segtui.record.storage.folder import create_run
+from segtui.record.storage.spec import Spec
 from segtui.supervise.cause import Evidence, diagnose
 from segtui.supervise.output_metrics import OutputListener
 from segtui.supervise.watchdog import Watchdog

@@ -5,7 +5,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segtui.record.output import LONGEST_LINE, SEGMENT_BYTES, OutputLines, OutputTail, segments
+from segtui.record.storage.output import LONGEST_LINE, SEGMENT_BYTES, OutputLines, OutputTail, segments
 from segtui.supervise import log_writer
 
 

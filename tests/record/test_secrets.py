@@ -10,8 +10,8 @@ from segtui.errors import InputError
 from segtui.launch import control
 from segtui.launch.secrets import without_secrets
 from segtui.profiling.script.profile import source_line
-from segtui.record.secrets import OWN_PREFIX, conceal, for_stored_script, move_to_environment, redact, reveal
-from segtui.record.spec import Spec
+from segtui.record.secrets.marks import OWN_PREFIX, conceal, for_stored_script, move_to_environment, redact, reveal
+from segtui.record.storage.spec import Spec
 from tests.runs import ended, output, start_command, until
 
 

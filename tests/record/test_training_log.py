@@ -2,15 +2,15 @@ import math
 
 import pytest
 
-from segtui.record import names
-from segtui.record.folder import create_run
-from segtui.record.meter import Meter
-from segtui.record.reader import AttemptReader, read_run
-from segtui.record.score import score_of
-from segtui.record.series import Point
-from segtui.record.spec import Spec
-from segtui.record.training_axes import axes_of, converter, placed
-from segtui.record.writer import EventWriter
+from segtui.record.events import names
+from segtui.record.events.writer import EventWriter
+from segtui.record.log.meter import Meter
+from segtui.record.state.reader import AttemptReader, read_run
+from segtui.record.state.score import score_of
+from segtui.record.state.series import Point
+from segtui.record.state.training_axes import axes_of, converter, placed
+from segtui.record.storage.folder import create_run
+from segtui.record.storage.spec import Spec
 from segtui.supervise.output_metrics import OutputListener
 
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from segtui.config.options import AnyPath, Bytes, ExistingPath, FunctionName, ModelName, Options, Seconds
 from segtui.config.workload import Review, Verdict, Workload
 from segtui.errors import InputError, Stopped, UnavailableError
-from segtui.record.attempt import Check
+from segtui.record.state.attempt import Check
 from segtui.worker.job import Job
 from tests.release.signatures import describe_members
 

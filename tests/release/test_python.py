@@ -1,10 +1,8 @@
-import importlib
 import pkgutil
 import sys
 
 import pytest
 
-from segtui.moved import MOVED
 from tests.release.documents import assert_has_fields
 from tests.release.project import recorded
 from tests.release.signatures import assert_accepts_the_same_calls, describe
@@ -22,11 +20,6 @@ def test_the_workload_contract_imports_without_torch(project):
     code = "import sys, tests.release.plugin, segtui.data.images, segtui.data.masks; sys.exit('torch' in sys.modules)"
     done = project.call(sys.executable, "-c", code)
     assert done.code == 0, done.err
-
-
-@pytest.mark.parametrize("old", MOVED)
-def test_a_moved_module_imports_by_its_old_name(old):
-    assert importlib.import_module(f"segtui.{old}").__name__ == f"segtui.{MOVED[old]}"
 
 
 def test_errors_are_caught_as_before():

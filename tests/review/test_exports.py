@@ -12,7 +12,7 @@ from PIL import Image
 
 from segtui.cli.main import cli
 from segtui.errors import InputError
-from segtui.record.folder import RunFolder
+from segtui.record.storage.folder import RunFolder
 from segtui.review.colours import ERROR_COLOURS
 from segtui.review.flags import Flags
 from segtui.review.index import read_review

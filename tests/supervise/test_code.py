@@ -8,7 +8,7 @@ import pytest
 from segtui.config.presets import Preset
 from segtui.config.resolve import resolve
 from segtui.launch.start import start_run
-from segtui.record.result import build_result
+from segtui.record.state.result import build_result
 from segtui.report.comparison.build import compare_runs
 from segtui.supervise.code import MOST_DIFF_BYTES, MOST_FILE_BYTES
 from tests.runs import ended, start_command

@@ -12,13 +12,14 @@ import pytest
 
 from segtui.errors import InputError
 from segtui.launch import control
-from segtui.record import identity, reader
-from segtui.record.attempt import Outcome
-from segtui.record.folder import create_run
-from segtui.record.identity import Identity
-from segtui.record.reader import AttemptReader, RunReader, read_run
-from segtui.record.spec import Spec
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.state import reader
+from segtui.record.state.attempt import Outcome
+from segtui.record.state.reader import AttemptReader, RunReader, read_run
+from segtui.record.storage import identity
+from segtui.record.storage.folder import create_run
+from segtui.record.storage.identity import Identity
+from segtui.record.storage.spec import Spec
 from segtui.supervise import supervisor
 from segtui.supervise.cause import Evidence
 from segtui.supervise.evidence import EvidenceCollector
@@ -99,7 +100,7 @@ def test_a_run_lost_with_its_whole_cgroup_is_explained(tmp_path):
 
 
 def test_a_run_lost_in_a_reboot_says_so(monkeypatch):
-    monkeypatch.setattr("segtui.record.liveness.SILENCE_S", -1)
+    monkeypatch.setattr("segtui.record.state.liveness.SILENCE_S", -1)
     assert "restarted" in read_run(abandoned(who=replace(DEAD, boot="another"))).cause.message
 
 

@@ -11,8 +11,8 @@ import pytest
 from segtui.launch import control
 from segtui.launch.stacks import read_stacks
 from segtui.profiling.script.reports import Reports
-from segtui.record.folder import find_run, list_runs
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import find_run, list_runs
 from segtui.report.headless import status_line
 from segtui.supervise.inspector import Inspector
 

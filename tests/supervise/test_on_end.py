@@ -8,10 +8,10 @@ from segtui.config.presets import Preset
 from segtui.config.resolve import preset_of, resolve
 from segtui.launch import control
 from segtui.launch.start import start_run
-from segtui.record.folder import create_run
-from segtui.record.identity import Identity
-from segtui.record.spec import Spec
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.storage.folder import create_run
+from segtui.record.storage.identity import Identity
+from segtui.record.storage.spec import Spec
 from segtui.supervise.on_end import run_on_end
 from tests.runs import until
 
@@ -56,7 +56,7 @@ def test_a_resumed_run_tells_again_and_a_typed_secret_is_not_stored(tmp_path, mo
 
 
 def test_of_several_ranks_only_the_last_tells_even_while_slurm_still_holds_the_job(tmp_path, monkeypatch):
-    monkeypatch.setattr("segtui.record.liveness.SlurmQueue.holds", lambda self, job: True)
+    monkeypatch.setattr("segtui.record.state.liveness.SlurmQueue.holds", lambda self, job: True)
     folder = create_run(Spec("segment", ranks=2, on_end=KEEP, cwd=str(tmp_path)))
     folder.slurm_file.write_text('{"job": "7"}')
     attempts = [folder.claim_attempt(rank) for rank in range(2)]

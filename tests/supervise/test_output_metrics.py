@@ -1,7 +1,7 @@
 import pytest
 
 from segtui.launch import control
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
 from segtui.supervise.output_metrics import READ_BYTES, UNREAD, CounterRate, OutputListener
 from tests.runs import ended, start_command, start_python, state_when
 

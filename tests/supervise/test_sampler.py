@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from segtui.record.attempt import AttemptState
-from segtui.record.identity import Identity
+from segtui.record.state.attempt import AttemptState
+from segtui.record.storage.identity import Identity
 from segtui.supervise import sampler
 from segtui.supervise.watchdog import Watchdog
 from segtui.system.gpu import Nvml

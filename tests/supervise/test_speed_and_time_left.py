@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from segtui.record.folder import create_run
-from segtui.record.reader import AttemptReader
-from segtui.record.spec import Spec
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.state.reader import AttemptReader
+from segtui.record.storage.folder import create_run
+from segtui.record.storage.spec import Spec
 from segtui.supervise import output_metrics
 
 

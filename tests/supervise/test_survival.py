@@ -11,10 +11,10 @@ import pytest
 
 from segtui.launch import control, queue
 from segtui.launch.start import start_run
-from segtui.record.folder import list_runs
-from segtui.record.identity import Identity
-from segtui.record.output import SEGMENT_BYTES, OutputLines
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import list_runs
+from segtui.record.storage.identity import Identity
+from segtui.record.storage.output import SEGMENT_BYTES, OutputLines
 from tests.runs import ended, output, start_command, start_python, state_when, until
 
 TICKER = "import os, sys, time\nwhile not os.path.exists(sys.argv[1]): print('loss=0.5'); time.sleep(0.05)"

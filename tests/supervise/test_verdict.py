@@ -1,12 +1,12 @@
 import pytest
 
 from segtui.launch.start import start_run
-from segtui.record.spec import Spec
+from segtui.record.storage.spec import Spec
 from tests.runs import ended
 
 JUDGES = """
 from segtui.config.workload import Verdict
-from segtui.record.attempt import Check
+from segtui.record.state.attempt import Check
 
 def under(limit):
     def judge(state):

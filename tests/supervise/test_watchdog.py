@@ -4,7 +4,7 @@ import random
 import pytest
 
 from segtui.launch import control
-from segtui.record.attempt import AttemptState
+from segtui.record.state.attempt import AttemptState
 from segtui.supervise.watchdog import Watchdog
 from tests.runs import start_python, state_when
 

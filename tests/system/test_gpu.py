@@ -3,7 +3,7 @@
 import pynvml
 import pytest
 
-from segtui.record.attempt import AttemptState
+from segtui.record.state.attempt import AttemptState
 from segtui.supervise.watchdog import Watchdog
 from segtui.system.gpu import Nvml
 from segtui.system.gpu_watch import GpuWatch

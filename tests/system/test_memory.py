@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from segtui.launch import control
-from segtui.record.identity import Identity
+from segtui.record.storage.identity import Identity
 from segtui.supervise.sampler import Sampler
 from segtui.system.memory import Cgroup
 from segtui.system.process_tree import ProcessTree

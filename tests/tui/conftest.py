@@ -6,7 +6,7 @@ import pytest
 
 from segtui.errors import SegtuiError
 from segtui.launch import control
-from segtui.record.folder import list_runs
+from segtui.record.storage.folder import list_runs
 from segtui.system.machine import Device
 from tests.fake_nvml import GB, Card, install
 from tests.shared_server import host
@@ -22,7 +22,7 @@ PRESETS = {
 @pytest.fixture
 def frozen(monkeypatch, home):
     """A fixed clock, time zone, machine and set of presets."""
-    monkeypatch.setattr("segtui.record.reader.time", types.SimpleNamespace(time=lambda: NOW))
+    monkeypatch.setattr("segtui.record.state.reader.time", types.SimpleNamespace(time=lambda: NOW))
     monkeypatch.setattr(
         "segtui.tui.screens.home.time", types.SimpleNamespace(localtime=time.gmtime, strftime=time.strftime)
     )

@@ -4,9 +4,9 @@ import math
 
 from PIL import Image, ImageDraw
 
-from segtui.record.events import encode
-from segtui.record.folder import RunFolder, runs_folder
-from segtui.record.spec import Spec
+from segtui.record.events.lines import encode
+from segtui.record.storage.folder import RunFolder, runs_folder
+from segtui.record.storage.spec import Spec
 
 BEGAN = 1_700_000_000.0
 NOW = BEGAN + 121

@@ -7,7 +7,7 @@ import pytest
 from segtui.config.presets import list_presets, load_preset
 from segtui.config.resolve import resolve
 from segtui.launch import control
-from segtui.record.folder import create_run, find_run
+from segtui.record.storage.folder import create_run, find_run
 from segtui.tui.state.catalogue import OWN_COMMAND
 from segtui.tui.state.form_values import FormValues
 from segtui.tui.widgets.path_completion import complete_path

@@ -11,8 +11,8 @@ from segtui.config.presets import load_preset
 from segtui.config.resolve import resolve
 from segtui.launch import control
 from segtui.launch.start import start_run
-from segtui.record.folder import find_run, list_runs
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import find_run, list_runs
 from segtui.tui.state.catalogue import OWN_COMMAND
 from tests.tui.driving import opened
 

@@ -43,7 +43,7 @@ def test_a_run_that_falls_silent_is_news_when_it_is_lost_and_a_deleted_one_is_no
     source, (_, deleted) = EndingsSource(), (Recording(name).start(at=100) for name in ("a-lost", "b-deleted"))
     assert news(source) == []
     shutil.rmtree(deleted.folder.path)
-    monkeypatch.setattr("segtui.record.reader.time.time", lambda: recorded.NOW + 600)
+    monkeypatch.setattr("segtui.record.state.reader.time.time", lambda: recorded.NOW + 600)
     assert news(source) == [("a-lost", "lost")]
 
 

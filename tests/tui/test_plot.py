@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from segtui.record.events import Aggregate
-from segtui.record.series import Series
+from segtui.record.events.lines import Aggregate
+from segtui.record.state.series import Series
 from segtui.report.axes import linear_scale, log_scale, time_label
 from segtui.tui.plot.chart import ChartOptions, draw_chart
 from segtui.tui.plot.model import Curve, Plot, Timeline, Trace

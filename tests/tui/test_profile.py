@@ -2,7 +2,7 @@
 
 import pytest
 
-from segtui.record.files import read_json, write_json
+from segtui.record.storage.files import read_json, write_json
 from tests.tui.driving import opened
 from tests.tui.recorded import Recording
 

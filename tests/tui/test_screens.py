@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from segtui.config.presets import user_folder
-from segtui.record.folder import runs_folder
+from segtui.record.storage.folder import runs_folder
 from segtui.tui.screenshot import save_screenshot
 from segtui.tui.state.snapshot import RunSource
 from segtui.tui.terminal.capabilities import Capabilities

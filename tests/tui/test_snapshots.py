@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from segtui.record.folder import RunFolder
+from segtui.record.storage.folder import RunFolder
 from segtui.report.picture import save_picture
 from segtui.tui.terminal.capabilities import Capabilities
 from tests.tui import recorded

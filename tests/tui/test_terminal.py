@@ -15,8 +15,8 @@ from rich.segment import Segment
 from textual.strip import Strip
 
 from benchmarks.dashboard import SEGTUI, Terminal
-from segtui.record.folder import find_run
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import find_run
 from segtui.tui.terminal.capabilities import Capabilities
 from segtui.tui.terminal.repaint import ShownCells
 from segtui.tui.text.styled import BAD, GOOD
@@ -81,7 +81,7 @@ def test_attach_starts_without_the_heavy_libraries():
     script = f"""
 import asyncio, sys
 from tests.tui.driving import opened
-from segtui.record.folder import find_run
+from segtui.record.storage.folder import find_run
 async def main():
     async with opened(find_run({recorded.finished_run().id!r})): pass
 asyncio.run(main())

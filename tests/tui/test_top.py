@@ -2,7 +2,7 @@
 
 import pytest
 
-from segtui.record.folder import runs_folder
+from segtui.record.storage.folder import runs_folder
 from segtui.system.usage import UsageReader
 from segtui.tui.content.top import gpu_lines, host_lines
 from segtui.tui.content.usage import strip

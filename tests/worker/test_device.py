@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from segtui.errors import UnavailableError
-from segtui.record.folder import create_run
-from segtui.record.spec import Spec
+from segtui.record.storage.folder import create_run
+from segtui.record.storage.spec import Spec
 from segtui.worker import device
 from segtui.worker.job import Job
 from tests.fake_nvml import GB, Card, idle_cards, install

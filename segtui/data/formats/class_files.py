@@ -16,7 +16,7 @@ from segtui.data.formats.json_files import load_json, mentions
 from segtui.data.labels.class_tables import ClassTable, Entry, whole_number
 from segtui.data.names import fold_name
 from segtui.errors import InputError
-from segtui.record.files import write_json
+from segtui.record.storage.files import write_json
 
 OWN_FILE = "classes.json"
 _CLASS_FILES = (  # in order of preference

@@ -12,7 +12,7 @@ from PIL import Image
 from segtui.data.classes import Class
 from segtui.data.masks.palette import PALETTE
 from segtui.data.rasters import NIFTI_SUFFIXES, Raster
-from segtui.record.files import atomic_write
+from segtui.record.storage.files import atomic_write
 
 
 def suffix_like(source: Raster) -> str:

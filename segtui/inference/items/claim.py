@@ -10,8 +10,8 @@ from pathlib import Path
 
 from segtui.errors import InputError
 from segtui.inference.items.provenance import Provenance, short_digest
-from segtui.record.claim import Owner, Taken, claim
-from segtui.record.folder import RunFolder
+from segtui.record.storage.claim import Owner, Taken, claim
+from segtui.record.storage.folder import RunFolder
 
 PREFIX = ".segtui-claim-"
 PATIENCE_S = 1  # for a worker that holds the folder only to see whether it was the last

@@ -7,7 +7,7 @@ import threading
 import time
 from typing import Any
 
-from segtui.record.files import atomic_write
+from segtui.record.storage.files import atomic_write
 from segtui.worker.job import Job
 
 LISTED_FAILURES = 20

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from segtui.errors import InputError
-from segtui.record.files import atomic_write
+from segtui.record.storage.files import atomic_write
 
 RECEIPTS = ".segtui"
 STAGING = f"{RECEIPTS}/staging"

@@ -19,7 +19,7 @@ from segtui.errors import InputError
 from segtui.inference.items.provenance import OtherSettings, Provenance
 from segtui.inference.items.receipts import Receipt, Staging
 from segtui.inference.outputs.regions import object_classes
-from segtui.record.output import spreadsheet_text
+from segtui.record.storage.output import spreadsheet_text
 
 RANKING, COCO, YOLO_YAML = "uncertainty.csv", "coco.json", "yolo/data.yaml"
 

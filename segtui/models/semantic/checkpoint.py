@@ -21,7 +21,7 @@ from segtui.internals.transformers import published_weights
 from segtui.models.hub import quiet_transformers
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import build_network
-from segtui.record.files import read_json
+from segtui.record.storage.files import read_json
 
 FORMAT = 1
 DESCRIPTION, WEIGHTS = "segtui.json", "model.safetensors"

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from segtui.profiling.guard.confine import SHARED_MEMORY
-from segtui.record.files import temporary_name
+from segtui.record.storage.files import temporary_name
 
 CHECKPOINT = re.compile(
     r"\.(?:pt|pth|bin|tar|pkl|h5|hdf5|keras|npz|onnx|safetensors)\b|ckpt|checkpoint|weights|model|best|last|latest",

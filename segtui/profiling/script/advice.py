@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from segtui.profiling.script.split import Split
-from segtui.record.profile import HotLine, Profile, line_name
+from segtui.record.schema.profile import HotLine, Profile, line_name
 from segtui.system.machine import usable_cores
 from segtui.units import format_duration
 

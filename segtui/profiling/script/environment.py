@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from segtui.inject import FOLDER_VARIABLE, IN_PYTHON_VARIABLE
-from segtui.record.folder import cache_folder
+from segtui.record.storage.folder import cache_folder
 
 PACKAGE = Path(__file__).resolve().parents[2]
 SITE = str(PACKAGE / "inject" / "site")

@@ -13,8 +13,8 @@ from segtui.profiling.script.advice import advice_for
 from segtui.profiling.script.reports import Report, Reports, seconds_by_place
 from segtui.profiling.script.split import Split, splits_by_rank
 from segtui.profiling.script.verdict import judge
-from segtui.record.profile import HotLine, Profile, RankProfile
-from segtui.record.secrets import redact
+from segtui.record.schema.profile import HotLine, Profile, RankProfile
+from segtui.record.secrets.marks import redact
 
 MOST_LINES, LEAST_LINE_SHARE = 8, 0.01
 MOST_RANKS = 64

@@ -19,7 +19,7 @@ from segtui.inject import PYTHONS_FILE, REQUEST_FILE
 from segtui.inject.frames import Place
 from segtui.inject.reporter import this_machine
 from segtui.inject.timeline import UNITS
-from segtui.record.files import read_json, write_json
+from segtui.record.storage.files import read_json, write_json
 
 MOST_NOTES, JUST_NOW_S = 100, 20
 

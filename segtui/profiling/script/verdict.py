@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from segtui.profiling.script.split import Split
-from segtui.record.profile import ProfileVerdict
+from segtui.record.schema.profile import ProfileVerdict
 from segtui.units import format_duration
 
 INPUT_SHARE, LOST_SHARE = 0.3, 0.35  # of the time since the first step

@@ -14,10 +14,19 @@ from segtui.config.registry import get_workload
 from segtui.config.workload import Review, Variant, load_named
 from segtui.errors import SegtuiError
 from segtui.metrics import ratios as stats
-from segtui.record.documents import ComparedFigure, Comparison, ComparisonRow, Failure, Gate, Quality, Result, Speed
-from segtui.record.events import plain
-from segtui.record.folder import RunFolder
-from segtui.record.state import LIVE
+from segtui.record.events.lines import plain
+from segtui.record.schema.documents import (
+    ComparedFigure,
+    Comparison,
+    ComparisonRow,
+    Failure,
+    Gate,
+    Quality,
+    Result,
+    Speed,
+)
+from segtui.record.state.run import LIVE
+from segtui.record.storage.folder import RunFolder
 from segtui.report.comparison.caveats import (
     differences,
     quality_remarks,

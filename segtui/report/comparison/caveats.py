@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from segtui.record.code import revision
-from segtui.record.documents import ComparisonRow, Result
-from segtui.record.state import LIVE
+from segtui.record.schema.documents import ComparisonRow, Result
+from segtui.record.state.code import revision
+from segtui.record.state.run import LIVE
 from segtui.report.comparison.measures import Measure
 from segtui.report.comparison.variants import Arm
 from segtui.units import format_value, some_names

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from segtui.errors import InputError, did_you_mean
-from segtui.record.documents import Result
-from segtui.record.names import higher_is_better, main_score, score_rank, without_split
-from segtui.record.result import lookup
-from segtui.record.score import chosen_metric
+from segtui.record.events.names import higher_is_better, main_score, score_rank, without_split
+from segtui.record.schema.documents import Result
+from segtui.record.state.result import lookup
+from segtui.record.state.score import chosen_metric
 from segtui.report.comparison.variants import Arm
 from segtui.units import some_names
 

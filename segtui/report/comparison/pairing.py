@@ -13,7 +13,7 @@ from pathlib import Path
 from segtui.errors import InputError
 from segtui.metrics.bootstrap import miou_gain
 from segtui.metrics.image_counts import COUNTS_FILE, ImageCounts, read_counts
-from segtui.record.documents import ImageChange, Paired, Result
+from segtui.record.schema.documents import ImageChange, Paired, Result
 from segtui.units import some_names
 
 MOST_CHANGES = 10

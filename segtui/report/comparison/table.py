@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from segtui.record.documents import Comparison, ComparisonRow, Paired, Ratio, Speed
-from segtui.record.output import clean
+from segtui.record.schema.documents import Comparison, ComparisonRow, Paired, Ratio, Speed
+from segtui.record.storage.output import clean
 from segtui.units import MISSING, format_number, format_value
 
 TOO_FEW = "not enough runs"  # with one a side there is no interval. In JSON the verdict stays "no clear difference".

@@ -6,7 +6,7 @@ import shutil
 import textwrap
 from collections.abc import Sequence
 
-from segtui.record.documents import Comparison
+from segtui.record.schema.documents import Comparison
 from segtui.report.columns import columns as aligned
 from segtui.report.comparison.table import Table, image_changes, paired_scores, tabulate
 

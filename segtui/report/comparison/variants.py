@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any, cast
 
 from segtui.config.resolve import combinations
-from segtui.record.code import fingerprint
-from segtui.record.documents import Result, Status, kind_of
-from segtui.record.files import read_json
-from segtui.record.folder import RunFolder, runs_folder
-from segtui.record.result import load_result
-from segtui.record.spec import Spec
-from segtui.record.state import LIVE
+from segtui.record.schema.documents import Result, Status, kind_of
+from segtui.record.state.code import fingerprint
+from segtui.record.state.result import load_result
+from segtui.record.state.run import LIVE
+from segtui.record.storage.files import read_json
+from segtui.record.storage.folder import RunFolder, runs_folder
+from segtui.record.storage.spec import Spec
 
 LONGEST_VALUE = 32
 MOST_NAMED_OPTIONS = 3

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from segtui.errors import InputError
-from segtui.record.folder import RunFolder
+from segtui.record.storage.folder import RunFolder
 from segtui.report.destination import PICTURE_SUFFIXES, expand_home, open_destination
 
 # Each module has `render(subject)`, which gives the text in pieces.

@@ -7,11 +7,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from segtui.record.clock import WorkClock
-from segtui.record.documents import Comparison
-from segtui.record.series import Point
-from segtui.record.state import RunState
-from segtui.record.training_axes import Axis, axes_of, converter, follows_training, placed
+from segtui.record.schema.documents import Comparison
+from segtui.record.state.clock import WorkClock
+from segtui.record.state.run import RunState
+from segtui.record.state.series import Point
+from segtui.record.state.training_axes import Axis, axes_of, converter, follows_training, placed
 from segtui.report.axes import Scale, is_amount, linear_scale, shows_spikes, ticks_along, time_ticks, without_outliers
 from segtui.report.export.measures import Measured, measures, place
 from segtui.report.export.subject import Subject

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from segtui.record.clock import WorkClock
-from segtui.record.events import plain
-from segtui.record.result import SCHEMA
-from segtui.record.series import Series
+from segtui.record.events.lines import plain
+from segtui.record.state.clock import WorkClock
+from segtui.record.state.result import SCHEMA
+from segtui.record.state.series import Series
 from segtui.report.export.subject import Member, Subject
 
 

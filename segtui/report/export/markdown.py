@@ -8,9 +8,9 @@ import re
 import statistics
 from collections.abc import Iterator, Sequence
 
-from segtui.record.output import clean
-from segtui.record.series import Series
-from segtui.record.state import RunState
+from segtui.record.state.run import RunState
+from segtui.record.state.series import Series
+from segtui.record.storage.output import clean
 from segtui.report.comparison.table import Table
 from segtui.report.export.measures import measures
 from segtui.report.export.outline import outline_of

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from segtui.record.attempt import SAMPLED
-from segtui.record.series import Series
-from segtui.record.state import RunState
+from segtui.record.state.attempt import SAMPLED
+from segtui.record.state.run import RunState
+from segtui.record.state.series import Series
 from segtui.report.summary import GPU_SCOPES
 
 _TITLES = {

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import segtui
-from segtui.record.code import code_facts
-from segtui.record.documents import Result
-from segtui.record.output import OutputLines
-from segtui.record.secrets import redact
-from segtui.record.spec import states_results
-from segtui.record.state import LIVE, Rank, RunState
+from segtui.record.schema.documents import Result
+from segtui.record.secrets.marks import redact
+from segtui.record.state.code import code_facts
+from segtui.record.state.run import LIVE, Rank, RunState
+from segtui.record.storage.output import OutputLines
+from segtui.record.storage.spec import states_results
 from segtui.report.comparison.table import Table, image_changes, paired_scores, tabulate
 from segtui.report.export.subject import Member, Subject
 from segtui.report.profile import profile_of, profile_rows

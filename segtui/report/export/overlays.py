@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from segtui.record.state import RunState
+from segtui.record.state.run import RunState
 from segtui.report.export.subject import Subject
 
 MOST_OVERLAYS = 12

@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from segtui.record.output import clean
+from segtui.record.storage.output import clean
 from segtui.report.export import charts
 from segtui.report.export.outline import outline_of
 from segtui.report.export.overlays import overlays_of

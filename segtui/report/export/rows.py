@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from segtui.record.attempt import AttemptState
-from segtui.record.clock import WorkClock
-from segtui.record.events import Aggregate, Event, plain
-from segtui.record.output import spreadsheet_text
-from segtui.record.state import RunState
-from segtui.record.tail import EventTail
+from segtui.record.events.lines import Aggregate, Event, plain
+from segtui.record.events.tail import EventTail
+from segtui.record.state.attempt import AttemptState
+from segtui.record.state.clock import WorkClock
+from segtui.record.state.run import RunState
+from segtui.record.storage.output import spreadsheet_text
 from segtui.report.export.subject import Member, Subject
 
 HEADER = (

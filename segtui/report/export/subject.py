@@ -8,11 +8,11 @@ from functools import cached_property
 from pathlib import Path
 
 from segtui.errors import InputError
-from segtui.record.documents import Comparison, Result
-from segtui.record.folder import RunFolder
-from segtui.record.reader import read_run
-from segtui.record.result import build_result
-from segtui.record.state import RunState
+from segtui.record.schema.documents import Comparison, Result
+from segtui.record.state.reader import read_run
+from segtui.record.state.result import build_result
+from segtui.record.state.run import RunState
+from segtui.record.storage.folder import RunFolder
 from segtui.report.comparison.build import compare
 from segtui.report.comparison.variants import arms_of
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from segtui.data.classes import Colour
 from segtui.errors import InputError
-from segtui.record.folder import RunFolder
+from segtui.record.storage.folder import RunFolder
 from segtui.report.picture.insets import data_address
 from segtui.review.colours import ERROR_COLOURS, class_name, error_name, label_colour
 from segtui.review.errors import Errors, share_text

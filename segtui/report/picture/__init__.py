@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.segment import Segment
 
 from segtui.errors import InputError
-from segtui.record.secrets import starred
+from segtui.record.secrets.marks import starred
 from segtui.report.destination import PICTURE_SUFFIXES, open_destination
 from segtui.report.picture.glyphs import FONTS
 from segtui.report.picture.insets import ZOOM, Inset

@@ -8,8 +8,8 @@ import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from segtui.record.attempt import Cause, Outcome
-from segtui.record.endings import OOM_ADVICE
+from segtui.record.state.attempt import Cause, Outcome
+from segtui.record.state.endings import OOM_ADVICE
 from segtui.supervise.cause.first_failure import Failure, first_failure
 from segtui.supervise.cause.launchers import LAUNCHER_ERROR, last_round
 from segtui.supervise.cause.symptoms import (

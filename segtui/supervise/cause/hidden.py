@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from segtui.profiling.script.reports import LastPython
-from segtui.record.attempt import Cause
-from segtui.record.spec import Spec
+from segtui.record.state.attempt import Cause
+from segtui.record.storage.spec import Spec
 from segtui.supervise.cause.diagnosis import Evidence, explain
 from segtui.supervise.cause.first_failure import LINES_AFTER_A_RANK, LINES_AFTER_AN_ERROR, SURVIVED_STEPS
 from segtui.supervise.cause.tracebacks import Error, errors_in

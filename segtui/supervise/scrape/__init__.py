@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from segtui.record.names import LossName
+from segtui.record.events.names import LossName
 from segtui.supervise.scrape.parser import OutputParser, Reading
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from segtui.record import names
+from segtui.record.events import names
 from segtui.supervise.scrape.pairs import bracketed_progress, leading_progress
 from segtui.supervise.scrape.roles import much_shorter
 

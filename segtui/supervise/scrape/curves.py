@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from segtui.record.names import LossName, is_measured, is_training_loss, loss_rank, split_of
+from segtui.record.events.names import LossName, is_measured, is_training_loss, loss_rank, split_of
 
 MOST_REMEMBERED = 512
 HABIT = 2  # sightings

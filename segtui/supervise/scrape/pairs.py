@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from segtui.record.names import (
+from segtui.record.events.names import (
     AVERAGED,
     EXTREMES,
     HELD_OUT,

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from segtui.record import names
-from segtui.record.output import LONGEST_LINE
+from segtui.record.events import names
+from segtui.record.storage.output import LONGEST_LINE
 from segtui.supervise.scrape.bars import Bar, parse_bar
 from segtui.supervise.scrape.counters import Epochs, first_count, steps_in
 from segtui.supervise.scrape.curves import Curves

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from segtui.record.names import TRAINING, split_of, words
+from segtui.record.events.names import TRAINING, split_of, words
 from segtui.supervise.scrape.bars import Bar
 
 LONGEST_PHASE = 40

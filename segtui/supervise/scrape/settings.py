@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from segtui.record.names import is_measured, split_of
+from segtui.record.events.names import is_measured, split_of
 
 _DUMP = re.compile(r"=(?:True|False|None)\b|Namespace\(|\bmaxDets=|\bbitrate=")  # the last two: COCO's, ffmpeg's
 _OPTION = re.compile(r"""\b(?:conf|imgsz|batch_size|epochs|seed)['"]?\ ?[=:]""")

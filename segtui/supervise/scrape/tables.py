@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from segtui.record import names
+from segtui.record.events import names
 from segtui.supervise.scrape.pairs import NUMBER
 
 MOST_COLUMNS = 64

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from segtui.record.names import names_a_split, split_of, unambiguous
+from segtui.record.events.names import names_a_split, split_of, unambiguous
 from segtui.supervise.scrape.scalars import Scalar, scalars_in
 
 READ_BYTES = 128_000  # a call

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from segtui.record.attempt import Check
-from segtui.record.result import lookup
-from segtui.record.spec import states_results
-from segtui.record.state import Progress
+from segtui.record.state.attempt import Check
+from segtui.record.state.result import lookup
+from segtui.record.state.run import Progress
+from segtui.record.storage.spec import states_results
 from segtui.report.comparison.table import sweep_verdict
 from segtui.report.profile import profile_of, stall_words
 from segtui.report.summary import best_of

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from segtui.record.attempt import SAMPLED
-from segtui.record.names import held_out_twin, is_held_out, split_of
-from segtui.record.training_axes import follows_training
+from segtui.record.events.names import held_out_twin, is_held_out, split_of
+from segtui.record.state.attempt import SAMPLED
+from segtui.record.state.training_axes import follows_training
 from segtui.report.axes import is_amount
 from segtui.tui.plot.model import Curve, Plot, Trace
 from segtui.tui.state.snapshot import CPU, GPU, MAIN_CHARTS, RunSnapshot

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
-from segtui.record.names import class_scores, held_out_twin, main_score, names_a_split, score_rank, words
-from segtui.record.training_axes import follows_training
+from segtui.record.events.names import class_scores, held_out_twin, main_score, names_a_split, score_rank, words
+from segtui.record.state.training_axes import follows_training
 from segtui.tui.content.charts import TITLES
 
 QUALITY, LOSSES, OTHER, CLASSES, MACHINE = "Quality", "Losses", "Other", "Each class", "Speed and memory"

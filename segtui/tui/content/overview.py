@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from segtui.record.attempt import Check
+from segtui.record.state.attempt import Check
 from segtui.report.summary import best_of
 from segtui.tui.content.banner import check_lines, figures
 from segtui.tui.content.pages import setting

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from segtui.record.attempt import SAMPLED
-from segtui.record.code import code_facts
+from segtui.record.state.attempt import SAMPLED
+from segtui.record.state.code import code_facts
 from segtui.report.comparison.table import Table
 from segtui.report.profile import profile_of
 from segtui.report.result_tables import ShadedTable, result_tables

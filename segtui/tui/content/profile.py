@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import accumulate, pairwise, zip_longest
 from typing import Any
 
-from segtui.record.profile import Profile
+from segtui.record.schema.profile import Profile
 from segtui.report.profile import (
     hot_line_name,
     loop_facts,

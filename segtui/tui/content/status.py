@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from segtui.record.spec import states_results
+from segtui.record.storage.spec import states_results
 from segtui.report.axes import without_outliers
 from segtui.report.profile import percent, profile_of
 from segtui.report.summary import best_of

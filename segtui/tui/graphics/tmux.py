@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from segtui.record.identity import ask
+from segtui.record.storage.identity import ask
 
 _FIELDS = (
     *("pane_top", "pane_left", "status", "status-position", "allow-passthrough", "client_termfeatures", "client_tty"),

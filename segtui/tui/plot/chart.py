@@ -10,8 +10,8 @@ from typing import NamedTuple
 from rich.segment import Segment
 from rich.style import Style
 
-from segtui.record.series import Point
-from segtui.record.training_axes import Axis
+from segtui.record.state.series import Point
+from segtui.record.state.training_axes import Axis
 from segtui.report.axes import (
     Scale,
     linear_scale,

@@ -9,8 +9,8 @@ from operator import itemgetter
 
 from rich.style import Style
 
-from segtui.record.series import Point
-from segtui.record.training_axes import Axis
+from segtui.record.state.series import Point
+from segtui.record.state.training_axes import Axis
 from segtui.report.axes import room_to_grow
 from segtui.tui.text.styled import FAINT
 

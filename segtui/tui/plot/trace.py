@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rich.style import Style
 
-from segtui.record.series import Point
+from segtui.record.state.series import Point
 from segtui.report.axes import LARGEST, Scale
 from segtui.tui.plot.canvas import CURVE, FILL, RANGE, Canvas
 from segtui.tui.plot.model import Curve

@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import dataclass, replace
 
 from segtui.errors import InputError
-from segtui.record.folder import RunFolder
+from segtui.record.storage.folder import RunFolder
 from segtui.review.files import review_stamp
 from segtui.review.flags import Flags
 from segtui.review.index import Review, read_review

@@ -12,8 +12,8 @@ from textual.binding import Binding
 from textual.screen import Screen
 
 from segtui.errors import InputError, SegtuiError
-from segtui.record.folder import RunFolder
-from segtui.record.state import LIVE
+from segtui.record.state.run import LIVE
+from segtui.record.storage.folder import RunFolder
 from segtui.tui.host import Host, host_of
 from segtui.tui.state.feed import Feed
 

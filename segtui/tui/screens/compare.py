@@ -7,10 +7,10 @@ from functools import partial
 
 from textual.containers import Vertical
 
-from segtui.record.code import code_facts
-from segtui.record.documents import Comparison
-from segtui.record.folder import RunFolder
-from segtui.record.training_axes import Axis
+from segtui.record.schema.documents import Comparison
+from segtui.record.state.code import code_facts
+from segtui.record.state.training_axes import Axis
+from segtui.record.storage.folder import RunFolder
 from segtui.report.comparison.table import image_changes, paired_scores, tabulate
 from segtui.report.summary import headline
 from segtui.tui.content.banner import banner, check_lines, checks_tally, heading, outcome, run_heading

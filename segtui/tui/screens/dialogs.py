@@ -16,7 +16,7 @@ from textual.widget import Widget
 from textual.widgets import Input
 
 from segtui.errors import SegtuiError
-from segtui.record.output import clean
+from segtui.record.storage.output import clean
 from segtui.tui.text.grid import Column
 from segtui.tui.text.styled import ACCENT, BAD, BOLD, MUTED, Line, clickable, fit, flowed, ink, wrap
 from segtui.tui.widgets.path_completion import PathSuggester

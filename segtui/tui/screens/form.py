@@ -17,8 +17,8 @@ from segtui.config.presets import list_presets, normal_key, user_folder
 from segtui.errors import SegtuiError
 from segtui.launch import availability, queue
 from segtui.launch.start import start_run
-from segtui.record.folder import RunFolder
-from segtui.record.spec import Spec
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.spec import Spec
 from segtui.system import machine
 from segtui.tui.content.banner import heading, shortened
 from segtui.tui.host import Host, host_of

@@ -14,8 +14,8 @@ from textual.containers import Horizontal
 from textual.widgets import Input
 from textual.worker import get_current_worker
 
-from segtui.record.folder import RunFolder
-from segtui.record.state import LIVE
+from segtui.record.state.run import LIVE
+from segtui.record.storage.folder import RunFolder
 from segtui.report import summary
 from segtui.report.comparison.table import sweep_verdict
 from segtui.tui.content.overview import entry_details, offer_details

@@ -15,7 +15,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
 from segtui.errors import InputError, SegtuiError
-from segtui.record.folder import RunFolder
+from segtui.record.storage.folder import RunFolder
 from segtui.report.destination import expand_home
 from segtui.report.flagged import flagged_format, write_flagged
 from segtui.review.errors import Errors, Patch

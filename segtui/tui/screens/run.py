@@ -10,9 +10,9 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 
-from segtui.record.folder import RunFolder
-from segtui.record.spec import PROBE
-from segtui.record.training_axes import Axis
+from segtui.record.state.training_axes import Axis
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.spec import PROBE
 from segtui.tui.content.banner import banner, checks_tally, run_heading
 from segtui.tui.content.charts import chartable, run_plot
 from segtui.tui.content.dataset import dataset_page

@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 
 from segtui.errors import SegtuiError
 from segtui.launch.stacks import read_stacks
-from segtui.record.folder import RunFolder
+from segtui.record.storage.folder import RunFolder
 from segtui.tui.content.profile import stacks_page
 from segtui.tui.screens.dialogs import Dialog
 from segtui.tui.state.feed import Feed

@@ -14,8 +14,8 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.widget import Widget
 
-from segtui.record.folder import RunFolder
-from segtui.record.training_axes import Axis
+from segtui.record.state.training_axes import Axis
+from segtui.record.storage.folder import RunFolder
 from segtui.tui.content.charts import TITLES
 from segtui.tui.screens.base import FedScreen, Snapshot
 from segtui.tui.terminal.textual_internals import screen_rows

@@ -13,7 +13,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 
-from segtui.record.folder import RunFolder
+from segtui.record.storage.folder import RunFolder
 from segtui.system import machine
 from segtui.system.holders import Process
 from segtui.system.usage import Holder, heaviest_first

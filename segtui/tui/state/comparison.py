@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from segtui.record.documents import Comparison
-from segtui.record.folder import RunFolder
-from segtui.record.training_axes import Axis, follows_training
+from segtui.record.schema.documents import Comparison
+from segtui.record.state.training_axes import Axis, follows_training
+from segtui.record.storage.folder import RunFolder
 from segtui.report.comparison.variants import variant_folder
 from segtui.tui.state.history import Entry, HistorySource
 from segtui.tui.state.snapshot import MAIN_CHARTS, RunSnapshot, RunSource

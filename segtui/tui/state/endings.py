@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable, Iterable
 
 from segtui.errors import InputError
-from segtui.record.documents import Result
-from segtui.record.folder import RunFolder
-from segtui.record.result import load_result
-from segtui.record.state import LIVE
-from segtui.record.tail import EventTail
+from segtui.record.events.tail import EventTail
+from segtui.record.schema.documents import Result
+from segtui.record.state.result import load_result
+from segtui.record.state.run import LIVE
+from segtui.record.storage.folder import RunFolder
 from segtui.tui.state.run_index import RunIndex
 
 QUIET_S = 12.0  # a working supervisor writes more often than this

@@ -20,9 +20,9 @@ from segtui.config.presets import Preset, list_presets, load_preset, normal_key,
 from segtui.config.resolve import SWEEP_REPEATS, OptionError, preset_of, resolve, workload_of
 from segtui.config.tables import Launch, Limits, Slurm
 from segtui.errors import InputError, SegtuiError
-from segtui.record.folder import RunFolder
-from segtui.record.secrets import conceal
-from segtui.record.spec import Spec
+from segtui.record.secrets.marks import conceal
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.spec import Spec
 from segtui.report.destination import expand_home, open_destination
 from segtui.report.presets import annotated
 from segtui.tui.state.catalogue import OWN_COMMAND

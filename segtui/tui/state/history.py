@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from segtui.errors import InputError
-from segtui.record.documents import Result
-from segtui.record.folder import RunFolder
-from segtui.record.reader import RunReader
-from segtui.record.result import build_result, load_result
-from segtui.record.state import LIVE
+from segtui.record.schema.documents import Result
+from segtui.record.state.reader import RunReader
+from segtui.record.state.result import build_result, load_result
+from segtui.record.state.run import LIVE
+from segtui.record.storage.folder import RunFolder
 from segtui.report.summary import headline, status_word
 from segtui.tui.state.run_index import RunIndex, version_of
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from segtui.record.folder import runs_folder
+from segtui.record.storage.folder import runs_folder
 
 RESCAN_S = 60  # for what does not show in the folder's own time, such as a resume by an older segtui
 

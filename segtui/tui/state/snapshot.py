@@ -8,18 +8,18 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from segtui.record.attempt import SAMPLED, Cause, Check
-from segtui.record.clock import WorkClock
-from segtui.record.documents import Score, Stall
-from segtui.record.folder import RunFolder
-from segtui.record.names import class_scores, held_out_twin, is_held_out
-from segtui.record.output import OutputLines
-from segtui.record.reader import RunReader
-from segtui.record.score import score_of
-from segtui.record.series import Series
-from segtui.record.spec import Spec
-from segtui.record.state import Progress, Rank, RunState
-from segtui.record.training_axes import Axis, axes_of, converter, counts_of, follows_training, placed
+from segtui.record.events.names import class_scores, held_out_twin, is_held_out
+from segtui.record.schema.documents import Score, Stall
+from segtui.record.state.attempt import SAMPLED, Cause, Check
+from segtui.record.state.clock import WorkClock
+from segtui.record.state.reader import RunReader
+from segtui.record.state.run import Progress, Rank, RunState
+from segtui.record.state.score import score_of
+from segtui.record.state.series import Series
+from segtui.record.state.training_axes import Axis, axes_of, converter, counts_of, follows_training, placed
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.output import OutputLines
+from segtui.record.storage.spec import Spec
 from segtui.review.files import review_stamp
 from segtui.tui.plot.model import Curve
 

@@ -13,7 +13,7 @@ from rich.cells import cell_len, chop_cells
 from rich.segment import Segment
 from rich.style import Style
 
-from segtui.record.output import clean
+from segtui.record.storage.output import clean
 
 Line = list[Segment]
 

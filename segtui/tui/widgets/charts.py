@@ -12,7 +12,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
 
-from segtui.record.training_axes import Axis
+from segtui.record.state.training_axes import Axis
 from segtui.tui.plot.chart import Drawing, draw_chart
 from segtui.tui.plot.model import ChartOptions, Plot, Timeline
 from segtui.tui.state.snapshot import MAIN_CHARTS

@@ -13,7 +13,7 @@ from textual.geometry import Size
 from textual.message import Message
 from textual.widgets import Input
 
-from segtui.record.output import clean
+from segtui.record.storage.output import clean
 from segtui.system.machine import Device
 from segtui.tui.state.form_values import Field
 from segtui.tui.text.styled import (

@@ -16,7 +16,7 @@ from segtui.data.dataset import Dataset, open_dataset
 from segtui.data.dataset.checks import class_pixels, find_warnings
 from segtui.errors import InputError
 from segtui.inference.weights import description_of
-from segtui.record.files import read_json
+from segtui.record.storage.files import read_json
 from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.options import EvaluateOptions
 

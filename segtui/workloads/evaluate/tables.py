@@ -16,8 +16,8 @@ from segtui.data.classes import Class
 from segtui.data.dataset import Sample
 from segtui.metrics.image_counts import COUNTS_FILE, ImageCounts, write_counts
 from segtui.metrics.suspects import Suspect
-from segtui.record.files import atomic_write
-from segtui.record.output import spreadsheet_text
+from segtui.record.storage.files import atomic_write
+from segtui.record.storage.output import spreadsheet_text
 from segtui.workloads.evaluate.scores import Boundaries, Scores, mean_boundary
 
 Row = Sequence[Any]

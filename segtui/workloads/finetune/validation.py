@@ -13,7 +13,7 @@ from segtui.data.classes import Class, default_colour
 from segtui.data.dataset.survey import CheckedImage
 from segtui.data.overlay import overlay
 from segtui.metrics.overlap import mask_iou
-from segtui.record.files import atomic_write
+from segtui.record.storage.files import atomic_write
 from segtui.review.objects import Objects
 from segtui.review.writer import ReviewWriter, Source
 from segtui.worker.job import Job

@@ -8,7 +8,7 @@ from segtui.profiling.batch_search import Search, search_batch_size
 from segtui.profiling.forecast import ALWAYS_LEFT_OUT, Forecast, report_drift, report_forecast
 from segtui.profiling.script.reports import Report
 from segtui.profiling.trial import Trial
-from segtui.record.events import Aggregate
+from segtui.record.events.lines import Aggregate
 from segtui.units import format_value, some_names
 from segtui.worker.job import Job
 from segtui.worker.timing import summarize

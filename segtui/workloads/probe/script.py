@@ -25,8 +25,8 @@ from segtui.profiling.script.environment import command_environment
 from segtui.profiling.script.profile import build_profile
 from segtui.profiling.script.reports import Report, Reports
 from segtui.profiling.trial import ERROR, GPU, GPU_FULL, RAM, RAM_FULL, Trial, kill, outside_the_run, watch
-from segtui.record.files import write_json
-from segtui.record.profile import Profile
+from segtui.record.schema.profile import Profile
+from segtui.record.storage.files import write_json
 from segtui.units import format_duration
 from segtui.worker.job import Job
 from segtui.workloads.probe.options import ProbeOptions

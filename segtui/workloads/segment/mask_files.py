@@ -22,7 +22,7 @@ from segtui.inference.items.listing import IDS_SUFFIX, OVERLAY_SUFFIX
 from segtui.inference.items.provenance import Provenance, short_digest
 from segtui.inference.overlays import object_overlay
 from segtui.inference.prediction import paint
-from segtui.record.files import atomic_write, read_json
+from segtui.record.storage.files import atomic_write, read_json
 from segtui.workloads.segment.items import Clip
 
 MASKS_SUFFIX = ".masks.json"

@@ -18,7 +18,7 @@ import numpy as np
 from segtui.data.rle import RunMask
 from segtui.errors import InputError
 from segtui.inference.items.provenance import Provenance
-from segtui.record.files import atomic_write
+from segtui.record.storage.files import atomic_write
 from segtui.units import format_bytes
 from segtui.workloads.segment.items import Clip
 from segtui.workloads.segment.tracks import misfit, object_ids, track_weights

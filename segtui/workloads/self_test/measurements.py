@@ -16,10 +16,10 @@ from typing import Any
 import torch
 
 from segtui.errors import SegtuiError
-from segtui.record.folder import RunFolder
-from segtui.record.reader import read_run
-from segtui.record.result import build_result
-from segtui.record.state import RunState
+from segtui.record.state.reader import read_run
+from segtui.record.state.result import build_result
+from segtui.record.state.run import RunState
+from segtui.record.storage.folder import RunFolder
 from segtui.units import format_bytes, format_duration
 from segtui.workloads.self_test.session import Session
 

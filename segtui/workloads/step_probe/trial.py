@@ -14,7 +14,7 @@ import psutil
 
 from segtui.errors import InputError, SegtuiError, UnavailableError
 from segtui.profiling.trial import ERROR, RAM, Trial, kill, outside_the_run, watch
-from segtui.record.files import read_json
+from segtui.record.storage.files import read_json
 from segtui.worker.job import Job
 from segtui.workloads.step_probe.options import StepProbeOptions
 

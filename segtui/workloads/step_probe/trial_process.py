@@ -15,7 +15,7 @@ import torch
 from segtui.errors import SegtuiError
 from segtui.inject.memory_cap import cap_gpu_memory, gpu_peak, peak_rss
 from segtui.profiling.trial import GPU, GPU_FULL, RAM, RAM_FULL
-from segtui.record.files import write_json
+from segtui.record.storage.files import write_json
 from segtui.worker import timing
 from segtui.worker.device import select_device
 from segtui.workloads.step_probe.options import StepProbeOptions

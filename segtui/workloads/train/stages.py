@@ -16,7 +16,7 @@ from segtui.models.precision import choose_precision
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, TransformersNetwork
 from segtui.models.semantic.pretrained import BaseModel
-from segtui.record.files import read_json, write_json
+from segtui.record.storage.files import read_json, write_json
 from segtui.training.cache import open_cache
 from segtui.training.checkpoints import ResumeFile, finished_results
 from segtui.training.loop import Trainer

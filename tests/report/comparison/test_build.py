@@ -7,7 +7,7 @@ import pytest
 
 from segtui.config.options import Options
 from segtui.config.workload import Review, Workload
-from segtui.record.spec import Spec
+from segtui.record.storage.spec import Spec
 from segtui.report.comparison import build as module
 from segtui.report.comparison.build import compare
 from segtui.report.comparison.table import tabulate

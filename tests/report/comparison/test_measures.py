@@ -1,7 +1,7 @@
 import pytest
 
 from segtui.errors import InputError
-from segtui.record.spec import Spec
+from segtui.record.storage.spec import Spec
 from segtui.report.comparison.build import compare
 from segtui.report.comparison.table import tabulate
 from segtui.report.comparison.variants import Arm

@@ -15,13 +15,13 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from segtui.errors import InputError
-from segtui.record.attempt import Trust
-from segtui.record.events import encode, plain
-from segtui.record.files import write_json
-from segtui.record.folder import create_run
-from segtui.record.output import clean
-from segtui.record.result import load_result
-from segtui.record.spec import Spec
+from segtui.record.events.lines import encode, plain
+from segtui.record.state.attempt import Trust
+from segtui.record.state.result import load_result
+from segtui.record.storage.files import write_json
+from segtui.record.storage.folder import create_run
+from segtui.record.storage.output import clean
+from segtui.record.storage.spec import Spec
 from segtui.report.comparison.variants import slot_file
 from segtui.report.export import markdown, write_export
 from segtui.report.export.charts import time_axis, value_axis

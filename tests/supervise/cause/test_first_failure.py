@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from segtui.record.attempt import Cause
-from segtui.record.folder import create_run
-from segtui.record.output import clean
-from segtui.record.reader import read_run
-from segtui.record.spec import Spec
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.state.attempt import Cause
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import create_run
+from segtui.record.storage.output import clean
+from segtui.record.storage.spec import Spec
 from segtui.supervise.cause import Evidence, diagnose
 from tests.runs import ended, start_command
 

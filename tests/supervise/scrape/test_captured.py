@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from segtui.record.output import OutputTail
+from segtui.record.storage.output import OutputTail
 from segtui.supervise.scrape import OutputParser
 
 CAPTURED = Path(__file__).with_name("captured")

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segtui.record.names import loss_rank
+from segtui.record.events.names import loss_rank
 from segtui.supervise.scrape import TensorBoardTail
 from segtui.supervise.scrape.scalars import scalars_in
 from segtui.supervise.scrape.tensorboard import _checksum

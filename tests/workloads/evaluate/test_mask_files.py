@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 from segtui.metrics.image_counts import read_counts
-from segtui.record.result import build_result
+from segtui.record.state.result import build_result
 from segtui.report.summary import summary
 from tests.workloads.evaluate.conftest import photo, save, scene
 

@@ -1,8 +1,8 @@
 import os
 import signal
 
-from segtui.record.folder import RunFolder
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import RunFolder
 from tests.runs import ended, until
 
 

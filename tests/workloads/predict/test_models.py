@@ -15,9 +15,9 @@ from segtui.inference import yolo
 from segtui.inference.predictor import open_predictor
 from segtui.models.sam2.image import load_sam2, sam2_processor
 from segtui.models.yolo.library import import_ultralytics
-from segtui.record.folder import create_run
-from segtui.record.spec import Spec
-from segtui.record.writer import EventWriter
+from segtui.record.events.writer import EventWriter
+from segtui.record.storage.folder import create_run
+from segtui.record.storage.spec import Spec
 from tests.predictions import HEIGHT, WIDTH, ids_in, outcomes, scene
 from tests.tiny import save_tiny_sam2
 from tests.tiny_semantic import save_tiny_segformer

@@ -10,8 +10,8 @@ from pycocotools.coco import COCO
 from segtui.inference.items.claim import PREFIX
 from segtui.inference.items.receipts import STAGING
 from segtui.inference.predictor import SemanticPredictor
-from segtui.record.claim import Owner
-from segtui.record.identity import Identity
+from segtui.record.storage.claim import Owner
+from segtui.record.storage.identity import Identity
 from tests.predictions import files_in, leftovers, outcomes, save_scene
 
 

@@ -6,8 +6,8 @@ import signal
 import numpy as np
 import pytest
 
-from segtui.record.folder import RunFolder
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import RunFolder
 from tests.clip_datasets import counts, save_dataset
 from tests.runs import ended, until
 

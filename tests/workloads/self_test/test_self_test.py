@@ -5,7 +5,7 @@ from segtui.inference import tiling
 from segtui.models import mask_filter
 from segtui.models.sam2 import factored_tokens, memory_attention
 from segtui.models.sam2.video import load_sam2_video
-from segtui.record.result import build_result
+from segtui.record.state.result import build_result
 from segtui.report.summary import summary
 from segtui.training.semantic import steps
 from segtui.training.semantic.loss import loss_of

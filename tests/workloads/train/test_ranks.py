@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 
 from segtui.launch import control
-from segtui.record.folder import find_run
-from segtui.record.reader import read_run
+from segtui.record.state.reader import read_run
+from segtui.record.storage.folder import find_run
 from tests.runs import ended, state_when, until
 
 

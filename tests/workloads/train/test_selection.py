@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from segtui.models.semantic.networks import HeadNetwork
-from segtui.record.folder import RunFolder
+from segtui.record.storage.folder import RunFolder
 from segtui.training.semantic import encoding
 from segtui.training.semantic.tiles import TileStore
 from segtui.workloads.train import selection

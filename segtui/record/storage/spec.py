@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from segtui.errors import InputError
-from segtui.record.events import FORMAT
-from segtui.record.files import read_json, write_json
-from segtui.record.secrets import conceal
+from segtui.record.events.lines import FORMAT
+from segtui.record.secrets.marks import conceal
+from segtui.record.storage.files import read_json, write_json
 
 COMMAND, WATCH, PROBE = "command", "watch", "probe"
 PROFILED = (COMMAND, PROBE)  # the job is, or itself starts, a command of the user's own

@@ -19,8 +19,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from segtui.errors import InputError
-from segtui.record.files import read_json, temporary_name
-from segtui.record.identity import Identity
+from segtui.record.storage.files import read_json, temporary_name
+from segtui.record.storage.identity import Identity
 
 HEARTBEAT_S = 15
 SILENCE_S = 120  # of an owner on another host, whose process can't be seen from here

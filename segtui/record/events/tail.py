@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from segtui.record.events import LONGEST_LINE, Event, decode
+from segtui.record.events.lines import LONGEST_LINE, Event, decode
 
 
 class EventTail:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from segtui.record.documents import Code
+from segtui.record.schema.documents import Code
 
 SHORT = 7
 

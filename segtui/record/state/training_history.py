@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from segtui.record.events import Aggregate, Event
-from segtui.record.metric_room import has_room
-from segtui.record.series import Series
-from segtui.record.training_log import MOST_SCORES
+from segtui.record.events.lines import Aggregate, Event
+from segtui.record.events.metric_room import has_room
+from segtui.record.log.training_log import MOST_SCORES
+from segtui.record.state.series import Series
 
 COUNTERS = ("step", "epoch")
 

@@ -11,12 +11,12 @@ from collections import deque
 from numbers import Real
 from typing import Any
 
-from segtui.record.events import Aggregate
-from segtui.record.metric_room import WARNING, has_room, no_room
-from segtui.record.names import is_held_out, is_training_loss
-from segtui.record.tensors import DeviceValue, as_number, torch_memory
-from segtui.record.training_log import TrainingLog
-from segtui.record.writer import EventWriter
+from segtui.record.events.lines import Aggregate
+from segtui.record.events.metric_room import WARNING, has_room, no_room
+from segtui.record.events.names import is_held_out, is_training_loss
+from segtui.record.events.writer import EventWriter
+from segtui.record.log.tensors import DeviceValue, as_number, torch_memory
+from segtui.record.log.training_log import TrainingLog
 
 INTERVAL_S = 0.5
 MOST_PENDING = 1024

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segtui.record.names import is_essential, is_training_loss
+from segtui.record.events.names import is_essential, is_training_loss
 
 MOST_METRICS = 4096  # three scores for each of LVIS's 1,203 classes
 DETAILED = 128  # later ones have a coarser history, or thousands would take a gigabyte

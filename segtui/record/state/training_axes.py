@@ -7,10 +7,10 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from segtui.record.attempt import SAMPLED
-from segtui.record.clock import WorkClock
-from segtui.record.series import Point, Series
-from segtui.record.state import RunState
+from segtui.record.state.attempt import SAMPLED
+from segtui.record.state.clock import WorkClock
+from segtui.record.state.run import RunState
+from segtui.record.state.series import Point, Series
 
 Axis = Literal["time", "step", "epoch"]
 Knot = tuple[float, float]

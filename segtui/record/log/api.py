@@ -15,7 +15,7 @@ TYPE_CHECKING = False  # importing typing would double this module's import time
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from segtui.record.meter import Meter
+    from segtui.record.log.meter import Meter
 
 _meter: Meter | None = None
 _connected = False
@@ -48,7 +48,7 @@ def process_meter() -> Meter | None:
     if not _connected:
         _connected = True
         if run := os.environ.get(RUN_DIR_VARIABLE):
-            from segtui.record.meter import open_meter
+            from segtui.record.log.meter import open_meter
 
             _meter = open_meter(os.environ.get(ATTEMPT_DIR_VARIABLE) or f"{run}/ranks/0.0")
     return _meter

@@ -8,13 +8,13 @@ from enum import IntEnum
 from typing import Any, cast, get_args
 
 from segtui.errors import CauseKind
-from segtui.record.documents import Ending, ResultCause
-from segtui.record.events import Aggregate, Event
-from segtui.record.identity import Identity
-from segtui.record.metric_room import DETAILED, MOST_METRICS, WARNING, has_room, no_room
-from segtui.record.names import is_essential, is_training_loss, loss_rank, without_split
-from segtui.record.series import Series
-from segtui.record.training_history import TrainingHistory
+from segtui.record.events.lines import Aggregate, Event
+from segtui.record.events.metric_room import DETAILED, MOST_METRICS, WARNING, has_room, no_room
+from segtui.record.events.names import is_essential, is_training_loss, loss_rank, without_split
+from segtui.record.schema.documents import Ending, ResultCause
+from segtui.record.state.series import Series
+from segtui.record.state.training_history import TrainingHistory
+from segtui.record.storage.identity import Identity
 
 SUPERVISOR = "supervisor"
 SAMPLED = ("ram_bytes", "gpu_bytes", "shm_bytes", "cpu_percent", "gpu_percent", "rss_bytes")

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, Literal, NotRequired, TypedDict
 
 from segtui.errors import CauseKind
-from segtui.record.profile import StalledAt
+from segtui.record.schema.profile import StalledAt
 
 Ending = Literal["ok", "failed", "stopped", "unavailable"]  # what a supervisor records
 Status = Literal["queued", "running", "lost", Ending]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 
-from segtui.record.state import RunState
+from segtui.record.state.run import RunState
 
 
 class WorkClock:

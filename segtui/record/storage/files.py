@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from segtui.record.events import plain
+from segtui.record.events.lines import plain
 
 
 def temporary_name(path: Path) -> Path:

@@ -12,9 +12,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from segtui.errors import InputError
-from segtui.record.files import read_json, write_json
-from segtui.record.identity import Identity
-from segtui.record.spec import Spec
+from segtui.record.storage.files import read_json, write_json
+from segtui.record.storage.identity import Identity
+from segtui.record.storage.spec import Spec
 
 SUPERVISOR_EVENTS = "supervisor.jsonl"
 

@@ -7,16 +7,16 @@ from dataclasses import asdict
 from typing import Any, cast
 
 from segtui.errors import InputError, did_you_mean
-from segtui.record.attempt import SAMPLED, Check
-from segtui.record.code import code_of
-from segtui.record.documents import Result, ResultCheck, ResultProgress
-from segtui.record.events import plain
-from segtui.record.files import read_json, write_json
-from segtui.record.folder import RunFolder, list_runs
-from segtui.record.reader import read_run
-from segtui.record.score import chosen_metric, score_of
-from segtui.record.spec import states_results
-from segtui.record.state import RunState
+from segtui.record.events.lines import plain
+from segtui.record.schema.documents import Result, ResultCheck, ResultProgress
+from segtui.record.state.attempt import SAMPLED, Check
+from segtui.record.state.code import code_of
+from segtui.record.state.reader import read_run
+from segtui.record.state.run import RunState
+from segtui.record.state.score import chosen_metric, score_of
+from segtui.record.storage.files import read_json, write_json
+from segtui.record.storage.folder import RunFolder, list_runs
+from segtui.record.storage.spec import states_results
 
 SCHEMA = 1
 

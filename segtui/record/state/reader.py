@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from segtui.errors import CauseKind
-from segtui.record.attempt import AttemptState
-from segtui.record.documents import RankStatus
-from segtui.record.endings import by_its_own_word
-from segtui.record.events import FORMAT, Event
-from segtui.record.files import read_json, write_json
-from segtui.record.folder import Attempt, RunFolder
-from segtui.record.liveness import SILENCE_S, SlurmQueue, liveness, starter_alive
-from segtui.record.state import Rank, RunState
-from segtui.record.tail import EventTail
+from segtui.record.events.lines import FORMAT, Event
+from segtui.record.events.tail import EventTail
+from segtui.record.schema.documents import RankStatus
+from segtui.record.state.attempt import AttemptState
+from segtui.record.state.endings import by_its_own_word
+from segtui.record.state.liveness import SILENCE_S, SlurmQueue, liveness, starter_alive
+from segtui.record.state.run import Rank, RunState
+from segtui.record.storage.files import read_json, write_json
+from segtui.record.storage.folder import Attempt, RunFolder
 
 START_WAIT_S = 60
 MOST_LISTED = 256  # files that have ended

@@ -7,8 +7,8 @@ import threading
 from collections import deque
 from typing import Any
 
-from segtui.record import steady_time
-from segtui.record.events import LONGEST_LINE, encode
+from segtui.record.events import steady_time
+from segtui.record.events.lines import LONGEST_LINE, encode
 
 QUEUE_LENGTH = 4096
 

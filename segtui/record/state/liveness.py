@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
-from segtui.record.attempt import AttemptState
-from segtui.record.documents import RankStatus
-from segtui.record.files import read_json
-from segtui.record.folder import RunFolder
-from segtui.record.identity import Identity, ask
+from segtui.record.schema.documents import RankStatus
+from segtui.record.state.attempt import AttemptState
+from segtui.record.storage.files import read_json
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.identity import Identity, ask
 
 SILENCE_S = 120  # from another host silence is all there is to go by, and NFS may show a file a minute late
 SLURM_ASK_S = 10

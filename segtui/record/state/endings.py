@@ -6,9 +6,9 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from segtui.record.attempt import AttemptState, Cause, Outcome
-from segtui.record.identity import this_boot
-from segtui.record.spec import Spec
+from segtui.record.state.attempt import AttemptState, Cause, Outcome
+from segtui.record.storage.identity import this_boot
+from segtui.record.storage.spec import Spec
 from segtui.units import format_bytes
 
 NEAR_CEILING = 0.8

@@ -9,8 +9,8 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
-from segtui.record.names import is_measured
-from segtui.record.secret_shapes import hide_in_arguments, hide_in_text, hide_in_yaml_diff, is_secret, secrets_inside
+from segtui.record.events.names import is_measured
+from segtui.record.secrets.shapes import hide_in_arguments, hide_in_text, hide_in_yaml_diff, is_secret, secrets_inside
 
 OWN_PREFIX = "SEGTUI_SECRET_"  # of the variables that carry the secrets typed in a command
 HIDDEN = "<secret>"  # in text that is only read, so that nothing needs the value back

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from segtui.record.documents import MetricSummary
-from segtui.record.events import Aggregate
+from segtui.record.events.lines import Aggregate
+from segtui.record.schema.documents import MetricSummary
 
 BUCKETS = 512
 RECENT = 256

@@ -10,8 +10,8 @@ import math
 from functools import lru_cache
 from typing import Any
 
-from segtui.record.metric_room import has_room
-from segtui.record.names import NAMES_CACHED, higher_is_better, is_held_out, is_training_loss, score_rank
+from segtui.record.events.metric_room import has_room
+from segtui.record.events.names import NAMES_CACHED, higher_is_better, is_held_out, is_training_loss, score_rank
 
 MOST_SCORES = 64
 

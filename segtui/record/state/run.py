@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from segtui.record.attempt import MEASURED_BY_US, SAMPLED, AttemptState, Cause, Check
-from segtui.record.documents import Peak, RankStatus, Stall, Status
-from segtui.record.endings import last_figures, why_lost
-from segtui.record.folder import RunFolder
-from segtui.record.series import Series
-from segtui.record.spec import Spec
+from segtui.record.schema.documents import Peak, RankStatus, Stall, Status
+from segtui.record.state.attempt import MEASURED_BY_US, SAMPLED, AttemptState, Cause, Check
+from segtui.record.state.endings import last_figures, why_lost
+from segtui.record.state.series import Series
+from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.spec import Spec
 
 LIVE = ("queued", "running")
 STRAGGLER_SHARE = 0.5

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from segtui.record.documents import Score
-from segtui.record.names import higher_is_better, is_held_out, main_score
-from segtui.record.state import RunState
+from segtui.record.events.names import higher_is_better, is_held_out, main_score
+from segtui.record.schema.documents import Score
+from segtui.record.state.run import RunState
 
 
 def chosen_metric(text: str | None) -> tuple[str | None, bool | None]:
