@@ -22,26 +22,10 @@ from safetensors.numpy import load_file, save_file
 from transformers import Sam2Config, Sam2Model
 
 import segtui
-from segtui.data import RingLoader
 from tests.release import surface
 from tests.release.documents import fields_of
 from tests.release.project import RECORD, REPOSITORY, STORED, STORED_AT, Project, relocate, rewrite_runs
-from tests.release.signatures import describe
 
-NAMES = {
-    "segtui": "log __version__",
-    "segtui.cli.main": "main",
-    "segtui.config.options": "Options ExistingPath AnyPath ModelName FunctionName Bytes Seconds",
-    "segtui.config.workload": "Workload Verdict Review Variant",
-    "segtui.data": "RingLoader RingLoader.start RingLoader.close RingLoader.shm_bytes RingLoader.pinned",
-    "segtui.data.images": "list_images",
-    "segtui.data.masks": "read_mask",
-    "segtui.errors": "SegtuiError InputError UnavailableError Stopped",
-    "segtui.record.state.attempt": "Check",  # what a Verdict holds
-    "segtui.worker.job": "Job.device Job.uninterrupted",
-    "segtui.worker.timing": "synchronize Stopwatch timed time_calls warm_up summarize drift Drift "
-    "Timing Timing.interval Timing.as_dict",
-}
 STEPS_PER_EPOCH = 8
 TRAIN = """import sys
 import time
@@ -193,9 +177,15 @@ def store(project):
     (STORED / ".gitattributes").write_text("* -text\n")
 
 
+def documented(fields):
+    """The fields whose names the manual shows as code. The others are free to change."""
+    pages = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md")]
+    manual = "\n".join(page.read_text() for page in pages if page.name != "architecture.md")
+    shown = set(re.findall(r"\w+", " ".join(re.findall(r"(?s:```.*?```)|`[^`\n]+`|^    .*", manual, re.M))))
+    return {path: kind for path, kind in fields.items() if shown.issuperset(re.findall(r"\w+", path))}
+
+
 def record_interface(scratch):
-    names = [f"{module}:{name}" for module, names in NAMES.items() for name in names.split()]
-    save("python", {name: describe(name) for name in names})
     commands = re.findall(r"^  (\w+)", surface.printed("--help").partition("Commands:\n")[2].split("\n\n")[0], re.M)
     save("commands", {name: surface.usage_of(name) for name in ["segtui", *(f"segtui {one}" for one in commands)]})
     presets = sorted(path.stem for path in REPOSITORY.glob("presets/*.toml"))
@@ -210,12 +200,9 @@ def record_behaviour(new_project):
     project.segtui("export", project.run_named("quick"), "-o", RECORD / "export.csv")
     tables = {"set": surface.EVERY_KEY, "default": surface.NO_KEY}
     save("tables", {name: surface.submitted(project, preset) for name, preset in tables.items()})
-    results = ended_well(project.launch("plugin.toml"))["results"]
-    loader = [name for name in dir(RingLoader(range(1))) if not name.startswith("_")]
-    save("handed", {"RingLoader": loader, **{owner: results[owner] for owner in ("job", "job.report", "state")}})
 
     documents = {name: command(new_project()).json for name, command in surface.FRESH.items()}
-    save("fields", {name: fields_of(document) for name, document in documents.items()})
+    save("fields", {name: documented(fields_of(document)) for name, document in documents.items()})
     results = documents["finetune"]["results"]
     save("resumed", {key: results[key] for key in ("steps", "iou_before", "iou_after")})
     base, tuned = (

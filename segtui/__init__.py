@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from segtui.data.ring.loader import RingLoader
     from segtui.errors import InputError, SegtuiError, Stopped, UnavailableError
     from segtui.inference.api import load_model
+    from segtui.record.state.attempt import Check
     from segtui.worker.job import Job
 
 __version__ = "0.2.0"
 __all__ = [
     "AnyPath",
     "Bytes",
+    "Check",
     "ExistingPath",
     "FunctionName",
     "InputError",
@@ -46,6 +48,7 @@ _LAZY = {
     "segtui.data.ring.loader": ("RingLoader",),
     "segtui.errors": ("InputError", "SegtuiError", "Stopped", "UnavailableError"),
     "segtui.inference.api": ("load_model",),
+    "segtui.record.state.attempt": ("Check",),
     "segtui.worker.job": ("Job",),
 }
 

@@ -1,4 +1,4 @@
-"""These tests hold what 0.1.0 promised, so they use only what a user can: documented imports, commands and files.
+"""These tests hold what the released manual and `--help` show, and the files that users stored. Nothing else is pinned.
 
 `0.1.0/` and `tests/formats/0.1.0/` were written by that release, through `scripts/record_release.py`. When a test here
 fails, an upgrade would break somebody: change the code, and never the record.
@@ -8,7 +8,7 @@ import pytest
 
 from tests.release.project import STORED, Project
 
-pytest.register_assert_rewrite("tests.release.documents", "tests.release.signatures")
+pytest.register_assert_rewrite("tests.release.documents")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A workload from outside segtui that uses the whole documented contract, as its author wrote it for 0.1.0."""
+"""A workload from outside segtui that uses all that the manual shows, under the names that it shows."""
 
 import os
 import signal
@@ -6,16 +6,11 @@ from typing import Literal
 
 from pydantic import Field
 
+import segtui
 from segtui.config.options import AnyPath, Bytes, ExistingPath, FunctionName, ModelName, Options, Seconds
-from segtui.config.workload import Review, Verdict, Workload
+from segtui.config.workload import Workload
 from segtui.errors import InputError, Stopped, UnavailableError
-from segtui.record.state.attempt import Check
 from segtui.worker.job import Job
-from tests.release.signatures import describe_members
-
-JOB = ("artifacts", "cache", "shard", "num_shards", "attempt", "report", "uninterrupted")
-REPORT = ("phase", "step", "progress", "log", "check", "warn", "results", "artifact", "preview", "info")
-STATE = ("status", "duration_s", "info", "sample", "results", "checks", "peak", "series", "series_names")
 
 
 class PluginOptions(Options):
@@ -26,6 +21,7 @@ class PluginOptions(Options):
     size: Bytes = Field("2GB", description="A size.")
     wait: Seconds = Field("1h30m", description="A duration.")
     rate: int = Field(10, description="The speed to report.")
+    on_device: bool = Field(False, description="Ask for the device, which imports torch.")
     ending: Literal["ok", "check", "verdict", "input", "unavailable", "stop"] = Field("ok", description="How to end.")
 
 
@@ -45,14 +41,18 @@ def run(options: PluginOptions, job: Job):
         except Stopped:
             job.report.results(raised=True)
             raise
-    job.report.phase("count", 3, "things")
+    job.report.phase(name="count", total=3, unit="things")
     for step in range(1, 4):
+        job.report.position(step=step, epoch=step / 3)
         job.report.step(items=2, loss=1 / step)
+    job.report.log(level=7)
     job.artifacts.mkdir(exist_ok=True)
     (job.artifacts / "note.txt").write_text("kept")
-    job.report.artifact(job.artifacts / "note.txt")
-    job.report.warn("key", "A warning.")
-    job.report.check("own", options.ending != "check", "The workload's check.")
+    job.report.artifact(path=job.artifacts / "note.txt")
+    job.report.preview(path=job.artifacts / "overlay.png", caption="An overlay.")
+    job.report.warn(key="key", message="A warning.")
+    job.report.check(name="own", passed=options.ending != "check", message="The workload's check.")
+    job.report.skip(name="elsewhere", reason="It can't be made here.")
     job.report.results(verdict_passes=options.ending != "verdict")
     return {
         "items_per_s": options.rate,
@@ -60,14 +60,14 @@ def run(options: PluginOptions, job: Job):
         "count": 3,
         "shards": [[job.shard, job.num_shards, job.attempt]],
         "variable": os.environ.get("PLUGIN_RATE"),
-        "job": describe_members(job, JOB),
-        "job.report": describe_members(job.report, REPORT),
+        "cache": str(job.cache),
+        "device": str(job.device) if options.on_device else None,
     }
 
 
 def judge(state):
-    check = Check("judged", state.results.get("verdict_passes", True), "The judge's check.")
-    return Verdict([check], {"state": describe_members(state, STATE), "losses": state.series("loss").summary()})
+    check = segtui.Check("judged", state.results.get("verdict_passes", True), "The judge's check.")
+    return segtui.Verdict([check], {"losses": state.series("loss").summary()})
 
 
 def review(variants):
@@ -75,7 +75,7 @@ def review(variants):
         index: {"rate": variant.options["rate"], "scored": sum(run["results"]["score"] for run in variant.runs)}
         for index, variant in enumerate(variants)
     }
-    return Review(figures, {1: "Not to be trusted."}, ["A note."], f"Take {variants[0].label}.")
+    return segtui.Review(figures, {1: "Not to be trusted."}, ["A note."], f"Take {variants[0].label}.")
 
 
 WORKLOAD = Workload(
@@ -90,6 +90,8 @@ WORKLOAD = Workload(
     headline=("count",),
     summed=("count", "shards"),
     shardable=True,
+    templated=(),
+    own_model=False,
     sample_s=0.1,
     preflight=preflight,
     environment=lambda options: {"PLUGIN_RATE": str(options.rate)},

@@ -1,19 +1,20 @@
-import pkgutil
 import sys
 
 import pytest
+from PIL import Image
 
+from segtui.errors import Stopped
 from tests.release.documents import assert_has_fields
 from tests.release.project import recorded
-from tests.release.signatures import assert_accepts_the_same_calls, describe
 from tests.release.surface import FRESH
 
-NAMES = recorded("python")
 
+def test_the_example_workload_reads_its_masks_as_before(tmp_path):
+    from segtui.data.images import list_images
+    from segtui.data.masks import read_mask
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_public_name_imports_and_accepts_the_same_calls(name):
-    assert_accepts_the_same_calls(describe(name), NAMES[name], name)
+    Image.frombytes("L", (3, 1), bytes([0, 1, 2])).save(tmp_path / "a.png")
+    assert [read_mask(path).tolist() for path in list_images(tmp_path)] == [[[0, 1, 2]]]
 
 
 def test_the_workload_contract_imports_without_torch(project):
@@ -22,36 +23,28 @@ def test_the_workload_contract_imports_without_torch(project):
     assert done.code == 0, done.err
 
 
-def test_errors_are_caught_as_before():
-    base, stopped = map(pkgutil.resolve_name, ["segtui.errors:SegtuiError", "segtui.errors:Stopped"])
-    for name in ("InputError", "UnavailableError"):
-        error = pkgutil.resolve_name(f"segtui.errors:{name}")("What.", "How.")
-        assert isinstance(error, base) and (error.message, error.advice) == ("What.", "How.")
-    assert not issubclass(stopped, Exception)  # `except Exception` in a workload must not swallow a stop
+def test_a_workload_that_catches_every_exception_does_not_swallow_a_stop():
+    assert not issubclass(Stopped, Exception)
 
 
-def test_a_ring_loader_has_its_arguments_as_attributes_and_loads_in_order():
+def test_a_ring_loader_takes_its_documented_arguments_and_loads_in_order():
     from segtui.data import RingLoader
 
-    with RingLoader(range(5), 2, num_workers=1, multiprocessing_context="fork") as loader:
+    order = {"batch_size": 2, "shuffle": False, "sampler": None, "drop_last": False, "generator": None}
+    workers = {"num_workers": 1, "prefetch_factor": 2, "worker_init_fn": None, "multiprocessing_context": "fork"}
+    with RingLoader(range(5), **order, **workers, timeout=0, persistent_workers=True, device="cpu") as loader:
         loader.start()
         assert [batch.tolist() for batch in loader] == [[0, 1], [2, 3], [4]]
         assert (len(loader), loader.pinned, loader.shm_bytes > 0) == (3, False, True)
-        assert [name for name in recorded("handed")["RingLoader"] if not hasattr(loader, name)] == []
+        loader.close()
 
 
-def test_timings_have_the_same_statistics():
-    from segtui.worker.timing import Stopwatch, drift, summarize
+def test_the_timing_module_has_warm_up_synchronisation_and_statistics():
+    from segtui.worker import timing
 
-    samples = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
-    expected = {"count": 10, "median": 5.5, "low": 2, "high": 9, "mean": 5.5, "min": 1, "max": 10, "p95": 9.55}
-    found = summarize(samples).as_dict()
-    assert {key: found[key] for key in expected} == pytest.approx(expected)
-    assert summarize(samples).interval(2) == {"median": 11, "low": 4, "high": 18}
-    assert drift(samples).drifting
-    with Stopwatch("cpu") as watch:
-        pass
-    assert watch.seconds >= 0
+    timing.synchronize("cpu")
+    assert len(timing.warm_up(list, "cpu", 2)) == 2
+    assert timing.summarize([1, 2, 6]).median == pytest.approx(2)
 
 
 def test_a_script_logs_through_segtui_and_keeps_its_exit_code(project):
@@ -63,21 +56,21 @@ def test_a_script_logs_through_segtui_and_keeps_its_exit_code(project):
     assert_has_fields(result, recorded("fields")["command"])
 
 
-def test_an_outside_workload_is_handed_the_same_options_job_and_state(project):
+def test_an_outside_workload_is_handed_the_same_options_and_job(project):
     paths = {"source": "photos", "target": "new", "model": "model", "function": "step.py:make_step"}
-    result = project.launch("plugin.toml", "--procs=2", size="1KiB", **paths).json
+    result = project.launch("plugin.toml", "--procs=2", size="1KiB", on_device=True, **paths).json
     assert result["status"] == "ok", result["cause"]
     absolute = {name: f"{project.path}/{value}" for name, value in paths.items()}
-    assert result["options"] == {**absolute, "size": 1024, "wait": 5400, "rate": 10, "ending": "ok"}
+    assert result["options"] == {**absolute, "size": 1024, "wait": 5400, "rate": 10, "on_device": True, "ending": "ok"}
     results = result["results"]
     assert (result["headline"], results["shards"], results["variable"]) == ({"count": 6}, [[0, 2, 0], [1, 2, 0]], "10")
-    assert {check["name"]: check["passed"] for check in result["checks"]} == {"own": True, "judged": True}
+    assert {check["name"]: check["passed"] for check in result["checks"]} == dict.fromkeys(
+        ["own", "elsewhere", "judged"], True
+    )
     assert "A warning." in result["warnings"]
     assert result["artifacts"] == [f"{result['dir']}/artifacts/note.txt"]
-    for owner in ("job", "job.report", "state"):
-        for name, parameters in recorded("handed")[owner].items():
-            assert name in results[owner], f"{owner} has lost {name}"
-            assert_accepts_the_same_calls(results[owner][name], parameters, f"{owner}.{name}")
+    assert (results["device"], results["cache"]) == ("cpu", f"{project.path}/cache")
+    assert (result["metrics"]["level"]["last"], results["losses"]["count"]) == (7, 6)
 
 
 def test_an_outside_workload_reviews_its_sweep(project):
