@@ -22,8 +22,6 @@ from benchmarks.harness import Figure, finish, test_data
 from segtui.config.presets import load_preset
 from segtui.config.resolve import options_of, resolve
 from segtui.config.workload import KEEP_FREED_MEMORY, load_named
-from segtui.data.dataset.survey import survey
-from segtui.data.formats.layouts import list_dataset
 from segtui.record.events.writer import EventWriter
 from segtui.record.log.meter import Meter
 from segtui.record.storage.folder import create_run
@@ -74,18 +72,19 @@ def main() -> None:
 
     from segtui.models.sam2.image import load_sam2, sam2_processor
     from segtui.worker.timing import summarize, time_calls
+    from tests.data.made import for_finetune
     from tests.plain_finetune import PlainLoop
 
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["SEGTUI_HOME"], data = scratch, Path(scratch, "data")
-        for pair in list_dataset(test_data() / "cracks" / "train").images[: arguments.images]:
-            for source, folder in ((pair.image, data / "images"), (pair.labels.path, data / "masks")):
+        for image in for_finetune(test_data() / "cracks" / "train")[0].train[: arguments.images]:
+            for source, folder in ((image.slice.path, data / "images"), (image.slice.labels.path, data / "masks")):
                 folder.mkdir(parents=True, exist_ok=True)
                 shutil.copy(source, folder)
         tuned = run_workload(data, arguments)
 
         model = load_sam2(arguments.model, "pretrained", arguments.device)
-        plain = PlainLoop(model, sam2_processor(model.config), survey(list_dataset(data)).images)
+        plain = PlainLoop(model, sam2_processor(model.config), for_finetune(data)[0].train)
         steps, epoch = len(plain.objects), plain.epoch(0)
         plain_losses, plain_s = zip(*time_calls(lambda: next(epoch), arguments.device, steps), strict=True)
 

@@ -16,14 +16,14 @@ class PlainLoop:
             parameter.requires_grad_(name.startswith("mask_decoder") and "conv_s" not in name)
         self.optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], lr=lr)
         self.criterion = DiceCELoss(sigmoid=True, squared_pred=True)
-        self.objects = [(image, number) for image in images for number in image.ids]
+        self.objects = [(image, number) for image in images for number in range(image.count)]
 
     def step(self, objects):
-        masks = [next(image.labels.masks([number])) for image, number in objects]
+        masks = [next(image.masks([number])) for image, number in objects]
         corners = [
             [[int(xs.min()), int(ys.min()), int(xs.max()), int(ys.max())]] for ys, xs in (m.nonzero() for m in masks)
         ]
-        pictures = [read_image(image.image) for image, _ in objects]
+        pictures = [read_image(image.slice.path) for image, _ in objects]
         inputs = self.processor(images=pictures, input_boxes=corners, return_tensors="pt").to(self.model.device)
         logits = self.model(
             inputs["pixel_values"], input_boxes=inputs["input_boxes"], multimask_output=False

@@ -32,6 +32,7 @@ from segtui.training.semantic.plan import Wishes, make_plan
 from segtui.training.semantic.steps import SemanticSteps
 from segtui.training.semantic.tiles import TileStore
 from segtui.workloads.self_test.train import circles_dataset
+from tests.data.made import slices
 from tests.pretend_cuda import CPU, CUDA, Pretend, pretend_cuda
 from tests.tiny import save_tiny_sam2
 from tests.tiny_semantic import save_tiny_checkpoint, tiny_dino
@@ -120,11 +121,11 @@ def test_predict_waits_four_times_for_a_tile(waits, scale, tile, tiles, tmp_path
 @pytest.mark.parametrize("gpu_bytes", [0, 1 << 30], ids=["cache-in-ram", "cache-on-gpu"])
 def test_train_waits_six_times_to_encode_a_tile_and_never_in_a_step(waits, gpu_bytes, tmp_path, monkeypatch):
     dataset = circles_dataset(tmp_path, 64)
-    plan = make_plan(dataset.train, 0, "head", "cuda", 300, Wishes(scale=1, crop=32, batch_size=2))
+    plan = make_plan(slices(dataset), 0, "head", "cuda", 300, Wishes(scale=1, crop=32, batch_size=2))
     network = HeadNetwork(tiny_dino(), 3, 2, plan.stride, (4, 8, 8)).to(CUDA, memory_format=torch.channels_last).eval()
     cache = EmbeddingCache("", 1 << 30, DiskCache(tmp_path, 0), CUDA, gpu_bytes)
     store = TileStore(SemanticModel(network, dataset.classes, dataset.intensity), plan, cache, 0)
-    for sample in dataset.train[:2]:
+    for sample in slices(dataset)[:2]:
         assert within(6, waits, lambda sample=sample: store.add(*store.cut(sample, None)))
     sampler = CropSampler(store, plan, "all", CUDA)
     steps = SemanticSteps(network, sampler, Ranks(), steps_per_epoch=2, lr=0.01, precision="bf16", seed=0)

@@ -100,7 +100,7 @@ class Source:
         if whole is None:
             sample = sample_of(raster, 256 if raster.is_stack else 512)
         else:
-            sample = without_nodata(every_few(whole, 128 if raster.is_photo else 512), raster.header.nodata)
+            sample = without_nodata(every_few(whole, 128 if raster.is_photo else 512), raster.geometry.nodata)
         if refusal := self._expected.refusal(self.path, sample, deep=raster.dtype != np.uint8):
             raise refusal
 

@@ -6,7 +6,7 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -56,8 +56,11 @@ class ResumeFile:
         with _naming_a_full_disk(self.path), atomic_write(self.path) as file:
             torch.save(state, file)
 
-    def restore(self, data: str) -> Progress:
-        """The saved progress, with the weights put back as they were then; or a fresh one."""
+    def restore(self, data: str, as_format_1: Callable[[], str] | None = None) -> Progress:
+        """The saved progress, with the weights put back as they were then; or a fresh one.
+
+        `data` is a digest of the data. `as_format_1` gives it as an older file holds it, where that differs.
+        """
         if not self.path.exists():
             return Progress(data)
         try:
@@ -66,6 +69,8 @@ class ResumeFile:
             if "iou_before" in stored:  # as format 1 kept it
                 stored["scores"] = {"iou_before": stored.pop("iou_before")}
             progress = Progress(**stored)
+            if progress.data != data and as_format_1 and progress.data == as_format_1():
+                progress.data = data
             if progress.data == data:
                 self._load(state)
         except (MemoryError, torch.OutOfMemoryError):

@@ -11,9 +11,11 @@ import tifffile
 from PIL import Image
 
 from segtui.config.labels import LabelOptions
-from segtui.data.dataset import open_dataset
+from segtui.data.dataset import open_dataset, slices_of
 from segtui.data.masks import PALETTE
 from segtui.errors import InputError
+from segtui.workloads.finetune.options import FinetuneOptions
+from segtui.workloads.finetune.splits import check_and_split, list_data
 
 HEIGHT, WIDTH = 48, 64
 BOXES = {1: (8, 8, 24, 24), 2: (32, 16, 56, 40)}  # left, top, right, bottom
@@ -120,6 +122,16 @@ def opened(data, **options):
     return checked(data, **options)[0]
 
 
+def slices(dataset, split="train"):
+    return slices_of(dataset.splits[split])
+
+
+def for_finetune(data, **options):
+    """Its images that have objects, none of them held out, and its warnings by key."""
+    options, report = FinetuneOptions(data=data, val_fraction=0, **options), Warnings()
+    return check_and_split(list_data(options, None), options, report), report.given
+
+
 def refusal(data, **options):
     with pytest.raises(InputError) as caught:
         opened(data, **options)
@@ -131,10 +143,9 @@ def names(dataset):
 
 
 def sizes(dataset):
-    return {split: len(samples) for split, samples in dataset.splits.items()}
+    return {split: len(slices_of(cases)) for split, cases in dataset.splits.items()}
 
 
 def assert_labels(dataset, expected):
-    for samples in dataset.splits.values():
-        for sample in samples:
-            assert np.array_equal(sample.read_labels(), expected), sample.name
+    for one in slices_of(dataset.cases):
+        assert np.array_equal(one.read_labels(), expected), one.name

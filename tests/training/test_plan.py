@@ -22,7 +22,11 @@ def sample(shape, stripe=40, name="a.png", classes=(0, 1), group=None):
 
     pixels = dict.fromkeys(classes, 1)
     return SimpleNamespace(
-        shape=shape, path=Path(name), pixels=pixels, read_labels=read_labels, group=group or object()
+        shape=shape,
+        path=Path(name),
+        pixels=pixels,
+        read_labels=read_labels,
+        case=SimpleNamespace(name=group or object()),
     )
 
 
@@ -106,4 +110,4 @@ def test_the_first_held_out_images_have_every_class_and_their_share_of_empty_one
 
 def test_the_slices_of_a_volume_come_several_at_a_time():
     order = rare_classes_first([sample((9, 9), group=f"v{number % 10}") for number in range(320)], 0)
-    assert np.count_nonzero([first.group != second.group for first, second in itertools.pairwise(order)]) < 40
+    assert np.count_nonzero([first.case != second.case for first, second in itertools.pairwise(order)]) < 40

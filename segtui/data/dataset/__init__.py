@@ -1,6 +1,7 @@
-"""A labelled dataset with classes: found, decoded once, checked, and ready to be read sample by sample."""
+"""A labelled dataset: found, decoded once, checked, and ready to be read case by case."""
 
-from segtui.data.dataset.loading import Dataset, open_dataset
-from segtui.data.dataset.samples import Sample, hold_out
+from segtui.data.dataset.case import Case, Slice, class_pixels, hold_out, slices_of
+from segtui.data.dataset.dataset import Dataset
+from segtui.data.dataset.loading import open_dataset
 
-__all__ = ["Dataset", "Sample", "hold_out", "open_dataset"]
+__all__ = ["Case", "Dataset", "Slice", "class_pixels", "hold_out", "open_dataset", "slices_of"]

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 from segtui.data.classes import is_made_up
-from segtui.data.dataset.samples import Sample
+from segtui.data.dataset.case import class_pixels, slices_of
+from segtui.data.dataset.dataset import Dataset
 from segtui.errors import InputError
 from segtui.units import some_names
-
-if TYPE_CHECKING:
-    from segtui.data.dataset.loading import Dataset
 
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
@@ -40,21 +37,14 @@ def why_untrainable(dataset: Dataset) -> InputError | None:
             f"{source} has {found}, so a model has nothing to tell apart.",
             "Check that the masks are not empty, and that ignore leaves at least two classes, the background included.",
         )
-    if not dataset.val and len({sample.kin for sample in dataset.train}) == 1:
-        what = "volume" if dataset.train[0].slice is not None else "image"
-        copied = " and copies of it" if len({sample.group for sample in dataset.train}) > 1 else ""
+    if not dataset.val and len({case.group for case in dataset.train}) == 1:
+        what = "volume" if dataset.train[0].raster.is_stack else "image"
+        copied = " and copies of it" if len(dataset.train) > 1 else ""
         return InputError(
             f"{source} has only one {what}{copied}, so nothing can be held out to score a model on.",
             f"Add more {what}s, cut this one into parts, or set val_data.",
         )
     return None
-
-
-def class_pixels(samples: Sequence[Sample]) -> Counter[int]:
-    totals: Counter[int] = Counter()
-    for sample in samples:
-        totals.update(sample.pixels)
-    return +totals
 
 
 def _copies(dataset: Dataset) -> Iterator[tuple[str, str]]:
@@ -76,7 +66,7 @@ def _times(count: int) -> str:
 
 
 def _missing_classes(dataset: Dataset) -> Iterator[tuple[str, str]]:
-    present = {split: class_pixels(samples).keys() for split, samples in dataset.splits.items()}
+    present = {split: class_pixels(cases).keys() for split, cases in dataset.splits.items()}
     anywhere = {number for found in present.values() for number in found}
     if unused := [one.name for one in dataset.classes if one.id not in anywhere]:
         yield "unused-classes", f"Named, but in no label: {some_names(unused)}."
@@ -94,11 +84,11 @@ def _missing_classes(dataset: Dataset) -> Iterator[tuple[str, str]]:
 
 
 def _specks(dataset: Dataset) -> Iterator[tuple[str, str]]:
-    samples = [sample for split in dataset.splits.values() for sample in split]
-    pixels, images = class_pixels(samples), Counter(number for sample in samples for number in sample.pixels)
+    slices = slices_of(dataset.cases)
+    pixels, images = class_pixels(slices), Counter(number for one in slices for number in one.pixels)
     unnamed = [one for one in dataset.classes if is_made_up(one.name) and len(dataset.classes) > 2]
     if specks := [one for one in unnamed if pixels[one.id] < _SPECK * images[one.id]]:
-        example = next(sample.labels.path for sample in samples if specks[0].id in sample.pixels)
+        example = next(one.labels.path for one in slices if specks[0].id in one.pixels)
         yield (
             "specks",
             (
@@ -109,7 +99,7 @@ def _specks(dataset: Dataset) -> Iterator[tuple[str, str]]:
 
 
 def _depths(dataset: Dataset) -> Iterator[tuple[str, str]]:
-    examples = {one.raster.dtype == "uint8": one.path for split in dataset.splits.values() for one in split}
+    examples = {case.raster.dtype == "uint8": case.path for case in dataset.cases}
     if len(examples) > 1:
         yield (
             "depths",
@@ -121,12 +111,11 @@ def _depths(dataset: Dataset) -> Iterator[tuple[str, str]]:
 
 
 def _blurred(dataset: Dataset) -> Iterator[tuple[str, str]]:
-    if blurred := [one.labels.path for samples in dataset.splits.values() for one in samples if one.recovered]:
-        yield "blurred-masks", blurred_warning(len(blurred), blurred[0].name)
-
-
-def blurred_warning(count: int, example: str) -> str:
-    return (
-        f"Masks blurred by JPEG or smooth resizing: {count}, such as {example}. Their objects were recovered by "
-        "colour, and the smallest may be lost. PNG resized with nearest-neighbour is exact."
-    )
+    if blurred := [one.labels.path for one in slices_of(dataset.cases) if one.counts.recovered]:
+        yield (
+            "blurred-masks",
+            (
+                f"Masks blurred by JPEG or smooth resizing: {len(blurred)}, such as {blurred[0].name}. Their objects "
+                "were recovered by colour, and the smallest may be lost. PNG resized with nearest-neighbour is exact."
+            ),
+        )

@@ -55,8 +55,8 @@ def find_copies(
     firsts = clusters(len(flat), [*same, *within, *variants])
     if max(Counter(firsts).values()) > len(flat) / 2:  # the frames of a video form a chain, which must be cut somewhere
         firsts = clusters(len(flat), same)
-    kin = {split: [flat[firsts[place]].digest for place in places[split]] for split in files}
-    return sorted(copies, key=lambda group: len(group.splits) == 1), kin
+    groups_of = {split: [flat[firsts[place]].digest for place in places[split]] for split in files}
+    return sorted(copies, key=lambda group: len(group.splits) == 1), groups_of
 
 
 def _sharing(keys: Iterable[Hashable]) -> Iterator[tuple[int, int]]:

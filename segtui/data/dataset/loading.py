@@ -5,25 +5,25 @@ from __future__ import annotations
 import itertools
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from segtui.config.labels import LabelOptions
-from segtui.data.classes import IGNORE, Class
-from segtui.data.dataset.checks import find_warnings, why_untrainable
-from segtui.data.dataset.copies import Copies, find_copies
-from segtui.data.dataset.marking import Marking, map_listed_classes, read_marking, says_what_values_mean
-from segtui.data.dataset.samples import Sample
+from segtui.data.classes import Class
+from segtui.data.dataset.case import Case
+from segtui.data.dataset.checks import find_warnings
+from segtui.data.dataset.copies import find_copies
+from segtui.data.dataset.dataset import Dataset
 from segtui.data.dataset.scan import ScannedFile, intensity_of, scan
 from segtui.data.formats.layouts import list_splits
-from segtui.data.labels.class_mapping import ClassMapping
+from segtui.data.formats.reader import Splits
+from segtui.data.labels.class_mapping import map_classes
+from segtui.data.labels.class_tables import ClassTable, from_option, merged
 from segtui.data.labels.listing import Listing
-from segtui.data.names import fold_name
 from segtui.data.rasters import raster_stem
 from segtui.data.rasters.familiar import Familiar
-from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 
 
@@ -35,69 +35,6 @@ class Report(Protocol):
     def warn(self, key: str, message: str) -> None: ...
 
 
-@dataclass(frozen=True)
-class Dataset:
-    listings: Mapping[str, Listing]  # by split: train, and val and test if there are any
-    mapping: ClassMapping
-    intensity: Intensity
-    splits: Mapping[str, list[Sample]]
-    copies: Sequence[Copies] = field(default_factory=list)
-    familiar: Familiar | None = None  # what the training split's images look like
-
-    @property
-    def format(self) -> str:
-        return self.listings["train"].format
-
-    @property
-    def classes(self) -> tuple[Class, ...]:
-        return self.mapping.classes
-
-    @property
-    def train(self) -> list[Sample]:
-        """All of a dataset that has no splits."""
-        return self.splits["train"]
-
-    @property
-    def val(self) -> list[Sample]:
-        return self.splits.get("val", [])
-
-    @property
-    def test(self) -> list[Sample]:
-        return self.splits.get("test", [])
-
-    @property
-    def sources(self) -> list[dict[str, Any]]:
-        """The folders and files that were used, and then those that were passed over."""
-        used: dict[tuple[Path, str], list[str]] = {}
-        for split, listing in self.listings.items():
-            roles = [(listing.root, "images"), (listing.label_source, "labels"), *((f, "index") for f in listing.files)]
-            for path, role in roles:
-                if path is not None:
-                    used.setdefault((path, role), []).append(split)
-        rows = [{"role": role, "split": ", ".join(splits), "path": str(path)} for (path, role), splits in used.items()]
-        passed = {path: why for listing in self.listings.values() for path, why in listing.passed_over.items()}
-        paths = {path for path, _ in used}
-        return rows + [
-            {"role": "passed over", "path": str(path), "why": why} for path, why in passed.items() if path not in paths
-        ]
-
-    @property
-    def category_ids(self) -> dict[str, int]:
-        """The class id of each COCO category id, by the last split that has it. A category need have no object."""
-        named = {fold_name(one.name): one.id for one in self.classes}
-        return {
-            key: number
-            for listing in self.listings.values()
-            for key, shade in listing.categories.items()
-            if (number := self.mapping.ids.get(shade, named.get(fold_name(shade.name or "")))) is not None
-        }
-
-    @property
-    def untrainable(self) -> InputError | None:
-        """Why no model can be trained and scored on it: it has one class, or one image."""
-        return why_untrainable(self)
-
-
 def open_dataset(options: LabelOptions, report: Report, *, known: Sequence[Class] = (), strict: bool = True) -> Dataset:
     """Finds the dataset, decodes all of it, and warns of what looks wrong.
 
@@ -105,34 +42,63 @@ def open_dataset(options: LabelOptions, report: Report, *, known: Sequence[Class
     `strict`, labels that fit no class are a warning and not an error.
     """
     report.phase("list data")
-    listings = list_splits(options)
-    report.phase("check data", sum(len(listing.images) for listing in listings.values()), "files")
-    files: dict[str, list[ScannedFile[Marking]]] = {}
-    for split, listing in list(listings.items()):
-        try:
-            files[split] = scan(listing, read_marking, lambda count: report.step(advance=count))
-        except InputError as error:
-            if split != "test":
-                raise
-            del listings[split]
-            listings["train"].passed_over[Path(listing.source)] = error.message
-
-    mapping = map_listed_classes(listings.values(), files.values(), options, known)
-    if strict and mapping.problems:
-        raise next(iter(mapping.problems.values()))
-    names = {split: _names(listings[split], files[split]) for split in files}
-    copies, kin = find_copies(files, names)
-    counting = mapping if says_what_values_mean(options, listings.values()) else None
-    splits: dict[str, list[Sample]] = {split: [] for split in files}
-    for split, samples in splits.items():
-        for file, name, relatives in zip(files[split], names[split], kin[split], strict=True):
-            samples += _samples(file, name, relatives, mapping, counting)
-    intensity = intensity_of(list(files.values()), options.bands)
-    familiar = Familiar.of((file.look for file in files["train"]), intensity)
-    dataset = Dataset(listings, mapping, intensity, splits, copies, familiar)
+    dataset = read_dataset(list_splits(options), options, report, known=known, strict=strict)
     for key, message in find_warnings(dataset).items():
         report.warn(key, message)
     return dataset
+
+
+def read_dataset(
+    listings: Splits,
+    options: LabelOptions,
+    report: Report,
+    *,
+    known: Sequence[Class] = (),
+    strict: bool = True,
+    void: bool = True,
+) -> Dataset:
+    """Decodes the listed files, and warns of nothing. Without `void`, no object's number means unlabelled."""
+    report.phase("check data", sum(len(listing.images) for listing in listings.values()), "files")
+    files: dict[str, list[ScannedFile]] = {}
+    for split, listing in listings.items():
+        try:
+            files[split] = scan(listing, lambda count: report.step(advance=count))
+        except InputError as error:
+            if split != "test":
+                raise
+            listings["train"].passed_over[Path(listing.source)] = error.message
+    listings = {split: listings[split] for split in files}
+
+    masks = [(file.item.labels.path, one.pixels) for own in files.values() for file in own for one in file.contents]
+    objects = {"objects": True, "classes": False}.get(options.mask_values)
+    if objects is None and any(listing.numbers_objects for listing in listings.values()):
+        objects = True
+    table = _class_table(listings.values(), options)
+    mapping = map_classes(masks, table, ignore=options.ignore, objects=objects, known=known, void=void)
+    if strict and mapping.problems:
+        raise next(iter(mapping.problems.values()))
+
+    names = {split: _names(listings[split], files[split]) for split in files}
+    copies, groups = find_copies(files, names)
+    splits: dict[str, list[Case]] = {split: [] for split in files}
+    for split, cases in splits.items():
+        for file, name, group in zip(files[split], names[split], groups[split], strict=True):
+            counts = [one.counted(mapping) for one in file.contents]
+            cases.append(Case(name, group, file.raster, file.digest, mapping, file.labels, counts, file.item.coco_id))
+    intensity = intensity_of(list(files.values()), options.bands)
+    familiar = Familiar.of((file.look for file in files["train"]), intensity)
+    return Dataset(listings, mapping, intensity, splits, copies, familiar)
+
+
+def _class_table(listings: Collection[Listing], options: LabelOptions) -> ClassTable | None:
+    """The `classes` option comes before the dataset's own names, of which the training split's come first."""
+    own = [listing.table for listing in listings if listing.table]
+    if not options.classes:
+        return merged(own) if own else None
+    table = from_option(options.classes)
+    if own and len(table.entries) <= len(own[0].entries):  # the format's own classes, under other names
+        return replace(table, ignored=own[0].ignored)
+    return table
 
 
 def _names(listing: Listing, files: Sequence[ScannedFile]) -> list[str]:
@@ -148,31 +114,3 @@ def _names(listing: Listing, files: Sequence[ScannedFile]) -> list[str]:
     ]
     repeats = {stem: itertools.count(1) for stem, count in Counter(stems).items() if count > 1}
     return [f"{stem} ({next(repeats[stem])})" if stem in repeats else stem for stem in stems]
-
-
-def _samples(
-    file: ScannedFile[Marking], name: str, kin: str, mapping: ClassMapping, counting: ClassMapping | None
-) -> list[Sample]:
-    samples = []
-    for index, digest, labels, found in file.slices():
-        pixels: Counter[int] = Counter()
-        for shade, count in found.pixels.items():
-            pixels[mapping.ids[shade]] += count
-        del pixels[IGNORE]
-        samples.append(
-            Sample(
-                group=name,
-                slice=index,
-                raster=file.raster,
-                labels=labels,
-                mapping=mapping,
-                digest=digest,
-                labels_digest=found.digest(mapping),
-                pixels=dict(sorted(pixels.items())),
-                objects=found.count_objects(counting),
-                kin=kin,
-                recovered=any(shade.approximate for shade in found.pixels),
-                coco_id=file.item.coco_id,
-            )
-        )
-    return samples

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
+from segtui.data.dataset.contents import Contents, read_contents
 from segtui.data.dataset.duplicates import THUMBNAIL_SIDE, make_thumbnail
 from segtui.data.labels.listing import LabelledImage, Labels, Listing, refuse
 from segtui.data.rasters import Raster, open_raster, pictures
@@ -27,21 +27,13 @@ _PIXELS_AT_ONCE = 40_000_000  # in all threads together; a larger file is read a
 _SAMPLED_PIXELS = 2_000_000  # of a split's deep images, for their percentiles
 
 
-class _Shaped(Protocol):
-    @property
-    def shape(self) -> tuple[int, int]: ...
-
-
-T = TypeVar("T", bound=_Shaped)
-
-
 @dataclass(frozen=True, slots=True)
-class ScannedFile(Generic[T]):
+class ScannedFile:
     item: LabelledImage
     raster: Raster
     digest: str  # of the image's bytes
     labels: Sequence[Labels]  # of each slice
-    found: Sequence[T]  # in each slice's labels
+    contents: Sequence[Contents]  # of each slice's labels
     thumbnail: bytes  # of the middle slice
     deep_pixels: np.ndarray | None  # a sample, [n, bands], if they have more than 8 bits
     look: Look  # without a band that is only transparency
@@ -50,24 +42,16 @@ class ScannedFile(Generic[T]):
     def bands(self) -> int:
         return len(self.look.median)
 
-    def slices(self) -> Iterator[tuple[int | None, str, Labels, T]]:
-        """The index, digest, labels and findings of each slice. A plain image has the index None."""
-        if not self.raster.is_stack:
-            yield None, self.digest, self.labels[0], self.found[0]
-            return
-        for index, (labels, found) in enumerate(zip(self.labels, self.found, strict=True)):
-            yield index, hashlib.sha256(f"{self.digest} {index}".encode()).hexdigest()[:32], labels, found
 
-
-def scan(listing: Listing, read: Callable[[Labels], T], on_progress: Callable[[int], object]) -> list[ScannedFile[T]]:
-    """Checks the listed files, and calls `read` on their labels. Raises one InputError for all their problems."""
+def scan(listing: Listing, on_progress: Callable[[int], object]) -> list[ScannedFile]:
+    """Decodes the listed files. Raises one InputError for all their problems."""
     refuse(listing.source, listing.problems)
     scanned, problems, budget = [], [], _Budget(_PIXELS_AT_ONCE)
     sampled = min(max(_SAMPLED_PIXELS // max(len(listing.images), 1), 32), 1 << 16)
     with ThreadPoolExecutor(_THREADS) as pool:
         for start in range(0, len(listing.images), _CHUNK):
             chunk = listing.images[start : start + _CHUNK]
-            futures = [pool.submit(_scan_file, item, read, sampled, budget) for item in chunk]
+            futures = [pool.submit(_scan_file, item, sampled, budget) for item in chunk]
             try:
                 for future in futures:
                     try:
@@ -113,19 +97,19 @@ class _Budget:
                 self._changed.notify_all()
 
 
-def _scan_file(item: LabelledImage, read: Callable[[Labels], T], sampled: int, budget: _Budget) -> ScannedFile[T]:
+def _scan_file(item: LabelledImage, sampled: int, budget: _Budget) -> ScannedFile:
     raster, labels = item.labels.fitted(open_raster(item.image, item.channels))
     held_slices = raster.slices if raster.header.kind == "nifti" else 1
     with budget.hold(raster.shape[0] * raster.shape[1] * held_slices):
         thumbnail, deep_pixels, look = _look_at(raster, sampled)
         forget_recent()
-        found = [read(one) for one in labels]
-    _check_size(raster, item.labels.path, found[0].shape)
+        contents = [read_contents(one) for one in labels]
+    _check_size(raster, item.labels.path, contents[0].shape)
     digest = hashlib.sha256()
     for path in (item.image, *item.channels):
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
-    return ScannedFile(item, raster, digest.hexdigest()[:32], labels, found, thumbnail, deep_pixels, look)
+    return ScannedFile(item, raster, digest.hexdigest()[:32], labels, contents, thumbnail, deep_pixels, look)
 
 
 def _look_at(raster: Raster, sampled: int) -> tuple[bytes, np.ndarray | None, Look]:
@@ -138,7 +122,7 @@ def _look_at(raster: Raster, sampled: int) -> tuple[bytes, np.ndarray | None, Lo
     random, parts, spread, thumbnail = np.random.default_rng(0), [], [], b""
     transparent = shallow and raster.bands == 4
     for index in range(raster.slices):
-        pixels = without_nodata(raster.read_every(raster.step_for(512), index), raster.header.nodata)
+        pixels = without_nodata(raster.read_every(raster.step_for(512), index), raster.geometry.nodata)
         if index == raster.slices // 2:
             thumbnail = make_thumbnail(pixels)
         transparent = transparent and is_transparency(pixels[..., 3])

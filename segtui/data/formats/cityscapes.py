@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from segtui.data.formats.folders import split_called, subfolders
-from segtui.data.formats.reader import Settings, Source, Splits
+from segtui.data.formats.reader import Source, Splits
 from segtui.data.images import list_images
 from segtui.data.labels.class_tables import listed
 from segtui.data.labels.listing import LabelledImage, Labels, Listing, NoLabels
-from segtui.data.labels.mask_files import ClassesAndObjects
+from segtui.data.labels.mask_files import ClassesAndObjects, MaskFile
 
 _FIRST_INSTANCE = 1000  # an object's id is 1000 times its class, plus its number
 _NAMES = (
@@ -21,7 +21,7 @@ _NAMES = (
 _SCORED = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
 
 
-def read(source: Source, settings: Settings) -> Splits | None:
+def read(source: Source) -> Splits | None:
     # Each archive unpacks into a folder of its own.
     named = subfolders(source.data)
     outer = (
@@ -43,7 +43,7 @@ def read(source: Source, settings: Settings) -> Splits | None:
         for one in ("train", "val")
         if one in image_parts and one in label_parts
     }
-    splits = {split: _listing(*folders, settings) for split, folders in (parts or {"train": (images, labels)}).items()}
+    splits = {split: _listing(*folders) for split, folders in (parts or {"train": (images, labels)}).items()}
     first = next(iter(splits.values()))
     if parts and "test" in label_parts:
         first.passed_over[label_parts["test"]] = "Cityscapes does not publish the test labels"
@@ -52,7 +52,7 @@ def read(source: Source, settings: Settings) -> Splits | None:
     return splits
 
 
-def _listing(images: Path, labels: Path, settings: Settings) -> Listing:
+def _listing(images: Path, labels: Path) -> Listing:
     listing = Listing(str(images), [], [], "cityscapes", images, labels)
     files: dict[str, dict[str, Path]] = {}
     for path in list_images(labels, recursive=True):
@@ -66,7 +66,7 @@ def _listing(images: Path, labels: Path, settings: Settings) -> Listing:
         if kind not in kinds:
             listing.problems.append(NoLabels(f"{image} has no labelIds file in {labels}.", "Add it."))
             continue
-        classes = replace(settings.mask(kinds[kind]), exact=True)
+        classes = MaskFile(kinds[kind], exact=True)
         found: Labels = classes
         if "instanceids" in kinds:
             found = ClassesAndObjects(classes, replace(classes, path=kinds["instanceids"]), _FIRST_INSTANCE)

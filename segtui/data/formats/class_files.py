@@ -13,7 +13,7 @@ from segtui.config.text import read_text
 from segtui.data.classes import Class, Colour, format_colour, parse_colour
 from segtui.data.formats.folders import children
 from segtui.data.formats.json_files import load_json, mentions
-from segtui.data.labels.class_tables import ClassTable, Entry, whole_number
+from segtui.data.labels.class_tables import ClassTable, NamedClass, whole_number
 from segtui.data.names import fold_name
 from segtui.errors import InputError
 from segtui.record.storage.files import write_json
@@ -79,7 +79,9 @@ def read_class_file(path: Path) -> ClassTable | None:
     entries = []
     for place, row in enumerate(rows):
         number = place if row.id is None else row.id
-        entries.append(Entry(row.name, number, row.colour, (number,), (row.colour,) if row.colour and distinct else ()))
+        entries.append(
+            NamedClass(row.name, number, row.colour, (number,), (row.colour,) if row.colour and distinct else ())
+        )
     return ClassTable(str(path), tuple(entries), in_order=all(row[1:] == (None, None) for row in rows))
 
 

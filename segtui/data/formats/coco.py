@@ -9,13 +9,13 @@ from segtui.data.formats.class_files import is_class_file
 from segtui.data.formats.folders import children, split_in, subfolders
 from segtui.data.formats.image_finder import ImageFinder
 from segtui.data.formats.json_files import field, load_json, mentions
-from segtui.data.formats.reader import Settings, Source, Splits
+from segtui.data.formats.reader import Source, Splits
 from segtui.data.formats.unreadable import unreadable_format
 from segtui.data.images import MAX_PIXELS
 from segtui.data.labels.class_tables import drawn_table, whole_number
 from segtui.data.labels.listing import LabelledImage, Listing
 from segtui.data.labels.shapes import Shapes, compress, numbers
-from segtui.data.masks.coded import Shade
+from segtui.data.masks.coded import Marking
 from segtui.data.names import fold_name
 from segtui.data.rasters import open_raster
 from segtui.errors import InputError
@@ -26,14 +26,14 @@ MAX_FILE_BYTES = 4_000_000_000
 _EXPORT_AGAIN = "Correct it, or export the labels again as COCO instance segmentation."
 
 
-def read(source: Source, settings: Settings) -> Splits | None:
+def read(source: Source) -> Splits | None:
     place = source.masks or source.data
     if place is None:
         return None
     if not place.is_dir():
         if place.suffix.lower() != ".json" and (error := unreadable_format(place)):
             raise error
-        return {"train": read_coco(place, source.images, skip_crowds=settings.skip_crowds)}
+        return {"train": read_coco(place, source.images)}
     files = _json_files(place)
     likely = [path for path in files if is_coco(path)]
     likely = [path for path in likely if path.name.lower().startswith("instances_")] or likely
@@ -47,7 +47,7 @@ def read(source: Source, settings: Settings) -> Splits | None:
     splits, passed = {}, {path: "it is not a file of COCO instances" for path in files if path not in likely}
     for split, path in chosen.items():
         try:
-            splits[split] = read_coco(path, source.images, skip_crowds=settings.skip_crowds)
+            splits[split] = read_coco(path, source.images)
         except InputError as error:
             if split != "test":
                 raise
@@ -56,12 +56,12 @@ def read(source: Source, settings: Settings) -> Splits | None:
     return splits
 
 
-def read_only_json(source: Source, settings: Settings) -> Splits | None:
+def read_only_json(source: Source) -> Splits | None:
     """A folder's one JSON file, though it does not look like COCO: reading it says what is wrong with it."""
     place = source.masks or source.data
     if place is None or len(files := _json_files(place)) != 1 or unreadable_format(place):
         return None
-    return {"train": read_coco(files[0], source.images, skip_crowds=settings.skip_crowds)}
+    return {"train": read_coco(files[0], source.images)}
 
 
 def _json_files(place: Path) -> list[Path]:
@@ -74,7 +74,7 @@ def is_coco(path: Path) -> bool:
     return mentions(path, '"annotations"', '"image_id"', '"file_name"')
 
 
-def read_coco(path: Path, images: Path | None = None, *, skip_crowds: bool = True) -> Listing:
+def read_coco(path: Path, images: Path | None = None) -> Listing:
     """Lists the file's images with their shapes. Without `images` they are looked for in the usual places."""
     document = _parse(path)
     listing = Listing(str(path), [], [], "coco", images, path)
@@ -101,7 +101,7 @@ def read_coco(path: Path, images: Path | None = None, *, skip_crowds: bool = Tru
             if image_id not in shapes_of:
                 raise ValueError(f"belongs to image {image_id}, which the file does not list")
             if (owner := shapes_of[image_id]) is not None:
-                _add(entry, owner, listing.categories[identifier(entry.get("category_id"))], listing, skip_crowds)
+                _add(entry, owner, listing.categories[identifier(entry.get("category_id"))], listing)
         except ValueError as error:
             listing.problems.append(InputError(f"{path}: annotations[{place}] {error}.", _EXPORT_AGAIN))
     if listing.empty_annotations:
@@ -112,9 +112,8 @@ def read_coco(path: Path, images: Path | None = None, *, skip_crowds: bool = Tru
     return listing
 
 
-def _add(entry: dict[str, Any], owner: Shapes, shade: Shade, listing: Listing, skip_crowds: bool) -> None:
-    crowd = skip_crowds and fold_name(str(entry.get("iscrowd"))) in ("1", "1.0", "true")
-    listing.crowds += crowd
+def _add(entry: dict[str, Any], owner: Shapes, marking: Marking, listing: Listing) -> None:
+    crowd = fold_name(str(entry.get("iscrowd"))) in ("1", "1.0", "true")
     try:
         counts = compress(entry.get("segmentation"), owner.shape)
     except ValueError as error:
@@ -123,7 +122,7 @@ def _add(entry: dict[str, Any], owner: Shapes, shade: Shade, listing: Listing, s
         listing.notes["bad-crowds"] = f"A crowd in {owner.path.name} is left out, as it {error}."
         return
     if counts:
-        owner.add(shade, counts, crowd=crowd)
+        owner.add(marking, counts, crowd=crowd)
     else:
         listing.empty_annotations += not crowd
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,10 +11,10 @@ import numpy as np
 
 from segtui.data.formats.folders import image_folder, is_label_folder, refuse_to_choose, subfolders
 from segtui.data.formats.pairing import files_of
-from segtui.data.formats.reader import Settings, Source, Splits
-from segtui.data.labels.listing import Contents, Instance, LabelledImage, Labels, Listing, NoLabels
+from segtui.data.formats.reader import Source, Splits
+from segtui.data.labels.listing import LabelledImage, Labels, Listing, NoLabels, Shape
 from segtui.data.labels.shapes import Shapes, encode
-from segtui.data.masks.coded import CodedMask, Shade
+from segtui.data.masks.coded import CodedMask, Marking
 from segtui.data.masks.ids import object_ids
 from segtui.data.masks.reading import read_coded
 from segtui.data.names import fold_name
@@ -39,17 +39,11 @@ class InstanceFiles:
     def coded(self, *, exact: bool = False) -> CodedMask:
         return self._shapes().coded()
 
-    def instances(self) -> list[Instance]:
+    def instances(self) -> list[Shape]:
         return self._shapes().instances()
 
-    def object_shades(self) -> list[Shade]:
-        return self._shapes().object_shades()
-
-    def contents(self) -> Contents:
-        return self._shapes().contents()
-
-    def masks(self, ids: Iterable[int]) -> Iterator[np.ndarray]:
-        return self._shapes().masks(ids)
+    def object_markings(self) -> list[tuple[Marking, bool]]:
+        return self._shapes().object_markings()
 
     def _shapes(self) -> Shapes:
         return recent("instances", self.path, self, self._read)
@@ -62,12 +56,12 @@ class InstanceFiles:
                 message = f"{path} is {size[1]}x{size[0]}, but its image is {self.shape[1]}x{self.shape[0]}."
                 raise InputError(message, "Make the labels at the size of the image: they are never resized to fit.")
             if inside := {code: 1 for code, number in object_ids(coded).items() if number > 0}:
-                mask = coded.translated(dict.fromkeys(coded.shades, 0) | inside, np.uint8)
-                shapes.add(Shade(name=name), encode(mask)["counts"])
+                mask = coded.translated(dict.fromkeys(coded.markings, 0) | inside, np.uint8)
+                shapes.add(Marking(name=name), encode(mask)["counts"])
         return shapes
 
 
-def read(source: Source, settings: Settings) -> Splits | None:
+def read(source: Source) -> Splits | None:
     """images/a.png with masks/a/*.png."""
     images = image_folder(source)
     named = [path for name, path in subfolders(source.data).items() if is_label_folder(name)]

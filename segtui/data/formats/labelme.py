@@ -14,11 +14,11 @@ from pycocotools import mask as coco_mask
 from segtui.data.formats.folders import image_folder, is_label_folder, subfolders
 from segtui.data.formats.json_files import field, load_json, mentions
 from segtui.data.formats.pairing import by_name
-from segtui.data.formats.reader import Settings, Source, Splits
+from segtui.data.formats.reader import Source, Splits
 from segtui.data.images import list_files
 from segtui.data.labels.listing import LabelledImage, Listing, Rle
 from segtui.data.labels.shapes import Shapes, compress, encode, numbers
-from segtui.data.masks.coded import Shade
+from segtui.data.masks.coded import Marking
 from segtui.data.names import fold_name, tidy_name
 from segtui.data.rasters import list_rasters, open_raster
 from segtui.errors import InputError
@@ -30,7 +30,7 @@ _STROKES = ("line", "linestrip", "point", "points")
 _SAVE_AGAIN = "Correct it, or open the image in LabelMe and save it again."
 
 
-def read(source: Source, settings: Settings) -> Splits | None:
+def read(source: Source) -> Splits | None:
     images = image_folder(source) or source.data
     named = [
         path
@@ -104,7 +104,7 @@ def _shapes(document: dict[str, Any], path: Path, image: Path, listing: Listing)
             listing.notes["strokes"] = f"Lines and points, as in {path.name}, are drawn {_LINE_WIDTH} pixels wide."
     shapes = Shapes(path, size, in_order=True)
     for (label, _), parts in objects.items():
-        shapes.add(Shade(name=label), coco_mask.merge(parts)["counts"], crowd=label in ("__ignore__", "_background_"))
+        shapes.add(Marking(name=label), coco_mask.merge(parts)["counts"], crowd=label in ("__ignore__", "_background_"))
     return shapes
 
 

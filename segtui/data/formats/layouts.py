@@ -18,13 +18,12 @@ from segtui.data.formats import (
 )
 from segtui.data.formats.class_files import find_class_files, is_own_class_file, read_class_file
 from segtui.data.formats.folders import children, holds_results, image_folder, is_label_folder, split_in, subfolders
-from segtui.data.formats.reader import Reader, Settings, Source, Splits
+from segtui.data.formats.reader import Reader, Source, Splits
 from segtui.data.formats.split_lists import split_by_lists
 from segtui.data.formats.splits import find_splits
 from segtui.data.formats.unreadable import unreadable_format
 from segtui.data.images import is_predicted
 from segtui.data.labels.listing import Listing, NoLabels, refuse
-from segtui.data.masks.ids import Background
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters
 from segtui.errors import InputError
@@ -45,48 +44,31 @@ _PARTS: tuple[Reader, ...] = (
 _NAMED_BY_THEMSELVES = ("coco", "yolo", "labelme", "nnunet", "decathlon", "trimaps", "instance-files")
 
 
-def list_splits(options: LabelOptions, settings: Settings | None = None) -> Splits:
+def list_splits(options: LabelOptions) -> Splits:
     """The listing of each split. Quick, because no picture is decoded yet."""
-    settings = settings or Settings()
-    splits = _list(Source(options.data, options.images, options.masks), settings, options.skip_unlabelled)
-    if len(splits) == 1 and splits["train"].format == "masks" and not settings.for_objects:
+    splits = _list(Source(options.data, options.images, options.masks), options.skip_unlabelled)
+    if len(splits) == 1 and splits["train"].format == "masks":
         splits = split_by_lists(splits["train"], options.data)
     if options.val_data or options.val_images:
-        given = _list(
-            Source(options.val_data, options.val_images, options.val_masks), settings, options.skip_unlabelled
-        )
+        given = _list(Source(options.val_data, options.val_images, options.val_masks), options.skip_unlabelled)
         if "val" in splits:
             splits["train"].passed_over[splits["val"].root or Path(splits["val"].source)] = "held-out data was given"
         splits["val"] = given.get("val", given["train"])
-    if (test := splits.get("test")) and (test.problems or settings.for_objects):
-        why = test.problems[0].message if test.problems else "it is the test split"
-        splits["train"].passed_over[test.root or Path(test.source)] = why
+    if (test := splits.get("test")) and test.problems:
+        splits["train"].passed_over[test.root or Path(test.source)] = test.problems[0].message
         del splits["test"]
     refuse("The data", list(dict.fromkeys(problem for listing in splits.values() for problem in listing.problems)))
-    if not options.classes and (options.ignore or not settings.for_objects):
+    if not options.classes:
         for split, listing in splits.items():
             _name_classes(listing, (split == "val" and options.val_data) or options.data)
     return {split: splits[split] for split in ("train", "val", "test") if split in splits}
 
 
-def list_dataset(
-    data: Path | None,
-    images: Path | None = None,
-    masks: Path | None = None,
-    *,
-    void: bool = True,
-    background: Background = "auto",
-    skip_crowds: bool = True,
-) -> Listing:
-    """The objects of a dataset folder or file, or of its training split. `images` and `masks` name its folders."""
-    return _list(Source(data, images, masks), Settings(void, background, skip_crowds, for_objects=True))["train"]
-
-
-def _list(source: Source, settings: Settings, skip_unlabelled: bool = False) -> Splits:
+def _list(source: Source, skip_unlabelled: bool = False) -> Splits:
     for path in source:
         if path is not None and not path.exists():
             raise InputError(f"{path} does not exist.", "Check the path.")
-    splits = _read(source, settings)
+    splits = _read(source)
     if splits is None:
         place = source.masks or source.data or source.images
         if not source.masks and (predicted := next(filter(is_predicted, children(place)), None)):
@@ -106,24 +88,24 @@ def _list(source: Source, settings: Settings, skip_unlabelled: bool = False) -> 
     return splits
 
 
-def _read(source: Source, settings: Settings) -> Splits | None:
-    found = _first_reading(_WHOLE_DATASETS, source, settings) or _read_splits(source, settings)
-    found = found or _first_reading(_PARTS, source, settings)
+def _read(source: Source) -> Splits | None:
+    found = _first_reading(_WHOLE_DATASETS, source) or _read_splits(source)
+    found = found or _first_reading(_PARTS, source)
     if found:
         _note_other_labels(source, found)
         return found
     inner = list(subfolders(source.data).values())
     if len(inner) == 1 and not inner[0].is_symlink() and not image_folder(source):  # as an archive unpacks
-        found = _read(source._replace(data=inner[0]), settings)
-    return found or coco.read_only_json(source, settings)
+        found = _read(source._replace(data=inner[0]))
+    return found or coco.read_only_json(source)
 
 
-def _first_reading(readers: tuple[Reader, ...], source: Source, settings: Settings) -> Splits | None:
+def _first_reading(readers: tuple[Reader, ...], source: Source) -> Splits | None:
     """A reading with problems gives way to a clean one in another format, unless it found a folder of masks."""
     first = None
     for read in readers:
         try:
-            found = read(source, settings)
+            found = read(source)
         except InputError:
             if first is None:
                 raise
@@ -134,14 +116,14 @@ def _first_reading(readers: tuple[Reader, ...], source: Source, settings: Settin
     return first
 
 
-def _read_splits(source: Source, settings: Settings) -> Splits | None:
+def _read_splits(source: Source) -> Splits | None:
     sources, passed = find_splits(source)
     splits: Splits = {}
     unlabelled = {}
     for split, part in sources.items():
         place = part.data or part.images or Path()
         try:
-            found = _read(part, settings)
+            found = _read(part)
         except InputError as error:
             if split != "test":
                 raise

@@ -18,8 +18,8 @@ from segtui.data.formats.folders import (
 )
 from segtui.data.formats.instance_files import pair_numbered
 from segtui.data.formats.pairing import is_named_as_mask, pair_folders
-from segtui.data.formats.reader import Settings, Source, Splits
-from segtui.data.labels.class_tables import ClassTable, Entry
+from segtui.data.formats.reader import Source, Splits
+from segtui.data.labels.class_tables import ClassTable, NamedClass
 from segtui.data.labels.listing import Listing
 from segtui.data.masks.reading import read_coded
 from segtui.data.names import fold_name
@@ -31,12 +31,12 @@ _OF_OBJECTS = re.compile(r"segmentationobject|instance|pedmasks")
 # Oxford's pets have 1, 2 and 3, and trimaps for matting have white, black and grey.
 _TRIMAP = ClassTable(
     "a trimap's values",
-    (Entry("object", 1, values=(1, 255)), Entry("background", 2, (0, 0, 0), values=(2, 0))),
+    (NamedClass("object", 1, values=(1, 255)), NamedClass("background", 2, (0, 0, 0), values=(2, 0))),
     ignored=(3, 128),
 )
 
 
-def read(source: Source, settings: Settings) -> Splits | None:
+def read(source: Source) -> Splits | None:
     images = image_folder(source) or source.data
     if images is None or not images.is_dir():
         return None
@@ -44,12 +44,12 @@ def read(source: Source, settings: Settings) -> Splits | None:
     if masks is None or not masks.is_dir() or not list_rasters(masks):
         return None
     images, masks = _unpacked(images), _unpacked(masks)
-    listing = _paired(images, _innermost(images, masks), settings)
+    listing = _paired(images, _innermost(images, masks))
     listing.passed_over |= passed
     return {"train": listing}
 
 
-def read_one_folder(source: Source, settings: Settings) -> Splits | None:
+def read_one_folder(source: Source) -> Splits | None:
     """Pairs such as a.jpg and a_mask.png."""
     folder = image_folder(source) or source.data
     if source.masks or folder is None or not folder.is_dir():
@@ -58,7 +58,7 @@ def read_one_folder(source: Source, settings: Settings) -> Splits | None:
     if not files and len(subfolders(folder)) > 1:  # a folder for each patient, say
         files = list_rasters(folder)
     named_as_mask = [is_named_as_mask(path) for path in files]
-    return {"train": _paired(folder, folder, settings)} if any(named_as_mask) and not all(named_as_mask) else None
+    return {"train": _paired(folder, folder)} if any(named_as_mask) and not all(named_as_mask) else None
 
 
 def choose_mask_folder(data: Path | None, images: Path) -> tuple[Path | None, dict[Path, str]]:
@@ -90,8 +90,8 @@ def _labels_beside(images: Path) -> dict[str, Path]:
     return {rest: path for (own, rest), path in parts if own == split and is_label_folder(rest)}
 
 
-def _paired(images: Path, masks: Path, settings: Settings) -> Listing:
-    listing = pair_folders(images, masks, settings.mask)
+def _paired(images: Path, masks: Path) -> Listing:
+    listing = pair_folders(images, masks)
     if listing.problems and (numbered := pair_numbered(images, masks)):
         return numbered
     names = fold_name(f"{masks.parent.name}/{masks.name}" if split_in(fold_name(masks.name)) else masks.name)
@@ -124,7 +124,7 @@ def _why_not_masks(images: Path, folder: Path) -> str | None:
         pairs = next(filter(None, (pair_folders(images, one).images for one in (folder, *inner[:1]))), None)
         if not pairs:
             return "its files are not named like the images"
-        shades = read_coded(open_raster(pairs[0].labels.path, slot="labels")).shades.values()
+        markings = read_coded(open_raster(pairs[0].labels.path, slot="labels")).markings.values()
     except InputError:
         return "its files are not masks"
-    return "its files are not masks" if len(shades) > 8 and any(shade.approximate for shade in shades) else None
+    return "its files are not masks" if len(markings) > 8 and any(marking.approximate for marking in markings) else None

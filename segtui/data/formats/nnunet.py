@@ -9,10 +9,11 @@ from typing import Any
 
 from segtui.data.formats.folders import children, subfolders
 from segtui.data.formats.json_files import load_json
-from segtui.data.formats.reader import Settings, Source, Splits
+from segtui.data.formats.reader import Source, Splits
 from segtui.data.formats.unreadable import unreadable_format
-from segtui.data.labels.class_tables import ClassTable, Entry, whole_number
+from segtui.data.labels.class_tables import ClassTable, NamedClass, whole_number
 from segtui.data.labels.listing import LabelledImage, Listing, NoLabels
+from segtui.data.labels.mask_files import MaskFile
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, raster_stem
 from segtui.errors import InputError
@@ -21,7 +22,7 @@ _CHANNEL = re.compile(r"(.+)_(000[0-9])")
 _CORRECT = 'It should be like "labels": {"background": 0, "liver": 1}.'
 
 
-def read(source: Source, settings: Settings) -> Splits | None:
+def read(source: Source) -> Splits | None:
     data = source.data
     if data and fold_name(data.name) == "dataset.json":
         data = data.parent
@@ -29,9 +30,9 @@ def read(source: Source, settings: Settings) -> Splits | None:
     images, labels = source.images or named.get("imagestr"), source.masks or named.get("labelstr")
     if images is None or labels is None or not re.fullmatch(r"imagest[rs]", fold_name(images.name)):
         return None
-    splits = {"train": _listing(images, labels, settings)}
+    splits = {"train": _listing(images, labels)}
     if "imagests" in named and "labelsts" in named and list_rasters(named["imagests"]) and not source.masks:
-        splits["test"] = _listing(named["imagests"], named["labelsts"], settings)
+        splits["test"] = _listing(named["imagests"], named["labelsts"])
     if described := next((path for path in children(images.parent) if fold_name(path.name) == "dataset.json"), None):
         document = load_json(described, 100_000_000, _CORRECT, keep_keys_of="labels")
         table = _table(document.get("labels") if isinstance(document, dict) else None, described)
@@ -51,7 +52,7 @@ def channel_groups(paths: Iterable[Path]) -> dict[Path, list[Path]]:
     return groups
 
 
-def _listing(images: Path, labels: Path, settings: Settings) -> Listing:
+def _listing(images: Path, labels: Path) -> Listing:
     image_files, masks = list_rasters(images), {fold_name(raster_stem(path)): path for path in list_rasters(labels)}
     if not image_files:
         raise unreadable_format(images) or InputError(
@@ -63,7 +64,7 @@ def _listing(images: Path, labels: Path, settings: Settings) -> Listing:
     listing = Listing(str(images.parent), [], [], "decathlon" if whole else "nnunet", images, labels)
     for case, (first, *more) in cases.items():
         if mask := masks.pop(fold_name(raster_stem(case)), None):
-            listing.images.append(LabelledImage(first, settings.mask(mask), tuple(more), raster_stem(case)))
+            listing.images.append(LabelledImage(first, MaskFile(mask), tuple(more), raster_stem(case)))
         else:
             advice = "Each case needs a label file, and channels that count up from _0000."
             listing.problems.append(NoLabels(f"{first} has no labels in {labels}.", advice))
@@ -92,5 +93,7 @@ def _table(labels: Any, path: Path) -> ClassTable:
         # A value is named for the smallest region that holds it.
         names |= {number: name if len(left) == 1 else f"{name} {number}" for number in left}
     ignored = tuple(number for number, name in names.items() if fold_name(name) == "ignore")
-    entries = (Entry(name, number, values=(number,)) for number, name in sorted(names.items()) if number not in ignored)
+    entries = (
+        NamedClass(name, number, values=(number,)) for number, name in sorted(names.items()) if number not in ignored
+    )
     return ClassTable(str(path), tuple(entries), ignored=ignored)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from segtui.data.formats.unreadable import unreadable_format
 from segtui.data.images import IMAGE_SUFFIXES
-from segtui.data.labels.listing import LabelledImage, Labels, Listing, NoLabels
+from segtui.data.labels.listing import LabelledImage, Listing, NoLabels
 from segtui.data.labels.mask_files import MaskFile
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, raster_stem
@@ -49,9 +49,7 @@ def files_of(images: Path, masks: Path, *, numbered: bool = False) -> tuple[list
     return image_files, mask_files
 
 
-def pair_folders(
-    images: Path, masks: Path, labels: Callable[[Path], Labels] = MaskFile, only: Collection[str] | None = None
-) -> Listing:
+def pair_folders(images: Path, masks: Path, only: Collection[str] | None = None) -> Listing:
     """Matches the two trees by sub-folder and stem. They may be one folder, if its masks are named like a_mask.png.
 
     `only` keeps just these stems, as VOC lists the few of its images that have masks.
@@ -95,7 +93,9 @@ def pair_folders(
         for key, image in image_at.items()
         if key not in partners
     ]
-    listing.images = [LabelledImage(image, labels(partners[key])) for key, image in image_at.items() if key in partners]
+    listing.images = [
+        LabelledImage(image, MaskFile(partners[key])) for key, image in image_at.items() if key in partners
+    ]
     return listing
 
 

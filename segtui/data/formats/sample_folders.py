@@ -8,14 +8,15 @@ from pathlib import Path
 from segtui.data.formats import instance_files, mask_folders
 from segtui.data.formats.folders import image_folder, is_label_folder, refuse_to_choose, subfolders
 from segtui.data.formats.pairing import is_named_as_mask, is_only_called_mask
-from segtui.data.formats.reader import Settings, Source, Splits
+from segtui.data.formats.reader import Source, Splits
 from segtui.data.labels.listing import LabelledImage, Listing, NoLabels
+from segtui.data.labels.mask_files import MaskFile
 from segtui.data.names import fold_name
 from segtui.data.rasters import NIFTI_SUFFIXES, list_rasters, raster_stem
 from segtui.errors import InputError
 
 
-def read_nested(source: Source, settings: Settings) -> Splits | None:
+def read_nested(source: Source) -> Splits | None:
     """a/images/a.png with a/masks/*.png, one for each object. Where a/ has several images, each has one mask."""
     data, folders = source.data, list(subfolders(source.data).values())
     if data is None or source.images or source.masks or not folders:
@@ -30,7 +31,7 @@ def read_nested(source: Source, settings: Settings) -> Splits | None:
         found[folder] = list_rasters(images), masks[0]
     if all(len(files) == 1 for files, _ in found.values()) and any(len(list_rasters(m)) > 1 for _, m in found.values()):
         listing = instance_files.list_folders({files[0]: masks for files, masks in found.values()}, data, data)
-    elif len(found) > 1 and (parts := [one["train"] for f in found if (one := mask_folders.read(Source(f), settings))]):
+    elif len(found) > 1 and (parts := [one["train"] for f in found if (one := mask_folders.read(Source(f)))]):
         listing = Listing(str(data), [], [], "masks", data, data)
         for part in parts:
             listing.images += part.images
@@ -42,7 +43,7 @@ def read_nested(source: Source, settings: Settings) -> Splits | None:
     return {"train": listing}
 
 
-def read_cases(source: Source, settings: Settings) -> Splits | None:
+def read_cases(source: Source) -> Splits | None:
     """a/image.png with a/mask.png. Several volumes beside one mask are its channels, as in BraTS."""
     if source.data is None or source.images or source.masks:
         return None
@@ -57,7 +58,7 @@ def read_cases(source: Source, settings: Settings) -> Splits | None:
             return None
         if masks:
             first, *more = images
-            listing.images.append(LabelledImage(first, settings.mask(masks[0]), tuple(more), folder.name))
+            listing.images.append(LabelledImage(first, MaskFile(masks[0]), tuple(more), folder.name))
             channels.setdefault(tuple(_last_word(path) for path in images) if more else (), folder)
         elif images:
             listing.problems.append(NoLabels(f"{folder} has no mask.", "Give it one."))

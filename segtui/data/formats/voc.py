@@ -8,12 +8,12 @@ from pathlib import Path
 
 from segtui.data.formats.folders import children, image_folder, split_called, subfolders
 from segtui.data.formats.pairing import pair_folders
-from segtui.data.formats.reader import Settings, Source, Splits
+from segtui.data.formats.reader import Source, Splits
 from segtui.data.formats.split_lists import stems_in
 from segtui.data.images import list_images
 from segtui.data.labels.class_tables import listed
 from segtui.data.labels.listing import Listing
-from segtui.data.labels.mask_files import ClassesAndObjects
+from segtui.data.labels.mask_files import ClassesAndObjects, MaskFile
 from segtui.data.names import fold_name
 from segtui.errors import InputError
 
@@ -23,7 +23,7 @@ _NAMES = (
 )
 
 
-def read(source: Source, settings: Settings) -> Splits | None:
+def read(source: Source) -> Splits | None:
     named = subfolders(source.data)
     classes, objects = (
         named[name] if name in named and list_images(named[name], recursive=True) else None
@@ -41,13 +41,13 @@ def read(source: Source, settings: Settings) -> Splits | None:
         for path in children(subfolders(named.get("imagesets")).get("segmentation"))
     }
     chosen = {"train": lists.get("trainval")}
-    if "train" in lists and lists.keys() & {"val", "test"} and not settings.for_objects:
+    if "train" in lists and lists.keys() & {"val", "test"}:
         chosen = {split: lists[split] for split in ("train", "val", "test") if split in lists}
     splits: Splits = {}
     for split, listed_in in chosen.items():
         only = [stem for stems in stems_in(listed_in) for stem in stems] if listed_in else None
         try:
-            listing = _paired(images, None if settings.for_objects and objects else classes, objects, settings, only)
+            listing = _paired(images, classes, objects, only)
         except InputError as error:
             if split != "test":
                 raise
@@ -55,25 +55,21 @@ def read(source: Source, settings: Settings) -> Splits | None:
             continue
         splits[split] = listing
         listing.format = "voc"
-        if settings.for_objects and objects and classes:
-            listing.passed_over[classes] = f"{objects.name} tells the objects apart"
         listing.files += [listed_in] if listed_in else []
         if classes and re.fullmatch(r"voc20\d\d", fold_name(source.data.name)):
             listing.table = listed("PASCAL VOC", _NAMES.split(","), suggestion=True)
     return splits
 
 
-def _paired(
-    images: Path, classes: Path | None, objects: Path | None, settings: Settings, only: list[str] | None
-) -> Listing:
-    first, *others = (pair_folders(images, folder, settings.mask, only) for folder in (classes, objects) if folder)
+def _paired(images: Path, classes: Path | None, objects: Path | None, only: list[str] | None) -> Listing:
+    first, *others = (pair_folders(images, folder, only) for folder in (classes, objects) if folder)
     first.numbers_objects = classes is None
     if others and objects and others[0].problems:
         first.passed_over[objects] = "it does not have a mask for every image"
     elif others and objects:
-        masks = {item.image: settings.mask(item.labels.path) for item in others[0].images}
+        masks = {item.image: MaskFile(item.labels.path) for item in others[0].images}
         first.images = [
-            replace(item, labels=ClassesAndObjects(settings.mask(item.labels.path), masks[item.image]))
+            replace(item, labels=ClassesAndObjects(MaskFile(item.labels.path), masks[item.image]))
             for item in first.images
         ]
         first.files.append(objects)

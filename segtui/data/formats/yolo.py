@@ -11,7 +11,7 @@ import numpy as np
 from segtui.config.text import read_text
 from segtui.data.formats.class_files import is_class_file
 from segtui.data.formats.folders import image_folder, is_label_folder, subfolders
-from segtui.data.formats.reader import Settings, Source, Splits
+from segtui.data.formats.reader import Source, Splits
 from segtui.data.formats.yolo_yaml import DataYaml, find_yaml, nearby_names
 from segtui.data.images import list_files
 from segtui.data.labels.class_tables import drawn_table, whole_number
@@ -28,7 +28,7 @@ _A_LINE = "A line is a class number and then x y pairs, as fractions of the imag
 _Polygons = list[tuple[int, np.ndarray]]
 
 
-def read_described(source: Source, settings: Settings) -> Splits | None:
+def read_described(source: Source) -> Splits | None:
     """The splits that a data.yaml names."""
     if source.masks or source.images or source.data is None or (path := find_yaml(source.data)) is None:
         return None
@@ -51,7 +51,7 @@ def read_described(source: Source, settings: Settings) -> Splits | None:
     return splits
 
 
-def read_folders(source: Source, settings: Settings) -> Splits | None:
+def read_folders(source: Source) -> Splits | None:
     """images/ with labels/, or text files beside their images."""
     images = image_folder(source) or source.data
     if images is None or not images.is_dir():
@@ -119,12 +119,12 @@ def _listing(
         )
     used = sorted({number for _, polygons in drawn.values() for number, _ in polygons})
     categories = {str(n): (n, names.get(n)) for n in names or used}
-    listing.table, shades = drawn_table(str(named_in or source), categories, from_zero=True)
+    listing.table, markings = drawn_table(str(named_in or source), categories, from_zero=True)
     for image, (size, counted) in drawn.items():
         shapes = Shapes(labels[image] or image, size)
         for number, counts in counted:
             if counts:
-                shapes.add(shades[str(number)], counts)
+                shapes.add(markings[str(number)], counts)
         listing.empty_annotations += len(counted) - len(shapes.drawn)
         listing.images.append(LabelledImage(image, shapes))
     if not names:

@@ -6,13 +6,14 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from segtui.config.labels import HIGHEST_ID, Mark
 from segtui.data.classes import IGNORE, Class, Colour, default_colour, format_colour, is_background, is_made_up
-from segtui.data.labels.class_tables import ClassTable, Entry
-from segtui.data.labels.shades import marks_of
-from segtui.data.masks.coded import UNCOVERED, Shade
+from segtui.data.labels.class_tables import ClassTable, NamedClass
+from segtui.data.labels.markings import marks_of
+from segtui.data.masks.coded import UNCOVERED, Marking
 from segtui.data.masks.palette import CREAM, VOC_IDS
 from segtui.data.names import fold_name
 from segtui.errors import InputError, did_you_mean
@@ -26,71 +27,80 @@ _BLACK = (0, 0, 0)
 @dataclass(frozen=True)
 class ClassMapping:
     classes: tuple[Class, ...]
-    ids: Mapping[Shade, int]  # a class id or IGNORE for every shade in the dataset
-    numbers_objects: bool = False  # each shade but the background's is one object
+    ids: Mapping[Marking, int]  # a class id or IGNORE for every marking in the dataset
+    numbers_objects: bool = False  # each marking but the background's is one object
     notes: Mapping[str, str] = field(default_factory=dict)  # what was assumed, by the key of its warning
     problems: Mapping[str, InputError] = field(default_factory=dict)  # why the classes can't be trusted
 
-    @property
+    @cached_property
     def backgrounds(self) -> set[int]:
-        """The classes that are no object: those called background, or else a class 0 that nobody has named."""
+        """The classes that are called background, or else a class 0 that nobody has named."""
         named = {one.id for one in self.classes if is_background(one.name)}
         return named or {one.id for one in self.classes if one.id == 0 and is_made_up(one.name)}
 
+    def is_object(self, class_id: int) -> bool:
+        return class_id != IGNORE and class_id not in self.backgrounds
+
 
 def map_classes(
-    masks: Sequence[tuple[Path, Mapping[Shade, int]]],
+    masks: Sequence[tuple[Path, Mapping[Marking, int]]],
     table: ClassTable | None,
     *,
     ignore: Sequence[Mark] = (),
     objects: bool | None = None,
     known: Sequence[Class] = (),
+    void: bool = True,
 ) -> ClassMapping:
-    """For each label file and the pixels of each shade in it.
+    """For each label file and the pixels of each marking in it.
 
     `objects` says whether values number objects and not classes, if anybody has said. Colours and names that `table`
-    does not number take their ids from `known`, a model's classes.
+    does not number take their ids from `known`, a model's classes. Without `void`, 255 and VOC's cream colour are
+    objects like any other.
     """
-    return _Mapper(masks, table or ClassTable("", (), suggestion=True), ignore, objects, known).mapping()
+    return _Mapper(masks, table or ClassTable("", (), suggestion=True), ignore, objects, known, void).mapping()
 
 
 class _Mapper:
     def __init__(
         self,
-        masks: Sequence[tuple[Path, Mapping[Shade, int]]],
+        masks: Sequence[tuple[Path, Mapping[Marking, int]]],
         table: ClassTable,
         ignore: Sequence[Mark],
         objects: bool | None,
         known: Sequence[Class],
+        void: bool,
     ) -> None:
-        self.table, self.objects, self.known, self.asked = table, objects, known, ignore
+        self.table, self.known, self.asked, self.void = table, known, ignore, void
         self.ignore = {fold_name(mark) if isinstance(mark, str) else mark for mark in (*ignore, *table.ignored)}
-        self.files: dict[Shade, Path] = {}
-        for path, shades in masks:
-            for shade in shades:
-                self.files.setdefault(shade, path)
-        self.marks = marks_of([shade for shade in self.files if shade.name is None], table)
-        self.masks = [(path, {self.marks[one] for one in shades if one in self.marks}) for path, shades in masks]
+        self.files: dict[Marking, Path] = {}
+        for path, markings in masks:
+            for marking in markings:
+                self.files.setdefault(marking, path)
+        self.marks = marks_of([marking for marking in self.files if marking.name is None], table)
+        self.objects = objects if self.marks else False  # drawn shapes have names, and no values to read
+        self.masks = [(path, {self.marks[one] for one in markings if one in self.marks}) for path, markings in masks]
         self.pixels: Counter[int | Colour] = Counter()
-        for _, shades in masks:
-            for shade in shades.keys() & self.marks.keys():
-                self.pixels[self.marks[shade]] += shades[shade]
+        for _, markings in masks:
+            for marking in markings.keys() & self.marks.keys():
+                self.pixels[self.marks[marking]] += markings[marking]
         self.entries = {entry.id: entry for entry in table.entries}
-        self.ids: dict[Shade, int] = {}
+        self.ids: dict[Marking, int] = {}
         self.notes: dict[str, str] = {}
         self.problems: dict[str, InputError] = {}
         self.unknown: list[tuple[str, Path]] = []
 
     def mapping(self) -> ClassMapping:
         self._map_pixels()
-        self._map_names([shade for shade in self.files if shade.name is not None])
+        self._map_names([marking for marking in self.files if marking.name is not None])
         if self.unknown and "unknown-class" not in self.problems:
             self._complain_of_unknown()
         dropped = {one.id for one in self.entries.values() if self._is_ignored_class(one)}
         self._note_idle_ignores()
-        ids = {shade: IGNORE if number in dropped else number for shade, number in self.ids.items()}
+        ids = {marking: IGNORE if number in dropped else number for marking, number in self.ids.items()}
         kept = sorted((set(ids.values()) if self.table.suggestion else {*self.entries}) - {IGNORE, *dropped})
-        palette = {ids[shade]: shade.colour for shade in ids if shade.indexed and self.marks[shade] == shade.value}
+        palette = {
+            ids[marking]: marking.colour for marking in ids if marking.indexed and self.marks[marking] == marking.value
+        }
         classes = tuple(
             Class(n, self.entries[n].name, self.entries[n].colour or palette.get(n) or default_colour(n)) for n in kept
         )
@@ -99,7 +109,7 @@ class _Mapper:
         return ClassMapping(classes, ids, bool(self.objects), self.notes, self.problems)
 
     def _map_pixels(self) -> None:
-        ignored = {mark for shade, mark in self.marks.items() if self._is_ignored_shade(shade)}
+        ignored = {mark for marking, mark in self.marks.items() if self._is_ignored_marking(marking)}
         left = sorted(set(self.marks.values()) - ignored)
         if not self.objects:
             self._notice_objects(left)
@@ -112,17 +122,18 @@ class _Mapper:
         # ignore=1 has named the mask value 1, and not the class that 255 or an object's number has become.
         if 1 in ignored and (self.objects or ids.get(255) == 1):
             self.ignore.discard(1)
-        self.ids |= {shade: ids.get(mark, IGNORE) for shade, mark in self.marks.items()}
+        self.ids |= {marking: ids.get(mark, IGNORE) for marking, mark in self.marks.items()}
 
-    def _is_ignored_shade(self, shade: Shade) -> bool:
-        mark = self.marks[shade]
-        colour = mark if isinstance(mark, tuple) else shade.colour
+    def _is_ignored_marking(self, marking: Marking) -> bool:
+        mark = self.marks[marking]
+        colour = mark if isinstance(mark, tuple) else marking.colour
         if mark in self.ignore or (colour and format_colour(colour) in self.ignore):
             return True
         declared = any(mark in one.values or mark in one.colours for one in self.table.entries)
-        return not declared and ((isinstance(mark, int) and mark < 0) or (colour == CREAM and mark in (255, CREAM)))
+        is_cream = self.void and colour == CREAM and mark in (255, CREAM)
+        return not declared and (is_cream or (isinstance(mark, int) and mark < 0))
 
-    def _is_ignored_class(self, entry: Entry) -> bool:
+    def _is_ignored_class(self, entry: NamedClass) -> bool:
         return bool({entry.id, fold_name(entry.name), *map(format_colour, entry.colours)} & self.ignore)
 
     def _notice_objects(self, marks: Sequence[int | Colour]) -> None:
@@ -151,13 +162,14 @@ class _Mapper:
     def _objects(self, marks: Sequence[int | Colour]) -> dict[int | Colour, int]:
         names = [one.name for one in self.table.entries if not is_background(one.name)]
         name = names[-1] if 0 < len(self.table.entries) <= 2 and names else "object"
-        self.entries = {0: Entry("background", 0), 1: Entry(name, 1)}
-        others = [mark for mark in marks if mark not in (0, 255)]
-        void = 255 in marks and 254 not in marks
-        void = void and any(255 in found and not found.isdisjoint(others) for _, found in self.masks)
+        self.entries = {0: NamedClass("background", 0), 1: NamedClass(name, 1)}
+        top = 65535 if any(isinstance(mark, int) and mark > 255 for mark in marks) else 255
+        others = [mark for mark in marks if mark not in (0, top)]
+        void = self.void and top in marks and top - 1 not in marks
+        void = void and any(top in found and not found.isdisjoint(others) for _, found in self.masks)
         if void:
-            self._doubt_void(255, others, "mask_values=classes and ")
-        return {mark: int(mark not in (0, _BLACK)) for mark in marks if not (void and mark == 255)}
+            self._doubt_void(top, others, "mask_values=classes and ")
+        return {mark: int(mark not in (0, _BLACK)) for mark in marks if not (void and mark == top)}
 
     def _values(self, values: list[int]) -> dict[int | Colour, int]:
         declared = {value: entry.id for entry in self.table.entries for value in entry.values}
@@ -172,7 +184,7 @@ class _Mapper:
         if self.table.in_order and len(names) == 1 and len(values) == 2 and values[0] == 0:
             return self._binary(values[1], values[1])
         if self.table.in_order and len(names) == len(values) and not set(values) <= declared.keys():
-            self.entries = {value: Entry(name, value) for value, name in zip(values, names, strict=True)}
+            self.entries = {value: NamedClass(name, value) for value, name in zip(values, names, strict=True)}
             pairs = ", ".join(f"{entry.id} is {entry.name}" for entry in self.entries.values())
             self.notes["class-order"] = f"The mask values have gaps, so the names go to them in order: {pairs}."
             return dict(zip(values, values, strict=True))
@@ -189,7 +201,7 @@ class _Mapper:
         return ids
 
     def _is_black(self, index: int) -> bool:
-        return Shade(index, _BLACK, indexed=True) in self.marks
+        return Marking(index, _BLACK, indexed=True) in self.marks
 
     def _binary(self, top: int, number: int = 1) -> dict[int | Colour, int]:
         named = [one for one in self.entries.values() if one.id]
@@ -197,8 +209,8 @@ class _Mapper:
             lone = self.entries.get(0) if self.table.in_order else None
             name = lone.name if lone and not is_background(lone.name) else "object"
             self.entries = {0: self.entries[0]} if 0 in self.entries and name == "object" else {}
-            named = [self.entries.setdefault(number, Entry(name, number))]
-        self.entries.setdefault(0, Entry("background", 0))
+            named = [self.entries.setdefault(number, NamedClass(name, number))]
+        self.entries.setdefault(0, NamedClass("background", 0))
         return {top: named[0].id} if 0 in self.ignore else {top: named[0].id, 0: 0}
 
     def _is_one_more_grey(self, values: list[int]) -> bool:
@@ -263,40 +275,42 @@ class _Mapper:
             self.entries[ids[colour]] = replace(self.entries[ids[colour]], colour=colour)
         return {colour: ids[colour] for colour in colours}
 
-    def _map_names(self, shades: list[Shade]) -> None:
+    def _map_names(self, markings: list[Marking]) -> None:
         drawn = sorted(
-            (shade for shade in shades if shade != UNCOVERED),
+            (marking for marking in markings if marking != UNCOVERED),
             key=lambda one: (one.value or 0, fold_name(one.name or "")),
         )
-        names = {fold_name(shade.name or "") for shade in drawn}
+        names = {fold_name(marking.name or "") for marking in drawn}
         first = self.entries.get(0)
         unnamed = all(is_made_up(name) for name in names)
         only_names = drawn and self.table.in_order and not self.marks and not self._background()
         if only_names and first and (fold_name(first.name) in names or unnamed):  # it has left out the background
             self._leave_0_for_the_background()
-        for shade in drawn:
-            name = shade.name or ""
+        for marking in drawn:
+            name = marking.name or ""
             by_name = {fold_name(one.name): one.id for one in self.entries.values()}
             if fold_name(name) in self.ignore or name == "__ignore__":
-                self.ids[shade] = IGNORE
+                self.ids[marking] = IGNORE
             elif fold_name(name) in by_name:
-                self.ids[shade] = by_name[fold_name(name)]
+                self.ids[marking] = by_name[fold_name(name)]
             elif is_background(name):
-                self.ids[shade] = self._uncovered(names)
-            elif is_made_up(name) and shade.value in self.entries:
-                self.ids[shade] = shade.value
+                self.ids[marking] = self._uncovered(names)
+            elif is_made_up(name) and marking.value in self.entries:
+                self.ids[marking] = marking.value
             else:
                 if not self.table.suggestion:
-                    self.unknown.append((f"the class {shade}", self.files[shade]))
+                    self.unknown.append((f"the class {marking}", self.files[marking]))
                 known = {fold_name(one.name): one.id for one in self.known}
-                self.ids[shade] = self._add(name, known.get(fold_name(name), shade.value), avoid=[0, *known.values()])
-        if UNCOVERED in shades:
+                self.ids[marking] = self._add(
+                    name, known.get(fold_name(name), marking.value), avoid=[0, *known.values()]
+                )
+        if UNCOVERED in markings:
             self.ids[UNCOVERED] = self._uncovered(names)
 
     def _leave_0_for_the_background(self) -> None:
         self.entries = {one.id + 1: replace(one, id=one.id + 1) for one in self.entries.values()}
 
-    def _background(self) -> Entry | None:
+    def _background(self) -> NamedClass | None:
         return next((one for one in self.entries.values() if is_background(one.name)), None)
 
     def _uncovered(self, drawn: Collection[str]) -> int:
@@ -309,7 +323,7 @@ class _Mapper:
         if wanted is None or wanted in self.entries or wanted > HIGHEST_ID:
             taken = {*self.entries, *avoid}
             wanted = next(number for number in itertools.count() if number not in taken)
-        self.entries[wanted] = Entry(name, wanted)
+        self.entries[wanted] = NamedClass(name, wanted)
         return wanted
 
     def _note_unknown(self, what: str, mark: int | Colour) -> None:
@@ -332,9 +346,9 @@ class _Mapper:
 
     def _note_idle_ignores(self) -> None:
         present: set[Mark | Colour] = {*self.marks.values(), *self.entries}
-        present |= {fold_name(shade.name or "") for shade in self.files}
+        present |= {fold_name(marking.name or "") for marking in self.files}
         present |= {fold_name(entry.name) for entry in self.entries.values()}
-        present |= {format_colour(shade.colour) for shade in self.files if shade.colour}
+        present |= {format_colour(marking.colour) for marking in self.files if marking.colour}
         idle = [str(mark) for mark in self.asked if (fold_name(mark) if isinstance(mark, str) else mark) not in present]
         if idle:
             self.notes["ignore"] = f"ignore has {', '.join(idle)}, which the labels do not."

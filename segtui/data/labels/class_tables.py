@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 
 from segtui.config.labels import HIGHEST_ID, Mark
 from segtui.data.classes import Colour, is_background, parse_colour
-from segtui.data.masks.coded import Shade
+from segtui.data.masks.coded import Marking
 from segtui.data.names import fold_name, tidy_name
 from segtui.errors import InputError
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class NamedClass:
     name: str
     id: int
     colour: Colour | None = None  # to draw it in
@@ -29,14 +29,14 @@ class Entry:
 @dataclass(frozen=True, slots=True)
 class ClassTable:
     source: str  # for messages
-    entries: tuple[Entry, ...]
+    entries: tuple[NamedClass, ...]
     in_order: bool = False  # only a list of names, whose ids are their places
     suggestion: bool = False  # a convention: its classes that do not occur are left out, and it need not be complete
     ignored: tuple[Mark, ...] = ()
 
 
 def listed(source: str, names: Iterable[str], *, suggestion: bool = False) -> ClassTable:
-    entries = tuple(Entry(name, place, values=(place,)) for place, name in enumerate(names))
+    entries = tuple(NamedClass(name, place, values=(place,)) for place, name in enumerate(names))
     return ClassTable(source, entries, in_order=not suggestion, suggestion=suggestion)
 
 
@@ -52,14 +52,14 @@ def from_option(classes: Sequence[str] | Mapping[str, Mark | Sequence[Mark]], so
     for name, given in marks.items():
         colours = tuple(parse_colour(mark) for mark in given if isinstance(mark, str))
         number = values[name][0] if values[name] else next(free)
-        entries.append(Entry(name, number, next(iter(colours), None), values[name], colours))
+        entries.append(NamedClass(name, number, next(iter(colours), None), values[name], colours))
     return ClassTable(source, tuple(entries))
 
 
 def drawn_table(
     source: str, categories: Mapping[str, tuple[int | None, str | None]], *, from_zero: bool = False
-) -> tuple[ClassTable, dict[str, Shade]]:
-    """The table of shapes whose categories each have a number and a name, if anything; and the shade of each.
+) -> tuple[ClassTable, dict[str, Marking]]:
+    """The table of shapes whose categories each have a number and a name, if anything; and the marking of each.
 
     A class keeps its number, unless 0 is taken and is needed for the background. Then all move up by one.
     """
@@ -67,14 +67,14 @@ def drawn_table(
     shift = int(not any(map(is_background, zero)) and (from_zero or bool(zero)))
     taken = {number + shift for number, _ in categories.values() if number is not None}
     free = (number for number in itertools.count(1) if number not in taken)
-    entries: dict[str, Entry] = {}
-    shades = {}
+    entries: dict[str, NamedClass] = {}
+    markings = {}
     for key, (given, name) in categories.items():
         number = next(free) if given is None or given + shift > HIGHEST_ID else given + shift
         name = name or ("object" if len(categories) == 1 and not from_zero else f"class {number}")
-        entry = entries.setdefault(fold_name(tidy_name(name)), Entry(name, number))
-        shades[key] = Shade(entry.id, name=entry.name)
-    return ClassTable(source, tuple(entries.values())), shades
+        entry = entries.setdefault(fold_name(tidy_name(name)), NamedClass(name, number))
+        markings[key] = Marking(entry.id, name=entry.name)
+    return ClassTable(source, tuple(entries.values())), markings
 
 
 def merged(tables: Sequence[ClassTable]) -> ClassTable:

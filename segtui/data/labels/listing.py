@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from segtui.data.labels.class_tables import ClassTable
-from segtui.data.masks.coded import CodedMask, Shade
+from segtui.data.masks.coded import CodedMask, Marking
 from segtui.data.rasters import Raster
 from segtui.errors import InputError
 
@@ -19,20 +17,10 @@ Rle = dict[str, Any]  # COCO's: size, and counts as bytes
 _PROBLEMS_SHOWN = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Contents:
-    """The objects of an image, for `finetune`."""
+class Shape(NamedTuple):
+    """One object as its labels store it, before it has a class."""
 
-    shape: tuple[int, int]
-    ids: Sequence[int]
-    checksum: int  # changes with any labelled pixel
-    has_void: bool = False
-    recovered: bool = False  # from a blurred mask
-    framed: bool = False  # by an object or void that nobody has said is not the background
-
-
-class Instance(NamedTuple):
-    shade: Shade
+    marking: Marking
     rle: Rle
     crowd: bool = False  # several objects in one outline
 
@@ -50,16 +38,11 @@ class Labels(Protocol):
     def coded(self, *, exact: bool = False) -> CodedMask:
         """What each pixel is marked with."""
 
-    def instances(self) -> list[Instance] | None:
+    def instances(self) -> list[Shape] | None:
         """None where objects of one class are not told apart."""
 
-    def object_shades(self) -> list[Shade] | None:
-        """The shade of each object of `contents`, or None likewise. It costs less than `instances`."""
-
-    def contents(self) -> Contents: ...
-
-    def masks(self, ids: Iterable[int]) -> Iterator[np.ndarray]:
-        """For each id an int8 [H, W] map: 1 on the object, 0 off it, VOID where nobody said."""
+    def object_markings(self) -> list[tuple[Marking, bool]] | None:
+        """The marking of each of `instances`, and whether it is a crowd. It costs less than they do."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,9 +75,8 @@ class Listing:
     passed_over: dict[Path, str] = field(default_factory=dict)  # what could have been used, and why it was not
     notes: dict[str, str] = field(default_factory=dict)  # warnings by key
     table: ClassTable | None = None
-    categories: dict[str, Shade] = field(default_factory=dict)  # by COCO's id
+    categories: dict[str, Marking] = field(default_factory=dict)  # by COCO's id
     numbers_objects: bool = False  # the masks' values are objects and not classes
-    crowds: int = 0
     empty_annotations: int = 0
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,8 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from segtui.data.labels.listing import Contents, Instance, Labels, Rle
-from segtui.data.masks.coded import UNCOVERED, CodedMask, Shade
+from segtui.data.labels.listing import Labels, Rle, Shape
+from segtui.data.masks.coded import UNCOVERED, CodedMask, Marking
 from segtui.data.rasters import Raster
 from segtui.errors import InputError
 
@@ -23,15 +22,15 @@ _COMPRESSED_RLE = re.compile(rb"(?:[P-o]{0,6}+[0-O])++")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Shapes:
-    """The shapes of one image, which may overlap. Those that are no crowd are objects, with ids from 1."""
+    """The shapes of one image, which may overlap."""
 
     path: Path
     shape: tuple[int, int]
-    drawn: list[Instance] = field(default_factory=list)
+    drawn: list[Shape] = field(default_factory=list)
     in_order: bool = False  # later shapes cover earlier ones; otherwise smaller ones cover larger ones
 
-    def add(self, shade: Shade, counts: bytes, *, crowd: bool = False) -> None:
-        self.drawn.append(Instance(shade, {"size": list(self.shape), "counts": counts}, crowd))
+    def add(self, marking: Marking, counts: bytes, *, crowd: bool = False) -> None:
+        self.drawn.append(Shape(marking, {"size": list(self.shape), "counts": counts}, crowd))
 
     def fitted(self, image: Raster) -> tuple[Raster, Sequence[Labels]]:
         image = image.with_bands(image.header.open_planes)
@@ -41,36 +40,32 @@ class Shapes:
         return image, [self]
 
     def coded(self, *, exact: bool = False) -> CodedMask:
-        code_of = {shade: code for code, shade in enumerate({UNCOVERED: 0} | {one.shade: 0 for one in self.drawn})}
+        code_of = {
+            marking: code for code, marking in enumerate({UNCOVERED: 0} | {one.marking: 0 for one in self.drawn})
+        }
         columns = np.zeros(self.shape[0] * self.shape[1], np.uint8 if len(code_of) <= 256 else np.uint16)
         for one in self.drawn if self.in_order else sorted(self.drawn, key=lambda one: -int(coco_mask.area(one.rle))):
             runs = _run_lengths(one.rle["counts"])
             inner = runs[1 : len(runs) // 2 * 2]  # from the shape's first pixel to its last
             inside = np.repeat(np.arange(len(inner)) % 2 == 0, inner)
-            columns[runs[0] : runs[0] + len(inside)][inside] = code_of[one.shade]
+            columns[runs[0] : runs[0] + len(inside)][inside] = code_of[one.marking]
         return CodedMask.counted(columns.reshape(self.shape[::-1]).T, dict(enumerate(code_of)))
 
-    def instances(self) -> list[Instance]:
+    def instances(self) -> list[Shape]:
         return self.drawn
 
-    def object_shades(self) -> list[Shade]:
-        return [one.shade for one in self.drawn if not one.crowd]
-
-    def contents(self) -> Contents:
-        counts = [one.rle["counts"] for one in self.drawn if not one.crowd]
-        return Contents(self.shape, range(1, len(counts) + 1), zlib.crc32(b" ".join(counts)))
-
-    def masks(self, ids: Iterable[int]) -> Iterator[np.ndarray]:
-        objects = [one.rle for one in self.drawn if not one.crowd]
-        for number in ids:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools on NumPy 2
-                mask = coco_mask.decode(objects[number - 1])
-            yield np.ascontiguousarray(mask, np.int8)
+    def object_markings(self) -> list[tuple[Marking, bool]]:
+        return [(one.marking, one.crowd) for one in self.drawn]
 
 
 def encode(mask: np.ndarray) -> Rle:
     return coco_mask.encode(np.asfortranarray(mask, np.uint8))
+
+
+def decode(rle: Rle) -> np.ndarray:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools on NumPy 2
+        return coco_mask.decode(rle)
 
 
 def compress(segmentation: Any, shape: tuple[int, int]) -> bytes | None:

@@ -17,15 +17,15 @@ _TILE = 256
 
 
 def looks_blurred(mask: CodedMask) -> bool:
-    shades = mask.shades
-    if any(shade.indexed for shade in shades.values()):
+    markings = mask.markings
+    if any(marking.indexed for marking in markings.values()):
         # GIF writers and PNG optimisers give each shade of a blurred mask an index of its own.
-        shades = {code: coloured(list(shade.colour or ())) for code, shade in shades.items()}
-    if len(set(shades.values())) < 3:
+        markings = {code: coloured(list(marking.colour or ())) for code, marking in markings.items()}
+    if len(set(markings.values())) < 3:
         return False
-    values = {code: max(shade.value, 0) for code, shade in shades.items() if shade.value is not None}
-    colours = {code: shade.colour for code, shade in shades.items() if shade.colour}
-    is_grey = len(values) == len(shades)
+    values = {code: max(marking.value, 0) for code, marking in markings.items() if marking.value is not None}
+    colours = {code: marking.colour for code, marking in markings.items() if marking.colour}
+    is_grey = len(values) == len(markings)
     if not is_grey:
         ranks = {colour: rank for rank, colour in enumerate(sorted({(0, 0, 0), *colours.values()}))}
         values = {code: ranks[colour] for code, colour in colours.items()}
@@ -35,7 +35,7 @@ def looks_blurred(mask: CodedMask) -> bool:
     ids = sample.translated(values, np.int32)
     if _is_mostly_shades(ids):
         return True
-    if mask.deep or len(colours) < len(shades):
+    if mask.deep or len(colours) < len(markings):
         return False
     bands = ({code: colour[band] for code, colour in colours.items()} for band in range(1 if is_grey else 3))
     return has_blended_edges(ids, np.dstack([sample.translated(band, np.uint8) for band in bands]))

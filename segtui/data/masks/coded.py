@@ -16,7 +16,7 @@ from segtui.data.classes import Colour, format_colour
 from segtui.data.rasters.header import Window, strips, within
 
 
-class Shade(NamedTuple):
+class Marking(NamedTuple):
     """What some pixels are marked with. A grey has a value and a colour, and a drawn shape has a name."""
 
     value: int | None = None
@@ -31,35 +31,37 @@ class Shade(NamedTuple):
         return format_colour(self.colour) if self.value is None and self.colour else str(self.value)
 
 
-UNCOVERED = Shade(name="")  # where no shape was drawn
+UNCOVERED = Marking(name="")  # where no shape was drawn
 
 
 @dataclass(frozen=True)
 class CodedMask:
     codes: np.ndarray  # uint8 or uint16 [H, W]
-    shades: Mapping[int, Shade]  # of each code that occurs
+    markings: Mapping[int, Marking]  # of each code that occurs
     counts: Mapping[int, int]
     deep: bool = False  # stored as numbers of more than 8 bits
-    alone: Mapping[int, Shade] | None = None  # what the codes look like, where that is all that one file can go by
+    # Where a palette index or a paint means nothing outside its dataset, one file by itself goes by these.
+    by_look: Mapping[int, Marking] | None = None
 
     @classmethod
-    def counted(cls, codes: np.ndarray, shades: Mapping[int, Shade]) -> CodedMask:
+    def counted(cls, codes: np.ndarray, markings: Mapping[int, Marking]) -> CodedMask:
         counts = count_codes(codes)
-        return cls(codes, {code: shades[code] for code in counts}, counts)
+        return cls(codes, {code: markings[code] for code in counts}, counts)
 
     @property
     def recovered(self) -> bool:
         """From a blurred mask, so its outlines are estimates and its smallest objects may be lost."""
-        return any(shade.approximate for shade in self.shades.values())
+        return any(marking.approximate for marking in self.markings.values())
 
-    def pixels(self) -> dict[Shade, int]:
-        totals: dict[Shade, int] = {}
-        for code, shade in self.shades.items():
-            totals[shade] = totals.get(shade, 0) + self.counts[code]
+    def pixels(self) -> dict[Marking, int]:
+        totals: dict[Marking, int] = {}
+        for code, marking in self.markings.items():
+            totals[marking] = totals.get(marking, 0) + self.counts[code]
         return totals
 
     def checksum(self) -> int:
-        total = zlib.crc32(repr(sorted(self.shades.items())).encode())
+        # Stopped runs hold this checksum, and with it the name that the type had when they began.
+        total = zlib.crc32(repr(sorted(self.markings.items())).replace("Marking(", "Shade(").encode())
         for rows in strips(self.codes.shape):
             total = zlib.crc32(self.codes[rows].tobytes(), total)
         return total
@@ -75,13 +77,13 @@ class CodedMask:
         return out
 
 
-def grey(value: int) -> Shade:
-    return Shade(value, (value, value, value) if 0 <= value <= 255 else None)
+def grey(value: int) -> Marking:
+    return Marking(value, (value, value, value) if 0 <= value <= 255 else None)
 
 
-def coloured(colour: list[int]) -> Shade:
+def coloured(colour: list[int]) -> Marking:
     red, green, blue = colour
-    return grey(red) if red == green == blue else Shade(colour=(red, green, blue))
+    return grey(red) if red == green == blue else Marking(colour=(red, green, blue))
 
 
 def count_codes(codes: np.ndarray) -> dict[int, int]:

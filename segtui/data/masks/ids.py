@@ -4,30 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
 
 from segtui.data.images import open_upright
 from segtui.data.masks.blur import looks_blurred
-from segtui.data.masks.coded import CodedMask, Shade
+from segtui.data.masks.coded import CodedMask, Marking
 from segtui.data.masks.palette import CREAM, PALETTE, VOC_IDS
-from segtui.data.masks.reading import from_picture, from_pixels, is_lossy, is_picture, read_coded, visible_pixels
+from segtui.data.masks.reading import from_picture, from_pixels, is_lossy, is_picture, visible_pixels
 from segtui.data.rasters import Raster
 from segtui.errors import InputError
 
 VOID = -1
 
-Background = Literal["auto", "black", "white"]
-
 _NEARLY_WHITE = 240  # JPEG and scanners leave white a little grey
 _MOST_OF_BORDER = 0.8
-
-
-class DecodedMask(NamedTuple):
-    ids: np.ndarray
-    recovered: bool = False  # from blurred shades, so its outlines are estimates and its smallest objects may be lost
 
 
 def read_mask(path: str | Path, *, void: bool = True) -> np.ndarray:
@@ -37,68 +30,52 @@ def read_mask(path: str | Path, *, void: bool = True) -> np.ndarray:
     Alone in any other colour it is the object of a binary mask, and becomes id 1.
     White is the background of a mask that has colours, no black, and white along most of its border.
     """
-    return decode_mask(path, void=void).ids
+    path = Path(path)
+    picture = open_upright(path)
+    white = picture.mode not in ("1", "L") and _is_coloured_on_white(picture, path)
+    coded = _inverted_picture(picture, path, clear_is_white=False) if white else from_picture(picture, path)
+    return coded.translated(object_ids(coded, void, white), np.int32)
 
 
-def decode_mask(path: str | Path, *, void: bool = True, background: Background = "auto") -> DecodedMask:
-    """On a white background every other shade is an object, black too, and none is void."""
-    coded, ids = _objects_in_picture(Path(path), void, background)
-    return DecodedMask(coded.translated(ids, np.int32), coded.recovered)
+def read_inverted(raster: Raster, index: int | None = None, *, exact: bool = False) -> CodedMask:
+    """A mask whose background is white, as if that were black. Every other shade is then an object, black too."""
+    if is_picture(raster):
+        return _inverted_picture(open_upright(raster.path), raster.path, clear_is_white=True)
+    return from_pixels(_inverted(raster.read(index)[..., :3], raster.path), raster.path, exact=exact)
 
 
-def read_objects(
-    raster: Raster, index: int | None, *, void: bool, white: bool, exact: bool = False
-) -> tuple[CodedMask, dict[int, int]]:
-    """A dataset's mask, and the id of each of its codes. Its background is given, and not guessed file by file."""
-    if not white:
-        coded = read_coded(raster, index, exact=exact)
-    elif is_picture(raster):
-        return _objects_in_picture(raster.path, void, "white")
-    else:
-        coded = from_pixels(_inverted(raster.read(index)[..., :3], raster.path), raster.path, exact=exact)
-    return coded, object_ids(coded, void, white)
-
-
-def _objects_in_picture(path: Path, void: bool, background: Background) -> tuple[CodedMask, dict[int, int]]:
-    picture, white = open_upright(path), background == "white"
-    if background == "auto" and picture.mode not in ("1", "L") and _is_coloured_on_white(picture, path):
-        white = True
-    if white:
-        pixels = _inverted(visible_pixels(picture, path, on_white=background == "white"), path)
-        coded = from_pixels(pixels, path, lossy=is_lossy(picture))
-    else:
-        coded = from_picture(picture, path)
-    return coded, object_ids(coded, void, white)
+def _inverted_picture(picture: Image.Image, path: Path, *, clear_is_white: bool) -> CodedMask:
+    pixels = _inverted(visible_pixels(picture, path, on_white=clear_is_white), path)
+    return from_pixels(pixels, path, lossy=is_lossy(picture))
 
 
 def object_ids(coded: CodedMask, void: bool = True, inverted: bool = False) -> dict[int, int]:
     """An object id, 0 or VOID for each code, going by this one mask. None is void in an `inverted` one."""
-    void, shades = void and not inverted, coded.alone or coded.shades
+    void, markings = void and not inverted, coded.by_look or coded.markings
     if coded.recovered:
-        last = max(code for code in (0, *shades) if code != 255)
-        return {code: code if code != 255 else VOID if void else last + 1 for code in shades}
-    if any(shade.value is None for shade in shades.values()):
-        return _colour_ids(shades, void)
-    ids = {code: max(shade.value or 0, VOID) for code, shade in shades.items()}
+        last = max(code for code in (0, *markings) if code != 255)
+        return {code: code if code != 255 else VOID if void else last + 1 for code in markings}
+    if any(marking.value is None for marking in markings.values()):
+        return _colour_ids(markings, void)
+    ids = {code: max(marking.value or 0, VOID) for code, marking in markings.items()}
     top = 65535 if coded.deep and not (inverted and max(ids.values()) <= 255) else 255
-    if set(ids.values()) <= {0, top} and not (void and any(shade.colour == CREAM for shade in shades.values())):
+    if set(ids.values()) <= {0, top} and not (void and any(marking.colour == CREAM for marking in markings.values())):
         return {code: int(number == top) for code, number in ids.items()}
     return {code: VOID if void and number == top else number for code, number in ids.items()}
 
 
-def _colour_ids(shades: Mapping[int, Shade], void: bool) -> dict[int, int]:
+def _colour_ids(markings: Mapping[int, Marking], void: bool) -> dict[int, int]:
     """VOC colours get their VOC ids, so that they agree from file to file. Other colours are counted from 1."""
-    colours = {code: shade.colour or (0, 0, 0) for code, shade in shades.items()}
+    colours = {code: marking.colour or (0, 0, 0) for code, marking in markings.items()}
     distinct = sorted({(0, 0, 0), *colours.values()})
     ids = VOC_IDS if VOC_IDS.keys() >= set(distinct) else {colour: rank for rank, colour in enumerate(distinct)}
     return {code: VOID if void and colour == CREAM else ids[colour] for code, colour in colours.items()}
 
 
-def is_framed(ids: np.ndarray) -> bool:
-    """Whether one object, or void, holds most of the border, as a background that is not 0 would."""
-    border = _border(ids)
-    counts = np.unique(border[border != 0], return_counts=True)[1]
-    return bool(counts.max(initial=0) > _MOST_OF_BORDER * len(border))
+def border_value(ids: np.ndarray) -> int | None:
+    """The value that holds most of the border, as a background does, if there is one."""
+    values, counts = np.unique(_border(ids), return_counts=True)
+    return int(values[counts.argmax()]) if counts.max() > _MOST_OF_BORDER * counts.sum() else None
 
 
 def write_id_png(path: str | Path | BinaryIO, ids: np.ndarray) -> None:
@@ -124,8 +101,8 @@ def _is_coloured_on_white(picture: Image.Image, path: Path) -> bool:
     if pixels.shape[2] != 3:
         return False
     scale = 257 if pixels.max() > 255 else 1
-    framed = (_border(pixels).min(axis=1) >= _NEARLY_WHITE * scale).mean() > _MOST_OF_BORDER
-    return bool(framed and pixels.max(axis=2).min() > (255 - _NEARLY_WHITE) * scale)
+    white_border = (_border(pixels).min(axis=1) >= _NEARLY_WHITE * scale).mean() > _MOST_OF_BORDER
+    return bool(white_border and pixels.max(axis=2).min() > (255 - _NEARLY_WHITE) * scale)
 
 
 def _inverted(pixels: np.ndarray, path: Path) -> np.ndarray:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from segtui.data.images import deep_colours, open_upright
 from segtui.data.masks.blur import looks_blurred, sharpened
-from segtui.data.masks.coded import CodedMask, Shade, coloured, count_codes, grey
+from segtui.data.masks.coded import CodedMask, Marking, coloured, count_codes, grey
 from segtui.data.masks.palette import PALETTE, pack
 from segtui.data.rasters import Raster
 from segtui.data.rasters.header import strips
@@ -51,7 +51,7 @@ def from_picture(picture: Image.Image, path: Path, *, exact: bool = False) -> Co
         mask = _from_colours(picture if picture.mode in ("RGB", "RGBA") else picture.convert("RGBA"))
     if mask and (exact or not looks_blurred(mask)):
         return mask
-    return sharpened(visible_pixels(picture, path), path, len(mask.shades) if mask else None)
+    return sharpened(visible_pixels(picture, path), path, len(mask.markings) if mask else None)
 
 
 def from_pixels(pixels: np.ndarray, path: Path, *, exact: bool = False, lossy: bool = False) -> CodedMask:
@@ -72,7 +72,7 @@ def from_pixels(pixels: np.ndarray, path: Path, *, exact: bool = False, lossy: b
         if colours.size > _MOST_CODES:
             return sharpened(pixels, path, colours.size)
         mask = _from_numbers(np.searchsorted(colours, pack(pixels)), path)  # too close for 8 bits to keep apart
-    return mask if exact or not looks_blurred(mask) else sharpened(pixels, path, len(mask.shades))
+    return mask if exact or not looks_blurred(mask) else sharpened(pixels, path, len(mask.markings))
 
 
 def is_lossy(picture: Image.Image) -> bool:
@@ -114,13 +114,13 @@ def _from_palette(picture: Image.Image) -> CodedMask:
     swatch = picture.resize((256, 1))
     swatch.putdata(range(256))
     rgba = np.asarray(swatch.convert("RGBA"))[0]
-    shades = {code: Shade(code, tuple(colour), indexed=True) for code, colour in enumerate(rgba[:, :3].tolist())}
-    mask = CodedMask.counted(to_array(picture), shades)
-    used = rgba[list(mask.shades)]
+    markings = {code: Marking(code, tuple(colour), indexed=True) for code, colour in enumerate(rgba[:, :3].tolist())}
+    mask = CodedMask.counted(to_array(picture), markings)
+    used = rgba[list(mask.markings)]
     if not rgba[0, :3].any() or used[:, :3].any(axis=1).all():
         return mask
     # PNG optimisers and GIF writers reorder palettes: then black has another index than 0, and colours decide.
-    return replace(mask, alone=dict(zip(mask.shades, map(coloured, _seen(used).tolist()), strict=True)))
+    return replace(mask, by_look=dict(zip(mask.markings, map(coloured, _seen(used).tolist()), strict=True)))
 
 
 def _from_numbers(values: np.ndarray, path: Path) -> CodedMask:
@@ -160,8 +160,8 @@ def _from_colours(picture: Image.Image) -> CodedMask | None:
         strip = np.asarray(picture.crop((0, rows.start, picture.width, rows.stop)))
         codes[rows] = code_of[np.searchsorted(keys, _keys(strip))]
     mask = CodedMask.counted(codes, {code: coloured(colour) for code, colour in enumerate(colours.tolist())})
-    alone = {code: grey(0 if shade == grey(0) else 255) for code, shade in mask.shades.items()}
-    return replace(mask, alone=alone) if one_paint else mask
+    by_look = {code: grey(0 if marking == grey(0) else 255) for code, marking in mask.markings.items()}
+    return replace(mask, by_look=by_look) if one_paint else mask
 
 
 def _keys(pixels: np.ndarray) -> np.ndarray:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from segtui.data.rasters.geometry import Geometry
 
 Window = tuple[int, int, int, int]  # top, left, height, width
 Planes = Literal["auto", "bands", "slices"]  # what the planes of a TIFF are, where the file leaves it open
@@ -19,10 +21,7 @@ class Header:
     bands: int
     dtype: str
     slices: int = 1
-    spacing: tuple[float, float] | None = None  # between rows and between columns, in the file's unit
-    slice_spacing: float | None = None
-    nodata: float | None = None
-    orientation: str | None = None  # the directions of a volume's axes, such as RAS
+    geometry: Geometry = field(default_factory=Geometry)
     open_planes: int = 0  # planes that could as well be bands as slices
 
 

@@ -104,7 +104,7 @@ def sample_of(raster: Raster, side: int) -> np.ndarray:
     """float32 [n, bands], from evenly spaced slices at no more than `side` pixels each way. No data is NaN."""
     indices = range(0, raster.slices, max(1, raster.slices // SAMPLED_SLICES))
     pixels = [raster.read_every(raster.step_for(side), index).reshape(-1, raster.bands) for index in indices]
-    return without_nodata(np.concatenate(pixels), raster.header.nodata)
+    return without_nodata(np.concatenate(pixels), raster.geometry.nodata)
 
 
 def without_nodata(pixels: np.ndarray, nodata: float | None) -> np.ndarray:

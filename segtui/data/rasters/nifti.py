@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import nibabel
 import numpy as np
 
+from segtui.data.rasters.geometry import Geometry
 from segtui.data.rasters.header import Header
 from segtui.data.rasters.recent import recent
 from segtui.errors import InputError, first_line
@@ -44,9 +45,11 @@ def read_header(path: Path) -> Header:
             math.prod(shape[3:]),
             "float32" if _is_scaled(volume) else stored.name,
             shape[2],
-            spacing=(float(zooms[1]), float(zooms[0])),
-            slice_spacing=float(zooms[2]) if len(zooms) > 2 else None,
-            orientation="".join(code or "?" for code in nibabel.aff2axcodes(volume.affine)),
+            Geometry(
+                spacing=(float(zooms[1]), float(zooms[0])),
+                slice_spacing=float(zooms[2]) if len(zooms) > 2 else None,
+                orientation="".join(code or "?" for code in nibabel.aff2axcodes(volume.affine)),
+            ),
         )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from segtui.data.images import IMAGE_SUFFIXES, MAX_PIXELS, is_predicted, list_files
 from segtui.data.rasters import pictures
+from segtui.data.rasters.geometry import Geometry
 from segtui.data.rasters.header import Header, Planes, Window, strips, within
 from segtui.data.rasters.recent import recent
 from segtui.errors import InputError
@@ -58,8 +59,8 @@ class Raster:
         return np.result_type(*(part.header.dtype for part in (self, *self.more)))
 
     @property
-    def spacing(self) -> tuple[float, float] | None:
-        return self.header.spacing
+    def geometry(self) -> Geometry:
+        return self.header.geometry
 
     def read(self, slice: int | None = 0, window: Window | None = None) -> np.ndarray:
         """[h, w, bands]. The windows and slices of one file, read one after another, decode it only once."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from segtui.data.rasters.geometry import Geometry
 from segtui.data.rasters.header import Header, Planes
 from segtui.data.rasters.recent import recent
 from segtui.errors import InputError, first_line
@@ -84,8 +85,7 @@ def read_header(path: Path, planes: Planes, slot: str) -> Header | None:
             size["C"],
             "uint8" if series.dtype.kind == "b" else series.dtype.name,
             size["Z"],
-            spacing=(float(scale[1]), float(scale[0])) if scale else None,
-            nodata=nodata,
+            Geometry(spacing=(float(scale[1]), float(scale[0])) if scale else None, nodata=nodata),
             open_planes=series.shape[0] if unnamed and axes != "YXC" else 0,
         )
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from segtui.data.dataset import Sample
+from segtui.data.dataset import Slice
 from segtui.errors import InputError
 from segtui.models.semantic.model import SemanticModel
 from segtui.training.semantic.scoring import CachedEncoder, score
@@ -30,7 +30,7 @@ class HeldOut:
 
 
 def encode_held_out(
-    model: SemanticModel, samples: Sequence[Sample], cached: CachedEncoder | None, seconds: float, report: Reporter
+    model: SemanticModel, samples: Sequence[Slice], cached: CachedEncoder | None, seconds: float, report: Reporter
 ) -> HeldOut:
     """Scores the untrained model, which caches the features and times the rest."""
     began, count, scoring_s = time.monotonic(), 0, 0.0
@@ -51,7 +51,7 @@ def encoding_deadline(began: float, seconds: float) -> float:
 
 def encode_training(
     store: TileStore,
-    samples: Sequence[Sample],
+    samples: Sequence[Slice],
     report: Reporter,
     *,
     tiles_per_image: int | None,

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from segtui.data.classes import IGNORE
-from segtui.data.dataset import Sample
+from segtui.data.dataset import Slice
 
 _SLICES_AT_ONCE = 8
 
 
-def rare_classes_first(samples: Sequence[Sample], seed: int) -> list[Sample]:
+def rare_classes_first(samples: Sequence[Slice], seed: int) -> list[Slice]:
     """A shuffle in which every class comes early, so that a run with time for only the first images meets them all."""
     images = Counter(class_id for sample in samples for class_id, count in sample.pixels.items() if count)
     seen: Counter[int] = Counter()
@@ -27,14 +27,14 @@ def rare_classes_first(samples: Sequence[Sample], seed: int) -> list[Sample]:
     return _slices_together([samples[place] for _, place in sorted(turns)])
 
 
-def fair_order(samples: Sequence[Sample], seed: int) -> list[Sample]:
+def fair_order(samples: Sequence[Slice], seed: int) -> list[Slice]:
     """A plain shuffle, but for one image of each class at its front.
 
     To score mostly images with rare classes would flatter a model, since its false alarms are in the others.
     """
     met: set[int] = set()
-    front: list[Sample] = []
-    rest: list[Sample] = []
+    front: list[Slice] = []
+    rest: list[Slice] = []
     for place in np.random.default_rng(seed).permutation(len(samples)).tolist():
         present = {class_id for class_id, count in samples[place].pixels.items() if count}
         (rest if present <= met else front).append(samples[place])
@@ -42,11 +42,11 @@ def fair_order(samples: Sequence[Sample], seed: int) -> list[Sample]:
     return _slices_together(front + rest)
 
 
-def _slices_together(samples: Sequence[Sample]) -> list[Sample]:
+def _slices_together(samples: Sequence[Slice]) -> list[Slice]:
     """A compressed volume is unpacked whole to read one slice, so its slices come several at a time."""
-    bundles: dict[tuple[str, int], list[Sample]] = {}
+    bundles: dict[tuple[str, int], list[Slice]] = {}
     taken: Counter[str] = Counter()
     for sample in samples:
-        bundles.setdefault((sample.group, taken[sample.group] // _SLICES_AT_ONCE), []).append(sample)
-        taken[sample.group] += 1
+        bundles.setdefault((sample.case.name, taken[sample.case.name] // _SLICES_AT_ONCE), []).append(sample)
+        taken[sample.case.name] += 1
     return [sample for bundle in bundles.values() for sample in bundle]

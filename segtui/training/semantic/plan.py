@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from segtui.data.classes import IGNORE
-from segtui.data.dataset import Sample
+from segtui.data.dataset import Slice
 from segtui.data.rasters.header import Window
 from segtui.training.semantic.order import rare_classes_first
 
@@ -87,7 +87,7 @@ class Plan:
         return f"{size}, tiles to {self.tile} px{cells}, crop {self.crop}, batch {self.batch_size}, lr {self.lr:g}"
 
 
-def make_plan(samples: Sequence[Sample], held_out: int, kind: str, device: str, seconds: float, wishes: Wishes) -> Plan:
+def make_plan(samples: Sequence[Slice], held_out: int, kind: str, device: str, seconds: float, wishes: Wishes) -> Plan:
     """`seconds` is the time to train, times the number of cores or GPUs."""
     recipe, frozen = _RECIPES[device], kind == "head"
     cells = recipe.cells_per_s * seconds * ENCODE_SHARE
@@ -115,7 +115,7 @@ def make_plan(samples: Sequence[Sample], held_out: int, kind: str, device: str, 
     )
 
 
-def _scale(samples: Sequence[Sample], side: float, pixels_in_time: float) -> float:
+def _scale(samples: Sequence[Slice], side: float, pixels_in_time: float) -> float:
     """Small images are enlarged. Large ones shrink to save time, but never so far that a thin class is lost."""
     if side <= USUAL_SIDE:
         return round(max(SMALLEST_SIDE / side, 1), 3)
@@ -126,13 +126,13 @@ def _scale(samples: Sequence[Sample], side: float, pixels_in_time: float) -> flo
     return 1.0 if scale > 0.85 else float(f"{scale:.3g}")  # slight shrinking would blur more than it saves
 
 
-def _are_mixed_photos(samples: Sequence[Sample], sides: Sequence[float]) -> bool:
+def _are_mixed_photos(samples: Sequence[Slice], sides: Sequence[float]) -> bool:
     """Photos from several cameras show like scenes at unlike sizes. In scans and maps a pixel has a fixed size."""
     photos = all(sample.path.suffix.lower() in (".jpg", ".jpeg") for sample in samples)
     return photos and sides[len(sides) * 9 // 10] > 2 * sides[len(sides) // 10]
 
 
-def thinnest_class(samples: Sequence[Sample]) -> float:
+def thinnest_class(samples: Sequence[Slice]) -> float:
     """Twice the area over the outline, in pixels: the width of a line, or the radius of a disc."""
     areas: Counter[int] = Counter()
     outlines: Counter[int] = Counter()

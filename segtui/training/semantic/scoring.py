@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segtui.data.dataset import Sample
+from segtui.data.dataset import Slice
 from segtui.inference.tiling import predict
 from segtui.metrics.confusion import Confusion
 from segtui.models.embedding_cache import EmbeddingCache
@@ -25,7 +25,7 @@ HELD_OUT_ROOM = 0.5  # of the cache, at most: the rest is for the training image
 
 @dataclass(frozen=True)
 class Scored:
-    sample: Sample
+    sample: Slice
     truth: np.ndarray
     predicted: np.ndarray
     miou: float | None
@@ -37,7 +37,7 @@ class Scores:
     loss: float | None  # the mean over the images that have a labelled pixel
 
 
-def score(model: SemanticModel, samples: Sequence[Sample], each: Callable[[Scored], None] | None = None) -> Scores:
+def score(model: SemanticModel, samples: Sequence[Slice], each: Callable[[Scored], None] | None = None) -> Scores:
     model.network.eval()
     confusion, losses = Confusion(model.classes), []
     for sample in samples:
@@ -51,7 +51,7 @@ def score(model: SemanticModel, samples: Sequence[Sample], each: Callable[[Score
     return Scores(confusion, statistics.fmean(losses) if losses else None)
 
 
-def _predict(model: SemanticModel, sample: Sample, truth: np.ndarray) -> tuple[np.ndarray, float]:
+def _predict(model: SemanticModel, sample: Slice, truth: np.ndarray) -> tuple[np.ndarray, float]:
     sums = []
 
     def add_loss(place: tuple[slice, slice], logits: Tensor) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from segtui.data.classes import IGNORE
-from segtui.data.dataset import Sample
+from segtui.data.dataset import Slice
 from segtui.inference.tiling import Tiles
 from segtui.metrics.confusion import positions
 from segtui.models.embedding_cache import EmbeddingCache
@@ -27,7 +27,7 @@ _MOST_SPOTS = 128  # for one class in one tile
 
 @dataclass(frozen=True)
 class Tile:
-    sample: Sample
+    sample: Slice
     rows: range  # in the scaled image
     columns: range
     pixels: dict[int, int]  # by the place of each class that it holds
@@ -46,7 +46,7 @@ class TileStore:
         self._model, self._plan, self._cache, self._seed = model, plan, cache, seed
         self._keys: list[str] = []
 
-    def cut(self, sample: Sample, most: int | None) -> list[Tile]:
+    def cut(self, sample: Slice, most: int | None) -> list[Tile]:
         """The tiles that have labels. If there are more than `most`, those with the image's rarer classes are kept."""
         rng = np.random.default_rng(self._seed)
         tiles = [
@@ -81,16 +81,16 @@ class TileStore:
         # It had no room, or another run has evicted it from the disk.
         return stored or [part.permute(0, 2, 3, 1) for part in self._prepare(self.tiles[number])]
 
-    def _cutter(self, sample: Sample) -> Tiles:
+    def _cutter(self, sample: Slice) -> Tiles:
         return Tiles(self._model, sample.read_raw, sample.shape)
 
     def _key(self, tile: Tile) -> str:
         model, sample = self._model, tile.sample
-        source = (sample.digest, sample.slice, sample.labels_digest, [each.id for each in model.classes])
+        source = (sample.digest, sample.index, sample.counts.digest, [each.id for each in model.classes])
         settings = (model.intensity, model.scale_for(sample.shape), tile.rows, tile.columns, self._plan.crop)
         return hashlib.sha256(repr((source, settings)).encode()).hexdigest()[:32]
 
-    def _targets(self, sample: Sample, rows: range, columns: range) -> np.ndarray:
+    def _targets(self, sample: Slice, rows: range, columns: range) -> np.ndarray:
         """The label under the centre of each scaled pixel, as the place of its class."""
         down, across = (
             ((np.arange(part.start, part.stop) + 0.5) * full / scaled).astype(np.int64)

@@ -9,8 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from segtui.data.classes import IGNORE, Class, is_background
-from segtui.data.dataset import Dataset, Sample
-from segtui.data.dataset.checks import class_pixels
+from segtui.data.dataset import Dataset, Slice, class_pixels, slices_of
 from segtui.data.overlay import PREVIEW_SIDE, class_overlay, save_preview
 from segtui.data.rasters import pictures
 from segtui.data.rasters.recent import forget_recent
@@ -23,7 +22,7 @@ _MOST_IN_LEGEND = 24
 
 
 def draw_overlays(dataset: Dataset, count: int, job: Job) -> None:
-    split_of = {sample: name for name, split in dataset.splits.items() for sample in split}
+    split_of = {sample: name for name, split in dataset.splits.items() for sample in slices_of(split)}
     chosen = choose(list(split_of), count)
     if chosen:
         job.report.phase("draw overlays", len(chosen), "images")
@@ -36,9 +35,9 @@ def draw_overlays(dataset: Dataset, count: int, job: Job) -> None:
         job.report.step()
 
 
-def choose(samples: Sequence[Sample], count: int) -> list[Sample]:
+def choose(samples: Sequence[Slice], count: int) -> list[Slice]:
     """The image with most of the rarest class that is not shown yet, and so on; then an even spread of the rest."""
-    chosen: list[Sample] = []
+    chosen: list[Slice] = []
     for number, _ in reversed(class_pixels(samples).most_common()):
         if len(chosen) < count and not any(number in sample.pixels for sample in chosen):
             chosen.append(max(samples, key=lambda sample: sample.pixels.get(number, 0)))
@@ -48,7 +47,7 @@ def choose(samples: Sequence[Sample], count: int) -> list[Sample]:
     return chosen + [rest[place] for place in places]
 
 
-def _drawn(sample: Sample, dataset: Dataset) -> np.ndarray:
+def _drawn(sample: Slice, dataset: Dataset) -> np.ndarray:
     raster, (height, width) = sample.raster, sample.shape
     step = raster.step_for(PREVIEW_SIDE)
     labels = np.concatenate([sample.read_labels((top, 0, 1, width))[:, ::step] for top in range(0, height, step)])
@@ -56,7 +55,7 @@ def _drawn(sample: Sample, dataset: Dataset) -> np.ndarray:
     if step > 1 and raster.is_photo:
         raw = pictures.read_reduced(raster.path, (labels.shape[1], labels.shape[0]))
     else:
-        raw = raster.read_every(step, sample.slice)
+        raw = raster.read_every(step, sample.index)
     forget_recent()
     zoom = math.ceil(_SMALLEST_SIDE / max(labels.shape))
     photo, labels = (part.repeat(zoom, 0).repeat(zoom, 1) for part in (dataset.intensity.to_rgb(raw), labels))

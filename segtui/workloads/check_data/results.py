@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from segtui.data.classes import format_colour
-from segtui.data.dataset import Dataset, Sample
-from segtui.data.dataset.checks import class_pixels
+from segtui.data.dataset import Case, Dataset, Slice, class_pixels, slices_of
+from segtui.data.dataset.checks import why_untrainable
 
 _MOST_SIZES = 20
 _MOST_DUPLICATES = 1000
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
-    samples = [sample for split in dataset.splits.values() for sample in split]
+    samples = slices_of(dataset.cases)
     labelled = class_pixels(samples).total()
-    results: dict[str, Any] = {"format": dataset.format, **_counts(samples)}
+    results: dict[str, Any] = {"format": dataset.format, **_counts(dataset.cases)}
     results["ignored_pixels"] = sum(sample.shape[0] * sample.shape[1] for sample in samples) - labelled
-    results["trainable"] = not dataset.mapping.problems and dataset.untrainable is None
+    results["trainable"] = not dataset.mapping.problems and why_untrainable(dataset) is None
     results["classes"] = _classes(dataset, samples)
     if len(dataset.splits) > 1:
         results["splits"] = [{"split": name, **_counts(split)} for name, split in dataset.splits.items()]
@@ -40,18 +40,19 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     return results | {"sources": dataset.sources}
 
 
-def _counts(samples: Sequence[Sample]) -> dict[str, int]:
+def _counts(cases: Sequence[Case]) -> dict[str, int]:
     """Each slice of a volume is an image."""
-    volumes = len({sample.path for sample in samples if sample.slice is not None})
-    counts = {"images": len(samples), "objects": sum(sample.objects for sample in samples)}
+    slices, volumes = slices_of(cases), sum(case.raster.is_stack for case in cases)
+    counts = {"images": len(slices), "objects": sum(one.counts.objects for one in slices)}
     return counts | ({"volumes": volumes} if volumes else {})
 
 
-def _classes(dataset: Dataset, samples: Sequence[Sample]) -> list[dict[str, Any]]:
+def _classes(dataset: Dataset, samples: Sequence[Slice]) -> list[dict[str, Any]]:
     pixels = class_pixels(samples)
     total = pixels.total()
     images = {
-        name: Counter(number for sample in split for number in sample.pixels) for name, split in dataset.splits.items()
+        name: Counter(number for sample in slices_of(split) for number in sample.pixels)
+        for name, split in dataset.splits.items()
     }
     return [
         {
@@ -67,7 +68,7 @@ def _classes(dataset: Dataset, samples: Sequence[Sample]) -> list[dict[str, Any]
     ]
 
 
-def _sizes(samples: Sequence[Sample]) -> list[dict[str, Any]]:
+def _sizes(samples: Sequence[Slice]) -> list[dict[str, Any]]:
     """The commonest sizes, and always the smallest and the largest."""
     counts = Counter((*sample.shape, sample.raster.bands, sample.raster.dtype.name) for sample in samples)
     by_area = sorted(counts, key=lambda size: size[0] * size[1])

@@ -12,8 +12,10 @@ from typing import Any
 from segtui.config.describe import as_typed
 from segtui.config.labels import LabelOptions
 from segtui.data.classes import Class
-from segtui.data.dataset import Dataset, open_dataset
-from segtui.data.dataset.checks import class_pixels, find_warnings
+from segtui.data.dataset import Dataset, class_pixels, open_dataset, slices_of
+from segtui.data.dataset.checks import find_warnings
+from segtui.data.dataset.loading import read_dataset
+from segtui.data.formats.layouts import list_splits
 from segtui.errors import InputError
 from segtui.inference.weights import description_of
 from segtui.record.storage.files import read_json
@@ -21,16 +23,6 @@ from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.options import EvaluateOptions
 
 _FOLDERS = ("images", "masks", "val_data", "val_images", "val_masks")
-
-
-class _Trial:
-    """Shows progress, and holds back the warnings of a reading that may be thrown away."""
-
-    def __init__(self, report: Reporter) -> None:
-        self.phase, self.step = report.phase, report.step
-
-    def warn(self, key: str, message: str) -> None:
-        """They are found again if the reading is kept."""
 
 
 def open_as_trained(options: EvaluateOptions, report: Reporter) -> tuple[EvaluateOptions, Dataset]:
@@ -56,8 +48,8 @@ def open_as_trained(options: EvaluateOptions, report: Reporter) -> tuple[Evaluat
         inherited = options.model_copy(update=taken | {name: Path(taken[name]) for name in _FOLDERS if name in taken})
         named_by_run = all(inside) and all(given[name] in places for name in ("masks", "val_masks") if name in given)
         with contextlib.nullcontext() if named_by_run else contextlib.suppress(InputError):
-            dataset = open_dataset(inherited, _Trial(report), known=known)
-            samples = [sample for split in dataset.splits.values() for sample in split]
+            dataset = read_dataset(list_splits(inherited), inherited, report, known=known)
+            samples = slices_of(dataset.cases)
             present = class_pixels(samples).keys()
             if named_by_run:  # unless its labels have since been replaced by another kind
                 is_same = len(present) > 1 or "ignore" not in taken

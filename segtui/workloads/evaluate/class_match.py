@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from segtui.data.classes import IGNORE, Class, is_background, is_made_up
-from segtui.data.dataset import Dataset, Sample
+from segtui.data.dataset import Dataset, Slice
 from segtui.data.names import fold_name
 from segtui.data.rasters.header import strips
 from segtui.errors import InputError, did_you_mean
@@ -37,7 +37,7 @@ class ClassMatch:
 
 
 def match_model(
-    predicted: Sequence[Class], dataset: Dataset, samples: Sequence[Sample], options: EvaluateOptions, report: Reporter
+    predicted: Sequence[Class], dataset: Dataset, samples: Sequence[Slice], options: EvaluateOptions, report: Reporter
 ) -> ClassMatch:
     """For all the classes that a model can predict. A labelled class that it lacks is an error, unless allowed."""
     match = match_classes(predicted, dataset.classes, options.class_pairs)

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from segtui.data.classes import IGNORE, Class, default_colour
-from segtui.data.dataset import Dataset, Sample
+from segtui.data.dataset import Dataset, Slice
 from segtui.data.formats.coco import MAX_FILE_BYTES, identifier
 from segtui.data.formats.json_files import field, load_json
 from segtui.data.labels.shapes import Shapes, compress, numbers
-from segtui.data.masks.coded import Shade
+from segtui.data.masks.coded import Marking
 from segtui.errors import InputError
 from segtui.metrics.average_precision import MaskObject
 from segtui.units import some_names
@@ -33,9 +33,9 @@ class CocoFile:
     has_objects = True
 
     def __init__(
-        self, path: Path, dataset: Dataset, samples: Sequence[Sample], options: EvaluateOptions, report: Reporter
+        self, path: Path, dataset: Dataset, samples: Sequence[Slice], options: EvaluateOptions, report: Reporter
     ) -> None:
-        if stack := next((sample for sample in samples if sample.slice is not None), None):
+        if stack := next((sample for sample in samples if sample.index is not None), None):
             raise InputError(f"{stack.path} is a stack, which COCO can't describe.", "Give the predictions as stacks.")
         document = load_json(path, MAX_FILE_BYTES, _ADVICE)
         document = {"annotations": document} if isinstance(document, list) else document
@@ -63,22 +63,22 @@ class CocoFile:
             raise InputError(f"{self._path}: two of its {key} have the same id.", "Give each an id of its own.")
         return found
 
-    def _match_images(self, dataset: Dataset, samples: Sequence[Sample], suffix: str, report: Reporter) -> None:
+    def _match_images(self, dataset: Dataset, samples: Sequence[Slice], suffix: str, report: Reporter) -> None:
         """By file name where the file has names, else by the labels' own COCO ids, else by an id that is a name."""
         described = self._images or {key: own[0][1] for key, own in self._objects.items()}
         named = bool(described) and all(entry.get("file_name") for entry in described.values())
-        if not named and all(sample.coco_id for sample in samples):
-            self._ids = {sample.path: str(sample.coco_id) for sample in samples}
+        if not named and all(sample.case.coco_id for sample in samples):
+            self._ids = {sample.path: str(sample.case.coco_id) for sample in samples}
             if len(set(self._ids.values())) < len(samples):
                 message = f"{self._path} has only image ids, and several splits use the same ones."
                 raise InputError(message, "Set split to the one that it is of, or list its images by file_name.")
             self.missing = {
-                one.path: f"{one.group} has no prediction."
+                one.path: f"{one.case.name} has no prediction."
                 for one in samples
-                if self._images and one.coco_id not in self._images
+                if self._images and one.case.coco_id not in self._images
             }
             self.advice = "List every image in the file."
-            known = {sample.coco_id for own in dataset.splits.values() for sample in own}
+            known = {case.coco_id for case in dataset.cases}
             extra = [f"image_id {key}" for key in self._objects if key not in known]
         else:
             digits = {str(int(stem)): stem for one in samples if (stem := one.path.stem).isdecimal()}
@@ -91,7 +91,7 @@ class CocoFile:
             self.missing = match.missing if self._images else match.ambiguous
             self.advice = match.advice
             extra = [*match.extra, *(f"image_id {key}" for key in self._objects if key not in described)]
-        empty = [one.group for one in samples if self._ids.get(one.path) not in self._objects]
+        empty = [one.case.name for one in samples if self._ids.get(one.path) not in self._objects]
         if not self._images and self._objects and len(empty) == len(samples):
             raise InputError(
                 f"No object in {self._path} is of a scored image: it has image_id {some_names(list(self._objects))}.",
@@ -122,7 +122,7 @@ class CocoFile:
         self.classes, self._categories = match.classes, {numbered[number]: own for number, own in match.ids.items()}
         report.warn("predicted-classes", " ".join(match.notes))
 
-    def predict(self, sample: Sample) -> Predicted:
+    def predict(self, sample: Slice) -> Predicted:
         key = self._ids.get(sample.path, "")
         shapes, objects, strangers = Shapes(self._path, sample.shape), [], {}
         where = f"the image {key}"
@@ -133,7 +133,7 @@ class CocoFile:
                 if size != sample.shape:
                     raise wrong_size(f"{self._path}: {where}", size, sample)
             for place, entry in self._objects.get(key, ()):
-                where = f"object {place}, of {sample.group},"
+                where = f"object {place}, of {sample.case.name},"
                 category, score = identifier(field(entry, "category_id")), _score(entry)
                 if "segmentation" not in entry or (
                     not entry["segmentation"] and entry.get("bbox") and entry.get("area") != 0
@@ -146,11 +146,14 @@ class CocoFile:
                 elif number != IGNORE and str(entry.get("iscrowd")).lower() not in ("1", "true"):
                     objects.append(MaskObject(number, {"size": list(sample.shape), "counts": counts}, score))
                 if score >= self._min_score:
-                    shapes.add(Shade(value=IGNORE if number is None else number), counts)
+                    shapes.add(Marking(value=IGNORE if number is None else number), counts)
         except ValueError as error:
             raise Unusable(f"{self._path}: {where} {error}.") from None
         coded = shapes.coded()
-        ids = {code: self._background if shade.value is None else shade.value for code, shade in coded.shades.items()}
+        ids = {
+            code: self._background if marking.value is None else marking.value
+            for code, marking in coded.markings.items()
+        }
         return Predicted(coded.translated(ids, np.int16), objects=objects, strangers=list(strangers))
 
 

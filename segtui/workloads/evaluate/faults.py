@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from segtui.data.classes import IGNORE
-from segtui.data.dataset import Sample
+from segtui.data.dataset import Slice
 from segtui.errors import InputError
 from segtui.metrics.confusion import Confusion
 from segtui.units import some_names
@@ -29,7 +29,7 @@ class Faults:
         if self._unusable and options.unusable == "stop":
             self._stop()
 
-    def predict(self, sample: Sample, truth: np.ndarray) -> Predicted | None:
+    def predict(self, sample: Slice, truth: np.ndarray) -> Predicted | None:
         """None for an image that is not to be scored."""
         if sample.path not in self._source.missing:
             try:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from segtui.data.dataset import Dataset, Sample
+from segtui.data.dataset import Case, Dataset, Slice
 from segtui.data.formats.folders import IMAGE_FOLDERS, split_called
 from segtui.data.names import fold_name
 from segtui.data.rasters import RASTER_SUFFIXES, raster_stem
@@ -25,22 +25,22 @@ class NameMatch:
     advice: str
 
 
-def match_names(names: Iterable[str], dataset: Dataset, scored: Sequence[Sample], suffix: str = "") -> NameMatch:
+def match_names(names: Iterable[str], dataset: Dataset, scored: Sequence[Slice], suffix: str = "") -> NameMatch:
     """A prediction is named as its image or its label file is. Folders decide between files of one name."""
     by_stem, parts = defaultdict(list), {name: _parts(name) for name in names}
     for name in parts:
         by_stem[_stem(name).removesuffix(fold_name(suffix))].append(name)
-    wanted = {sample.path: sample.group for sample in scored}
-    images = {sample.path: (split, sample) for split, samples in dataset.splits.items() for sample in samples}
+    wanted = {sample.path: sample.case.name for sample in scored}
+    images = {case.path: (split, case) for split, cases in dataset.splits.items() for case in cases}
     claims: defaultdict[str, list[tuple[tuple[Fit, bool], Path]]] = defaultdict(list)
     ambiguous = {}
     unknown = set(by_stem)
     namesakes = Counter((path.parent, _stem(path.name)) for path in images)
-    for path, (split, sample) in images.items():
-        own_names = _stem(path.name), fold_name(path.name), fold_name(sample.group.rpartition("/")[2])
-        stems = {*own_names, _label_stem(sample)} & by_stem.keys()
+    for path, (split, case) in images.items():
+        own_names = _stem(path.name), fold_name(path.name), fold_name(case.name.rpartition("/")[2])
+        stems = {*own_names, _label_stem(case)} & by_stem.keys()
         unknown -= stems
-        place = _Place(sample, split if len(dataset.splits) > 1 else None, namesakes[path.parent, own_names[0]] > 1)
+        place = _Place(case, split if len(dataset.splits) > 1 else None, namesakes[path.parent, own_names[0]] > 1)
         fits = {name: fit for stem in stems for name in by_stem[stem] if (fit := place.fit(parts[name])) is not None}
         closest = max(fits.values(), default=None)
         best = sorted(name for name, fit in fits.items() if fit == closest)
@@ -74,8 +74,8 @@ def _stem(name: str) -> str:
     return raster_stem(path) if path.name.endswith(RASTER_SUFFIXES) else path.name
 
 
-def _label_stem(sample: Sample) -> str:
-    name = sample.labels.path.name
+def _label_stem(case: Case) -> str:
+    name = case.labels[0].path.name
     return _stem(name) if name.lower().endswith(RASTER_SUFFIXES) else ""
 
 
@@ -86,9 +86,9 @@ def _parts(name: str) -> tuple[str, ...]:
 class _Place:
     """Where an image lies. `split` is None in a dataset without splits. A `namesake` differs only in its suffix."""
 
-    def __init__(self, sample: Sample, split: str | None, namesake: bool) -> None:
-        self._parts, self._split, self._namesake = _parts(str(sample.path)), split, namesake
-        self._telling = set(fold_name(sample.group).split("/")[:-1])
+    def __init__(self, case: Case, split: str | None, namesake: bool) -> None:
+        self._parts, self._split, self._namesake = _parts(str(case.path)), split, namesake
+        self._telling = set(fold_name(case.name).split("/")[:-1])
         self._own = {*self._telling, *self._parts[:-1], split}
 
     def fit(self, parts: tuple[str, ...]) -> Fit | None:

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from segtui.data.classes import Class, default_colour
-from segtui.data.dataset import Dataset, Sample
+from segtui.data.dataset import Dataset, Slice
 from segtui.data.formats.class_files import OWN_FILE, read_class_file
 from segtui.data.formats.folders import children
 from segtui.data.images import is_predicted
 from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.predicted import PredictedMasks
 from segtui.data.labels.shapes import encode
-from segtui.data.masks.coded import CodedMask, Shade
+from segtui.data.masks.coded import CodedMask, Marking
 from segtui.data.masks.reading import read_coded
 from segtui.data.rasters import Raster, list_rasters, open_raster
 from segtui.data.rasters.header import Planes
@@ -32,7 +32,7 @@ from segtui.workloads.evaluate.source import Predicted, Unusable, wrong_size
 
 class MaskFiles:
     def __init__(
-        self, path: Path, dataset: Dataset, samples: Sequence[Sample], options: EvaluateOptions, report: Reporter
+        self, path: Path, dataset: Dataset, samples: Sequence[Slice], options: EvaluateOptions, report: Reporter
     ) -> None:
         self._folder, files = (path, list_rasters(path)) if path.is_dir() else (path.parent, [path])
         if not files:
@@ -61,24 +61,24 @@ class MaskFiles:
             raise InputError(f"class_map is set, but nothing in {self._folder} names the masks' classes.", advice)
         self.classes = self._match.classes if self._match else dataset.classes
         report.phase("check predictions")
-        self._masks = PredictedMasks(self._mapping, self._shades(samples), options.palette)
+        self._masks = PredictedMasks(self._mapping, self._markings(samples), options.palette)
 
-    def _read(self, sample: Sample) -> CodedMask:
+    def _read(self, sample: Slice) -> CodedMask:
         try:
-            planes: Planes = "auto" if sample.slice is None else "slices"
+            planes: Planes = "auto" if sample.index is None else "slices"
             raster = open_raster(self._folder / self._names[sample.path], planes=planes, slot="predicted")
             _check_fit(raster, sample)
-            return read_coded(raster, sample.slice)
+            return read_coded(raster, sample.index)
         except InputError as error:
             raise Unusable(error.message) from None
 
-    def _shades(self, samples: Sequence[Sample]) -> Iterator[list[Shade]]:
+    def _markings(self, samples: Sequence[Slice]) -> Iterator[list[Marking]]:
         for sample in samples:
             if sample.path not in self.missing:
                 with contextlib.suppress(Unusable):  # it is named when its turn comes
-                    yield list(self._read(sample).shades.values())
+                    yield list(self._read(sample).markings.values())
 
-    def predict(self, sample: Sample) -> Predicted:
+    def predict(self, sample: Slice) -> Predicted:
         coded = self._read(sample)
         labels, strangers = self._masks.read(coded)
         objects = self._objects(coded.codes, labels) if self._mapping.numbers_objects else None
@@ -101,12 +101,12 @@ def own_classes(masks: Path) -> tuple[Class, ...]:
     )
 
 
-def _check_fit(raster: Raster, sample: Sample) -> None:
+def _check_fit(raster: Raster, sample: Slice) -> None:
     image = sample.raster
     if raster.shape != image.shape:
         raise wrong_size(raster.path, raster.shape, sample)
     if raster.slices != image.slices:
-        raise Unusable(f"{raster.path} has {raster.slices} slices, but {sample.group} has {image.slices}.")
-    ours, theirs = raster.header.orientation, image.header.orientation
+        raise Unusable(f"{raster.path} has {raster.slices} slices, but {sample.case.name} has {image.slices}.")
+    ours, theirs = raster.geometry.orientation, image.geometry.orientation
     if ours and theirs and ours != theirs:
-        raise Unusable(f"{raster.path} has the orientation {ours}, but {sample.group} has {theirs}.")
+        raise Unusable(f"{raster.path} has the orientation {ours}, but {sample.case.name} has {theirs}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from segtui.data.dataset import Sample
+from segtui.data.dataset import Slice
 from segtui.inference.prediction import Prediction
 from segtui.inference.predictor import Predictor
 from segtui.metrics.average_precision import MaskObject
@@ -22,7 +22,7 @@ class ModelSource:
         self.advice = ""
         self._predictor, self._match, self._min_score = predictor, match, min_score
 
-    def predict(self, sample: Sample) -> Predicted:
+    def predict(self, sample: Slice) -> Predicted:
         prediction, objects, ids = self._predictor.predict(sample.read_raw, sample.shape), None, self._match.ids
         if (instances := prediction.instances) is not None:
             self.has_objects = True

@@ -42,7 +42,7 @@ def results_of(
     if scores.boundaries:
         boundaries = scores.boundaries_by_class()
         per_class = [row | boundaries[row["id"]] for row in per_class]
-        results["distance_unit"] = "mm" if scores.solid else "px"
+        results["distance_unit"] = "mm" if scores.in_3d else "px"
     if scores.has_instances and with_objects:
         found = scores.objects.average_precision(options.max_objects)
         per_class = [row | {"ap": found.by_class.get(row["id"])} for row in per_class]

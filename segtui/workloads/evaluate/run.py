@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from segtui.data.dataset import Dataset, Sample, open_dataset
+from segtui.data.dataset import Dataset, Slice, open_dataset
 from segtui.errors import InputError
 from segtui.inference.predictor import check_model, open_predictor
 from segtui.metrics.suspects import rank_suspects
@@ -44,10 +44,10 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     print(f"Scoring {len(samples):,} images: split={split}", flush=True)
 
     faults = Faults(source, options)
-    solid = all(sample.slice is not None and sample.spacing for sample in samples)
+    in_3d = all(sample.index is not None and sample.case.geometry.voxel_size for sample in samples)
     # Images that the model trained on would flatter the scores, so they count only where there are no others.
-    apart = seen if any(sample.pixels and sample.group not in seen for sample in samples) else ()
-    scores = Scores(source.classes, options.boundary_tolerance if options.boundaries else None, solid, apart)
+    apart = seen if any(sample.pixels and sample.case.name not in seen for sample in samples) else ()
+    scores = Scores(source.classes, options.boundary_tolerance if options.boundaries else None, in_3d, apart)
     with writer.ReviewWriter(job.artifacts, source.classes, dataset.intensity) as review:
         report.phase("score", len(samples), "images")
         started = time.perf_counter()
@@ -55,8 +55,8 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
             truth = sample.read_labels()
             if predicted := faults.predict(sample, truth):
                 score = scores.add(sample, truth, predicted).miou
-                review.add(sample.name, writer.Source.of(sample.raster, sample.slice), truth, predicted.labels, score)
-                if score is not None and sample.group not in apart:
+                review.add(sample.name, writer.Source.of(sample.raster, sample.index), truth, predicted.labels, score)
+                if score is not None and sample.case.name not in apart:
                     report.log(miou_so_far=scores.confusion.miou)
             report.step(items=1)
         speed = len(samples) / (time.perf_counter() - started)
@@ -83,7 +83,7 @@ def _is_coco(predictions: Path) -> bool:
     return predictions.suffix.lower() == ".json"
 
 
-def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[str, list[Sample], Source, set[str]]:
+def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[str, list[Slice], Source, set[str]]:
     """The split's name and samples, their predictions, and the images or volumes that the model trained on."""
     if (path := options.predictions) is not None:
         trained_on = trained_on_by_receipts(path)

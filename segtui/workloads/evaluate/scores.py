@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from segtui.data.classes import Class
-from segtui.data.dataset import Sample
+from segtui.data.dataset import Slice
 from segtui.metrics.average_precision import MaskObject, Objects
 from segtui.metrics.boundary import BoundaryScore, Outlines
 from segtui.metrics.confusion import Confusion
@@ -28,10 +28,10 @@ Boundaries = dict[int, BoundaryScore]  # by class id
 class Scores:
     classes: Sequence[Class]
     tolerance: float | None  # None measures no outlines
-    solid: bool  # outlines are the surfaces of whole volumes, in their own spacing
+    in_3d: bool  # outlines are the surfaces of whole volumes, in their own spacing
     apart: Collection[str] = ()  # groups that are listed one by one, and count in no sum
     images: list[ImageCounts] = field(default_factory=list)
-    boundaries: dict[str, Boundaries | None] = field(default_factory=dict)  # by image, or by volume if solid
+    boundaries: dict[str, Boundaries | None] = field(default_factory=dict)  # by image, or by volume if in_3d
     disputes: dict[str, list[Dispute]] = field(default_factory=dict)
     objects: Objects = field(default_factory=Objects)
     has_instances: bool = False  # in the labels
@@ -46,12 +46,12 @@ class Scores:
     def counted(self) -> list[ImageCounts]:
         return [image for image in self.images if image.group not in self.apart]
 
-    def add(self, sample: Sample, truth: np.ndarray, predicted: Predicted) -> ImageCounts:
+    def add(self, sample: Slice, truth: np.ndarray, predicted: Predicted) -> ImageCounts:
         """The slices of a volume must come in order."""
-        counts = sample.group not in self.apart
+        counts = sample.case.name not in self.apart
         own = (self.confusion if counts else Confusion(self.classes)).add(truth, predicted.labels)
         digest = f"{sample.digest}-{zlib.crc32(np.ascontiguousarray(truth).data):08x}"
-        self.images.append(ImageCounts.of(sample.name, sample.group, digest, own))
+        self.images.append(ImageCounts.of(sample.name, sample.case.name, digest, own))
         self.disputes[sample.name] = find_disputes(truth, predicted.labels, predicted.confidence)
         self.has_confidence |= predicted.confidence is not None
         if self.tolerance is not None:
@@ -62,14 +62,18 @@ class Scores:
             self.objects.add([*(MaskObject(*one) for one in instances), *crowds], predicted.objects)
         return self.images[-1]
 
-    def _add_outlines(self, sample: Sample, truth: np.ndarray, labels: np.ndarray, tolerance: float) -> None:
-        index = (sample.slice or 0) if self.solid else 0
+    def _add_outlines(self, sample: Slice, truth: np.ndarray, labels: np.ndarray, tolerance: float) -> None:
+        index = (sample.index or 0) if self.in_3d else 0
         if self._outlines is None or index == 0:
-            self._outlines = Outlines(sample.spacing) if self.solid and sample.spacing else Outlines()
+            self._outlines = (
+                Outlines(sample.case.geometry.voxel_size)
+                if self.in_3d and sample.case.geometry.voxel_size
+                else Outlines()
+            )
         self._outlines.add(truth, labels, index)
-        if not self.solid or index == sample.raster.slices - 1:
-            self.boundaries[sample.group if self.solid else sample.name] = own = self._outlines.scores(tolerance)
-            self._counted_outlines += [own] if own and sample.group not in self.apart else []
+        if not self.in_3d or index == sample.raster.slices - 1:
+            self.boundaries[sample.case.name if self.in_3d else sample.name] = own = self._outlines.scores(tolerance)
+            self._counted_outlines += [own] if own and sample.case.name not in self.apart else []
 
     def boundaries_by_class(self) -> dict[int, dict[str, Any]]:
         """Means over the images or volumes that have the class. The distance leaves out those that are infinite."""

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from segtui.data.classes import Class
-from segtui.data.dataset import Sample
+from segtui.data.dataset import Slice
 from segtui.metrics.average_precision import MaskObject
 
 
@@ -39,7 +39,7 @@ class Source(Protocol):
     def has_objects(self) -> bool:
         """Whether the predictions so far tell objects apart."""
 
-    def predict(self, sample: Sample) -> Predicted:
+    def predict(self, sample: Slice) -> Predicted:
         """Raises `Unusable` if this image has no prediction that can be scored."""
 
 
@@ -47,6 +47,6 @@ class Unusable(Exception):
     """Its text is a sentence that names the image or file."""
 
 
-def wrong_size(where: object, shape: Sequence[int], sample: Sample) -> Unusable:
+def wrong_size(where: object, shape: Sequence[int], sample: Slice) -> Unusable:
     height, width = sample.shape
-    return Unusable(f"{where} is {shape[1]}x{shape[0]}, but the image {sample.group} is {width}x{height}.")
+    return Unusable(f"{where} is {shape[1]}x{shape[0]}, but the image {sample.case.name} is {width}x{height}.")

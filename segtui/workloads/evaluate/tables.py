@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from segtui.data.classes import Class
-from segtui.data.dataset import Sample
+from segtui.data.dataset import Slice
 from segtui.metrics.image_counts import COUNTS_FILE, ImageCounts, write_counts
 from segtui.metrics.suspects import Suspect
 from segtui.record.storage.files import atomic_write
@@ -24,7 +24,7 @@ Row = Sequence[Any]
 
 
 def write_tables(
-    folder: Path, scores: Scores, samples: Sequence[Sample], suspects: Sequence[Suspect], seen: Collection[str]
+    folder: Path, scores: Scores, samples: Sequence[Slice], suspects: Sequence[Suspect], seen: Collection[str]
 ) -> dict[str, Path]:
     """The paths, by their names in the results."""
     files = {"table": folder / "images.csv", "confusion_table": folder / "confusion.csv"}
@@ -44,11 +44,11 @@ def write_tables(
 def _image_rows(
     scores: Scores,
     classes: Sequence[Class],
-    samples: Sequence[Sample],
+    samples: Sequence[Slice],
     suspects: Sequence[Suspect],
     seen: Collection[str],
 ) -> Iterator[Row]:
-    outlined = bool(scores.boundaries) and not scores.solid
+    outlined = bool(scores.boundaries) and not scores.in_3d
     paths, doubts = {one.name: one.path for one in samples}, {one.image: one.score for one in suspects}
     yield ["image", "file", "trained_on", "suspect", *_header(classes, outlined)]
     for image in scores.images:
@@ -57,7 +57,7 @@ def _image_rows(
 
 
 def _volume_rows(scores: Scores, classes: Sequence[Class], seen: Collection[str]) -> Iterator[Row]:
-    outlined = bool(scores.boundaries) and scores.solid
+    outlined = bool(scores.boundaries) and scores.in_3d
     sums: defaultdict[str, dict[int, np.ndarray]] = defaultdict(dict)
     for image in scores.images:
         own = sums[image.group]

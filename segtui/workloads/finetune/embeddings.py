@@ -9,7 +9,6 @@ import torch
 import transformers
 
 from segtui.data import RingLoader
-from segtui.data.dataset.survey import CheckedImage
 from segtui.models.embedding_cache import EmbeddingCache, fingerprint
 from segtui.models.sam2.image import input_size, normalise, to_pixel_values
 from segtui.models.sam2.training import TrainingStep, encoder_parameters
@@ -17,6 +16,7 @@ from segtui.training.cache import open_cache
 from segtui.units import format_bytes
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
+from segtui.workloads.finetune.images import ObjectImage
 from segtui.workloads.finetune.options import FinetuneOptions
 from segtui.workloads.finetune.samples import StretchedImages
 
@@ -33,16 +33,16 @@ class Embeddings:
         self._step, self._cache = step, cache
         self._size = input_size(step.model.config)
 
-    def of(self, image: CheckedImage) -> list[torch.Tensor]:
+    def of(self, image: ObjectImage) -> list[torch.Tensor]:
         cached = self._cache.get(image.pixels_digest) if self._cache is not None else None
         return cached or self._step.encode(to_pixel_values(image.read_rgb(), self._size, self._step.device))
 
-    def batch(self, images: Sequence[CheckedImage]) -> list[torch.Tensor]:
+    def batch(self, images: Sequence[ObjectImage]) -> list[torch.Tensor]:
         if len(images) == 1:
             return self.of(images[0])
         return [torch.cat(level) for level in zip(*map(self.of, images), strict=True)]
 
-    def fill(self, images: Sequence[CheckedImage], workers: int, report: Reporter) -> dict[str, float]:
+    def fill(self, images: Sequence[ObjectImage], workers: int, report: Reporter) -> dict[str, float]:
         """Encodes each image that the cache lacks, until it is full. Returns how the cache stands."""
         report.info(filling_cache=True)  # RAM grows steadily now, and that is no leak
         try:
@@ -50,7 +50,7 @@ class Embeddings:
         finally:
             report.info(filling_cache=False)
 
-    def _fill(self, images: Sequence[CheckedImage], workers: int, report: Reporter) -> dict[str, float]:
+    def _fill(self, images: Sequence[ObjectImage], workers: int, report: Reporter) -> dict[str, float]:
         assert self._cache is not None
         cache, began = self._cache, time.perf_counter()
         distinct = list({image.pixels_digest: image for image in images}.values())
@@ -71,7 +71,7 @@ class Embeddings:
         print(f"embeddings: {reused} of {len(distinct)} images were cached by an earlier run", flush=True)
         return {**cache.counts(), "reused": reused, "encode_s": time.perf_counter() - began}
 
-    def _warn_full(self, images: Sequence[CheckedImage], each_bytes: int, report: Reporter) -> None:
+    def _warn_full(self, images: Sequence[ObjectImage], each_bytes: int, report: Reporter) -> None:
         left = sum(image.pixels_digest not in (self._cache or ()) for image in images)
         report.warn(
             "cache-full",

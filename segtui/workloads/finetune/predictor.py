@@ -11,10 +11,10 @@ import torch
 from torch.nn import functional
 from transformers import Sam2Model
 
-from segtui.data.dataset.survey import CheckedImage
 from segtui.models.precision import autocast
 from segtui.models.sam2.image import input_size
 from segtui.models.sam2.training import mask_logits
+from segtui.workloads.finetune.images import ObjectImage
 from segtui.workloads.finetune.samples import prompt_for
 
 _OBJECTS_AT_ONCE = 4
@@ -23,17 +23,17 @@ _OBJECTS_AT_ONCE = 4
 @dataclass(frozen=True)
 class PromptPredictor:
     model: Sam2Model
-    embed: Callable[[CheckedImage], list[torch.Tensor]]
+    embed: Callable[[ObjectImage], list[torch.Tensor]]
     prompt: str
     precision: str
 
-    def __call__(self, image: CheckedImage) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def __call__(self, image: ObjectImage) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each object's true and predicted mask, at the image's full size."""
         model = self.model.eval()
-        embeddings, masks = self.embed(image), image.labels.masks(image.ids)
+        embeddings, masks = self.embed(image), image.masks()
         while truths := list(itertools.islice(masks, _OBJECTS_AT_ONCE)):
             prompts = torch.stack([prompt_for(mask, self.prompt, input_size(model.config)) for mask in truths])
             with torch.no_grad(), autocast(self.precision, model.device):
                 logits = mask_logits(model, embeddings, prompts[None].to(model.device))
             for truth, small in zip(truths, logits.float().split(1, dim=1), strict=True):
-                yield truth, (functional.interpolate(small, image.shape, mode="bilinear")[0, 0] > 0).cpu().numpy()
+                yield truth, (functional.interpolate(small, image.slice.shape, mode="bilinear")[0, 0] > 0).cpu().numpy()

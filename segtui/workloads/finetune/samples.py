@@ -10,12 +10,12 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from segtui.data.dataset.survey import CheckedImage
 from segtui.data.ring.memory import SHM_FOLDER
 from segtui.errors import SegtuiError
 from segtui.models.sam2.image import stretch
 from segtui.models.sam2.training import IGNORED
 from segtui.units import format_bytes
+from segtui.workloads.finetune.images import ObjectImage
 from segtui.workloads.finetune.packed_objects import Packed, PackedObject
 
 KEPT_BYTES = 200_000_000  # of packed objects, in each process. An object takes a few kB.
@@ -72,7 +72,7 @@ def target_for(mask: np.ndarray, size: int) -> torch.Tensor:
 class StretchedImages:
     """The encoder's input, as uint8 [3, size, size]."""
 
-    def __init__(self, images: Sequence[CheckedImage], size: int) -> None:
+    def __init__(self, images: Sequence[ObjectImage], size: int) -> None:
         self.images, self.size = images, size
 
     def __len__(self) -> int:
@@ -89,17 +89,17 @@ class ObjectSamples:
     epoch and does not depend on workers or on a resume.
     """
 
-    def __init__(self, images: Sequence[CheckedImage], size: int, prompt: str, seed: int, *, pixels: bool) -> None:
+    def __init__(self, images: Sequence[ObjectImage], size: int, prompt: str, seed: int, *, pixels: bool) -> None:
         self.images, self.size, self.prompt, self.seed = images, size, prompt, seed
         self._pixels = StretchedImages(images, size) if pixels else None
-        self._starts = np.cumsum([0, *(len(image.ids) for image in images)])
+        self._starts = np.cumsum([0, *(image.count for image in images)])
         self._kept: dict[int, list[PackedObject]] = {}  # by the number of their image
         self._room = KEPT_BYTES
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def image_of(self, index: int) -> CheckedImage:
+    def image_of(self, index: int) -> ObjectImage:
         return self.images[self._image_number(index)]
 
     def _image_number(self, index: int) -> int:
@@ -111,7 +111,9 @@ class ObjectSamples:
         packed = self._object(number, int(index % len(self) - self._starts[number]))
         rng = np.random.default_rng([self.seed, index])
         sample = {
-            "prompt": _prompt(packed.corner, packed.inside.unpack(), image.shape, self.prompt, self.size, rng)[None],
+            "prompt": _prompt(packed.corner, packed.inside.unpack(), image.slice.shape, self.prompt, self.size, rng)[
+                None
+            ],
             "target": torch.from_numpy(packed.target.unpack())[None],
         }
         if self._pixels is not None:
@@ -123,14 +125,14 @@ class ObjectSamples:
         image = self.images[number]
         if number not in self._kept:
             if self._room <= 0:
-                return self._pack(image, [image.ids[place]])[0]
-            self._kept[number] = self._pack(image, image.ids)
+                return self._pack(image, [place])[0]
+            self._kept[number] = self._pack(image, range(image.count))
             self._room -= sum(each.nbytes for each in self._kept[number])
         return self._kept[number][place]
 
-    def _pack(self, image: CheckedImage, ids: Sequence[int]) -> list[PackedObject]:
+    def _pack(self, image: ObjectImage, places: Sequence[int]) -> list[PackedObject]:
         objects = []
-        for mask in image.labels.masks(ids):
+        for mask in image.masks(places):
             corner, inside = _cropped(mask)
             objects.append(PackedObject(corner, Packed.of(inside), Packed.of(target_for(mask, self.size // 4).numpy())))
         return objects

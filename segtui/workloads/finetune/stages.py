@@ -22,7 +22,7 @@ from segtui.workloads.finetune.splits import check_and_split
 from segtui.workloads.finetune.task import PromptedTask
 
 
-def finetune(listings: list[Listing], options: FinetuneOptions, job: Job) -> dict[str, Any]:
+def finetune(listings: dict[str, Listing], options: FinetuneOptions, job: Job) -> dict[str, Any]:
     if finished := finished_results(job.artifacts):
         if options.check_memory:  # or a run that failed the check would now end ok
             raise InputError("The training is over, so a resume cannot check its memory.", "Start a new run.")

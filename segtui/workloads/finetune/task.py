@@ -19,6 +19,7 @@ from segtui.training.progress import Progress, StepSchedule
 from segtui.worker.job import Job
 from segtui.worker.timing import summarize
 from segtui.workloads.finetune.embeddings import Embeddings, open_embedding_cache
+from segtui.workloads.finetune.format_1 import stored_digest
 from segtui.workloads.finetune.options import FinetuneOptions
 from segtui.workloads.finetune.predictor import PromptPredictor
 from segtui.workloads.finetune.samples import EpochOrder, ObjectSamples
@@ -52,7 +53,7 @@ class PromptedTask:
     def run(self) -> dict[str, Any]:
         step, options, held_out = self._step, self._options, self._splits.val
         resume_file = ResumeFile(self._job.artifacts, step.model, step.parameters, step.optimizer, step.scaler)
-        progress = resume_file.restore(self._splits.digest())
+        progress = resume_file.restore(self._splits.digest(), lambda: stored_digest(self._splits, options.void))
         if options.caches:
             images = self._splits.train + held_out
             self._report.results(cache=self._embeddings.fill(images, self._loader.num_workers, self._report))

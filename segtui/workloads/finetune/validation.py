@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import statistics
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 
 from segtui.data.classes import Class, default_colour
-from segtui.data.dataset.survey import CheckedImage
 from segtui.data.overlay import overlay
 from segtui.metrics.overlap import mask_iou
 from segtui.record.storage.files import atomic_write
 from segtui.review.objects import Objects
 from segtui.review.writer import ReviewWriter, Source
 from segtui.worker.job import Job
+from segtui.workloads.finetune.images import ObjectImage
 from segtui.workloads.finetune.options import FinetuneOptions
 
-Predictor = Callable[[CheckedImage], Iterator[tuple[np.ndarray, np.ndarray]]]  # each object's true and predicted mask
+Predictor = Callable[[ObjectImage], Iterator[tuple[np.ndarray, np.ndarray]]]  # each object's true and predicted mask
 
 _OVERLAY_SIDE = 1024
 _CLASSES = (Class(0, "background", default_colour(0)), Class(1, "object", default_colour(1)))
 
 
 class Validation:
-    def __init__(self, images: Sequence[CheckedImage], predict: Predictor, options: FinetuneOptions, job: Job) -> None:
+    def __init__(self, images: Sequence[ObjectImage], predict: Predictor, options: FinetuneOptions, job: Job) -> None:
         self._images, self._predict = images, predict
         self._options, self._job = options, job
-        self._name_counts = Counter(image.name for image in images)
 
     def before(self) -> float:
         """The stock model, as transformers runs it."""
@@ -48,36 +46,31 @@ class Validation:
     def _score(self, kind: str, caption: str, drawn: int, advance: int, review: ReviewWriter | None = None) -> float:
         ious: list[float] = []
         for place, image in enumerate(self._images):
-            objects = Objects(image.shape) if review or place < drawn else None
+            objects = Objects(image.slice.shape) if review or place < drawn else None
             for truth, predicted in self._predict(image):
                 ious.append(mask_iou(truth, predicted & (truth >= 0)))
                 if objects:
                     objects.add(_CLASSES[1].id, truth, predicted)
-            iou = statistics.fmean(ious[-len(image.ids) :])
+            iou = statistics.fmean(ious[-image.count :])
             if objects and place < drawn:
                 labelled, found = objects.maps()
                 if kind == "before":
                     self._draw(place, "labels", labelled, "labels")
                 self._draw(place, kind, found, f"{caption}, IoU {iou:.2f}")
             if objects and review:
-                review.add_objects(self._unique_name(place), Source.of(image.raster, image.slice), objects, iou)
+                review.add_objects(image.slice.name, Source.of(image.slice.raster, image.slice.index), objects, iou)
             self._job.report.step(advance=advance)
         return statistics.fmean(ious)
-
-    def _unique_name(self, place: int) -> str:
-        """Images in different folders may share a name."""
-        name = self._images[place].name
-        return name if self._name_counts[name] == 1 else f"{name} ({place + 1})"
 
     def _draw(self, place: int, kind: str, ids: np.ndarray, caption: str) -> None:
         image = self._images[place]
         picture = Image.fromarray(image.read_rgb())
         picture.thumbnail((_OVERLAY_SIDE, _OVERLAY_SIDE))
         ids = np.asarray(Image.fromarray(ids).resize(picture.size, Image.Resampling.NEAREST))
-        path = self._job.artifacts / "overlays" / f"{place + 1:02}-{image.image.stem[:48]}.{kind}.png"
+        path = self._job.artifacts / "overlays" / f"{place + 1:02}-{image.slice.path.stem[:48]}.{kind}.png"
         path.parent.mkdir(exist_ok=True)
         with atomic_write(path, sync=False) as file:
             Image.fromarray(overlay(np.asarray(picture), ids)).save(file, format="PNG", compress_level=1)
         self._job.report.artifact(path.parent)
         label = " (random weights)" if self._options.weights == "random" else ""
-        self._job.report.preview(path, f"{image.name}: {caption}{label}")
+        self._job.report.preview(path, f"{image.slice.name}: {caption}{label}")

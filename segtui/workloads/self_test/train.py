@@ -15,7 +15,7 @@ from transformers import Dinov2Config, Dinov2Model
 
 from segtui.config.labels import LabelOptions
 from segtui.data.circles import Circles
-from segtui.data.dataset import Dataset, open_dataset
+from segtui.data.dataset import Dataset, open_dataset, slices_of
 from segtui.models.embedding_cache import DiskCache, EmbeddingCache
 from segtui.models.precision import autocast
 from segtui.models.semantic.model import SemanticModel
@@ -67,7 +67,7 @@ def _gradients(head: nn.Module) -> Tensor:
 def check(session: Session) -> None:
     device = session.device
     dataset = circles_dataset(session.scratch / "circles", 144 if session.on_cpu else 384)
-    *samples, held_out = dataset.train
+    *samples, held_out = slices_of(dataset.train)
     plan = make_plan(samples, 1, "head", device.type, 300, Wishes(scale=1))
     torch.manual_seed(0)
     network = HeadNetwork(_backbone(), 3, 2, plan.stride, plan.widths)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from segtui.data.masks import is_framed
+from segtui.data.masks.ids import border_value
 from segtui.tracking.clip import Clip, TrueMasks
 from segtui.worker.job import Job
 from segtui.workloads.track.options import TrackOptions
@@ -15,7 +15,7 @@ def run(options: TrackOptions, job: Job) -> dict[str, Any]:
     job.report.phase("load")
     clip = Clip(options, options.frames)
     truth, prompts = TrueMasks(clip, options.truth), first_frame_prompts(options, clip)
-    if options.mask and any(prompt.mask is not None and is_framed(prompt.mask) for prompt in prompts.values()):
+    if options.mask and any(prompt.mask is not None and border_value(prompt.mask) for prompt in prompts.values()):
         what = f"One object holds most of the border of {options.mask.name}"
         job.report.warn("framed-mask", f"{what}. If that is a white background, invert the mask: background is black.")
 

@@ -6,8 +6,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from segtui.data.dataset import Sample
-from segtui.data.dataset.checks import class_pixels
+from segtui.data.dataset import Slice, class_pixels
 from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork
@@ -60,7 +59,7 @@ def select_and_encode(
     job: Job,
     ranks: Ranks,
     earlier: Selection | None,
-) -> tuple[Selection, list[Sample], frozenset[str]]:
+) -> tuple[Selection, list[Slice], frozenset[str]]:
     """Also gives the held-out images to score, and the digests of those that all ranks train on."""
     report, began, network = job.report, time.monotonic(), model.network
     seconds = math.inf if options.epochs or earlier else options.train_time

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 
-from segtui.data.dataset import Dataset, Sample, hold_out
-from segtui.data.dataset.checks import class_pixels
+from segtui.data.dataset import Dataset, Slice, class_pixels, hold_out, slices_of
+from segtui.data.dataset.checks import why_untrainable
 from segtui.errors import InputError
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
@@ -16,23 +16,22 @@ from segtui.workloads.train.options import TrainOptions
 @dataclass(frozen=True)
 class Splits:
     dataset: Dataset
-    train: list[Sample]
-    val: list[Sample]
+    train: list[Slice]
+    val: list[Slice]
 
     def digest(self) -> str:
         """Changes when an image, its labels or the classes do."""
-        listed = [[(each.digest, each.labels_digest) for each in part] for part in (self.train, self.val)]
+        listed = [[(each.digest, each.counts.digest) for each in part] for part in (self.train, self.val)]
         classes = [each.id for each in self.dataset.classes]
         return hashlib.sha256(repr((listed, classes, self.dataset.intensity)).encode()).hexdigest()
 
 
 def split(dataset: Dataset, options: TrainOptions, report: Reporter) -> Splits:
     # One image is enough for whoever asks for no score.
-    if (fault := dataset.untrainable) and (options.val_fraction or len(class_pixels(dataset.train)) < 2):
+    if (fault := why_untrainable(dataset)) and (options.val_fraction or len(class_pixels(dataset.train)) < 2):
         raise fault
-    train, val = dataset.train, dataset.val
-    if not val:
-        train, val = hold_out(train, options.val_fraction, options.seed)
+    parts = (dataset.train, dataset.val) if dataset.val else hold_out(dataset.train, options.val_fraction, options.seed)
+    train, val = map(slices_of, parts)
     learnt, scored = _class_names(dataset, train), _class_names(dataset, val)
     if len(learnt) < 2:
         raise InputError(
@@ -49,6 +48,6 @@ def split(dataset: Dataset, options: TrainOptions, report: Reporter) -> Splits:
     return Splits(dataset, train, val)
 
 
-def _class_names(dataset: Dataset, samples: list[Sample]) -> list[str]:
+def _class_names(dataset: Dataset, samples: list[Slice]) -> list[str]:
     present = class_pixels(samples)
     return [each.name for each in dataset.classes if each.id in present]

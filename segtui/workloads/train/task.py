@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from segtui.data.dataset import Sample
+from segtui.data.dataset import Slice
 from segtui.data.overlay import PREVIEW_SIDE, class_overlay, save_preview
 from segtui.models.semantic.checkpoint import save_checkpoint
 from segtui.models.semantic.model import SemanticModel
@@ -32,7 +32,7 @@ class TrainTask(SemanticSteps):
         self,
         model: SemanticModel,
         sampler: CropSampler,
-        held_out: Sequence[Sample],
+        held_out: Sequence[Slice],
         options: TrainOptions,
         job: Job,
         ranks: Ranks,
@@ -146,7 +146,7 @@ class TrainTask(SemanticSteps):
 
         def record(scored: Scored) -> None:
             sample = scored.sample
-            review.add(sample.name, Source.of(sample.raster, sample.slice), scored.truth, scored.predicted, scored.miou)
+            review.add(sample.name, Source.of(sample.raster, sample.index), scored.truth, scored.predicted, scored.miou)
             if sample.name in drawn:
                 self._draw(scored, drawn[sample.name], "labels", "labels")
                 self._draw(scored, drawn[sample.name], "predicted", caption)

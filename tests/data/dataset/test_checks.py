@@ -2,6 +2,7 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.dataset import hold_out
+from segtui.data.dataset.checks import why_untrainable
 from tests.data.made import BINARY, IDS, PHOTO, WHITE, checked, opened, photo, write
 
 SPLITS = {"train/a{}.png": PHOTO, "trainannot/a{}.png": IDS, "val/b{}.png": PHOTO, "valannot/b{}.png": IDS}
@@ -9,7 +10,7 @@ SPLITS = {"train/a{}.png": PHOTO, "trainannot/a{}.png": IDS, "val/b{}.png": PHOT
 
 def test_a_sound_dataset_has_no_warning(tmp_path):
     dataset, warnings = checked(write(tmp_path, SPLITS))
-    assert (warnings, dataset.copies, dataset.untrainable) == ({}, [], None)
+    assert (warnings, dataset.copies, why_untrainable(dataset)) == ({}, [], None)
 
 
 def test_a_copy_in_another_split_is_named(tmp_path):
@@ -49,9 +50,9 @@ def test_one_class_and_one_image_cannot_be_trained_on(tmp_path):
     empty = write(tmp_path / "empty", {"images/{}.png": PHOTO, "masks/{}.png": IDS * 0})
     single = write(tmp_path / "single", {"images/a.png": PHOTO, "masks/a.png": WHITE})
     copied = write(tmp_path / "copied", {"images/{}.png": photo(0), "masks/{}.png": WHITE})
-    assert "has only one class" in opened(empty).untrainable.message
-    assert "has only one image, so" in opened(single).untrainable.message
-    assert "only one image and copies of it" in opened(copied).untrainable.message
+    assert "has only one class" in why_untrainable(opened(empty)).message
+    assert "has only one image, so" in why_untrainable(opened(single)).message
+    assert "only one image and copies of it" in why_untrainable(opened(copied)).message
 
 
 def test_copies_and_augmented_variants_are_held_out_together(tmp_path):

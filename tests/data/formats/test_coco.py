@@ -9,9 +9,8 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from segtui.data.dataset.survey import survey
-from segtui.data.formats.layouts import list_dataset
 from segtui.errors import InputError
+from tests.data.made import for_finetune, opened
 
 SQUARE = np.zeros((20, 30), np.int8)
 SQUARE[5:15, 10:20] = 1
@@ -39,13 +38,13 @@ def read(tmp_path):
     def surveyed(content, encoding="utf-8", **options):
         text = content if isinstance(content, str) else json.dumps(content, indent=1, ensure_ascii=False)
         (tmp_path / "labels.JSON").write_text(text, encoding=encoding, newline="\r\n")
-        return survey(list_dataset(tmp_path, **options))
+        return for_finetune(tmp_path, **options)[0]
 
     return surveyed
 
 
 def masks(found):
-    return [mask.tolist() for image in found.images for mask in image.labels.masks(image.ids)]
+    return [mask.tolist() for image in found.train for mask in image.masks()]
 
 
 @pytest.mark.parametrize(
@@ -104,10 +103,10 @@ def test_the_layout_of_coco_itself(tmp_path):
     Image.new("RGB", (30, 20)).save(tmp_path / "train2017" / "café 1.jpg")
     for split in ("train", "val"):
         (tmp_path / "annotations" / f"instances_{split}2017.json").write_text(json.dumps(document()))
-    assert masks(survey(list_dataset(tmp_path / "annotations" / "instances_train2017.json"))) == [SQUARE.tolist()]
+    assert masks(for_finetune(tmp_path / "annotations" / "instances_train2017.json")[0]) == [SQUARE.tolist()]
     (tmp_path / "annotations" / "instances_train2014.json").write_text(json.dumps(document()))
     with pytest.raises(InputError, match="3 JSON files"):
-        list_dataset(tmp_path)
+        for_finetune(tmp_path)
 
 
 def test_paths_from_another_machine_keep_the_folders_that_tell_them_apart(tmp_path):
@@ -116,20 +115,20 @@ def test_paths_from_another_machine_keep_the_folders_that_tell_them_apart(tmp_pa
     (tmp_path / "labels.json").write_text(json.dumps(content))
     Image.new("RGB", (30, 20)).save(tmp_path / "1.jpg")
     with pytest.raises(InputError, match=r"but only .*1\.jpg is there"):
-        survey(list_dataset(tmp_path))
+        for_finetune(tmp_path)[0]
 
     own = [tmp_path / "images" / folder / "1.jpg" for folder in ("cat", "dog")]
     for path in own:
         path.parent.mkdir(parents=True)
         Image.new("RGB", (30, 20)).save(path)
-    assert [item.image for item in list_dataset(tmp_path).images] == own
+    assert [case.path for case in opened(tmp_path).train] == own
 
 
 def test_crowds_and_empty_shapes_are_skipped_and_counted(read):
     content = document([POLYGON], compressed(SQUARE), [], compressed(0 * SQUARE))
     content["annotations"][1]["iscrowd"] = "1"
     found = read(content)
-    assert (len(masks(found)), found.crowds, found.empty_masks) == (1, 1, 2)
+    assert (len(masks(found)), found.train[0].slice.counts.crowds, found.empty_masks) == (1, 1, 2)
     assert len(masks(read(content, skip_crowds=False))) == 2
 
 

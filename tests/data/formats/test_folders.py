@@ -16,6 +16,7 @@ from tests.data.made import (
     opened,
     refusal,
     sizes,
+    slices,
     write,
     yolo_lines,
 )
@@ -34,7 +35,7 @@ FIRST, SECOND = (np.uint8(number == IDS) * 255 for number in (1, 2))
 def test_a_file_for_each_object_may_name_its_class(tmp_path, files):
     dataset = opened(write(tmp_path, {"images/{}.png": PHOTO, **files}))
     assert names(dataset) == {0: "background", 1: "cat", 2: "dog"}
-    assert [number for number, _ in dataset.train[0].read_instances()] == [1, 2]
+    assert [number for number, _ in slices(dataset)[0].read_instances()] == [1, 2]
     assert_labels(dataset, IDS)
 
 
@@ -45,7 +46,7 @@ def test_an_object_of_another_size_than_its_image_is_named(tmp_path):
 
 def test_a_folder_for_each_image_with_plain_names(tmp_path):
     dataset = opened(write(tmp_path, {"case{}/image.png": PHOTO, "case{}/mask.png": WHITE}))
-    assert [sample.name for sample in dataset.train] == ["case1", "case2"]
+    assert [sample.name for sample in slices(dataset)] == ["case1", "case2"]
 
 
 @pytest.mark.parametrize(
@@ -80,7 +81,7 @@ def test_results_and_photos_beside_the_masks_are_passed_over(tmp_path):
 def test_two_folders_that_could_be_the_images_are_both_named(tmp_path):
     write(tmp_path, {"optical/{}.png": PHOTO, "radar/{}.png": PHOTO, "labels/{}.png": WHITE})
     assert "could hold the images: optical/, radar/" in refusal(tmp_path).replace(" and ", ", ")
-    assert opened(tmp_path, images=tmp_path / "radar").train[0].path == tmp_path / "radar/1.png"
+    assert slices(opened(tmp_path, images=tmp_path / "radar"))[0].path == tmp_path / "radar/1.png"
 
 
 def test_the_folder_chosen_for_training_is_chosen_in_every_split(tmp_path):

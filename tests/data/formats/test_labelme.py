@@ -10,7 +10,20 @@ from PIL import Image
 
 from segtui.data.classes import IGNORE
 from segtui.errors import InputError
-from tests.data.made import IDS, PHOTO, assert_labels, checked, corners, labelme, marked, names, opened, refusal, write
+from tests.data.made import (
+    IDS,
+    PHOTO,
+    assert_labels,
+    checked,
+    corners,
+    labelme,
+    marked,
+    names,
+    opened,
+    refusal,
+    slices,
+    write,
+)
 
 
 def with_shapes(root, *shapes, labels=()):
@@ -40,21 +53,21 @@ def test_circles_and_lines_are_drawn(tmp_path):
     dataset, warnings = checked(
         with_shapes(tmp_path, circle, {"label": "wire", "shape_type": "line", "points": [[50, 0], [50, 48]]})
     )
-    assert (dataset.train[0].pixels[1], dataset.train[0].pixels[2]) == (pytest.approx(314, abs=6), 480)
+    assert (slices(dataset)[0].pixels[1], slices(dataset)[0].pixels[2]) == (pytest.approx(314, abs=6), 480)
     assert "10 pixels wide" in warnings["strokes"]
 
 
 def test_a_group_is_one_object_and_later_shapes_cover_earlier_ones(tmp_path):
     parts = [{"label": "cat", "group_id": 0, "points": corners(box)} for box in (1, 2)]
-    sample = opened(with_shapes(tmp_path, *parts, {"label": "__ignore__", "points": corners(2)})).train[0]
-    assert sample.objects == 1 and np.array_equal(sample.read_labels(), marked(0, 1, IGNORE, dtype=int))
+    sample = slices(opened(with_shapes(tmp_path, *parts, {"label": "__ignore__", "points": corners(2)})))[0]
+    assert sample.counts.objects == 1 and np.array_equal(sample.read_labels(), marked(0, 1, IGNORE, dtype=int))
 
 
 def test_a_name_has_one_id_in_all_files_and_unlabelled_images_are_named(tmp_path):
     files = {"1.json": labelme("dog", "Dog "), "2.json": labelme("cat", "dog", image="..\\old\\b.png")}
     dataset, warnings = checked(write(tmp_path, {"{}.png": PHOTO, "3.png": PHOTO, **files}))
     assert [name.lower() for name in names(dataset).values()] == ["background", "cat", "dog"]
-    assert [list(sample.pixels) for sample in dataset.train] == [[0, 2], [0, 1, 2]]
+    assert [list(sample.pixels) for sample in slices(dataset)] == [[0, 2], [0, 1, 2]]
     assert "3.png" in warnings["unlabelled"]
 
 
@@ -95,6 +108,6 @@ def test_any_value_anywhere_gives_shapes_or_a_clear_error(tmp_path, key, value):
     document = labelme("cat", "dog")
     (document if key in document else document["shapes"][0])[key] = value
     try:
-        assert opened(write(tmp_path, {"a.png": PHOTO, "a.json": document})).train[0].read_labels().shape == IDS.shape
+        assert slices(opened(write(tmp_path, {"a.png": PHOTO, "a.json": document})))[0].read_labels().shape == IDS.shape
     except InputError as error:
         assert "a.json" in error.message

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from segtui.data.dataset.survey import survey
-from segtui.data.formats.layouts import list_dataset
 from segtui.errors import InputError
 from segtui.metrics.overlap import mask_iou
+from tests.data.made import for_finetune
 
 
 def make(root, *names, size=(12, 8)):
@@ -19,8 +18,8 @@ def make(root, *names, size=(12, 8)):
 
 
 def pairs(root, **folders):
-    found = survey(list_dataset(None if folders else root, **folders)).images
-    return [(str(item.image.relative_to(root)), str(item.labels.path.relative_to(root))) for item in found]
+    found = for_finetune(None if folders else root, **folders)[0].train
+    return [(str(item.slice.path.relative_to(root)), str(item.slice.labels.path.relative_to(root))) for item in found]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +84,7 @@ def test_a_voc_list_may_have_spaces_suffixes_and_further_columns(tmp_path):
 
 @pytest.mark.parametrize(
     ("mode", "background", "colour", "objects_on_black"),
-    [("1", 1, 0, 1), ("L", 255, 0, 1), ("L", 255, 3, 1), ("RGB", "white", "red", 2), ("I;16", 65535, 0, 1)],
+    [("1", 1, 0, 1), ("L", 255, 0, 1), ("L", 255, 3, 2), ("RGB", "white", "red", 2), ("I;16", 65535, 0, 1)],
 )
 def test_a_white_background_is_refused_until_it_is_named(tmp_path, mode, background, colour, objects_on_black):
     make(tmp_path, "images/a.png", "images/b.png", "masks/a.png")
@@ -94,18 +93,18 @@ def test_a_white_background_is_refused_until_it_is_named(tmp_path, mode, backgro
     mask.paste(Image.new(mode, (5, 4), colour), (2, 2))
     mask.save(tmp_path / "masks/a.png")
     with pytest.raises(InputError, match=r"in 2 of 2 masks.*background=white"):
-        survey(list_dataset(tmp_path))
-    found = survey(list_dataset(tmp_path, background="white"))
-    (image,) = found.images
-    (pixels,) = image.labels.masks(image.ids)
+        for_finetune(tmp_path)[0]
+    found = for_finetune(tmp_path, background="white")[0]
+    (image,) = found.train
+    (pixels,) = image.masks()
     assert (pixels.sum(), pixels.min(), found.empty_masks) == (20, 0, 1)
-    assert len(survey(list_dataset(tmp_path, background="black")).images[0].ids) == objects_on_black
+    assert for_finetune(tmp_path, background="black", void=False)[0].train[0].count == objects_on_black
 
 
 def test_a_few_masks_that_fill_their_border_are_only_marked(tmp_path):
     make(tmp_path, "images/a.png", "images/b.png", "masks/a.png")
     Image.new("L", (12, 8), 255).save(tmp_path / "masks/b.png")
-    assert [image.framed for image in survey(list_dataset(tmp_path)).images] == [False, True]
+    assert "border: 1, such as b.png" in for_finetune(tmp_path)[1]["background"]
 
 
 def test_missing_and_doubled_partners_are_named_together(tmp_path):
@@ -146,8 +145,8 @@ def test_a_dataset_of_empty_masks_is_refused(tmp_path):
 
 
 def test_voc_has_the_same_twelve_objects_as_masks_and_as_coco(test_data):
-    forms = [survey(list_dataset(test_data / "voc" / name)).images for name in ("", "annotations.json")]
-    from_masks, from_coco = ({item.image: list(item.labels.masks(item.ids)) for item in form} for form in forms)
+    forms = [for_finetune(test_data / "voc" / name)[0].train for name in ("", "annotations.json")]
+    from_masks, from_coco = ({item.slice.path: list(item.masks()) for item in form} for form in forms)
     assert sum(map(len, from_masks.values())) == sum(map(len, from_coco.values())) == 12
     best = [
         max(mask_iou(mask, other) for other in from_coco[image]) for image in from_masks for mask in from_masks[image]

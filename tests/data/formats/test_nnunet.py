@@ -4,7 +4,7 @@ import pytest
 
 from segtui.data.classes import IGNORE
 from segtui.data.dataset import hold_out
-from tests.data.made import IDS, assert_labels, names, opened, photo, refusal, write
+from tests.data.made import IDS, assert_labels, names, opened, photo, refusal, slices, write
 
 LABELS = np.stack([IDS, IDS, np.zeros_like(IDS)])
 
@@ -33,16 +33,16 @@ PLAIN = {"background": 0, "liver": 1, "tumour": 2}
 def test_labels_of_both_versions_with_regions_and_ignore(tmp_path, labels, called):
     dataset = opened(cases(tmp_path, labels))
     assert " ".join(names(dataset).values()) == called
-    assert dataset.train[0].read_labels()[20, 40] == (IGNORE if "ignore" in labels else 2)
+    assert slices(dataset)[0].read_labels()[20, 40] == (IGNORE if "ignore" in labels else 2)
 
 
 def test_channel_files_are_bands_and_volumes_stay_whole(tmp_path):
     dataset = opened(cases(tmp_path, PLAIN, **{"imagesTr/ct_{}_0001.nii.gz": volume}))
-    assert [sample.name for sample in dataset.train[2:4]] == ["ct_1:2", "ct_2:0"]
+    assert [sample.name for sample in slices(dataset)[2:4]] == ["ct_1:2", "ct_2:0"]
     expected = [volume(f"imagesTr/ct_1_000{channel}.nii.gz")[1] for channel in (0, 1)]
-    assert np.array_equal(dataset.train[1].read_raw(), np.dstack(expected))
+    assert np.array_equal(slices(dataset)[1].read_raw(), np.dstack(expected))
     train, val = hold_out(dataset.train, 0.1, seed=0)
-    assert len(val) == 3 and not {one.group for one in train} & {one.group for one in val}
+    assert len(val) == 1 and not {one.group for one in train} & {one.group for one in val}
 
 
 def test_the_decathlon_keeps_its_channels_in_a_fourth_axis(tmp_path):
@@ -51,7 +51,7 @@ def test_the_decathlon_keeps_its_channels_in_a_fourth_axis(tmp_path):
         "labelsTr/BRATS_00{}.nii.gz": np.stack([IDS] * 3),
     }
     dataset = opened(write(tmp_path, files), bands=[4, 1])
-    assert (dataset.format, dataset.train[0].raster.bands, dataset.intensity.bands) == ("decathlon", 4, (3, 0))
+    assert (dataset.format, slices(dataset)[0].raster.bands, dataset.intensity.bands) == ("decathlon", 4, (3, 0))
     assert_labels(dataset, IDS)
 
 

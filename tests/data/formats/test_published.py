@@ -5,10 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from segtui.config.labels import LabelOptions
-from segtui.data.dataset.survey import survey_splits
-from segtui.data.formats.layouts import list_splits
-from segtui.data.formats.reader import Settings
+from segtui.data.dataset import slices_of
 from tests.data.made import (
     BINARY,
     BLACK,
@@ -20,6 +17,7 @@ from tests.data.made import (
     assert_labels,
     checked,
     coco,
+    for_finetune,
     labelme,
     marked,
     names,
@@ -455,13 +453,10 @@ def test_a_published_layout_is_read_with_no_option(tmp_path, name):
     ],
 )
 def test_finetune_finds_as_many_objects_as_the_check_counts(tmp_path, name):
-    options = LabelOptions(data=write(tmp_path, LAYOUTS[name].files))
-    listings = list(list_splits(options, Settings(for_objects=True)).values())
-    images = [image for part in survey_splits(listings, options, lambda count: None) for image in part.images]
-    dataset = opened(tmp_path)
-    assert sum(len(image.ids) for image in images) == sum(one.objects for one in dataset.train + dataset.val) > 0
-    first = images[0]
-    drawn = np.stack(list(first.labels.masks(first.ids))).max(axis=0) == 1
+    splits, dataset = for_finetune(write(tmp_path, LAYOUTS[name].files))[0], opened(tmp_path)
+    assert splits.counts()["objects"] == sum(one.counts.objects for one in slices_of(dataset.train + dataset.val)) > 0
+    first = splits.train[0]
+    drawn = np.stack(list(first.masks())).max(axis=0) == 1
     assert np.array_equal(drawn, IDS == 1 if name == "oxford-pets" else IDS > 0)
     assert first.read_rgb().shape == (*IDS.shape, 3)
 

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segtui.errors import InputError
-from tests.data.made import IDS, PHOTO, assert_labels, checked, names, opened, refusal, sizes, write, yolo_lines
+from tests.data.made import IDS, PHOTO, assert_labels, checked, names, opened, refusal, sizes, slices, write, yolo_lines
 
 quick = settings(max_examples=40)
 SPLITS = "train: images/train\nval: images/val\n"
@@ -64,7 +64,7 @@ def test_a_fault_is_named(root, files, message):
 def test_images_without_labels_are_background_and_those_with_a_box_are_left_out(root):
     write(root, {"images/train/bare.png": PHOTO, "labels/train/2.txt": yolo_lines(0) + "1 .5 .5 .2 .2"})
     dataset, warnings = checked(root)
-    assert [(sample.name, sample.objects) for sample in dataset.train] == [("1", 2), ("bare", 0)]
+    assert [(sample.name, sample.counts.objects) for sample in slices(dataset)] == [("1", 2), ("bare", 0)]
     assert "bare.png" in warnings["unlabelled"] and "2.txt" in warnings["boxes"]
 
 
@@ -85,7 +85,7 @@ def test_any_label_file_gives_shapes_or_a_clear_error(root, words):
     except InputError as error:
         assert "1.txt" in error.message
     else:
-        assert set(dataset.train[0].pixels) <= {0, 1, 2}
+        assert set(slices(dataset)[0].pixels) <= {0, 1, 2}
 
 
 @quick

@@ -8,7 +8,7 @@ from PIL import Image
 
 from segtui.data.classes import IGNORE, Class
 from segtui.data.labels.class_mapping import map_classes
-from segtui.data.masks.coded import Shade, grey
+from segtui.data.masks.coded import Marking, grey
 from tests.data.made import (
     BINARY,
     BLACK,
@@ -25,6 +25,7 @@ from tests.data.made import (
     opened,
     photo,
     refusal,
+    slices,
     with_palette,
     write,
 )
@@ -40,7 +41,7 @@ def dataset_of(root, *masks, suffix="png"):
 
 def labels_of(dataset):
     """The ids of the background and the two boxes, in each mask."""
-    return [[int(sample.read_labels()[place]) for place in ((0, 0), (10, 10), (20, 40))] for sample in dataset.train]
+    return [[int(sample.read_labels()[place]) for place in ((0, 0), (10, 10), (20, 40))] for sample in slices(dataset)]
 
 
 def test_a_colour_has_one_id_though_the_masks_have_different_colours(tmp_path):
@@ -119,7 +120,7 @@ def test_hundreds_of_flat_colours_are_objects_or_a_mistake(tmp_path):
     mask[:4] = 0
     message = refusal(dataset_of(tmp_path, mask))
     assert "177 colours" in message and "mask_values=objects" in message
-    assert opened(tmp_path, mask_values="objects").train[0].objects == 176
+    assert slices(opened(tmp_path, mask_values="objects"))[0].counts.objects == 176
     assert len(opened(tmp_path, mask_values="classes").classes) == 177
 
 
@@ -146,7 +147,7 @@ def test_jpeg_colours_join_across_files_and_count_as_finetune_counts(tmp_path):
     large = [Image.fromarray(marked(BLACK, *pair)) for pair in ((GREEN, RED), (RED, RED))]
     dataset, warnings = checked(dataset_of(tmp_path, *large, suffix="jpg"))
     assert labels_of(dataset) == [[0, 1, 2], [0, 2, 2]] and "blurred-masks" in warnings
-    assert [sample.objects for sample in dataset.train] == [2, 1]
+    assert [sample.counts.objects for sample in slices(dataset)] == [2, 1]
 
 
 def test_masks_that_count_their_objects_are_noticed(tmp_path):
@@ -166,7 +167,7 @@ def test_colours_take_the_ids_of_a_model_that_knows_them(tmp_path):
 
 greys = st.integers(0, 255).map(grey)
 colours = st.tuples(*[st.sampled_from([0, 128, 200])] * 3).map(
-    lambda c: grey(c[0]) if len(set(c)) == 1 else Shade(colour=c)
+    lambda c: grey(c[0]) if len(set(c)) == 1 else Marking(colour=c)
 )
 
 

@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 from segtui.data.images import list_images
-from segtui.data.masks import PALETTE, VOID, decode_mask, read_mask, write_id_png
+from segtui.data.labels.mask_files import MaskFile
+from segtui.data.masks import PALETTE, VOID, read_mask, write_id_png
 from segtui.errors import InputError
 from segtui.metrics.overlap import mask_iou
 
@@ -113,10 +114,10 @@ def test_a_halved_binary_mask_is_one_object_and_not_void_in_three_outlines(saved
 @pytest.mark.parametrize("colours", [COLOURS, PALETTE, np.uint8([0, 100, 200])], ids=["colours", "VOC", "greys"])
 def test_a_halved_coloured_mask_gains_no_outlines_as_objects(tmp_path, colours, ids, name):
     Image.fromarray(colours[ids]).reduce(2).save(tmp_path / name)
-    found = decode_mask(tmp_path / name)
-    assert found.recovered
-    assert np.unique(found.ids).tolist() == [0, 1, 2]
-    assert mask_iou(found.ids, ids[::2, ::2]) > 0.9
+    found = read_mask(tmp_path / name)
+    assert MaskFile(tmp_path / name).coded().recovered
+    assert np.unique(found).tolist() == [0, 1, 2]
+    assert mask_iou(found, ids[::2, ::2]) > 0.9
 
 
 def test_a_true_sliver_between_a_lower_and_a_higher_id_stays_an_object(saved):
@@ -133,7 +134,7 @@ def test_cream_is_void_in_a_jpeg_too(saved):
 @pytest.mark.parametrize(("name", "white"), [("mask.png", 255), ("mask.png", 250), ("mask.jpg", 255), ("m.gif", 255)])
 def test_on_a_white_background_black_is_an_object(tmp_path, name, white):
     Image.fromarray(np.uint8([(white,) * 3, (0, 0, 0), (250, 30, 160)])[IDS]).save(tmp_path / name)
-    ids = decode_mask(tmp_path / name, background="white").ids
+    ids = MaskFile(tmp_path / name, on_white=True).object_map()
     assert np.unique(ids).tolist() == [0, 1, 2]
     assert mask_iou(ids, ANY) > 0.98
 
@@ -141,7 +142,7 @@ def test_on_a_white_background_black_is_an_object(tmp_path, name, white):
 def test_a_mask_without_white_has_no_white_background(tmp_path):
     Image.fromarray(ANY).save(tmp_path / "mask.png")
     with pytest.raises(InputError, match="has no white"):
-        decode_mask(tmp_path / "mask.png", background="white")
+        MaskFile(tmp_path / "mask.png", on_white=True).coded()
 
 
 @pytest.mark.parametrize("name", ["mask.gif", "mask.png"])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from segtui.data.rasters import open_raster
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
-from tests.data.made import BINARY, HEIGHT, WHITE, WIDTH, assert_labels, opened, photo, refusal, write
+from tests.data.made import BINARY, HEIGHT, WHITE, WIDTH, assert_labels, opened, photo, refusal, slices, write
 
 CUBE = np.random.default_rng(0).integers(0, 4000, (HEIGHT, WIDTH, 5)).astype(np.uint16)
 PLANES = CUBE.transpose(2, 0, 1)
@@ -45,7 +45,7 @@ def test_pages_that_were_appended_are_a_stack(tmp_path):
 @pytest.mark.parametrize(("mask", "samples", "bands"), [(WHITE, 1, 5), (np.stack([WHITE] * 5), 5, 1)])
 def test_the_mask_says_whether_planes_are_bands_or_slices(tmp_path, mask, samples, bands):
     dataset = opened(write(tmp_path, {"images/a.tif": PLANES, "masks/a.tif": mask}))
-    assert (len(dataset.train), dataset.train[0].raster.bands) == (samples, bands)
+    assert (len(slices(dataset)), slices(dataset)[0].raster.bands) == (samples, bands)
     assert_labels(dataset, BINARY)
 
 
@@ -54,7 +54,7 @@ def test_nifti_is_scaled_as_its_header_says(tmp_path):
     volume.header.set_slope_inter(2, -1024)
     nibabel.save(volume, tmp_path / "a.nii.gz")
     raster = open_raster(tmp_path / "a.nii.gz")
-    assert (raster.spacing, raster.header.slice_spacing) == ((0.75, 0.5), 3)
+    assert raster.geometry.voxel_size == (3, 0.75, 0.5)
     assert np.array_equal(raster.read(4)[..., 0], PLANES[4] * 2.0 - 1024)
 
 
@@ -72,7 +72,7 @@ def test_a_hot_pixel_does_not_darken_its_image_and_a_dim_image_stays_dim(tmp_pat
         write(tmp_path, {f"images/{name}.png": pixels, f"masks/{name}.png": WHITE})
     dataset = opened(tmp_path)
     intensity = Intensity.from_json(dataset.intensity.to_json())
-    means = [intensity.apply(sample.read_raw()).mean() for sample in dataset.train]
+    means = [intensity.apply(sample.read_raw()).mean() for sample in slices(dataset)]
     assert means == pytest.approx([0.5, 0.5, 0.25], abs=0.04)
 
 
@@ -83,7 +83,7 @@ def test_pixels_without_data_do_not_count_in_the_scale(tmp_path, nodata):
     tifffile.imwrite(tmp_path / "images/a.tif", pixels, extratags=[(42113, "s", 0, "-9999")])
     dataset = opened(tmp_path)
     assert (*dataset.intensity.low, *dataset.intensity.high) == pytest.approx((0, 1), abs=0.01)
-    assert not dataset.intensity.apply(dataset.train[0].read_raw())[BINARY > 0].any()
+    assert not dataset.intensity.apply(slices(dataset)[0].read_raw())[BINARY > 0].any()
 
 
 def test_bands_are_chosen_from_one_and_in_order(tmp_path):

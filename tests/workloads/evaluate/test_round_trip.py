@@ -21,7 +21,7 @@ COLOURS = np.uint8([(0, 0, 0), (0, 0, 250), (0, 250, 0), *[(250, 0, 0)] * 7])
 def round_trip(run_workload, monkeypatch, tmp_path):
     def run(data, images, output, scored=None):
         dataset = open_dataset(LabelOptions(data=data), Silent())
-        answers = {one.read_raw().tobytes(): one.read_labels() for own in dataset.splits.values() for one in own}
+        answers = {one.read_raw().tobytes(): one.read_labels() for case in dataset.cases for one in case.slices}
 
         def predict(read, shape, confidence):
             return Prediction(answers[read((0, 0, *shape)).tobytes()])

@@ -3,9 +3,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from segtui.data.dataset import hold_out
 from segtui.models.sam2.training import IGNORED
 from segtui.workloads.finetune.samples import EpochOrder, ObjectSamples, prompt_for, target_for
-from segtui.workloads.finetune.splits import hold_out
 
 
 def test_box_and_target_are_stretched_alike():
@@ -49,9 +49,9 @@ def test_labels_are_decoded_once_while_there_is_room_and_then_an_object_at_a_tim
 
     def masks(wanted):
         decoded.append(wanted)
-        return ((ids == each).astype(np.int8) for each in wanted)
+        return ((ids == each + 1).astype(np.int8) for each in wanted)
 
-    image = SimpleNamespace(ids=[1, 2, 3], shape=ids.shape, labels=SimpleNamespace(masks=masks))
+    image = SimpleNamespace(count=3, slice=SimpleNamespace(shape=ids.shape), masks=masks)
     samples = ObjectSamples([image, image], 64, kind, seed=5, pixels=False)
     for index in np.random.default_rng(0).permutation(18).tolist():
         mask = (ids == index % 3 + 1).astype(np.int8)
@@ -73,6 +73,6 @@ def test_each_epoch_has_every_sample_once_in_a_new_order():
 
 @pytest.mark.parametrize(("count", "share", "held"), [(10, 0.2, 2), (2, 0.01, 1), (2, 0.99, 1), (1, 0.5, 0), (5, 0, 0)])
 def test_a_split_leaves_neither_side_empty_and_keeps_copies_together(count, share, held):
-    train, val = hold_out([SimpleNamespace(kin=str(n)) for n in range(count)] * 2, share, seed=0)
+    train, val = hold_out([SimpleNamespace(group=str(n)) for n in range(count)] * 2, share, seed=0)
     assert (len(val), len(train)) == (2 * held, 2 * (count - held))
-    assert not {image.kin for image in train} & {image.kin for image in val}
+    assert not {image.group for image in train} & {image.group for image in val}

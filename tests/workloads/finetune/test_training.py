@@ -13,8 +13,6 @@ from transformers import Sam2Model, Sam2Processor
 from segtui.config.presets import load_preset
 from segtui.config.resolve import resolve
 from segtui.data.cells import write_cells
-from segtui.data.dataset.survey import survey
-from segtui.data.formats.layouts import list_dataset
 from segtui.data.images import read_image
 from segtui.data.masks import read_mask
 from segtui.errors import InputError
@@ -24,6 +22,7 @@ from segtui.models.sam2 import training as sam2_training
 from segtui.training import step_meter
 from segtui.worker.reporter import Reporter
 from segtui.workloads.finetune import samples
+from tests.data.made import for_finetune
 from tests.plain_finetune import PlainLoop
 
 
@@ -94,7 +93,7 @@ def test_the_checkpoint_loads_in_transformers_and_gives_the_reported_iou(finetun
 )
 def test_every_path_gives_the_losses_of_a_plain_loop(finetune, tiny, cells, losses, options):
     assert finetune(val_fraction=0, **options).status == "ok"
-    images = survey(list_dataset(cells)).images
+    images = for_finetune(cells)[0].train
     plain = PlainLoop(Sam2Model.from_pretrained(tiny), Sam2Processor.from_pretrained(tiny), images, lr=1e-3)
     expected = [loss for epoch in range(2) for loss in plain.epoch(epoch, options.get("batch_size", 1))]
     assert losses == pytest.approx(expected, abs=2e-4)

@@ -24,6 +24,7 @@ from segtui.inference.outputs import regions
 from segtui.models.yolo.library import import_ultralytics
 from segtui.workloads.predict import model as model_module
 from segtui.workloads.predict import work
+from tests.data.made import slices
 from tests.predictions import CLASSES, HEIGHT, WIDTH, Silent, files_in, ids_in, outcomes, save_model, save_scene, scene
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # in pycocotools.mask.decode
@@ -62,9 +63,9 @@ def test_our_own_readers_get_the_same_masks_back(predict, data, output, kind, fi
         "coco": {"data": output / "coco.json", "images": data},
     }.get(kind, {"data": output / kind})
     dataset = open_dataset(LabelOptions(**options), Silent())
-    assert (len(dataset.train), dataset.val) == (3, [])
+    assert (len(slices(dataset)), dataset.val) == (3, [])
     assert dataset.classes == classes
-    for sample in dataset.train:
+    for sample in slices(dataset):
         np.testing.assert_array_equal(sample.read_labels(), ids_in(output / f"{sample.name}.png"))
 
 

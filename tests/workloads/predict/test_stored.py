@@ -11,6 +11,7 @@ import tifffile
 import segtui
 from segtui.config.labels import LabelOptions
 from segtui.data.dataset import open_dataset
+from tests.data.made import slices
 from tests.predictions import Silent, files_in, ids_in, outcomes
 
 FORMATS = Path(__file__).parents[2] / "formats"
@@ -44,7 +45,7 @@ def test_each_format_opens_as_a_dataset(stored, kind):
     dataset = open_dataset(LabelOptions(**options), Silent())
     assert [(one.id, one.name) for one in dataset.classes] == CLASSES
     expected = [ids_in(masks / "a.png"), tifffile.imread(masks / "geo.tif")]
-    np.testing.assert_array_equal([sample.read_labels() for sample in dataset.train], expected)
+    np.testing.assert_array_equal([sample.read_labels() for sample in slices(dataset)], expected)
 
 
 @pytest.mark.parametrize(

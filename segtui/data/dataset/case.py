@@ -1,0 +1,162 @@
+"""A case is one labelled photo, stack or volume. Whatever works on flat images takes its slices."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from segtui.data.classes import IGNORE
+from segtui.data.labels.class_mapping import ClassMapping
+from segtui.data.labels.listing import Labels, Rle
+from segtui.data.labels.shapes import encode
+from segtui.data.masks.coded import CodedMask
+from segtui.data.rasters import Raster
+from segtui.data.rasters.geometry import Geometry
+from segtui.data.rasters.header import Window
+from segtui.data.rasters.recent import recent
+from segtui.errors import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class LabelCounts:
+    """What the labels of one slice hold."""
+
+    pixels: Mapping[int, int]  # of each class id that occurs
+    objects: int  # where the labels do not tell objects apart, each class but the background is one
+    crowds: int
+    digest: str
+    recovered: bool  # from a blurred mask
+    border_class: int | None  # the class id, or IGNORE, that holds most of a mask's border
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Case:
+    """It holds no pixels and no open file, so it can be pickled."""
+
+    name: str  # unique within its split
+    group: str  # shared by cases that a split must not part: those of one patient or video, and copies
+    raster: Raster
+    digest: str  # of the image's files
+    mapping: ClassMapping
+    labels: Sequence[Labels]  # of each slice
+    counts: Sequence[LabelCounts]  # of each slice
+    coco_id: str | None = None
+
+    @property
+    def path(self) -> Path:
+        return self.raster.path
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.raster.geometry
+
+    @property
+    def slices(self) -> list[Slice]:
+        indices = range(len(self.labels)) if self.raster.is_stack else [None]
+        return [Slice(self, index) for index in indices]
+
+    @property
+    def pixels(self) -> Counter[int]:
+        """Of each class id that occurs."""
+        return class_pixels(self.counts)
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """One flat image of a case. A photo is its own only slice, with the index None."""
+
+    case: Case
+    index: int | None
+
+    @property
+    def name(self) -> str:
+        return self.case.name if self.index is None else f"{self.case.name}:{self.index}"
+
+    @property
+    def raster(self) -> Raster:
+        return self.case.raster
+
+    @property
+    def path(self) -> Path:
+        return self.case.path
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.case.raster.shape
+
+    @property
+    def digest(self) -> str:
+        """Checkpoints list these, to know what they trained on."""
+        if self.index is None:
+            return self.case.digest
+        return hashlib.sha256(f"{self.case.digest} {self.index}".encode()).hexdigest()[:32]
+
+    @property
+    def labels(self) -> Labels:
+        return self.case.labels[self.index or 0]
+
+    @property
+    def counts(self) -> LabelCounts:
+        return self.case.counts[self.index or 0]
+
+    @property
+    def pixels(self) -> Mapping[int, int]:
+        return self.counts.pixels
+
+    def read_raw(self, window: Window | None = None) -> np.ndarray:
+        """[h, w, bands] in the file's own number type."""
+        return self.raster.read(self.index, window)
+
+    def read_labels(self, window: Window | None = None) -> np.ndarray:
+        """int16 [h, w] of class ids and IGNORE."""
+        coded = self._coded() if window is None else recent("coded", self.labels.path, self.labels, self._coded)
+        return coded.translated(self._class_ids(coded), np.int16, window)
+
+    def read_instances(self, *, crowds: bool = False) -> list[tuple[int, Rle]] | None:
+        """The class id and COCO RLE of each object, or else of each crowd. None if the labels have no instances."""
+        mapping, found = self.case.mapping, self.labels.instances()
+        if found is None and mapping.numbers_objects:
+            return [] if crowds else self.read_regions()
+        if found is None:
+            return None
+        classed = ((mapping.ids.get(one.marking, IGNORE), one.rle) for one in found if one.crowd == crowds)
+        return [(number, rle) for number, rle in classed if mapping.is_object(number)]
+
+    def read_regions(self) -> list[tuple[int, Rle]]:
+        """Each value or colour of a mask as one object, but for the background."""
+        coded = self._coded()
+        ids = self._class_ids(coded).items()
+        return [(number, encode(coded.codes == code)) for code, number in ids if self.case.mapping.is_object(number)]
+
+    def _coded(self) -> CodedMask:
+        return self.labels.coded(exact=not self.counts.recovered)
+
+    def _class_ids(self, coded: CodedMask) -> dict[int, int]:
+        try:
+            return {code: self.case.mapping.ids[marking] for code, marking in coded.markings.items()}
+        except KeyError:
+            raise InputError(f"{self.labels.path} has changed since it was checked.", "Start the run again.") from None
+
+
+def slices_of(cases: Iterable[Case]) -> list[Slice]:
+    return [one for case in cases for one in case.slices]
+
+
+def class_pixels(labelled: Iterable[Case | Slice | LabelCounts]) -> Counter[int]:
+    totals: Counter[int] = Counter()
+    for one in labelled:
+        totals.update(one.pixels)
+    return +totals
+
+
+def hold_out(cases: Sequence[Case], share: float, seed: int) -> tuple[list[Case], list[Case]]:
+    """The cases to train on and those to validate with. Each group stays on one side."""
+    groups = list(dict.fromkeys(case.group for case in cases))
+    count = min(max(round(share * len(groups)), 1), len(groups) - 1) if share else 0
+    held = {groups[place] for place in np.random.default_rng(seed).permutation(len(groups))[:count]}
+    return [case for case in cases if case.group not in held], [case for case in cases if case.group in held]
