@@ -1,11 +1,14 @@
 """The manual's examples run, and its tables and links match the code."""
 
+import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
+from dataclasses import fields
 from pathlib import Path
 
 import click
@@ -13,21 +16,22 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from scripts.option_tables import TABLE, refreshed
+import segtui as package
+from scripts.reference import REFERENCE, build
 from segtui.cli.main import cli
 from segtui.config.overrides import apply_flags
 from segtui.config.presets import load_preset
 from segtui.config.registry import get_workload, workload_names
 from segtui.config.resolve import resolve
 from segtui.config.script_sweep import braced_keys
-from segtui.data import RingLoader
 from segtui.data.cells import write_cells
 from segtui.errors import InputError
+from tests.manual import assert_results_are_as_described, described_results, first_column, section
 from tests.tiny import save_tiny_sam2
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def blocks(page, language):
@@ -35,8 +39,9 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = page.read_text().replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if re.match(r"\s*segtui (--|\w+ -|\w+$)", line)]
+    lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
+    found = [shlex.split(line, comments=True) for line in lines if line.startswith("segtui ")]
+    return [words[1 : words.index("|") if "|" in words else None] for words in found if words[1:]]
 
 
 def assert_valid_but_for_the_readers_own_files(preset):
@@ -48,13 +53,35 @@ def assert_valid_but_for_the_readers_own_files(preset):
         assert all("does not exist" in line for line in str(error).splitlines()), error
 
 
-@each_page
-def test_option_tables_are_current(page):
-    assert page.read_text() == refreshed(page.read_text()), "run python -m scripts.option_tables"
+def test_the_reference_is_current():
+    assert {path: path.read_text() for path in REFERENCE.iterdir()} == build(), "run python -m scripts.reference"
 
 
-def test_every_workload_has_a_table():
-    assert set(workload_names()) <= {match[2] for page in PAGES for match in TABLE.finditer(page.read_text())}
+@pytest.mark.parametrize("name", workload_names())
+def test_the_reference_has_each_workload_with_its_options_and_results(name):
+    workload, text = get_workload(name), section("workloads.md", name)
+    text += "".join(section("workloads.md", f"{group} options") for group in re.findall(r"#(\w+)-options", text))
+    assert set(workload.options.model_fields) <= first_column(text, "option").keys()
+    named = {path.partition(".")[0] for path in (*workload.headline, workload.speed, workload.quality) if path}
+    assert named <= described_results(name).keys()
+
+
+def test_the_reference_has_each_public_python_name():
+    text = (REFERENCE / "python.md").read_text()
+    assert set(re.findall(r"`segtui\.(\w+)[`(]", text)) == set(package.__all__) - {"__version__"}
+    assert first_column(text, "field of `segtui.Workload`").keys() == {each.name for each in fields(package.Workload)}
+
+
+@pytest.mark.parametrize("path", [*PAGES, *ROOT.glob("examples/*/*.py")], ids=lambda path: str(path.relative_to(ROOT)))
+def test_examples_use_only_the_top_level_names(path):
+    for program in blocks(path, "python") if path.suffix == ".md" else [path.read_text()]:
+        assert not re.search(r"(from|import) segtui\.", program)
+        assert set(re.findall(r"\bsegtui\.(\w+)", program)) <= set(package.__all__)
+
+
+def test_the_reference_has_the_fields_of_a_stored_checkpoint():
+    stored = json.loads((ROOT / "tests/formats/checkpoint-1/segtui.json").read_text())
+    assert set(stored) <= {name.partition(".")[0] for name in first_column(section("files.md", "Checkpoints"), "field")}
 
 
 @each_page
@@ -72,7 +99,12 @@ def test_a_documented_command_is_understood(words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if not words[0].startswith("-"):
         command = cli.get_command(click.Context(cli), words[0])
-        assert command.make_parser(click.Context(command, **command.context_settings)).parse_args(words[1:])
+        given, left, _ = command.make_parser(click.Context(command, **command.context_settings)).parse_args(words[1:])
+        assert not left
+        if given.get("sets"):
+            preset = {"run": "command"}.get(words[0], words[0])
+            keys = {setting.partition("=")[0] for setting in given["sets"] if not setting.startswith("slurm.")}
+            assert keys <= set(get_workload(preset).options.model_fields)
         return
     flags = cli.make_context("segtui", list(words)).params
     if not flags["preset"].endswith(".toml"):
@@ -86,16 +118,16 @@ def test_a_documented_preset_is_valid(text, tmp_path):
 
 
 def test_the_documented_script_runs_under_the_documented_preset(segtui, tmp_path):
-    page = ROOT / "docs/your-own-script.md"
-    (tmp_path / "train.py").write_text(blocks(page, "python")[0])
-    (tmp_path / "mine.toml").write_text(blocks(page, "toml")[0])
+    (tmp_path / "train.py").write_text(blocks(ROOT / "docs/python.md", "python")[0])
+    (tmp_path / "mine.toml").write_text(blocks(ROOT / "docs/your-own-script.md", "toml")[0])
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     result = segtui("--preset", "mine.toml", "--json", cwd=tmp_path, env=path).json
     assert (result["status"], result["metrics"]["loss"]["count"], result["progress"]["done"]) == ("ok", 100, 100)
+    assert_results_are_as_described("command", result["results"])
 
 
 def test_the_documented_ring_loader_loop_sees_every_sample(tmp_path):
-    (tmp_path / "loop.py").write_text(blocks(ROOT / "docs/ring-loader.md", "python")[0])
+    (tmp_path / "loop.py").write_text(blocks(ROOT / "docs/loading.md", "python")[0])
     printed = subprocess.run([sys.executable, tmp_path / "loop.py"], capture_output=True, text=True, check=True).stdout
     labels = [int(label) for line in re.findall(r"\) \[(.*)\]", printed) for label in line.split(",")]
     assert sorted(labels) == list(range(64))
@@ -103,19 +135,21 @@ def test_the_documented_ring_loader_loop_sees_every_sample(tmp_path):
 
 def test_the_documented_dataset_reads_into_its_slot(tmp_path):
     names = {}
-    exec(blocks(ROOT / "docs/ring-loader.md", "python")[1], names)
+    exec(blocks(ROOT / "docs/loading.md", "python")[1], names)
     paths = [tmp_path / f"{index}.raw" for index in range(4)]
     for index, path in enumerate(paths):
         np.full((1024, 1024), index + 7, np.uint16).tofile(path)
-    with RingLoader(names["RawScans"](paths), batch_size=2, num_workers=1, multiprocessing_context="fork") as loader:
+    scans = names["RawScans"](paths)
+    with package.RingLoader(scans, batch_size=2, num_workers=1, multiprocessing_context="fork") as loader:
         batches = [(batch["index"].tolist(), batch["scan"][:, -1, -1].tolist()) for batch in loader]
     assert batches == [([0, 1], [7, 8]), ([2, 3], [9, 10])]
 
 
 def test_the_documented_step_is_probed(run_workload, tmp_path):
-    (tmp_path / "my_step.py").write_text(blocks(ROOT / "docs/workloads/step-probe.md", "python")[0])
+    (tmp_path / "my_step.py").write_text(blocks(ROOT / "docs/probe.md", "python")[0])
     state = run_workload("step-probe", target=f"{tmp_path}/my_step.py:make_step", dataset_size=12000, epochs=30)
     assert (state.status, state.results["total_steps"]) == ("ok", 90_000)
+    assert_results_are_as_described("step-probe", state.results)
 
 
 def test_the_documented_use_of_a_checkpoint_gives_a_mask_of_the_image(run_workload, tmp_path):
@@ -123,8 +157,45 @@ def test_the_documented_use_of_a_checkpoint_gives_a_mask_of_the_image(run_worklo
     state = run_workload("finetune", model=str(save_tiny_sam2(tmp_path / "tiny")), data=tmp_path / "cells", epochs=1)
     names = {"checkpoint": state.results["checkpoint"], "image": Image.new("RGB", (90, 60))}
     names |= {"x0": 10, "y0": 10, "x1": 50, "y1": 40}
-    exec(blocks(ROOT / "docs/workloads/finetune.md", "python")[0], names)
+    exec(blocks(ROOT / "docs/sam2.md", "python")[0], names)
     assert names["mask"].numpy().shape == (60, 90) and names["mask"].numpy().dtype == bool
+    assert_results_are_as_described("finetune", state.results)
+
+
+def test_the_documented_prediction_gives_a_class_for_each_pixel(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "tests/formats/checkpoint-1", "path/to/checkpoint")
+    photo = Image.open(min((ROOT / "tests/formats/predict-1/photos").rglob("*.*"))).convert("RGB")
+    photo.save("photo.jpg")
+    names = {}
+    exec(blocks(ROOT / "docs/python.md", "python")[1], names)
+    assert names["labels"].shape == photo.size[::-1]
+    assert set(np.unique(names["labels"])) <= {each.id for each in names["model"].classes}
+
+
+@pytest.mark.parametrize("workload", ["track", "frame-latency"])
+def test_a_tracker_gives_the_results_that_the_reference_describes(run_workload, workload):
+    circles = {"width": 96, "height": 64, "radius": 8, "speed": 3, "num_objects": 1, "frames": 3, "warmup_frames": 1}
+    state = run_workload(workload, weights="random", image_size=64, **circles)
+    assert_results_are_as_described(workload, state.results)
+
+
+def test_segment_gives_the_results_that_the_reference_describes(run_workload, tmp_path):
+    Image.new("RGB", (90, 60)).save(photo := tmp_path / "photo.png")
+    state = run_workload("segment", model=str(save_tiny_sam2(tmp_path / "tiny")), data=photo, points_per_side=2)
+    assert_results_are_as_described("segment", state.results)
+
+
+def test_the_loader_probe_gives_the_results_that_the_reference_describes(segtui):
+    result = segtui("--preset", "loader-probe", "--set", "workers=1", "--set", "max_batches=4", "--json").json
+    assert_results_are_as_described("loader-probe", result["results"])
+
+
+def test_the_probe_gives_the_results_that_the_reference_describes(segtui, tmp_path):
+    loop = "step = make_step('cpu', 1)\nfor _ in range(1000):\n    step()\n"
+    (tmp_path / "train.py").write_text(blocks(ROOT / "docs/probe.md", "python")[0] + loop)
+    result = segtui("probe", "--yes", "--json", "--", sys.executable, "train.py", cwd=tmp_path).json
+    assert_results_are_as_described("probe", result["results"])
 
 
 def test_the_example_workload_runs_from_outside_the_tree(segtui, tmp_path):

@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+from tests.manual import assert_results_are_as_described
 from tests.tiny_semantic import save_tiny_dino
 
 PAGE = Path(__file__).parent.parent / "docs/tutorial.md"
@@ -12,7 +13,8 @@ PAGE = Path(__file__).parent.parent / "docs/tutorial.md"
 def test_the_tutorial_runs_and_finds_the_wrong_label(segtui, tmp_path):
     tiny = f"model={save_tiny_dino(tmp_path / 'tiny')}"
     quick = ["--set", tiny, "--set", "epochs=4", "--set", "crop=48", "--set", "scale=0.5"]
-    changes = {"train": quick, "evaluate": ["--json"], "review": None}  # the review needs a terminal
+    workloads = {"check-data": ["--json"], "train": [*quick, "--json"], "predict": ["--json"], "evaluate": ["--json"]}
+    changes = {**workloads, "review": None}  # the review needs a terminal
     done = {}
     for line in re.findall(r"^segtui (.*)", PAGE.read_text(), re.M):
         words = shlex.split(line)
@@ -24,6 +26,8 @@ def test_the_tutorial_runs_and_finds_the_wrong_label(segtui, tmp_path):
     assert "val-04" in results["worst"][0]["image"]
     assert len(list((tmp_path / "masks").glob("new-*.png"))) == 6
     assert "val-04" in (tmp_path / "report.html").read_text()
+    for name in workloads:
+        assert_results_are_as_described(name, done[name].json["results"])
 
 
 def test_sample_data_keeps_what_a_folder_holds(segtui, tmp_path):

@@ -2,30 +2,27 @@
 
 from pydantic import Field
 
-from segtui.config.options import ExistingPath, Options
-from segtui.config.workload import Workload
-from segtui.errors import InputError
-from segtui.worker.job import Job
+import segtui
 
 
-class AuditOptions(Options):
-    masks: ExistingPath = Field(description="A folder of masks.")
+class AuditOptions(segtui.Options):
+    masks: segtui.ExistingPath = Field(description="A folder of grey or palette PNG files, with an id for each object.")
     least_pixels: int = Field(10, ge=1, description="An object with fewer pixels than this is a speck.")
 
 
-def run(options: AuditOptions, job: Job) -> dict[str, int]:
+def run(options: AuditOptions, job: segtui.Job) -> dict[str, int]:
     import numpy as np  # slow imports go here: the command line loads this module too
+    from PIL import Image
 
-    from segtui.data.images import list_images
-    from segtui.data.masks import read_mask
-
-    if not (paths := list_images(options.masks)):
-        raise InputError(f"{options.masks} holds no masks.", "Set masks to a folder of PNG files.")
+    if not (paths := sorted(options.masks.glob("*.png"))):
+        raise segtui.InputError(f"{options.masks} holds no masks.", "Set masks to a folder of PNG files.")
     paths = paths[job.shard :: job.num_shards]
     job.report.phase("audit", total=len(paths), unit="masks")
     objects = specks = 0
     for path in paths:
-        ids = read_mask(path)
+        ids = np.asarray(Image.open(path))
+        if ids.ndim != 2:
+            raise segtui.InputError(f"{path} holds colours, not ids.", "Save it as a grey or palette PNG.")
         areas = np.unique(ids[ids > 0], return_counts=True)[1]
         objects += len(areas)
         specks += int((areas < options.least_pixels).sum())
@@ -34,7 +31,7 @@ def run(options: AuditOptions, job: Job) -> dict[str, int]:
     return {"objects": objects, "specks": specks}
 
 
-WORKLOAD = Workload(
+WORKLOAD = segtui.Workload(
     name="mask-audit",
     summary="Count the objects in a folder of masks",
     options=AuditOptions,
