@@ -16,40 +16,37 @@ from segtui.record.storage.files import atomic_write
 
 
 def suffix_like(source: Raster) -> str:
-    """.nii.gz for NIfTI, .tif for a TIFF stack or a GeoTIFF, and otherwise .png."""
+    """.nii.gz for NIfTI, .tif for a TIFF stack, a TIFF of several series or a GeoTIFF, and otherwise .png."""
     if source.header.kind == "nifti":
         return ".nii.gz"
-    return ".tif" if source.is_stack or _geo_tags(source) else ".png"
+    return ".tif" if source.is_stack or source.header.series > 1 or _is_on_map(source) else ".png"
 
 
-def write_class_maps(path: Path, maps: Iterable[np.ndarray], classes: Sequence[Class], like: Raster) -> None:
-    """Writes an [H, W] map for each slice of `like`, whole or not at all. The suffix of `path` chooses the format.
+def write_class_maps(
+    path: Path, maps: Iterable[np.ndarray], classes: Sequence[Class], like: Raster | Sequence[Raster]
+) -> None:
+    """Writes an [H, W] map for each slice of `like` on its grid, whole or not at all.
 
-    NIfTI keeps the source's affine and TIFF its geo-tags. A TIFF takes the maps one at a time, so they may be made
-    as they are asked for. IGNORE is stored as the highest value of the file's type.
+    `like` is an image, or all the series of one file, whose slices then follow one another in `maps`. The suffix of
+    `path` chooses the format. NIfTI keeps the source's header, and TIFF its series, axes, voxel size and geo-tags.
+    A TIFF takes the maps one at a time, so they may be made as they are asked for. IGNORE is stored as the highest
+    value of the file's type.
     """
-    dtype, name = _stored_type(classes), path.name.lower()
+    sources = [like] if isinstance(like, Raster) else like
+    dtype, name, source = _stored_type(classes), path.name.lower(), sources[0]
+    stored = (labels.astype(dtype, copy=False) for labels in maps)
     with atomic_write(path, sync=False) as file:
         if name.endswith(NIFTI_SUFFIXES):
             from segtui.data.rasters import nifti
 
-            stack = np.stack([labels.astype(dtype) for labels in maps])
-            nifti.write_volume(file, stack, like.path, compress=name.endswith(".gz"))
+            nifti.write_volume(file, np.stack(list(stored)), source.path, compress=name.endswith(".gz"))
         elif name.endswith((".tif", ".tiff")):
-            import tifffile
+            from segtui.data.rasters import tiff
 
-            tifffile.imwrite(
-                file,
-                (labels.astype(dtype, copy=False) for labels in maps),
-                shape=(like.slices, *like.shape) if like.is_stack else like.shape,
-                dtype=dtype,
-                photometric="minisblack",
-                compression="zlib",
-                metadata={"axes": "ZYX" if like.is_stack else "YX"},
-                extratags=_geo_tags(like),
-            )
+            is_tiff = source.header.kind == "tiff" or _is_on_map(source)
+            tiff.write_maps(file, stored, dtype, [one.header for one in sources], source.path if is_tiff else None)
         else:
-            (labels,) = maps
+            (labels,) = stored
             write_class_png(file, labels, classes)
 
 
@@ -68,9 +65,9 @@ def _stored_type(classes: Sequence[Class]) -> type[np.unsignedinteger]:
     return np.uint8 if max(one.id for one in classes) <= 255 else np.uint16
 
 
-def _geo_tags(source: Raster) -> list[tuple]:
+def _is_on_map(source: Raster) -> bool:
     if source.header.kind != "tiff":
-        return []
+        return source.header.kind == "picture" and source.geometry.affine is not None  # a GeoTIFF with a palette
     from segtui.data.rasters import tiff
 
-    return tiff.geo_tags(source.path)
+    return tiff.is_on_map(source.path)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from segtui.data.rasters.geometry import Geometry
+from segtui.errors import InputError
 
 Window = tuple[int, int, int, int]  # top, left, height, width
 Planes = Literal["auto", "bands", "slices"]  # what the planes of a TIFF are, where the file leaves it open
+
+MAX_BYTES = 16_000_000_000  # of a volume, or of a strip of a TIFF, that can only be decoded whole
 
 _STRIP_PIXELS = 1 << 21
 
@@ -23,6 +27,19 @@ class Header:
     slices: int = 1
     geometry: Geometry = field(default_factory=Geometry)
     open_planes: int = 0  # planes that could as well be bands as slices
+    open_channels: int = 0  # pages called channels, as tifffile calls those of any stack unless it is told otherwise
+    series: int = 1  # how many separate images the file holds
+    is_colour: bool = False  # a TIFF says that its bands are RGB, or that the last is transparency
+
+
+def check_claim(path: Path, claimed: int, held: float, at_once: int) -> None:
+    """Refuses a header that claims more bytes than its file can hold, or too many at once, before any is reserved."""
+    if claimed > held:
+        message = f"{path} is damaged: its header claims {claimed:,} bytes of pixels, which is more than it holds."
+        raise InputError(message, "Replace or remove it.")
+    if at_once > MAX_BYTES:
+        message = f"{path} is too large: {at_once / 1e9:,.0f} GB of it would have to be decoded at once."
+        raise InputError(message, f"The limit is {MAX_BYTES / 1e9:.0f} GB: cut it into parts.")
 
 
 def strips(shape: tuple[int, ...]) -> Iterator[slice]:

@@ -12,10 +12,13 @@ from typing import Any, BinaryIO
 import nibabel
 import numpy as np
 
-from segtui.data.rasters.geometry import Geometry
-from segtui.data.rasters.header import Header
+from segtui.data.rasters.geometry import Axis, Geometry
+from segtui.data.rasters.header import Header, check_claim
 from segtui.data.rasters.recent import recent
 from segtui.errors import InputError, first_line
+
+_MOST_GZIP_RATIO = 1032
+_UNITS = {1: "m", 3: "um"}  # most files that are in millimetres do not say so
 
 
 @contextlib.contextmanager
@@ -36,21 +39,30 @@ def _is_scaled(volume: Any) -> bool:
 
 def read_header(path: Path) -> Header:
     with _opened(path) as volume:
-        shape, zooms, stored = (*volume.shape, 1, 1), volume.header.get_zooms(), volume.get_data_dtype()
+        shape, stored = (*volume.shape, 1, 1), volume.get_data_dtype()
         if stored.kind not in "uif":
             raise InputError(f"{path} holds {stored} values.", "Save it with whole or floating-point numbers.")
-        return Header(
-            "nifti",
-            (shape[1], shape[0]),
-            math.prod(shape[3:]),
-            "float32" if _is_scaled(volume) else stored.name,
-            shape[2],
-            Geometry(
-                spacing=(float(zooms[1]), float(zooms[0])),
-                slice_spacing=float(zooms[2]) if len(zooms) > 2 else None,
-                orientation="".join(code or "?" for code in nibabel.aff2axcodes(volume.affine)),
-            ),
-        )
+        if min(shape) < 1:
+            raise InputError(f"{path} is damaged: its header gives the size {volume.shape}.", "Replace or remove it.")
+        claimed, size = math.prod(shape) * stored.itemsize, path.stat().st_size
+        held = size * _MOST_GZIP_RATIO if path.suffix.lower() == ".gz" else size - volume.dataobj.offset
+        check_claim(path, claimed, held, claimed)
+        dtype = "float32" if _is_scaled(volume) else stored.name
+        return Header("nifti", (shape[1], shape[0]), math.prod(shape[3:]), dtype, shape[2], _geometry(volume))
+
+
+def _geometry(volume: Any) -> Geometry:
+    header, zooms = volume.header, volume.header.get_zooms()
+    # Where the file gives no place, nibabel makes one up.
+    is_placed = (header["sform_code"] or header["qform_code"]) and np.isfinite(volume.affine).all()
+    return Geometry(
+        tuple(Axis(name, length, name != "Z") for name, length in zip("ZTCQQ", volume.shape[2:], strict=False)),
+        spacing=(float(zooms[1]), float(zooms[0])),
+        slice_spacing=float(zooms[2]) if len(zooms) > 2 else None,
+        unit=_UNITS.get(int(header["xyzt_units"]) % 8, "mm"),
+        affine=tuple(map(tuple, volume.affine.tolist())) if is_placed else None,
+        orientation="".join(code or "?" for code in nibabel.aff2axcodes(volume.affine)) if is_placed else None,
+    )
 
 
 def read_pixels(path: Path, slot: str, index: int, rows: slice, columns: slice) -> np.ndarray:
@@ -63,9 +75,16 @@ def read_pixels(path: Path, slot: str, index: int, rows: slice, columns: slice) 
 
 
 def _load(path: Path) -> tuple[np.ndarray, float, float]:
-    with _opened(path) as volume:
-        stored = np.asarray(volume.dataobj.get_unscaled())
-        return stored.reshape((*(*stored.shape, 1)[:3], -1), order="F"), volume.dataobj.slope, volume.dataobj.inter
+    """nibabel would reserve all that the header claims before it found that a compressed file holds less."""
+    with _opened(path) as volume, nibabel.openers.ImageOpener(str(path)) as file:
+        proxy, data = volume.dataobj, bytearray()
+        claimed = math.prod(proxy.shape) * proxy.dtype.itemsize
+        file.seek(proxy.offset)
+        while part := file.read(min(claimed - len(data), 1 << 24)):
+            data += part
+        check_claim(path, claimed, len(data), claimed)
+        stored = np.frombuffer(data, proxy.dtype).reshape((*(*proxy.shape, 1)[:3], -1), order="F")
+        return stored, proxy.slope, proxy.inter
 
 
 def write_volume(file: BinaryIO, stack: np.ndarray, source: Path, *, compress: bool) -> None:

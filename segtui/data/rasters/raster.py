@@ -11,7 +11,7 @@ import numpy as np
 
 from segtui.data.images import IMAGE_SUFFIXES, MAX_PIXELS, is_predicted, list_files
 from segtui.data.rasters import pictures
-from segtui.data.rasters.geometry import Geometry
+from segtui.data.rasters.geometry import Geometry, grid_difference
 from segtui.data.rasters.header import Header, Planes, Window, strips, within
 from segtui.data.rasters.recent import recent
 from segtui.errors import InputError
@@ -32,6 +32,7 @@ class Raster:
     planes: Planes = "auto"
     slot: str = "image"  # of `recent`
     more: tuple[Raster, ...] = ()  # files that hold further bands, as nnU-Net keeps them
+    series: int | None = None  # which of the file's images it is, where the file has several
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -66,6 +67,9 @@ class Raster:
         """[h, w, bands]. The windows and slices of one file, read one after another, decode it only once."""
         if not 0 <= (index := slice or 0) < self.slices:
             raise IndexError(f"{self.path} has no slice {index}.")
+        if self.series is None and self.header.series > 1:
+            message = f"{self.path} holds {self.header.series} separate images (series), where one is needed."
+            raise InputError(message, "Save each series as a file of its own.")
         rows, columns = within(window, self.shape)
         if (rows.stop - rows.start) * (columns.stop - columns.start) > MAX_PIXELS:
             message = f"{self.path} is {self.shape[1]}x{self.shape[0]} pixels."
@@ -73,7 +77,7 @@ class Raster:
         if self.header.kind == "tiff":
             from segtui.data.rasters import tiff
 
-            pixels = tiff.read_pixels(self.path, self.planes, self.slot, index, rows, columns)
+            pixels = tiff.read_pixels(self.path, self.planes, self.slot, self.series or 0, index, rows, columns)
         elif self.header.kind == "nifti":
             from segtui.data.rasters import nifti
 
@@ -99,26 +103,57 @@ class Raster:
         """The step at which `read_every` gives at most `side` pixels each way."""
         return math.ceil(max(self.shape) / side)
 
+    def all_series(self) -> list[Raster]:
+        """Each separate image of the file, such as the positions of a microscope's stage. Most files have one."""
+        if self.header.series == 1:
+            return [self]
+        return [self._reopened(self.planes, number) for number in range(self.header.series)]
+
+    def with_planes(self, planes: Planes) -> Raster:
+        return self._reopened(planes, self.series)
+
     def with_bands(self, count: int) -> Raster:
-        """A TIFF of `count` unnamed pages as one image of that many bands, for a model that learnt from such files."""
+        """The image for a model that learnt from `count` bands, where a TIFF leaves open what its planes are."""
         if count > 1 and self.header.open_planes == count and self.bands == 1:
-            return open_raster(self.path, planes="bands", slot=self.slot)
+            return self.with_planes("bands")
+        if count == 1 and self.header.open_channels == self.bands:
+            return self.with_planes("slices")
         return self
 
+    def grid_difference(self, other: Raster) -> str | None:
+        """How the pixels of `other` lie elsewhere than this image's, as in "the origin (30, 0, 0) against (0, 0, 0)".
 
-def open_raster(path: Path, more: Sequence[Path] = (), *, planes: Planes = "auto", slot: str = "image") -> Raster:
-    """Reads the header alone. `more` are files of the same size that hold further bands."""
-    header = _read_header(path, planes, slot)
-    others = tuple(open_raster(file, planes=planes, slot=f"{slot} {place}") for place, file in enumerate(more))
+        None if they agree, as far as both files say.
+        """
+        if (other.shape, other.slices) != (self.shape, self.slices):
+            return f"the size {_size(other)} against {_size(self)}"
+        return grid_difference(self.geometry, other.geometry, (self.shape[1], self.shape[0], self.slices))
+
+    def _reopened(self, planes: Planes, series: int | None) -> Raster:
+        return open_raster(self.path, [part.path for part in self.more], planes=planes, slot=self.slot, series=series)
+
+
+def open_raster(
+    path: Path, more: Sequence[Path] = (), *, planes: Planes = "auto", slot: str = "image", series: int | None = None
+) -> Raster:
+    """Reads the header alone. `more` are files on the same grid that hold further bands.
+
+    A file of several series gives no pixels until one is chosen, here or from `all_series`.
+    """
+    others = [open_raster(file, planes=planes, slot=f"{slot} {n}", series=series) for n, file in enumerate(more)]
+    raster = Raster(path, _read_header(path, planes, slot, series or 0), planes, slot, tuple(others), series)
     for other in others:
-        if (other.shape, other.slices) != (header.shape, header.slices):
-            raise InputError(
-                f"{path} and {other.path.name} are channels of one image, but differ in size.", "Resample one."
-            )
-    return Raster(path, header, planes, slot, others)
+        if difference := raster.grid_difference(other):
+            message = f"{path} and {other.path.name} are channels of one image, but the latter has {difference}."
+            raise InputError(message, "Resample it onto the first, or copy that one's header if they do line up.")
+    return raster
 
 
-def _read_header(path: Path, planes: Planes, slot: str) -> Header:
+def _size(raster: Raster) -> str:
+    return f"{raster.shape[1]}x{raster.shape[0]}" + f"x{raster.slices}" * raster.is_stack
+
+
+def _read_header(path: Path, planes: Planes, slot: str, series: int) -> Header:
     # tifffile and nibabel take a while to import, and most datasets need neither.
     if path.name.lower().endswith(NIFTI_SUFFIXES):
         from segtui.data.rasters import nifti
@@ -127,8 +162,7 @@ def _read_header(path: Path, planes: Planes, slot: str) -> Header:
     if _is_tiff(path):
         from segtui.data.rasters import tiff
 
-        if header := tiff.read_header(path, planes, slot):
-            return header
+        return tiff.read_header(path, planes, slot, series)
     return pictures.read_header(path)
 
 

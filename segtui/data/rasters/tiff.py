@@ -3,35 +3,40 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
 
-from segtui.data.rasters.geometry import Geometry
-from segtui.data.rasters.header import Header, Planes
+from segtui.data.rasters import pictures, tiff_geometry
+from segtui.data.rasters.geometry import Axis
+from segtui.data.rasters.header import Header, Planes, check_claim
 from segtui.data.rasters.recent import recent
 from segtui.errors import InputError, first_line
 
-_PIXEL_SCALE, _NODATA = 33550, 42113
-_GEO_TAGS = (_PIXEL_SCALE, 33922, 34264, 34735, 34736, 34737)
 _MOST_BANDS_LAST = 16
+_MOST_PLANES = 10_000_000
+_MOST_RATIOS = {1: 1, 5: 4096, 8: 1032, 32773: 64, 32946: 1032}  # of no compression, LZW, Deflate and PackBits
+_SIDE_PICTURE = re.compile(r"(.*\()?(label|macro|thumbnail|overview|preview)( image)?\)?", re.IGNORECASE)
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # what matters is raised, and named with its file
 
 
 @contextlib.contextmanager
-def _opened(path: Path, slot: str) -> Iterator[Any]:
-    """The file's first series. Finding its pages takes time in proportion to their number, so it is kept, closed."""
+def _opened(path: Path, slot: str) -> Iterator[list[Any]]:
+    """The file's series. Finding its pages takes time in proportion to their number, so it is kept, closed."""
     try:
-        file = recent(f"{slot} pages", path, None, lambda: tifffile.TiffFile(path))
+        file, series = recent(f"{slot} pages", path, None, lambda: _find_series(path))
         file.filehandle.open()
         try:
-            yield _series(file)
+            yield series
         finally:
             file.filehandle.close()
     except (InputError, MemoryError):
@@ -42,13 +47,39 @@ def _opened(path: Path, slot: str) -> Iterator[Any]:
         raise InputError(f"{path} is damaged: {first_line(error)}.", "Replace or remove it.") from None
 
 
-def _series(file: Any) -> Any:
-    """Pages that were appended one at a time are each a series of their own, and together a stack."""
-    first, *others = file.series
-    if others and len(first) == 1 and all((one.shape, one.dtype) == (first.shape, first.dtype) for one in others):
-        pages = [one.keyframe for one in file.series]
-        file.series = [tifffile.TiffPageSeries(pages, (len(pages), *first.shape), first.dtype, "I" + first.axes)]
-    return file.series[0]
+def _find_series(path: Path) -> tuple[Any, list[Any]]:
+    """The file and its separate images, without pyramid levels, thumbnails and photos of a slide's label."""
+    with tifffile.TiffFile(path) as file:
+        described = tiff_geometry.ome_pixels(file)
+        if sum(math.prod(int(one.get(f"Size{axis}", 1)) for axis in "TZC") for one in described) > _MOST_PLANES:
+            raise ValueError(f"its header claims more than {_MOST_PLANES:,} planes")
+        # A microscope that saves a file for each position describes all positions in each file.
+        found = [one for one in file.series if one.keyframe.parent is file] or file.series
+        first, *others = [one for one in found if not _is_side_picture(one)] or found
+        if file.is_imagej and first.kind == "generic" and _is_cut_short(file):
+            raise ValueError("it ends before its last page")
+        if first.kind == "ome":
+            return file, [first, *others]
+        others = [one for one in others if 4 * _area(one) > _area(first)]  # thumbnails are seldom marked as such
+        if others and len(first) == 1 and all((one.shape, one.dtype) == (first.shape, first.dtype) for one in others):
+            # Pages that were appended one at a time are each a series of their own, and together a stack.
+            pages = [one.keyframe for one in (first, *others)]
+            return file, [tifffile.TiffPageSeries(pages, (len(pages), *first.shape), first.dtype, "I" + first.axes)]
+        return file, [first, *others]
+
+
+def _is_side_picture(series: Any) -> bool:
+    return series.keyframe.is_reduced or series.keyframe.is_mask or bool(_SIDE_PICTURE.fullmatch(series.name or ""))
+
+
+def _area(series: Any) -> int:
+    return series.keyframe.imagelength * series.keyframe.imagewidth
+
+
+def _is_cut_short(file: Any) -> bool:
+    """Whether the last page that was found points to another."""
+    file.filehandle.seek(file.pages.next_page_offset)
+    return any(file.filehandle.read(file.tiff.offsetsize))
 
 
 def _axes(series: Any, planes: Planes) -> str:
@@ -59,25 +90,31 @@ def _axes(series: Any, planes: Planes) -> str:
         return "YXC"
     if planes != "auto" and len(axes) == 3 and axes.endswith("YX"):
         return "CYX" if planes == "bands" else "ZYX"
+    if planes == "slices" and _open_channels(series):
+        axes = axes.replace("C", "Z")
     return "".join(axis if axis in "YX" else "C" if axis in "SCE" else "Z" for axis in axes)
 
 
-def read_header(path: Path, planes: Planes, slot: str) -> Header | None:
-    """None for a single picture that needs turning or converting, such as CMYK or a palette, which Pillow does."""
-    with _opened(path, slot) as series:
+def read_header(path: Path, planes: Planes, slot: str, number: int) -> Header:
+    """Of the series with this number."""
+    with _opened(path, slot) as found:
+        series = found[number]
         page, axes = series.keyframe, _axes(series, planes)
+        named = zip(series.axes.replace("I", "Q"), series.shape, axes, strict=True)
+        others = [Axis("S" if name == "X" else name, n, role == "C") for name, n, role in named if role in "ZC"]
+        geometry = tiff_geometry.read_geometry(series, tuple(others))
+        plain = page.photometric in (1, 2) or (page.photometric == 6 and page.compression == 7)
+        is_upright = page.tags.valueof(274, 1) == 1
+        if len(found) == 1 and len(series.shape) == len(page.shape) and not (plain and is_upright):
+            header = pictures.read_header(path)  # Pillow turns it, and converts a palette or CMYK
+            return replace(header, geometry=geometry) if is_upright else header
+        if series.dtype.kind not in "buif":
+            raise InputError(f"{path} holds {series.dtype} numbers.", "Save it with whole or floating-point numbers.")
+        _check_pages(path, series)
         size = {
             letter: math.prod(n for axis, n in zip(axes, series.shape, strict=True) if axis == letter)
             for letter in "ZYXC"
         }
-        plain = page.photometric in (1, 2) or (page.photometric == 6 and page.compression == 7)
-        if len(series.shape) == len(page.shape) and (not plain or page.tags.valueof(274, 1) != 1):
-            return None
-        if series.dtype.kind not in "buif":
-            raise InputError(f"{path} holds {series.dtype} numbers.", "Save it with whole or floating-point numbers.")
-        scale, nodata = page.tags.valueof(_PIXEL_SCALE), None
-        with contextlib.suppress(TypeError, ValueError):
-            nodata = float(page.tags.valueof(_NODATA))
         unnamed = series.axes in ("QYX", "IYX") or (series.axes == "SYX" and series.kind == "shaped")
         return Header(
             "tiff",
@@ -85,31 +122,85 @@ def read_header(path: Path, planes: Planes, slot: str) -> Header | None:
             size["C"],
             "uint8" if series.dtype.kind == "b" else series.dtype.name,
             size["Z"],
-            Geometry(spacing=(float(scale[1]), float(scale[0])) if scale else None, nodata=nodata),
+            geometry,
             open_planes=series.shape[0] if unnamed and axes != "YXC" else 0,
+            open_channels=_open_channels(series),
+            series=len(found),
+            is_colour=page.photometric in (2, 6) or any(page.extrasamples),
         )
 
 
-def read_pixels(path: Path, planes: Planes, slot: str, index: int, rows: slice, columns: slice) -> np.ndarray:
-    """[h, w, bands] of one slice."""
-    with _opened(path, slot) as series:
+def _open_channels(series: Any) -> int:
+    """Channels that a person set up have names, or are shown in colours."""
+    file = series.parent
+    if series.kind == "imagej":
+        is_default = file.imagej_metadata.get("mode", "grayscale") == "grayscale"
+    else:
+        is_default = series.kind == "ome" and not re.search(r"<Channel [^>]*\bName=", file.ome_metadata or "")
+    return series.shape[series.axes.index("C")] if is_default and re.fullmatch("Z?CYXS?", series.axes) else 0
+
+
+def _check_pages(path: Path, series: Any) -> None:
+    page = series.keyframe
+    if series.kind == "ome" and any(one is None for one in series):
+        raise ValueError("it lacks some of the planes that its header lists")
+    if len(page.dataoffsets) < math.prod(page.chunked) and not page.is_contiguous:
+        raise ValueError(f"it has too few strips or tiles for {page.imagewidth}x{page.imagelength} pixels")
+    is_bounded = all(page.databytecounts) and page.compression in _MOST_RATIOS  # a sparse file leaves tiles out
+    held = page.parent.filehandle.size * _MOST_RATIOS[page.compression] if is_bounded else math.inf
+    at_once = 0 if page.is_final else math.prod(page.chunks) * series.dtype.itemsize
+    check_claim(path, page.size * int(np.min(page.bitspersample)) // 8, held, at_once)
+
+
+def read_pixels(
+    path: Path, planes: Planes, slot: str, number: int, index: int, rows: slice, columns: slice
+) -> np.ndarray:
+    """[h, w, bands] of one slice of the series with this number."""
+    with _opened(path, slot) as found:
+        series = found[number]
         axes, page = _axes(series, planes), series.keyframe
         outer = len(axes) - len(page.shape)
         by_page = outer >= 0 and series.shape[outer:] == page.shape and math.prod(series.shape[:outer]) == len(series)
         if by_page and axes[outer:] == page.axes.replace("S", "C"):
-            numbers = _arranged(np.arange(len(series)).reshape(series.shape[:outer]), axes[:outer])[index].ravel()
-            parts = [_window(series[int(number)], rows, columns) for number in numbers]
+            places = _arranged(np.arange(len(series)).reshape(series.shape[:outer]), axes[:outer])[index].ravel()
+            parts = [_window(series[int(place)], rows, columns) for place in places]
             pixels = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
         else:
-            pixels = recent(slot, path, planes, lambda: _arranged(series.asarray(), axes))[index, rows, columns].copy()
+            check_claim(path, claimed=0, held=0, at_once=series.nbytes)
+            whole = recent(slot, path, (planes, number), lambda: _arranged(series.asarray(), axes))
+            pixels = whole[index, rows, columns].copy()
     return pixels.astype(np.uint8) * 255 if pixels.dtype == bool else pixels
 
 
-def geo_tags(path: Path) -> list[tuple[int, int, int, Any, bool]]:
-    """What places the picture on the Earth, as tifffile's `extratags`."""
-    with _opened(path, "image") as series:
-        tags = (tag for tag in series.keyframe.tags if tag.code in _GEO_TAGS)
-        return [(tag.code, tag.dtype, tag.count, tag.value, True) for tag in tags]
+def is_on_map(path: Path) -> bool:
+    with _opened(path, "image") as found:
+        return bool(tiff_geometry.geo_tags(found[0]))
+
+
+def write_maps(
+    file: BinaryIO, maps: Iterator[np.ndarray], dtype: type, headers: Sequence[Header], source: Path | None
+) -> None:
+    """Writes a series for each header, with the axes, voxel size and geo-tags of the same series in a TIFF `source`."""
+    kind = None
+    kept: list[dict[str, Any]] = [{"metadata": {}}]
+    if source:
+        with _opened(source, "image") as found:
+            kind, kept = found[0].kind, [tiff_geometry.writing_options(series) for series in found]
+    names = [_slice_names(header) for header in headers]
+    is_imagej = kind == "imagej" and re.fullmatch("T?Z?C?", names[0]) is not None
+    is_ome = kind == "ome" and all(re.fullmatch("[TZC]*", own) for own in names)
+    with tifffile.TiffWriter(file, imagej=is_imagej, ome=is_ome) as writer:
+        for header, own, options in zip(headers, names, kept, strict=True):
+            options["metadata"]["axes"] = own + "YX"
+            shape = (*(axis.length for axis in header.geometry.slice_axes), *header.shape)
+            pages = itertools.islice(maps, header.slices)
+            writer.write(pages, shape=shape, dtype=dtype, photometric="minisblack", compression="zlib", **options)
+
+
+def _slice_names(header: Header) -> str:
+    """A stack whose one axis has no name of its own is written as depth."""
+    names = "".join(axis.name for axis in header.geometry.slice_axes)
+    return "Z" if names in ("Q", "S") else names
 
 
 def _arranged(array: np.ndarray, axes: str) -> np.ndarray:
