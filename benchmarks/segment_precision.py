@@ -109,8 +109,7 @@ def main() -> None:
         as_pytorch = given.compile and "large" in given.model and "H100" in str(device_facts(device)["gpu"])
         figures.append(Figure("ms an image", our_ms, at_most=PYTORCH_MS if as_pytorch else None))
     if not random:
-        rles = [[[mask.to_coco()["segmentation"] for mask in found] for found in arm] for arm in (masks, exact)]
-        found = agreement(zip(*rles, strict=True))
+        found = agreement(zip(masks, exact, strict=True))
         details["agreement"] = asdict(found)
         most_changed = PYTORCH_CHANGED / 2 if len(images) >= 30 else None  # fewer images cannot tell
         figures.append(Figure("share of masks that fp32 has too", found.share or 0, at_least=0.9))

@@ -92,7 +92,7 @@ def test_segment_waits_seven_times_for_an_image(waits, kind, tmp_path):
     exact = segmenter.in_fp32()(frame)
 
     assert masks and len(exact) == len(expected)
-    assert mask_iou(exact[0].to_array(), expected[0].to_array()) > 0.99
+    assert mask_iou(exact[0].mask.to_array(), expected[0].mask.to_array()) > 0.99
 
 
 def test_track_waits_twice_for_a_frame_and_once_for_each_object(waits, tmp_path):

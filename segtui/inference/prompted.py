@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 
+import numpy as np
 import torch
 
+from segtui.data.instances import Instances
 from segtui.data.rasters.intensity import Intensity
 from segtui.inference.photos import reduced_photo
-from segtui.inference.prediction import Instance, Pixels, Prediction, as_reader
+from segtui.inference.prediction import Pixels, Prediction, as_reader
 from segtui.models.mask_filter import stable_masks
 from segtui.models.sam2.image import input_size, load_sam2, to_pixel_values
 from segtui.models.sam2.prompt import Prompt
@@ -29,10 +32,10 @@ class PromptedPredictor:
         """`objects` are class ids with prompts in the image's pixels. A prompt that finds nothing gives no instance."""
         read, shape = as_reader(raw, shape)
         if not objects:
-            return Prediction.of_instances([], shape)
+            return Prediction.of_instances(Instances.joined([], shape))
         photo, _ = reduced_photo(read, shape, Intensity(), MOST_PIXELS)
         embeddings = self._model.get_image_embeddings(to_pixel_values(photo, self._size, self._device))
-        instances = []
+        found = []
         # Prompts of one batch must have one form, since padding a prompt changes its mask.
         for _, alike in groupby(objects, key=lambda one: (one[1].box is None, len(one[1].clicks))):
             group = list(alike)
@@ -40,8 +43,9 @@ class PromptedPredictor:
                 prompts = self._tensors([prompt for _, prompt in batch], shape)
                 output = self._model(image_embeddings=embeddings, **prompts, multimask_output=False)
                 for (class_id, _), logits, score in zip(batch, output.pred_masks[0], output.iou_scores[0], strict=True):
-                    instances += [Instance(class_id, mask) for mask in stable_masks(logits, score, *shape, stability=0)]
-        return Prediction.of_instances(instances, shape)
+                    masks = stable_masks(logits, score, *shape, stability=0)
+                    found.append(replace(masks, class_ids=np.full(len(masks), class_id)))
+        return Prediction.of_instances(Instances.joined(found, shape))
 
     def _tensors(self, prompts: Sequence[Prompt], shape: tuple[int, int]) -> dict[str, torch.Tensor]:
         """In pixels of the square to which SAM2 stretches the image."""

@@ -10,11 +10,12 @@ import torch
 from PIL import Image
 
 from segtui.data.classes import Class, default_colour
+from segtui.data.instances import Instances
 from segtui.data.rasters.header import strips
 from segtui.data.rasters.intensity import Intensity
 from segtui.data.rle import RunMask
 from segtui.inference.photos import reduced_photo
-from segtui.inference.prediction import Instance, Pixels, Prediction, as_reader, placed
+from segtui.inference.prediction import Pixels, Prediction, as_reader
 from segtui.models.yolo.library import load_segmentation_model
 
 DEFAULT_CONF = 0.25
@@ -43,29 +44,29 @@ class YoloPredictor:
         photo, step = reduced_photo(read, shape, self.intensity, MOST_PIXELS)
         result = self._model.predict(source=np.ascontiguousarray(photo[..., ::-1]), **self._arguments)[0]
         if self._model.task == "segment":
-            return Prediction.of_instances(_instances(result, step, shape), shape)
+            return Prediction.of_instances(_instances(result, step, shape))
         small, labels = result.semantic_mask.data.cpu().numpy(), np.empty(shape, np.int16)
         for rows in strips(shape):
             labels[rows] = small[np.arange(rows.start, rows.stop) // step][:, np.arange(shape[1]) // step]
         return Prediction(labels)
 
 
-def _instances(result: Any, step: int, shape: tuple[int, int]) -> list[Instance]:
+def _instances(result: Any, step: int, shape: tuple[int, int]) -> Instances:
     if result.masks is None:
-        return []
-    found = zip(result.masks.data.cpu().numpy(), result.boxes.cls.tolist(), result.boxes.conf.tolist(), strict=True)
-    masks = ((int(number) + 1, _enlarged(pixels > 0, step, shape, score)) for pixels, number, score in found)
-    return [Instance(number, mask) for number, mask in masks if mask is not None and len(mask.edges)]
+        return Instances.joined([], shape)
+    masks = [_enlarged(pixels > 0, step, shape) for pixels in result.masks.data.cpu().numpy()]
+    found = Instances.of_masks(masks, shape, (result.boxes.cls + 1).tolist(), result.boxes.conf.tolist())
+    return found.take(found.areas > 0)
 
 
-def _enlarged(pixels: np.ndarray, step: int, shape: tuple[int, int], score: float) -> RunMask | None:
+def _enlarged(pixels: np.ndarray, step: int, shape: tuple[int, int]) -> RunMask:
     rows, columns = np.flatnonzero(pixels.any(1)), np.flatnonzero(pixels.any(0))
     if not len(rows):
-        return None
+        return RunMask(rows, shape)
     top, left = max(rows[0] - 1, 0), max(columns[0] - 1, 0)
     box = pixels[top : rows[-1] + 2, left : columns[-1] + 2]
     if step > 1:
         size = (box.shape[1] * step, box.shape[0] * step)
         box = np.asarray(Image.fromarray(box * np.uint8(255)).resize(size, Image.Resampling.BILINEAR)) > 127
     top, left = top * step, left * step
-    return placed(box[: shape[0] - top, : shape[1] - left], top, left, shape, score)
+    return RunMask.from_array(box[: shape[0] - top, : shape[1] - left], (top, left), shape)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-from pycocotools import mask as coco_mask
-from scipy.optimize import linear_sum_assignment
+from segtui.data.instances import Instances
+from segtui.metrics.matching import match
 
 SAME_IOU = 0.9
 
@@ -29,20 +28,17 @@ class Agreement:
         return 2 * self.same / total if total else None
 
 
-def agreement(images: Iterable[tuple[Sequence[dict[str, Any]], Sequence[dict[str, Any]]]]) -> Agreement:
-    """For each image, its masks and the reference's, as COCO RLEs. A mask is paired with at most one other."""
+def agreement(images: Iterable[tuple[Instances, Instances]]) -> Agreement:
+    """For each image, its masks and the reference's."""
     counts, same = [], []
     for masks, reference in images:
         counts.append((len(masks), len(reference)))
-        if masks and reference:
-            ious = coco_mask.iou(list(masks), list(reference), [0] * len(reference))
-            ious[ious < SAME_IOU] = 0
-            same += [iou for iou in ious[linear_sum_assignment(ious, maximize=True)].tolist() if iou]
+        same += match(reference, masks, SAME_IOU).ious.tolist()
     return Agreement(
         images=len(counts),
         count_changed=sum(ours != theirs for ours, theirs in counts),
         masks=sum(ours for ours, _ in counts),
         reference_masks=sum(theirs for _, theirs in counts),
         same=len(same),
-        iou=float(np.mean(same)) if same else None,
+        iou=statistics.fmean(same) if same else None,
     )

@@ -4,24 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import io
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from segtui.data.instances import Instances
 from segtui.metrics.overlap import known, known_mean
-
-
-@dataclass(frozen=True, slots=True)
-class MaskObject:
-    class_id: int
-    rle: dict[str, Any]  # compressed, as COCO has it
-    score: float = 1.0
-    crowd: bool = False  # a labelled region in which predictions count as neither right nor wrong
 
 
 @dataclass(frozen=True)
@@ -34,19 +25,20 @@ class MaskAP:
     by_class: dict[int, float | None]
 
 
-class Objects:
-    """Labelled and predicted objects, gathered an image at a time."""
+class AveragePrecision:
+    """Gathers labelled and predicted objects an image at a time. A prediction with no score counts as certain."""
 
     def __init__(self) -> None:
         self._images = 0
         self._sides: tuple[list[dict[str, Any]], list[dict[str, Any]]] = [], []
 
-    def add(self, true: Iterable[MaskObject], predicted: Iterable[MaskObject]) -> None:
+    def add(self, true: Instances, predicted: Instances) -> None:
         self._images += 1
         for side, objects in zip(self._sides, (true, predicted), strict=True):
             for one in objects:
-                about = {"id": len(side) + 1, "image_id": self._images, "category_id": one.class_id, "score": one.score}
-                side.append(about | {"segmentation": one.rle, "area": coco_mask.area(one.rle), "iscrowd": one.crowd})
+                about = {"id": len(side) + 1, "image_id": self._images, "category_id": one.class_id}
+                score = 1.0 if one.score is None else one.score
+                side.append(about | one.mask.to_coco() | {"score": score, "iscrowd": one.crowd})
 
     def average_precision(self, most_objects: int | None = None) -> MaskAP:
         """With `most_objects`, only that many of the best predictions of each class in each image count."""

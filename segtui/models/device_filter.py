@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import nms
 
+from segtui.data.instances import Instances
 from segtui.data.rle import RunMask
 from segtui.models.mask_filter import STABILITY_OFFSET, Grid, suppress
 
@@ -33,18 +34,18 @@ def _ends(inside: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class DeviceFilter:
-    def __call__(self, batches: Iterable[tuple[Tensor, Tensor]], height: int, width: int, grid: Grid) -> list[RunMask]:
+    def __call__(self, batches: Iterable[tuple[Tensor, Tensor]], height: int, width: int, grid: Grid) -> Instances:
         """The masks to keep, best first, of batches of logits [K, h, w] and their scores [K]."""
-        masks: list[RunMask] = []
+        found: list[Instances] = []
         held: list[tuple[Tensor, Tensor]] = []
         for logits, scores in batches:
             if held and logits.numel() + sum(earlier.numel() for earlier, _ in held) > HELD_LOGITS:
-                masks += self._masks(held, height, width, grid.stability, iou=None)
+                found.append(self._masks(held, height, width, grid.stability, iou=None))
                 held = []
             held.append((logits, scores))
         if held:  # NMS can come before the runs only if it sees every rival
-            masks += self._masks(held, height, width, grid.stability, iou=None if masks else grid.iou)
-        return suppress(masks, grid.iou)
+            found.append(self._masks(held, height, width, grid.stability, iou=None if any(found) else grid.iou))
+        return suppress(Instances.joined(found, (height, width)), grid.iou)
 
     def measure(self, logits: Tensor, height: int, width: int) -> Tensor:
         """[K, 6]: each mask's areas at the upper and lower threshold, then its left, top, right and bottom."""
@@ -55,7 +56,7 @@ class DeviceFilter:
 
     def _masks(
         self, held: list[tuple[Tensor, Tensor]], height: int, width: int, stability: float, iou: float | None
-    ) -> list[RunMask]:
+    ) -> Instances:
         logits, scores = map(torch.cat, zip(*held, strict=True))
         at_once = max(FRAME_PIXELS // (height * width), 1)
         parts = logits.tensor_split(-(-len(logits) // at_once))  # equal ones, as a part of one would be compiled anew
@@ -64,12 +65,14 @@ class DeviceFilter:
         kept = ((ratios >= stability) & (boxes[:, 2] >= 0)).nonzero()[:, 0]
         if iou is not None:
             kept = kept[nms(boxes[kept], scores[kept], iou)].sort().values
+        shape = height, width
         if not len(kept):
-            return []
-        runs = [edges for part in logits[kept.to(logits.device)].split(at_once) for edges in _runs(part, height, width)]
-        details = zip(runs, scores[kept].tolist(), ratios[kept].tolist(), strict=True)
+            return Instances.joined([], shape)
+        chosen = logits[kept.to(logits.device)].split(at_once)
+        masks = [RunMask(edges, shape) for part in chosen for edges in _runs(part, height, width)]
+        found = Instances.of_masks(masks, shape, scores=scores[kept].tolist(), stability=ratios[kept].tolist())
         # A compiled `measure` rounds in its own way, so it may have seen one pixel where there is none.
-        return [RunMask(edges, height, width, score, ratio) for edges, score, ratio in details if len(edges)]
+        return found.take(found.areas > 0)
 
 
 def _runs(logits: Tensor, height: int, width: int) -> Iterator[np.ndarray]:

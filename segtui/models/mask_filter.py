@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import nms
 
+from segtui.data.instances import Instances
 from segtui.data.rle import RunMask
 
 STABILITY_OFFSET = 1.0
@@ -53,11 +54,12 @@ class _Axis:
         return before.lerp_(after, self.share[part, None])
 
 
-def stable_masks(logits: Tensor, scores: Tensor, height: int, width: int, stability: float) -> list[RunMask]:
+def stable_masks(logits: Tensor, scores: Tensor, height: int, width: int, stability: float) -> Instances:
     """Those of `logits` [K, h, w] that, at frame size, change little when the threshold moves by the offset."""
+    shape = height, width
     if logits.device.type == "cpu" and len(logits) > 1:  # each alone has a smaller box to look at
         pairs = zip(logits.split(1), scores.split(1), strict=True)
-        return [mask for one, score in pairs for mask in stable_masks(one, score, height, width, stability)]
+        return Instances.joined((stable_masks(one, score, *shape, stability) for one, score in pairs), shape)
 
     down, across = _Axis(logits.shape[1], height, logits.device), _Axis(logits.shape[2], width, logits.device)
     # Interpolation never exceeds its inputs, so nothing outside this box can count for anything.
@@ -65,7 +67,7 @@ def stable_masks(logits: Tensor, scores: Tensor, height: int, width: int, stabil
     rows = down.touching(highest.amax(1) > -STABILITY_OFFSET)
     columns = across.touching(highest.amax(0) > -STABILITY_OFFSET)
     if not rows or not columns:
-        return []
+        return Instances.joined([], shape)
     tall = down.resize(logits.transpose(0, 1).flatten(1), rows)
     tall = tall.view(len(rows), len(logits), -1).permute(2, 1, 0).contiguous()  # [w, K, rows]: runs go down columns
 
@@ -77,7 +79,7 @@ def stable_masks(logits: Tensor, scores: Tensor, height: int, width: int, stabil
     ratios = inner / outer
     stable = (ratios >= stability).nonzero()[:, 0]
     if not len(stable):
-        return []
+        return Instances.joined([], shape)
 
     tall = tall[:, stable] if len(stable) < len(logits) else tall
     found = []
@@ -86,9 +88,9 @@ def stable_masks(logits: Tensor, scores: Tensor, height: int, width: int, stabil
         x, mask, y = (inside[..., 1:] ^ inside[..., :-1]).nonzero().unbind(1)
         found.append(torch.stack([mask, (x + strip.start) * height + y + rows.start]))
     owners, edges = torch.cat(found, dim=1).cpu().numpy()
-    details = zip(scores[stable].tolist(), ratios[stable].tolist(), strict=True)
-    masks = [RunMask(edges[owners == i], height, width, score, ratio) for i, (score, ratio) in enumerate(details)]
-    return [mask for mask in masks if len(mask.edges)]
+    masks = [RunMask(edges[owners == index], shape) for index in range(len(stable))]
+    kept = Instances.of_masks(masks, shape, scores=scores[stable].tolist(), stability=ratios[stable].tolist())
+    return kept.take(kept.areas > 0)
 
 
 def _strips(columns: range, tall: Tensor) -> list[range]:
@@ -101,9 +103,10 @@ def _frame_logits(tall: Tensor, across: _Axis, strip: range) -> Tensor:
     return across.resize(tall.flatten(1), strip).unflatten(1, tall.shape[1:])
 
 
-def suppress(masks: list[RunMask], iou: float) -> list[RunMask]:
+def suppress(masks: Instances, iou: float) -> Instances:
     """Best score first, without those whose box overlaps a better one's by more than `iou`."""
     if not masks:
-        return []
-    boxes = torch.tensor([mask.corners for mask in masks], dtype=torch.float32)
-    return [masks[index] for index in nms(boxes, torch.tensor([mask.score for mask in masks]), iou).tolist()]
+        return masks
+    boxes = [(x.start, y.start, x.stop - 1, y.stop - 1) for y, x in (mask.box for mask in masks.masks)]
+    scores = torch.tensor([one.score for one in masks])
+    return masks.take(nms(torch.tensor(boxes, dtype=torch.float32), scores, iou).tolist())

@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.classes import IGNORE, Class, is_background
+from segtui.data.instances import Instances
 from segtui.data.rasters import Raster
 from segtui.data.rasters.header import Planes
 from segtui.data.rasters.intensity import Intensity
@@ -24,7 +25,7 @@ from segtui.record.events.lines import FORMAT
 from segtui.review.files import FOLDER, index_file
 from segtui.review.index import Box, Entry, Label, Origin, Part, Span, worst_first, write_part
 from segtui.review.maps import band_rows, count_pairs, pack_runs, to_runs
-from segtui.review.objects import Objects
+from segtui.review.objects import class_ious, object_maps
 from segtui.review.originals import Originals, reduced
 
 COPIES = 50
@@ -103,9 +104,18 @@ class ReviewWriter:
         entry, pairs = self._store(name, photo, truth, predicted, score)
         entry.ious = _rounded(_class_ious(pairs))
 
-    def add_objects(self, name: str, photo: Photo, objects: Objects, score: float | None) -> None:
-        entry, _ = self._store(name, photo, *objects.maps(), score)
-        entry.objects, entry.ious = [int(each) for each in objects.classes], _rounded(objects.ious())
+    def add_objects(
+        self,
+        name: str,
+        photo: Photo,
+        true: Instances,
+        found: Instances,
+        ignored: np.ndarray | bool,
+        score: float | None,
+    ) -> None:
+        """Each found mask is the prediction for the true object of its index. `ignored` marks the unscored pixels."""
+        entry, _ = self._store(name, photo, *object_maps(true, found, ignored), score)
+        entry.objects, entry.ious = true.class_ids.tolist(), _rounded(class_ious(true, found))
 
     def note(self, name: str, text: str, region: Box | None = None) -> None:
         """A remark to show with an image that was added, and the (top, left, height, width) that it is about.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
-from segtui.metrics.overlap import Overlap
+from segtui.data.instances import Instances
+from segtui.metrics.matching import Pairs, overlapping
 
 
 class Overlaps:
@@ -22,23 +23,15 @@ class Overlaps:
 
     def add(self, true: np.ndarray, found: np.ndarray) -> dict[tuple[int, int], float]:
         """Returns this frame's IoU for each pair of ids that overlap. Void pixels of `true` do not count."""
-        counted = ((true > 0) | (found > 0)) & (true >= 0)
-        codes, sizes = np.unique(true[counted].astype(np.int64) << 32 | found[counted], return_counts=True)
-        shared = {divmod(code, 1 << 32): size for code, size in zip(codes.tolist(), sizes.tolist(), strict=True)}
-        true_areas: Counter[int] = Counter()
-        found_areas: Counter[int] = Counter()
-        for (t, f), size in shared.items():
-            true_areas[t] += size
-            found_areas[f] += size
-        ious = {
-            (t, f): float(Overlap(size, true_areas[t], found_areas[f]).iou)
-            for (t, f), size in shared.items()
-            if t and f
-        }
+        objects = Instances.of_labels(true), Instances.of_labels(np.where(true < 0, 0, found))
+        true_ids, found_ids = (side.properties["value"].tolist() for side in objects)
+        pairs = overlapping(*objects)
+        each = zip(pairs.true, pairs.found, pairs.ious.tolist(), strict=True)
+        ious = {(true_ids[row], found_ids[column]): iou for row, column, iou in each}
         self.frames += 1
-        self.true.update(t for t in true_areas if t)
-        self.found.update(f for f in found_areas if f)
-        self._both.update((t, f) for t in true_areas if t for f in found_areas if f)
+        self.true.update(true_ids)
+        self.found.update(found_ids)
+        self._both.update(itertools.product(true_ids, found_ids))
         for pair, iou in ious.items():
             self._sums[pair] += iou
         return ious
@@ -47,11 +40,9 @@ class Overlaps:
         either = self.true[true] + self.found[found] - self._both[true, found]
         return self._sums.get((true, found), 0.0) / either if either else 0.0
 
-    def matching(self, found: Sequence[int] | None = None) -> dict[int, int]:
+    def matching(self) -> dict[int, int]:
         """True id to found id, one to one, for the highest total IoU."""
-        from scipy.optimize import linear_sum_assignment  # slow to import
-
-        true, found = sorted(self.true), sorted(self.found) if found is None else found
-        table = np.array([self.iou(t, f) for t in true for f in found]).reshape(len(true), len(found))
-        pairs = zip(*linear_sum_assignment(table, maximize=True), strict=True)
-        return {true[row]: found[column] for row, column in pairs if table[row, column] > 0}
+        ids = sorted(self._sums)
+        true, found = np.array(ids, np.int64).reshape(-1, 2).T
+        best = Pairs(true, found, np.array([self.iou(*pair) for pair in ids])).one_to_one()
+        return dict(zip(best.true.tolist(), best.found.tolist(), strict=True))

@@ -1,10 +1,20 @@
+from collections import namedtuple
+
 import numpy as np
 import pytest
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from segtui.metrics.average_precision import MaskAP, MaskObject, Objects
+from segtui.data.instances import Instances
+from segtui.metrics.average_precision import AveragePrecision, MaskAP
+
+MaskObject = namedtuple("MaskObject", "class_id rle score crowd", defaults=(1.0, False))
+
+
+def instances(*objects):
+    class_ids, rles, scores, crowd = zip(*objects, strict=True) if objects else [()] * 4
+    return Instances.of_coco(rles, (60, 60), class_ids, scores, crowd)
 
 
 def box(top, left, side):
@@ -14,13 +24,13 @@ def box(top, left, side):
 
 
 def test_mask_ap_equals_that_of_pycocotools_used_as_usual():
-    random, objects, labels, results = np.random.default_rng(0), Objects(), [], []
+    random, objects, labels, results = np.random.default_rng(0), AveragePrecision(), [], []
     for image in range(12):
         places = [(int(random.choice([1, 5])), random.integers(8, 35, 3)) for _ in range(image % 5)]
         true = [MaskObject(kind, box(*place), crowd=bool(random.random() < 0.15)) for kind, place in places]
         found = [MaskObject(kind, box(*(place + random.integers(-2, 3, 3))), random.random()) for kind, place in places]
         found = [*found[image % 2 :], MaskObject(int(random.choice([1, 5, 9])), box(0, 0, 9), random.random())]
-        objects.add(true, found)
+        objects.add(instances(*true), instances(*found))
         for side, own in ((labels, true), (results, found)):
             for one in own:
                 about = {"id": len(side) + 1, "image_id": image, "category_id": one.class_id, "score": one.score}
@@ -38,8 +48,8 @@ def test_mask_ap_equals_that_of_pycocotools_used_as_usual():
 
 
 def test_finding_nothing_scores_0_and_having_nothing_to_find_has_no_score():
-    missed, nothing = Objects(), Objects()
-    missed.add([MaskObject(1, box(0, 0, 9))], [])
-    nothing.add([], [MaskObject(1, box(0, 0, 9))])
+    missed, nothing = AveragePrecision(), AveragePrecision()
+    missed.add(instances(MaskObject(1, box(0, 0, 9))), instances())
+    nothing.add(instances(), instances(MaskObject(1, box(0, 0, 9))))
     assert missed.average_precision() == MaskAP(0, 0, 0, {1: 0})
     assert nothing.average_precision() == MaskAP(None, None, None, {})

@@ -7,13 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segtui.data.classes import IGNORE, Class
+from segtui.data.instances import Instances
+from segtui.data.rle import RunMask
 from segtui.errors import InputError
 from segtui.metrics.confusion import Confusion
 from segtui.review import maps, writer
 from segtui.review.files import index_file, review_stamp
 from segtui.review.index import read_review
 from segtui.review.maps import Maps
-from segtui.review.objects import Objects
 from segtui.review.writer import ReviewWriter
 
 CLASSES = [Class(0, "background", (0, 0, 0)), Class(3, "leaf", (0, 200, 0)), Class(700, "stem", (200, 90, 0))]
@@ -98,16 +99,17 @@ def test_ranks_write_parts_that_read_as_one(tmp_path):
 
 
 def test_of_overlapping_objects_the_smaller_and_the_wrong_stay_on_top(tmp_path):
-    objects = Objects((1, 6))
-    objects.add(700, np.int8([[0, 1, 0, 0, 0, 0]]), np.array([[0, 1, 0, 0, 0, 0]], bool))
-    objects.add(3, np.int8([[1, 1, 1, 1, 0, -1]]), np.array([[1, 1, 1, 0, 0, 1]], bool))
-    objects.add(3, None, np.array([[1, 0, 0, 0, 1, 0]], bool))
+    def objects(*rows):
+        return Instances.of_masks([RunMask.from_array(np.array([row])) for row in rows], (1, 6), [700, 3, 3, 3])
+
+    true = objects([0, 1, 0, 0, 0, 0], [1, 1, 1, 1, 0, 0], [0] * 6, [0, 0, 0, 1, 0, 0])
+    found = objects([0, 1, 0, 0, 0, 0], [1, 1, 1, 0, 0, 0], [1, 0, 0, 0, 1, 0], [0] * 6)
     with ReviewWriter(tmp_path, CLASSES) as written:
-        written.add_objects("a", grey, objects, 0.5)
+        written.add_objects("a", grey, true, found, np.arange(6)[None] == 5, 0.5)
     review = read_review(tmp_path)
     (entry,) = review.images
-    np.testing.assert_array_equal(whole(review, entry), [[[2, 1, 2, 2, 0, IGNORE]], [[3, 1, 2, 0, 3, 0]]])
-    assert (entry.objects, entry.ious) == ([700, 3, 3], [(3, 0.375), (700, 1)])
+    np.testing.assert_array_equal(whole(review, entry), [[[2, 1, 2, 4, 0, IGNORE]], [[3, 1, 2, 0, 3, 0]]])
+    assert (entry.objects, entry.ious) == ([700, 3, 3, 3], [(3, 0.25), (700, 1)])
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from segtui.data.formats.class_files import OWN_FILE, write_class_file
 from segtui.errors import InputError
 from segtui.inference.items.provenance import OtherSettings, Provenance
 from segtui.inference.items.receipts import Receipt, Staging
-from segtui.inference.outputs.regions import object_classes
+from segtui.inference.outputs.objects import object_classes
 from segtui.record.storage.output import spreadsheet_text
 
 RANKING, COCO, YOLO_YAML = "uncertainty.csv", "coco.json", "yolo/data.yaml"

@@ -20,8 +20,14 @@ from segtui.data.masks.class_maps import suffix_like, write_class_maps, write_cl
 from segtui.data.video_writer import VideoWriter
 from segtui.inference.frames import Frame, Source
 from segtui.inference.items.receipts import Staging
-from segtui.inference.outputs.objects import Outlined, coco_annotation, labelme_document, outlined, yolo_text
-from segtui.inference.outputs.regions import classes_in, regions
+from segtui.inference.outputs.objects import (
+    classes_in,
+    coco_annotation,
+    labelme_document,
+    objects_of,
+    outlined,
+    yolo_text,
+)
 from segtui.inference.overlays import OVERLAY_PIXELS, labels_overlay
 from segtui.inference.prediction import Prediction
 
@@ -127,15 +133,10 @@ class ItemFiles:
         self._video.write(picture)
 
     def _write_objects(self, frame: Frame, prediction: Prediction) -> None:
-        annotations: list[dict[str, Any]] = []
-        objects: list[Outlined] = []
-        for region in regions(prediction, self._classes):
-            if np.count_nonzero(region.pixels) < self._style.min_area:
-                continue
-            if "coco" in self._formats:
-                annotations.append(coco_annotation(region, frame.shape))
-            if "yolo" in self._formats or "labelme" in self._formats:
-                objects.append(outlined(region, self._style.simplify))
+        found = objects_of(prediction, self._classes)
+        found = found.take(found.areas >= self._style.min_area)
+        as_polygons = "yolo" in self._formats or "labelme" in self._formats
+        objects = [outlined(one, self._style.simplify) for one in found] if as_polygons else []
         if "coco" in self._formats:
             image: dict[str, Any] = {"file_name": self._name, "height": frame.shape[0], "width": frame.shape[1]}
             if frame.index is not None:
@@ -145,7 +146,7 @@ class ItemFiles:
                     "index": frame.index,
                 }
             with self.coco_lines.open("a") as file:
-                file.write(json.dumps({"image": image, "annotations": annotations}) + "\n")
+                file.write(json.dumps({"image": image, "annotations": list(map(coco_annotation, found))}) + "\n")
         if "yolo" in self._formats:
             self._add("yolo", frame.index).write_text(yolo_text(objects, self._classes, frame.shape))
         if "labelme" in self._formats:

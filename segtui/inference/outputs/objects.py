@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from segtui.data.classes import Class
+from segtui.data.classes import Class, is_background
+from segtui.data.instances import Instance, Instances
 from segtui.inference.outputs.polygons import joined, outlines
-from segtui.inference.outputs.regions import Region, object_classes
-from segtui.inference.prediction import placed
+from segtui.inference.prediction import Prediction
 
+# Numbering the regions takes four bytes a pixel, so a larger image is cut into squares, and its regions with it.
+WHOLE_PIXELS, BLOCK_SIDE = 50_000_000, 4096
 LABELME_VERSION = "5.5.0"  # whose layout this is
 
 
@@ -23,16 +25,37 @@ class Outlined:
     area: int
 
 
-def outlined(region: Region, tolerance: float) -> Outlined:
-    corner = np.array([region.left, region.top])
-    parts = [part + corner for part in outlines(region.pixels, tolerance)]
-    return Outlined(region.class_id, parts, int(np.count_nonzero(region.pixels)))
+def object_classes(classes: Sequence[Class]) -> list[Class]:
+    return [one for one in classes if not is_background(one.name)]
 
 
-def coco_annotation(region: Region, shape: tuple[int, int]) -> dict[str, Any]:
-    mask = placed(region.pixels, region.top, region.left, shape, 0).to_coco()
-    score = {} if region.score is None else {"score": round(region.score, 4)}
-    return {"category_id": region.class_id, "iscrowd": 0, **score, **mask}
+def classes_in(labels: np.ndarray, classes: Sequence[Class]) -> list[Class]:
+    """Those that occur, less the background."""
+    seen = np.zeros(max(one.id for one in classes) + 1, bool)
+    for start in range(0, len(labels), 256):
+        rows = labels[start : start + 256].ravel()
+        seen[rows[0]] = seen[rows[1:][rows[1:] != rows[:-1]]] = True
+    return [one for one in object_classes(classes) if seen[one.id]]
+
+
+def objects_of(prediction: Prediction, classes: Sequence[Class]) -> Instances:
+    """The model's own objects, or else each connected region of each class but the background."""
+    if prediction.instances is not None:
+        return prediction.instances
+    labels = prediction.labels
+    side = BLOCK_SIDE if labels.size > WHOLE_PIXELS else None
+    return Instances.of_regions(labels, [one.id for one in classes_in(labels, classes)], prediction.confidence, side)
+
+
+def outlined(instance: Instance, tolerance: float) -> Outlined:
+    (rows, columns), pixels = instance.mask.cropped()
+    corner = np.array([columns.start, rows.start])
+    return Outlined(instance.class_id, [part + corner for part in outlines(pixels, tolerance)], instance.mask.area)
+
+
+def coco_annotation(instance: Instance) -> dict[str, Any]:
+    score = {} if instance.score is None else {"score": round(instance.score, 4)}
+    return {"category_id": instance.class_id, "iscrowd": 0, **score, **instance.mask.to_coco()}
 
 
 def yolo_text(objects: Sequence[Outlined], classes: Sequence[Class], shape: tuple[int, int]) -> str:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForMaskGeneration
 
-from segtui.data.rle import RunMask
+from segtui.data.instances import Instances
 from segtui.errors import InputError
 from segtui.internals.torch import map_tensors
 from segtui.models.compiler import Compiler
@@ -55,7 +55,7 @@ class GridSegmenter:
         """The same model, uncompiled and in fp32, to compare with."""
         return type(self)(self.model, self.grid)
 
-    def __call__(self, image: np.ndarray) -> list[RunMask]:
+    def __call__(self, image: np.ndarray) -> Instances:
         """The masks of a uint8 RGB image, best score first."""
         return self._masks(image, self.grid)
 
@@ -76,18 +76,16 @@ class GridSegmenter:
             compiler.compile("mask filter", self._filter, "measure", varies=True, dynamic=True)
 
     @torch.inference_mode()
-    def _masks(self, image: np.ndarray, grid: Grid) -> list[RunMask]:
+    def _masks(self, image: np.ndarray, grid: Grid) -> Instances:
         return self.keep(self.logits(image, grid), image.shape, grid)
 
-    def keep(self, batches: Iterable[tuple[Tensor, Tensor]], shape: tuple[int, ...], grid: Grid) -> list[RunMask]:
+    def keep(self, batches: Iterable[tuple[Tensor, Tensor]], shape: tuple[int, ...], grid: Grid) -> Instances:
         """The masks, at the size of the frame, that are stable and that no better one hides."""
         height, width = shape[:2]
         if self._filter:
             return self._filter(batches, height, width, grid)
-        masks = []
-        for logits, scores in batches:
-            masks += stable_masks(logits.float(), scores, height, width, grid.stability)
-        return suppress(masks, grid.iou)
+        found = (stable_masks(logits.float(), scores, height, width, grid.stability) for logits, scores in batches)
+        return suppress(Instances.joined(found, (height, width)), grid.iou)
 
     def logits(self, image: np.ndarray, grid: Grid) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of logits that span the whole image, and their predicted IoUs, where those are above `conf`."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from segtui.data.instances import Instances
 from segtui.data.rle import RunMask
 from segtui.errors import InputError, first_line
 from segtui.models.mask_filter import STABILITY_OFFSET, Grid
@@ -55,13 +56,12 @@ class UltralyticsSegmenter:
             ) from error
 
     @torch.inference_mode()
-    def __call__(self, image: np.ndarray) -> list[RunMask]:
+    def __call__(self, image: np.ndarray) -> Instances:
         """The masks of a uint8 RGB image, best score first."""
         result = self._predict(source=np.ascontiguousarray(image[..., ::-1]), **self._arguments)[0]
         if result.masks is None:
-            return []
-        masks = [
-            RunMask.from_array(pixels.cpu().numpy(), score)
-            for pixels, score in zip(result.masks.data, result.boxes.conf.tolist(), strict=True)
-        ]
-        return sorted((mask for mask in masks if len(mask.edges)), key=lambda mask: -mask.score)
+            return Instances.joined([], image.shape[:2])
+        masks = [RunMask.from_array(pixels.cpu().numpy()) for pixels in result.masks.data]
+        scores = np.array(result.boxes.conf.tolist())
+        found = Instances.of_masks(masks, image.shape[:2], scores=scores).take(np.argsort(-scores, kind="stable"))
+        return found.take(found.areas > 0)

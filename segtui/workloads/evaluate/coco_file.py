@@ -14,10 +14,10 @@ from segtui.data.classes import IGNORE, Class, default_colour
 from segtui.data.dataset import Dataset, Slice
 from segtui.data.formats.coco import MAX_FILE_BYTES, identifier
 from segtui.data.formats.json_files import field, load_json
+from segtui.data.instances import Instances
 from segtui.data.labels.shapes import Shapes, compress, numbers
 from segtui.data.masks.coded import Marking
 from segtui.errors import InputError
-from segtui.metrics.average_precision import MaskObject
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.class_match import match_classes
@@ -124,7 +124,8 @@ class CocoFile:
 
     def predict(self, sample: Slice) -> Predicted:
         key = self._ids.get(sample.path, "")
-        shapes, objects, strangers = Shapes(self._path, sample.shape), [], {}
+        shapes, strangers = Shapes(self._path, sample.shape), {}
+        rles, class_ids, scores = [], [], []
         where = f"the image {key}"
         try:
             image = self._images.get(key, {})
@@ -144,7 +145,9 @@ class CocoFile:
                 if (number := self._categories.get(category)) is None:
                     strangers[f"category {self._names.get(category, category)}"] = True
                 elif number != IGNORE and str(entry.get("iscrowd")).lower() not in ("1", "true"):
-                    objects.append(MaskObject(number, {"size": list(sample.shape), "counts": counts}, score))
+                    rles.append({"size": sample.shape, "counts": counts})
+                    class_ids.append(number)
+                    scores.append(score)
                 if score >= self._min_score:
                     shapes.add(Marking(value=IGNORE if number is None else number), counts)
         except ValueError as error:
@@ -154,6 +157,7 @@ class CocoFile:
             code: self._background if marking.value is None else marking.value
             for code, marking in coded.markings.items()
         }
+        objects = Instances.of_coco(rles, sample.shape, class_ids, scores)
         return Predicted(coded.translated(ids, np.int16), objects=objects, strangers=list(strangers))
 
 

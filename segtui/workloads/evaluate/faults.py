@@ -6,6 +6,7 @@ import numpy as np
 
 from segtui.data.classes import IGNORE
 from segtui.data.dataset import Slice
+from segtui.data.instances import Instances
 from segtui.errors import InputError
 from segtui.metrics.confusion import Confusion
 from segtui.units import some_names
@@ -45,7 +46,7 @@ class Faults:
                     self._strangers = dict.fromkeys(predicted.strangers, sample.name) | self._strangers
                 return predicted
         if self._options.unusable == "wrong":
-            return Predicted(np.full(sample.shape, IGNORE, np.int16), objects=[])
+            return Predicted(np.full(sample.shape, IGNORE, np.int16), objects=Instances.of_masks([], sample.shape))
         return None
 
     def settle(self, report: Reporter) -> None:

@@ -13,15 +13,14 @@ from segtui.data.dataset import Dataset, Slice
 from segtui.data.formats.class_files import OWN_FILE, read_class_file
 from segtui.data.formats.folders import children
 from segtui.data.images import is_predicted
+from segtui.data.instances import Instances
 from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.predicted import PredictedMasks
-from segtui.data.labels.shapes import encode
 from segtui.data.masks.coded import CodedMask, Marking
 from segtui.data.masks.reading import read_coded
 from segtui.data.rasters import Raster, list_rasters, open_raster
 from segtui.data.rasters.header import Planes
 from segtui.errors import InputError
-from segtui.metrics.average_precision import MaskObject
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.class_match import match_model
@@ -85,9 +84,9 @@ class MaskFiles:
         labels = self._match.translated(labels) if self._match else labels
         return Predicted(labels, objects=objects, strangers=strangers)
 
-    def _objects(self, codes: np.ndarray, labels: np.ndarray) -> list[MaskObject]:
+    def _objects(self, codes: np.ndarray, labels: np.ndarray) -> Instances:
         """Where the labels number their objects, the predictions may too. Black-and-white masks do not."""
-        objects = [MaskObject(1, encode(codes == code)) for code in np.unique(codes[labels == 1])]
+        objects = Instances.of_labels(codes, dict.fromkeys(np.unique(codes[labels == 1]).tolist(), 1))
         self.has_objects |= len(objects) > 1
         return objects
 

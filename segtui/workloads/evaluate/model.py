@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from segtui.data.dataset import Slice
 from segtui.inference.prediction import Prediction
 from segtui.inference.predictor import Predictor
-from segtui.metrics.average_precision import MaskObject
 from segtui.workloads.evaluate.class_match import ClassMatch
 from segtui.workloads.evaluate.source import Predicted
 
@@ -26,11 +28,8 @@ class ModelSource:
         prediction, objects, ids = self._predictor.predict(sample.read_raw, sample.shape), None, self._match.ids
         if (instances := prediction.instances) is not None:
             self.has_objects = True
-            objects = [
-                MaskObject(ids[one.class_id], one.mask.to_coco()["segmentation"], one.mask.score)
-                for one in instances
-                if one.class_id in ids
-            ]
-            sure = [one for one in instances if one.mask.score >= self._min_score]
-            prediction = Prediction.of_instances(sure, sample.shape)
+            known = instances.take(np.isin(instances.class_ids, list(ids)))
+            objects = replace(known, class_ids=np.array([ids[one.class_id] for one in known], np.int64))
+            if instances.scores is not None:
+                prediction = Prediction.of_instances(instances.take(instances.scores >= self._min_score))
         return Predicted(self._match.translated(prediction.labels), prediction.confidence, objects)

@@ -14,7 +14,8 @@ import numpy as np
 
 from segtui.data.classes import Class
 from segtui.data.dataset import Slice
-from segtui.metrics.average_precision import MaskObject, Objects
+from segtui.data.instances import Instances
+from segtui.metrics.average_precision import AveragePrecision
 from segtui.metrics.boundary import BoundaryScore, Outlines
 from segtui.metrics.confusion import Confusion
 from segtui.metrics.image_counts import ImageCounts
@@ -33,7 +34,7 @@ class Scores:
     images: list[ImageCounts] = field(default_factory=list)
     boundaries: dict[str, Boundaries | None] = field(default_factory=dict)  # by image, or by volume if in_3d
     disputes: dict[str, list[Dispute]] = field(default_factory=dict)
-    objects: Objects = field(default_factory=Objects)
+    objects: AveragePrecision = field(default_factory=AveragePrecision)
     has_instances: bool = False  # in the labels
     has_confidence: bool = False
 
@@ -58,8 +59,10 @@ class Scores:
             self._add_outlines(sample, truth, predicted.labels, self.tolerance)
         if counts and predicted.objects is not None and (instances := sample.read_instances()) is not None:
             self.has_instances = True
-            crowds = [MaskObject(*one, crowd=True) for one in sample.read_instances(crowds=True) or ()]
-            self.objects.add([*(MaskObject(*one) for one in instances), *crowds], predicted.objects)
+            both = [*instances, *(sample.read_instances(crowds=True) or ())]
+            crowd = np.arange(len(both)) >= len(instances)
+            true = Instances.of_coco([rle for _, rle in both], sample.shape, [one for one, _ in both], crowd=crowd)
+            self.objects.add(true, predicted.objects)
         return self.images[-1]
 
     def _add_outlines(self, sample: Slice, truth: np.ndarray, labels: np.ndarray, tolerance: float) -> None:

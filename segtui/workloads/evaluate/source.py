@@ -11,14 +11,14 @@ import numpy as np
 
 from segtui.data.classes import Class
 from segtui.data.dataset import Slice
-from segtui.metrics.average_precision import MaskObject
+from segtui.data.instances import Instances
 
 
 @dataclass(frozen=True, eq=False)
 class Predicted:
     labels: np.ndarray  # int16 [H, W] of the dataset's class ids, and IGNORE for no class
     confidence: np.ndarray | None = None
-    objects: Sequence[MaskObject] | None = None
+    objects: Instances | None = None
     strangers: Sequence[str] = field(default_factory=tuple)  # the values in it that are no class of the dataset
 
 

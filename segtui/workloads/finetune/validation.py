@@ -9,10 +9,12 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.classes import Class, default_colour
+from segtui.data.instances import Instances
 from segtui.data.overlay import overlay
+from segtui.data.rle import RunMask
 from segtui.metrics.overlap import mask_iou
 from segtui.record.storage.files import atomic_write
-from segtui.review.objects import Objects
+from segtui.review.objects import object_maps
 from segtui.review.writer import ReviewWriter, Source
 from segtui.worker.job import Job
 from segtui.workloads.finetune.images import ObjectImage
@@ -46,19 +48,24 @@ class Validation:
     def _score(self, kind: str, caption: str, drawn: int, advance: int, review: ReviewWriter | None = None) -> float:
         ious: list[float] = []
         for place, image in enumerate(self._images):
-            objects = Objects(image.slice.shape) if review or place < drawn else None
+            shape, masks = image.slice.shape, []
+            ignored = np.zeros(shape, bool)
             for truth, predicted in self._predict(image):
-                ious.append(mask_iou(truth, predicted & (truth >= 0)))
-                if objects:
-                    objects.add(_CLASSES[1].id, truth, predicted)
+                scored = predicted & (truth >= 0)
+                ious.append(mask_iou(truth, scored))
+                if review or place < drawn:
+                    masks += [RunMask.from_array(truth > 0), RunMask.from_array(scored)]
+                    ignored |= truth < 0
             iou = statistics.fmean(ious[-image.count :])
-            if objects and place < drawn:
-                labelled, found = objects.maps()
+            true, found = Instances.of_masks(masks[::2], shape), Instances.of_masks(masks[1::2], shape)
+            if place < drawn:
+                true_ids, found_ids = object_maps(true, found, ignored)
                 if kind == "before":
-                    self._draw(place, "labels", labelled, "labels")
-                self._draw(place, kind, found, f"{caption}, IoU {iou:.2f}")
-            if objects and review:
-                review.add_objects(image.slice.name, Source.of(image.slice.raster, image.slice.index), objects, iou)
+                    self._draw(place, "labels", true_ids, "labels")
+                self._draw(place, kind, found_ids, f"{caption}, IoU {iou:.2f}")
+            if review:
+                photo = Source.of(image.slice.raster, image.slice.index)
+                review.add_objects(image.slice.name, photo, true, found, ignored, iou)
             self._job.report.step(advance=advance)
         return statistics.fmean(ious)
 

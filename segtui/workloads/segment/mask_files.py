@@ -13,15 +13,14 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.images import opened
+from segtui.data.instances import Instances
 from segtui.data.masks import write_id_png
 from segtui.data.rasters.header import strips
-from segtui.data.rle import RunMask
 from segtui.errors import InputError
 from segtui.inference.items.claim import writing_item
 from segtui.inference.items.listing import IDS_SUFFIX, OVERLAY_SUFFIX
 from segtui.inference.items.provenance import Provenance, short_digest
 from segtui.inference.overlays import object_overlay
-from segtui.inference.prediction import paint
 from segtui.record.storage.files import atomic_write, read_json
 from segtui.workloads.segment.items import Clip
 
@@ -30,11 +29,6 @@ SCHEMA = 1
 HEADER_BYTES = 1 << 16
 
 _REDO = "Set overwrite=true to replace it, or choose another output."
-
-
-def ids_of(masks: list[RunMask], shape: tuple[int, ...]) -> np.ndarray:
-    """At each pixel the id of the smallest mask there, or 0, in the smallest type that holds them."""
-    return paint(masks, range(1, len(masks) + 1), shape, np.min_scalar_type(len(masks)).type)
 
 
 class MaskFiles:
@@ -102,13 +96,13 @@ class MaskFiles:
     def prepare(self, frame: np.ndarray) -> None:
         self._masks.parent.mkdir(parents=True, exist_ok=True)
 
-    def write(self, frame: np.ndarray, masks: list[RunMask], source: dict[str, Any]) -> None:
+    def write(self, frame: np.ndarray, masks: Instances, source: dict[str, Any]) -> None:
         with writing_item(self._output, self._item.name, self._provenance.run, self._earlier_run, self._made_by):
             self._write(frame, masks, source)
 
-    def _write(self, frame: np.ndarray, masks: list[RunMask], source: dict[str, Any]) -> None:
+    def _write(self, frame: np.ndarray, masks: Instances, source: dict[str, Any]) -> None:
         height, width = frame.shape[:2]
-        ids = ids_of(masks, frame.shape)
+        ids = masks.id_map()
         if self.edited():
             stored = self._stored_ids()
             if self._overlays and stored.shape == ids.shape:
@@ -124,9 +118,10 @@ class MaskFiles:
             write_id_png(file, ids)
         if self._overlays:
             self._write_overlay(frame, ids)
+        stabilities = masks.properties.get("stability", np.full(len(masks), None)).tolist()
         listed = [
-            {"id": number, "score": mask.score, "stability": mask.stability, **mask.to_coco()}
-            for number, mask in enumerate(masks, 1)
+            {"id": index + 1, "score": one.score, "stability": stabilities[index], **one.mask.to_coco()}
+            for index, one in enumerate(masks)
         ]
         header = {"schema": SCHEMA, "source": self._item.name, **source}
         header |= {"width": width, "height": height, **asdict(self._provenance), "digests": _digests(ids, listed)}
@@ -150,7 +145,5 @@ def _digests(ids: np.ndarray, listed: list[Any]) -> dict[str, str]:
 
 def _painted(document: dict[str, Any]) -> np.ndarray:
     """The picture of ids that goes with a list of masks. Files that record no digests are checked against it."""
-    from pycocotools import mask as coco_mask
-
-    masks = [RunMask.from_array(coco_mask.decode(one["segmentation"]) > 0, 0) for one in document["masks"]]
-    return ids_of(masks, (document["height"], document["width"]))
+    rles = (one["segmentation"] for one in document["masks"])
+    return Instances.of_coco(rles, (document["height"], document["width"])).id_map()

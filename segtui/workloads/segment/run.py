@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from segtui.data.images import IMAGE_SUFFIXES, opened
-from segtui.data.rle import RunMask
+from segtui.data.instances import Instances
 from segtui.data.video import VIDEO_SUFFIXES, first_frame
 from segtui.errors import InputError
 from segtui.inference.items.claim import Claim
@@ -24,7 +24,7 @@ from segtui.inference.weights import find_weights, fingerprint, identity, tuned_
 from segtui.units import some_names
 from segtui.worker.job import Job
 from segtui.workloads.segment.items import Clip, Clips
-from segtui.workloads.segment.mask_files import MaskFiles, ids_of
+from segtui.workloads.segment.mask_files import MaskFiles
 from segtui.workloads.segment.options import SegmentOptions, preflight
 from segtui.workloads.segment.track_file import TrackFile
 
@@ -134,7 +134,7 @@ class Segmenting:
                 pixels = picture.width * picture.height
         return Plan(FirstFrame(entry.path, clip, pixels, pending, self._previews), difference=difference)
 
-    def load(self) -> Callable[[np.ndarray], list[RunMask]]:
+    def load(self) -> Callable[[np.ndarray], Instances]:
         for folder in filter(None, (self._output, self._clips.tracks_folder)):
             claim = Claim(folder, "segment", self._provenance, self._job.folder)
             self._until_the_end.callback(claim.release)
@@ -164,11 +164,11 @@ class FirstFrame:
             target.prepare(frame)
         yield frame
 
-    def write(self, frame: np.ndarray, masks: list[RunMask]) -> int:
+    def write(self, frame: np.ndarray, masks: Instances) -> int:
         for target in self.targets:
             target.write(frame, masks, self._source)
         if self.previews.wanted:
-            drawn = object_overlay(frame, ids_of(masks, frame.shape), PREVIEW_PIXELS)
+            drawn = object_overlay(frame, masks.id_map(), PREVIEW_PIXELS)
             self.previews.add(drawn, f"{self.name}: {len(masks)} masks")
         return len(masks)
 

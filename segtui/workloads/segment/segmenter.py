@@ -9,10 +9,11 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
-from segtui.data.rle import RunMask
+from segtui.data.instances import Instances
 from segtui.errors import UnavailableError
 from segtui.inference.items.pipeline import LARGE_PIXELS
 from segtui.inference.weights import find_weights, is_ultralytics
+from segtui.metrics.agreement import agreement
 from segtui.models.compiler import Compiler
 from segtui.models.mask_filter import Grid
 from segtui.models.precision import choose_precision, is_native
@@ -28,9 +29,9 @@ class Segmenter:
     def __init__(self, options: SegmentOptions, job: Job, until_the_end: ExitStack) -> None:
         self._options, self._job = options, job
         self._compiler: Compiler | None = None
-        self._in_fp32: Callable[[np.ndarray], list[RunMask]] | None = None
-        self._kept: list[tuple[np.ndarray, list[RunMask]]] = []
-        self._model: Callable[[np.ndarray], list[RunMask]]
+        self._in_fp32: Callable[[np.ndarray], Instances] | None = None
+        self._kept: list[tuple[np.ndarray, Instances]] = []
+        self._model: Callable[[np.ndarray], Instances]
         grid = Grid(options.points_per_side, options.conf, options.stability, options.iou)
         weights = find_weights(options.model, options.weights_dir)
         if weights is not None and is_ultralytics(weights):
@@ -62,7 +63,7 @@ class Segmenter:
         if options.compile or self.precision != "fp32":
             self._in_fp32 = sam.in_fp32()
 
-    def __call__(self, frame: np.ndarray) -> list[RunMask]:
+    def __call__(self, frame: np.ndarray) -> Instances:
         masks = _largest(self._model(frame), self._options)
         if self._in_fp32 and len(self._kept) < self._options.compare_fp32 and frame[..., 0].size <= LARGE_PIXELS:
             self._kept.append((frame, masks))
@@ -81,13 +82,11 @@ class Segmenter:
             except torch.OutOfMemoryError:
                 self._job.report.warn("fp32-agreement", "The GPU had no room to compare the masks with those of fp32.")
 
-    def _compare(self, in_fp32: Callable[[np.ndarray], list[RunMask]]) -> None:
-        from segtui.metrics.agreement import agreement
-
+    def _compare(self, in_fp32: Callable[[np.ndarray], Instances]) -> None:
         report, pairs = self._job.report, []
         report.phase("comparing with fp32", len(self._kept), "items")
         for frame, masks in self._kept:
-            pairs.append((_rles(masks), _rles(_largest(in_fp32(frame), self._options))))
+            pairs.append((masks, _largest(in_fp32(frame), self._options)))
             report.step()
         found = agreement(pairs)
         report.results(fp32_agreement=found.share, fp32_comparison=asdict(found))
@@ -100,12 +99,7 @@ class Segmenter:
             )
 
 
-def _rles(masks: list[RunMask]) -> list[dict[str, object]]:
-    return [mask.to_coco()["segmentation"] for mask in masks]
-
-
-def _largest(masks: list[RunMask], options: SegmentOptions) -> list[RunMask]:
+def _largest(masks: Instances, options: SegmentOptions) -> Instances:
     """Those that `min_area_frac` and `max_masks` leave, still in order of score."""
-    large = [mask for mask in masks if mask.area >= options.min_area_frac * mask.height * mask.width]
-    kept = set(sorted(large, key=lambda mask: -mask.area)[: options.max_masks or None])
-    return [mask for mask in large if mask in kept]
+    large = masks.take(masks.areas >= options.min_area_frac * masks.shape[0] * masks.shape[1])
+    return large.take(np.sort(np.argsort(-large.areas, kind="stable")[: options.max_masks or None]))

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from segtui.data.rle import RunMask
+from segtui.data.instances import Instances
 from segtui.errors import InputError
 from segtui.inference.items.provenance import Provenance
 from segtui.record.storage.files import atomic_write
@@ -97,11 +97,11 @@ class TrackFile:
             )
         return tracks
 
-    def write(self, frame: np.ndarray, masks: list[RunMask], source: dict[str, Any]) -> None:
+    def write(self, frame: np.ndarray, masks: Instances, source: dict[str, Any]) -> None:
         assert self._loaded is not None
-        tracks, (height, width) = self._loaded, frame.shape[:2]
+        tracks = self._loaded
         labels = {
-            IDS: object_ids(tracks, masks, height, width),
+            IDS: object_ids(tracks, masks),
             "n_objects.npy": np.array(len(masks), np.int64),
             WEIGHTS: track_weights(tracks),
         }

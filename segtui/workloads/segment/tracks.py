@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from segtui.data.rle import RunMask, smallest_last
+from segtui.data.instances import Instances
 
 CAMERA_COMPONENTS = 3
 TOP_PERCENTILE = 97
@@ -16,12 +16,13 @@ OUTSIDE_SHARE, OUTSIDE_POINTS = 0.1, 3
 SMALLER_FRAME, SPREAD_POINTS, SPREAD_CELLS = 0.78, 64, 4
 
 
-def object_ids(tracks: np.ndarray, masks: list[RunMask], height: int, width: int) -> np.ndarray:
+def object_ids(tracks: np.ndarray, masks: Instances) -> np.ndarray:
     """For each point, the index of the smallest mask that holds it in frame 0, or -1."""
+    height, width = masks.shape
     x, y = np.clip(np.rint(tracks[0].astype(np.float64)), 0, [width - 1, height - 1]).astype(np.int64).T
     ids = np.full(len(x), -1, np.int64)
-    for index in smallest_last(masks):
-        ids[masks[index].holds(x, y)] = index
+    for index in masks.painting_order():
+        ids[masks.masks[index].holds(y, x)] = index
     return ids
 
 

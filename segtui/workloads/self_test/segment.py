@@ -87,7 +87,7 @@ def _check_filter(session: Session, segmenter: FastSam2Segmenter, shape: tuple[i
     batches = [_discs(session.device)]
     found = segmenter.keep(batches, shape, segmenter.grid)
     expected, _ = plain_filter(batches, shape, segmenter.grid)
-    least = min((mask_iou(one.to_array(), other) for one, other in zip(found, expected, strict=False)), default=0)
+    least = min((mask_iou(one.mask.to_array(), other) for one, other in zip(found, expected, strict=False)), default=0)
     session.record(
         name,
         len(found) == len(expected) and least >= 0.999,

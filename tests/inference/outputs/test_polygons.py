@@ -7,7 +7,6 @@ from pycocotools import mask as coco_mask
 from scipy import ndimage
 
 from segtui.inference.outputs.polygons import joined, outlines
-from segtui.inference.prediction import cropped, placed
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # in pycocotools.mask.decode
 masks = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12), fill=None).filter(np.any)
@@ -59,10 +58,3 @@ def test_a_tolerance_leaves_few_corners_and_moves_only_the_border():
     padded = np.pad(pixels, 1)  # the image's border is a border of the mask too
     depth = ndimage.distance_transform_edt(padded) + ndimage.distance_transform_edt(~padded)
     assert depth[1:-1, 1:-1][wrong].max() < 2
-
-
-@given(masks)
-def test_a_mask_is_cropped_to_where_it_was_placed(pixels):
-    top, left, box = cropped(mask := placed(pixels, 3, 5, (20, 30), 1.0))
-    np.testing.assert_array_equal(mask.to_array()[3 : 3 + len(pixels), 5 : 5 + pixels.shape[1]], pixels)
-    np.testing.assert_array_equal(placed(box, top, left, (20, 30), 1.0).edges, mask.edges)

@@ -47,7 +47,7 @@ def assert_same_masks(ours, theirs):
     masks, scores = theirs
     assert len(ours) == len(masks) > 0
     assert [mask.score for mask in ours] == pytest.approx(scores, abs=1e-4)
-    assert min(mask_iou(mask.to_array(), other) for mask, other in zip(ours, masks, strict=True)) >= 0.99
+    assert min(mask_iou(mask.to_array(), other) for mask, other in zip(ours.masks, masks, strict=True)) >= 0.99
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -94,9 +94,9 @@ def test_stability_and_masks_are_those_of_the_whole_frame_although_only_a_box_is
     masks = stable_masks(logits.to(device), torch.arange(5.0, device=device), *size, stability=0.5)
 
     assert [int(mask.score) for mask in masks] == (stability >= 0.5).nonzero()[:, 0].tolist()
-    for mask in masks:
-        assert mask.stability == pytest.approx(stability[int(mask.score)].item(), abs=1e-3)
-        assert mask_iou(mask.to_array(), whole[int(mask.score)].numpy() > 0) > 0.999
+    for index, one in enumerate(masks):
+        assert masks.properties["stability"][index] == pytest.approx(stability[int(one.score)].item(), abs=1e-3)
+        assert mask_iou(one.mask.to_array(), whole[int(one.score)].numpy() > 0) > 0.999
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -121,9 +121,9 @@ def test_the_filter_for_gpus_keeps_the_masks_that_the_cpus_does(device, size, ro
     masks = DeviceFilter()(batches, *size, grid)
 
     expected = suppress(stable_masks(logits, scores, *size, grid.stability), grid.iou)
-    assert_same_masks(masks, ([mask.to_array() for mask in expected], [mask.score for mask in expected]))
-    assert [mask.stability for mask in masks] == pytest.approx([mask.stability for mask in expected], abs=1e-3)
-    assert DeviceFilter()([(logits[:2].to(device) - 999, scores[:2].to(device))], *size, grid) == []
+    assert_same_masks(masks, ([mask.to_array() for mask in expected.masks], [mask.score for mask in expected]))
+    assert masks.properties["stability"] == pytest.approx(expected.properties["stability"], abs=1e-3)
+    assert not DeviceFilter()([(logits[:2].to(device) - 999, scores[:2].to(device))], *size, grid)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -154,7 +154,7 @@ def test_compiled_parts_give_the_same_masks_on_frames_of_any_size_with_no_recomp
             found = [(image, segmenter(image)) for image in (picture(), picture(60, 60), picture(120, 30))]
     for image, masks in found:
         expected = segmenter.in_fp32()(image)
-        assert_same_masks(masks, ([mask.to_array() for mask in expected], [mask.score for mask in expected]))
+        assert_same_masks(masks, ([mask.to_array() for mask in expected.masks], [mask.score for mask in expected]))
     account = watch.account()
     assert account["compiled"] == ["encoder", "mask filter", "upscaler"]
     assert (account["recompiled"], account["graph_breaks"]) == ([], 0)

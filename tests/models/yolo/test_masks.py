@@ -37,7 +37,7 @@ def test_fastsam_sees_the_right_colours_and_gives_masks_at_frame_size(tmp_path):
     network_input = [x for x in seen if torch.is_tensor(x) and x.ndim == 4 and x.shape[1] == 3][-1]
     assert network_input[0, :, 32, 32].tolist() == [1, 0, 0]
     assert masks
-    assert {mask.to_array().shape for mask in masks} == {(50, 90)}
+    assert {mask.to_array().shape for mask in masks.masks} == {(50, 90)}
 
 
 def test_sam2_takes_the_grid_and_a_conf_below_its_own_default(tmp_path):
@@ -50,7 +50,7 @@ def test_sam2_takes_the_grid_and_a_conf_below_its_own_default(tmp_path):
     masks = UltralyticsSegmenter(tmp_path / "sam2_t.pt", grid, CPU, size=128)(IMAGE)
     assert 0 < len(masks) <= 3 * 4
     assert max(mask.score for mask in masks) < 0.88
-    assert {mask.to_array().shape for mask in masks} == {(50, 90)}
+    assert {mask.to_array().shape for mask in masks.masks} == {(50, 90)}
 
 
 def test_a_detector_is_refused(tmp_path):

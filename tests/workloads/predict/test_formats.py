@@ -20,7 +20,7 @@ from segtui.data.video_writer import VideoWriter
 from segtui.inference import frames
 from segtui.inference.items import pipeline
 from segtui.inference.items.ledger import Ledger
-from segtui.inference.outputs import regions
+from segtui.inference.outputs import objects
 from segtui.models.yolo.library import import_ultralytics
 from segtui.workloads.predict import model as model_module
 from segtui.workloads.predict import work
@@ -72,8 +72,8 @@ def test_our_own_readers_get_the_same_masks_back(predict, data, output, kind, fi
 @pytest.mark.parametrize("huge", [False, True])
 def test_pycocotools_reads_the_coco_file(predict, output, huge, monkeypatch):
     if huge:
-        monkeypatch.setattr(regions, "WHOLE_PIXELS", 100)
-        monkeypatch.setattr(regions, "BLOCK_SIDE", 32)
+        monkeypatch.setattr(objects, "WHOLE_PIXELS", 100)
+        monkeypatch.setattr(objects, "BLOCK_SIDE", 32)
     predict(formats="png,coco")
     coco = COCO(str(output / "coco.json"))
     assert {one["id"]: one["name"] for one in coco.cats.values()} == {3: "café", 7: "no"}

@@ -10,6 +10,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from segtui.data.images import read_image
+from segtui.data.instances import Instances
 from segtui.data.masks import read_mask
 from segtui.data.rle import RunMask
 from segtui.errors import InputError, Stopped, UnavailableError
@@ -282,7 +283,9 @@ def test_masks_that_another_run_wrote_meanwhile_for_the_same_name_are_kept(segme
 def test_the_pictures_of_a_large_image_take_a_few_bytes_a_pixel(segment, tmp_path, monkeypatch):
     side = 4200
     Image.new("RGB", (side, side), "grey").save(tmp_path / "large.jpg")
-    halves = [RunMask(np.array([start, start + side // 2]) * side, side, side, 1.0) for start in (0, side // 2)]
+    half = np.ones((side, side // 2), bool)
+    masks = [RunMask.from_array(half, (0, left), (side, side)) for left in (0, side // 2)]
+    halves = Instances.of_masks(masks, (side, side), scores=1.0)
 
     def found(self, image):
         tracemalloc.start()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from segtui.data.instances import Instances
 from segtui.data.rle import RunMask
 from segtui.errors import InputError
 from segtui.metrics.agreement import Agreement, agreement
@@ -36,7 +37,7 @@ def test_16_bits_are_recorded_and_compared_with_fp32(segment, files, tmp_path, d
 
 
 def test_masks_unlike_those_of_fp32_are_warned_of(segment, files, monkeypatch):
-    monkeypatch.setattr(GridSegmenter, "in_fp32", lambda _: lambda frame: [])
+    monkeypatch.setattr(GridSegmenter, "in_fp32", lambda _: lambda frame: Instances.of_masks([], frame.shape[:2]))
     state = segment(**files, precision="bf16")
     assert state.results["fp32_agreement"] == 0 and "precision=fp32" in state.warnings[0]
 
@@ -72,9 +73,9 @@ def test_an_ultralytics_model_refuses_both_options(tmp_path, option):
 
 
 def test_a_mask_is_paired_once_and_only_with_its_like():
-    def bar(width):
-        return RunMask.from_array(np.arange(100)[None] < width, 1).to_coco()["segmentation"]
+    def bars(*widths):
+        return Instances.of_masks([RunMask.from_array(np.arange(100)[None] < width) for width in widths], (1, 100))
 
-    found = agreement([([bar(100), bar(98), bar(20)], [bar(100), bar(40)]), ([], [])])
+    found = agreement([(bars(100, 98, 20), bars(100, 40)), (bars(), bars())])
     assert found == Agreement(images=2, count_changed=1, masks=3, reference_masks=2, same=1, iou=1.0)
-    assert found.share == 0.4 and agreement([([], [])]).share is None
+    assert found.share == 0.4 and agreement([(bars(), bars())]).share is None

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from segtui.data.instances import Instances
 from segtui.data.rle import RunMask
 from segtui.workloads.segment.tracks import misfit, object_ids, track_weights
 from tests.clip_datasets import grid_tracks
@@ -9,9 +10,9 @@ from tests.clip_datasets import grid_tracks
 def test_a_point_gets_the_smallest_mask_at_its_rounded_and_clamped_position():
     large, small = np.zeros((2, 4, 6), bool)
     large[:, :4], small[1, 2] = True, True
-    masks = [RunMask.from_array(small, 0.9), RunMask.from_array(large, 0.8)]
+    masks = Instances.of_masks([RunMask.from_array(small), RunMask.from_array(large)], (4, 6))
     points = [[1.6, 1.4], [1.4, 1.4], [-3, 9], [3.6, 0], [99, 0]]
-    assert object_ids(np.array([points]), masks, 4, 6).tolist() == [0, 1, 1, -1, -1]
+    assert object_ids(np.array([points]), masks).tolist() == [0, 1, 1, -1, -1]
 
 
 @pytest.mark.parametrize("clip", ["bedroom", "coffee", "cups"])
