@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segtui.report.axes import linear_scale, without_outliers
+from segtui.report.charts.axes import linear_scale, without_outliers
 from segtui.tui.content.metric_groups import metric_groups
 from segtui.tui.plot.trace import dot_row
 from segtui.tui.state.catalogue import offers

@@ -7,25 +7,25 @@ from hypothesis import strategies as st
 
 from segtui.record.events.lines import Aggregate
 from segtui.record.state.series import Series
-from segtui.report.axes import linear_scale, log_scale, time_label
-from segtui.tui.plot.chart import ChartOptions, draw_chart
-from segtui.tui.plot.model import Curve, Plot, Timeline, Trace
-from segtui.tui.text.styled import ACCENT, WARN, width_of
+from segtui.report.charts.axes import linear_scale, log_scale, time_label
+from segtui.report.charts.curves import Curve
+from segtui.report.charts.plot import Plot, Trace
+from segtui.tui.plot.chart import draw_chart
+from segtui.tui.plot.view import ChartOptions, Timeline
+from segtui.tui.text.styled import TRACES, width_of
 from segtui.tui.widgets import charts
 
 
 def curve_of(series):
     figures = series.summary()
-    return Curve(
-        series.points(), *(figures[key] for key in ("first", "last", "min", "max", "mean", "count", "nonfinite"))
-    )
+    return Curve(series.points(), *(figures[key] for key in ("first", "last", "min", "max", "count", "nonfinite")))
 
 
 def drawn(values, size=(60, 12), timeline=None, amount=False, **options):
     series = Series()
     for t, value in enumerate(values):
         series.add(t, value if isinstance(value, Aggregate) else Aggregate.of(value))
-    plot = Plot("loss", "Loss", traces=[Trace(curve_of(series), ACCENT)], amount=amount, phases=[(0, "train")])
+    plot = Plot("fps" if amount else "loss", "Loss", traces=[Trace(curve_of(series), 0)], phases=[(0, "train")])
     lines = draw_chart(plot, timeline or Timeline(max(len(values) - 1, 1)), ChartOptions(**options), *size).lines
     assert {width_of(line) for line in lines} == {size[0]}
     return ["".join(segment.text for segment in line) for line in lines]
@@ -106,7 +106,7 @@ def test_a_curve_that_begins_late_fills_its_chart_until_it_is_zoomed():
     series = Series()
     for t in range(600, 701):
         series.add(t, Aggregate.of(1.0))
-    plot = Plot("loss", "Loss", traces=[Trace(curve_of(series), ACCENT)])
+    plot = Plot("loss", "Loss", traces=[Trace(curve_of(series), 0)])
     assert Timeline(700).window_for(plot) == (595, 700)
     assert Timeline(700).zoomed(0.5).window_for(plot) == (350, 700)
     assert Timeline(7000).window_for(plot) == (0, 7000)
@@ -124,7 +124,7 @@ def test_an_overlaid_curve_has_no_value_before_it_begins_or_after_it_ends(cursor
         series = Series()
         for t in times:
             series.add(t, Aggregate.of(value))
-        return Trace(curve_of(series), ACCENT, label)
+        return Trace(curve_of(series), 0, label)
 
     plot = Plot("loss", "Loss", traces=[trace("A", (0, 10_000), 1.0), trace("B", (2000, 9000), 2.0)])
     top = draw_chart(plot, Timeline(10_000, cursor=cursor), ChartOptions(), 80, 12).lines[0]
@@ -134,17 +134,17 @@ def test_an_overlaid_curve_has_no_value_before_it_begins_or_after_it_ends(cursor
 def two_curves(train, val):
     """Train spans the scale, and then both run level."""
     traces = []
-    for label, style, values in (("train", ACCENT, [0, 2] + [train] * 20), ("val", WARN, [val] * 22)):
+    for label, colour, values in (("train", 0, [0, 2] + [train] * 20), ("val", 1, [val] * 22)):
         series = Series()
         for t, value in enumerate(values):
             series.add(t, Aggregate.of(value))
-        traces.append(Trace(curve_of(series), style, label))
+        traces.append(Trace(curve_of(series), colour, label))
     return draw_chart(Plot("loss", "Loss", traces=traces), Timeline(21), ChartOptions(), 60, 10).lines[1:-1]
 
 
 def test_curves_in_the_same_cells_each_keep_their_own_dots_and_colour():
     cells = [(mark, segment.style.color) for segment in two_curves(0.0, 0.15)[-1] for mark in segment.text][20:50]
-    assert len(set(cells)) == 2 and {colour for _, colour in cells} == {ACCENT.color, WARN.color}
+    assert len(set(cells)) == 2 and {colour for _, colour in cells} == {TRACES[0].color, TRACES[1].color}
     assert len({mark for mark, _ in cells}) == 2
 
 

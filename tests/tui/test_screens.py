@@ -122,8 +122,8 @@ def test_the_pause_before_a_resume_takes_no_room_on_the_charts():
     run.end(10, "stopped")
     run.start(at=86400).emit(86405, "metrics", values={"loss": 0.5}).say("after")
     snapshot = RunSource(run.end(86405)).read()
-    assert [point.t for point in snapshot.curves["loss"].points] == [10, 15]
-    assert snapshot.phases == [(10, "resumed")]
+    assert [point.t for point in snapshot.charts.curves["loss"].points] == [10, 15]
+    assert snapshot.charts.phases == [(10, "resumed")]
     assert snapshot.log == ["before", "[segtui: resumed]", "after"]
 
 

@@ -9,13 +9,14 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from segtui.record.state.run import RunState
-from segtui.record.state.series import Series
+from segtui.record.state.series import Point
 from segtui.record.storage.output import clean
+from segtui.report.charts.curves import CurveReader
+from segtui.report.charts.metrics import metric_plot
 from segtui.report.comparison.table import Table
-from segtui.report.export.measures import measures
 from segtui.report.export.outline import outline_of
+from segtui.report.export.plots import reported_metrics
 from segtui.report.export.subject import Subject
-from segtui.units import format_value
 
 SPARK_COLUMNS = 16
 LEVELS = "▁▂▃▄▅▆▇█"
@@ -44,9 +45,8 @@ def _table(table: Table) -> Iterator[str]:
         yield "\n".join(f"- {escape(note)}" for note in table.notes)
 
 
-def _sparkline(series: Series) -> str:
+def _sparkline(points: Sequence[Point]) -> str:
     """A cross stands where a value was NaN or infinite."""
-    points = series.points()
     count = min(SPARK_COLUMNS, len(points))
     groups = [points[n * len(points) // count : (n + 1) * len(points) // count] for n in range(count)]
     columns = [
@@ -65,11 +65,12 @@ def _sparkline(series: Series) -> str:
 
 
 def _series(state: RunState) -> Iterator[str]:
-    keys, rows = ("first", "last", "min", "max"), []
-    for each in measures(state):
-        figures = each.series.summary()
-        title = f"{each.title} ({each.detail})" if each.detail else each.title
-        rows.append([title, *(format_value(each.name, figures.get(key)) for key in keys), _sparkline(each.series)])
+    keys, rows, run = ("first", "last", "min", "max"), [], CurveReader().read(state)
+    for name in reported_metrics([run]):
+        plot, curve = metric_plot(run, name), run.curves[name]
+        about = ", ".join(filter(None, (plot.detail, plot.note)))
+        title = f"{plot.title} ({about})" if about else plot.title
+        rows.append([title, *(plot.format(getattr(curve, key)) for key in keys), _sparkline(curve.points)])
     if rows:
         yield _grid(["series", *keys, "over time"], rows)
 

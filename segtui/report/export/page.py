@@ -9,9 +9,11 @@ import jinja2
 from markupsafe import Markup
 
 from segtui.record.storage.output import clean
+from segtui.report.charts.metrics import letter
 from segtui.report.export import charts
 from segtui.report.export.outline import outline_of
 from segtui.report.export.overlays import overlays_of
+from segtui.report.export.plots import MOST_VARIANTS, plots_of
 from segtui.report.export.subject import Subject
 from segtui.review.files import review_stamp
 
@@ -38,11 +40,11 @@ def render(subject: Subject) -> Iterator[str]:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["geometry"] = charts
-    drawn, left_out = charts.charts_of(subject)
+    environment.globals.update(geometry=charts, letter=letter, most_variants=MOST_VARIANTS)
+    plots, left_out = plots_of(subject)
     return environment.get_template("page.html").generate(
         outline=outline_of(subject),
-        charts=drawn,
+        charts=[charts.Layout.of(plot) for plot in plots],
         left_out=left_out,
         bars=charts.ratio_bars(subject.comparison) if subject.comparison else [],
         overlays=overlays_of(subject),

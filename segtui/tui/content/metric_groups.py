@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from segtui.record.events.names import class_scores, held_out_twin, main_score, names_a_split, score_rank, words
 from segtui.record.state.training_axes import follows_training
-from segtui.tui.content.charts import TITLES
+from segtui.report.charts.metrics import TITLES
 
 QUALITY, LOSSES, OTHER, CLASSES, MACHINE = "Quality", "Losses", "Other", "Each class", "Speed and memory"
 MOST_CLASSES_IN_QUALITY = 6  # more would push the losses off the screen

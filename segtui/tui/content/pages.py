@@ -75,8 +75,8 @@ def _metrics(run: RunSnapshot, width: int) -> list[Line]:
             *([ink(format_value(name, getattr(curve, key)))] for key in headings),
             [ink(format_number(curve.count))],
         ]
-        for name in sorted(run.metrics, key=lambda name: name in SAMPLED)
-        if (curve := run.curves.get(name))
+        for name in sorted(run.charts.metrics, key=lambda name: name in SAMPLED)
+        if (curve := run.charts.curves.get(name))
     ]
     columns = [Column("", least=12), *(Column(name, right=True) for name in (*headings, "values"))]
     return lay_out(columns, rows, width) if rows else []

@@ -6,18 +6,19 @@ import math
 from collections.abc import Iterable, Sequence
 
 from segtui.record.storage.spec import states_results
-from segtui.report.axes import without_outliers
+from segtui.report.charts.axes import without_outliers
+from segtui.report.charts.curves import GPU
+from segtui.report.charts.metrics import HELD_OUT_COLOUR
 from segtui.report.profile import percent, profile_of
 from segtui.report.summary import best_of
 from segtui.tui.content.banner import check_lines
-from segtui.tui.content.charts import HELD_OUT
 from segtui.tui.content.class_scores import class_bars
 from segtui.tui.content.machine import gauges, rank_map
 from segtui.tui.content.metric_groups import metric_groups
 from segtui.tui.content.pages import flat_results, plain_results, setting
 from segtui.tui.plot.canvas import CURVE, Canvas
-from segtui.tui.state.snapshot import GPU, TREND_POINTS, RunSnapshot
-from segtui.tui.text.styled import ACCENT, BOLD, MUTED, Line, cut, fit, gap, ink, sections, spread, wrap
+from segtui.tui.state.snapshot import TREND_POINTS, RunSnapshot
+from segtui.tui.text.styled import ACCENT, BOLD, MUTED, TRACES, Line, cut, fit, gap, ink, sections, spread, wrap
 from segtui.units import format_number, format_value
 
 NAME_COLUMNS, VALUE_COLUMNS = 16, 9  # a longer name takes the room of its sparkline
@@ -57,17 +58,17 @@ def _score(run: RunSnapshot, width: int) -> list[Line]:
         return []
     name, epoch = score["name"], score["best_epoch"]
     also = f", epoch {round(epoch, 1):g}" if epoch is not None and score["best_step"] is not None else ""
-    last = spread([ink(name, BOLD)], [ink(format_value(name, score["last"]), HELD_OUT + BOLD)], width)
+    last = spread([ink(name, BOLD)], [ink(format_value(name, score["last"]), TRACES[HELD_OUT_COLOUR] + BOLD)], width)
     return [last, *(wrap(best_of(score) + also, width, MUTED) if score["best"] is not None else [])]
 
 
 def _totals(run: RunSnapshot, width: int) -> list[Line]:
     """For a script, whose results are only what was measured from outside."""
     found = [(name, f"{count:,.0f}") for name, count in run.counts.items()]
-    if run.mean_fps and not run.stall:
-        found.append(("mean speed", f"{format_number(run.mean_fps)} {run.info.get('fps_unit') or 'items/s'}"))
+    if (speed := run.charts.mean_fps) and not run.stall:
+        found.append(("mean speed", f"{format_number(speed)} {run.info.get('fps_unit') or 'items/s'}"))
     for name, title in (("ram_bytes", "peak RAM"), (GPU, "peak GPU memory")):
-        if (curve := run.curves.get(name)) and curve.max is not None:
+        if (curve := run.charts.curves.get(name)) and curve.max is not None:
             found.append((title, format_value("peak_bytes", curve.max)))
     if (profile := profile_of(run.spec.workload, run.results)) and profile["verdict"] and not run.stall:
         found += [("verdict", profile["verdict"]), ("data wait", percent(profile["data_wait_share"]))]

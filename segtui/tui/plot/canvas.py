@@ -11,7 +11,7 @@ from rich.style import Style
 from segtui.tui.text.styled import PLAIN, Line
 
 PHASE, FILL, GUIDE, RANGE, CURVE, TEXT = range(1, 7)
-ROOMY = 5  # rows: with fewer, a label on the next one would seem to belong to quite another value
+ROOMY = 5  # rows: in a lower chart, a label that moved by one row would seem to mark a very different value
 
 _DOTS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
 # The dots from one row of a cell to another, for its left and its right half.
@@ -36,7 +36,7 @@ class Canvas:
             held = self._layers[row][column]
             dots = runs[top & 3 if row == first else 0][bottom & 3 if row == last else 3]
             if held == layer == CURVE and self._styles[row][column] is not style:
-                self._take_turns(column, row, dots, style)
+                self._alternate(column, row, dots, style)
             elif held <= layer or (layer == FILL and held < TEXT):  # a fill leaves no holes beside its line
                 if held >= layer:
                     dots |= self._dots[row][column]
@@ -46,8 +46,8 @@ class Canvas:
                 if held <= layer:
                     self._styles[row][column] = style
 
-    def _take_turns(self, column: int, row: int, dots: int, style: Style) -> None:
-        """Curves that run through the same cells get every other one, so that none is shown in another's colour."""
+    def _alternate(self, column: int, row: int, dots: int, style: Style) -> None:
+        """A cell has one colour, so curves that cross the same cells are drawn in alternate ones."""
         curves = self._shared.setdefault((column, row), {})
         curves[self._styles[row][column]] = self._dots[row][column]
         curves[style] = curves.get(style, 0) | dots

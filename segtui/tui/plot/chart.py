@@ -12,18 +12,12 @@ from rich.style import Style
 
 from segtui.record.state.series import Point
 from segtui.record.state.training_axes import Axis
-from segtui.report.axes import (
-    Scale,
-    linear_scale,
-    log_scale,
-    shows_spikes,
-    ticks_along,
-    without_outliers,
-)
+from segtui.report.charts.axes import Scale, ticks_along
+from segtui.report.charts.plot import Plot, outliers
 from segtui.tui.plot.canvas import GUIDE, PHASE, RANGE, Canvas
-from segtui.tui.plot.figures import figure, top_edge
-from segtui.tui.plot.model import ChartOptions, Plot, Timeline
+from segtui.tui.plot.figures import top_edge
 from segtui.tui.plot.trace import dot_column, dot_row, draw_trace, in_window
+from segtui.tui.plot.view import ChartOptions, Timeline
 from segtui.tui.text.styled import (
     BOLD,
     FAINT,
@@ -36,11 +30,10 @@ from segtui.tui.text.styled import (
     framed,
     ink,
     notice,
+    trace_style,
     wrap,
 )
-from segtui.units import format_value
 
-CEILING_IN_VIEW = 0.4  # a ceiling is drawn once the peak is this share of it; before that it would flatten the curve
 LABEL_COLUMNS = 4
 LEAST_ROWS = 5
 
@@ -63,18 +56,19 @@ def draw_chart(plot: Plot, timeline: Timeline, options: ChartOptions, width: int
         body = notice(plot.empty, width - 4, rows)
         return Drawing(framed(body, width, height, [ink(plot.title, MUTED + BOLD)], style=options.border))
     shown = [in_window(trace.curve, *window, options.smoothing) for trace in plot.traces]
-    scale = _scale(plot, shown, options.log, rows)
+    scale = plot.scale(shown, rows, options.log)
     margin = max([LABEL_COLUMNS, *(len(label) for _, label in scale.ticks)]) + 1
     columns, (top, left_out) = width - margin - 3, top_edge(plot, timeline, options, width)
     if rows < 1 or columns < 4:
         return Drawing([top])
     canvas = Canvas(columns, rows)
-    fill = plot.amount and options.shades and len(shown) == 1
+    fill = plot.is_amount and options.shades and len(shown) == 1
     ends = {}
     for trace, points in zip(plot.traces, shown, strict=True):
-        end = draw_trace(canvas, points, window, scale, trace.style + Style(dim=trace.faint or None), fill=fill)
+        style = trace_style(trace.colour)
+        end = draw_trace(canvas, points, window, scale, style + Style(dim=trace.faint or None), fill=fill)
         if end and trace.label and not trace.faint:
-            ends[trace.label] = _End(*end, points[-1].mean, trace.label, trace.style)
+            ends[trace.label] = _End(*end, points[-1].mean, trace.label, style)
     _label_ends(canvas, ends.values())
     _mark_outliers(canvas, plot, shown, window, scale)
     _mark_ceiling(canvas, plot, scale)
@@ -104,25 +98,6 @@ def _empty_chart(title: str, reason: str, width: int, most: int, border: Style) 
     return [edge("╭╮", name, [], width, border), *said]
 
 
-def _range(plot: Plot, points: list[Point], log: bool) -> list[float]:
-    finite = [point for point in points if point.min == point.min]
-    if log:
-        return [value for point in finite for value in (point.min, point.max, point.mean) if 0 < value < math.inf]
-    lows, highs = [point.min for point in finite], [point.max for point in finite]
-    return [*lows, *highs] if not finite or shows_spikes(plot.metric) else list(without_outliers(lows, highs))
-
-
-def _scale(plot: Plot, shown: list[list[Point]], log: bool, rows: int) -> Scale:
-    if not (values := [value for points in shown for value in _range(plot, points, log)]):
-        return Scale(0, 1, (), log)
-    low, high = min(values), max(values)
-    if plot.ceiling and high >= plot.ceiling[0] * CEILING_IN_VIEW:
-        high = max(high, plot.ceiling[0])
-    if log:
-        return log_scale(plot.metric, low, high, rows)
-    return linear_scale(plot.metric, min(low, 0) if plot.amount else low, high, rows)
-
-
 class _End(NamedTuple):
     """The last dot of a curve."""
 
@@ -146,31 +121,21 @@ def _mark_outliers(
     canvas: Canvas, plot: Plot, shown: list[list[Point]], window: tuple[float, float], scale: Scale
 ) -> None:
     """An arrow wherever a curve leaves the scale, and the farthest value beside its own."""
-    if scale.log or not scale.ticks:
-        return
-    points = [point for each in shown for point in each]
-    slack = (scale.high - scale.low) * 1e-6
-    above = [(point.max, point.t) for point in points if point.max > scale.high + slack]
-    below = [(point.min, point.t) for point in points if point.min < scale.low - slack]
-    for beyond, arrow, row in ((sorted(above), "↑", 0), (sorted(below, reverse=True), "↓", canvas.rows - 1)):
+    for arrow, beyond in outliers(shown, scale).items():
+        row = 0 if arrow == "↑" else canvas.rows - 1
         for _, t in beyond:
             canvas.write(dot_column(t, window, canvas.columns) >> 1, row, arrow, WARN + BOLD)
-        if beyond:
-            text, column = figure(plot, beyond[-1][0]), dot_column(beyond[-1][1], window, canvas.columns) >> 1
-            canvas.write(column + 1 if column + len(text) < canvas.columns else column - len(text), row, text, WARN)
+        text, column = plot.format(beyond[-1][0]), dot_column(beyond[-1][1], window, canvas.columns) >> 1
+        canvas.write(column + 1 if column + len(text) < canvas.columns else column - len(text), row, text, WARN)
 
 
 def _mark_ceiling(canvas: Canvas, plot: Plot, scale: Scale) -> None:
-    if plot.ceiling is None or not scale.ticks:
-        return
-    value, name = plot.ceiling
-    text, row, style = f" {name} {format_value(plot.metric, value)} ", 0, MUTED
-    if value <= (10**scale.high if scale.log else scale.high) * (1 + 1e-9):
-        row, style = dot_row(value, scale, canvas.rows) >> 2, WARN
+    if plot.ceiling and scale.reaches(plot.ceiling[0]):
+        row = dot_row(plot.ceiling[0], scale, canvas.rows) >> 2
         canvas.write(0, row, "╌" * canvas.columns, WARN + Style(dim=True), GUIDE)
-    else:
-        text = f" ↑{text}"
-    _note(canvas, text, row, style)
+        _note(canvas, f" {plot.ceiling_text} ", row, WARN)
+    elif plot.ceiling and scale.ticks:
+        _note(canvas, f" ↑ {plot.ceiling_text} ", 0, MUTED)
 
 
 def _note(canvas: Canvas, text: str, row: int, style: Style) -> None:

@@ -6,10 +6,23 @@ import math
 
 from rich.segment import Segment
 
-from segtui.report.axes import position_label
-from segtui.tui.plot.model import ChartOptions, Plot, Timeline, Trace
-from segtui.tui.text.styled import BAD, BOLD, MUTED, WARN, Line, edge, first_that_fits, ink, joined, width_of
-from segtui.units import MISSING, format_value
+from segtui.report.charts.axes import position_label
+from segtui.report.charts.plot import Plot, Trace
+from segtui.tui.plot.view import ChartOptions, Timeline
+from segtui.tui.text.styled import (
+    BAD,
+    BOLD,
+    MUTED,
+    WARN,
+    Line,
+    edge,
+    first_that_fits,
+    ink,
+    joined,
+    trace_style,
+    width_of,
+)
+from segtui.units import MISSING
 
 SAMPLE_GAP_S = 1.0
 
@@ -23,24 +36,20 @@ def _reading(plot: Plot, trace: Trace, cursor: float | None, reach: float) -> Se
         if trace.label and not points[0].t - reach <= cursor <= points[-1].t + reach:
             return ink(MISSING, MUTED)
         value = trace.curve.nearest(cursor).mean
-    return ink(figure(plot, value), (trace.style if math.isfinite(value) else BAD) + BOLD)
+    return ink(plot.format(value), (trace_style(trace.colour) if math.isfinite(value) else BAD) + BOLD)
 
 
-def figure(plot: Plot, value: float | None) -> str:
-    return format_value(plot.metric, value) + ("%" if plot.metric.endswith("_percent") else "")
+def _named(label: str, text: str | None) -> Line:
+    return [] if text is None else [ink(f"{label} ", MUTED), ink(text)]
 
 
 def top_edge(plot: Plot, timeline: Timeline, options: ChartOptions, width: int) -> tuple[Line, str]:
     """The title and as many figures as fit, and the peak if it is not among them."""
     trace, cursor, peak = plot.traces[0], timeline.cursor, list[Segment]()
-    name = [ink(plot.title, BOLD if trace.label else trace.style + BOLD)]
+    name = [ink(plot.title, BOLD if trace.label else trace_style(trace.colour) + BOLD)]
     modes = ["zoom"] * (timeline.span is not None) + ["log"] * options.log
     modes += [f"smooth {options.smoothing:g}"] * bool(options.smoothing)
     title = [*name, *(ink(f" {word}", MUTED) for word in [plot.detail] if word), *(ink(f" {m}", WARN) for m in modes)]
-
-    def named(label: str, value: float | None) -> Line:
-        return [] if value is None else [ink(f"{label} ", MUTED), ink(figure(plot, value))]
-
     start, end = timeline.window_for(plot)
     reach = max((end - start) / width, SAMPLE_GAP_S * (plot.axis == "time"))  # about a column
     bad = sum(each.curve.nonfinite for each in plot.traces)
@@ -48,16 +57,21 @@ def top_edge(plot: Plot, timeline: Timeline, options: ChartOptions, width: int) 
     now = [_reading(plot, trace, cursor, reach)]
     if trace.label:
         latest = {each.label: each for each in sorted(plot.traces, key=lambda each: each.faint)}
-        parts = [[ink(f"{label} ", each.style), _reading(plot, each, cursor, reach)] for label, each in latest.items()]
+        parts = [
+            [ink(f"{label} ", trace_style(each.colour)), _reading(plot, each, cursor, reach)]
+            for label, each in latest.items()
+        ]
         choices = [[broken, *parts], *(parts[:count] for count in range(len(parts), -1, -1))]
     elif cursor is not None:
         point = trace.curve.nearest(cursor)
-        choices = [[now, named("min", point.min), named("max", point.max)]] * (point.min < point.max) + [[now]]
+        extremes = [_named("min", plot.format(point.min)), _named("max", plot.format(point.max))]
+        choices = [[now, *extremes]] * (point.min < point.max) + [[now]]
         cursor = point.t
     else:
-        peak = named("peak", trace.curve.max)
-        other = named("mean", plot.mean) if plot.amount else named("min", trace.curve.min)
-        choices = [[broken, now, other, peak], [broken, now, peak], [now, peak], [now]]
+        summary = plot.figures(trace)
+        peak = _named("peak", summary.pop("peak", None))
+        others = [_named(*figure) for figure in summary.items()]
+        choices = [[broken, now, *others, peak], [broken, now, peak], [now, peak], [now]]
     when = [] if cursor is None else [ink(f"at {position_label(plot.axis, cursor)}", MUTED)]
     figures = first_that_fits([joined([when, *parts], "  ") for parts in choices], width - width_of(title) - 7)
     if not trace.label and width_of(figures) < width_of(now):

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from rich.style import Style
 
 from segtui.record.state.series import Point
-from segtui.report.axes import LARGEST, Scale
+from segtui.report.charts.axes import LARGEST, Scale
+from segtui.report.charts.curves import Curve
 from segtui.tui.plot.canvas import CURVE, FILL, RANGE, Canvas
-from segtui.tui.plot.model import Curve
 from segtui.tui.text.styled import BAD, BOLD
 
 _DIM = Style(dim=True)

@@ -11,14 +11,16 @@ from segtui.record.schema.documents import Comparison
 from segtui.record.state.code import code_facts
 from segtui.record.state.training_axes import Axis
 from segtui.record.storage.folder import RunFolder
+from segtui.report.charts.curves import shared_axes
+from segtui.report.charts.metrics import letter
 from segtui.report.comparison.table import image_changes, paired_scores, tabulate
 from segtui.report.summary import headline
 from segtui.tui.content.banner import banner, check_lines, checks_tally, heading, outcome, run_heading
-from segtui.tui.content.charts import chartable, letter, overlaid_plot
+from segtui.tui.content.charts import chartable, comparison_plot
 from segtui.tui.content.metric_groups import metric_groups
 from segtui.tui.content.pages import options_page, setting, table_lines
 from segtui.tui.screens.tabbed import TabbedScreen
-from segtui.tui.state.comparison import ComparisonSnapshot, ComparisonSource, shared_axes
+from segtui.tui.state.comparison import ComparisonSnapshot, ComparisonSource
 from segtui.tui.state.history import Entry
 from segtui.tui.text.grid import Column, in_blocks, lay_out
 from segtui.tui.text.styled import (
@@ -27,7 +29,6 @@ from segtui.tui.text.styled import (
     GOOD,
     MUTED,
     PLAIN,
-    TRACES,
     WARN,
     Line,
     hanging,
@@ -36,6 +37,7 @@ from segtui.tui.text.styled import (
     sections,
     status_mark,
     status_word,
+    trace_style,
 )
 from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Document
@@ -51,7 +53,7 @@ _VERDICTS |= {"better": GOOD + BOLD, "worse": BAD + BOLD}
 
 
 def _key(index: int) -> Line:
-    return [ink(f"{letter(index)} ", TRACES[index % len(TRACES)] + BOLD)]
+    return [ink(f"{letter(index)} ", trace_style(index) + BOLD)]
 
 
 def _cells(comparison: Comparison, *, brief: bool = False) -> tuple[list[str], list[list[Line]], list[str]]:
@@ -190,7 +192,7 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
         self.source.wanted = metrics if self.page == "metrics" else self.charts.metrics
 
     def axes(self) -> tuple[Axis, Sequence[Axis]]:
-        runs = self.feed.latest.runs if self.feed.latest else []
+        runs = [run.charts for run in self.feed.latest.runs] if self.feed.latest else []
         axes = shared_axes(runs)
         return next((run.axis for run in runs if run.axis != "time" and run.axis in axes), "time"), axes
 
@@ -221,11 +223,11 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
                 self.table.show(partial(brief_table, snapshot.comparison))
                 longest = max((run.duration_s or 0 for run in runs), default=0)
                 self.charts.offer_score(next((run.score["name"] for run in runs if run.score), ""))
-                self.charts.show(partial(overlaid_plot, snapshot.groups), longest, any(run.live for run in runs))
+                self.charts.show(partial(comparison_plot, snapshot.groups), longest, any(run.live for run in runs))
             case "metrics":
-                names = list(dict.fromkeys(name for run in runs for name in run.metrics))
+                names = list(dict.fromkeys(name for run in runs for name in run.charts.metrics))
                 groups = metric_groups(names, self.grid.words, paired=False)
-                plot_of = partial(overlaid_plot, snapshot.groups, twins=False)
+                plot_of = partial(comparison_plot, snapshot.groups, twins=False)
                 self.grid.show(groups, plot_of, any(run.live for run in runs))
             case "runs":
                 self._labels = [row["label"] for row in snapshot.comparison["rows"]] if snapshot.comparison else []

@@ -91,7 +91,7 @@ class RunScreen(TabbedScreen[RunSnapshot]):
         self.source.wanted = metrics
 
     def axes(self) -> tuple[Axis, Sequence[Axis]]:
-        return (run.axis, run.axes) if (run := self.feed.latest) else ("time", ())
+        return (run.charts.axis, run.charts.axes) if (run := self.feed.latest) else ("time", ())
 
     def use_axis(self, axis: Axis) -> None:
         self.source.axis = axis
@@ -120,7 +120,7 @@ class RunScreen(TabbedScreen[RunSnapshot]):
                 self.dataset.show(partial(dataset_page, run))
                 self.example.show(run.previews, self.preview_index)
             case "metrics":
-                groups = metric_groups(run.metrics, self.grid.words, paired=True)
+                groups = metric_groups(run.charts.metrics, self.grid.words, paired=True)
                 self.grid.show(groups, partial(run_plot, run), run.live)
             case "masks":
                 self.masks.show(run.previews, self.preview_index)

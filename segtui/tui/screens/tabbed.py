@@ -16,7 +16,7 @@ from textual.widget import Widget
 
 from segtui.record.state.training_axes import Axis
 from segtui.record.storage.folder import RunFolder
-from segtui.tui.content.charts import TITLES
+from segtui.report.charts.metrics import TITLES
 from segtui.tui.screens.base import FedScreen, Snapshot
 from segtui.tui.terminal.textual_internals import screen_rows
 from segtui.tui.text.styled import (

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from segtui.record.schema.documents import Comparison
-from segtui.record.state.training_axes import Axis, follows_training
+from segtui.record.state.training_axes import Axis
 from segtui.record.storage.folder import RunFolder
+from segtui.report.charts.curves import MAIN_CHARTS, overlay_axis
 from segtui.report.comparison.variants import variant_folder
 from segtui.tui.state.history import Entry, HistorySource
-from segtui.tui.state.snapshot import MAIN_CHARTS, RunSnapshot, RunSource
+from segtui.tui.state.snapshot import RunSnapshot, RunSource
 
 MOST_CURVES = 12  # beyond this, only the latest repeat of each variant is drawn
 MOST_VARIANTS = 26
@@ -28,16 +29,10 @@ class ComparisonSnapshot:
         return [run for group in self.groups for run in group]
 
 
-def shared_axes(runs: Iterable[RunSnapshot]) -> list[Axis]:
-    """Those that every run can be drawn against. One that has reported no metric yet does not count."""
-    each = [run.axes for run in runs if any(map(follows_training, run.metrics))]
-    return [axis for axis in each[0] if all(axis in axes for axes in each)] if each else ["time"]
-
-
 class ComparisonSource:
     def __init__(self, folders: Sequence[RunFolder]) -> None:
         self.wanted: Collection[str] | None = MAIN_CHARTS  # None is every metric
-        self.axis: Axis = "step"  # so that curves overlap however long each run took to set up
+        self.axis: Axis = "step"
         self._shared_axis: Axis = self.axis
         self._folders = folders
         self._sources = {folder: RunSource(folder, logs=len(folders) == 1) for folder in folders}
@@ -62,10 +57,7 @@ class ComparisonSource:
         found = [list(filter(None, map(self._find, row["runs"]))) for row in (comparison["rows"] if comparison else [])]
         drawn = found if sum(map(len, found)) <= MOST_CURVES else [folders[-1:] for folders in found[:MOST_VARIANTS]]
         groups = [[self._follow(folder) for folder in folders] for folders in drawn]
-        axes = shared_axes(run for group in groups for run in group)
-        if (
-            axis := self.axis if self.axis in axes else axes[-1] if self.axis == "step" else "time"
-        ) != self._shared_axis:
+        if (axis := overlay_axis((run.charts for group in groups for run in group), self.axis)) != self._shared_axis:
             self._shared_axis = axis
             groups = [[self._follow(folder) for folder in folders] for folders in drawn]
         self._rows = {folder: index for index, folders in enumerate(found) for folder in folders}

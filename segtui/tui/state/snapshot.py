@@ -2,30 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from segtui.record.events.names import class_scores, held_out_twin, is_held_out
 from segtui.record.schema.documents import Score, Stall
 from segtui.record.state.attempt import SAMPLED, Cause, Check
-from segtui.record.state.clock import WorkClock
 from segtui.record.state.reader import RunReader
 from segtui.record.state.run import Progress, Rank, RunState
 from segtui.record.state.score import score_of
-from segtui.record.state.series import Series
-from segtui.record.state.training_axes import Axis, axes_of, converter, counts_of, follows_training, placed
+from segtui.record.state.training_axes import Axis, counts_of, follows_training
 from segtui.record.storage.folder import RunFolder
 from segtui.record.storage.output import OutputLines
 from segtui.record.storage.spec import Spec
+from segtui.report.charts.curves import GPU, MAIN_CHARTS, CurveReader, RunCurves
 from segtui.review.files import review_stamp
-from segtui.tui.plot.model import Curve
 
-GPU = ":gpu"  # whichever figure `RunState.gpu_memory` chose, under a name that no job would log
 CPU = "cpu_percent"
-MAIN_CHARTS = ("ram_bytes", GPU, "fps", "loss")
 MOST_TRENDS = 40
 TREND_POINTS = 28
 LOG_LINES = 5000
@@ -65,30 +60,17 @@ class RunSnapshot:
     artifacts: list[Path]
     previews: list[tuple[Path, str]]
     has_review: bool
-    phases: list[tuple[float, str]]  # in seconds of work since the run began
     info: Mapping[str, Any]
-    metrics: list[str]  # all that can be charted
-    curves: Mapping[str, Curve]  # those that were asked for
-    axis: Axis  # of the curves of the job's own metrics; memory and speed are always over time
-    axes: tuple[Axis, ...]  # those that they could have
+    charts: RunCurves
     counts: Mapping[str, float]  # the steps and epochs so far, where known
     score: Score | None
     in_place_of_loss: str | None  # for a workload that does not train, its first metric
     trends: Mapping[str, list[float]]  # a few values of each of the job's metrics, from start to end
-    gpu_scope: str
     latest: Mapping[str, float]  # the last value of each metric
-    mean_fps: float | None
     ranks: list[RankRow]
     rank: int  # whose latest values, sample and log these are
     sample: Mapping[str, Any]
     log: list[str]
-
-
-def _curve(series: Series, position: Callable[[float], float]) -> Curve:
-    figures = series.summary()
-    points = placed(series.points(), position)
-    first, last, low, high = float(figures["first"]), float(figures["last"]), figures["min"], figures["max"]
-    return Curve(points, first, last, low, high, figures["mean"], figures["count"], figures["nonfinite"])
 
 
 def _in_place_of_loss(state: RunState) -> str | None:
@@ -124,7 +106,7 @@ class RunSource:
         self._reader, self._with_logs = RunReader(folder), logs
         self.folder, self.spec = folder, self._reader.spec
         self._asked: object = None
-        self._curves: dict[str, tuple[object, Curve]] = {}
+        self._curves = CurveReader()
         self._logs: dict[Path, OutputLines] = {}
         self._log: list[str] = []
         self._last: RunSnapshot | None = None
@@ -147,14 +129,10 @@ class RunSource:
         if not (self._reader.changed or logged or state.live or asked != self._asked):
             return None
         self._asked = asked
-        clock, own = WorkClock(state), state.ranks[rank].attempt
-        axes, metrics = axes_of(state), state.series_names
-        axis = axis if axis in axes else "time"
-        position, score = cache(partial(converter, state)), score_of(state)
+        own, score = state.ranks[rank].attempt, score_of(state)
         own_metrics = [name for name in own.series if name not in (*SAMPLED, "fps")]
         if len(own_metrics) > MOST_TRENDS:  # the score of each class gives way
             own_metrics = sorted(own_metrics, key=class_scores(own_metrics).__contains__)[:MOST_TRENDS]
-        resumes = [(t, "resumed") for t in clock.starts[1:]]
         return RunSnapshot(
             folder=state.folder,
             spec=state.spec,
@@ -173,23 +151,13 @@ class RunSource:
             artifacts=state.artifacts,
             previews=state.previews,
             has_review=bool(review_stamp(self.folder.artifacts)),
-            phases=[(clock(t), name) for t, name in sorted(state.phases + resumes)],
             info=state.info,
-            metrics=metrics,
-            curves={
-                name: curve
-                for name in self._names(state, wanted, score)
-                if (curve := self._curve(state, name, axis if follows_training(name) else "time", position))
-            },
-            axis=axis,
-            axes=axes,
+            charts=self._curves.read(state, None if wanted is None else self._names(state, wanted, score), axis),
             counts=counts_of(state),
             score=score,
             in_place_of_loss=_in_place_of_loss(state),
             trends={name: own.series[name].outline(TREND_POINTS) for name in own_metrics if self._with_logs},
-            gpu_scope=state.gpu_memory[1],
             latest={name: held.total.last for name, held in own.series.items()},
-            mean_fps=state.mean_fps,
             ranks=[_rank_row(each, each.attempt.rank in state.stragglers) for each in state.ranks],
             rank=rank,
             sample=dict(own.sample),
@@ -197,31 +165,11 @@ class RunSource:
         )
 
     @staticmethod
-    def _names(state: RunState, wanted: Collection[str] | None, score: Score | None) -> set[str]:
+    def _names(state: RunState, wanted: Collection[str], score: Score | None) -> set[str]:
         """With the score, and what shares a wanted chart or takes its place."""
-        metrics = state.series_names
-        if wanted is None:
-            return {*MAIN_CHARTS, *metrics}
-        twins = (held_out_twin(name, metrics) for name in wanted if follows_training(name))
+        twins = (held_out_twin(name, state.series_names) for name in wanted if follows_training(name))
         stand_in = CPU if GPU in wanted and state.gpu_memory[0] is None else None
         return {*wanted, *filter(None, (*twins, stand_in, _in_place_of_loss(state), score and score["name"]))}
-
-    def _curve(
-        self, state: RunState, name: str, axis: Axis, position: Callable[[Axis], Callable[[float], float]]
-    ) -> Curve | None:
-        """The same object for as long as the series has not grown, so that its chart is not drawn again."""
-        if (series := state.gpu_memory[0] if name == GPU else state.series(name)) is None:
-            return None
-        version = (
-            series.total.count,
-            series.total.sum,
-            axis,
-            len(state.attempts),
-            axis == "epoch" and counts_of(state),
-        )
-        if name not in self._curves or self._curves[name][0] != version:
-            self._curves[name] = (version, _curve(series, position(axis)))
-        return self._curves[name][1]
 
     def _follow_log(self, rank: int) -> bool:
         paths = [attempt.output for attempt in self.folder.attempts() if attempt.rank == rank][-LOGGED_ATTEMPTS:]

@@ -52,6 +52,10 @@ _NUMBER_GOES_ON = re.compile(r"[.,]?\d|e?[-+]\d")
 _EMOJI_PARTS = re.compile("[\ufe0f\u200d\U0001f3fb-\U0001f3ff]")
 
 
+def trace_style(colour: int) -> Style:
+    return TRACES[colour % len(TRACES)]
+
+
 def steady(text: str) -> str:
     """Of the same width on every terminal."""
     return text if text.isascii() else _EMOJI_PARTS.sub("", text)

@@ -13,9 +13,10 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 
 from segtui.record.state.training_axes import Axis
+from segtui.report.charts.curves import MAIN_CHARTS
+from segtui.report.charts.plot import Plot
 from segtui.tui.plot.chart import Drawing, draw_chart
-from segtui.tui.plot.model import ChartOptions, Plot, Timeline
-from segtui.tui.state.snapshot import MAIN_CHARTS
+from segtui.tui.plot.view import ChartOptions, Timeline
 from segtui.tui.text.styled import Line
 from segtui.tui.widgets.panel import Panel
 

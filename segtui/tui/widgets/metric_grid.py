@@ -10,8 +10,9 @@ from typing import ClassVar
 from textual import events
 from textual.binding import Binding, BindingType
 
+from segtui.report.charts.plot import Plot
 from segtui.tui.plot.chart import draw_chart
-from segtui.tui.plot.model import ChartOptions, Plot, Timeline
+from segtui.tui.plot.view import ChartOptions, Timeline
 from segtui.tui.text.styled import ACCENT, BOLD, FAINT, MUTED, WARN, Line, cut, fit, ink, joined, notice, width_of
 from segtui.tui.widgets.charts import AXIS_KEY
 from segtui.tui.widgets.panel import Panel

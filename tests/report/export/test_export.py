@@ -18,13 +18,16 @@ from segtui.errors import InputError
 from segtui.record.events.lines import encode, plain
 from segtui.record.state.attempt import Trust
 from segtui.record.state.result import load_result
+from segtui.record.state.series import Point
 from segtui.record.storage.files import write_json
 from segtui.record.storage.folder import create_run
 from segtui.record.storage.output import clean
 from segtui.record.storage.spec import Spec
+from segtui.report.charts.curves import Curve
+from segtui.report.charts.plot import Plot, Trace
 from segtui.report.comparison.variants import slot_file
 from segtui.report.export import markdown, write_export
-from segtui.report.export.charts import time_axis, value_axis
+from segtui.report.export.charts import Layout
 
 START = 1_800_000_000
 FORMATS = ("html", "md", "csv", "json")
@@ -151,7 +154,7 @@ def test_the_page_has_charts_and_overlays_and_loads_nothing(export):
     folder = create_run(Spec("toy"))
     write_attempt(folder, [*(preview(folder, f"{n}.png", f"frame {n}") for n in range(30)), *steps([0.9, 0.5])])
     page = export("html", folder)
-    assert [svg["aria-label"] for svg in page.find("svg")] == ["Loss over time", "Speed over time", "RAM over time"]
+    assert [svg["aria-label"] for svg in page.find("svg")] == ["Loss over time", "FPS over time", "RAM over time"]
     assert len(page.find("ceiling")) == 1
     captions = [image["alt"] for image in page.find("img")]
     assert (len(captions), captions[0], captions[-1]) == (12, "frame 0", "frame 29")
@@ -186,7 +189,10 @@ def test_awkward_series_are_drawn_inside_their_chart(export, losses):
 
 @given(st.floats(allow_nan=False), st.floats(allow_nan=False), st.sampled_from(["loss", "ram_bytes", "step_s"]))
 def test_any_range_has_an_axis(one, other, name):
-    for axis in (value_axis(name, *sorted((one, other))), time_axis(*sorted(min(abs(t), 1e11) for t in (one, other)))):
+    ends = sorted((min(abs(value), 1e11), value) for value in (one, other))
+    curve = Curve([Point(t, value, value, value, 1, 0) for t, value in ends], one, other, None, None, 2, 0)
+    layout = Layout.of(Plot(name, name, traces=[Trace(curve, 0)]))
+    for axis in (layout.scale, layout.along):
         assert 2 <= len(axis.ticks) <= 10
         assert 0 <= axis.share(one) <= 1
 
@@ -291,6 +297,21 @@ def test_the_table_of_ranks_names_the_unit_of_their_speed(export):
     folder = make_run(paced("steps/s"), spec={"ranks": 2})
     write_attempt(folder, paced("steps/s"), rank=1)
     assert "items/s" not in export("md", folder).text
+
+
+def test_the_page_draws_training_and_validation_in_one_chart_with_the_figures_of_each(export):
+    events = [*steps([0.9, 0.5, 0.25]), *((t, "metrics", {"values": {"val_loss": 2 / t}}) for t in (1, 2))]
+    page = export("html", make_run(events))
+    assert [svg["aria-label"] for svg in page.find("svg")] == ["Loss over time", "FPS over time", "RAM over time"]
+    text = " ".join(page.text.split())
+    assert "train min 0.250 peak 0.900 last 0.250 val min 1.00 peak 2.00 last 1.00" in text
+    assert "train 0.250 at 3sval 1.00 at 2s" in text  # under the pointer, each curve says when its value is from
+
+
+def test_the_page_names_only_an_outlier_that_the_scale_leaves_out(export):
+    losses = [1 + step / 100 for step in range(20)]
+    assert "an outlier of 50.0 is cut off" in export("html", make_run(steps([*losses, 50.0]))).text
+    assert "outlier" not in export("html", make_run(steps(losses))).text
 
 
 def test_a_chart_of_speeds_in_two_units_says_which_is_whose(export):

@@ -1,4 +1,4 @@
-"""Round numbers for the axes of charts, in the dashboard and in exports.
+"""Round numbers for the axes of charts.
 
 They also hold a live chart's scale still between updates, so that few cells change.
 """
@@ -38,15 +38,12 @@ class Scale:
         value = math.log10(max(value, SMALLEST)) if self.log else value
         return (min(max(value, self.low), self.high) - self.low) / (self.high - self.low)
 
-
-def is_amount(metric: str) -> bool:
-    """An amount's axis starts at zero, so that a small change does not look like a large one."""
-    return metric == "fps" or metric.endswith(("_bytes", "_percent"))
+    def reaches(self, value: float) -> bool:
+        return bool(self.ticks) and value <= (10**self.high if self.log else self.high) * (1 + 1e-9)
 
 
-def shows_spikes(metric: str) -> bool:
-    """Whether its scale holds even a lone extreme. A spike of memory is what that chart is there to show."""
-    return metric.endswith(("_bytes", "_percent"))
+def shortest_span(axis: Axis) -> float:
+    return 0.2 if axis == "epoch" else 2.0
 
 
 def _unit(metric: str, size: float) -> tuple[float, str]:
@@ -144,23 +141,14 @@ def time_label(seconds: float) -> str:
     return "".join(f"{round(n, 1):g}{unit}" for n, unit in zip((days, hours, minutes, rest), "dhms", strict=True) if n)
 
 
-def time_ticks(start: float, end: float, columns: int) -> list[tuple[float, str]]:
-    least = (end - start) / max(min(columns / 8, 4 + columns / 25), 1)
-    step = next((step for step in _TIME_STEPS if step >= least), least)
-    return [(n * step, time_label(n * step)) for n in range(math.ceil(start / step), math.floor(end / step) + 1)]
-
-
-def count_ticks(start: float, end: float, columns: int, least: float = 1) -> list[tuple[float, str]]:
-    """For steps or epochs, at `least` that far apart."""
-    step = _round_step(max((end - start) / max(min(columns / 8, 4 + columns / 25), 1), least))
-    multiples = range(math.ceil(start / step), math.floor(end / step) + 1)
-    return [(n * step, _label("", n * step, end, step)) for n in multiples]
-
-
 def ticks_along(axis: Axis, start: float, end: float, columns: int) -> list[tuple[float, str]]:
+    least = (end - start) / max(min(columns / 8, 4 + columns / 25), 1)
     if axis == "time":
-        return time_ticks(start, end, columns)
-    return count_ticks(start, end, columns, 0.1 if axis == "epoch" and end - start < 2 else 1)
+        step = next((step for step in _TIME_STEPS if step >= least), least)
+    else:
+        step = _round_step(max(least, 0.1 if axis == "epoch" and end - start < 2 else 1))
+    places = [n * step for n in range(math.ceil(start / step), math.floor(end / step) + 1)]
+    return [(at, time_label(at) if axis == "time" else _label("", at, end, step)) for at in places]
 
 
 def position_label(axis: Axis, position: float) -> str:
