@@ -119,10 +119,9 @@ def save_inputs(project):
     project.write("openvid/videos2caption.json", json.dumps([{"path": "0.png"}, {"path": "1.png"}]))
 
 
-def stop_a_fine_tune(project):
+def stop_within_an_epoch(project, preset, name, steps_per_epoch, **options):
     """Its steps take milliseconds, so the worker is suspended until `segtui stop` wakes it."""
-    options = {"model": "model", "data": "boxes", "epochs": 4, "batch_size": 2, "lr": 2e-4, "prompt": "point"}
-    folder = Path(project.launch("sam2-finetune", "--name=stopped", "--detach", overlays=1, **options).json["dir"])
+    folder = Path(project.launch(preset, f"--name={name}", "--detach", overlays=1, **options).json["dir"])
     while not (folder / "artifacts/resume.pt").exists():
         assert not (folder / "result.json").exists(), project.segtui("show", folder).out
         time.sleep(0.005)
@@ -132,9 +131,9 @@ def stop_a_fine_tune(project):
     os.kill(worker, signal.SIGSTOP)
     project.segtui("stop", folder)
     result = project.segtui("show", folder, "--json").json
-    if result["status"] != "stopped" or not result["results"]["steps"] % STEPS_PER_EPOCH:
+    if result["status"] != "stopped" or not result["results"]["steps"] % steps_per_epoch:
         project.segtui("rm", "--yes", folder)
-        stop_a_fine_tune(project)
+        stop_within_an_epoch(project, preset, name, steps_per_epoch, **options)
 
 
 def ended_well(done):
@@ -152,29 +151,37 @@ def write_runs(project):
     ended_well(project.launch("step-probe", *sweep, target="step.py:make_step"))
     for name in ("quick", "slow"):
         ended_well(project.segtui("run", "--json", f"--name={name}", "--device=cpu", "--", "python", "train.py", 0))
-    stop_a_fine_tune(project)
+    options = {"model": "model", "data": "boxes", "epochs": 4, "batch_size": 2, "lr": 2e-4, "prompt": "point"}
+    stop_within_an_epoch(project, "sam2-finetune", "stopped", STEPS_PER_EPOCH, **options)
     queued = ("--name=queued", "--slurm", "--detach")
     ended_well(project.launch("segment", *queued, data="photos", output="masks", **surface.SEGMENT))
 
 
-def anonymous(text):
-    text = text.replace(sys.executable, "python").replace(str(REPOSITORY), "/segtui").replace(sys.prefix, "/venv")
+def anonymous(text, project):
+    text = text.replace(str(project.path), STORED_AT).replace(sys.executable, "python")
+    text = text.replace(sys.prefix, "/venv").replace(sys.base_prefix, "/python").replace(str(project.source), "/segtui")
     for key, value in {"host": "node1", "boot": "boot1", "os": "Linux", "cpu": "A processor"}.items():
         text = re.sub(rf'("{key}": ?)"[^"]*"', rf'\1"{value}"', text)
     return re.sub(rf"\b{re.escape(os.uname().nodename)}\b", "node1", text)
 
 
-def store(project):
-    shutil.copytree(project.path, STORED, ignore=shutil.ignore_patterns(".*", "cache", "plugin.toml", "__pycache__"))
-    relocate(STORED / "runs", str(project.path), STORED_AT)
-    rewrite_runs(STORED / "runs", anonymous)
-    private = [str(project.path), str(REPOSITORY), sys.prefix, f"/{getpass.getuser()}/"]
-    for path in list(STORED.rglob("*")):
+def store(project, stored):
+    def left_out(folder, names):
+        at_top = Path(folder) == project.path
+        return [name for name in names if at_top and (name[0] == "." or name in ("cache", "plugin.toml"))]
+
+    shutil.copytree(project.path, stored, ignore=left_out)
+    for path in [*stored.rglob("__pycache__"), *stored.glob("runs/.*"), *stored.glob("runs/*/.*")]:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    relocate(stored / "runs", str(project.path), STORED_AT)
+    rewrite_runs(stored, lambda text: anonymous(text, project))
+    private = [str(project.path), str(project.source), str(REPOSITORY), sys.prefix, f"/{getpass.getuser()}/"]
+    for path in list(stored.rglob("*")):
         if path.is_file():
             assert not any(text.encode() in path.read_bytes() for text in private), path
         elif not any(path.iterdir()):
             (path / ".empty").touch()
-    (STORED / ".gitattributes").write_text("* -text\n")
+    (stored / ".gitattributes").write_text("* -text\n")
 
 
 def documented(fields):
@@ -220,7 +227,7 @@ def main():
             project = Project(Path(tempfile.mkdtemp(dir=scratch)))
             save_inputs(project)
             write_runs(project)
-            store(project)
+            store(project, STORED)
         if not RECORD.exists():
             RECORD.mkdir()
             record_interface(Path(scratch))

@@ -14,8 +14,9 @@ from pathlib import Path
 REPOSITORY = Path(__file__).parents[2]
 RECORD = REPOSITORY / "tests/release/0.1.0"
 STORED = REPOSITORY / "tests/formats/0.1.0"
+STORED_MODELS = REPOSITORY / "tests/formats/6537ade"
 STORED_AT = "/project"  # where the stored files say that they are
-TEXT = (".json", ".jsonl", ".log", ".sh")
+TEXT = (".json", ".jsonl", ".log", ".sh", ".receipt", ".csv")
 
 PROGRAMS = {
     "python": f'exec {shlex.quote(sys.executable)} "$@"',
@@ -29,6 +30,15 @@ PROGRAMS = {
 
 def recorded(name):
     return json.loads((RECORD / f"{name}.json").read_text())
+
+
+def files_in(folder):
+    return {path: (path.stat().st_ino, path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
+
+
+def counts(result):
+    assert result["status"] == "ok", result["cause"]
+    return {key: result["results"][key] for key in ("done", "skipped", "other_settings", "failed")}
 
 
 def _replace_in_pickle(data, old, new):
@@ -46,7 +56,7 @@ def _replace_in_pickle(data, old, new):
 
 
 def rewrite_runs(runs, change):
-    """Applies `change` to each text file of runs that have ended, and keeps their summaries' offsets true."""
+    """Applies `change` to each text file of ended runs and their outputs, and keeps the summaries' offsets true."""
     for path in runs.rglob("*"):
         if path.suffix in TEXT:
             path.write_bytes(change(path.read_bytes().decode()).encode())
@@ -75,8 +85,9 @@ class Finished:
 
 
 class Project:
-    def __init__(self, path, stored=None):
-        """With `stored`, it holds those files as if they had been written here."""
+    def __init__(self, path, stored=None, source=REPOSITORY):
+        """With `stored`, it holds those files as if they had been written here. `source` is the segtui that it runs."""
+        self.source = source
         self.path = path = path.resolve()
         self.runs = path / "runs"
         if stored:
@@ -107,7 +118,7 @@ class Project:
             "HF_HUB_OFFLINE": "1",
             "OMP_NUM_THREADS": "1",
             "PATH": f"{self.path / '.bin'}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": f"{REPOSITORY}{os.pathsep}{self.path / '.site'}",
+            "PYTHONPATH": f"{self.source}{os.pathsep}{self.path / '.site'}",
         }
         done = subprocess.run(
             list(map(str, command)),

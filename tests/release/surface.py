@@ -14,6 +14,14 @@ import pytest
 CONSOLE_SCRIPT = "segtui.cli.main:main"  # an installed `segtui` script names it, and an editable one is not rewritten
 WORKLOADS = ("command", "finetune", "frame-latency", "loader-probe", "segment", "step-probe", "track")
 SEGMENT = {"model": "model", "points_per_side": 2, "conf": 0, "stability": 0, "iou": 0.9}
+PREDICTIONS = {  # by the checkpoint that made them
+    name: {"model": f"models/{name}", "data": f"new/{data}", "output": f"masks/{name}", "formats": formats}
+    for name, data, formats in [
+        ("enlarged", "photos", "png"),
+        ("side", "photos", "png,coco,yolo,labelme,overlays"),
+        ("bands", "bands", "png"),
+    ]
+}
 CIRCLES = {"weights": "random", "image_size": 64, "width": 96, "height": 64, "radius": 8, "speed": 3, "frames": 3}
 
 EVERY_KEY = """

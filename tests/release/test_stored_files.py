@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 from tests.release import surface
 from tests.release.documents import assert_has_fields, assert_holds, fields_of
-from tests.release.project import RECORD, recorded
+from tests.release.project import RECORD, counts, files_in, recorded
 
 
 @pytest.mark.parametrize("name", surface.READINGS)
@@ -64,15 +64,6 @@ def test_a_fine_tune_stopped_within_an_epoch_resumes_to_the_same_weights(project
     )
     assert error < 0.01 * travelled
     assert all(np.array_equal(resumed[name], stopped[name]) for name in stopped.keys() - released.keys())
-
-
-def files_in(folder):
-    return {path: (path.stat().st_ino, path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
-
-
-def counts(result):
-    assert result["status"] == "ok", result["cause"]
-    return {key: result["results"][key] for key in ("done", "skipped", "other_settings", "failed")}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,5 @@
+train: images
+val: images
+names:
+  0: box
+  1: line
