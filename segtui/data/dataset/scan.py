@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,8 @@ import numpy as np
 from segtui.data.dataset.contents import Contents, read_contents
 from segtui.data.dataset.duplicates import THUMBNAIL_SIDE, make_thumbnail
 from segtui.data.labels.listing import LabelledImage, Labels, Listing, refuse
+from segtui.data.labels.mask_files import ClassesAndObjects, MaskFile
+from segtui.data.masks.coded import grey
 from segtui.data.rasters import Raster, open_raster, pictures
 from segtui.data.rasters.familiar import Look, is_transparency
 from segtui.data.rasters.intensity import Intensity, fit_intensity, without_nodata
@@ -42,9 +44,15 @@ class ScannedFile:
     def bands(self) -> int:
         return len(self.look.median)
 
+    @property
+    def mask(self) -> Raster | None:
+        """The file of its classes, if that is one mask."""
+        labels = self.labels[0].classes if isinstance(self.labels[0], ClassesAndObjects) else self.labels[0]
+        return labels.raster if isinstance(labels, MaskFile) else None
+
 
 def scan(listing: Listing, on_progress: Callable[[int], object]) -> list[ScannedFile]:
-    """Decodes the listed files. Raises one InputError for all their problems."""
+    """Decodes each series of the listed files. Raises one InputError for all their problems."""
     refuse(listing.source, listing.problems)
     scanned, problems, budget = [], [], _Budget(_PIXELS_AT_ONCE)
     sampled = min(max(_SAMPLED_PIXELS // max(len(listing.images), 1), 32), 1 << 16)
@@ -55,7 +63,7 @@ def scan(listing: Listing, on_progress: Callable[[int], object]) -> list[Scanned
             try:
                 for future in futures:
                     try:
-                        scanned.append(future.result())
+                        scanned += future.result()
                     except InputError as error:
                         problems.append(error)
                     on_progress(1)
@@ -64,6 +72,31 @@ def scan(listing: Listing, on_progress: Callable[[int], object]) -> list[Scanned
                     future.cancel()
     refuse(listing.source, problems)
     return scanned
+
+
+def with_planes_numbered(splits: Mapping[str, list[ScannedFile]]) -> dict[str, list[ScannedFile]]:
+    """Numbers the classes of masks that have a plane for each alike in all files, which no one file can settle.
+
+    They count from 0 if every pixel of the dataset is in a plane. Otherwise 0 is left for the background.
+    """
+    files = [file for own in splits.values() for file in own if isinstance(file.labels[0], MaskFile)]
+    counts = {file.mask.bands for file in files if file.mask and _first_plane(file) is not None}
+    alike = [file for file in files if file.mask and file.mask.header.kind != "picture" and file.mask.bands in counts]
+    numbered = {id(file): _with_first_plane(file, 1) for file in alike}
+    if not any(grey(0) in one.pixels for file in numbered.values() for one in file.contents):
+        numbered = {key: _with_first_plane(file, 0) for key, file in numbered.items()}
+    return {split: [numbered.get(id(file), file) for file in own] for split, own in splits.items()}
+
+
+def _first_plane(file: ScannedFile) -> int | None:
+    return file.labels[0].first_plane if isinstance(file.labels[0], MaskFile) else None
+
+
+def _with_first_plane(file: ScannedFile, value: int) -> ScannedFile:
+    if _first_plane(file) == value:
+        return file
+    labels = [replace(one, first_plane=value) for one in file.labels if isinstance(one, MaskFile)]
+    return replace(file, labels=labels, contents=[read_contents(one) for one in labels])
 
 
 def intensity_of(splits: Sequence[Sequence[ScannedFile]], bands: Sequence[int] | None) -> Intensity:
@@ -97,19 +130,24 @@ class _Budget:
                 self._changed.notify_all()
 
 
-def _scan_file(item: LabelledImage, sampled: int, budget: _Budget) -> ScannedFile:
-    raster, labels = item.labels.fitted(open_raster(item.image, item.channels))
-    held_slices = raster.slices if raster.header.kind == "nifti" else 1
-    with budget.hold(raster.shape[0] * raster.shape[1] * held_slices):
-        thumbnail, deep_pixels, look = _look_at(raster, sampled)
-        forget_recent()
-        contents = [read_contents(one) for one in labels]
-    _check_size(raster, item.labels.path, contents[0].shape)
-    digest = hashlib.sha256()
+def _scan_file(item: LabelledImage, sampled: int, budget: _Budget) -> list[ScannedFile]:
+    series, digest, scanned = open_raster(item.image, item.channels).all_series(), hashlib.sha256(), []
     for path in (item.image, *item.channels):
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
-    return ScannedFile(item, raster, digest.hexdigest()[:32], labels, contents, thumbnail, deep_pixels, look)
+    for raster, labels in map(item.labels.fitted, series):
+        held_slices = raster.slices if raster.header.kind == "nifti" else 1
+        with budget.hold(raster.shape[0] * raster.shape[1] * held_slices):
+            thumbnail, deep_pixels, look = _look_at(raster, max(sampled // len(series), 1))
+            forget_recent()
+            contents = [read_contents(one) for one in labels]
+        _check_size(raster, item.labels.path, contents[0].shape)
+        if raster.series:
+            digest.update(b"next series")
+        scanned.append(
+            ScannedFile(item, raster, digest.hexdigest()[:32], labels, contents, thumbnail, deep_pixels, look)
+        )
+    return scanned
 
 
 def _look_at(raster: Raster, sampled: int) -> tuple[bytes, np.ndarray | None, Look]:

@@ -12,9 +12,12 @@ from segtui.data.labels.listing import Labels, Shape
 from segtui.data.labels.shapes import encode
 from segtui.data.masks.coded import CodedMask, Marking
 from segtui.data.masks.ids import object_ids, read_inverted
+from segtui.data.masks.planes import has_class_planes, plane_numbers, read_planes
 from segtui.data.masks.reading import read_coded
 from segtui.data.rasters import Raster, open_raster
 from segtui.errors import InputError
+
+_MOST_UNNAMED_PLANES = 200  # more are a volume, which is not read whole to find that out
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,30 +27,36 @@ class MaskFile:
     exact: bool = False  # the format's masks are never blurred
     raster: Raster | None = None  # once it is fitted to its image
     slice: int | None = None
+    first_plane: int | None = None  # the value of its first plane, if it has a plane for each class
 
     def fitted(self, image: Raster) -> tuple[Raster, Sequence[MaskFile]]:
-        """A TIFF's planes may be bands or slices. They are slices if image and mask have as many, and else bands."""
+        """The image and the mask each say what the other's planes are, and must lie on one grid."""
         mask = open_raster(self.path, slot="labels")
-        planes = image.header.open_planes
-        if mask.header.open_planes and mask.header.open_planes in (planes, image.slices):
-            mask = open_raster(self.path, planes="slices", slot="labels")
-        if planes and mask.slices in (1, planes):
-            more = [part.path for part in image.more]
-            image = open_raster(image.path, more, planes="slices" if mask.is_stack else "bands")
+        if mask.header.series != image.header.series:
+            pages = _as_slices(mask)
+            if image.is_stack or mask.header.series > 1 or pages.slices != image.header.series:
+                message = f"{image.path} has {image.header.series} series, but {self.path} has {mask.header.series}."
+                raise InputError(message, "Give each series a mask, or save each as a file of its own.")
+            return image, [replace(self, raster=pages, slice=image.series)]
+        if image.series is not None:
+            mask = open_raster(self.path, slot="labels", series=image.series)
+        image, mask = _settle_planes(image, mask)
         if mask.slices != image.slices:
             message = f"{image.path} has {_slices(image)}, but its labels in {self.path} have {_slices(mask)}."
             raise InputError(message, "Give each slice a mask.")
-        if mask.geometry.orientation not in (None, image.geometry.orientation) and image.geometry.orientation:
+        if mask.shape == image.shape and (difference := image.grid_difference(mask)):  # the scan compares sizes
             raise InputError(
-                f"{image.path} has the orientation {image.geometry.orientation}, but its labels in {self.path} have "
-                f"{mask.geometry.orientation}, so their voxels may not line up.",
+                f"The labels in {self.path} do not lie on the grid of {image.path}: they have {difference}.",
                 "Resample the labels onto the image, or copy its header to them if they do line up.",
             )
+        first_plane = 1 if has_class_planes(mask) else None
         indices = range(mask.slices) if mask.is_stack else [None]
-        return image, [replace(self, raster=mask, slice=index) for index in indices]
+        return image, [replace(self, raster=mask, slice=index, first_plane=first_plane) for index in indices]
 
     def coded(self, *, exact: bool = False) -> CodedMask:
         raster = self.raster or open_raster(self.path, slot="labels")
+        if self.first_plane is not None:
+            return read_planes(raster, self.slice, self.first_plane)
         return (read_inverted if self.on_white else read_coded)(raster, self.slice, exact=exact or self.exact)
 
     def instances(self) -> None:
@@ -96,6 +105,40 @@ class ClassesAndObjects:
         pairs, counts = np.unique(ids[inside].astype(np.int64) << 16 | coded.codes[inside], return_counts=True)
         commonest = {pair >> 16: coded.markings[pair & 0xFFFF] for pair in pairs[np.argsort(counts)].tolist()}
         return dict(sorted(commonest.items()))
+
+
+def _settle_planes(image: Raster, mask: Raster) -> tuple[Raster, Raster]:
+    """Planes that a TIFF leaves open are slices if image and mask have as many, and else bands and classes."""
+    stack, masks = _as_slices(image), _as_slices(mask)
+    planes = mask.with_bands(mask.header.open_planes)
+    if masks.is_stack and masks.slices == stack.slices and not _are_classes(planes, image):
+        return stack, masks
+    if image.is_stack and masks.slices == image.slices and not image.header.open_planes:
+        return image, masks
+    if mask.header.open_planes and mask.is_stack and _numbers(planes) is not None:
+        mask = planes
+    return image if mask.is_stack else image.with_bands(image.header.open_planes), mask
+
+
+def _as_slices(raster: Raster) -> Raster:
+    return raster.with_planes("slices") if raster.header.open_planes or raster.header.open_channels else raster
+
+
+def _are_classes(planes: Raster, image: Raster) -> bool:
+    """For a mask that has as many planes as its image. Slices of a volume hardly ever mark each pixel exactly once."""
+    if not (image.header.open_planes or image.header.open_channels) or (numbers := _numbers(planes)) is None:
+        return False
+    if not numbers.all() and image.header.open_channels and len(np.unique(numbers)) > 2:
+        raise InputError(
+            f"The {planes.bands} planes of {planes.path} never overlap, so they could be one for each class, or one "
+            f"for each plane of {image.path}.",
+            "Save one class id for each pixel. If the planes are slices, save the image with the axes ZYX.",
+        )
+    return bool(numbers.all())
+
+
+def _numbers(planes: Raster) -> np.ndarray | None:
+    return plane_numbers(planes.read()) if 1 < planes.bands <= _MOST_UNNAMED_PLANES else None
 
 
 def _slices(raster: Raster) -> str:

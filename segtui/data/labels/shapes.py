@@ -34,9 +34,10 @@ class Shapes:
 
     def fitted(self, image: Raster) -> tuple[Raster, Sequence[Labels]]:
         image = image.with_bands(image.header.open_planes)
-        if image.is_stack:
-            message = f"{image.path} has {image.slices} slices, but {self.path} does not say which one it labels."
-            raise InputError(message, "Save each slice as an image of its own, or the labels as a stack of masks.")
+        if image.is_stack or image.header.series > 1:
+            count = f"{image.slices} slices" if image.is_stack else f"{image.header.series} series"
+            message = f"{image.path} has {count}, but {self.path} does not say which one it labels."
+            raise InputError(message, "Save each as an image of its own, or the labels as a stack of masks.")
         return image, [self]
 
     def coded(self, *, exact: bool = False) -> CodedMask:

@@ -26,16 +26,19 @@ def read_coded(raster: Raster, index: int | None = None, *, exact: bool = False)
     if is_picture(raster):
         return from_picture(open_upright(raster.path), raster.path, exact=exact)
     pixels = raster.read(index)
-    if raster.bands != 1 and not (raster.bands in (3, 4) and raster.header.kind == "tiff" and pixels.dtype.kind == "u"):
+    is_rgb = raster.bands == 3 or (raster.bands == 4 and raster.header.is_colour)
+    if raster.bands != 1 and not (is_rgb and raster.header.kind == "tiff" and pixels.dtype.kind == "u"):
         message = f"{raster.path} has {raster.bands} bands, but a mask has one."
         raise InputError(message, "Save one class id for each pixel.")
+    if (step := raster.header.value_step) and np.allclose(pixels, np.rint(pixels), rtol=0, atol=0.51 * step):
+        pixels = np.rint(pixels)  # nibabel spreads class ids over all values of the type that it stores them in
     return from_pixels(pixels, raster.path, exact=exact or raster.is_stack)
 
 
 def is_picture(raster: Raster) -> bool:
     """Whether Pillow is to decode it, which knows that the last band of such a TIFF is transparency."""
-    has_alpha = raster.header.kind == "tiff" and raster.bands in (2, 4) and raster.dtype.kind == "u"
-    return raster.header.kind == "picture" or (has_alpha and not raster.is_stack)
+    has_alpha = raster.header.is_colour and raster.bands in (2, 4) and raster.dtype.kind == "u"
+    return raster.header.kind == "picture" or (has_alpha and not raster.is_stack and raster.series is None)
 
 
 def from_picture(picture: Image.Image, path: Path, *, exact: bool = False) -> CodedMask:
@@ -131,7 +134,7 @@ def _from_numbers(values: np.ndarray, path: Path) -> CodedMask:
     distinct = np.unique(np.concatenate([np.unique(values[rows]) for rows in strips(values.shape)]))
     if not (np.isfinite(distinct).all() and np.array_equal(distinct, np.rint(distinct))):
         known = distinct[~np.isnan(distinct)]  # NaN is a map's "no data", and resampling leaves 0.99999
-        if np.isfinite(known).all() and np.allclose(known, np.rint(known), rtol=0, atol=1e-3):
+        if np.isfinite(known).all() and np.allclose(known, np.rint(known), rtol=0, atol=0.01):
             return _from_numbers(np.nan_to_num(np.rint(values), copy=False, nan=-1), path)
         if not 0 <= distinct[0] <= distinct[-1] <= 1:
             raise InputError(f"{path} holds fractions, not object ids.", "Save the mask with whole numbers.")

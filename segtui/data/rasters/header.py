@@ -30,6 +30,7 @@ class Header:
     open_channels: int = 0  # pages called channels, as tifffile calls those of any stack unless it is told otherwise
     series: int = 1  # how many separate images the file holds
     is_colour: bool = False  # a TIFF says that its bands are RGB, or that the last is transparency
+    value_step: float = 0  # between the values that a scaled NIfTI can hold
 
 
 def check_claim(path: Path, claimed: int, held: float, at_once: int) -> None:

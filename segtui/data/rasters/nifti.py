@@ -48,7 +48,9 @@ def read_header(path: Path) -> Header:
         held = size * _MOST_GZIP_RATIO if path.suffix.lower() == ".gz" else size - volume.dataobj.offset
         check_claim(path, claimed, held, claimed)
         dtype = "float32" if _is_scaled(volume) else stored.name
-        return Header("nifti", (shape[1], shape[0]), math.prod(shape[3:]), dtype, shape[2], _geometry(volume))
+        step = abs(float(volume.dataobj.slope)) if _is_scaled(volume) and stored.kind != "f" else 0
+        bands, geometry = math.prod(shape[3:]), _geometry(volume)
+        return Header("nifti", (shape[1], shape[0]), bands, dtype, shape[2], geometry, value_step=step)
 
 
 def _geometry(volume: Any) -> Geometry:

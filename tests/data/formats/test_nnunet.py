@@ -79,4 +79,4 @@ def test_a_fault_is_named(tmp_path, labels, more, message):
 
 def test_labels_that_are_mirrored_in_their_header_are_refused(tmp_path):
     nibabel.save(nibabel.Nifti1Image(LABELS.T, np.diag([-1, 1, 1, 1])), cases(tmp_path, PLAIN) / "labelsTr/ct_1.nii.gz")
-    assert "orientation RAS, but its labels" in refusal(tmp_path)
+    assert "the orientation LAS against RAS" in refusal(tmp_path)
