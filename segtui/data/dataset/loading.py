@@ -16,7 +16,8 @@ from segtui.data.dataset.case import Case
 from segtui.data.dataset.checks import find_warnings
 from segtui.data.dataset.copies import find_copies
 from segtui.data.dataset.dataset import Dataset
-from segtui.data.dataset.scan import ScannedFile, intensity_of, scan
+from segtui.data.dataset.no_data import no_data_values
+from segtui.data.dataset.scan import ScannedFile, intensity_of, scan, with_planes_numbered
 from segtui.data.formats.layouts import list_splits
 from segtui.data.formats.reader import Splits
 from segtui.data.labels.class_mapping import map_classes
@@ -68,13 +69,16 @@ def read_dataset(
                 raise
             listings["train"].passed_over[Path(listing.source)] = error.message
     listings = {split: listings[split] for split in files}
+    files = with_planes_numbered(files)
 
     masks = [(file.item.labels.path, one.pixels) for own in files.values() for file in own for one in file.contents]
     objects = {"objects": True, "classes": False}.get(options.mask_values)
     if objects is None and any(listing.numbers_objects for listing in listings.values()):
         objects = True
     table = _class_table(listings.values(), options)
-    mapping = map_classes(masks, table, ignore=options.ignore, objects=objects, known=known, void=void)
+    no_data, notes = no_data_values([file for own in files.values() for file in own], table, options.ignore)
+    listings["train"].notes |= notes
+    mapping = map_classes(masks, table, ignore=[*options.ignore, *no_data], objects=objects, known=known, void=void)
     if strict and mapping.problems:
         raise next(iter(mapping.problems.values()))
 
