@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +59,12 @@ def complete_option(ctx: click.Context, param: click.Parameter, incomplete: str)
     except SegtuiError:
         return []
     return [name for name in options.model_fields if name.startswith(incomplete.lower())]
+
+
+def parse_size(text: str) -> tuple[int, int] | None:
+    """The two numbers of `120x36`."""
+    match = re.fullmatch(r"\s*(\d{1,9})\s*[x×,]\s*(\d{1,9})\s*", text.lower(), re.ASCII)
+    return (int(match[1]), int(match[2])) if match else None
 
 
 def print_json(document: Any) -> None:

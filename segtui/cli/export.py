@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 import click
 
-from segtui.cli.arguments import FILE, RUN
+from segtui.cli.arguments import FILE, RUN, parse_size
 from segtui.cli.review import require_review
 from segtui.errors import InputError
 
@@ -15,10 +14,8 @@ SMALLEST, DEFAULT, LARGEST = (80, 24), (120, 36), (400, 150)
 
 
 def _size(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*(\d{1,9})\s*[x×,]\s*(\d{1,9})\s*", text.lower(), re.ASCII)
-    if not match:
+    if not (size := parse_size(text)):
         raise InputError(f'--size "{text}" is not a size.', "Write columns by rows, such as 120x36.")
-    size = int(match[1]), int(match[2])
     if not all(low <= cells <= high for low, cells, high in zip(SMALLEST, size, LARGEST, strict=True)):
         raise InputError(
             f"--size {text} is out of range.", "It can be from {}x{} to {}x{}.".format(*SMALLEST, *LARGEST)

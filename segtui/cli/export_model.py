@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from typing import Any
 
 import click
 
+from segtui.cli.arguments import parse_size
 from segtui.config.models import parse_model
 from segtui.errors import ExitCode, InputError, SegtuiError, UnavailableError
 from segtui.inference.weights import find_weights, is_ultralytics, needs_prompts
@@ -50,11 +50,11 @@ def export_model(names: tuple[str, ...], path: Path, size: str | None, overwrite
 
 
 def _height_and_width(size: str) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*(\d{1,9})\s*[x×,]\s*(\d{1,9})\s*", size.lower(), re.ASCII)
-    if not match or not all(SMALLEST_SIDE <= int(side) <= LARGEST_SIDE for side in match.groups()):
+    sides = parse_size(size)
+    if not sides or not all(SMALLEST_SIDE <= side <= LARGEST_SIDE for side in sides):
         advice = f"Write width by height, such as 640x480, each from {SMALLEST_SIDE} to {LARGEST_SIDE} pixels."
         raise InputError(f'--size "{size}" is not a size for a model.', advice)
-    return int(match[2]), int(match[1])
+    return sides[1], sides[0]
 
 
 def _export(model: str, draft: Path, sides: tuple[int, ...]) -> dict[str, Any]:

@@ -115,7 +115,7 @@ class Viewing:
         return self._code(state.status, state.cause, state.exit_code)
 
     def wait_for_rank(self, folder: RunFolder, rank: int, supervisor: subprocess.Popen[bytes]) -> int:
-        """For one task of many. It answers for its own rank, and does not read the others' files while it waits."""
+        """For one task of many. It returns its own rank's exit code, and reads no files while it waits."""
         click.echo(f"segtui: rank {rank} of run {folder.id}", err=True)
         supervisor.wait()
         state = read_run(folder)

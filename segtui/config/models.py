@@ -17,7 +17,7 @@ TRAINING_WORKLOADS = ("train", "finetune")
 
 
 def resolve_model(name: str) -> str:
-    """A run gives way to its checkpoint. `name` is a `ModelName`, so a path that exists is absolute already."""
+    """The name of a run becomes its checkpoint. `name` is a `ModelName`, so a path that exists is absolute already."""
     path = Path(name)
     if path.is_absolute():
         if (path / "spec.json").is_file():

@@ -67,7 +67,7 @@ def end_leftovers(state: RunState) -> int:
 
 
 @contextlib.contextmanager
-def _alone_with(folder: RunFolder) -> Iterator[None]:
+def _claimed(folder: RunFolder) -> Iterator[None]:
     """Keeps a second `resume` or `rm` out, from the look at the run's state until the act."""
     try:
         with claim(folder.path / ".claim", "a resume or rm"):
@@ -87,7 +87,7 @@ def resume(
     """A new attempt for every rank that did not end well. `arguments` are added to its command from now on."""
     spec = folder.spec()
     marked = move_to_environment(list(arguments))
-    with _alone_with(folder):
+    with _claimed(folder):
         plan = plan_resume(folder, current_env, arguments)
         if arguments:
             write_json(folder.resume_file, {"arguments": marked}, sync=True)
@@ -108,7 +108,7 @@ def remove(folder: RunFolder) -> list[str]:
         folder.spec()  # outside our own folder, only what is surely a run may be deleted
     with contextlib.ExitStack() as held:
         try:
-            held.enter_context(_alone_with(folder))
+            held.enter_context(_claimed(folder))
         except InputError as error:
             if not isinstance(error.__cause__, OSError):  # deleting must work on a full disk
                 raise

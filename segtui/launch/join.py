@@ -42,7 +42,7 @@ def join(spec: Spec, place: Place) -> RunFolder:
         advice = "Use a range such as --array=0-7, or set the options shard and num_shards yourself."
         raise InputError("The ids of this job array are not a range, so a task can't tell its shard.", advice)
     spec, name = replace(spec, ranks=place.ranks), _shared_name(spec, place)
-    # A task may start the same thing twice, and then its second run joins the second of the others.
+    # If each task starts the same thing twice, their first starts share one run and their second another.
     for turn in itertools.count(1):
         folder = create_run(spec, name if turn == 1 else f"{name}-{turn}")
         own = folder.task_file(place.rank)

@@ -68,7 +68,7 @@ def _require_resumable(state: RunState) -> None:
 
 
 def _risk(state: RunState, arguments: Sequence[str]) -> str:
-    if arguments:  # they are the user's consent, unless they drop those that made the script resume
+    if arguments:  # giving arguments is consent, unless they drop those that made the script resume
         lost = shlex.join(word for word in state.folder.resume_arguments() if word not in arguments)
         return f"These arguments take the place of the last resume's, so it goes without {lost}." if lost else ""
     spec, loss = state.spec, "from the beginning unless it resumes by itself, and may overwrite what it saved."

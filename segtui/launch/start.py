@@ -88,7 +88,7 @@ def _record_starter(attempt: Attempt, pid: int) -> None:
 def _start_here(
     folder: RunFolder, spec: Spec, attempts: list[Attempt], stdin: int, environment: dict[str, str]
 ) -> None:
-    """All of them or none: each waits for the word, which is given once the last is on record."""
+    """Starts all ranks or none: each waits for a signal to go, which is sent once all are recorded."""
     with contextlib.ExitStack() as opened:
         waiting = []
         try:

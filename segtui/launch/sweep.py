@@ -115,7 +115,7 @@ class Sweep:
                 result = self._run_slot(slot)
                 if result["status"] == "stopped" and self._stopping():
                     break
-                if kind_of(result["cause"]) in HOPELESS:  # its repeats would only say the same
+                if kind_of(result["cause"]) in HOPELESS:  # its repeats would fail in the same way
                     hopeless.add(slot[0])
             self.done.add(slot)
         self._phase("comparing" if len(self.done) == len(self.slots) else "stopped")
@@ -190,7 +190,7 @@ class Sweep:
         return result
 
     def _keep_failure(self, slot: Slot, cause: Cause) -> Result:
-        """For a slot that has no run to tell of it."""
+        """Records the failure of a slot whose run could not be created."""
         stand_in = {"id": "", "status": "failed", "cause": cause.to_json(), "duration_s": None}
         return self._keep(slot, cast(Result, stand_in))
 

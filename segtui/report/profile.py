@@ -78,7 +78,7 @@ def profile_rows(profile: Profile, stalled: bool = False) -> list[tuple[str, str
         f"{percent(line['share']):>4}  {hot_line_name(line)}: {line['code']}".removesuffix(": ")
         for line in profile["hot_lines"][:SUMMARY_LINES]
     ]
-    if stalled:  # its speed and its verdict are of a loop that no longer turns
+    if stalled:  # the speed and the verdict describe a loop that has stopped
         return [("steps", f"{profile['steps']:,} {profile['counted']} before it stalled")]
     rows = [
         ("steps", step_line(profile)),

@@ -18,10 +18,10 @@ _SHARES = {"iou", "iou_low", "iou_high", "dice", "precision", "recall", "boundar
 
 
 @dataclass(frozen=True)
-class ShadedTable(Table):
+class TintedTable(Table):
     """Where there is colour, the cells at these rows and columns are tinted, with a strength from 0 to 1."""
 
-    shades: dict[tuple[int, int], tuple[Literal["good", "bad"], float]] = field(default_factory=dict)
+    tints: dict[tuple[int, int], tuple[Literal["good", "bad"], float]] = field(default_factory=dict)
 
 
 def result_tables(results: Mapping[str, Any], most_rows: int, most_images: int | None = None) -> dict[str, Table]:
@@ -77,9 +77,9 @@ def _confusion(ids: Sequence[int], classes: Sequence[str], pixels: Sequence[Sequ
         if row < len(classes)
     ]
     note = "Each row is a labelled class, and shows the % of its pixels that were predicted as each class."
-    table = ShadedTable(["labelled", *numbers.values()], rows, [note])
+    table = TintedTable(["labelled", *numbers.values()], rows, [note])
     for (row, column), share in shares.items():
-        table.shades[columns.index(row), columns.index(column) + 1] = "good" if row == column else "bad", share
+        table.tints[columns.index(row), columns.index(column) + 1] = "good" if row == column else "bad", share
     return table
 
 

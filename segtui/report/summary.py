@@ -31,7 +31,7 @@ LAST = {
     "gpu_bytes": "GPU memory",
     "shm_bytes": "/dev/shm",
 }
-GPU_SCOPES = {"device": " (device-wide)", "torch": " (reserved by torch)"}
+GPU_SCOPES = {"device": "device-wide", "torch": "reserved by torch"}
 
 
 def status_word(result: Result) -> str:
@@ -98,14 +98,15 @@ def _measured(result: Result) -> list[tuple[str, str]]:
             ("peak RAM", f"{format_bytes(peak['ram_bytes'])} ({str(result['ram_kind']).upper()} of all its processes)")
         )
     if peak["gpu_bytes"] is not None:
-        rows.append(("peak GPU", format_bytes(peak["gpu_bytes"]) + GPU_SCOPES.get(result["gpu_scope"] or "", "")))
+        scope = GPU_SCOPES.get(result["gpu_scope"] or "")
+        rows.append(("peak GPU", format_bytes(peak["gpu_bytes"]) + (f" ({scope})" if scope else "")))
     if loss:
         first, last = (format_number(float(loss[key])) for key in ("first", "last"))
         rows.append(("loss", f"{first} at first, {last} at last, {format_number(loss['min'])} at best"))
-    # A workload states its own speed, phase by phase, and a stalled job has none.
     if (score := result.get("score")) and not states_results(result["workload"]):
         last = f"{format_value(score['name'], score['last'])} at last"
         rows.append((score["name"], ", ".join(filter(None, (last, best_of(score))))))
+    # A workload states its own speed, phase by phase, and a stalled job has none.
     if fps and not states_results(result["workload"]) and not result.get("stall"):
         rows.append(("speed", f"{format_number(fps['mean'])} {result.get('fps_unit') or 'items/s'} on average"))
     return rows

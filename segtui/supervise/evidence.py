@@ -15,7 +15,7 @@ from segtui.record.state.attempt import AttemptState
 from segtui.record.state.endings import OOM_RECENT_S
 from segtui.record.storage.output import OutputTail, clean
 from segtui.record.storage.spec import Spec
-from segtui.supervise.cause import Evidence
+from segtui.supervise.cause.diagnosis import Evidence
 from segtui.system.memory import Cgroup, shared_memory
 
 NEARLY_FULL_BYTES = 1_000_000
@@ -68,7 +68,7 @@ class EvidenceCollector:
         )
 
 
-def with_last_words(at_exit: Evidence, state: AttemptState, output: Path, unlogged: str, spec: Spec) -> Evidence:
+def with_final_output(at_exit: Evidence, state: AttemptState, output: Path, unlogged: str, spec: Spec) -> Evidence:
     """Add what the job itself said."""
     tail = OutputTail(output, most_bytes=LAST_OUTPUT_BYTES)
     lines = [text for text, whole in tail.pieces() if whole] if at_exit.code or spec.runs_user_command else []

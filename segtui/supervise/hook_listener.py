@@ -18,7 +18,7 @@ from segtui.record.events.writer import EventWriter
 from segtui.record.state.attempt import Trust
 
 PROFILE_S, LONGEST_PROFILE_S = 1.0, 120.0  # a profile is large, so an old run records it less often
-FIRST_RANK_S = 5.0  # another rank may report first, and the curves must not begin with its steps and then again
+FIRST_RANK_S = 5.0  # another rank may report first, and the curves would then start twice
 
 
 class HookListener:

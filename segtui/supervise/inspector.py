@@ -16,7 +16,7 @@ from segtui.supervise.stacks import collect_stacks, culprit
 from segtui.system.process_tree import ProcessTree
 from segtui.units import format_bytes
 
-CENSUS_S, LATER_CENSUS_S = 5.0, 600.0  # a count takes the job a moment, so only the second comes soon
+CENSUS_S, LATER_CENSUS_S = 5.0, 600.0  # counting tensors pauses the job, so later counts are far apart
 LEAST_TENSORS_A_STEP = 0.05
 
 
@@ -54,7 +54,7 @@ class Inspector:
             self._stall = self._locate_stall()
         growing = warnings["ram-growth"] or warnings["gpu-growth"]
         tensors = self._tensors() if growing else ""
-        more = {"stall": self._stall, "ram-growth": self._grower(state) + tensors, "gpu-growth": tensors}
+        more = {"stall": self._stall, "ram-growth": self._growing_process(state) + tensors, "gpu-growth": tensors}
         return {key: message and message + (more.get(key) or "") for key, message in warnings.items()}
 
     def _locate_stall(self) -> str:
@@ -74,7 +74,7 @@ class Inspector:
             if not history or state.updated - history[-1][0] > (state.updated - history[0][0]) / 20:
                 history.append((state.updated, row["uss_bytes"] or row["rss_bytes"]))
 
-    def _grower(self, state: AttemptState) -> str:
+    def _growing_process(self, state: AttemptState) -> str:
         """Over the later half of each process's life, since all of them grow as they start."""
         rates: dict[str, dict[int, float]] = {}
         for row in state.sample.get("processes", []):

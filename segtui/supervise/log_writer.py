@@ -83,7 +83,7 @@ class RotatingLog:
 def copy_console(output: str) -> None:
     """Copy standard input until the last process of the job has closed its console."""
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_IGN)  # a scheduler signals every process, and the job has last words
+        signal.signal(number, signal.SIG_IGN)  # a scheduler signals every process, and the job still prints as it ends
     signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGUSR1, signal.SIGUSR2))  # see Relay
     log, redactor = RotatingLog(Path(output)), Redactor()
     while True:
@@ -98,7 +98,7 @@ def copy_console(output: str) -> None:
             break
         log.write(redactor.feed(data))
     log.write(redactor.held)
-    # To the supervisor rather than the disk, which may be why there is something to tell.
+    # This goes to the supervisor and not to a file, since a full disk may be the very problem.
     report = {
         "capped": log.rotated_away,
         "unwritten": log.unwritten + len(log.backlog),

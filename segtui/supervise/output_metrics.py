@@ -8,17 +8,17 @@ from typing import Any
 
 from segtui.record.events import steady_time
 from segtui.record.events.lines import Aggregate
+from segtui.record.events.names import LossName
 from segtui.record.events.writer import EventWriter
 from segtui.record.log.training_log import TrainingLog
 from segtui.record.secrets.marks import conceal, reveal_ordinary
 from segtui.record.state.attempt import Trust
 from segtui.record.storage.output import OutputTail
-from segtui.supervise.scrape import LossName, OutputParser
-from segtui.supervise.scrape.parser import LONGEST_PARSED, Reading
+from segtui.supervise.scrape.parser import LONGEST_PARSED, OutputParser, Reading
 from segtui.supervise.scrape.time_left import TimeLeft
 
 READ_BYTES = 64_000  # a tick's worth: in a flood, parsing must not take the job's core
-BURST_BYTES = 512_000  # what quiet ticks save up, as for a line about each of a thousand classes after an epoch
+BURST_BYTES = 512_000  # unused budget adds up to this, enough for a line on each of a thousand classes
 UNREAD = "It printed too fast for all lines to be read: printed metrics have gaps. segtui.log has none."
 
 
@@ -30,7 +30,7 @@ class CounterRate:
         self._seen = 0.0
 
     def notice(self, count: float) -> None:
-        """A counter that starts again between two `advance`s would seem slow. Ranks a step apart are no restart."""
+        """A counter that starts again between two `advance`s would seem slow. Ranks that lag a step do not count."""
         if count <= self._seen / 2:
             self._last = None
         self._seen = count

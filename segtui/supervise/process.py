@@ -146,7 +146,7 @@ class StartedJob:
             self.tree.find_strays(self._attempt.path)
 
     def close(self) -> Unlogged:
-        """Once the tree is gone: wait until its last words are in the log."""
+        """Once the tree is gone: wait until all its output is in the log."""
         self.running()
         try:
             return Unlogged(**json.loads(self._log_writer.communicate(timeout=LOG_WRITER_WAIT_S)[0]))
@@ -171,7 +171,7 @@ class WatchedJob:
         return bool(self.tree.main.alive())
 
     def gather(self) -> None:
-        """It carries no mark by which strays could be found."""
+        """Its environment has no mark of ours, so processes that have left its tree can't be found."""
 
     def close(self) -> Unlogged:
         return Unlogged()

@@ -100,7 +100,7 @@ class Sampler:
             return True  # copy-on-write raises PSS and leaves RSS alone
         if abs(rss - self._rss) > max(JUMP_BYTES, JUMP_SHARE * self._rss):
             return credit >= min(self._cost_s, BURST_S)
-        # Routine ones leave half the credit for jumps.
+        # Routine scans leave half the CPU budget, so that a jump in memory can be measured at once.
         return waited >= self._routine_s * 0.95 and (credit - self._cost_s >= BURST_S / 2 or credit >= BURST_S)
 
     def _cheap_figures(self, now: float, info: Mapping[str, Any]) -> dict[str, Any]:

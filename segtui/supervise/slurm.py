@@ -19,7 +19,7 @@ from segtui.supervise.process import module_command
 from segtui.supervise.signals import STOPPING, Signals
 
 if TYPE_CHECKING:
-    from segtui.supervise.cause import Evidence
+    from segtui.supervise.cause.diagnosis import Evidence
 
 WARNING_S = 90  # Slurm sends USR2 this long before the time limit of a job that we submit
 EARLY_S = 60  # and up to this much sooner

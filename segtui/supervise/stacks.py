@@ -138,7 +138,7 @@ def collect_stacks(members: Sequence[Identity], main: Identity, reports: Reports
 
 
 def culprit(stacks: Sequence[ProcessStack]) -> ProcessStack | None:
-    """The process that the others wait for: one that waits for none itself, at the line where the fewest are."""
+    """The process that the others wait for: it waits for no other, and the fewest processes share its line."""
     placed = [(stack, (at["file"], at["line"])) for stack in stacks if (at := stack["at"])]
     crowd = Counter(place for _, place in placed)
     fed_by_workers = any(stack["waiting"] and not stack["role"].startswith("worker") for stack, _ in placed)

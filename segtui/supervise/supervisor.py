@@ -18,17 +18,17 @@ from segtui.record.events import steady_time
 from segtui.record.events.writer import EventWriter
 from segtui.record.secrets.marks import conceal, redact, reveal
 from segtui.record.state.attempt import AttemptState, Cause, Outcome
-from segtui.record.state.endings import by_its_own_word, failed_checks, last_figures, resume_advice
+from segtui.record.state.endings import failed_checks, last_figures, resume_advice, with_reported_outcome
 from segtui.record.state.reader import REQUEUED, AttemptReader
 from segtui.record.state.result import cache_result
 from segtui.record.storage.folder import Attempt, RunFolder
 from segtui.record.storage.identity import Identity
 from segtui.record.storage.spec import Spec, states_results
 from segtui.supervise import slurm
-from segtui.supervise.cause import Evidence, diagnose
+from segtui.supervise.cause.diagnosis import Evidence, diagnose
 from segtui.supervise.cause.hidden import hidden_failure, may_hide_failures
 from segtui.supervise.code import CodeRecorder, script_of
-from segtui.supervise.evidence import is_full, with_last_words
+from segtui.supervise.evidence import is_full, with_final_output
 from segtui.supervise.gpu_queue import GpuTurn
 from segtui.supervise.leftovers import named
 from segtui.supervise.monitor import Monitor
@@ -44,7 +44,7 @@ from segtui.system.memory import Cgroup
 from segtui.system.neighbours import CoreSeconds, busy_warning
 
 TICK_S = 0.5
-QUICK_TICK_S = 0.1  # while a job is young, or has a RAM limit to overshoot
+QUICK_TICK_S = 0.1  # for a job that has just started, or that could overshoot a RAM limit between ticks
 SUMMARY_S = 30.0
 RESERVE_BYTES = 256_000  # given back when the job ends, so that its end can be recorded on a full disk
 
@@ -126,7 +126,7 @@ class Supervisor:
             self.writer.warn("busy", busy)
         monitor.listen(final=True)
         self._sync()
-        evidence = with_last_words(at_exit, self.reader.state, self.attempt.output, unlogged.last_words, spec)
+        evidence = with_final_output(at_exit, self.reader.state, self.attempt.output, unlogged.last_words, spec)
         if evidence.code == 0 and not ordered and may_hide_failures(spec):
             cause = hidden_failure(evidence, monitor.last_python)
             ordered = Outcome("failed", cause) if cause else None
@@ -250,7 +250,7 @@ class Supervisor:
 
 def _is_done(latest: AttemptState, spec: Spec) -> bool:
     """Whether a rank is to stay as it is now that Slurm has requeued its job, which restarts every rank."""
-    ended = latest.outcome or by_its_own_word(latest, spec).outcome
+    ended = latest.outcome or with_reported_outcome(latest, spec).outcome
     if slurm.must_save(spec) and latest.started and not slurm.is_requeued(ended):
         return True
     # In a job of the user's own a command runs again, as it would without us: it may have only saved and left.

@@ -120,7 +120,7 @@ class Watchdog:
         return self._nonfinite
 
     def _stall(self, state: AttemptState, now: float, last_output: float) -> str:
-        """Only a job that has reported or printed can stall, and only by the measure of its own earlier pauses."""
+        """A stall is a silence far longer than the job's earlier ones, so a job that was always silent has none."""
         if not (active := max(state.active, last_output)) or state.outcome:
             return ""
         if state.active and not self._measuring:  # how long it took to load says nothing of its pace

@@ -49,13 +49,13 @@ def take(candidates: Sequence[Candidate], run: Path, held: contextlib.ExitStack)
     A GPU looks free for some seconds after a run has chosen it, so runs that start together go by claims. Ranks of one
     run never share a GPU: None means that they hold all of them, or that no claim can be written.
     """
-    for alone in (True, False):
+    for exclusive in (True, False):
         for candidate in candidates:
             uuid = candidate.gpu.uuid.replace("/", "-")
             with contextlib.suppress(Taken, OSError), contextlib.ExitStack() as claims:
-                if alone:
+                if exclusive:
                     claims.enter_context(claim(cache_folder() / "gpus" / uuid, run.name))
                 claims.enter_context(claim(run / f".{uuid}", run.name))
                 held.push(claims.pop_all())
-                return candidate, alone
+                return candidate, exclusive
     return None

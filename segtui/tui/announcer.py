@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 from collections.abc import Sequence
 
@@ -30,12 +29,7 @@ def through_tmux(sequence: str) -> str:
         return sequence
     if pane.visible and pane.passthrough:
         return passed_through(sequence)
-    with contextlib.suppress(OSError):  # nobody is attached
-        terminal = os.open(pane.terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
-        try:
-            os.write(terminal, sequence.encode(errors="replace"))
-        finally:
-            os.close(terminal)
+    pane.write_past_tmux(sequence)
     return ""
 
 

@@ -83,9 +83,9 @@ def _free_gpu(local_rank: int, run: Path | None, warn: Callable[[str], object]) 
         return usable[local_rank % len(usable)]
     if run is None:
         return indices[candidates[local_rank % len(candidates)].gpu.uuid[4:]]
-    chosen, alone = take(candidates, run, _claims) or (candidates[local_rank % len(candidates)], True)
+    chosen, exclusive = take(candidates, run, _claims) or (candidates[local_rank % len(candidates)], True)
     os.environ[CHOICE_VARIABLE] = uuid = chosen.gpu.uuid[4:]
-    if not (chosen.free and alone) and chosen.free_bytes is not None:
+    if not (chosen.free and exclusive) and chosen.free_bytes is not None:
         left = f"cuda:{indices[uuid]}, with {format_bytes(chosen.free_bytes)} left"
         warn(f"No GPU was free, so this run shares {left}. Its speed depends on the others there.")
     return indices[uuid]

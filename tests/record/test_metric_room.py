@@ -13,7 +13,7 @@ from segtui.record.state.reader import AttemptReader
 from segtui.record.state.series import Series
 from segtui.record.storage.folder import create_run
 from segtui.record.storage.spec import Spec
-from segtui.supervise.cause import Evidence, diagnose
+from segtui.supervise.cause.diagnosis import Evidence, diagnose
 from segtui.supervise.output_metrics import OutputListener
 from segtui.supervise.watchdog import Watchdog
 

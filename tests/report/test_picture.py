@@ -12,9 +12,10 @@ from rich.segment import Segment
 from rich.style import Style
 
 from segtui.errors import InputError
-from segtui.report.picture import ZOOM, drawn_by_us, render_png, render_svg, save_picture
+from segtui.report.picture import drawn_by_us, render_png, save_picture
+from segtui.report.picture.insets import ZOOM
 from segtui.report.picture.shapes import HEIGHT, WIDTH
-from segtui.report.picture.window import BAR, PADDING
+from segtui.report.picture.window import BAR, PADDING, render_svg
 
 WHITE = Style(color="#ffffff", bgcolor="#000000")
 

@@ -21,7 +21,7 @@ from segtui.record.storage.folder import create_run
 from segtui.record.storage.identity import Identity
 from segtui.record.storage.spec import Spec
 from segtui.supervise import supervisor
-from segtui.supervise.cause import Evidence
+from segtui.supervise.cause.diagnosis import Evidence
 from segtui.supervise.evidence import EvidenceCollector
 from segtui.system.memory import Cgroup
 from tests.runs import ended, output, start_command, state_when, until

@@ -18,7 +18,7 @@ class ForkedChildren:
         _WATCHING.add(self)
 
     def slots(self) -> set[int]:
-        """Those that a living heir may still read."""
+        """The slots that a living child process may still read."""
         held: set[int] = set()
         for pipe, slots in list(self._slots_by_pipe.items()):
             if pipe.poll():  # nothing is ever written, so this is the end of the file
@@ -28,7 +28,7 @@ class ForkedChildren:
         return held
 
     def expect(self) -> int | None:
-        """The descriptor for the next heir to inherit, if there is a batch for it to inherit."""
+        """The descriptor for the next child to inherit, if there is a batch for it to inherit."""
         self.slots()  # or the pipes of children that have gone would pile up between epochs
         slots = {slot for slot, lease in list(self._leases.items()) if lease() is not None}
         if not slots:

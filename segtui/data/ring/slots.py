@@ -109,7 +109,7 @@ class CudaSlots(Slots):
     def close(self) -> None:
         if self.pinned:
             self.pinned = False
-            with contextlib.suppress(RuntimeError):  # an earlier CUDA error must not be buried under its echo here
+            with contextlib.suppress(RuntimeError):  # raising here would hide the earlier CUDA error that caused it
                 self._stream.synchronize()
             torch.cuda.cudart().cudaHostUnregister(self._ring.ctypes.data)
 

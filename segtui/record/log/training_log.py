@@ -35,7 +35,7 @@ class StepCounter:
         self._gaps = False
 
     def count(self, done: float, total: float | None, new_epoch: bool) -> None:
-        # Ranks that print a step apart are no new start.
+        # A small step back is another rank that lags, and not a new epoch.
         again = (done < self._last and done <= self._last / 2) or (new_epoch and 0 < done <= self._last)
         if self.step is None or again:
             if self.trained and self.step is not None:

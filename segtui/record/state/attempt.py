@@ -25,7 +25,7 @@ RATE_MARKS = 60
 
 
 class Trust(IntEnum):
-    """How a figure was come by. One from a better source replaces those from a worse, so that they never mix."""
+    """How a figure was obtained. One from a better source replaces those from a worse, so that they never mix."""
 
     LINES_COUNTED = -2
     BATCHES_SEEN = -1  # by the hooks, in a job that has not trained

@@ -40,7 +40,7 @@ def failed_checks(attempt: AttemptState) -> Cause | None:
     return Cause("check", " ".join(failed)) if failed else None
 
 
-def by_its_own_word(attempt: AttemptState, spec: Spec) -> AttemptState:
+def with_reported_outcome(attempt: AttemptState, spec: Spec) -> AttemptState:
     """A copy with the outcome that the job itself recorded, if it did and no judge had yet to run."""
     outcome = attempt.reported
     if outcome is None or (outcome.status == "ok" and spec.judge):

@@ -49,7 +49,7 @@ class SlurmQueue:
         return str(job) if job else None
 
     def holds(self, job: str) -> bool:
-        """True as well where Slurm can't be asked: only its own word ends the wait."""
+        """True as well where Slurm can't be asked, so that only an answer from Slurm ends the wait."""
         if self._asked[0] != job or time.monotonic() - self._asked[1] >= SLURM_ASK_S:
             answer = ask("squeue", "--noheader", "--format=%T", f"--jobs={job}")
             self._asked = (job, time.monotonic())

@@ -14,7 +14,7 @@ from segtui.record.events.lines import FORMAT, Event
 from segtui.record.events.tail import EventTail
 from segtui.record.schema.documents import RankStatus
 from segtui.record.state.attempt import AttemptState
-from segtui.record.state.endings import by_its_own_word
+from segtui.record.state.endings import with_reported_outcome
 from segtui.record.state.liveness import SILENCE_S, SlurmQueue, liveness, starter_alive
 from segtui.record.state.run import Rank, RunState
 from segtui.record.storage.files import read_json, write_json
@@ -146,11 +146,11 @@ class RunReader:
                 return Rank(state, "running")
             state = replace(state, warnings=state.warnings | {"incomplete": INCOMPLETE})
         elif status == "lost":
-            state = by_its_own_word(state, self.spec) if not state.outcome else state
+            state = with_reported_outcome(state, self.spec) if not state.outcome else state
         if state.outcome:
             requeued = state.outcome.cause is not None and state.outcome.cause.kind == REQUEUED
             return Rank(state, "queued" if requeued and self._in_slurm() else state.outcome.status)
-        watched = status == "unsupervised" and self.spec.only_watches  # with no supervisor there is no run
+        watched = status == "unsupervised" and self.spec.only_watches  # `watch` ends with its supervisor
         if status == "lost" or watched:
             status = "stopped" if self.folder.stop_file.exists() else "lost"
         return Rank(state, status or self._unstarted(index, reader, now))

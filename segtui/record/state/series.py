@@ -12,8 +12,9 @@ from segtui.record.schema.documents import MetricSummary
 
 BUCKETS = 512
 RECENT = 256
-COARSE = 16  # times fewer of both
+COARSE = 16  # a coarse series has this many times fewer buckets and recent values
 FINEST_S = 1 / 16
+SUMMED_STEPS = 120
 
 
 class Point(NamedTuple):
@@ -117,19 +118,19 @@ class Series:
         return self
 
     @classmethod
-    def summed(cls, several: Sequence[tuple[Series, float]], steps: int = 120) -> Series:
+    def summed(cls, several: Sequence[tuple[Series, float]]) -> Series:
         """The total of ranks that ran side by side. Each holds its latest value until the time paired with it."""
         self = cls()
         start = min(next(iter(series._buckets.values()))[0] for series, _ in several)
         end = max(series._recent[-1][0] for series, _ in several)
-        step = max(end - start, 1e-3) / steps
-        totals = [0.0] * (steps + 1)
+        step = max(end - start, 1e-3) / SUMMED_STEPS
+        totals = [0.0] * (SUMMED_STEPS + 1)
         for series, until in several:
             held = [(t, part.mean) for t, part in series._sorted() if part.finite]
             for (t, value), (following, _) in zip(held, [*held[1:], (math.inf, 0.0)], strict=False):
                 last = min(following, until + 1e-3, end + step)
                 for index in range(math.ceil((t - start) / step - 1e-6), math.ceil((last - start) / step - 1e-6)):
-                    if 0 <= index <= steps:
+                    if 0 <= index <= SUMMED_STEPS:
                         totals[index] += value
         for index, value in enumerate(totals):
             if value:

@@ -165,7 +165,7 @@ class RunFolder:
                 path.mkdir(parents=True)
                 self.result_file.unlink(missing_ok=True)
                 with contextlib.suppress(OSError):
-                    os.utime(self.path.parent)  # a dashboard watches this one time, and not thousands of runs
+                    os.utime(self.path.parent)  # a dashboard polls this one timestamp, and not every run
                 return Attempt(rank, number, path)
             number += 1
 

@@ -39,11 +39,9 @@ from segtui.report.comparison.measures import DURATION, FPS, PEAK_GPU, PEAK_RAM,
 from segtui.report.comparison.variants import Arm, arms_of
 
 
-def compare_runs(
-    folders: Sequence[RunFolder], fail_if_slower: float | None = None, *, separate: bool = False
-) -> Comparison:
+def compare_runs(folders: Sequence[RunFolder]) -> Comparison:
     """Compare run folders. A sweep brings its variants, and runs that differ in nothing are repeats of one."""
-    return compare(arms_of(folders, separate=separate), fail_if_slower)
+    return compare(arms_of(folders))
 
 
 def compare(arms: Sequence[Arm], fail_if_slower: float | None = None, metric: str | None = None) -> Comparison:
@@ -161,7 +159,7 @@ def _quality(measure: Measure, arm: Arm, baseline: Sequence[Result]) -> Quality:
 
 
 def _pair(quality: Quality, runs: Sequence[Result], baseline: Sequence[Result]) -> str:
-    """Judges evaluations by their images, as repeating one only repeats its score. Returns what prevents it."""
+    """Compares evaluations image by image, since repeats give the same score. Returns why it can't, or ""."""
     quality.update({"low": None, "high": None})
     try:
         require_complete("Pairing evaluations")

@@ -38,7 +38,7 @@ class Arm:
 
     @property
     def ok(self) -> list[Result]:
-        """None count once one has failed a check: the rest may be only the lucky ones, as under a time budget."""
+        """Empty if any run failed a check, since those that passed, as under a time budget, are a biased sample."""
         return [] if any(map(failed_a_check, self.runs)) else [run for run in self.runs if run["status"] == "ok"]
 
     @property

@@ -136,7 +136,7 @@ def _figures(result: Result) -> Iterator[Figure]:
     if (ram := result["peak"]["ram_bytes"]) is not None:
         yield Figure("Peak RAM", format_bytes(ram), f"{str(result['ram_kind'] or 'sum').upper()} of all processes")
     if (gpu := result["peak"]["gpu_bytes"]) is not None:
-        yield Figure("Peak GPU memory", format_bytes(gpu), GPU_SCOPES.get(result["gpu_scope"] or "", "").strip(" ()"))
+        yield Figure("Peak GPU memory", format_bytes(gpu), GPU_SCOPES.get(result["gpu_scope"] or "", ""))
     if loss := result["metrics"]["loss"]:
         yield Figure("Last loss", format_number(float(loss["last"])), f"from {format_number(float(loss['first']))}")
     if (fps := result["metrics"]["fps"]) and not stated and not result.get("stall"):  # a workload states its own

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import io
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +9,7 @@ from PIL import Image
 
 from segtui.record.state.run import RunState
 from segtui.report.export.subject import Subject
+from segtui.report.picture.insets import data_address
 
 MOST_OVERLAYS = 12
 LONGEST_SIDE = 900
@@ -27,11 +26,10 @@ def _encoded(path: Path) -> str | None:
     try:
         with Image.open(path, formats=("PNG", "JPEG")) as image:
             image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-            packed = io.BytesIO()
-            image.convert("RGB").save(packed, "JPEG", quality=85, subsampling=0)  # or mask edges would bleed
+            # Without full chroma, the edges of masks would bleed.
+            return data_address(image.convert("RGB"), "JPEG", quality=85, subsampling=0)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return None
-    return "data:image/jpeg;base64," + base64.b64encode(packed.getvalue()).decode()
 
 
 def _spread(state: RunState, count: int) -> list[tuple[Path, str]]:

@@ -16,8 +16,6 @@ from segtui.report.picture.glyphs import FONTS
 from segtui.report.picture.insets import ZOOM, Inset
 from segtui.report.picture.window import SIGNATURE, render_svg
 
-__all__ = ["PICTURE_SUFFIXES", "drawn_by_us", "render_png", "render_svg", "save_picture"]
-
 _PNG_HEADER_BYTES = 33
 _PNG_TEXT = b"tEXtSoftware\0segtui"
 _PNG_SIGNATURE = struct.pack(">I", len(_PNG_TEXT) - 4) + _PNG_TEXT + struct.pack(">I", zlib.crc32(_PNG_TEXT))

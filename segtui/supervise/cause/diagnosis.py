@@ -103,7 +103,7 @@ def explain(evidence: Evidence, code: int) -> Cause:
         error = replace(failure.error or Error("", 0), text=evidence.reported.cause.message, worker=None)
         failure = Failure(code, error=error)
     cause = _by_error(evidence, failure.error, lines) if failure.error else _by_exit(evidence, failure.code, lines)
-    # The counter covers the whole cgroup, so it convicts only beside a sign that one of our processes was killed.
+    # The counter covers the whole cgroup, so it counts only if there is a sign that our own process was killed.
     worker_killed = cause.advice == WORKER_KILLED.advice
     killed = failure.code in (-signal.SIGKILL, 128 + signal.SIGKILL) or any(map(_KILLED.search, lines[-60:]))
     if evidence.oom_kills and (killed or worker_killed):
@@ -144,7 +144,7 @@ def _signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def _last_words(lines: Sequence[str]) -> list[str]:
+def _final_lines(lines: Sequence[str]) -> list[str]:
     """What the job itself printed last, before any launcher reported on it."""
     report = next((at for at in reversed(range(len(lines))) if LAUNCHER_ERROR.match(lines[at])), None)
     if report is None:
@@ -154,7 +154,7 @@ def _last_words(lines: Sequence[str]) -> list[str]:
 
 def _by_exit(evidence: Evidence, code: int, lines: Sequence[str]) -> Cause:
     """For a process that left no error that ended it."""
-    words = _last_words(lines)
+    words = _final_lines(lines)
     for symptom in SYMPTOMS if code not in (-signal.SIGKILL, -signal.SIGSEGV) else ():
         if symptom.kind != "rank-lost" and (said := symptom.found_in(words)):
             return _known(evidence, symptom, said)

@@ -12,7 +12,7 @@ from segtui.supervise.cause.tracebacks import Error, errors_in
 
 SURVIVED_STEPS = 3  # a bar is drawn once more as it closes, and other ranks may finish their step
 LINES_AFTER_AN_ERROR = 20  # the rest of its message, and what libraries print at exit
-LINES_AFTER_A_RANK = 200  # the other ranks' last words, and the launcher's report
+LINES_AFTER_A_RANK = 200  # the other ranks' final output, and the launcher's report
 LINES_AFTER_A_HANDLED_ERROR = 2  # Python itself exits with 1, so any other code was the script's choice
 
 
@@ -41,7 +41,7 @@ def _fatal(errors: Sequence[Error], code: int, launched: bool) -> list[Error]:
 
 
 def _likeliest(errors: Sequence[Error]) -> Error | None:
-    """Of one rank's errors the last ended it, and of several ranks the first brought down the others."""
+    """A rank's last error is the one that ended it, and the first rank to fail brought down the others."""
     blamed = [(blame(error), error) for error in errors]
     least = min((held for held, _ in blamed), default=None)
     suspects = [error for held, error in blamed if held == least]

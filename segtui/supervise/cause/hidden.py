@@ -26,7 +26,7 @@ _ADVICE = "The command still exited with 0, as a pipe does unless the shell has 
 
 
 def may_hide_failures(spec: Spec) -> bool:
-    """A Python's own exit code is believed."""
+    """False for a command that is Python itself, as its exit code can be trusted."""
     if not spec.runs_user_command:
         return False
     command = spec.options["command"]
@@ -65,7 +65,7 @@ def _ended_it(error: Error, python: LastPython | None) -> bool:
         return False
     if python is None or python.error:
         return error.lines_after <= (LINES_AFTER_A_RANK if python else LINES_AFTER_AN_ERROR)
-    # The last Python ended well. So it caught this, unless this is from a later one that the hooks did not reach.
+    # The last hooked Python ended well, so it caught this error, unless a later one without hooks printed it.
     return not error.lines_after and not _names(python.arguments) & {*files}
 
 

@@ -89,7 +89,7 @@ class OutputParser:
         self._yolo = YoloTables()
         self._table = Table()
         self._start = TrainingStart()
-        self._drawn: Values = {}  # what bars have on show
+        self._drawn: Values = {}  # the values that progress bars show now
         self._places: dict[Role, tuple[str, float | None, float]] = {}
         self._wrapping: str | None = None  # the split of a bar whose postfix may go on in the next line
         self._piece: str | None = None
@@ -266,7 +266,7 @@ class OutputParser:
         return {name: value for name, value in named.items() if name in own or name not in self._patterns.names}
 
     def _with_speed(self, reading: Reading, rate: float | None, unit: str) -> Reading:
-        """One chart can't hold two units, so once a job has counted items its iterations are left out."""
+        """A chart has one unit, so once a job has given a speed in items, speeds in iterations are left out."""
         if rate is None or not 0 < rate < math.inf or "fps" in self._patterns.names:
             return reading
         if unit not in ("it/s", "batch/s", "step/s"):

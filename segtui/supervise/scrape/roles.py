@@ -121,12 +121,12 @@ class Loops:
                 loop.name = ""
         else:
             loop = _Loop(bar.total, bar.done)
-            if main and main.open and not main.done:  # it began before the other's first step, so it is inside it
+            if main and main.open and not main.done:  # the open loop has taken no step yet, so this one is inside it
                 self._outer, self._main = main, loop
             elif main is None or trains or not (main.trains or main.open):
                 self._main = loop
         self.passes += loop is self._main and (loop is not main or bar.done < loop.done)
-        # Of nameless loops that take turns, the first to come round again is the training one.
+        # Where unnamed loops alternate, as training and validation do, the first to start again is training.
         again = bar.done == 0 and bar.total in self._finished and loop is self._main
         loop.done, loop.trains = bar.done, loop.trains or trains or again
         if bar.done == bar.total and len(self._finished) < 100:
@@ -168,7 +168,7 @@ class TrainingStart:
         return starts and loops.passes != self._first_pass
 
     def loss_printed(self, total: float | None, *, stepped: bool) -> bool:
-        """For a loss outside any bar. One or two after a bar sum it up, and more are a loop of their own."""
+        """For a loss outside any bar. One or two after a bar are its summary, and more are a training loop."""
         self._loss_lines += 1
         starts = not self._begun and self._loss_lines >= (2 if stepped else 3)
         self._begun |= starts

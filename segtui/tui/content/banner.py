@@ -24,11 +24,11 @@ from segtui.tui.text.styled import (
     WARN,
     Line,
     bar,
+    boxed,
     clickable,
     cut,
     first_that_fits,
     flowed,
-    framed,
     gap,
     hanging,
     ink,
@@ -180,7 +180,7 @@ def banner(run: RunSnapshot, width: int, most: int) -> list[Line]:
     note = clickable([ink("more under Results", MUTED)], "screen.page('results')") if more else []
     body = shortened(body, most, width - 4)
     title = [ink(word.text + kind, style + BOLD)]
-    return [*framed(body, width, len(body) + 2, title, note=note, style=style), *warnings]
+    return [*boxed(body, width, len(body) + 2, title, note=note, style=style), *warnings]
 
 
 def checks_tally(checks: Sequence[Check]) -> Line:

@@ -8,12 +8,12 @@ from segtui.record.state.attempt import Check
 from segtui.report.summary import best_of
 from segtui.tui.content.banner import check_lines, figures
 from segtui.tui.content.pages import setting
-from segtui.tui.state.catalogue import PresetEntry
-from segtui.tui.state.history import Entry
+from segtui.tui.state.catalogue import ListedPreset
+from segtui.tui.state.history import ListedRun
 from segtui.tui.text.styled import ACCENT, BAD, BOLD, MUTED, WARN, Line, hanging, ink, pairs, sections, wrap
 
 
-def offer_details(offer: PresetEntry, width: int) -> list[Line]:
+def offer_details(offer: ListedPreset, width: int) -> list[Line]:
     mark = ink("○ ", WARN) if offer.fillable else ink("✗ ", BAD)
     reason = f"{str(offer.why_not).rstrip('.')}. Enter opens the form." if offer.fillable else offer.why_not
     why = hanging([mark], reason, width, WARN if offer.fillable else BAD) if reason else []
@@ -29,7 +29,7 @@ def offer_details(offer: PresetEntry, width: int) -> list[Line]:
     )
 
 
-def entry_details(entry: Entry, width: int) -> list[Line]:
+def run_details(entry: ListedRun, width: int) -> list[Line]:
     if (result := entry.result) is None:
         return wrap(entry.problem, width, BAD)
     cause = result["cause"]

@@ -56,7 +56,7 @@ class Canvas:
                 self.support = support
 
     def show(self, tiles: Sequence[Tile], painted: Sequence[Region] = ()) -> None:
-        """These and no others. Text that was just `painted` over a tile has erased that part of it."""
+        """Shows only these tiles. Text that was just `painted` over a tile has erased that part of it."""
         kept = {tile: number for tile, number in self._shown.items() if tile in tiles and not _under(tile, painted)}
         gone = {tile: number for tile, number in self._shown.items() if tile not in kept}
         if self.support.protocol == "sixel" and set(map(_region, gone)) - set(map(_region, tiles)):
@@ -86,13 +86,8 @@ class Canvas:
 
         Only then may its terminal be written to: at other times this could land in the middle of a picture.
         """
-        if self._lately and pane.terminal:
-            with contextlib.suppress(OSError):
-                terminal = os.open(pane.terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
-                try:
-                    os.write(terminal, _deletions(self._lately).encode())
-                finally:
-                    os.close(terminal)
+        if self._lately:
+            pane.write_past_tmux(_deletions(self._lately))
         self._lately.clear()
 
     def _send(self, text: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import dataclass
 
@@ -21,7 +22,16 @@ class Pane:
     passthrough: bool
     sixel: bool  # tmux knows that its terminal has sixel
     terminal: str  # the device, or "" when nobody is attached
-    attached: str  # when, which tells one terminal from the next on the same device
+    attached: str  # the time of attaching, which tells two terminals on the same device apart
+
+    def write_past_tmux(self, text: str) -> None:
+        """Writes straight to the terminal, if one is attached."""
+        with contextlib.suppress(OSError):
+            terminal = os.open(self.terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
+            try:
+                os.write(terminal, text.encode(errors="replace"))
+            finally:
+                os.close(terminal)
 
 
 def this_pane() -> Pane | None:

@@ -61,7 +61,7 @@ class Canvas:
                 self._layers[row][at], self._styles[row][at] = layer, style
 
     def label(self, column: int, row: int, text: str, style: Style, within: range) -> None:
-        """There, or else on the next row `within` those given. Failing that, it hides curves but no other label."""
+        """Writes on this row or a neighbour `within` the range. If none is free it covers curves, but no label."""
         for at in (row, row - 1, row + 1) if self.rows >= ROOMY else (row,):
             if (at == row or at in within) and max(self._layers[at][column : column + len(text)], default=0) < CURVE:
                 self.write(column, at, text, style)

@@ -24,10 +24,10 @@ from segtui.tui.text.styled import (
     MUTED,
     WARN,
     Line,
+    boxed,
     cut,
     edge,
     fit,
-    framed,
     ink,
     notice,
     trace_style,
@@ -54,7 +54,7 @@ def draw_chart(plot: Plot, timeline: Timeline, options: ChartOptions, width: int
     rows, window = height - 2, timeline.window_for(plot)
     if not plot.traces:
         body = notice(plot.empty, width - 4, rows)
-        return Drawing(framed(body, width, height, [ink(plot.title, MUTED + BOLD)], style=options.border))
+        return Drawing(boxed(body, width, height, [ink(plot.title, MUTED + BOLD)], style=options.border))
     shown = [in_window(trace.curve, *window, options.smoothing) for trace in plot.traces]
     scale = plot.scale(shown, rows, options.log)
     margin = max([LABEL_COLUMNS, *(len(label) for _, label in scale.ticks)]) + 1
@@ -139,7 +139,7 @@ def _mark_ceiling(canvas: Canvas, plot: Plot, scale: Scale) -> None:
 
 
 def _note(canvas: Canvas, text: str, row: int, style: Style) -> None:
-    """At either side of this row or else of the lowest one in which it hides no curve."""
+    """Writes at either end of this row, or else of the lowest row where the text hides no curve."""
     right = canvas.columns - len(text)
     places = [(column, at) for at in (row, *range(canvas.rows - 1, row, -1)) for column in (right, 0)]
     column, row = next((place for place in places if canvas.free(*place, len(text))), (right, canvas.rows - 1))

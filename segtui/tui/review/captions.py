@@ -37,14 +37,14 @@ def _swatch(colour: Colour) -> Line:
     return [ink("■ ", Style(color=Color.from_rgb(*colour)))]
 
 
-def layer_caption(layer: Layer, alone: bool) -> Line:
-    """One picture alone has the names of all four, to flip between."""
+def layer_caption(layer: Layer, as_tabs: bool) -> Line:
+    """Where only one picture is shown, its caption names all four layers, as tabs to click."""
 
     def name(each: Layer) -> Line:
         label = ink(f" {each.capitalize()} ", SELECTED + BOLD if each == layer else MUTED)
-        return clickable([label if alone else ink(each.capitalize(), MUTED)], f"layer({each!r})")
+        return clickable([label if as_tabs else ink(each.capitalize(), MUTED)], f"layer({each!r})")
 
-    return [part for each in LAYERS if alone or each == layer for part in name(each)]
+    return [part for each in LAYERS if as_tabs or each == layer for part in name(each)]
 
 
 def error_legend(request: Request, counts: Counter[Kind], width: int) -> Line:

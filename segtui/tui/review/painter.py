@@ -131,7 +131,7 @@ def _pictures(request: Request, errors: Errors, photo: Photo, cell: tuple[int, i
 
 
 def _error_blocks(picture: Image.Image, capabilities: Capabilities) -> list[Line]:
-    """With 16 colours a tint would turn grey, so errors are solid. With none, each kind is a letter.
+    """With 16 colours a tint would turn grey, so errors are opaque. With none, each kind is a letter.
 
     All else in the picture is grey, so a pixel's hue tells its kind.
     """
@@ -141,10 +141,10 @@ def _error_blocks(picture: Image.Image, capabilities: Capabilities) -> list[Line
     hues, wanted = pixels - pixels.mean(axis=2, keepdims=True), colours - colours.mean(axis=1, keepdims=True)
     nearest = (hues @ (wanted / np.linalg.norm(wanted, axis=1, keepdims=True)).T).argmax(axis=2)
     if capabilities.colours:
-        solid = np.where(hues.any(axis=2, keepdims=True), colours[nearest], pixels * 0.6)
-        return block_lines(Image.fromarray(solid.astype(np.uint8)), capabilities)
-    shades = np.array(list(RAMP))[pixels[..., 0].astype(int) * len(RAMP) // 512]
-    letters = np.where(hues.any(axis=2), np.array([ERROR_LETTERS[kind] for kind in ERROR_COLOURS])[nearest], shades)
+        opaque = np.where(hues.any(axis=2, keepdims=True), colours[nearest], pixels * 0.6)
+        return block_lines(Image.fromarray(opaque.astype(np.uint8)), capabilities)
+    greys = np.array(list(RAMP))[pixels[..., 0].astype(int) * len(RAMP) // 512]
+    letters = np.where(hues.any(axis=2), np.array([ERROR_LETTERS[kind] for kind in ERROR_COLOURS])[nearest], greys)
     return [[Segment("".join(row), PLAIN)] for row in letters]
 
 

@@ -20,7 +20,7 @@ from segtui.tui.review.captions import class_legend, error_legend, layer_caption
 from segtui.tui.review.painter import Painter, Painting, Request
 from segtui.tui.review.view import Layout, View, lay_out, moved, zoomed
 from segtui.tui.state.feed import Feed
-from segtui.tui.text.styled import BOLD, MUTED, Line, centred, cut, fit, framed, gap, ink, joined, notice
+from segtui.tui.text.styled import BOLD, MUTED, Line, boxed, centred, cut, fit, gap, ink, joined, notice
 from segtui.tui.widgets.panel import Panel
 
 FOLLOW_S = 0.5
@@ -111,12 +111,12 @@ class Viewer(Panel):
     def draw(self, width: int, height: int) -> list[Line]:
         inner = width - 2 * INSIDE.x, height - 2 * INSIDE.y
         if (painting := self._painting) is None:
-            return framed(notice(self.empty if self._subject is None else "", *inner), width, height, [])
+            return boxed(notice(self.empty if self._subject is None else "", *inner), width, height, [])
         request = painting.request
         body = notice(painting.problem, *inner) if painting.problem else self._body(painting, *inner)
         score = [ink(f"{request.review.score_name} ", MUTED), ink(score_text(request.entry.score), BOLD)]
         corner, title = joined([self.marks, score]), [ink(request.entry.name, BOLD)]
-        return framed(body, width, height, title, corner=corner, note=self._note(request))
+        return boxed(body, width, height, title, corner=corner, note=self._note(request))
 
     def _body(self, painting: Painting, width: int, height: int) -> list[Line]:
         request = painting.request

@@ -14,7 +14,7 @@ from segtui.review.index import Review
 from segtui.tui.review.captions import error_legend, score_text
 from segtui.tui.review.painter import Painter, Painting, Request
 from segtui.tui.review.view import View, lay_out
-from segtui.tui.text.styled import BOLD, MUTED, Line, centred, framed, ink
+from segtui.tui.text.styled import BOLD, MUTED, Line, boxed, centred, ink
 from segtui.tui.widgets.panel import Panel
 
 
@@ -70,7 +70,7 @@ class WorstCase(Panel):
             body = [*painting.blocks[0], error_legend(request, painting.counts, width - 4)]
             corner = [ink(f"{request.review.score_name} ", MUTED), ink(score_text(request.entry.score))]
         lines = [centred(line, width - 4) for line in body]
-        return framed(lines, width, height, [ink("Worst image", BOLD)], corner=corner, note=[ink("2 review", MUTED)])
+        return boxed(lines, width, height, [ink("Worst image", BOLD)], corner=corner, note=[ink("2 review", MUTED)])
 
     async def on_click(self, event: events.Click) -> None:
         await self.run_action("screen.page('review')")

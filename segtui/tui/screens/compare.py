@@ -21,7 +21,7 @@ from segtui.tui.content.metric_groups import metric_groups
 from segtui.tui.content.pages import options_page, setting, table_lines
 from segtui.tui.screens.tabbed import TabbedScreen
 from segtui.tui.state.comparison import ComparisonSnapshot, ComparisonSource
-from segtui.tui.state.history import Entry
+from segtui.tui.state.history import ListedRun
 from segtui.tui.text.grid import Column, in_blocks, lay_out
 from segtui.tui.text.styled import (
     BAD,
@@ -43,7 +43,7 @@ from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Document
 from segtui.units import MISSING, format_duration, format_value
 
-Member = tuple[int, Entry]
+Member = tuple[int, ListedRun]
 
 SPEED_COLUMNS = 5  # up to the speed's verdict
 NOTABLE = 0.05  # a change of quality by this share is worth more room than the speed ratio

@@ -24,7 +24,7 @@ from segtui.tui.content.banner import heading, shortened
 from segtui.tui.host import Host, host_of
 from segtui.tui.screens.dialogs import KeyDialog, TextDialog, may_replace
 from segtui.tui.state.form_values import FormValues, preset_path
-from segtui.tui.text.styled import BAD, BOLD, GOOD, MUTED, Line, clickable, cut, framed, gap, hanging, ink, wrap
+from segtui.tui.text.styled import BAD, BOLD, GOOD, MUTED, Line, boxed, clickable, cut, gap, hanging, ink, wrap
 from segtui.tui.widgets.fields import FieldRow
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.text import TextPanel
@@ -97,7 +97,7 @@ class FormScreen(Screen[RunFolder | None]):
 
     def _mark(self) -> None:
         changes, problems = self.form.changes(), dict(self.problems)
-        # Only torch has the last word on a device, and Slurm's nodes have their own: this warns, and forbids nothing.
+        # Only a warning: torch may find a device that we can't see, and Slurm's nodes have other devices.
         if (reason := self._device_problem[1]) and self.form.texts.get("slurm") != "true":
             problems.setdefault("device", f"Not available here: {reason}.")
         for row in self.rows:
@@ -124,7 +124,7 @@ class FormScreen(Screen[RunFolder | None]):
         if self.problems:
             state = [ink(f"✗ {len(self.problems)} to fix", BAD)]
         title = [ink("Command line", BOLD)]
-        return [*(cut(line, width) for line in lines), *framed(body, width, len(body) + 2, title, corner=state)]
+        return [*(cut(line, width) for line in lines), *boxed(body, width, len(body) + 2, title, corner=state)]
 
     def on_field_row_edited(self, message: FieldRow.Edited) -> None:
         if self.form.texts[message.key] != message.text:

@@ -84,7 +84,7 @@ def _beside(left: list[Line], right: list[Line], half: int) -> list[Line]:
 
 
 def help_page(width: int, reviewing: bool = False) -> list[Line]:
-    """The keys of the Review tab come first for one who is on it, as a small terminal has no room for all."""
+    """The keys of the Review tab come first while it is open, as a small terminal has no room for all."""
     names, half = list(KEYS), width // 2
     lines, review = _column(names, width), _rows(REVIEW_KEYS, width)
     if width >= TWO_COLUMNS:

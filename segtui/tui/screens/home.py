@@ -18,10 +18,10 @@ from segtui.record.state.run import LIVE
 from segtui.record.storage.folder import RunFolder
 from segtui.report import summary
 from segtui.report.comparison.table import sweep_verdict
-from segtui.tui.content.overview import entry_details, offer_details
+from segtui.tui.content.overview import offer_details, run_details
 from segtui.tui.screens.base import FedScreen
-from segtui.tui.state.catalogue import PresetEntry, checked, offers
-from segtui.tui.state.history import Entry, HistorySource
+from segtui.tui.state.catalogue import ListedPreset, checked, offers
+from segtui.tui.state.history import HistorySource, ListedRun
 from segtui.tui.text.grid import Column
 from segtui.tui.text.styled import ACCENT, BAD, BOLD, GOOD, MUTED, PLAIN, WARN, Line, bar, ink, joined, status_word
 from segtui.tui.widgets.keys import KeyBar
@@ -43,7 +43,7 @@ RUN_COLUMNS = (
 )
 
 
-def offer_cells(offer: PresetEntry) -> list[Line]:
+def offer_cells(offer: ListedPreset) -> list[Line]:
     mark = ink("✓", GOOD) if offer.checked else ink(" ")
     about = [ink(offer.preset.description if offer.preset else "", MUTED if offer.why_not else PLAIN)]
     if offer.why_not:
@@ -57,7 +57,7 @@ def started(created: float) -> str:
     return time.strftime("%H:%M" if then[:3] == now[:3] else "%d %b %H:%M" if then[0] == now[0] else "%d %b %Y", then)
 
 
-class RunTable(Table[Entry]):
+class RunTable(Table[ListedRun]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "screen.pick", "pick", tooltip="Mark this run, to compare, export or delete several"),
         Binding("c", "screen.compare", "compare", tooltip="Overlay the picked runs"),
@@ -66,7 +66,7 @@ class RunTable(Table[Entry]):
     ]
 
 
-class HomeScreen(FedScreen[list[Entry]]):
+class HomeScreen(FedScreen[list[ListedRun]]):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("tab", "switch", "presets/runs"),
@@ -79,7 +79,7 @@ class HomeScreen(FedScreen[list[Entry]]):
     def __init__(self) -> None:
         super().__init__(HistorySource().read)
         self.heading = MachineStrip()
-        self.presets = Table[PresetEntry]("Launch", OFFER_COLUMNS, offer_cells, attrgetter("name"), id="presets")
+        self.presets = Table[ListedPreset]("Launch", OFFER_COLUMNS, offer_cells, attrgetter("name"), id="presets")
         self.runs = RunTable("Runs", RUN_COLUMNS, self._run_cells, attrgetter("id"), id="runs")
         self.details = Document("", id="details")
         self.query_input = Input(placeholder="Filter by name, status, device or option=value", compact=True)
@@ -111,7 +111,7 @@ class HomeScreen(FedScreen[list[Entry]]):
         if not get_current_worker().is_cancelled:
             self.call_later(self._show_offers, rows)
 
-    def _show_offers(self, rows: list[PresetEntry]) -> None:
+    def _show_offers(self, rows: list[ListedPreset]) -> None:
         self.presets.show(rows)
         self.update()
 
@@ -119,7 +119,7 @@ class HomeScreen(FedScreen[list[Entry]]):
         entry = self.runs.current
         return (entry.folder, entry.status) if entry and entry.result else None
 
-    def _run_cells(self, entry: Entry) -> list[Line]:
+    def _run_cells(self, entry: ListedRun) -> list[Line]:
         mark = [ink("■", ACCENT)] if entry.folder in self.picked else []
         if (result := entry.result) is None:
             return [mark, [ink(entry.folder.id)], [status_word("damaged")], [], [], [], [], [ink(entry.problem, MUTED)]]
@@ -149,7 +149,7 @@ class HomeScreen(FedScreen[list[Entry]]):
             outcome,
         ]
 
-    def show(self, entries: list[Entry]) -> None:
+    def show(self, entries: list[ListedRun]) -> None:
         query, ids = self.query_input.value.strip(), {entry.id for entry in entries}
         self.picked = [folder for folder in self.picked if folder.id in ids]
         rows = [entry for entry in entries if (entry.matches(query) if query else entry.parent not in ids)]
@@ -168,7 +168,7 @@ class HomeScreen(FedScreen[list[Entry]]):
         self.set_class(self.focused is self.presets, "launching")
         if self.focused is not self.presets and entry:
             self.details.title = entry.folder.id
-            self.details.show(partial(entry_details, entry))
+            self.details.show(partial(run_details, entry))
         elif offer:
             self.details.title = offer.name
             self.details.show(partial(offer_details, offer))

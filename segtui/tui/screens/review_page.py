@@ -112,7 +112,7 @@ class ReviewPage(Horizontal, can_focus=True):
         entry, score = row
         mark = ink("● ", FLAGGED) if entry.name in self._flagged else ink("? ", WARN) if entry.note else gap(2)
         room, name = self.images.size.width - 15, ink(entry.name).text
-        if cell_len(name) > room:  # names differ at their ends
+        if cell_len(name) > room:  # the end of a name is kept, as that is where names differ
             name = "…" + next(name[start:] for start in range(len(name) + 1) if cell_len(name[start:]) < max(room, 1))
         return [fit([mark, ink(name)], room + 2), [ink(score_text(score))]]
 

@@ -86,7 +86,7 @@ class TopScreen(FedScreen[UsageSnapshot]):
         ]
         for table, rows in tables:
             table.corner = [ink(f"by {order}", MUTED)]
-            at_top = table.cursor == 0  # there it stays, or the list would scroll after whatever was first
+            at_top = table.cursor == 0  # keep the cursor at the top, or it would follow that row down the list
             table.rows = () if at_top else table.rows
             table.show(sorted(rows, key=ORDERS[order]))
 

@@ -21,7 +21,7 @@ OWN_COMMAND = Preset("command").override(
 
 
 @dataclass(frozen=True)
-class PresetEntry:
+class ListedPreset:
     name: str
     preset: Preset | None  # None if its file is broken
     why_not: str | None = None
@@ -30,8 +30,8 @@ class PresetEntry:
     heading: str = ""  # of the group that begins with it
 
 
-def _place(entry: PresetEntry) -> tuple[str, int]:
-    """Its group, and its rank there. A user's own lead their workload's group, or else are `YOURS`."""
+def _place(entry: ListedPreset) -> tuple[str, int]:
+    """Its group, and its rank there. A user's presets come first in their workload's group, or go in `YOURS`."""
     preset = entry.preset
     if entry.name == FIRST or preset is OWN_COMMAND:
         return START, entry.name != FIRST
@@ -44,14 +44,14 @@ def _place(entry: PresetEntry) -> tuple[str, int]:
     return (OTHER, 0) if group is None else (group, GROUPS[group].index(workload))
 
 
-def offers() -> list[PresetEntry]:
+def offers() -> list[ListedPreset]:
     """In groups. Quickly, and so unchecked."""
-    found = [PresetEntry("your command", OWN_COMMAND, checked=True)]
+    found = [ListedPreset("your command", OWN_COMMAND, checked=True)]
     for name in list_presets():
         try:
-            found.append(PresetEntry(name, load_preset(name)))
+            found.append(ListedPreset(name, load_preset(name)))
         except SegtuiError as error:
-            found.append(PresetEntry(name, None, str(error), checked=True))
+            found.append(ListedPreset(name, None, str(error), checked=True))
     # A preset that is named after its workload is the plain one.
     found.sort(key=lambda entry: (_place(entry)[1], not entry.preset or entry.name != entry.preset.workload))
     return [
@@ -61,7 +61,7 @@ def offers() -> list[PresetEntry]:
     ]
 
 
-def checked(offer: PresetEntry) -> PresetEntry:
+def checked(offer: ListedPreset) -> ListedPreset:
     """This imports the offer's workload."""
     from segtui.launch.availability import why_not
 

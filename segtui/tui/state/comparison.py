@@ -10,7 +10,7 @@ from segtui.record.state.training_axes import Axis
 from segtui.record.storage.folder import RunFolder
 from segtui.report.charts.curves import MAIN_CHARTS, overlay_axis
 from segtui.report.comparison.variants import variant_folder
-from segtui.tui.state.history import Entry, HistorySource
+from segtui.tui.state.history import HistorySource, ListedRun
 from segtui.tui.state.snapshot import RunSnapshot, RunSource
 
 MOST_CURVES = 12  # beyond this, only the latest repeat of each variant is drawn
@@ -22,7 +22,7 @@ class ComparisonSnapshot:
     sweep: RunSnapshot | None
     comparison: Comparison | None  # None until a sweep has begun
     groups: list[list[RunSnapshot]]  # for each of its rows, the runs that are drawn
-    members: list[tuple[int, Entry]]  # all the runs, each with its row
+    members: list[tuple[int, ListedRun]]  # all the runs, each with its row
 
     @property
     def runs(self) -> list[RunSnapshot]:
@@ -40,7 +40,7 @@ class ComparisonSource:
         self._compared: tuple[object, Comparison | None] = (None, None)
         self._changed = False
         self._rows: dict[RunFolder, int] = {}
-        self._history, self._members = HistorySource(lambda: self._rows), list[tuple[int, Entry]]()
+        self._history, self._members = HistorySource(lambda: self._rows), list[tuple[int, ListedRun]]()
 
     def _follow(self, folder: RunFolder) -> RunSnapshot:
         source = self._sources[folder] = self._sources.get(folder) or RunSource(folder, logs=False)

@@ -65,7 +65,7 @@ class EndingsSource:
                 continue
             over, stalled = result["status"] not in LIVE, bool(result.get("stall"))
             ending = (result["dir"], result["attempts"])
-            ended = over and ending not in self._ended and not result["parent"]  # a sweep speaks for its runs
+            ended = over and ending not in self._ended and not result["parent"]  # only its sweep is announced
             if folder not in earlier and (ended or (stalled and not run.stalled)):
                 news.append(result)
             run.stalled = stalled

@@ -20,7 +20,7 @@ LOST_RECHECK_S = 30  # a run on another host may only have been silent
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class ListedRun:
     folder: RunFolder
     result: Result | None  # None if the run can't be opened, and then `problem` says why
     problem: str = ""
@@ -59,12 +59,12 @@ class HistorySource:
     def __init__(self, folders: Callable[[], Iterable[RunFolder]] | None = None) -> None:
         self._folders, self._index = folders, RunIndex()
         self._versions: dict[str, int | None] = {}
-        self._known: dict[str, Entry] = {}  # newest first
+        self._known: dict[str, ListedRun] = {}  # newest first
         self._unsettled: dict[str, float] = {}  # when to read each of these again
         self._readers: dict[str, RunReader] = {}
         self._first = True
 
-    def read(self) -> list[Entry] | None:
+    def read(self) -> list[ListedRun] | None:
         """Newest first, or None if nothing has changed."""
         now, count = time.monotonic(), len(self._known)
         stale = self._started()
@@ -98,11 +98,11 @@ class HistorySource:
         names = (name for name, version in versions.items() if before.get(name, ...) != version)
         return {name: given[name] if given else RunFolder(self._index.folder / name) for name in names}
 
-    def _entry(self, folder: RunFolder) -> Entry:
+    def _entry(self, folder: RunFolder) -> ListedRun:
         try:
             if (entry := self._known.get(folder.id)) and entry.status in LIVE:
                 reader = self._readers[folder.id] = self._readers.get(folder.id) or RunReader(folder)
-                return Entry(folder, build_result(reader.poll()))
-            return Entry(folder, load_result(folder))
+                return ListedRun(folder, build_result(reader.poll()))
+            return ListedRun(folder, load_result(folder))
         except InputError as error:
-            return Entry(folder, None, str(error))
+            return ListedRun(folder, None, str(error))

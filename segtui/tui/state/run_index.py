@@ -7,7 +7,7 @@ import time
 
 from segtui.record.storage.folder import runs_folder
 
-RESCAN_S = 60  # for what does not show in the folder's own time, such as a resume by an older segtui
+RESCAN_S = 60  # a resume by another user may not be allowed to update the folder's timestamp
 
 
 def version_of(run: str) -> int | None:

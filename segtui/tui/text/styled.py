@@ -184,7 +184,7 @@ def edge(corners: str, left: Line, right: Line, width: int, style: Style) -> Lin
     return [Segment(corners[0], style), *spread(left, right, width - 2, "─", style), Segment(corners[1], style)]
 
 
-def framed(
+def boxed(
     body: Sequence[Line],
     width: int,
     height: int,

@@ -38,7 +38,7 @@ from segtui.tui.widgets.text import TextPanel
 from segtui.units import format_bytes
 
 
-class Entry(Input):
+class TextField(Input):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("tab", "complete", show=False)]
 
     def action_complete(self) -> None:
@@ -123,7 +123,7 @@ class FieldRow(Horizontal):
         self.label, self.problem = TextPanel(), TextPanel()
         self.label.styles.width = label_width + 5
         self._state = (False, False, "")
-        self.editor: Choice | Entry
+        self.editor: Choice | TextField
         if field.kind == "device":
             self.editor = DevicePicker(devices, text)
         elif field.choices:
@@ -131,7 +131,7 @@ class FieldRow(Horizontal):
         else:
             hint = "needed" if field.required else "not set" if field.clearable else field.preset_text
             suggester = PathSuggester() if field.kind == "path" else None
-            self.editor = Entry(clean(text), clean(hint), suggester=suggester, compact=True, select_on_focus=True)
+            self.editor = TextField(clean(text), clean(hint), suggester=suggester, compact=True, select_on_focus=True)
             self.editor.cursor_blink = False
         self._given = (self.editor.value, text)
         self.label.show(self._label)

@@ -20,7 +20,7 @@ from segtui.tui.text.styled import (
     PLAIN,
     WARN,
     Line,
-    framed,
+    boxed,
     ink,
     joined,
     notice,
@@ -122,4 +122,4 @@ class Log(ScrollingPanel):
             found = f"match {self._match + 1:,} of {len(self._matches):,}" if self._matches else "no match"
             note = joined([[ink(found, BOLD)], note])
         body = (body[-page:] if following else body) or notice("No output.", width - 4, page)
-        return framed(body, width, height, [ink(self.title, BOLD)], note=note, style=self.border)
+        return boxed(body, width, height, [ink(self.title, BOLD)], note=note, style=self.border)

@@ -15,7 +15,7 @@ from textual.binding import Binding, BindingType
 from textual.geometry import Size
 
 from segtui.tui.terminal.capabilities import Capabilities
-from segtui.tui.text.styled import BOLD, MUTED, PLAIN, Line, centred, clickable, framed, ink, notice, wrap
+from segtui.tui.text.styled import BOLD, MUTED, PLAIN, Line, boxed, centred, clickable, ink, notice, wrap
 from segtui.tui.widgets.panel import Panel
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class Preview(Panel, can_focus=True):
         title = [ink("Masks", BOLD)]
         if not self.previews:
             body = notice("No overlay has been saved.", width - 4, height - 2)
-            return framed(body, width, height, title, style=self.border)
+            return boxed(body, width, height, title, style=self.border)
         body = self._body(width - 4, height - 2)
         inputs = (body, self._position, len(self.previews), width, height, self.has_focus)
         if inputs != self._drawn[0]:
@@ -114,7 +114,7 @@ class Preview(Panel, can_focus=True):
                 *clickable([ink(" →", MUTED)], "screen.step_preview(1)"),
             ]
             body = [*[[]] * ((height - 2 - len(body)) // 2), *(centred(line, width - 4) for line in body)]
-            self._drawn = inputs, framed(body, width, height, title, corner=corner, style=self.border)
+            self._drawn = inputs, boxed(body, width, height, title, corner=corner, style=self.border)
         return self._drawn[1]
 
     async def insets(self) -> list[Inset]:

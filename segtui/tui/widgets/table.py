@@ -18,8 +18,8 @@ from segtui.tui.text.styled import (
     MUTED,
     SELECTED,
     Line,
+    boxed,
     fit,
-    framed,
     gap,
     ink,
     notice,
@@ -85,7 +85,7 @@ class Table(ScrollingPanel, Generic[Row]):
             body.append(restyled(fit(marked, width - 4), SELECTED) if index == self.cursor and active else marked)
         body = body if rows else notice(self.empty, width - 4, height - 2)
         title = [ink(self.title, BOLD)]
-        return framed(body, width, height, title, corner=self.corner, note=self.position(), style=self.border)
+        return boxed(body, width, height, title, corner=self.corner, note=self.position(), style=self.border)
 
     def action_move(self, lines: int) -> None:
         self.cursor = max(min(self.cursor + lines, len(self.rows) - 1), 0)

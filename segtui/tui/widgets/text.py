@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from textual.geometry import Size
 
-from segtui.tui.text.styled import BOLD, Line, framed, ink
+from segtui.tui.text.styled import BOLD, Line, boxed, ink
 from segtui.tui.widgets.panel import Panel, ScrollingPanel
 
 Content = Callable[[int], list[Line]]
@@ -56,4 +56,4 @@ class Document(ScrollingPanel):
         lines = self._content(width - 4)
         body = lines[self.visible_part(len(lines), height - 2)]
         title = [ink(self.title, BOLD)]
-        return framed(body, width, height, title, corner=self.corner, note=self.position(), style=self.border)
+        return boxed(body, width, height, title, corner=self.corner, note=self.position(), style=self.border)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from segtui.supervise.cause import Evidence, diagnose
+from segtui.supervise.cause.diagnosis import Evidence, diagnose
 from segtui.supervise.evidence import OOM_RECENT_S, EvidenceCollector
 from segtui.system.memory import Cgroup
 from tests.runs import ended, output, start_python, until

@@ -13,7 +13,7 @@ from segtui.record.state.reader import read_run
 from segtui.record.storage.folder import create_run
 from segtui.record.storage.output import clean
 from segtui.record.storage.spec import Spec
-from segtui.supervise.cause import Evidence, diagnose
+from segtui.supervise.cause.diagnosis import Evidence, diagnose
 from tests.runs import ended, start_command
 
 STEPS = [f"iter {step} loss 0.5" for step in range(9)]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from segtui.record.storage.output import OutputTail
-from segtui.supervise.scrape import OutputParser
+from segtui.supervise.scrape.parser import OutputParser
 
 CAPTURED = Path(__file__).with_name("captured")
 KINDS = ("pty", "pipe")

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segtui.errors import InputError
-from segtui.supervise.scrape import LossName, OutputParser, Reading
+from segtui.record.events.names import LossName
+from segtui.supervise.scrape.parser import OutputParser, Reading
 
 
 def read(*lines, patterns=()):
@@ -252,8 +253,8 @@ def test_a_hostile_line_of_any_length_is_read_at_once(unit):
 
 def test_the_parser_imports_only_the_standard_library():
     code = (
-        "import sys; before = set(sys.modules); import segtui.supervise.scrape as scrape\n"
-        "assert 'segtui.supervise.scrape.tensorboard' not in sys.modules; scrape.TensorBoardTail\n"
+        "import sys; before = set(sys.modules); import segtui.supervise.scrape.parser\n"
+        "assert 'segtui.supervise.scrape.tensorboard' not in sys.modules; import segtui.supervise.scrape.tensorboard\n"
         "print({name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "{'segtui'}"

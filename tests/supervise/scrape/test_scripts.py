@@ -2,7 +2,7 @@
 
 import pytest
 
-from segtui.supervise.scrape import OutputParser, Reading
+from segtui.supervise.scrape.parser import OutputParser, Reading
 
 
 def read(*lines):

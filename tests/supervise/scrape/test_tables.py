@@ -1,6 +1,6 @@
 import pytest
 
-from segtui.supervise.scrape import OutputParser
+from segtui.supervise.scrape.parser import OutputParser
 
 
 def readings(text):

@@ -11,9 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segtui.record.events.names import loss_rank
-from segtui.supervise.scrape import TensorBoardTail
 from segtui.supervise.scrape.scalars import scalars_in
-from segtui.supervise.scrape.tensorboard import _checksum
+from segtui.supervise.scrape.tensorboard import TensorBoardTail, _checksum
 
 CAPTURED = Path(__file__).with_name("captured")
 NAME = "events.out.tfevents.0"
