@@ -39,8 +39,9 @@ def with_palette(ids, palette=PALETTE):
     return picture
 
 
-def corners(number):
-    left, top, right, bottom = BOXES[number]
+def corners(number, inset=0.5):
+    """The centres of a box's corner pixels, as YOLO and LabelMe fill the outline too. COCO's have no inset."""
+    left, top, right, bottom = (np.add(BOXES[number], (inset, inset, -inset, -inset))).tolist()
     return [[left, top], [right, top], [right, bottom], [left, bottom]]
 
 
@@ -62,7 +63,7 @@ def labelme(*labels, image="a.png", shapes=()):
 def coco(names, categories=({"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}), used=(1, 2)):
     images = [{"id": n, "file_name": name, "width": WIDTH, "height": HEIGHT} for n, name in enumerate(names)]
     annotations = [
-        {"image_id": n, "category_id": category, "segmentation": [np.ravel(corners(box)).tolist()], "iscrowd": 0}
+        {"image_id": n, "category_id": category, "segmentation": [np.ravel(corners(box, 0)).tolist()], "iscrowd": 0}
         for n in range(len(names))
         for category, box in zip(used, BOXES, strict=True)
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 from pycocotools import mask as coco_mask
 
 from segtui.data.formats.folders import image_folder, is_label_folder, subfolders
@@ -16,16 +16,17 @@ from segtui.data.formats.json_files import field, load_json, mentions
 from segtui.data.formats.pairing import by_name
 from segtui.data.formats.reader import Source, Splits
 from segtui.data.images import list_files
-from segtui.data.labels.listing import LabelledImage, Listing, Rle
-from segtui.data.labels.shapes import Shapes, compress, encode, numbers
+from segtui.data.labels.fills import LINE_WIDTH, fill_labelme
+from segtui.data.labels.listing import LabelledImage, Listing, Rle, Shape
+from segtui.data.labels.shapes import Shapes, numbers, packed
 from segtui.data.masks.coded import Marking
 from segtui.data.names import fold_name, tidy_name
 from segtui.data.rasters import list_rasters, open_raster
+from segtui.data.rle import RunMask
 from segtui.errors import InputError
 from segtui.units import some_names
 
 _MAX_FILE_BYTES = 500_000_000  # the image may be inside it
-_LINE_WIDTH = 10  # of lines and points, as in LabelMe's own export
 _STROKES = ("line", "linestrip", "point", "points")
 _SAVE_AGAIN = "Correct it, or open the image in LabelMe and save it again."
 
@@ -87,13 +88,16 @@ def _shapes(document: dict[str, Any], path: Path, image: Path, listing: Listing)
     if stated != [str(side) for side in size]:
         message = f"{image} is {size[1]}x{size[0]}, but its labels in {path} are {stated[1]}x{stated[0]}."
         raise InputError(message, "Make the labels at the size of the image: they are never resized to fit.")
+    shapes = Shapes(path, size)
     objects: dict[tuple[str, object], list[Rle]] = {}
     for place, shape in enumerate(document["shapes"]):
         try:
             if not (label := tidy_name(str(field(shape, "label")))):
                 raise ValueError('has no "label"')
             kind, group = fold_name(str(shape.get("shape_type") or "polygon")), str(shape.get("group_id")).strip()
-            if rle := _drawn(kind, shape, size):
+            if counts := packed(_drawn(kind, shape, size)):
+                rle = {"size": list(size), "counts": counts}
+                shapes.layers.append(Shape(Marking(name=label), rle))
                 objects.setdefault((label, place if group in ("None", "") else group), []).append(rle)
             else:
                 listing.empty_annotations += 1
@@ -101,44 +105,23 @@ def _shapes(document: dict[str, Any], path: Path, image: Path, listing: Listing)
         except ValueError as error:
             raise InputError(f"{path}: shapes[{place}] {error}.", _SAVE_AGAIN) from None
         if kind in _STROKES:
-            listing.notes["strokes"] = f"Lines and points, as in {path.name}, are drawn {_LINE_WIDTH} pixels wide."
-    shapes = Shapes(path, size, in_order=True)
+            listing.notes["strokes"] = f"Lines and points, as in {path.name}, are drawn {LINE_WIDTH} pixels wide."
     for (label, _), parts in objects.items():
         shapes.add(Marking(name=label), coco_mask.merge(parts)["counts"], crowd=label in ("__ignore__", "_background_"))
     return shapes
 
 
-def _drawn(kind: str, shape: dict[str, Any], size: tuple[int, int]) -> Rle | None:
+def _drawn(kind: str, shape: dict[str, Any], size: tuple[int, int]) -> RunMask:
     flat = numbers(field(shape, "points"), kind)
     if len(flat) % 2 or not len(flat) or np.abs(flat).max() > 4 * max(size):
         raise ValueError(f"has points that are not pairs of x and y near its {size[1]}x{size[0]} image")
     points = flat.reshape(-1, 2)
-    if kind in (*_STROKES, "mask"):
-        rle = encode(_painted(kind, shape, points, size))
-        return rle if coco_mask.area(rle) else None
-    if kind == "rectangle" and len(points) == 2:
-        (left, top), (right, bottom) = points
-        points = np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
-    elif kind == "circle" and len(points) == 2:
-        angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)
-        points = points[0] + np.hypot(*(points[1] - points[0])) * np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    elif kind not in ("polygon", "rectangle", "rotation", "oriented_rectangle"):
-        raise ValueError(f'is a "{kind}" of {len(points)} points, which segtui can\'t draw')
-    counts = compress([points.ravel().tolist()], size)
-    return {"size": list(size), "counts": counts} if counts else None
-
-
-def _painted(kind: str, shape: dict[str, Any], points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    canvas = Image.new("1", size[::-1])
-    if kind == "mask":
-        try:
-            patch = Image.open(io.BytesIO(base64.b64decode(field(shape, "mask"))), formats=["PNG"]).convert("L")
-        except (OSError, TypeError, ValueError, SyntaxError, Image.DecompressionBombError):
-            raise ValueError("has a mask that is not a PNG in base64") from None
-        canvas.paste(Image.fromarray(np.asarray(patch) > 0), (int(points[0, 0]), int(points[0, 1])))
-    elif kind.startswith("line"):
-        ImageDraw.Draw(canvas).line(points.ravel().tolist(), 1, _LINE_WIDTH)
-    else:
-        for point in points:
-            ImageDraw.Draw(canvas).ellipse([*(point - _LINE_WIDTH / 2), *(point + _LINE_WIDTH / 2)], 1)
-    return np.asarray(canvas) > 0
+    if kind != "mask":
+        return fill_labelme(kind, points, size)
+    try:
+        patch = Image.open(io.BytesIO(base64.b64decode(field(shape, "mask"))), formats=["PNG"]).convert("L")
+    except (OSError, TypeError, ValueError, SyntaxError, Image.DecompressionBombError):
+        raise ValueError("has a mask that is not a PNG in base64") from None
+    canvas = Image.new("L", size[::-1])
+    canvas.paste(patch, (int(points[0, 0]), int(points[0, 1])))
+    return RunMask.from_array(np.asarray(canvas))

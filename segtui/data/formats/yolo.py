@@ -9,14 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from segtui.config.text import read_text
+from segtui.data.formats import yolo_semantic
 from segtui.data.formats.class_files import is_class_file
 from segtui.data.formats.folders import image_folder, is_label_folder, subfolders
 from segtui.data.formats.reader import Source, Splits
-from segtui.data.formats.yolo_yaml import DataYaml, find_yaml, nearby_names
+from segtui.data.formats.yolo_yaml import DataYaml, find_yaml, in_place_of_images, nearby_names
 from segtui.data.images import list_files
 from segtui.data.labels.class_tables import drawn_table, whole_number
+from segtui.data.labels.fills import fill_yolo
 from segtui.data.labels.listing import LabelledImage, Listing
-from segtui.data.labels.shapes import Shapes, compress, numbers
+from segtui.data.labels.shapes import Shapes, numbers, packed
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, open_raster, raster_stem
 from segtui.errors import InputError
@@ -35,14 +37,21 @@ def read_described(source: Source) -> Splits | None:
     described = DataYaml(path)
     parts, passed = described.splits()
     labels = {split: _beside(images) for split, images in parts.items()}
-    if source.data.is_dir() and not any(labels.get("train", {}).values()):  # it may describe masks, or be a leftover
+    has_polygons = any(labels.get("train", {}).values())
+    has_masks = described.masks_folder is not None or (
+        not has_polygons and yolo_semantic.describes_masks(described, parts.get("train", []))
+    )
+    if source.data.is_dir() and not (has_polygons or (has_masks and "train" in parts)):  # it may be a leftover
         return None
     if "train" not in parts:
         raise InputError(f"{path} names no train images that can be found.", "Correct its path and train entries.")
     splits = {}
     for split, found in labels.items():
         try:
-            splits[split] = _listing(str(path), found, described.names(), path)
+            if has_masks:
+                splits[split] = yolo_semantic.list_masks(described, parts[split])
+            else:
+                splits[split] = _listing(str(path), found, described.names(), path)
         except InputError as error:
             if split != "test":
                 raise
@@ -88,9 +97,7 @@ def _beside(images: Sequence[Path]) -> dict[Path, Path | None]:
     """The label file of each image: in labels/ in place of the last images/ of its path, or else beside it."""
     texts = {}
     for folder in {path.parent for path in images}:
-        places = [place for place, part in enumerate(folder.parts) if fold_name(part) == "images"]
-        labels = subfolders(Path(*folder.parts[: places[-1]])).get("labels") if places else None
-        texts[folder] = _texts(labels.joinpath(*folder.parts[places[-1] + 1 :]) if labels else folder, recursive=False)
+        texts[folder] = _texts(in_place_of_images(folder, "labels") or folder, recursive=False)
     return {path: texts[path.parent].get(fold_name(raster_stem(path))) for path in images}
 
 
@@ -109,7 +116,7 @@ def _listing(
                 with_boxes.append(path)
             else:
                 size = open_raster(image).shape
-                drawn[image] = size, [(n, compress([(xy * size[::-1]).ravel().tolist()], size)) for n, xy in polygons]
+                drawn[image] = size, [(n, packed(fill_yolo(xy, size))) for n, xy in polygons]
         except InputError as error:
             listing.problems.append(error)
     if with_boxes and not any(polygons for _, polygons in drawn.values()):

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from segtui.config.text import read_text
-from segtui.data.formats.folders import children, split_called
+from segtui.data.formats.folders import children, split_called, subfolders
 from segtui.data.formats.image_finder import ImageFinder
 from segtui.data.formats.json_files import mentions
 from segtui.data.labels.class_tables import whole_number
@@ -49,6 +49,16 @@ def nearby_names(labels: Path) -> tuple[dict[int, str], Path | None]:
     return {}, None
 
 
+def in_place_of_images(folder: Path, name: str) -> Path | None:
+    """The folder whose path has `name` in place of the last images/, where YOLO looks for labels."""
+    places = [place for place, part in enumerate(folder.parts) if fold_name(part) == "images"]
+    if not places:
+        return None
+    above = Path(*folder.parts[: places[-1]])
+    labels = subfolders(above).get(fold_name(name), above / name)
+    return labels.joinpath(*folder.parts[places[-1] + 1 :]) if labels.is_dir() else None
+
+
 class _Loader(yaml.BaseLoader):
     """Every value stays text, so that classes called no, on or 1.10 keep their names."""
 
@@ -61,7 +71,7 @@ class _Loader(yaml.BaseLoader):
 
 class DataYaml:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         try:
             document = yaml.load(read_text(path, _MAX_FILE_BYTES).expandtabs(2), _Loader)
         except (yaml.YAMLError, RecursionError) as error:
@@ -85,19 +95,37 @@ class DataYaml:
         names: dict[int, str] = {}
         for key, name in given.items() if isinstance(given, dict) else enumerate(given):
             if (number := whole_number(key)) is None or not isinstance(name, str) or not name.strip():
-                raise InputError(
-                    f'{self._path}: names has an entry, "{key}", that is not a number with a name.', _NAMES
-                )
+                raise InputError(f'{self.path}: names has an entry, "{key}", that is not a number with a name.', _NAMES)
             if number in names or fold_name(name) in map(fold_name, names.values()):
                 twice = number if number in names else name.strip()
-                raise InputError(
-                    f'{self._path}: names has "{twice}" twice.', "Give each class its own number and name."
-                )
+                raise InputError(f'{self.path}: names has "{twice}" twice.', "Give each class its own number and name.")
             names[number] = name.strip()
         if names and "nc" in self._entries and whole_number(self._entries["nc"]) != len(names):
-            message = f"{self._path}: nc is {self._entries['nc']}, but names has {len(names)}."
+            message = f"{self.path}: nc is {self._entries['nc']}, but names has {len(names)}."
             raise InputError(message, f"Correct one of them. {_NAMES}")
         return dict(sorted(names.items()))
+
+    @property
+    def masks_folder(self) -> str | None:
+        """What it calls the folder of masks, if it says that its labels are masks."""
+        given = self._entries.get("masks_dir")
+        return None if given is None else str(_as_path(str(given)))
+
+    def label_mapping(self) -> dict[int, int | None]:
+        """The class of each mask value that is not its own class, or None for one that is ignored."""
+        given, mapping = self._entries.get("label_mapping", {}), {}
+        advice = "Write it as label_mapping: {0: ignore_label, 7: 0}."
+        if not isinstance(given, dict):
+            raise InputError(f"{self.path}: label_mapping is not a table.", advice)
+        for key, target in given.items():
+            if re.fullmatch(r"-[0-9]+", key):  # Cityscapes has a class -1, which no mask holds
+                continue
+            value, number = whole_number(key), whole_number(target)
+            is_ignored = number == 255 or fold_name(str(target)) in ("ignore_label", "", "null", "~")
+            if value is None or value in mapping or (number is None and not is_ignored):
+                raise InputError(f'{self.path}: label_mapping has the entry "{key}: {target}".', advice)
+            mapping[value] = None if is_ignored else number
+        return mapping
 
     def splits(self) -> tuple[dict[str, list[Path]], dict[Path, str]]:
         """The images of each split, and the entries that were passed over."""
@@ -111,19 +139,19 @@ class DataYaml:
             if missing := [text for text, place in places.items() if place is None]:
                 # Roboflow names all three splits, whether or not they were exported.
                 if any(places.values()) or (split == "val" and not missing[0].startswith("../")):
-                    raise InputError(f'{self._path}: {key} names "{missing[0]}", which does not exist.', "Correct it.")
-                passed[self._path.parent / missing[0]] = f"{self._path.name} names it, but it does not exist"
+                    raise InputError(f'{self.path}: {key} names "{missing[0]}", which does not exist.', "Correct it.")
+                passed[self.path.parent / missing[0]] = f"{self.path.name} names it, but it does not exist"
             elif images := [image for place in places.values() if place for image in self._images(place)]:
                 found[split] = images
         for split in ("test", "val"):
             if any(found.get(split) == found[other] for other in found if other not in (split, "test")):
-                passed[self._path.parent / split] = f"{self._path.name} gives {split} the images of another split"
+                passed[self.path.parent / split] = f"{self.path.name} gives {split} the images of another split"
                 del found[split]
         return found, passed
 
     def _find(self, text: str) -> Path | None:
         """Paths are often of another machine, and Roboflow's start with a ../ that leads out of the dataset."""
-        here, name = self._path.parent, _as_path(text)
+        here, name = self.path.parent, _as_path(text)
         root = _as_path(str(self._entries.get("path", ".")))
         foreign = name.is_absolute() or re.match(r"[A-Za-z]:", str(name))
         inside = Path(*(part for part in name.parts if part != ".."))
@@ -134,7 +162,7 @@ class DataYaml:
     def _images(self, place: Path) -> list[Path]:
         if place.is_dir():
             return list_rasters(place / "images" if (place / "images").is_dir() else place)
-        finder = ImageFinder([place.parent, self._path.parent])
+        finder = ImageFinder([place.parent, self.path.parent])
         lines = [line.strip() for line in read_text(place, 1_000_000_000).split("\n") if line.strip()]
         # CVAT starts each line with a data/ that its archive does not have.
         return [

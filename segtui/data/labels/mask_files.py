@@ -10,7 +10,7 @@ import numpy as np
 
 from segtui.data.labels.listing import Labels, Shape
 from segtui.data.labels.shapes import encode
-from segtui.data.masks.coded import CodedMask, Marking
+from segtui.data.masks.coded import CodedMask, Marking, grey
 from segtui.data.masks.ids import object_ids, read_inverted
 from segtui.data.masks.planes import has_class_planes, plane_numbers, read_planes
 from segtui.data.masks.reading import read_coded
@@ -25,6 +25,8 @@ class MaskFile:
     path: Path
     on_white: bool = False  # its background is white, so it is read inverted
     exact: bool = False  # the format's masks are never blurred
+    # Pairs of a stored value and the value to read it as, which is negative for one that is ignored.
+    renumbered: tuple[tuple[int, int], ...] = ()
     raster: Raster | None = None  # once it is fitted to its image
     slice: int | None = None
     first_plane: int | None = None  # the value of its first plane, if it has a plane for each class
@@ -57,7 +59,14 @@ class MaskFile:
         raster = self.raster or open_raster(self.path, slot="labels")
         if self.first_plane is not None:
             return read_planes(raster, self.slice, self.first_plane)
-        return (read_inverted if self.on_white else read_coded)(raster, self.slice, exact=exact or self.exact)
+        coded = (read_inverted if self.on_white else read_coded)(raster, self.slice, exact=exact or self.exact)
+        if not (values := dict(self.renumbered)):
+            return coded
+        markings = {
+            code: marking if marking.value is None else grey(values.get(marking.value, marking.value))
+            for code, marking in coded.markings.items()
+        }
+        return replace(coded, markings=markings, by_look=None)
 
     def instances(self) -> None:
         return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,9 +14,8 @@ from pycocotools import mask as coco_mask
 from segtui.data.labels.listing import Labels, Rle, Shape
 from segtui.data.masks.coded import UNCOVERED, CodedMask, Marking
 from segtui.data.rasters import Raster
+from segtui.data.rle import RunMask, run_lengths
 from segtui.errors import InputError
-
-_COMPRESSED_RLE = re.compile(rb"(?:[P-o]{0,6}+[0-O])++")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -27,7 +25,8 @@ class Shapes:
     path: Path
     shape: tuple[int, int]
     drawn: list[Shape] = field(default_factory=list)
-    in_order: bool = False  # later shapes cover earlier ones; otherwise smaller ones cover larger ones
+    # Their parts in the order of painting, where the format has one. Otherwise smaller shapes cover larger ones.
+    layers: list[Shape] = field(default_factory=list)
 
     def add(self, marking: Marking, counts: bytes, *, crowd: bool = False) -> None:
         self.drawn.append(Shape(marking, {"size": list(self.shape), "counts": counts}, crowd))
@@ -45,8 +44,8 @@ class Shapes:
             marking: code for code, marking in enumerate({UNCOVERED: 0} | {one.marking: 0 for one in self.drawn})
         }
         columns = np.zeros(self.shape[0] * self.shape[1], np.uint8 if len(code_of) <= 256 else np.uint16)
-        for one in self.drawn if self.in_order else sorted(self.drawn, key=lambda one: -int(coco_mask.area(one.rle))):
-            runs = _run_lengths(one.rle["counts"])
+        for one in self.layers or sorted(self.drawn, key=lambda one: -int(coco_mask.area(one.rle))):
+            runs = run_lengths(one.rle["counts"])
             inner = runs[1 : len(runs) // 2 * 2]  # from the shape's first pixel to its last
             inside = np.repeat(np.arange(len(inner)) % 2 == 0, inner)
             columns[runs[0] : runs[0] + len(inside)][inside] = code_of[one.marking]
@@ -61,6 +60,11 @@ class Shapes:
 
 def encode(mask: np.ndarray) -> Rle:
     return coco_mask.encode(np.asfortranarray(mask, np.uint8))
+
+
+def packed(mask: RunMask) -> bytes | None:
+    """As compressed RLE, or None when it covers no pixel."""
+    return mask.to_coco()["segmentation"]["counts"].encode() if mask.area else None
 
 
 def decode(rle: Rle) -> np.ndarray:
@@ -114,24 +118,11 @@ def _checked_rle(rle: dict[str, Any], shape: tuple[int, int]) -> dict[str, Any]:
         raise ValueError(f"has RLE of size {given}, but its image is {shape[1]}x{shape[0]}")
     if (counts := rle.get("counts")) is None:
         raise ValueError('has no "counts"')
-    runs = _run_lengths(counts.strip().encode(errors="replace")) if isinstance(counts, str) else numbers(counts, "RLE")
+    runs = run_lengths(counts.strip().encode(errors="replace")) if isinstance(counts, str) else numbers(counts, "RLE")
     pixels = shape[0] * shape[1]
     if ((runs < 0) | (runs > pixels) | (runs % 1 != 0)).any() or runs.sum() != pixels:
         raise ValueError(f"has RLE counts that do not add up to its {shape[1]}x{shape[0]} image")
     return coco_mask.frPyObjects({"size": list(shape), "counts": runs.astype(np.int64).tolist()}, *shape)
-
-
-def _run_lengths(text: bytes) -> np.ndarray:
-    """Compressed RLE holds signed numbers at five bits a letter, each relative to the run two before it."""
-    if not _COMPRESSED_RLE.fullmatch(text):
-        raise ValueError("has RLE counts that are not in COCO's encoding")
-    letters = np.frombuffer(text, np.uint8).astype(np.int64) - 48
-    ends = np.flatnonzero(letters < 32)
-    starts = np.concatenate([[0], ends[:-1] + 1])
-    shifts = 5 * (np.arange(len(letters)) - np.repeat(starts, ends - starts + 1))
-    runs = np.add.reduceat((letters & 31) << shifts, starts) - ((letters[ends] & 16) << (shifts[ends] + 1))
-    runs[1::2], runs[2::2] = np.cumsum(runs[1::2]), np.cumsum(runs[2::2])
-    return runs
 
 
 def numbers(values: Any, what: str) -> np.ndarray:

@@ -11,7 +11,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.spatial import KDTree
 
-INSET = 0.45  # from a pixel's centre towards its side
+from segtui.data.labels.fills import INSET
+
 EXACT = 0.1  # an outline may move this far and still pass between the same centres
 
 _TOP = 0

@@ -39,7 +39,7 @@ def patch():
     "shape",
     [
         {"points": corners(1)},
-        {"shape_type": "rectangle", "points": [[24, 24], [8, 8]]},
+        {"shape_type": "rectangle", "points": [[23, 23], [8, 8]]},
         {"shape_type": "rectangle", "points": corners(1)},
         {"shape_type": "mask", "points": [[8, 8], [23, 23]], "mask": patch()},
     ],
@@ -53,7 +53,7 @@ def test_circles_and_lines_are_drawn(tmp_path):
     dataset, warnings = checked(
         with_shapes(tmp_path, circle, {"label": "wire", "shape_type": "line", "points": [[50, 0], [50, 48]]})
     )
-    assert (slices(dataset)[0].pixels[1], slices(dataset)[0].pixels[2]) == (pytest.approx(314, abs=6), 480)
+    assert (slices(dataset)[0].pixels[1], slices(dataset)[0].pixels[2]) == (349, 480)
     assert "10 pixels wide" in warnings["strokes"]
 
 
@@ -111,3 +111,9 @@ def test_any_value_anywhere_gives_shapes_or_a_clear_error(tmp_path, key, value):
         assert slices(opened(write(tmp_path, {"a.png": PHOTO, "a.json": document})))[0].read_labels().shape == IDS.shape
     except InputError as error:
         assert "a.json" in error.message
+
+
+def test_the_parts_of_a_group_are_painted_one_by_one(tmp_path):
+    first, last = ({"label": "cat", "group_id": 0, "points": corners(box)} for box in (1, 2))
+    table = {"label": "table", "shape_type": "rectangle", "points": [[0, 0], [64, 48]]}
+    assert_labels(opened(with_shapes(tmp_path, first, table, last)), marked(2, 2, 1))
