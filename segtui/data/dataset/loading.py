@@ -76,6 +76,8 @@ def read_dataset(
     if objects is None and any(listing.numbers_objects for listing in listings.values()):
         objects = True
     table = _class_table(listings.values(), options)
+    if table and table.suggestion and all(one.value in (255, *table.ignored) for _, found in masks for one in found):
+        table = replace(table, ignored=())  # other data in Cityscapes' layout, whose ids are all void there
     no_data, notes = no_data_values([file for own in files.values() for file in own], table, options.ignore)
     listings["train"].notes |= notes
     mapping = map_classes(masks, table, ignore=[*options.ignore, *no_data], objects=objects, known=known, void=void)
@@ -100,7 +102,7 @@ def _class_table(listings: Collection[Listing], options: LabelOptions) -> ClassT
     if not options.classes:
         return merged(own) if own else None
     table = from_option(options.classes)
-    if own and len(table.entries) <= len(own[0].entries):  # the format's own classes, under other names
+    if own and not own[0].suggestion and len(table.entries) <= len(own[0].entries):  # its own classes, renamed
         return replace(table, ignored=own[0].ignored)
     return table
 

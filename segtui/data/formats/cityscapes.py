@@ -60,7 +60,10 @@ def _listing(images: Path, labels: Path) -> Listing:
         files.setdefault(frame.removesuffix("_gtfine").removesuffix("_gtcoarse"), {})[kind] = path
     kind = "labelids" if any("labelids" in kinds for kinds in files.values()) else "labeltrainids"
     names = _NAMES.split(",")
-    listing.table = listed("Cityscapes", names if kind == "labelids" else [names[n] for n in _SCORED], suggestion=True)
+    # The benchmark scores 19 classes. In labelTrainIds the others are 255 already.
+    void = tuple(number for number in range(len(names)) if number not in _SCORED) if kind == "labelids" else (255,)
+    table = listed("Cityscapes", names if kind == "labelids" else [names[n] for n in _SCORED], suggestion=True)
+    listing.table = replace(table, ignored=void)
     for image in list_images(images, recursive=True):
         kinds = files.get(image.stem.lower().removesuffix("_leftimg8bit"), {})
         if kind not in kinds:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from segtui.config.text import read_text
-from segtui.data.classes import Class, Colour, format_colour, parse_colour
+from segtui.data.classes import Class, Colour, format_colour, is_background, parse_colour
 from segtui.data.formats.folders import children
 from segtui.data.formats.json_files import load_json, mentions
 from segtui.data.labels.class_tables import ClassTable, NamedClass, whole_number
@@ -22,6 +22,7 @@ OWN_FILE = "classes.json"
 _CLASS_FILES = (  # in order of preference
     *(OWN_FILE, "labelmap.txt", "_classes.csv", "*class_dict*.csv", "classes.csv", "label_colors.txt"),
     *("label_color.txt", "class_names.txt", "classes.txt", "labels.txt", "id2label.json", "objectinfo150.txt"),
+    *("mask_color_map.json", "mask_grayscale_map.json"),
 )
 
 _MAX_FILE_BYTES = 1_000_000
@@ -89,6 +90,10 @@ def _json_rows(path: Path) -> list[_Row] | None:
     document = load_json(path, _MAX_FILE_BYTES, "Correct it, or set classes.", keep_keys_of="")
     if isinstance(document, dict) and isinstance(document.get("classes"), list | dict):
         document = document["classes"]
+    elif isinstance(document, dict) and "type" in document and isinstance(colours := document.get("colors"), dict):
+        black = [0, 0, 0] if fold_name(str(document["type"])) == "rgb" else 0  # AnyLabeling lists only the objects
+        is_listed = black in colours.values() or any(map(is_background, colours))
+        document = colours if is_listed else {"background": black} | colours
     rows: list[_Row | None]
     if isinstance(document, dict):
         by_value = all(whole_number(key) is not None and isinstance(name, str) for key, name in document.items())

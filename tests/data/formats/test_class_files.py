@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from segtui.data.classes import Class
 from segtui.data.formats.class_files import read_class_file, write_class_file
 from segtui.errors import InputError
-from tests.data.made import IDS, PHOTO, checked, names, opened, write
+from tests.data.made import BLACK, GREEN, IDS, PHOTO, RED, assert_labels, checked, marked, names, opened, write
 
 quick = settings(max_examples=100)
 
@@ -124,3 +124,16 @@ def test_any_text_gives_classes_or_a_clear_error(tmp_path, pieces, suffix):
         assert path.name in error.message
     else:
         assert table is None or all(one.name.strip() and one.id >= 0 for one in table.entries)
+
+
+@pytest.mark.parametrize(
+    ("name", "document", "mask"),
+    [
+        ("mask_color_map.json", {"type": "rgb", "colors": {"cat": RED, "dog": GREEN}}, marked(BLACK, RED, GREEN)),
+        ("mask_grayscale_map.json", {"type": "grayscale", "colors": {"cat": 1, "dog": 2}}, IDS),
+    ],
+)
+def test_anylabelings_map_names_the_objects_and_leaves_black_for_the_background(tmp_path, name, document, mask):
+    dataset = opened(write(tmp_path, {"images/a.png": PHOTO, "masks/a.png": mask, name: document}))
+    assert names(dataset) == {0: "background", 1: "cat", 2: "dog"}
+    assert_labels(dataset, IDS)
