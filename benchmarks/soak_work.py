@@ -213,7 +213,7 @@ class Items(Model):
         return rng.randint(1, ITEMS // 5)
 
     def _half_written(self) -> set[Path]:
-        return {*self.output.glob(".*.tmp"), *self.output.glob(".segtui/staging/*/*")}
+        return {*self.output.glob(".*.tmp"), *self.output.glob(".segtui/**/staging/*/*")}
 
     def outcome(self, state: RunState) -> dict[str, str]:
         return self._digests([path for path in self.output.glob("[!.]*") if path.is_file()], self.output, state.id)

@@ -6,7 +6,6 @@ from PIL import Image
 
 from segtui.data.classes import Class
 from segtui.inference.items.claim import PREFIX
-from segtui.inference.items.receipts import STAGING
 from tests.tiny_semantic import save_tiny_checkpoint
 
 CLASSES = (Class(0, "background", (0, 0, 0)), Class(3, "café", (200, 30, 30)), Class(7, "no", (20, 90, 250)))
@@ -43,7 +42,7 @@ def files_in(folder):
 
 
 def leftovers(output):
-    return [*output.glob(f"{PREFIX}*"), *output.glob(f"{STAGING}/*")]
+    return [*output.glob(f"{PREFIX}*"), *output.glob(".segtui/**/staging/*")]
 
 
 def outcomes(state):

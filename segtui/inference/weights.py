@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +14,6 @@ from segtui.errors import InputError, UnavailableError
 from segtui.record.storage.files import read_json
 
 ULTRALYTICS_SUFFIXES = (".pt", ".pth")
-# Close enough together that several fall in the mask decoder, which is all that fine-tuning may have changed.
-SAMPLE_BYTES, SAMPLE_EVERY_BYTES = 4096, 1 << 20
 
 _MODEL_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "segtui.json")
 
@@ -71,28 +72,8 @@ def tuned_for(weights: Path | None) -> str | None:
     return str(facts["prompt"]) if facts and "prompt" in facts else None
 
 
-def identity(model: str, weights: Path | None) -> str:
-    """The hub id, or a name and a digest of samples of the weights. Released results know their model by this."""
-    if weights is None:
-        return model
-    digest = hashlib.sha256()
-    files = [weights] if weights.is_file() else sorted([*weights.glob("*.safetensors"), *weights.glob("*.bin")])
-    for path in files:
-        try:
-            with path.open("rb", buffering=0) as file:
-                for offset in range(path.stat().st_size - SAMPLE_BYTES, -SAMPLE_EVERY_BYTES, -SAMPLE_EVERY_BYTES):
-                    file.seek(max(offset, 0))
-                    digest.update(file.read(SAMPLE_BYTES))
-        except OSError as error:
-            raise _unreadable(path, error) from None
-    return f"{Path(model).name}@{digest.hexdigest()[:12]}"
-
-
 def fingerprint(model: str) -> str | None:
-    """A digest of every byte of the weights and settings, or a hub id and its revision. None until that is downloaded.
-
-    Sampling, as `identity` does, misses a change to a small layer or to the config.
-    """
+    """A digest of the weights and their settings, or a hub id and its revision. None until that is downloaded."""
     if (weights := find_weights(model, None)) is None:
         from huggingface_hub import try_to_load_from_cache
 
@@ -104,14 +85,16 @@ def fingerprint(model: str) -> str | None:
     files = [weights] if weights.is_file() else [path for kind in _MODEL_FILES for path in weights.glob(kind)]
     digest = hashlib.sha256()
     for path in sorted(files):
-        try:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        except OSError as error:
-            raise _unreadable(path, error) from None
+        with reading_weights(path) as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:16]
 
 
-def _unreadable(path: Path, error: OSError) -> InputError:
-    advice = "Check its permissions. A snapshot in the Hugging Face cache holds links: copy it with `cp -rL`."
-    return InputError(f"The weights {path} cannot be read: {error.strerror}.", advice)
+@contextmanager
+def reading_weights(path: Path) -> Iterator[BufferedReader]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        advice = "Check its permissions. A snapshot in the Hugging Face cache holds links: copy it with `cp -rL`."
+        raise InputError(f"The weights {path} cannot be read: {error.strerror}.", advice) from None

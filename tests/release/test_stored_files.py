@@ -78,9 +78,9 @@ def test_segment_skips_what_the_release_wrote(project, preset, options, written)
     assert files_in(project.path / written) == before
 
 
-def test_segment_tells_that_the_release_wrote_with_other_settings(project):
+def test_segment_refuses_what_the_release_wrote_with_other_settings(project):
     result = project.launch("segment", data="photos", output="masks", **surface.SEGMENT | {"conf": 0.5}).json
-    assert counts(result) == {"done": 0, "skipped": 2, "other_settings": 2, "failed": 0}
+    assert result["status"] == "failed" and "conf was 0.0, now 0.5" in result["cause"]["message"]
 
 
 def test_segment_adds_files_like_those_of_the_release(project):

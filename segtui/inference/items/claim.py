@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from segtui.errors import InputError
@@ -25,7 +25,7 @@ class Claim:
         self._path = output / f"{PREFIX}{workload}"
         self._held = ExitStack()
 
-    def take(self) -> None:
+    def take(self) -> Claim:
         options = self._run.spec().options | {"overwrite": None}
         same_work = self._path.with_name(f"{self._path.name}-{short_digest(options)}")
         try:
@@ -34,6 +34,7 @@ class Claim:
         except OSError as error:
             advice = "Make room there, or set output to a folder that you can write to."
             raise InputError(f"The output {self._output} cannot be written to: {error.strerror}.", advice) from None
+        return self
 
     def release(self) -> None:
         self._held.close()
@@ -67,17 +68,3 @@ class Claim:
 def writing(output: Path, name: str, run: str | None) -> AbstractContextManager[None]:
     """Waits until no other worker is writing the files of this name."""
     return claim(output / f"{PREFIX}{short_digest(name)}", str(run), wait_s=math.inf)
-
-
-@contextmanager
-def writing_item(
-    output: Path, name: str, run: str | None, planned: str | None, made_by: Callable[[], str | None]
-) -> Iterator[None]:
-    """`made_by` gives the run whose result the item has, and `planned` is what it gave when the item was chosen."""
-    with writing(output, name, run):
-        if (other := made_by()) not in (None, run, planned):
-            raise InputError(
-                f"The run {other} has meanwhile written masks for {name} to {output}, and they are kept.",
-                "Give each run images of its own, or an output of its own.",
-            )
-        yield

@@ -22,8 +22,8 @@ class Ledger:
         self._report, self._run, self._total, self._working = job.report, job.folder.id, total, phase
         self._lock = threading.RLock()
         self.counts = dict.fromkeys(("done", "skipped", lacking, "failed"), 0)
-        self.masks = self.frames = self._other_settings = 0
-        self._difference = ""
+        self.masks = self.frames = 0
+        self.foreign: list[str] = []  # items that keep a result of another program, whose settings are unknown
         self._failures: list[dict[str, str]] = []
         self._failures_path = job.artifacts / (
             "failures.jsonl" if job.num_shards == 1 else f"failures.{job.shard}.jsonl"
@@ -64,11 +64,6 @@ class Ledger:
             self.masks += masks
             self.count("done")
 
-    def other_settings(self, name: str, difference: str) -> None:
-        with self._lock:
-            self._other_settings += 1
-            self._difference = self._difference or f"{name}: {difference}"
-
     def failed(self, name: str, cause: str) -> None:
         failure = {"item": name, "cause": cause}
         with self._lock:
@@ -105,19 +100,13 @@ class Ledger:
         with self._lock:
             self._published = time.monotonic()
             self._report.results(**self.results())
-            if self._other_settings:
-                self._report.warn(
-                    "other-settings",
-                    f"{self._other_settings:,} items keep results made with other settings ({self._difference}). "
-                    "Set overwrite=true to redo all with these.",
-                )
 
     def results(self) -> dict[str, Any]:
         done = self.counts["done"]
         return {
             "items": self._total,
             **self.counts,
-            "other_settings": self._other_settings,
+            "other_settings": len(self.foreign),
             "masks": self.masks,
             "items_per_s": done / (self._last_done - self._began) if done else None,
         }

@@ -10,7 +10,6 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Protocol
 
 from segtui.errors import InputError, SegtuiError
@@ -51,7 +50,6 @@ class Plan:
 
     task: Task | None = None
     outcome: str = "skipped"  # the ledger's count for an item without a task
-    difference: str = ""  # between this run's settings and those of a result that the item keeps
 
 
 class Work(Protocol):
@@ -86,8 +84,6 @@ class Pipeline:
             # On a stop, leaving the block waits for the writer, so masks that were found are saved.
             with ThreadPoolExecutor(READ_AHEAD, "items-read") as readers, self._writer:
                 for item in self._read_ahead(entries, readers):
-                    if item.plan.difference:  # even of an item that has a part left to do
-                        self._ledger.other_settings(item.name, item.plan.difference)
                     if item.failure is not None:
                         self._ledger.failed(item.name, item.failure)
                     elif item.plan.task is None:
@@ -204,16 +200,6 @@ def full_disk_explained(name: str, job: Job) -> Iterator[None]:
             raise
         advice = f"Make room, then run `segtui resume {job.folder.id}`: what is done is kept."
         raise SegtuiError(f"{name} cannot be saved: {error.strerror}.", advice, kind="disk-full") from None
-
-
-def make_output(output: Path, job: Job) -> None:
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        advice = "Set output to a folder that you can write to."
-        raise InputError(f"The output {output} cannot be made: {error.strerror}.", advice) from None
-    job.report.artifact(output)
-    job.report.results(output=str(output))
 
 
 @contextmanager

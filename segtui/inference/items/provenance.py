@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ class OtherSettings(InputError):
     def __init__(self, output: Path, name: str, difference: str) -> None:
         super().__init__(
             f"{output} holds results that were made with another model or other settings ({name}: {difference}).",
-            "Set overwrite=true to redo them with these, or choose another output.",
+            "Go back to those, choose another output, or set overwrite=true to redo them with these.",
         )
 
 
@@ -38,14 +38,12 @@ class Provenance:
             return cls(stored["settings"], stored.get("run"))
         return cls()
 
-    def difference(self, earlier: Provenance) -> str:
+    def difference(self, earlier: Provenance, ignored: Collection[str] = ()) -> str:
         """How the earlier result's settings differ from these, or ""."""
-        if not earlier.settings:
-            return "another program made it, with settings that are not known"
         return ", ".join(
             f"{name} was {earlier.settings.get(name)}, now {value}"
             for name, value in self.settings.items()
-            if earlier.settings.get(name) != value
+            if name not in ignored and earlier.settings.get(name) != value
         )
 
 

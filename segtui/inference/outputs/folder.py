@@ -1,130 +1,114 @@
-"""The files that speak of a whole output folder, made from the receipts of all its items, whichever run did them."""
+"""A folder of results in any format. It never mixes results of other settings, and never replaces an edited file."""
 
 from __future__ import annotations
 
-import csv
-import itertools
-import json
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import yaml
-
-from segtui.data.classes import Class, parse_colour
-from segtui.data.formats.class_files import OWN_FILE, write_class_file
 from segtui.errors import InputError
-from segtui.inference.items.provenance import OtherSettings, Provenance
+from segtui.inference.items.claim import Claim, writing
+from segtui.inference.items.provenance import Content, OtherSettings, Provenance
 from segtui.inference.items.receipts import Receipt, Staging
-from segtui.inference.outputs.objects import object_classes
-from segtui.record.storage.output import spreadsheet_text
-
-RANKING, COCO, YOLO_YAML = "uncertainty.csv", "coco.json", "yolo/data.yaml"
-
-
-@dataclass(frozen=True, slots=True)
-class Ranked:
-    image: str
-    index: int | None
-    uncertainty: float | None
+from segtui.record.storage.claim import Owner
+from segtui.units import some_names
+from segtui.worker.job import Job
 
 
-@dataclass(frozen=True)
-class Overview:
-    classes: list[dict[str, Any]]
-    ranking: list[Ranked]  # the most uncertain first, and the unknown last
-    files: list[str]
-    edited: list[str]
+@dataclass
+class OutputFolder:
+    """Entering it claims the folder, which other workers with the same settings may share."""
+
+    path: Path
+    job: Job
+    provenance: Provenance
+    overwrite: bool
+    receipts: type[Receipt] = Receipt
+    # Settings that bear only on some formats, and those formats. Items may differ in these.
+    format_settings: Mapping[str, Collection[str]] = field(default_factory=dict)
+    edited: list[str] = field(default_factory=list)  # files that somebody changed, which this run left alone
+    other_writer: Owner | None = None  # a worker that still held the folder when this one left it
+
+    def __enter__(self) -> Self:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            advice = "Set output to a folder that you can write to."
+            raise InputError(f"The output {self.path} cannot be made: {error.strerror}.", advice) from None
+        self.job.report.artifact(self.path)
+        self.job.report.results(output=str(self.path))
+        self._claim = Claim(self.path, self.receipts.WORKLOAD, self.provenance, self.job.folder).take()
+        try:
+            self._refuse_other_settings()
+        except BaseException:
+            self._claim.release()
+            raise
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error:
+            self._claim.release()
+        else:
+            self.other_writer = self._claim.leave(if_last=lambda: Staging.clear(self.path / self.receipts.ROOT))
+
+    def _refuse_other_settings(self) -> None:
+        """Checks one finished item, so that new images are not added to the results of other settings."""
+        for receipt in () if self.overwrite else self.receipts.of_every_item(self.path, in_order=False):
+            if (header := receipt.header()) and all(path.exists() for path in receipt.paths(header)):
+                if difference := self.provenance.difference(Provenance.read(header), self.format_settings):
+                    raise OtherSettings(self.path, header["source"], difference)
+                return
+
+    def draft(self, name: str, content: Content, formats: Collection[str], **settings: Any) -> Draft | None:
+        """Where to write the item's files, or None if it is done. `settings` are those of this item alone."""
+        provenance = replace(self.provenance, settings=self.provenance.settings | settings)
+        receipt = self.receipts.of_item(self.path, name)
+        if not (header := receipt.header()):
+            return Draft(self, receipt, name, provenance, set(formats), None)
+        exist = {kind: [(self.path / file).exists() for file in files] for kind, files in header["files"].items()}
+        remaining = {kind for kind, each in exist.items() if any(each) or not each}  # COCO may have no file of its own
+        redo = self.overwrite and header["run"] != provenance.run
+        if remaining and not redo and all(all(exist.get(kind, ())) for kind in formats):
+            if not content.matches(header):
+                advice = "Set overwrite=true to replace them, or choose another output."
+                raise InputError(f"Its masks in {self.path} were made from another file of the same name.", advice)
+            unused = [setting for setting, kinds in self.format_settings.items() if exist.keys().isdisjoint(kinds)]
+            if difference := provenance.difference(Provenance.read(header), unused):
+                raise OtherSettings(self.path, name, difference)
+            if exist.keys() >= set(formats):
+                return None
+        # Formats from earlier runs are made again too, so that an item's files always show the same masks.
+        return Draft(self, receipt, name, provenance, {*formats, *remaining}, header["run"])
+
+    def warn_of_edits(self) -> None:
+        if self.edited:
+            self.job.report.warn("edited", f"Files that were edited are kept as they are: {some_names(self.edited)}.")
 
 
-class MixedModels(InputError):
-    """The folder's items were not all made by one model, so their ids and their uncertainties do not compare."""
+@dataclass
+class Draft:
+    """One item's new files. They wait in `staging` until `commit` moves them all into place."""
 
+    folder: OutputFolder
+    receipt: Receipt
+    name: str
+    provenance: Provenance
+    formats: set[str]
+    earlier_run: str | None  # whose result it is to replace
 
-def _model_of(settings: dict[str, Any]) -> Provenance:
-    return Provenance({name: settings.get(name) for name in ("model", "input", "classes", "conf")})
+    def __post_init__(self) -> None:
+        self.staging = Staging(self.folder.path / self.receipt.ROOT)
 
-
-def refuse_other_model(output: Path, provenance: Provenance) -> None:
-    """One item speaks for the folder here. Any other that differs is found when its turn comes, or at the end."""
-    for receipt in Receipt.of_every_item(output, in_order=False):
-        if (header := receipt.header()) and all(path.exists() for path in receipt.paths(header)):
-            if difference := _model_of(provenance.settings).difference(_model_of(header["settings"])):
-                raise OtherSettings(output, header["source"], difference)
-            return
-
-
-def folder_names(formats: Collection[str]) -> list[str]:
-    listings = (name for kind, name in (("coco", COCO), ("yolo", YOLO_YAML)) if kind in formats)
-    return [RANKING, *listings, *_class_files(formats)]
-
-
-def _class_files(formats: Collection[str]) -> list[str]:
-    """A folder that is a dataset by itself has its own copy, so that it keeps its ids wherever it is moved."""
-    return [OWN_FILE, *(f"{kind}/{OWN_FILE}" for kind in ("yolo", "labelme") if kind in formats)]
-
-
-def write_folder_files(output: Path) -> Overview | None:
-    """None if the folder has no item. An item whose files were all deleted is left out."""
-    first: dict[str, Any] | None = None
-    ranking, with_coco, formats = [], [], set()
-    for receipt in Receipt.of_every_item(output):
-        header = receipt.header()
-        if header is None or ((paths := receipt.paths(header)) and not any(path.exists() for path in paths)):
-            continue
-        first = first or header
-        if _model_of(header["settings"]) != _model_of(first["settings"]):
-            raise MixedModels(
-                f"{output} holds masks of different models, such as for {first['source']} and {header['source']}.",
-                "Set overwrite=true to redo all with one model, or give each model an output of its own.",
-            )
-        ranking += [Ranked(header["source"], frame["index"], frame["uncertainty"]) for frame in header["frames"]]
-        formats.update(header["formats"])
-        if "coco" in header["formats"]:
-            with_coco.append(receipt)
-    if first is None:
-        return None
-    stored = first["classes"]
-    classes = [Class(one["id"], one["name"], parse_colour(one["colour"])) for one in stored]
-    ranking.sort(key=lambda row: 1 if row.uncertainty is None else -row.uncertainty)
-    with closing(Staging(output)) as staging:
-        _write_ranking(staging.add("ranking", RANKING), ranking)
-        for name in _class_files(formats):
-            write_class_file(staging.add("classes", name), classes)
-        if with_coco:
-            with staging.add("coco", COCO).open("w") as file:
-                file.writelines(_coco(with_coco, object_classes(classes)))
-        if "yolo" in formats:
-            staging.add("yolo", YOLO_YAML).write_text(_yolo_yaml(object_classes(classes)), encoding="utf-8")
-        edited = Receipt.of_folder(output).commit({}, staging)
-    return Overview(stored, ranking, [name for name in staging.files if not name.endswith(OWN_FILE)], edited)
-
-
-def _yolo_yaml(classes: Sequence[Class]) -> str:
-    # ultralytics insists on a `val`, and there are no other images to offer.
-    dataset = {"train": "images", "val": "images", "names": dict(enumerate(one.name for one in classes))}
-    return yaml.safe_dump(dataset, sort_keys=False, allow_unicode=True)
-
-
-def _write_ranking(path: Path, ranking: Sequence[Ranked]) -> None:
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        writer = csv.writer(file)
-        writer.writerow(("image", "index", "uncertainty"))
-        for row in ranking:
-            doubt = None if row.uncertainty is None else f"{row.uncertainty:.6f}"
-            writer.writerow((spreadsheet_text(row.image), row.index, doubt))
-
-
-def _coco(receipts: Sequence[Receipt], classes: Sequence[Class]) -> Iterator[str]:
-    """In pieces, so that the annotations of a million images are never in memory together."""
-    categories = [{"id": one.id, "name": one.name, "color": list(one.colour)} for one in classes]
-    yield '{"info": {"description": "Predicted by a model"}, "licenses": [],\n'
-    yield f'"categories": {json.dumps(categories)},\n"annotations": ['
-    images, numbers = [], itertools.count(1)
-    for image_id, frame in enumerate(itertools.chain.from_iterable(receipt.lines() for receipt in receipts), 1):
-        images.append(json.dumps({"id": image_id, **frame["image"]}))
-        for annotation, number in zip(frame["annotations"], numbers, strict=False):
-            yield ("\n" if number == 1 else ",\n") + json.dumps({"id": number, "image_id": image_id, **annotation})
-    yield '\n],\n"images": [\n' + ",\n".join(images) + "\n]}\n"
+    def commit(
+        self, stem: str, facts: dict[str, Any], lines: Path | None = None, keep: Collection[str] = frozenset()
+    ) -> None:
+        """Two items whose files have the same `stem`, such as a.jpg and a.png, take turns. See `Receipt.commit`."""
+        header = {"source": self.name, **asdict(self.provenance), "formats": sorted(self.formats), **facts}
+        with writing(self.folder.path, stem, self.provenance.run):
+            if (other := (self.receipt.header() or {}).get("run")) not in (None, self.provenance.run, self.earlier_run):
+                raise InputError(
+                    f"The run {other} has meanwhile written masks for {stem} to {self.folder.path}, and they are kept.",
+                    "Give each run images of its own, or an output of its own.",
+                )
+            self.folder.edited += self.receipt.commit(header, self.staging, lines, keep)

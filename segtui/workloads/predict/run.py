@@ -7,18 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from segtui.inference.expected import Expected
-from segtui.inference.items.claim import Claim, writing
+from segtui.inference.items.claim import writing
 from segtui.inference.items.ledger import Ledger
 from segtui.inference.items.listing import share
-from segtui.inference.items.pipeline import Pipeline, collector_paused, full_disk_explained, make_output
+from segtui.inference.items.pipeline import Pipeline, collector_paused, full_disk_explained
 from segtui.inference.items.previews import Previews
 from segtui.inference.items.provenance import Provenance
-from segtui.inference.items.receipts import Receipt, Staging
-from segtui.inference.outputs.folder import MixedModels, folder_names, refuse_other_model, write_folder_files
+from segtui.inference.items.receipts import Receipt
+from segtui.inference.outputs.folder import OutputFolder
+from segtui.inference.outputs.item import OBJECT_FORMATS
+from segtui.inference.outputs.summary import MixedModels, folder_names, write_folder_files
 from segtui.units import some_names
 from segtui.worker.job import Job
 from segtui.workloads.predict.images import Images
-from segtui.workloads.predict.model import Model
+from segtui.workloads.predict.model import STYLE, Model
 from segtui.workloads.predict.options import PredictOptions, preflight
 from segtui.workloads.predict.prompt_file import PromptFile
 from segtui.workloads.predict.work import Predicting
@@ -40,27 +42,18 @@ def run(options: PredictOptions, job: Job) -> dict[str, Any]:
     model = Model(options, prompts, job)
     provenance = Provenance(model.settings(), job.folder.id)
     Receipt.of_folder(output).refuse_strangers(folder_names(options.formats))
-    make_output(output, job)
-
-    claim = Claim(output, "predict", provenance, job.folder)
-    try:
-        claim.take()
-        if not options.overwrite:
-            refuse_other_model(output, provenance)
+    styled = dict.fromkeys(STYLE, OBJECT_FORMATS)
+    with OutputFolder(output, job, provenance, options.overwrite, format_settings=styled) as folder:
         ledger = Ledger(job, len(entries), "predicting", lacking="no_prompts")
-        work = Predicting(options, output, images, expected, prompts, model, provenance, ledger, Previews(job))
+        work = Predicting(options, folder, images, expected, prompts, model, ledger, Previews(job))
         Pipeline(job, work, ledger).run(entries)
-        other = claim.leave(if_last=lambda: Staging.clear(output))
-    finally:
-        claim.release()
     # The last worker sums up. One on another host may have been killed, so it is not relied on.
-    if other is None or not other.process.alive():
-        work.edited += _sum_up(output, job, is_last=other is None and options.num_shards == 1)
+    if (other := folder.other_writer) is None or not other.process.alive():
+        folder.edited += _sum_up(output, job, is_last=other is None and options.num_shards == 1)
     elif other.name != job.folder.id:
         message = f"The run {other.name} is still writing to {output}, and will sum up the whole folder when it ends."
         job.report.warn("not-summed-up", message)
-    if work.edited:
-        job.report.warn("edited", f"Files that were edited are kept as they are: {some_names(work.edited)}.")
+    folder.warn_of_edits()
     if ledger.frames and not ledger.masks:
         advice = "Check that they are like the images that it learnt from."
         job.report.warn("no-masks", f"The model found only background in all {ledger.frames:,} images. {advice}")

@@ -10,14 +10,12 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from segtui.data.instances import Instances
 from segtui.errors import InputError
-from segtui.inference.items.provenance import Provenance
 from segtui.record.storage.files import atomic_write
 from segtui.units import format_bytes
 from segtui.workloads.segment.items import Clip
@@ -30,9 +28,9 @@ _AGAIN = "Extract its tracks again."
 
 
 class TrackFile:
-    def __init__(self, item: Clip, provenance: Provenance) -> None:
+    def __init__(self, item: Clip) -> None:
         assert item.tracks is not None
-        self._item, self._path, self._provenance = item, item.tracks, provenance
+        self._item, self._path = item, item.tracks
         self._loaded: np.ndarray | None = None
 
     @contextmanager
@@ -43,25 +41,16 @@ class TrackFile:
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
             raise InputError(f"{self._path} is damaged, or is not an .npz file: {error}.", _AGAIN) from None
 
-    def earlier(self, overwrite: bool) -> Provenance | None:
-        """How the file was labelled, or None if it is yet to do. Only the archive's directory is read."""
+    def record(self) -> Any:
+        """The facts that `write` stored: empty if another program labelled it, and None if none did."""
         with self._open() as archive:
             if not {IDS, WEIGHTS} <= set(archive.namelist()):
                 return None
             note = archive.getinfo(IDS).comment
         try:
-            stored = json.loads(note)
+            return json.loads(note)
         except (ValueError, RecursionError):
-            stored = None
-        provenance = Provenance.read(stored)
-        if overwrite and provenance.run != self._provenance.run:
-            return None
-        if provenance.settings and "source_bytes" in stored and not self._item.content.matches(stored):
-            raise InputError(
-                f"{self._path} was labelled from another clip of the same name, or an older one.",
-                "Set overwrite=true to label it again.",
-            )
-        return provenance
+            return {}
 
     def prepare(self, frame: np.ndarray) -> None:
         """Find what is wrong with the tracks before the model spends any time on their frame."""
@@ -97,7 +86,7 @@ class TrackFile:
             )
         return tracks
 
-    def write(self, frame: np.ndarray, masks: Instances, source: dict[str, Any]) -> None:
+    def write(self, masks: Instances, facts: dict[str, Any]) -> None:
         assert self._loaded is not None
         tracks = self._loaded
         labels = {
@@ -117,7 +106,7 @@ class TrackFile:
                 member.compress_type = old.getinfo(TRACKS).compress_type
                 if name == IDS:
                     # A comment adds no array for readers to trip over, and goes if another program relabels the file.
-                    member.comment = json.dumps(asdict(self._provenance) | source).encode()
+                    member.comment = json.dumps(facts).encode()
                 with new.open(member, "w") as target:
                     np.lib.format.write_array(target, array)
 

@@ -172,7 +172,7 @@ def test_an_overwrite_cut_short_at_any_file_is_mended_by_a_rerun(
     predict(**options)
 
     def until_full(path, target):
-        if STAGING not in str(target) and target.is_relative_to(output) and not next(left, None):
+        if STAGING not in target.parts and target.is_relative_to(output) and not next(left, None):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return replace(path, target)
 

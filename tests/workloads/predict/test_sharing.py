@@ -65,7 +65,7 @@ def leave_claim(output, group, **process):
 
 def test_what_a_killed_run_left_is_cleared(predict, output):
     leave_claim(output, "{}", started="long ago")
-    save_scene(output / STAGING / "0123/0.png")
+    save_scene(output / ".segtui" / STAGING / "0123/0.png")
     assert (predict().status, leftovers(output)) == ("ok", [])
 
 

@@ -3,13 +3,14 @@ import json
 import os
 import shutil
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from segtui.data.images import read_image
+from segtui.data.images import is_predicted, read_image
 from segtui.data.instances import Instances
 from segtui.data.masks import read_mask
 from segtui.data.rle import RunMask
@@ -19,6 +20,7 @@ from segtui.inference.items import pipeline
 from segtui.inference.items.provenance import Content
 from segtui.models.sam2.automatic_masks import GridSegmenter
 from tests.clip_datasets import HEIGHT, WIDTH, counts, save_picture
+from tests.predictions import files_in, leftovers
 from tests.tiny import save_tiny_sam2
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # in pycocotools.mask.decode
@@ -41,7 +43,7 @@ def test_each_item_gets_coco_masks_an_id_png_and_an_overlay_in_a_mirrored_folder
     assert (state.status, counts(state.results)) == ("ok", {"done": 3})
     assert state.mean_fps / 2 < state.results["items_per_s"] <= state.mean_fps * 1.01  # it includes closing the last
     assert (state.progress.done, state.progress.total, len(state.previews)) == (3, 3, 3)
-    assert {str(path.relative_to(output)) for path in output.rglob("*") if path.is_file()} == {
+    assert files_in(output).keys() == {
         name + suffix
         for name in ("a.png", "a.JPG", "sub/é b/a.png")
         for suffix in (".masks.json", ".ids.png", ".overlay.jpg")
@@ -83,11 +85,20 @@ def test_a_rerun_does_only_what_is_left_and_never_takes_its_own_pictures_for_inp
     assert (counts(last.results), last.results["items_per_s"], last.warnings) == ({"skipped": 3}, None, [])
 
 
-def test_results_of_other_settings_are_reported_and_kept_until_overwrite(segment, folders):
+def forget_receipts(output):
+    """As earlier releases left a folder."""
+    shutil.rmtree(output / ".segtui")
+
+
+@pytest.mark.parametrize("receipts", [True, False])
+def test_results_of_other_settings_are_kept_and_the_run_is_refused_until_overwrite(segment, folders, receipts):
     segment(**folders, limit=2)
-    state = segment(**folders, conf=0.1)
-    assert (counts(state.results), state.results["other_settings"]) == ({"done": 1, "skipped": 2}, 2)
-    assert "conf was 0.0, now 0.1" in state.warnings[0]
+    receipts or forget_receipts(folders["output"])
+    before, new_image = files_in(folders["output"]), save_picture(folders["data"].with_name("new.png"))
+    for data in (folders["data"], new_image):
+        cause = segment(data=data, output=folders["output"], conf=0.1).cause
+        assert "conf was 0.0, now 0.1" in cause.message and "overwrite=true" in cause.advice
+    assert files_in(folders["output"]) == before
     redone = segment(**folders, conf=0.1, overwrite=True)
     assert (counts(redone.results), redone.warnings) == ({"done": 3}, [])
     assert counts(segment(resume=redone).results) == {"skipped": 3}
@@ -97,7 +108,48 @@ def test_a_checkpoint_retrained_in_place_is_refused_as_another_model(segment, fo
     options = {**folders, "model": "mine", "weights_dir": save_tiny_sam2(tmp_path / "weights/mine").parent}
     assert counts(segment(**options).results) == {"done": 3}
     save_tiny_sam2(tmp_path / "weights/mine", seed=1)
-    assert "model was mine@" in segment(**options).cause.message
+    assert "model_digest was" in segment(**options).cause.message
+
+
+def test_a_renamed_checkpoint_is_the_same_model(segment, folders, tiny, tmp_path):
+    segment(**folders)
+    renamed = shutil.copytree(tiny["model"], tmp_path / "renamed")
+    assert counts(segment(**folders, model=str(renamed)).results) == {"skipped": 3}
+
+
+def test_a_hub_model_is_known_by_its_revision(segment, folders, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    cached = tmp_path / "hub/models--some--sam2"
+
+    def run(revision):
+        shutil.copytree(tiny["model"], cached / "snapshots" / revision)
+        (cached / "refs").mkdir(exist_ok=True)
+        (cached / "refs/main").write_text(revision)
+        return segment(**folders, model="some/sam2")
+
+    assert counts(run("a" * 40).results) == {"done": 3}
+    assert f"was some/sam2@{'a' * 12}, now some/sam2@{'b' * 12}" in run("b" * 40).cause.message
+    forget_receipts(folders["output"])
+    for path in folders["output"].rglob("*.masks.json"):  # earlier releases knew it by name alone
+        path.write_text(path.read_text().replace(f'"some/sam2@{"a" * 12}"', "null"))
+    assert counts(run("c" * 40).results) == {"skipped": 3}
+
+
+def test_an_output_inside_the_output_may_have_other_settings_and_neither_passes_for_predicts(segment, folders):
+    segment(data=folders["data"], output=folders["output"] / "trial", conf=0.1)
+    assert counts(segment(**folders).results) == {"done": 3} and not is_predicted(folders["output"])
+
+
+def test_files_reach_a_folder_that_lies_on_another_disk(segment, folders, monkeypatch):
+    replace = Path.replace
+
+    def within_one_disk(path, target):
+        if "staging" in path.parts:
+            raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", within_one_disk)
+    assert [counts(segment(**folders).results) for _ in range(2)] == [{"done": 3}, {"skipped": 3}]
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "config.json"])
@@ -123,11 +175,12 @@ def test_a_checkpoint_copied_without_what_its_links_point_to_is_bad_input(segmen
 
 def test_another_file_of_the_same_name_does_not_pass_for_done(segment, folders):
     segment(**folders)
+    forget_receipts(folders["output"])
     save_picture(folders["data"] / "a.png", size=(300, 200))
     (folders["output"] / "a.JPG.masks.json").write_text("my notes")
-    causes = [failure["cause"] for failure in segment(**folders).results["failures"]]
-    assert "not one of segtui's" in causes[0]
-    assert "another file of the same name" in causes[1]
+    causes = {failure["item"]: failure["cause"] for failure in segment(**folders).results["failures"]}
+    assert "a.JPG.masks.json is in the way" in causes["a.JPG"]
+    assert "another file of the same name" in causes["a.png"]
     assert (folders["output"] / "a.JPG.masks.json").read_text() == "my notes"
 
 
@@ -176,7 +229,7 @@ def test_a_full_disk_ends_the_run_and_leaves_no_part_of_a_file(segment, folders,
     (state.folder.artifacts / "failures.jsonl").symlink_to("on/the/full/disk")  # it cannot be written either
     cause = segment(resume=state).cause
     assert cause.kind == "disk-full" and "No space left" in cause.message
-    assert not list(folders["output"].iterdir())
+    assert not files_in(folders["output"]) and not leftovers(folders["output"])
 
 
 def test_a_model_that_fails_on_everything_ends_the_run_early(segment, tmp_path, monkeypatch):
@@ -301,23 +354,19 @@ def test_the_pictures_of_a_large_image_take_a_few_bytes_a_pixel(segment, tmp_pat
     assert peak < 10 * side**2  # drawn in one piece, it takes over 30
 
 
-def forget_digests(path):
-    path.write_text(json.dumps({key: value for key, value in json.loads(path.read_text()).items() if key != "digests"}))
-
-
-@pytest.mark.parametrize("recorded", [True, False], ids=["with digests", "without"])
+@pytest.mark.parametrize("recorded", [True, False], ids=["with receipts", "without"])
 @pytest.mark.parametrize("rerun", [{"overlays": True}, {"overwrite": True, "points_per_side": 1}])
 def test_corrected_masks_outlive_any_rerun(segment, folders, rerun, recorded):
     segment(**folders)
     output = folders["output"]
-    for path in [] if recorded else output.rglob("*.masks.json"):
-        forget_digests(path)
+    recorded or forget_receipts(output)
     Image.new("L", (WIDTH, HEIGHT), 7).save(output / "a.png.ids.png")
     listed = json.loads((output / "a.JPG.masks.json").read_text())
     (output / "a.JPG.masks.json").write_text(json.dumps(listed | {"masks": []}))
     corrected = {path: path.read_bytes() for path in (output / "a.png.ids.png", output / "a.JPG.masks.json")}
     state = segment(**folders, **rerun)
-    assert state.status == "ok" and "edited are kept as they are: a.JPG, a.png." in " ".join(state.warnings)
+    assert state.status == "ok" and "edited are kept as they are: a.JPG." in state.warnings[0]
+    assert len(files_in(output)) == (9 if "overlays" in rerun else 6)
     assert {path: path.read_bytes() for path in corrected} == corrected
     assert (output / "a.png.overlay.jpg").exists() == ("overlays" in rerun)
     assert counts(segment(**folders, **rerun | {"overwrite": False}).results) == {"skipped": 3}
@@ -325,6 +374,7 @@ def test_corrected_masks_outlive_any_rerun(segment, folders, rerun, recorded):
 
 def test_a_picture_of_ids_without_its_list_is_replaced_only_by_the_same_masks(segment, folders):
     segment(**folders)
+    forget_receipts(folders["output"])
     for name in ("a.png", "a.JPG"):
         (folders["output"] / f"{name}.masks.json").unlink()
     Image.new("L", (WIDTH, HEIGHT), 7).save(folders["output"] / "a.png.ids.png")
@@ -335,8 +385,23 @@ def test_a_picture_of_ids_without_its_list_is_replaced_only_by_the_same_masks(se
 
 def test_a_list_that_an_edit_has_broken_is_kept_and_one_that_was_only_reformatted_is_done(segment, folders):
     segment(**folders)
+    forget_receipts(folders["output"])
     broken, indented = (folders["output"] / f"{name}.masks.json" for name in ("a.png", "a.JPG"))
     broken.write_text(text := broken.read_text().replace("}\n]", "},\n]"))
     indented.write_text(json.dumps(json.loads(indented.read_text()), indent=2))
     state = segment(**folders, overlays=True)
-    assert (state.status, broken.read_text()) == ("ok", text) and "as they are: a.png." in state.warnings[0]
+    assert (state.status, broken.read_text()) == (
+        "ok",
+        text,
+    ) and "they are: a.png.ids.png, a.png.masks.json." in state.warnings[0]
+
+
+def test_corrected_ids_get_no_list_of_other_masks_and_their_overlay_shows_them(segment, folders):
+    segment(**folders, limit=1, overlays=True)
+    output, before = folders["output"], files_in(folders["output"])
+    Image.new("L", (WIDTH, HEIGHT), 0).save(output / "a.JPG.ids.png")
+    (output / "a.JPG.masks.json").unlink()
+    assert "a.JPG.ids.png" in segment(**folders, limit=1).warnings[0]
+    after = files_in(output)
+    assert after.keys() == {"a.JPG.ids.png", "a.JPG.overlay.jpg"} and not read_mask(output / "a.JPG.ids.png").any()
+    assert after["a.JPG.overlay.jpg"] != before["a.JPG.overlay.jpg"]

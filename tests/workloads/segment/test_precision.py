@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -43,20 +44,20 @@ def test_masks_unlike_those_of_fp32_are_warned_of(segment, files, monkeypatch):
 
 
 def test_a_rerun_minds_only_a_precision_that_is_asked_for_by_name(segment, files, tmp_path):
-    def others(asked):
-        results = segment(**files, precision=asked).results
-        assert results["skipped"] == 2
-        return results["other_settings"]
+    def refused(asked):
+        state = segment(**files, precision=asked)
+        return "precision was" in state.cause.message if state.status == "failed" else state.results["skipped"] != 2
 
     segment(**files, precision="bf16")
-    assert [others(asked) for asked in ("auto", "bf16", "fp32")] == [0, 0, 2]
+    assert [refused(asked) for asked in ("auto", "bf16", "fp32")] == [False, False, True]
 
     assert "fp32_agreement" not in segment(**files, overwrite=True).results
+    shutil.rmtree(tmp_path / "out/.segtui")
     for path in (tmp_path / "out").glob("*.json"):  # as the first release wrote them
         text = path.read_text()
         assert ', "precision": "fp32"' in text
         path.write_text(text.replace(', "precision": "fp32"', ""))
-    assert [others(asked) for asked in ("auto", "bf16", "fp32")] == [0, 2, 0]
+    assert [refused(asked) for asked in ("auto", "bf16", "fp32")] == [False, True, False]
 
 
 def test_a_cpu_without_bf16_refuses_it(segment, files, monkeypatch):

@@ -64,20 +64,19 @@ def test_a_file_is_done_whoever_wrote_it_and_then_the_model_is_not_loaded(label,
     assert "another program" in state.warnings[0]
 
 
-def test_other_settings_are_reported_and_overwrite_relabels_once(label, root):
+def test_other_settings_are_refused_and_overwrite_relabels_once(label, root):
     label()
-    assert "max_masks was None, now 1" in label(max_masks=1).warnings[0]
+    assert "max_masks was None, now 1" in label(max_masks=1).cause.message
     state = label(max_masks=1, overwrite=True)
     assert np.load(root / "tracks/0.npz")["n_objects"] == 1
     assert len(np.load(root / "tracks/0.npz").files) == 4
     assert counts(label(resume=state).results) == {"skipped": 3}
 
 
-def test_mask_files_written_beside_labels_of_other_settings_are_reported(label, tmp_path):
+def test_no_mask_files_are_written_beside_labels_of_other_settings(label, tmp_path):
     label(limit=1)
     state = label(output=tmp_path / "out", label_tracks=True, max_masks=1)
-    assert (counts(state.results), state.results["other_settings"]) == ({"done": 3}, 1)
-    assert "0.png: max_masks was None, now 1" in state.warnings[0]
+    assert "0.png: max_masks was None, now 1" in state.cause.message and not list((tmp_path / "out").iterdir())
 
 
 def test_points_path_and_links_are_followed_and_missing_tracks_are_only_counted(label, root, tmp_path):

@@ -1,0 +1,117 @@
+"""The files that speak of a whole output folder, made from the receipts of all its items, whichever run did them."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import json
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from segtui.data.classes import Class, parse_colour
+from segtui.data.formats.class_files import OWN_FILE, write_class_file
+from segtui.errors import InputError
+from segtui.inference.items.receipts import Receipt, Staging
+from segtui.inference.outputs.objects import object_classes
+from segtui.record.storage.output import spreadsheet_text
+
+RANKING, COCO, YOLO_YAML = "uncertainty.csv", "coco.json", "yolo/data.yaml"
+MODEL_SETTINGS = ("model", "input", "classes", "conf")
+
+
+@dataclass(frozen=True, slots=True)
+class Ranked:
+    image: str
+    index: int | None
+    uncertainty: float | None
+
+
+@dataclass(frozen=True)
+class Overview:
+    classes: list[dict[str, Any]]
+    ranking: list[Ranked]  # the most uncertain first, and the unknown last
+    files: list[str]
+    edited: list[str]
+
+
+class MixedModels(InputError):
+    """The folder's items were not all made by one model, so their ids and their uncertainties do not compare."""
+
+
+def folder_names(formats: Collection[str]) -> list[str]:
+    listings = (name for kind, name in (("coco", COCO), ("yolo", YOLO_YAML)) if kind in formats)
+    return [RANKING, *listings, *_class_files(formats)]
+
+
+def _class_files(formats: Collection[str]) -> list[str]:
+    """A folder that is a dataset by itself has its own copy, so that it keeps its ids wherever it is moved."""
+    return [OWN_FILE, *(f"{kind}/{OWN_FILE}" for kind in ("yolo", "labelme") if kind in formats)]
+
+
+def write_folder_files(output: Path) -> Overview | None:
+    """None if the folder has no item. An item whose files were all deleted is left out."""
+    first: dict[str, Any] | None = None
+    ranking, with_coco, formats = [], [], set()
+    for receipt in Receipt.of_every_item(output):
+        header = receipt.header()
+        if header is None or ((paths := receipt.paths(header)) and not any(path.exists() for path in paths)):
+            continue
+        first = first or header
+        if any(header["settings"].get(name) != first["settings"].get(name) for name in MODEL_SETTINGS):
+            raise MixedModels(
+                f"{output} holds masks of different models, such as for {first['source']} and {header['source']}.",
+                "Set overwrite=true to redo all with one model, or give each model an output of its own.",
+            )
+        ranking += [Ranked(header["source"], frame["index"], frame["uncertainty"]) for frame in header["frames"]]
+        formats.update(header["formats"])
+        if "coco" in header["formats"]:
+            with_coco.append(receipt)
+    if first is None:
+        return None
+    stored = first["classes"]
+    classes = [Class(one["id"], one["name"], parse_colour(one["colour"])) for one in stored]
+    ranking.sort(key=lambda row: 1 if row.uncertainty is None else -row.uncertainty)
+    with closing(Staging(output / Receipt.ROOT)) as staging:
+        _write_ranking(staging.add("ranking", RANKING), ranking)
+        for name in _class_files(formats):
+            write_class_file(staging.add("classes", name), classes)
+        if with_coco:
+            with staging.add("coco", COCO).open("w") as file:
+                file.writelines(_coco(with_coco, object_classes(classes)))
+        if "yolo" in formats:
+            staging.add("yolo", YOLO_YAML).write_text(_yolo_yaml(object_classes(classes)), encoding="utf-8")
+        edited = Receipt.of_folder(output).commit({}, staging)
+    return Overview(stored, ranking, [name for name in staging.files if not name.endswith(OWN_FILE)], edited)
+
+
+def _yolo_yaml(classes: Sequence[Class]) -> str:
+    # ultralytics insists on a `val`, and there are no other images to offer.
+    dataset = {"train": "images", "val": "images", "names": dict(enumerate(one.name for one in classes))}
+    return yaml.safe_dump(dataset, sort_keys=False, allow_unicode=True)
+
+
+def _write_ranking(path: Path, ranking: Sequence[Ranked]) -> None:
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        writer = csv.writer(file)
+        writer.writerow(("image", "index", "uncertainty"))
+        for row in ranking:
+            doubt = None if row.uncertainty is None else f"{row.uncertainty:.6f}"
+            writer.writerow((spreadsheet_text(row.image), row.index, doubt))
+
+
+def _coco(receipts: Sequence[Receipt], classes: Sequence[Class]) -> Iterator[str]:
+    """In pieces, so that the annotations of a million images are never in memory together."""
+    categories = [{"id": one.id, "name": one.name, "color": list(one.colour)} for one in classes]
+    yield '{"info": {"description": "Predicted by a model"}, "licenses": [],\n'
+    yield f'"categories": {json.dumps(categories)},\n"annotations": ['
+    images, numbers = [], itertools.count(1)
+    for image_id, frame in enumerate(itertools.chain.from_iterable(receipt.lines() for receipt in receipts), 1):
+        images.append(json.dumps({"id": image_id, **frame["image"]}))
+        for annotation, number in zip(frame["annotations"], numbers, strict=False):
+            yield ("\n" if number == 1 else ",\n") + json.dumps({"id": number, "image_id": image_id, **annotation})
+    yield '\n],\n"images": [\n' + ",\n".join(images) + "\n]}\n"
