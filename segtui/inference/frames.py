@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +29,7 @@ MOST_PIXELS = 1_000_000_000  # its class map is held whole
 
 @dataclass(frozen=True)
 class Frame:
-    index: int | None  # None for an image that stands alone
+    index: int | None  # counted on through all the series of a file; None for an image that stands alone
     shape: tuple[int, int]
     read: Reader
     intensity: Intensity
@@ -42,27 +44,29 @@ class Source:
 
     def __init__(self, files: Sequence[Path], expected: Expected) -> None:
         self.path, self._expected, self._intensity = files[0], expected, expected.intensity
-        self.raster: Raster | None = None
+        self.series: list[Raster] = []  # the separate images of the file, of which most have one and a clip none
         if self.path.is_dir():
             raise InputError(f"{self.path} is a folder.", "List the images or clips in it.")
         if _is_clip(self.path):
             self.video = video_info(self.path)
             self.count, self.pixels = self.video.frames or 1, 0
             return
-        self.raster = open_raster(self.path, files[1:]).with_bands(self._intensity.source_bands)
-        height, width = self.raster.shape
-        self.count, self.pixels = self.raster.slices, height * width
+        bands = self._intensity.source_bands
+        self.series = [one.with_bands(bands) for one in open_raster(self.path, files[1:]).all_series()]
+        height, width = max((one.shape for one in self.series), key=math.prod)
+        self.count, self.pixels = sum(one.slices for one in self.series), height * width
         if self.pixels > MOST_PIXELS:
             raise InputError(f"{self.path} is {width}x{height} pixels.", "The limit is a billion: cut it into tiles.")
 
     @property
     def is_single(self) -> bool:
-        return self.raster is not None and not self.raster.is_stack
+        return bool(self.series) and self.count == 1
 
     def frames(self) -> Generator[Frame, None, None]:
-        if self.raster is None:
+        if not self.series:
             return read_ahead(self._of_clip())
-        frames = self._of_raster(self.raster)
+        starts = accumulate((one.slices for one in self.series), initial=0)
+        frames = (frame for one in self.series for frame in self._of_raster(one, next(starts)))
         # A volume is decoded once for each thread that reads it, so one thread reads all of it.
         return frames if self.is_single or self.pixels > LARGE_PIXELS else read_ahead(frames)
 
@@ -76,7 +80,7 @@ class Source:
         if all(refusals) and (refusal := next(iter(refusals), None)):
             raise refusal
 
-    def _of_raster(self, raster: Raster) -> Generator[Frame, None, None]:
+    def _of_raster(self, raster: Raster, start: int) -> Generator[Frame, None, None]:
         deep, small = raster.dtype != np.uint8, self.pixels <= LARGE_PIXELS
         try:
             stretch = self._intensity.for_raster(raster) if self._expected.stretches and deep else None
@@ -90,7 +94,7 @@ class Source:
 
             for index in range(raster.slices):
                 reader = as_reader(read(index), None)[0] if small else partial(read, index)
-                yield Frame(index if raster.is_stack else None, raster.shape, reader, self._intensity)
+                yield Frame(None if self.is_single else start + index, raster.shape, reader, self._intensity)
         finally:
             forget_recent()
 

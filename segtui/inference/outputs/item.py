@@ -80,8 +80,8 @@ class ItemFiles:
 
     def finish(self) -> None:
         self.close()
-        if "png" in self._formats and (raster := self._source.raster) and raster.is_stack:
-            write_class_maps(self._add("png", 0), self._slices(raster.shape), self._classes, raster)
+        if "png" in self._formats and self._source.series and not self._source.is_single:
+            write_class_maps(self._add("png", 0), self._slices(), self._classes, self._source.series)
 
     def close(self) -> None:
         video, self._video = self._video, None
@@ -98,11 +98,11 @@ class ItemFiles:
         return self._name if reserved else stem
 
     def _file(self, kind: str, index: int | None) -> str:
-        stem, raster = self._frame_stem(index), self._source.raster
+        stem, series = self._frame_stem(index), self._source.series
         if kind == "png":
-            return self._stem + suffix_like(raster) if raster else f"{stem}.png"
+            return self._stem + suffix_like(series[0]) if series else f"{stem}.png"
         if kind == "overlays":
-            return f"overlays/{stem}.jpg" if raster else f"overlays/{self._stem}.mp4"
+            return f"overlays/{stem}.jpg" if series else f"overlays/{self._stem}.mp4"
         stem = self._label_stem(index)
         return f"yolo/labels/{stem}.txt" if kind == "yolo" else f"labelme/{stem}.json"
 
@@ -110,21 +110,21 @@ class ItemFiles:
         return self._staging.add(kind, self._file(kind, index))
 
     def _write_class_map(self, frame: Frame, labels: np.ndarray) -> None:
-        if (raster := self._source.raster) is None:
+        if not self._source.series:
             write_class_png(self._add("png", frame.index), labels, self._classes)
-        elif raster.is_stack:  # kept on disk, as a stack may be larger than memory
+        elif not self._source.is_single:  # kept on disk, as a stack may be larger than memory
             packed = zlib.compress(labels.astype(np.int16, copy=False).data, 1)
             self._staging.scratch(f"slice-{frame.index}").write_bytes(packed)
         else:
-            write_class_maps(self._add("png", None), [labels], self._classes, raster)
+            write_class_maps(self._add("png", None), [labels], self._classes, self._source.series)
 
-    def _slices(self, shape: tuple[int, int]) -> Iterator[np.ndarray]:
-        for index in range(len(self.frames)):
+    def _slices(self) -> Iterator[np.ndarray]:
+        for index, shape in enumerate(one.shape for one in self._source.series for _ in range(one.slices)):
             packed = self._staging.scratch(f"slice-{index}").read_bytes()
             yield np.frombuffer(zlib.decompress(packed), np.int16).reshape(shape)
 
     def _write_overlay(self, frame: Frame, picture: np.ndarray) -> None:
-        if self._source.raster is not None:
+        if self._source.series:
             Image.fromarray(picture).save(self._add("overlays", frame.index), format="JPEG", quality=90)
             return
         if self._video is None:
@@ -160,8 +160,7 @@ class ItemFiles:
 
     @property
     def _is_common_picture(self) -> bool:
-        raster = self._source.raster
-        plain = raster is not None and raster.dtype == np.uint8 and raster.bands in (1, 3)
+        plain = all(one.dtype == np.uint8 and one.bands in (1, 3) for one in self._source.series)
         return plain and self._source.is_single and self._source.path.suffix.lower() in _COMMON_PICTURES
 
     def _picture(self, kind: str, index: int | None) -> str:

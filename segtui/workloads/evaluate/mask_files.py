@@ -65,7 +65,12 @@ class MaskFiles:
     def _read(self, sample: Slice) -> CodedMask:
         try:
             planes: Planes = "auto" if sample.index is None else "slices"
-            raster = open_raster(self._folder / self._names[sample.path], planes=planes, slot="predicted")
+            path, image = self._folder / self._names[sample.path], sample.raster
+            raster = open_raster(path, planes=planes, slot="predicted")
+            if raster.header.series != image.header.series:
+                raise Unusable(f"{path} has {raster.header.series} series, but {image.path} has {image.header.series}.")
+            if image.series is not None:
+                raster = open_raster(path, planes=planes, slot="predicted", series=image.series)
             _check_fit(raster, sample)
             return read_coded(raster, sample.index)
         except InputError as error:
@@ -106,6 +111,5 @@ def _check_fit(raster: Raster, sample: Slice) -> None:
         raise wrong_size(raster.path, raster.shape, sample)
     if raster.slices != image.slices:
         raise Unusable(f"{raster.path} has {raster.slices} slices, but {sample.case.name} has {image.slices}.")
-    ours, theirs = raster.geometry.orientation, image.geometry.orientation
-    if ours and theirs and ours != theirs:
-        raise Unusable(f"{raster.path} has the orientation {ours}, but {sample.case.name} has {theirs}.")
+    if difference := image.grid_difference(raster):
+        raise Unusable(f"{raster.path} does not lie on the grid of {sample.case.name}: it has {difference}.")
