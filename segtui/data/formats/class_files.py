@@ -90,8 +90,9 @@ def _json_rows(path: Path) -> list[_Row] | None:
     document = load_json(path, _MAX_FILE_BYTES, "Correct it, or set classes.", keep_keys_of="")
     if isinstance(document, dict) and isinstance(document.get("classes"), list | dict):
         document = document["classes"]
-    elif isinstance(document, dict) and "type" in document and isinstance(colours := document.get("colors"), dict):
-        black = [0, 0, 0] if fold_name(str(document["type"])) == "rgb" else 0  # AnyLabeling lists only the objects
+    elif isinstance(document, dict) and isinstance(colours := document.get("colors"), dict):
+        # AnyLabeling lists only the objects, by colour or by grey value.
+        black = [0, 0, 0] if any(isinstance(mark, list) for mark in colours.values()) else 0
         is_listed = black in colours.values() or any(map(is_background, colours))
         document = colours if is_listed else {"background": black} | colours
     rows: list[_Row | None]

@@ -34,7 +34,9 @@ def has_class_planes(mask: Raster) -> bool:
         return False
     if (top := pixels.max()) == 1 or mask.bands > 4:
         return True
-    if mask.bands == 4:  # tifffile calls any four bands RGBA, but no painter leaves all colours transparent
+    if mask.bands == 4:  # tifffile calls any four bands RGBA, so what would be transparent tells them apart
+        if mask.header.open_planes:
+            return bool(pixels[pixels[..., 3] == 0].any())
         numbers = plane_numbers(pixels)
         return numbers is not None and bool(np.ptp(numbers))
     is_pages = all(axis.name != "S" for axis in mask.geometry.axes)

@@ -58,7 +58,7 @@ def grid_difference(image: Geometry, other: Geometry, size: tuple[int, int, int]
     if image.epsg and other.epsg and image.epsg != other.epsg:
         return f"the coordinate system EPSG:{other.epsg} against EPSG:{image.epsg}"
     own, given = np.array(image.affine), np.array(other.affine)
-    if np.array_equal(np.abs(given), np.eye(4)):
+    if np.array_equal(np.abs(given[:3, :3]), np.eye(3)) and np.abs(given[:3, 3]).max() <= 0.5:  # a map's first centre
         return None
     corners = np.array([(*corner, 1) for corner in itertools.product(*((0, length - 1) for length in size))])
     offsets = np.abs(np.linalg.pinv(own[:3, :3]) @ ((given - own) @ corners.T)[:3]).max(axis=0)

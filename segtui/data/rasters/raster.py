@@ -116,7 +116,7 @@ class Raster:
         """The image for a model that learnt from `count` bands, where a TIFF leaves open what its planes are."""
         if count > 1 and self.header.open_planes == count and self.bands == 1:
             return self.with_planes("bands")
-        if count == 1 and self.header.open_channels == self.bands:
+        if count * self.header.open_channels == self.bands:
             return self.with_planes("slices")
         return self
 

@@ -126,7 +126,7 @@ def read_header(path: Path, planes: Planes, slot: str, number: int) -> Header:
             open_planes=series.shape[0] if unnamed and axes != "YXC" else 0,
             open_channels=_open_channels(series),
             series=len(found),
-            is_colour=(page.photometric in (2, 6) or any(page.extrasamples)) and not unnamed,
+            is_colour=page.photometric in (2, 6) or any(page.extrasamples),
         )
 
 

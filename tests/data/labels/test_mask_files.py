@@ -211,3 +211,11 @@ def test_scaled_fractions_are_still_refused(tmp_path):
     nifti(tmp_path / "images/a.nii", noise(3), placed())
     nifti(tmp_path / "masks/a.nii", np.stack([marked(0, 1.5, 4, dtype=float)] * 3), placed(), np.uint8)
     assert "holds fractions" in refusal(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_four_planes_that_tifffile_called_rgba_are_colours_only_if_none_is_hidden(tmp_path):
+    write(tmp_path, {"images/a.png": PHOTO, "masks/a.tif": np.stack([WHITE, IDS * 0, IDS * 0, WHITE])})
+    assert_labels(opened(tmp_path), BINARY)
+    write(tmp_path, {"masks/a.tif": np.stack([WHITE, *planes_of(IDS, (1, 3, 2))])})
+    assert "they overlap" in refusal(tmp_path)

@@ -109,6 +109,7 @@ def test_a_mask_keeps_geo_tags_that_are_not_ascii(tmp_path, encoding, byteorder)
         (geo_tags(x=500_000.01), None),
         (geo_tags(x=500_005, point=True), None),
         ([], None),
+        ([(33550, "d", 3, (1, 1, 0)), (33922, "d", 6, (0,) * 6)], None),
         (geo_tags(x=500_010), "the origin"),
         (geo_tags(scale=10.5), "the spacing (10.5, 10.5) against (10, 10)"),
         (geo_tags(epsg=32634), "the coordinate system EPSG:32634"),
@@ -169,3 +170,25 @@ def test_an_imagej_stack_that_was_cut_short_is_not_read_as_its_first_page(tmp_pa
     path.write_bytes(path.read_bytes()[:2500])
     with pytest.raises(InputError, match="ends before its last page"):
         open_raster(path)
+
+
+@pytest.mark.parametrize(("shape", "bands"), [((4, 20, 24), 1), ((2, 5, 20, 24), 1), ((4, 20, 24, 3), 3)])
+def test_a_model_takes_pages_that_tifffile_called_channels_as_the_slices_that_it_learnt_from(tmp_path, shape, bands):
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros(shape, np.uint8), imagej=True)
+    stack = open_raster(tmp_path / "a.tif").with_bands(bands)
+    assert stack.read(stack.slices - 1).shape == (20, 24, bands)
+    write_class_maps(tmp_path / "mask.tif", np.zeros((stack.slices, 20, 24)), CLASSES, stack)
+    assert stack.grid_difference(open_raster(tmp_path / "mask.tif", planes="slices")) is None
+
+
+def test_a_file_for_each_position_gives_its_own_position(tmp_path):
+    images = "".join(
+        f'<Image ID="Image:{n}"><Pixels DimensionOrder="XYCZT" Type="uint16" SizeX="24" SizeY="20" SizeC="1" SizeZ="1" '
+        f'SizeT="1"><TiffData PlaneCount="1"><UUID FileName="{n}.ome.tif">id{n}</UUID></TiffData></Pixels></Image>'
+        for n in range(2)
+    )
+    for n in range(2):
+        xml = f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="id{n}">{images}</OME>'
+        tifffile.imwrite(tmp_path / f"{n}.ome.tif", HYPERSTACK[n, 0, 0], description=xml, metadata=None)
+    for n in range(2):
+        assert np.array_equal(open_raster(tmp_path / f"{n}.ome.tif").read()[..., 0], HYPERSTACK[n, 0, 0])
