@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import re
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from segtui.config.options import ExistingPath, MissingOption, Options
+from segtui.config.options import ExistingPath, Located, MissingOption, Options, existing_path
+from segtui.config.paths import typed_path
+from segtui.config.patterns import check_pattern, has_marks
 
 HIGHEST_ID = 32767  # class maps are int16
 
@@ -65,17 +69,53 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
+def _place(value: Any, info: ValidationInfo) -> Any:
+    """A path or pattern within the dataset stays relative, so that it follows `data` through a sweep or a rerun.
+
+    Any other becomes absolute. The context has the folder that each option was typed in, and none for a stored one.
+    """
+    if not isinstance(value, str | Path):
+        return value
+    text, name = str(value), info.field_name or ""
+    data = (name.startswith("val_") and info.data.get("val_data")) or info.data.get("data")
+    data = data.parent if data and data.is_file() else data
+    base = Path.cwd() if info.context is None else info.context.get(name, data or Path.cwd())
+    outside, inside = Path(typed_path(text, base)), Path(typed_path(text, data or base))
+    if has_marks(text) and not (outside.exists() or inside.exists()):
+        check_pattern(Path(text.replace("\\", "/")))
+    elif not inside.exists():
+        return existing_path(outside if outside.exists() else inside)
+    elif outside.exists() and not outside.samefile(inside):
+        raise ValueError(f"{text} could be {inside} or {outside}: give the whole path")
+    return os.path.relpath(inside, data) if data and not text.startswith(("/", "~", "$")) else inside
+
+
+def _expression(text: str) -> str:
+    if text.lower() in ("", "auto", "none"):
+        return text.lower() or "auto"
+    try:
+        return re.compile(text).pattern
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"{text[:80]} is not a regular expression: {error}") from None
+
+
 Classes = Annotated[list[str] | dict[str, Mark | list[Mark]] | None, BeforeValidator(_classes)]
 Marks = Annotated[list[Mark], BeforeValidator(_marks)]
+Place = Annotated[Path, Located("in dataset"), BeforeValidator(_place)]
 
 
 class LabelOptions(Options):
+    stored_defaults: ClassVar[dict[str, Any]] = {"group_by": "none"}
+
     data: ExistingPath | None = Field(None, description="A labelled dataset: its folder, COCO file or data.yaml.")
     val_data: ExistingPath | None = Field(None, description="Held-out data, in any of the same forms.")
-    images: ExistingPath | None = Field(None, description="The image folder, when it is not found from data.")
-    masks: ExistingPath | None = Field(None, description="The label folder, when it is not found from data.")
-    val_images: ExistingPath | None = Field(None, description="The same as images, for held-out data.")
-    val_masks: ExistingPath | None = Field(None, description="The same as masks, for held-out data.")
+    images: Place | None = Field(None, description="The images, if they are not found: a folder, or {case}/ct.nii.gz.")
+    masks: Place | None = Field(None, description="The labels, likewise: a folder, or {case}/organs/{class}.nii.gz.")
+    val_images: Place | None = Field(None, description="The same as images, for held-out data.")
+    val_masks: Place | None = Field(None, description="The same as masks, for held-out data.")
+    group_by: Annotated[str, AfterValidator(_expression)] = Field(
+        "auto", description="A regular expression that finds the patient or video in a name, or auto or none."
+    )
     classes: Classes = Field(
         None, description="Names in order of mask value, or a table of name to value or #rrggbb colour."
     )

@@ -12,7 +12,7 @@ import re
 import types
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
 
@@ -33,10 +33,10 @@ class MissingOption(ValueError):
 class Located:
     """Marks a field that may name a file or folder, which in a preset is relative to that preset."""
 
-    kind: Literal["path", "model", "function"]
+    kind: Literal["path", "model", "function", "in dataset"]
 
     def anchor(self, value: Any, base: Path) -> Any:
-        """`value` with its path made absolute. A hub id or a built-in name stays as it is."""
+        """`value` with its path made absolute. A hub id, a built-in name or a place in a dataset stays as it is."""
         if not isinstance(value, str | Path) or str(value).strip().lower() in ("", "none", "null"):
             return value
         text, function = str(value).strip(), ""
@@ -46,6 +46,8 @@ class Located:
             text, function = match[1], match[2] or ""
         path = typed_path(text, base)
         if self.kind == "model" and not text.startswith((".", "~", "/", "$")) and not os.path.exists(path):  # noqa: PTH110
+            return text
+        if self.kind == "in dataset" and not os.path.exists(path):  # noqa: PTH110
             return text
         return path + function
 
@@ -57,7 +59,7 @@ def _absolute(value: Any) -> Any:
     return value
 
 
-def _existing(value: Any) -> Any:
+def existing_path(value: Any) -> Any:
     value = _absolute(value)
     if isinstance(value, str) and not os.path.exists(value):  # noqa: PTH110
         path = Path(value)
@@ -68,7 +70,7 @@ def _existing(value: Any) -> Any:
 
 def _model(value: Any) -> Any:
     value = Located("model").anchor(value, Path.cwd())
-    return _existing(value) if isinstance(value, str) and value.startswith("/") else value
+    return existing_path(value) if isinstance(value, str) and value.startswith("/") else value
 
 
 def _function(value: Any) -> Any:
@@ -77,12 +79,12 @@ def _function(value: Any) -> Any:
         file, _, name = value.rpartition(":")
         if not file or not name.isidentifier():
             raise ValueError(f"{value} names no function: write it as file.py:function")
-        _existing(file)
+        existing_path(file)
     return value
 
 
 AnyPath = Annotated[Path, Located("path"), BeforeValidator(_absolute)]
-ExistingPath = Annotated[Path, Located("path"), BeforeValidator(_existing)]
+ExistingPath = Annotated[Path, Located("path"), BeforeValidator(existing_path)]
 ModelName = Annotated[str, Located("model"), BeforeValidator(_model)]  # a hub id, a file or a folder
 FunctionName = Annotated[str, Located("function"), BeforeValidator(_function)]  # file.py:function, or a built-in name
 NameOrPath = ModelName  # a path if there is one such, else a built-in name such as "circles"
@@ -101,6 +103,8 @@ class Options(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True, protected_namespaces=()
     )
+    # For a run that was stored before an option existed, the value that does what the run did.
+    stored_defaults: ClassVar[dict[str, Any]] = {}
 
     @classmethod
     def parts(cls, name: str) -> list[Any]:

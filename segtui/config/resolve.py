@@ -75,12 +75,15 @@ def _validate(
     model: type[Model], owner: str, preset: Preset, keys: Mapping[str, str], values: Mapping[str, Any]
 ) -> Model:
     """`keys` maps each field to the preset key that it was written under."""
-    values = dict(values)
-    for name, key in keys.items():
-        if (located := model.located(name)) and key in preset.origins:
-            values[name] = located.anchor(values[name], preset.origins[key].base)
+    values, bases = (
+        dict(values),
+        {name: preset.origins[key].base for name, key in keys.items() if key in preset.origins},
+    )
+    for name, base in bases.items():
+        if (located := model.located(name)) and located.kind != "in dataset":  # which needs the dataset to decide
+            values[name] = located.anchor(values[name], base)
     try:
-        return model.model_validate(values)
+        return model.model_validate(values, context=bases)
     except ValidationError as invalid:
         lines, problems, missing = [], {}, []
         errors = invalid.errors()
@@ -210,7 +213,8 @@ def _environment(workload: Workload, options: Options) -> dict[str, str]:
 def options_of(spec: Spec) -> Options:
     """A stored spec's options as their model. Files that they name may have gone since."""
     workload = get_workload(spec.workload)
-    return _validate(workload.options, f'"{workload.name}"', Preset(spec.name), {}, reveal(spec.options))
+    stored = workload.options.stored_defaults | reveal(spec.options)
+    return _validate(workload.options, f'"{workload.name}"', Preset(spec.name), {}, stored)
 
 
 def variant_spec(sweep: Spec, changes: Mapping[str, Any], parent: str, repeat: int = 1) -> Spec:

@@ -109,6 +109,9 @@ class Warnings:
     def step(self, **_):
         pass
 
+    def results(self, **_):
+        pass
+
     def warn(self, key, message):
         self.given[key] = message
 

@@ -62,7 +62,8 @@ def test_each_slice_of_a_deep_stack_is_an_image(tmp_path, run_workload):
         ((IDS * 0, IDS * 0), {}, "has only one class"),
         ((IDS,), {}, "has only one image"),
         ((BINARY, WHITE), {}, "None has both"),
-        ((np.arange(192, dtype=np.uint16).reshape(12, 16).repeat(4, 0).repeat(4, 1),) * 2, {}, "can hardly be classes"),
+        ((np.tile(np.arange(192, dtype=np.uint16).reshape(12, 16).repeat(4, 0).repeat(2, 1), 2),) * 2, {}, "hardly be"),
+        ((IDS, IDS + np.pad(np.full((4, 4), 3, np.uint8), ((0, 44), (0, 60)))), {}, "could number objects"),
     ],
 )
 def test_what_the_check_warns_of_train_refuses_before_it_loads_a_model(tmp_path, run_workload, masks, options, message):

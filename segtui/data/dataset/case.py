@@ -156,7 +156,10 @@ def class_pixels(labelled: Iterable[Case | Slice | LabelCounts]) -> Counter[int]
 
 def hold_out(cases: Sequence[Case], share: float, seed: int) -> tuple[list[Case], list[Case]]:
     """The cases to train on and those to validate with. Each group stays on one side."""
-    groups = list(dict.fromkeys(case.group for case in cases))
+    sizes = Counter(case.group for case in cases)
+    groups = list(sizes)
     count = min(max(round(share * len(groups)), 1), len(groups) - 1) if share else 0
-    held = {groups[place] for place in np.random.default_rng(seed).permutation(len(groups))[:count]}
+    drawn = [groups[place] for place in np.random.default_rng(seed).permutation(len(groups))]
+    # A group that is most of the data would leave little to learn from, so it is drawn last.
+    held = set(sorted(drawn, key=lambda group: sizes[group] > max(2 * share * len(cases), 1))[:count])
     return [case for case in cases if case.group not in held], [case for case in cases if case.group in held]

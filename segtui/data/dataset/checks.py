@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from segtui.data.classes import is_made_up
 from segtui.data.dataset.case import class_pixels, slices_of
 from segtui.data.dataset.dataset import Dataset
+from segtui.data.dataset.groups import group_of
 from segtui.errors import InputError
 from segtui.units import some_names
 
@@ -21,7 +22,7 @@ def find_warnings(dataset: Dataset) -> dict[str, str]:
     found = {key: str(problem) for key, problem in dataset.mapping.problems.items()}
     if problem := why_untrainable(dataset):
         found["untrainable"] = str(problem)
-    for check in (_copies, _missing_classes, _specks, _depths, _blurred):
+    for check in (_copies, _shared_groups, _missing_classes, _specks, _depths, _blurred):
         found |= dict(check(dataset))
     for listing in dataset.listings.values():
         found = found | listing.notes | found
@@ -38,6 +39,9 @@ def why_untrainable(dataset: Dataset) -> InputError | None:
             "Check that the masks are not empty, and that ignore leaves at least two classes, the background included.",
         )
     if not dataset.val and len({case.group for case in dataset.train}) == 1:
+        if dataset.grouping and len(dataset.train) > 1:
+            message = f"All of {source} is one group, {dataset.train[0].group}, so nothing can be held out."
+            return InputError(message, "Add another patient or video, or set val_data, or group_by=none.")
         what = "volume" if dataset.train[0].raster.is_stack else "image"
         copied = " and copies of it" if len(dataset.train) > 1 else ""
         return InputError(
@@ -59,6 +63,15 @@ def _copies(dataset: Dataset) -> Iterator[tuple[str, str]]:
     if groups := [one for one in dataset.copies if one.exact and len(one.splits) == 1]:
         example = " and ".join(name for _, name in groups[0].members[:2])
         yield "repeats", f"An image is repeated within a split {_times(len(groups))}{example}."
+
+
+def _shared_groups(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    if dataset.grouping and dataset.grouping.certain:
+        trained = {group_of(case.name, dataset.grouping) for case in dataset.train}
+        others = (group_of(case.name, dataset.grouping) for case in dataset.cases[len(dataset.train) :])
+        if shared := [group for group in dict.fromkeys(others) if group and group in trained]:
+            message = f"Groups that are in the training split and in another: {some_names(shared)}."
+            yield "shared-groups", f"{message} That flatters the scores. If they only share a name, set group_by=none."
 
 
 def _times(count: int) -> str:

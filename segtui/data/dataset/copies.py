@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from segtui.data.dataset.duplicates import clusters, near_pairs
@@ -25,9 +25,11 @@ class Copies:
 
 
 def find_copies(
-    files: Mapping[str, Sequence[ScannedFile]], names: Mapping[str, Sequence[str]]
+    files: Mapping[str, Sequence[ScannedFile]],
+    names: Mapping[str, Sequence[str]],
+    group_of: Callable[[str], str | None],
 ) -> tuple[list[Copies], dict[str, list[str]]]:
-    """The groups of copies, those across splits first; and for each file a key that its relatives share.
+    """The groups of copies, those across splits first; and each file's group, which its copies share.
 
     Where the data comes with splits, look-alikes within one of them do no harm and are not listed.
     """
@@ -52,10 +54,16 @@ def find_copies(
     ]
 
     variants = _sharing(match[1] if (match := _AUGMENTED.fullmatch(name)) else (split, name) for split, name in members)
-    firsts = clusters(len(flat), [*same, *within, *variants])
-    if max(Counter(firsts).values()) > len(flat) / 2:  # the frames of a video form a chain, which must be cut somewhere
-        firsts = clusters(len(flat), same)
-    groups_of = {split: [flat[firsts[place]].digest for place in places[split]] for split in files}
+    by_name = [group_of(name) for _, name in members]
+    named = list(_sharing(group or member for group, member in zip(by_name, members, strict=True)))
+    # The frames of a video form a chain, and blank slices join all patients. Such links must be cut somewhere.
+    most = max(len(flat) / 2, *Counter(clusters(len(flat), named)).values())
+    for links in ([*named, *same, *within, *variants], [*named, *same], named or same):
+        firsts = clusters(len(flat), links)
+        if max(Counter(firsts).values()) <= most:
+            break
+    titles = [group or "/".join(member[len(files) == 1 :]) for group, member in zip(by_name, members, strict=True)]
+    groups_of = {split: [titles[firsts[place]] for place in places[split]] for split in files}
     return sorted(copies, key=lambda group: len(group.splits) == 1), groups_of
 
 

@@ -10,11 +10,13 @@ from typing import Any
 from segtui.data.classes import Class
 from segtui.data.dataset.case import Case
 from segtui.data.dataset.copies import Copies
+from segtui.data.dataset.groups import Grouping
 from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.listing import Listing
 from segtui.data.names import fold_name
 from segtui.data.rasters.familiar import Familiar
 from segtui.data.rasters.intensity import Intensity
+from segtui.units import some_names
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Dataset:
     splits: Mapping[str, list[Case]]
     copies: Sequence[Copies] = field(default_factory=list)
     familiar: Familiar | None = None  # what the training split's images look like
+    grouping: Grouping | None = None  # how the names gave the cases their groups
 
     @property
     def format(self) -> str:
@@ -47,6 +50,16 @@ class Dataset:
     def cases(self) -> list[Case]:
         """Of all splits."""
         return [case for split in self.splits.values() for case in split]
+
+    @property
+    def groups(self) -> list[str]:
+        return list(dict.fromkeys(case.group for case in self.cases))
+
+    def describe_groups(self) -> str:
+        return (
+            f"By their names, the {len(self.cases):,} cases come from {len(self.groups):,} groups, such as patients or "
+            f"videos: {some_names(self.groups)}. What is held out is whole groups. Set group_by to change that."
+        )
 
     @property
     def sources(self) -> list[dict[str, Any]]:

@@ -16,11 +16,13 @@ from segtui.data.dataset.case import Case
 from segtui.data.dataset.checks import find_warnings
 from segtui.data.dataset.copies import find_copies
 from segtui.data.dataset.dataset import Dataset
+from segtui.data.dataset.groups import choose_grouping, group_of
 from segtui.data.dataset.no_data import no_data_values
+from segtui.data.dataset.numbering import values_are
 from segtui.data.dataset.scan import ScannedFile, intensity_of, scan, with_planes_numbered
 from segtui.data.formats.layouts import list_splits
 from segtui.data.formats.reader import Splits
-from segtui.data.labels.class_mapping import map_classes
+from segtui.data.labels.class_mapping import ClassMapping, map_classes
 from segtui.data.labels.class_tables import ClassTable, from_option, merged
 from segtui.data.labels.listing import Listing
 from segtui.data.rasters import raster_stem
@@ -44,6 +46,10 @@ def open_dataset(options: LabelOptions, report: Report, *, known: Sequence[Class
     """
     report.phase("list data")
     dataset = read_dataset(list_splits(options), options, report, known=known, strict=strict)
+    if dataset.mapping.numbers_objects and options.mask_values == "auto":
+        print("The masks number their objects, so all are one class. If they are classes, set mask_values=classes.")
+    if dataset.grouping:
+        print(dataset.describe_groups(), flush=True)
     for key, message in find_warnings(dataset).items():
         report.warn(key, message)
     return dataset
@@ -70,22 +76,13 @@ def read_dataset(
             listings["train"].passed_over[Path(listing.source)] = error.message
     listings = {split: listings[split] for split in files}
     files = with_planes_numbered(files)
-
-    masks = [(file.item.labels.path, one.pixels) for own in files.values() for file in own for one in file.contents]
-    objects = {"objects": True, "classes": False}.get(options.mask_values)
-    if objects is None and any(listing.numbers_objects for listing in listings.values()):
-        objects = True
-    table = _class_table(listings.values(), options)
-    if table and table.suggestion and all(one.value in (255, *table.ignored) for _, found in masks for one in found):
-        table = replace(table, ignored=())  # other data in Cityscapes' layout, whose ids are all void there
-    no_data, notes = no_data_values([file for own in files.values() for file in own], table, options.ignore)
-    listings["train"].notes |= notes
-    mapping = map_classes(masks, table, ignore=[*options.ignore, *no_data], objects=objects, known=known, void=void)
+    mapping = _map_classes(listings, [file for own in files.values() for file in own], options, known, void)
     if strict and mapping.problems:
         raise next(iter(mapping.problems.values()))
 
     names = {split: _names(listings[split], files[split]) for split in files}
-    copies, groups = find_copies(files, names)
+    grouping = choose_grouping([name for own in names.values() for name in own], options.group_by)
+    copies, groups = find_copies(files, names, lambda name: group_of(name, grouping))
     splits: dict[str, list[Case]] = {split: [] for split in files}
     for split, cases in splits.items():
         for file, name, group in zip(files[split], names[split], groups[split], strict=True):
@@ -93,7 +90,35 @@ def read_dataset(
             cases.append(Case(name, group, file.raster, file.digest, mapping, file.labels, counts, file.item.coco_id))
     intensity = intensity_of(list(files.values()), options.bands)
     familiar = Familiar.of((file.look for file in files["train"]), intensity)
-    return Dataset(listings, mapping, intensity, splits, copies, familiar)
+    return Dataset(listings, mapping, intensity, splits, copies, familiar, grouping)
+
+
+def _map_classes(
+    listings: Splits, files: Sequence[ScannedFile], options: LabelOptions, known: Sequence[Class], void: bool
+) -> ClassMapping:
+    masks = [(file.item.labels.path, one.pixels) for file in files for one in file.contents]
+    table = _class_table(listings.values(), options)
+    if table and table.suggestion and all(one.value in (255, *table.ignored) for _, found in masks for one in found):
+        table = replace(table, ignored=())  # other data in Cityscapes' layout, whose ids are all void there
+    no_data, notes = no_data_values(files, table, options.ignore)
+    listings["train"].notes |= notes
+    ignore = [*options.ignore, *no_data]
+    objects, unsure = {"objects": True, "classes": False}.get(options.mask_values), False
+    if objects is None and any(listing.numbers_objects for listing in listings.values()):
+        objects = True
+    elif objects is None and len(table.entries if table else ()) <= 2 and len(known) <= 2:  # nobody has named classes
+        meaning = values_are(files, ignore)
+        objects, unsure = meaning == "objects" or None, meaning == "either"
+    mapping = map_classes(masks, table, ignore=ignore, objects=objects, known=known, void=void)
+    if not unsure or mapping.problems:
+        return mapping
+    path, values = max(masks, key=lambda mask: len(mask[1]))
+    problem = InputError(
+        f"The masks' values could be classes, or could number objects: {path} has {len(values) - 1:,}, and most are "
+        "in one piece.",
+        "Set mask_values=objects if each is one object. If they are classes, name them or set mask_values=classes.",
+    )
+    return replace(mapping, problems={"numbered-objects": problem})
 
 
 def _class_table(listings: Collection[Listing], options: LabelOptions) -> ClassTable | None:

@@ -7,10 +7,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from segtui.data.formats.reader import Source
 from segtui.data.images import is_hidden, is_predicted, natural_key
 from segtui.data.names import fold_name
-from segtui.data.rasters import list_rasters
+from segtui.data.rasters import list_rasters, open_raster
 from segtui.errors import InputError
 from segtui.units import some_names
 
@@ -22,6 +24,7 @@ _SPLITS = {"train": "train(?:ing)?", "val": "val(?:id(?:ation)?)?", "test": "tes
 _LABEL_FOLDER = re.compile(
     rf"((?<![a-z])({LABEL_WORDS})|masks?|labels?|annot|segmentation(object|class)(png|aug)?)(?![a-z])"
 )
+_OF_OBJECTS = re.compile(r"segmentationobject|instance|pedmasks|man_seg")  # VOC, Penn-Fudan, Cell Tracking Challenge
 _RESULTS = re.compile(r"pred|output|result|overlay|visual|preview")
 
 
@@ -70,7 +73,7 @@ def _other_than_labels(source: Source) -> Path | None:
             f"{len(others)} folders in {source.data} could hold the images: {names}.",
             f"Say which one with --set images=FOLDER, such as images={others[0]}.",
         )
-    return others[0] if len(others) == 1 else None
+    return others[0] if len(others) == 1 and not all(map(looks_like_labels, list_rasters(others[0])[:3])) else None
 
 
 def refuse_to_choose(images: Path, rivals: Sequence[Path]) -> InputError:
@@ -83,6 +86,23 @@ def refuse_to_choose(images: Path, rivals: Sequence[Path]) -> InputError:
 
 def is_label_folder(name: str) -> bool:
     return _LABEL_FOLDER.search(name) is not None
+
+
+def numbers_objects(name: str) -> bool:
+    return _OF_OBJECTS.search(fold_name(name)) is not None
+
+
+def looks_like_labels(path: Path, most_values: int | None = None) -> bool:
+    """Whether it has few values, or flat regions on black, as photos and scans do not. A stack's middle decides."""
+    try:
+        raster = open_raster(path, slot="labels")
+        pixels = raster.read_every(raster.step_for(1024), raster.slices // 2).sum(axis=2, dtype=np.float64)
+    except InputError:
+        return False
+    values, marked = len(np.unique(pixels)), int(np.count_nonzero(pixels))
+    if most_values:
+        return values <= most_values
+    return values <= 32 or 2 * int(np.count_nonzero(np.diff(pixels))) < marked < 0.9 * pixels.size
 
 
 def holds_results(name: str) -> bool:

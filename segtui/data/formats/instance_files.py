@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from pycocotools import mask as coco_mask
 
 from segtui.data.formats.folders import image_folder, is_label_folder, refuse_to_choose, subfolders
 from segtui.data.formats.pairing import files_of
 from segtui.data.formats.reader import Source, Splits
-from segtui.data.labels.listing import LabelledImage, Labels, Listing, NoLabels, Shape
+from segtui.data.labels.listing import LabelledImage, Labels, Listing, NoLabels, Rle, Shape
 from segtui.data.labels.shapes import Shapes, encode
 from segtui.data.masks.coded import CodedMask, Marking
 from segtui.data.masks.ids import object_ids
@@ -22,6 +23,7 @@ from segtui.data.rasters import Raster, list_rasters, open_raster, raster_stem
 from segtui.data.rasters.recent import recent
 from segtui.errors import InputError
 
+_MOST_RATERS = 10
 _CLASS_NAME = re.compile(r"([^\W\d_]{3,}(?:[-_ ][^\W\d_]+)*)(?:[-_ ]?\d+)?")
 _NUMBERED = re.compile(r"[-_. ](?:mask|(?:[^\W\d_]+[-_ ]?)?[0-9]+)")  # after the image's name
 
@@ -58,7 +60,17 @@ class InstanceFiles:
             if inside := {code: 1 for code, number in object_ids(coded).items() if number > 0}:
                 mask = coded.translated(dict.fromkeys(coded.markings, 0) | inside, np.uint8)
                 shapes.add(Marking(name=name), encode(mask)["counts"])
+        self._refuse_two_opinions([one.rle for one in shapes.drawn])
         return shapes
+
+    def _refuse_two_opinions(self, masks: Sequence[Rle]) -> None:
+        """Files that all mark much the same pixels are several people's labels of one object."""
+        if 1 < len(masks) <= _MOST_RATERS and coco_mask.iou(masks, masks, [0] * len(masks)).min() > 0.5:
+            first, second = (path for path, _ in self.files[:2])
+            raise InputError(
+                f"{first} and {second.name} mark nearly the same pixels, so they can't be two objects.",
+                "If they are two people's labels, choose one with a pattern, as in masks='masks/{case}_rater1.png'.",
+            )
 
 
 def read(source: Source) -> Splits | None:
@@ -100,8 +112,8 @@ def pair_numbered(images: Path, masks: Path) -> Listing | None:
         return None
     listing = _listing({image: (next(iter(found)), found) for image, found in files.items()}, images, masks)
     listing.notes["numbered-files"] = (
-        f"Masks such as {several[0].name} and {several[1].name} are read as separate objects of one image. If they "
-        "are two people's labels of one object, keep one person's."
+        f"Masks such as {several[0].name} and {several[1].name} are read as separate objects of one image. If each "
+        "marks a class, give masks a pattern with {class}."
     )
     listing.problems += [
         NoLabels(f"{path} has no mask in {masks}.", "Give it one, which may be empty.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from segtui.config.labels import LabelOptions
@@ -12,15 +13,17 @@ from segtui.data.formats import (
     labelme,
     mask_folders,
     nnunet,
+    patterns,
     sample_folders,
     voc,
     yolo,
 )
 from segtui.data.formats.class_files import find_class_files, is_own_class_file, read_class_file
 from segtui.data.formats.folders import children, holds_results, image_folder, is_label_folder, split_in, subfolders
-from segtui.data.formats.reader import Reader, Source, Splits
+from segtui.data.formats.reader import Reader, Source, Splits, UnknownLayout
 from segtui.data.formats.split_lists import split_by_lists
 from segtui.data.formats.splits import find_splits
+from segtui.data.formats.suggestions import suggest_patterns
 from segtui.data.formats.unreadable import unreadable_format
 from segtui.data.images import is_predicted
 from segtui.data.labels.listing import Listing, NoLabels, refuse
@@ -46,11 +49,11 @@ _NAMED_BY_THEMSELVES = ("coco", "yolo", "labelme", "nnunet", "decathlon", "trima
 
 def list_splits(options: LabelOptions) -> Splits:
     """The listing of each split. Quick, because no picture is decoded yet."""
-    splits = _list(Source(options.data, options.images, options.masks), options.skip_unlabelled)
+    splits = _list(_source(options.data, options.images, options.masks), options.skip_unlabelled)
     if len(splits) == 1 and splits["train"].format == "masks":
         splits = split_by_lists(splits["train"], options.data)
     if options.val_data or options.val_images:
-        given = _list(Source(options.val_data, options.val_images, options.val_masks), options.skip_unlabelled)
+        given = _list(_held_out_source(options), options.skip_unlabelled)
         if "val" in splits:
             splits["train"].passed_over[splits["val"].root or Path(splits["val"].source)] = "held-out data was given"
         splits["val"] = given.get("val", given["train"])
@@ -64,28 +67,71 @@ def list_splits(options: LabelOptions) -> Splits:
     return {split: splits[split] for split in ("train", "val", "test") if split in splits}
 
 
-def _list(source: Source, skip_unlabelled: bool = False) -> Splits:
+def _source(data: Path | None, images: Path | None, masks: Path | None, within: Path | None = None) -> Source:
+    """`images` and `masks` may be relative to the dataset."""
+    root = data or within or Path()
+    root = root.parent if root.is_file() else root
+    return Source(data, *(place and Path(os.path.normpath(root / place)) for place in (images, masks)))
+
+
+def _held_out_source(options: LabelOptions) -> Source:
+    """The patterns of the training data serve for `val_data` too, if they fit it."""
+    alike = _source(options.val_data, options.images, options.masks)
+    is_relative = options.masks and not options.masks.is_absolute() and not (options.val_images or options.val_masks)
+    if is_relative and alike.masks and patterns.is_pattern(alike.masks) and patterns.find(alike.masks):
+        return alike
+    return _source(options.val_data, options.val_images, options.val_masks, within=options.data)
+
+
+def _list(source: Source, skip_unlabelled: bool) -> Splits:
     for path in source:
-        if path is not None and not path.exists():
+        if path is not None and not path.exists() and not patterns.is_pattern(path):
             raise InputError(f"{path} does not exist.", "Check the path.")
-    splits = _read(source)
-    if splits is None:
-        place = source.masks or source.data or source.images
-        if not source.masks and (predicted := next(filter(is_predicted, children(place)), None)):
-            raise InputError(
-                f"No labels were found in {place}, and {predicted.name}/ holds the masks of `segtui predict`.",
-                f"To take those as labels, set masks={predicted}.",
-            )
-        raise (place and unreadable_format(place)) or InputError(
-            f"No labelled images were found in {place}.",
-            "It should hold images/ and masks/, pairs like a.jpg and a_mask.png, or a dataset in the layout of COCO, "
-            "YOLO, LabelMe, VOC, Cityscapes or nnU-Net. Or set both images and masks.",
-        )
+    try:
+        splits = patterns.read(source) if any(map(patterns.is_pattern, source[1:])) else _recognise(source)
+    except InputError as error:
+        raise _with_patterns(error, source.data) from None
     if "train" not in splits:  # a dataset that is published only to be scored on
         splits["train"] = splits.pop("val" if "val" in splits else "test")
     for listing in splits.values() if skip_unlabelled else ():
         _skip_unlabelled(listing)
     return splits
+
+
+def _recognise(source: Source) -> Splits:
+    place = source.masks or source.data or source.images or Path()
+    if (splits := _read(source)) is None:
+        if not source.masks and (predicted := next(filter(is_predicted, children(place)), None)):
+            raise InputError(
+                f"No labels were found in {place}, and {predicted.name}/ holds the masks of `segtui predict`.",
+                f"To take those as labels, set masks={predicted}.",
+            )
+        raise unreadable_format(place) or UnknownLayout(
+            f"No labelled images were found in {place}.",
+            "It should hold images/ and masks/, pairs like a.jpg and a_mask.png, or a dataset in the layout of COCO, "
+            "YOLO, LabelMe, VOC, Cityscapes or nnU-Net. Or set both images and masks, each to a folder or to a pattern "
+            "such as images='{case}/ct.nii.gz' and masks='{case}/organs/{class}.nii.gz'.",
+        )
+    for split, listing in splits.items():
+        unpaired = [problem for problem in listing.problems if not isinstance(problem, NoLabels)]
+        if split != "test" and listing.format == "masks" and len(unpaired) > len(listing.images):
+            try:
+                refuse(listing.source, listing.problems)
+            except InputError as error:
+                unpaired_all = unreadable_format(place) or UnknownLayout(error.message, error.advice)
+                raise error if listing.images else unpaired_all from None
+    return splits
+
+
+def _with_patterns(error: InputError, data: Path | None) -> InputError:
+    if data is None or not data.is_dir() or not (lines := suggest_patterns(data)):
+        return error
+    advice = "\n  ".join(
+        [f"Name its layout with {'these options' if len(lines) == 1 else 'one of these lines'}:", *lines]
+    )
+    if isinstance(error, UnknownLayout):
+        return InputError(f"The layout of {data} is not one that segtui knows.", advice)
+    return InputError(error.message, f"{error.advice}\n{advice}")
 
 
 def _read(source: Source) -> Splits | None:
@@ -97,7 +143,10 @@ def _read(source: Source) -> Splits | None:
     inner = list(subfolders(source.data).values())
     if len(inner) == 1 and not inner[0].is_symlink() and not image_folder(source):  # as an archive unpacks
         found = _read(source._replace(data=inner[0]))
-    return found or coco.read_only_json(source)
+    try:
+        return found or coco.read_only_json(source)
+    except InputError as error:
+        raise UnknownLayout(error.message, error.advice) from None
 
 
 def _first_reading(readers: tuple[Reader, ...], source: Source) -> Splits | None:
@@ -136,7 +185,7 @@ def _read_splits(source: Source) -> Splits | None:
         else:
             unlabelled[split] = place
     if splits and "train" in unlabelled:
-        raise unreadable_format(unlabelled["train"]) or InputError(
+        raise unreadable_format(unlabelled["train"]) or UnknownLayout(
             f"No labelled images were found in {unlabelled['train']}.", "Lay it out like the other split, or remove it."
         )
     for listing in splits.values():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 from segtui.data.formats.folders import (
@@ -11,6 +10,7 @@ from segtui.data.formats.folders import (
     holds_results,
     image_folder,
     is_label_folder,
+    numbers_objects,
     refuse_to_choose,
     split_called,
     split_in,
@@ -25,8 +25,6 @@ from segtui.data.masks.reading import read_coded
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, open_raster
 from segtui.errors import InputError
-
-_OF_OBJECTS = re.compile(r"segmentationobject|instance|pedmasks")
 
 # Oxford's pets have 1, 2 and 3, and trimaps for matting have white, black and grey.
 _TRIMAP = ClassTable(
@@ -95,7 +93,7 @@ def _paired(images: Path, masks: Path) -> Listing:
     if listing.problems and (numbered := pair_numbered(images, masks)):
         return numbered
     names = fold_name(f"{masks.parent.name}/{masks.name}" if split_in(fold_name(masks.name)) else masks.name)
-    listing.numbers_objects = _OF_OBJECTS.search(names) is not None
+    listing.numbers_objects |= numbers_objects(names)
     if "trimap" in names:
         listing.format, listing.table = "trimaps", _TRIMAP
     return listing

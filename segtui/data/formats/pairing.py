@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from segtui.data.formats.reader import UnknownLayout
 from segtui.data.formats.unreadable import unreadable_format
 from segtui.data.images import IMAGE_SUFFIXES
 from segtui.data.labels.listing import LabelledImage, Listing, NoLabels
@@ -57,7 +58,7 @@ def pair_folders(images: Path, masks: Path, only: Collection[str] | None = None)
     image_files, mask_files = files_of(images, masks)
     for folder, files, what in ((images, image_files, "images"), (masks, mask_files, "masks")):
         if not files:
-            raise unreadable_format(folder) or InputError(
+            raise unreadable_format(folder) or UnknownLayout(
                 f"{folder} holds no {what}.", "They should be PNG, JPEG, TIFF, BMP, WebP or NIfTI files."
             )
     if only is not None:
@@ -69,6 +70,10 @@ def pair_folders(images: Path, masks: Path, only: Collection[str] | None = None)
 
     source = images.parent if images != masks and images.parent == masks.parent else images
     listing = Listing(str(source), [], [], "masks", images, masks)
+    # Cellpose numbers its objects, and saves a_flows.tif, which it works out from a_masks.tif, beside it.
+    named = {path.with_name(raster_stem(path).removesuffix("_masks") + "_flows.tif") for path in mask_files}
+    if flows := named.intersection(image_files):
+        image_files, listing.numbers_objects = [path for path in image_files if path not in flows], True
     image_at, mask_at = by_name(images, image_files, listing.problems), by_name(masks, mask_files, listing.problems)
     owners = _owners(image_at, mask_at)
     if not owners and (owners := _owners_without_shared_words(image_at, mask_at)):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from segtui.data.labels.listing import Listing
+from segtui.errors import InputError
 
 
 class Source(NamedTuple):
@@ -15,6 +16,10 @@ class Source(NamedTuple):
     data: Path | None
     images: Path | None = None
     masks: Path | None = None
+
+
+class UnknownLayout(InputError):
+    """No reader made sense of the folder, so its message only says how the last one failed."""
 
 
 Splits = dict[str, Listing]  # train, and val and test if there are any. Data without splits is all train.

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from segtui.data.formats import instance_files, mask_folders
-from segtui.data.formats.folders import image_folder, is_label_folder, refuse_to_choose, subfolders
+from segtui.data.formats.folders import image_folder, is_label_folder, looks_like_labels, refuse_to_choose, subfolders
 from segtui.data.formats.pairing import is_named_as_mask, is_only_called_mask
 from segtui.data.formats.reader import Source, Splits
 from segtui.data.labels.listing import LabelledImage, Listing, NoLabels
@@ -55,6 +55,8 @@ def read_cases(source: Source) -> Splits | None:
         images = [path for path in files if path not in masks]
         volumes = all(path.name.lower().endswith(NIFTI_SUFFIXES) for path in files)
         if len(masks) > 1 or (masks and not images) or (len(images) > 1 and not volumes):
+            return None
+        if masks and len(images) > 1 and not channels and any(map(looks_like_labels, images)):
             return None
         if masks:
             first, *more = images

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,17 +12,41 @@ from segtui.data.formats.reader import Splits
 from segtui.data.labels.listing import LabelledImage, Listing
 from segtui.data.names import fold_name
 from segtui.data.rasters import RASTER_SUFFIXES, raster_stem
+from segtui.errors import InputError
 from segtui.units import some_names
 
 
 def stems_in(listed_in: Path) -> list[tuple[str, ...]]:
     """The stems that each line may mean. It is a name, which may have spaces, or a name and further columns."""
-    lines = [line.strip() for line in read_text(listed_in, 100_000_000).replace("\\", "/").split("\n") if line.strip()]
-    return [(_stem(line.split()[0]), _stem(line)) for line in lines]
+    return [(_stem(line.split()[0]), _stem(line)) for line in _lines(listed_in)]
+
+
+def _lines(listed_in: Path) -> list[str]:
+    return [line.strip() for line in read_text(listed_in, 100_000_000).replace("\\", "/").split("\n") if line.strip()]
 
 
 def _stem(name: str) -> str:
     return fold_name(raster_stem(Path(name)) if name.lower().endswith(RASTER_SUFFIXES) else Path(name).name)
+
+
+def _tails(path: str) -> list[str]:
+    """a/b/c, b/c and c for a/b/c.png."""
+    folders = fold_name(path).split("/")[:-1]
+    return ["/".join([*folders[start:], _stem(path)]) for start in range(len(folders) + 1)]
+
+
+def _listed_images(listed_in: Path, items: Mapping[str, list[LabelledImage]]) -> tuple[list[LabelledImage], list[str]]:
+    """The images that a list names, and its lines that name none. A line's folders decide between files of one name."""
+    named: dict[Path, LabelledImage] = {}
+    missing = []
+    for line in _lines(listed_in):
+        fits = next((items[name] for name in (*_tails(line.split()[0]), *_tails(line)) if name in items), [])
+        if len(fits) > 1:
+            message = f'"{line}" in {listed_in} could be {fits[0].image} or {fits[1].image}.'
+            raise InputError(message, "Write each image in the list with its folder.")
+        named |= {item.image: item for item in fits}
+        missing += [] if fits else [line]
+    return list(named.values()), missing
 
 
 def split_by_lists(listing: Listing, data: Path | None) -> Splits:
@@ -30,18 +55,21 @@ def split_by_lists(listing: Listing, data: Path | None) -> Splits:
     lists = {split: path for path in files if path.suffix == ".txt" and (split := split_called(fold_name(path.stem)))}
     if "train" not in lists or len(lists) < 2:
         return {"train": listing}
-    items = {fold_name(raster_stem(item.image)): item for item in listing.images}
+    items: dict[str, list[LabelledImage]] = {}
+    for item in listing.images:
+        for name in {fold_name(item.name or ""), *_tails(item.image.as_posix())}:
+            items.setdefault(name, []).append(item)
     found: dict[str, list[LabelledImage]] = {}
     for split, path in lists.items():
-        named = [next((stem for stem in stems if stem in items), None) for stems in stems_in(path)]
-        if named and None not in named and len(items) == len(listing.images):
-            found[split] = [items[stem] for stem in dict.fromkeys(named) if stem]
-        elif split == "test" or not named:
-            listing.passed_over[path] = "its images have no labels"
+        named, missing = _listed_images(path, items)
+        if named:
+            found[split] = named
         else:
-            listing.passed_over[path] = "its lines do not each name one labelled image"
-            listing.notes["split-lists"] = f"The splits in {path} are not used: {listing.passed_over[path]}."
-            return {"train": listing}
+            listing.passed_over[path] = "it names no labelled image"
+        if missing and split != "test":
+            listing.notes[f"{split}-list"] = f"Lines of {path} that name no labelled image: {some_names(missing)}."
+    if "val" in found and "train" not in found:
+        raise InputError(f"{lists['train']} names no labelled image, but {lists['val'].name} does.", "Correct it.")
     if "train" not in found:
         return {"train": listing}
     taken = {item.image for part in found.values() for item in part}

@@ -150,14 +150,6 @@ class _Mapper:
                 "If they are classes after all, set mask_values=classes.",
             )
             self.objects = True
-        elif self.objects is None and not self.entries and all(isinstance(mark, int) for mark in marks):
-            counted = [found - {0, 255} for _, found in self.masks]
-            sizes = {len(found) for found in counted} - {0}
-            if len(sizes) > 1 and max(sizes) > 2 and all(found == set(range(1, len(found) + 1)) for found in counted):
-                self.notes["numbered-objects"] = (
-                    f"Every mask counts 1, 2, 3 and so on up to a number of its own, as masks of objects do, but the "
-                    f"values are read as classes. {advice} If not, mask_values=classes hides this warning."
-                )
 
     def _objects(self, marks: Sequence[int | Colour]) -> dict[int | Colour, int]:
         names = [one.name for one in self.table.entries if not is_background(one.name)]

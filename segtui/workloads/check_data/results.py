@@ -18,6 +18,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     samples = slices_of(dataset.cases)
     labelled = class_pixels(samples).total()
     results: dict[str, Any] = {"format": dataset.format, **_counts(dataset.cases)}
+    results |= {"groups": len(dataset.groups)} | ({"grouped_by": dataset.grouping.pattern} if dataset.grouping else {})
     results["ignored_pixels"] = sum(sample.shape[0] * sample.shape[1] for sample in samples) - labelled
     results["trainable"] = not dataset.mapping.problems and why_untrainable(dataset) is None
     results["classes"] = _classes(dataset, samples)

@@ -14,6 +14,7 @@ from tests.data.made import (
     labelme,
     names,
     opened,
+    photo,
     refusal,
     sizes,
     slices,
@@ -117,7 +118,26 @@ def test_lists_of_names_give_the_splits(tmp_path):
     dataset, warnings = checked(write(tmp_path, files | lists))
     assert sizes(dataset) == {"train": 3, "val": 1} and "4.png" in warnings["unlisted"]
     dataset, warnings = checked(write(tmp_path, {"val.txt": "3\ngone\n"}))
-    assert sizes(dataset) == {"train": 5} and "val.txt are not used" in warnings["split-lists"]
+    assert sizes(dataset) == {"train": 3, "val": 1} and "gone" in warnings["val-list"]
+
+
+def test_a_list_tells_files_of_one_name_apart_by_their_folders(tmp_path):
+    files = {name.replace("/", f"/{video}/"): content for name, content in PAIRS.items() for video in "ab"}
+    dataset = opened(write(tmp_path, files | {"train.txt": "a/1\na/2\n", "val.txt": "data/images/b/1.png\n"}))
+    assert [case.name for case in dataset.cases] == ["a/1", "a/2", "b/1"]
+    assert "with its folder" in refusal(write(tmp_path, {"val.txt": "1\n"}))
+
+
+def test_two_peoples_masks_are_not_two_objects(tmp_path):
+    write(tmp_path, {"images/{}.png": PHOTO, "masks/{}_rater1.png": WHITE, "masks/{}_rater2.png": np.roll(WHITE, 1)})
+    assert "nearly the same pixels" in refusal(tmp_path)
+    assert_labels(opened(tmp_path, masks="masks/{case}_rater1.png"), BINARY)
+
+
+def test_a_second_label_volume_is_not_taken_for_a_channel(tmp_path):
+    scan, mask = lambda name: np.stack([photo(name)[..., 0]] * 2), np.stack([BINARY] * 2)
+    write(tmp_path, {"p{}/ct.nii.gz": scan, "p{}/liver.nii.gz": mask, "p{}/seg.nii.gz": mask})
+    assert "--set 'images={case}/ct.nii.gz' --set 'masks={case}/" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -118,9 +118,10 @@ def test_a_misspelt_name_is_refused_with_the_likely_one(tmp_path):
 def test_hundreds_of_flat_colours_are_objects_or_a_mistake(tmp_path):
     mask = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8).repeat(4, 0).repeat(4, 1)
     mask[:4] = 0
+    assert slices(opened(dataset_of(tmp_path, mask)))[0].counts.objects == 176
+    mask[:, ::4] = mask[::4] = mask[:, 2::4] = 0
     message = refusal(dataset_of(tmp_path, mask))
     assert "177 colours" in message and "mask_values=objects" in message
-    assert slices(opened(tmp_path, mask_values="objects"))[0].counts.objects == 176
     assert len(opened(tmp_path, mask_values="classes").classes) == 177
 
 
@@ -148,12 +149,6 @@ def test_jpeg_colours_join_across_files_and_count_as_finetune_counts(tmp_path):
     dataset, warnings = checked(dataset_of(tmp_path, *large, suffix="jpg"))
     assert labels_of(dataset) == [[0, 1, 2], [0, 2, 2]] and "blurred-masks" in warnings
     assert [sample.counts.objects for sample in slices(dataset)] == [2, 1]
-
-
-def test_masks_that_count_their_objects_are_noticed(tmp_path):
-    three = IDS.copy()
-    three[:4, :4] = 3
-    assert "mask_values=objects" in checked(dataset_of(tmp_path, IDS, three))[1]["numbered-objects"]
 
 
 def test_an_ignore_that_matches_nothing_is_noticed(tmp_path):

@@ -163,7 +163,9 @@ def test_with_nothing_held_out_there_is_no_iou(finetune):
 
 
 def test_held_out_images_that_are_also_trained_on_are_pointed_out(finetune, cells):
-    assert any("also trained on: 5" in warning for warning in finetune(val_data=str(cells), epochs=1).warnings)
+    assert any(
+        "in more than one split 5 times" in warning for warning in finetune(val_data=str(cells), epochs=1).warnings
+    )
 
 
 def test_a_folder_of_train_and_val_is_split_as_it_is(finetune, cells, tmp_path):
