@@ -1,6 +1,6 @@
 """How much a score would move on other images of the same kind: 95% intervals from resampling.
 
-Whole images are drawn, and whole volumes for stacks, because the pixels and slices of one are not independent. An
+Whole groups are drawn, because the pixels of an image and the images of a patient or video are not independent. An
 interval is the score plus and minus Student's t times its bootstrap standard error. The resampled scores' own
 percentiles are too narrow at the 10 or 20 images that validation sets often have.
 """
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -43,7 +43,12 @@ def iou_intervals(images: Sequence[ImageCounts]) -> tuple[Interval, dict[int, In
 
 def miou_gain(ours: Sequence[Sequence[ImageCounts]], theirs: Sequence[Sequence[ImageCounts]]) -> Interval:
     """The mean IoU of some evaluations less that of others, all of the same images, which are drawn alike for all."""
-    tables = [[by_group(images, _ids(images)) for images in side] for side in (ours, theirs)]
+    # Evaluations may differ in group_by. The one with the fewest groups claims the least.
+    groups = min(
+        ({one.image: one.group for one in images} for images in (*ours, *theirs)), key=lambda of: len({*of.values()})
+    )
+    sides = [[[replace(one, group=groups[one.image]) for one in images] for images in side] for side in (ours, theirs)]
+    tables = [[by_group(images, _ids(images)) for images in side] for side in sides]
     means = [np.mean([known_mean(_resampled_ious(table)) for table in side], axis=0) for side in tables]
     return _interval(means[0] - means[1], tables[0][0].shape[0], -1)
 

@@ -22,14 +22,15 @@ COUNTS_FILE = "counts.json"  # among a run's artifacts
 @dataclass(frozen=True, slots=True)
 class ImageCounts:
     image: str
-    group: str  # the slices of a volume share it
+    group: str  # the patient, video or volume, whose images are resampled together
     labels: str  # a digest of the image and its class map: equal only where two runs scored the same thing
     counts: list[tuple[int, int, int, int]]  # class id, then pixels right, labelled and predicted; no empty classes
+    case: str = ""  # the slices of a volume share it. Format 1 has none.
 
     @classmethod
-    def of(cls, image: str, group: str, labels: str, confusion: Confusion) -> ImageCounts:
+    def of(cls, image: str, group: str, labels: str, confusion: Confusion, case: str = "") -> ImageCounts:
         rows = zip((one.id for one in confusion.classes), *confusion.counts.tolist(), strict=True)
-        return cls(image, group, labels, [row for row in rows if any(row[1:])])
+        return cls(image, group, labels, [row for row in rows if any(row[1:])], case)
 
     @property
     def overlap(self) -> Overlap:

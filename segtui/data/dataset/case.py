@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from segtui.data.classes import IGNORE
+from segtui.data.instances import Instances
 from segtui.data.labels.class_mapping import ClassMapping
-from segtui.data.labels.listing import Labels, Rle
-from segtui.data.labels.shapes import encode
+from segtui.data.labels.listing import Labels
 from segtui.data.masks.coded import CodedMask
 from segtui.data.rasters import Raster
 from segtui.data.rasters.geometry import Geometry
@@ -117,21 +117,18 @@ class Slice:
         coded = self._coded() if window is None else recent("coded", self.labels.path, self.labels, self._coded)
         return coded.translated(self._class_ids(coded), np.int16, window)
 
-    def read_instances(self, *, crowds: bool = False) -> list[tuple[int, Rle]] | None:
-        """The class id and COCO RLE of each object, or else of each crowd. None if the labels have no instances."""
-        mapping, found = self.case.mapping, self.labels.instances()
-        if found is None and mapping.numbers_objects:
-            return [] if crowds else self.read_regions()
-        if found is None:
+    def read_instances(self, *, or_classes: bool = False) -> Instances | None:
+        """None where the labels do not tell objects apart, unless each class is then to count as one object."""
+        mapping = self.case.mapping
+        if (shapes := self.labels.instances()) is not None:
+            kept = [one for one in shapes if mapping.is_object(mapping.ids.get(one.marking, IGNORE))]
+            class_ids, crowd = [mapping.ids[one.marking] for one in kept], [one.crowd for one in kept]
+            return Instances.of_coco([one.rle for one in kept], self.shape, class_ids, crowd=crowd)
+        if not (mapping.numbers_objects or or_classes):
             return None
-        classed = ((mapping.ids.get(one.marking, IGNORE), one.rle) for one in found if one.crowd == crowds)
-        return [(number, rle) for number, rle in classed if mapping.is_object(number)]
-
-    def read_regions(self) -> list[tuple[int, Rle]]:
-        """Each value or colour of a mask as one object, but for the background."""
         coded = self._coded()
-        ids = self._class_ids(coded).items()
-        return [(number, encode(coded.codes == code)) for code, number in ids if self.case.mapping.is_object(number)]
+        objects = {code: number for code, number in self._class_ids(coded).items() if mapping.is_object(number)}
+        return Instances.of_labels(coded.codes, objects)
 
     def _coded(self) -> CodedMask:
         return self.labels.coded(exact=not self.counts.recovered)

@@ -48,7 +48,7 @@ def pair(runs: Sequence[Result], baseline: Sequence[Result]) -> Paired:
 
 
 def _check_alike(ours: Sequence[ImageCounts], theirs: Sequence[ImageCounts]) -> None:
-    own, other = ({image.image: (image.labels, image.group) for image in side} for side in (ours, theirs))
+    own, other = ({image.image: image.labels for image in side} for side in (ours, theirs))
     if apart := own.keys() ^ other.keys():
         raise InputError(f"They scored different images: only one of them has {some_names(sorted(apart))}.")
     if changed := [name for name in own if own[name] != other[name]]:

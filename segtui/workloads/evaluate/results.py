@@ -31,9 +31,10 @@ def results_of(
         results |= {"miou_unseen": scores.confusion.miou, "miou_all": iou_intervals(scores.images)[0].value}
     results["images"] = len(counted)
     if seen:
-        results["images_trained_on"] = sum(image.group in seen for image in scores.images)
-    if (groups := len({image.group for image in counted})) < len(counted):
-        results["volumes"] = groups
+        results["images_trained_on"] = sum(image.case in seen for image in scores.images)
+    if (volumes := len({image.case for image in counted})) < len(counted):
+        results["volumes"] = volumes
+    results["groups"] = len({image.group for image in scores.images if image.case not in scores.apart})
 
     per_class = scores.confusion.per_class()
     for row in per_class:
@@ -64,6 +65,8 @@ def verdict(results: Mapping[str, Any]) -> str:
     low, high = results["miou_low"], results["miou_high"]
     interval = "too few to give an interval" if low is None else f"95% interval {low:.3f} to {high:.3f}"
     count, noun = (results["volumes"], "volume") if "volumes" in results else (results["images"], "image")
+    if results["groups"] < count:
+        interval += ", for this one group alone" if results["groups"] == 1 else f", over {results['groups']:,} groups"
     which = ""
     if "images_trained_on" in results:
         which = " that the model did not train on" if "miou_unseen" in results else " that the model trained on"

@@ -25,7 +25,7 @@ from segtui.workloads.evaluate.origin import trained_on_by_receipts
 from segtui.workloads.evaluate.results import describe_suspect, results_of, verdict
 from segtui.workloads.evaluate.scores import Scores
 from segtui.workloads.evaluate.source import Source
-from segtui.workloads.evaluate.splits import choose_split, seen_groups
+from segtui.workloads.evaluate.splits import choose_split, seen_cases
 from segtui.workloads.evaluate.tables import write_tables
 
 
@@ -89,18 +89,18 @@ def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[
         trained_on = trained_on_by_receipts(path)
         split, samples = choose_split(dataset, options.split, trained_on)
         kind = CocoFile if _is_coco(path) else MaskFiles
-        return split, samples, kind(path, dataset, samples, options, job.report), seen_groups(samples, trained_on)
+        return split, samples, kind(path, dataset, samples, options, job.report), seen_cases(samples, trained_on)
     job.report.phase("load model")
     predictor = open_predictor(str(options.model), job.device, conf=min(options.min_score, LEAST_SCORE))
     split, samples = choose_split(dataset, options.split, predictor.trained_on)
     match = match_model(predictor.classes, dataset, samples, options, job.report)
-    return split, samples, ModelSource(predictor, match, options.min_score), seen_groups(samples, predictor.trained_on)
+    return split, samples, ModelSource(predictor, match, options.min_score), seen_cases(samples, predictor.trained_on)
 
 
 def _warn_of_gaps(scores: Scores, seen: Collection[str], job: Job) -> None:
-    if trained := [image.image for image in scores.images if image.group in seen]:
+    if trained := [image.image for image in scores.images if image.case in seen]:
         effect = "They are listed, and left out of the scores." if scores.apart else "That flatters the scores."
         count = f"{len(trained):,} of these {len(scores.images):,} images ({some_names(trained)})"
-        job.report.warn("trained-on", f"The model was trained on {count}. {effect}")
+        job.report.warn("trained-on", f"The model was trained on {count}, or on others of their group. {effect}")
     if unmeasured := [name for name, own in scores.boundaries.items() if own is None]:
         job.report.warn("outlines", f"Boundary scores leave out {some_names(unmeasured)}: the outlines are too long.")

@@ -7,14 +7,13 @@ import statistics
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from segtui.data.classes import Class
 from segtui.data.dataset import Slice
-from segtui.data.instances import Instances
 from segtui.metrics.average_precision import AveragePrecision
 from segtui.metrics.boundary import BoundaryScore, Outlines
 from segtui.metrics.confusion import Confusion
@@ -30,7 +29,7 @@ class Scores:
     classes: Sequence[Class]
     tolerance: float | None  # None measures no outlines
     in_3d: bool  # outlines are the surfaces of whole volumes, in their own spacing
-    apart: Collection[str] = ()  # groups that are listed one by one, and count in no sum
+    apart: Collection[str] = ()  # cases that are listed one by one, and count in no sum
     images: list[ImageCounts] = field(default_factory=list)
     boundaries: dict[str, Boundaries | None] = field(default_factory=dict)  # by image, or by volume if in_3d
     disputes: dict[str, list[Dispute]] = field(default_factory=dict)
@@ -45,34 +44,32 @@ class Scores:
 
     @property
     def counted(self) -> list[ImageCounts]:
-        return [image for image in self.images if image.group not in self.apart]
+        """One patient or video gives no interval, so then its cases are resampled, as if each were a group."""
+        counted = [image for image in self.images if image.case not in self.apart]
+        if len({image.group for image in counted}) == 1:
+            return [replace(image, group=image.case) for image in counted]
+        return counted
 
     def add(self, sample: Slice, truth: np.ndarray, predicted: Predicted) -> ImageCounts:
         """The slices of a volume must come in order."""
         counts = sample.case.name not in self.apart
         own = (self.confusion if counts else Confusion(self.classes)).add(truth, predicted.labels)
         digest = f"{sample.digest}-{zlib.crc32(np.ascontiguousarray(truth).data):08x}"
-        self.images.append(ImageCounts.of(sample.name, sample.case.name, digest, own))
+        self.images.append(ImageCounts.of(sample.name, sample.case.group, digest, own, sample.case.name))
         self.disputes[sample.name] = find_disputes(truth, predicted.labels, predicted.confidence)
         self.has_confidence |= predicted.confidence is not None
         if self.tolerance is not None:
             self._add_outlines(sample, truth, predicted.labels, self.tolerance)
         if counts and predicted.objects is not None and (instances := sample.read_instances()) is not None:
             self.has_instances = True
-            both = [*instances, *(sample.read_instances(crowds=True) or ())]
-            crowd = np.arange(len(both)) >= len(instances)
-            true = Instances.of_coco([rle for _, rle in both], sample.shape, [one for one, _ in both], crowd=crowd)
-            self.objects.add(true, predicted.objects)
+            self.objects.add(instances, predicted.objects)
         return self.images[-1]
 
     def _add_outlines(self, sample: Slice, truth: np.ndarray, labels: np.ndarray, tolerance: float) -> None:
         index = (sample.index or 0) if self.in_3d else 0
         if self._outlines is None or index == 0:
-            self._outlines = (
-                Outlines(sample.case.geometry.voxel_size)
-                if self.in_3d and sample.case.geometry.voxel_size
-                else Outlines()
-            )
+            voxel_size = sample.case.geometry.voxel_size
+            self._outlines = Outlines(voxel_size) if self.in_3d and voxel_size else Outlines()
         self._outlines.add(truth, labels, index)
         if not self.in_3d or index == sample.raster.slices - 1:
             self.boundaries[sample.case.name if self.in_3d else sample.name] = own = self._outlines.scores(tolerance)

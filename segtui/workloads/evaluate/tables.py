@@ -31,7 +31,7 @@ def write_tables(
     ids = {counts[0] for image in scores.images for counts in image.counts}
     occurring = [one for one in scores.classes if one.id in ids]
     _write(files["table"], _image_rows(scores, occurring, samples, suspects, seen))
-    if any(image.image != image.group for image in scores.images):
+    if any(image.image != image.case for image in scores.images):
         files["volume_table"] = folder / "volumes.csv"
         _write(files["volume_table"], _volume_rows(scores, occurring, seen))
     names = [one.name for one in scores.classes]
@@ -52,7 +52,7 @@ def _image_rows(
     paths, doubts = {one.name: one.path for one in samples}, {one.image: one.score for one in suspects}
     yield ["image", "file", "trained_on", "suspect", *_header(classes, outlined)]
     for image in scores.images:
-        about = [image.image, str(paths[image.image]), image.group in seen or None, doubts.get(image.image)]
+        about = [image.image, str(paths[image.image]), image.case in seen or None, doubts.get(image.image)]
         yield about + _cells(image, classes, (scores.boundaries.get(image.image) or {}) if outlined else None)
 
 
@@ -60,7 +60,7 @@ def _volume_rows(scores: Scores, classes: Sequence[Class], seen: Collection[str]
     outlined = bool(scores.boundaries) and scores.in_3d
     sums: defaultdict[str, dict[int, np.ndarray]] = defaultdict(dict)
     for image in scores.images:
-        own = sums[image.group]
+        own = sums[image.case]
         for number, *counts in image.counts:
             own[number] = np.add(own.get(number, 0), counts)
     yield ["volume", "trained_on", *_header(classes, outlined)]

@@ -10,7 +10,6 @@ import numpy as np
 
 from segtui.data.classes import IGNORE
 from segtui.data.dataset import Slice
-from segtui.data.labels.shapes import decode
 from segtui.data.masks import VOID
 from segtui.data.rasters.intensity import Intensity
 
@@ -44,11 +43,10 @@ class ObjectImage:
 
     def masks(self, places: Sequence[int] | None = None) -> Iterator[np.ndarray]:
         """For these objects, or all, an int8 [H, W] map: 1 on the object, 0 off it, and VOID where nobody said."""
-        objects = self.slice.read_instances()
-        objects = self.slice.read_regions() if objects is None else objects
-        objects += (self.with_crowds and self.slice.read_instances(crowds=True)) or []
+        objects = self.slice.read_instances(or_classes=True) or ()
+        masks = [one.mask for one in objects if self.with_crowds or not one.crowd]
         around = (
             np.where(self.slice.read_labels() == IGNORE, np.int8(VOID), np.int8(0)) if self.has_void else np.int8(0)
         )
         for place in range(self.count) if places is None else places:
-            yield np.ascontiguousarray(np.where(decode(objects[place][1]), np.int8(1), around))
+            yield np.ascontiguousarray(np.where(masks[place].to_array(), np.int8(1), around))

@@ -36,7 +36,7 @@ FIRST, SECOND = (np.uint8(number == IDS) * 255 for number in (1, 2))
 def test_a_file_for_each_object_may_name_its_class(tmp_path, files):
     dataset = opened(write(tmp_path, {"images/{}.png": PHOTO, **files}))
     assert names(dataset) == {0: "background", 1: "cat", 2: "dog"}
-    assert [number for number, _ in slices(dataset)[0].read_instances()] == [1, 2]
+    assert slices(dataset)[0].read_instances().class_ids.tolist() == [1, 2]
     assert_labels(dataset, IDS)
 
 
