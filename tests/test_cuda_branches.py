@@ -26,6 +26,7 @@ from segtui.models.sam2.video import Sam2Tracker, load_sam2_video
 from segtui.models.semantic.loading import load_semantic
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork
+from segtui.models.semantic.objective import ClassObjective
 from segtui.training.ranks import Ranks
 from segtui.training.semantic.crops import CropSampler
 from segtui.training.semantic.plan import Wishes, make_plan
@@ -124,11 +125,12 @@ def test_train_waits_six_times_to_encode_a_tile_and_never_in_a_step(waits, gpu_b
     plan = make_plan(slices(dataset), 0, "head", "cuda", 300, Wishes(scale=1, crop=32, batch_size=2))
     network = HeadNetwork(tiny_dino(), 3, 2, plan.stride, (4, 8, 8)).to(CUDA, memory_format=torch.channels_last).eval()
     cache = EmbeddingCache("", 1 << 30, DiskCache(tmp_path, 0), CUDA, gpu_bytes)
-    store = TileStore(SemanticModel(network, dataset.classes, dataset.intensity), plan, cache, 0)
+    model = SemanticModel(plan.preprocessing(dataset), network, ClassObjective(dataset.classes))
+    store = TileStore(model, plan, cache, 0)
     for sample in slices(dataset)[:2]:
         assert within(6, waits, lambda sample=sample: store.add(*store.cut(sample, None)))
     sampler = CropSampler(store, plan, "all", CUDA)
-    steps = SemanticSteps(network, sampler, Ranks(), steps_per_epoch=2, lr=0.01, precision="bf16", seed=0)
+    steps = SemanticSteps(model, sampler, Ranks(), per_epoch=2, lr=0.01, precision="bf16", seed=0)
     before = network.head.pixel_logits.weight.detach().clone()
 
     def backward(loss):

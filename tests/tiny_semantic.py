@@ -8,11 +8,14 @@ from transformers import Dinov2Config, Dinov2Model, SegformerConfig, SegformerFo
 from segtui.data.classes import Class
 from segtui.data.rasters.intensity import Intensity
 from segtui.models.hub import quiet_transformers
+from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.checkpoint import save_checkpoint
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork
+from segtui.models.semantic.objective import ClassObjective
 
 CLASSES = (Class(0, "background", (0, 0, 0)), Class(1, "thing", (255, 64, 96)))
+OUTPUTS = ClassObjective(CLASSES).outputs
 
 
 def tiny_dino():
@@ -40,13 +43,14 @@ def save_tiny_segformer(folder, names=("background", "thing"), seed=0):
     return Path(folder)
 
 
-def save_tiny_checkpoint(folder, classes=CLASSES, intensity=None, seed=0, **settings):
-    """A random checkpoint whose masks follow the image. `settings` are further fields of SemanticModel."""
+def save_tiny_checkpoint(folder, classes=CLASSES, intensity=None, seed=0, trained_on=frozenset(), **settings):
+    """A random checkpoint whose masks follow the image. `settings` are further fields of Preprocessing."""
     intensity = intensity or Intensity()
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(seed)
         network = HeadNetwork(tiny_dino(), intensity.channels, len(classes), 16, (4, 8, 8))
         for _ in range(30):  # batch norm needs statistics, or one class wins everywhere
             network(torch.rand(1, intensity.channels, 4, 4).repeat_interleave(16, 2).repeat_interleave(16, 3))
-    save_checkpoint(SemanticModel(network.eval(), tuple(classes), intensity, **settings), Path(folder), {})
+    model = SemanticModel(Preprocessing(intensity, **settings), network.eval(), ClassObjective(classes), trained_on)
+    save_checkpoint(model, Path(folder), {})
     return Path(folder)

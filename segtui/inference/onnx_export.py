@@ -22,6 +22,7 @@ from segtui.errors import SegtuiError, first_line
 from segtui.inference.tiling import predict
 from segtui.models.semantic.loading import load_semantic
 from segtui.models.semantic.model import SemanticModel
+from segtui.models.semantic.objective import Place
 
 MOST_DIFFERENCE = 0.02  # between probabilities. Frozen features are rounded to 16 bits, not always the same way.
 TRACED_SHAPE, CHECKED_SHAPES = (203, 277), ((256, 256), (331, 190))
@@ -29,41 +30,29 @@ FIXED_SHAPE = (512, 512)
 
 
 class Whole(nn.Module):
-    """From pixels as their file holds them, [batch, height, width, bands], to class ids and probabilities."""
+    """From pixels as their file holds them, [batch, height, width, bands], to class ids and probabilities.
+
+    `Tiles` reads strips with numpy, which cannot be traced, so each export is checked against what it gives.
+    """
 
     def __init__(self, model: SemanticModel) -> None:
         super().__init__()
-        self.network, self._scale, self._side = model.network, model.scale, model.side
-        self._resize = model.resize
-        self.register_buffer("bands", torch.tensor(model.intensity.bands))
-        self.register_buffer("low", torch.tensor(model.intensity.low, dtype=torch.float32))
-        self.register_buffer("high", torch.tensor(model.intensity.high, dtype=torch.float32))
-        self.register_buffer("ids", torch.tensor([one.id for one in model.classes], dtype=torch.int32))
+        self.network, self._preprocessing, self._objective = model.network, model.preprocessing, model.objective
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        values = (image.float().index_select(3, self.bands) - self.low) / (self.high - self.low)
+        steps, intensity = self._preprocessing, self._preprocessing.intensity
+        low, high = torch.tensor([intensity.low, intensity.high], dtype=torch.float32)
+        values = (image.float().index_select(3, torch.tensor(intensity.bands)) - low) / (high - low)
         pixels = values.masked_fill(values.isnan(), 0).clamp(0, 1).permute(0, 3, 1, 2)
-        height, width = pixels.shape[2:]
-        if self._side is None and self._scale == 1 and not (self._resize.size or self._resize.shortest):
-            logits = self.network(pixels)
-        else:
-            mode = "bicubic" if self._resize.cubic else "bilinear"
-            scaled = functional.interpolate(pixels, self._scaled_shape(height, width), mode=mode, antialias=True)
-            logits = self.network(scaled.clamp(0, 1))
-            # Antialiasing matters only where the logits shrink, which with a fixed scale is known beforehand.
-            shrinks = self._scale > 1 or bool(self._side or self._resize.size or self._resize.shortest)
-            logits = functional.interpolate(logits, [height, width], mode="bilinear", antialias=shrinks)
-        return self.ids[logits.argmax(1)], logits.softmax(1)
-
-    def _scaled_shape(self, height: Any, width: Any) -> list[Any]:
-        """`SemanticModel.scaled_shape`, in operations that the exporter can follow for sides that it does not know."""
-        if self._resize.size:
-            return list(self._resize.size)
-        scale = self._side / torch.sym_float(height * width) ** 0.5 if self._side else self._scale
-        scale = (
-            self._resize.shortest / torch.sym_float(torch.sym_min(height, width)) if self._resize.shortest else scale
-        )
-        return [round(height * scale), round(width * scale)]
+        to_own_size = bool(steps.size or steps.shortest or steps.side)
+        if steps.scale == 1 and not to_own_size:
+            return self._objective.decode_in_graph(self.network(pixels))
+        shape, mode = pixels.shape[2:], "bicubic" if steps.cubic else "bilinear"
+        scaled = functional.interpolate(pixels, steps.scaled_shape(*shape), mode=mode, antialias=True)
+        outputs = self.network(scaled.clamp(0, 1))
+        # Antialiasing matters only where the outputs shrink, which with a fixed scale is known beforehand.
+        outputs = functional.interpolate(outputs, shape, mode="bilinear", antialias=steps.scale > 1 or to_own_size)
+        return self._objective.decode_in_graph(outputs)
 
 
 @dataclass(frozen=True)
@@ -111,7 +100,7 @@ def _write_and_check(model: SemanticModel, path: Path, shape: tuple[int, int] | 
             others = [one for one in node.attribute if one.name != "exclude_outside"]
             del node.attribute[:]
             node.attribute.extend([*others, onnx.helper.make_attribute("exclude_outside", 1)])
-    facts = {"classes": json.dumps(classes_to_json(model.classes)), "segtui": segtui.__version__}
+    facts = {"classes": json.dumps(classes_to_json(model.objective.classes)), "segtui": segtui.__version__}
     onnx.helper.set_model_props(graph, facts)
     path.write_bytes(graph.SerializeToString())
 
@@ -129,7 +118,7 @@ def _round(size: Any, digits: None = None) -> Any:
 
 def _test_image(model: SemanticModel, shape: tuple[int, int]) -> np.ndarray:
     """Blotches with some grain, across the range of values that the model learnt from."""
-    intensity, generator = model.intensity, torch.Generator().manual_seed(0)
+    intensity, generator = model.preprocessing.intensity, torch.Generator().manual_seed(0)
     coarse = torch.rand(1, intensity.source_bands, 5, 6, generator=generator)
     shares = 0.9 * functional.interpolate(coarse, shape, mode="bilinear")[0].permute(1, 2, 0)
     shares += 0.1 * torch.rand(shares.shape, generator=generator)
@@ -140,13 +129,14 @@ def _test_image(model: SemanticModel, shape: tuple[int, int]) -> np.ndarray:
 
 def _difference(model: SemanticModel, session: Any, image: np.ndarray) -> float:
     labels, probabilities = (output[0] for output in session.run(None, {"image": image[None]}))
-    expected = np.empty((len(model.classes), *image.shape[:2]), np.float32)
+    expected = np.empty_like(probabilities)
 
-    def keep(place: tuple[slice, slice], logits: Tensor) -> None:
-        expected[:, place[0], place[1]] = logits.softmax(0).numpy()
+    def keep(place: Place, outputs: Tensor) -> None:
+        expected[:, *place] = model.objective.decode_in_graph(outputs[None])[1][0].numpy()
 
-    untiled = replace(model, tile=max(model.scaled_shape(image.shape)) + model.tile)
-    ours, ranked = predict(untiled, image, on_logits=keep).labels, np.sort(expected, 0)
+    steps = model.preprocessing
+    untiled = replace(model, preprocessing=replace(steps, tile=max(steps.scaled_shape(*image.shape[:2])) + steps.tile))
+    ours, ranked = predict(untiled, image, on_outputs=keep).labels, np.sort(expected, 0)
     difference = float(np.abs(probabilities - expected).max())
     if not difference <= MOST_DIFFERENCE or (labels != ours)[ranked[-1] - ranked[-2] > 2 * MOST_DIFFERENCE].any():
         raise ValueError(f"onnxruntime gives other masks than torch, with probabilities up to {difference:.3f} apart")

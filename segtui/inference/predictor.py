@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
 from segtui.data.classes import Class
 from segtui.data.rasters.intensity import Intensity
 from segtui.inference.prediction import Pixels, Prediction
-from segtui.inference.weights import check_model, find_weights, is_ultralytics
+from segtui.inference.weights import check_model, description_of, find_weights, is_ultralytics
+from segtui.models.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
     import torch
@@ -37,11 +38,11 @@ class SemanticPredictor:
 
     @property
     def classes(self) -> tuple[Class, ...]:
-        return self.model.classes
+        return self.model.objective.classes
 
     @property
     def intensity(self) -> Intensity:
-        return self.model.intensity
+        return self.model.preprocessing.intensity
 
     @property
     def trained_on(self) -> frozenset[str]:
@@ -51,6 +52,14 @@ class SemanticPredictor:
         from segtui.inference.tiling import predict
 
         return predict(self.model, raw, shape, confidence=confidence)
+
+
+def preprocessing_of(model: str, allow_unlike: bool = False) -> Preprocessing:
+    """Without loading the model. For any but a checkpoint of `train`, it tells only which images are taken."""
+    try:
+        return replace(Preprocessing.from_json(description_of(model)["preprocessing"]), allow_unlike=allow_unlike)
+    except (KeyError, TypeError, ValueError, AttributeError):  # another kind of model, or loading it says what is wrong
+        return Preprocessing(allow_unlike=allow_unlike)
 
 
 def open_predictor(model: str, device: torch.device, *, conf: float | None = None) -> Predictor:

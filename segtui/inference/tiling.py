@@ -1,7 +1,7 @@
-"""A class map for an image of any size, from a network that takes one tile at a time.
+"""Applies a model's `Preprocessing`, for training and prediction alike: an image to tiles, and their outputs back.
 
-Neighbouring tiles overlap, and their logits fade into each other. Only the overlaps are kept between tiles, so memory
-does not grow with classes times pixels, as it does in MONAI's sliding window.
+Neighbouring tiles overlap, and their outputs fade into each other. Only the overlaps are kept between tiles, so memory
+does not grow with channels times pixels, as it does in MONAI's sliding window.
 """
 
 from __future__ import annotations
@@ -9,21 +9,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from segtui.errors import SegtuiError
 from segtui.inference.prediction import Pixels, Prediction, Reader, as_reader
 from segtui.inference.resampling import Resampler
-
-if TYPE_CHECKING:
-    from segtui.models.semantic.model import SemanticModel
+from segtui.models.precision import autocast, choose_precision
+from segtui.models.semantic.model import SemanticModel
+from segtui.models.semantic.objective import Place
 
 OVERLAP_SHARE = 1 / 8
 CARRIED_BYTES = 128 << 20  # of overlaps that wait for the next row of tiles
-STRIP_VALUES = {"cpu": 1 << 22, "cuda": 1 << 26, "mps": 1 << 24}  # full-size pixels or logits at a time
+STRIP_VALUES = {"cpu": 1 << 22, "cuda": 1 << 26, "mps": 1 << 24}  # full-size pixels or outputs at a time
 
 
 @dataclass(frozen=True)
@@ -61,36 +59,14 @@ def predict(
     shape: tuple[int, int] | None = None,
     *,
     confidence: bool = True,
-    on_logits: Callable[[tuple[slice, slice], torch.Tensor], None] | None = None,
+    on_outputs: Callable[[Place, torch.Tensor], None] | None = None,
 ) -> Prediction:
     """`raw` is [H, W, bands] in the file's own type, or a reader of windows of an image of this `shape`.
 
-    `confidence=False` is for saving memory: there is no confidence, and the labels are uint8 if their ids fit.
-    The uncertainty is the mean over the pixels of one less the confidence.
-    `on_logits` is shown each part of the image with its logits, from which training takes a validation loss.
+    `confidence=False` saves memory. `on_outputs` is shown each part of the image with the network's outputs there.
     """
     read, shape = as_reader(raw, shape)
-    ids = np.array([each.id for each in model.classes], np.int16)
-    labels = np.empty(shape, np.int16 if confidence or ids.max() > 255 else np.uint8)
-    confidences = np.empty(shape, np.float16) if confidence else None
-    total = 0.0
-    for rows, columns, logits in Tiles(model, read, shape).strips():
-        logits = logits.contiguous()  # reducing over classes takes longer when they are the innermost axis
-        highest, winners = logits.max(0)
-        sure = (logits - highest).exp_().sum(0).reciprocal_()
-        place = np.s_[rows.start : rows.stop, columns.start : columns.stop]
-        labels[place] = ids[winners.cpu().numpy()]
-        if on_logits:
-            on_logits(place, logits)
-        total += float(sure.sum())
-        if confidences is not None:
-            confidences[place] = sure.half().cpu().numpy()
-    if not math.isfinite(total):
-        raise SegtuiError(
-            "The model's output holds NaN or infinity.",
-            "Its training has probably diverged: train it again with a lower learning rate.",
-        )
-    return Prediction(labels, confidences, max(1 - total / labels.size, 0.0))
+    return Prediction(*model.objective.decode(Tiles(model, read, shape).outputs(on_outputs), shape, confidence))
 
 
 class Tiles:
@@ -98,76 +74,86 @@ class Tiles:
 
     def __init__(self, model: SemanticModel, read: Reader, shape: tuple[int, int]) -> None:
         self._model, self._read, self._shape = model, read, shape
-        self._device = next(model.network.parameters()).device
+        self._preprocessing, self._device = model.preprocessing, model.device
         self._strip_values = STRIP_VALUES.get(self._device.type, STRIP_VALUES["cpu"])
-        self._rows, self._columns = (Axis.cut(side, model.tile) for side in model.scaled_shape(shape))
-
-    @property
-    def scaled_shape(self) -> tuple[int, int]:
-        return self._rows.size, self._columns.size
+        self._scaled_shape = model.preprocessing.scaled_shape(*shape)
+        self._rows, self._columns = (Axis.cut(side, model.preprocessing.tile) for side in self._scaled_shape)
 
     def places(self) -> list[tuple[range, range]]:
         """The rows and columns of each tile."""
         rows, columns = self._rows, self._columns
         return [(rows.tile(row), columns.tile(column)) for row in range(rows.count) for column in range(columns.count)]
 
-    def strips(self) -> Iterator[tuple[range, range, torch.Tensor]]:
-        """Rows, columns and their logits at full size, for every pixel once."""
-        parts, (height, width) = self._blended(), self.scaled_shape
-        if self._model.resize.size:
-            whole = self._logits(0, 0)
+    def pixels(self, rows: range, columns: range) -> torch.Tensor:
+        """float32 [1, bands, rows, columns]. A large image that shrinks to one tile is never held whole as floats."""
+        cubic = self._preprocessing.cubic
+        down, across = (Resampler(*sides, cubic) for sides in zip(self._shape, self._scaled_shape, strict=True))
+        wide, parts = across.sources(columns), []
+        for strip in _parts(rows, int(self._strip_values / len(wide) * min(down.new_size / down.size, 1))):
+            high = down.sources(strip)
+            pixels = self._preprocessing.intensity.apply(self._read((high.start, wide.start, len(high), len(wide))))
+            image = torch.from_numpy(pixels).to(self._device)
+            parts.append(across(down(image, 0, high.start, strip), 1, wide.start, columns))
+        scaled = torch.cat(parts).permute(2, 0, 1)[None]
+        return scaled.clamp_(0, 1) if cubic else scaled
+
+    def labels(self, read_labels: Reader, rows: range, columns: range) -> np.ndarray:
+        """The label under the centre of each of a tile's pixels."""
+        down, across = (
+            ((np.arange(part.start, part.stop) + 0.5) * full / scaled).astype(np.int64)
+            for part, full, scaled in zip((rows, columns), self._shape, self._scaled_shape, strict=True)
+        )
+        window = int(down[0]), int(across[0]), int(down[-1] - down[0] + 1), int(across[-1] - across[0] + 1)
+        return read_labels(window)[np.ix_(down - down[0], across - across[0])]
+
+    def outputs(self, show: Callable[[Place, torch.Tensor], None] | None) -> Iterator[tuple[Place, torch.Tensor]]:
+        """Strips of the image with the network's outputs at full size, for every pixel once."""
+        parts, (height, width) = self._blended(), self._scaled_shape
+        if self._preprocessing.size:
+            whole = self._of_tile(0, 0)
             height, width = whole.shape[1:]
             parts = iter([(range(height), range(width), whole)])
         down, across = Resampler(height, self._shape[0]), Resampler(width, self._shape[1])
-        for own_rows, own_columns, logits in parts:
+        for own_rows, own_columns, values in parts:
             rows = range(down.first_from(own_rows.start), down.first_from(own_rows.stop))
             columns = range(across.first_from(own_columns.start), across.first_from(own_columns.stop))
-            for strip in _parts(rows, self._strip_values // (len(logits) * max(len(columns), 1))) if columns else ():
+            for strip in _parts(rows, self._strip_values // (len(values) * max(len(columns), 1))) if columns else ():
                 needed = down.sources(strip)
                 first = max(needed.start, own_rows.start)
-                part = logits[:, first - own_rows.start : needed.stop - own_rows.start]
-                yield strip, columns, down(across(part, 2, own_columns.start, columns), 1, first, strip)
+                part = values[:, first - own_rows.start : needed.stop - own_rows.start]
+                # Contiguous, since reducing over channels takes longer when they are the innermost axis.
+                part = down(across(part, 2, own_columns.start, columns), 1, first, strip).contiguous()
+                place = np.s_[strip.start : strip.stop, columns.start : columns.stop]
+                if show:
+                    show(place, part)
+                yield place, part
 
     def _blended(self) -> Iterator[tuple[range, range, torch.Tensor]]:
         """Each tile's own part, with one more row and column to interpolate towards, which the fade leaves alone."""
         rows, columns = self._rows, self._columns
         fade_down, fade_across = rows.fade(self._device)[:, None], columns.fade(self._device)
-        carried = 4 * len(self._model.classes) * rows.overlap * columns.stride
-        # With many classes a wide image goes in upright panels, each of which repeats the tiles to its left.
+        carried = 4 * len(self._model.objective.outputs) * rows.overlap * columns.stride
+        # With many channels a wide image goes in upright panels, each of which repeats the tiles to its left.
         for panel in _parts(range(columns.count), max(CARRIED_BYTES // carried, 4)):
             above: dict[int, torch.Tensor] = {}
             for row in range(rows.count):
-                left = self._logits(row, panel.start - 1)[:, :, columns.stride :].clone() if panel.start else None
+                left = self._of_tile(row, panel.start - 1)[:, :, columns.stride :].clone() if panel.start else None
                 for column in panel:
-                    logits = self._logits(row, column)
+                    values = self._of_tile(row, column)
                     if left is not None:
-                        logits[:, :, : columns.overlap].lerp_(left, 1 - fade_across)
-                    left = logits[:, :, columns.stride :].clone()
-                    logits = logits[:, :, : len(columns.own(column)) + 1]
+                        values[:, :, : columns.overlap].lerp_(left, 1 - fade_across)
+                    left = values[:, :, columns.stride :].clone()
+                    values = values[:, :, : len(columns.own(column)) + 1]
                     if row:
-                        logits[:, : rows.overlap].lerp_(above.pop(column), 1 - fade_down)
+                        values[:, : rows.overlap].lerp_(above.pop(column), 1 - fade_down)
                     if row + 1 < rows.count:
-                        above[column] = logits[:, rows.stride :].clone()
-                    yield rows.own(row), columns.own(column), logits[:, : len(rows.own(row)) + 1]
+                        above[column] = values[:, rows.stride :].clone()
+                    yield rows.own(row), columns.own(column), values[:, : len(rows.own(row)) + 1]
 
-    def _logits(self, row: int, column: int) -> torch.Tensor:
-        image = self.scaled(self._rows.tile(row), self._columns.tile(column))
-        bf16 = self._device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        with torch.autocast("cuda", torch.bfloat16, enabled=bf16):
-            return self._model.network(image[None])[0].float()
-
-    def scaled(self, rows: range, columns: range) -> torch.Tensor:
-        """float32 [channels, rows, columns]. A large image that shrinks to one tile is never held whole as floats."""
-        cubic = self._model.resize.cubic
-        down, across = (Resampler(*sides, cubic) for sides in zip(self._shape, self.scaled_shape, strict=True))
-        wide, parts = across.sources(columns), []
-        for strip in _parts(rows, int(self._strip_values / len(wide) * min(down.new_size / down.size, 1))):
-            high = down.sources(strip)
-            pixels = self._model.intensity.apply(self._read((high.start, wide.start, len(high), len(wide))))
-            image = torch.from_numpy(pixels).to(self._device)
-            parts.append(across(down(image, 0, high.start, strip), 1, wide.start, columns))
-        scaled = torch.cat(parts).permute(2, 0, 1)
-        return scaled.clamp_(0, 1) if cubic else scaled
+    def _of_tile(self, row: int, column: int) -> torch.Tensor:
+        pixels = self.pixels(self._rows.tile(row), self._columns.tile(column))
+        with autocast(choose_precision("auto", self._device), self._device):
+            return self._model.network(pixels)[0].float()
 
 
 def _parts(whole: range, length: int) -> list[range]:

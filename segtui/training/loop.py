@@ -15,11 +15,12 @@ from segtui.training.progress import Progress, Schedule
 from segtui.training.ranks import Ranks
 from segtui.training.step_meter import StepMeter
 from segtui.worker.job import Job
+from segtui.worker.shared_cores import use_free_cores
 
 Batch = TypeVar("Batch")
 
 _EPOCH_LINES_S = 5.0  # against a clock, epochs may be too short for a line each
-_ALONE = Ranks()
+_ONE_RANK = Ranks()
 
 
 class Task(Protocol[Batch]):
@@ -54,13 +55,14 @@ class Trainer(Generic[Batch]):
         job: Job,
         *,
         save_every_s: float,
-        ranks: Ranks = _ALONE,
+        ranks: Ranks = _ONE_RANK,
     ) -> None:
         self._task, self._schedule, self._progress, self._resume_file = task, schedule, progress, resume_file
         self._job, self._ranks, self._save_every_s = job, ranks, save_every_s
         self._meter = StepMeter(progress, task.steps_per_epoch, job.report, advance=schedule.total_steps is not None)
         self._saved = self._printed = time.monotonic()
         self._clock_start = time.monotonic() - progress.loop_s
+        self._threads = torch.get_num_threads()
 
     def run(self) -> None:
         progress = self._progress
@@ -84,6 +86,8 @@ class Trainer(Generic[Batch]):
         epoch, skip = divmod(progress.steps, task.steps_per_epoch)
         self._meter.begin_epoch()
         for batch in task.batches(epoch, skip):
+            if self._schedule.total_steps is None:  # a run that counts its steps must repeat exactly
+                use_free_cores(self._threads)
             self._step(batch)
             if progress.steps % task.steps_per_epoch == 0:
                 self._end_epoch(epoch + 1, whole=skip == 0)

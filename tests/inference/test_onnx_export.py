@@ -2,7 +2,6 @@ import importlib.util
 import json
 import subprocess
 from contextlib import redirect_stdout
-from dataclasses import replace
 from io import StringIO
 
 import numpy as np
@@ -16,7 +15,9 @@ from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError, SegtuiError
 from segtui.inference import onnx_export
 from segtui.inference.tiling import predict
-from segtui.models.semantic.model import Resize, SemanticModel
+from segtui.models.preprocessing import Preprocessing
+from segtui.models.semantic.model import SemanticModel
+from segtui.models.semantic.objective import ClassObjective
 from tests.predictions import CLASSES, save_model, scene
 from tests.tiny import save_tiny_sam2
 
@@ -42,13 +43,14 @@ def in_process(monkeypatch):
     monkeypatch.setattr(subprocess, "run", run)
 
 
-def one_convolution(seed):
+def one_convolution(seed, scale=0.5, **sizing):
     """To trace even a tiny transformer for any size takes many times as long."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = torch.nn.Conv2d(2, 3, 3, padding=1, bias=False).eval()
     network.weight.data *= 10
-    return SemanticModel(network, CLASSES, Intensity((2, 0), (100.0, 0.0), (900.0, 1020.0), 3, deep=True), scale=0.5)
+    intensity = Intensity((2, 0), (100.0, 0.0), (900.0, 1020.0), 3, deep=True)
+    return SemanticModel(Preprocessing(intensity, scale=scale, **sizing), network, ClassObjective(CLASSES))
 
 
 def test_the_file_alone_gives_the_masks_of_predict_at_any_size(tmp_path):
@@ -111,9 +113,9 @@ def test_what_cannot_be_exported_is_refused_at_once(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "sizing",
-    [{"side": 700}, {"side": 90}, {"resize": Resize((64, 96), cubic=True)}, {"resize": Resize(shortest=400)}],
+    [{"side": 700}, {"side": 90}, {"size": (64, 96), "cubic": True}, {"shortest": 400}],
     ids=["enlarged", "shrunk", "stretched", "by its shorter side"],
 )
 def test_a_model_that_brings_images_to_its_own_size_takes_any(tmp_path, sizing):
-    exported = onnx_export.export_onnx(replace(one_convolution(0), scale=1, **sizing), tmp_path / "model.onnx")
+    exported = onnx_export.export_onnx(one_convolution(0, scale=1, **sizing), tmp_path / "model.onnx")
     assert exported.shape is None and exported.difference < 0.002, exported.why_fixed

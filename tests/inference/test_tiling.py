@@ -4,11 +4,12 @@ import torch
 from torch.nn.functional import interpolate
 
 from segtui.data.classes import Class
-from segtui.data.rasters.intensity import Intensity
 from segtui.errors import SegtuiError
 from segtui.inference import tiling
 from segtui.inference.tiling import predict
+from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.model import SemanticModel
+from segtui.models.semantic.objective import ClassObjective
 
 
 class Counted(torch.nn.Conv2d):
@@ -26,7 +27,7 @@ class Counted(torch.nn.Conv2d):
 
 def model_of(classes=4, scale=1.0, tile=96):
     named = tuple(Class(3 * k, str(k), (0, 0, 0)) for k in range(classes))
-    return SemanticModel(Counted(classes), named, Intensity(), scale, tile=tile)
+    return SemanticModel(Preprocessing(scale=scale, tile=tile), Counted(classes), ClassObjective(named))
 
 
 def photo(height, width):
@@ -35,7 +36,7 @@ def photo(height, width):
 
 def at_once(model, raw):
     shape = raw.shape[:2]
-    scaled = [max(round(side * model.scale_for(shape)), 1) for side in shape]
+    scaled = [max(round(side * model.preprocessing.scale), 1) for side in shape]
     image = torch.from_numpy(raw).permute(2, 0, 1)[None] / 255
     with torch.no_grad():
         logits = model.network(interpolate(image, scaled, mode="bilinear", antialias=True))
@@ -62,7 +63,7 @@ def test_tiles_give_what_the_whole_image_gives(shape, scale, tight, monkeypatch)
         monkeypatch.setitem(tiling.STRIP_VALUES, "cpu", 5000)
     model, raw = model_of(scale=scale), photo(*shape)
     found = predict(model, raw)
-    assert max(map(max, model.network.calls)) <= model.tile
+    assert max(map(max, model.network.calls)) <= model.preprocessing.tile
     labels, sure = at_once(model, raw)
     assert found.labels.dtype == np.int16
     assert (found.labels != labels).mean() < 1e-4

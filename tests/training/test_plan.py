@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from segtui.models.semantic.pretrained import BaseModel
+from segtui.training.ranks import Ranks
 from segtui.training.semantic.order import fair_order, rare_classes_first
 from segtui.training.semantic.plan import Wishes, make_plan, thinnest_class
-from segtui.workloads.train import stages
-from segtui.workloads.train.options import TrainOptions
+from segtui.workloads.train import planning
+from segtui.workloads.train.budget import Budget
 from segtui.workloads.train.splits import Splits
 
 
@@ -72,14 +73,15 @@ def test_more_time_or_a_gpu_buys_finer_features():
         (1e6, 1203, {"batch_size": 64}, 64),
     ],
 )
-def test_a_gpus_batch_shrinks_for_many_classes_or_little_memory(
-    free, classes, options, batch_size, tmp_path, monkeypatch
-):
+def test_a_gpus_batch_shrinks_for_many_classes_or_little_memory(free, classes, options, batch_size, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, 80e9))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    splits = Splits(SimpleNamespace(classes=range(classes)), [sample((360, 480))] * 80, [])
-    job = SimpleNamespace(device=torch.device("cuda"), num_shards=1, limits={})
-    chosen = stages._plan(splits, BaseModel("dino", "head", True), TrainOptions(data=tmp_path, **options), job)
+    splits, objective = Splits(None, [sample((360, 480))] * 80, []), SimpleNamespace(outputs=range(classes))
+    wishes, budget = Wishes(batch_size=options.get("batch_size")), Budget(300, options.get("epochs"))
+    room = planning.gpu_room(SimpleNamespace(device=torch.device("cuda"), num_shards=1, limits={}), not budget.epochs)
+    chosen = planning.choose_plan(
+        splits, BaseModel("dino", "head", True), objective, wishes, budget, "cuda", room, Ranks()
+    )
     assert chosen.batch_size == batch_size
 
 

@@ -62,52 +62,48 @@ class Extremes:
 
 @dataclass(frozen=True)
 class Familiar:
-    intensity: Intensity
     extremes: Mapping[str, Extremes]  # under "8-bit" and "deep". Empty for a model that does not say.
 
     @classmethod
     def of(cls, looks: Iterable[Look], intensity: Intensity) -> Familiar:
         by_depth: dict[str, list[Look]] = {}
         for look in looks:
-            by_depth.setdefault(_depth(look), []).append(look)
-        return cls(intensity, {depth: _extremes(own, intensity) for depth, own in by_depth.items()})
+            by_depth.setdefault(_depth(look.deep), []).append(look)
+        return cls({depth: _extremes(own, intensity) for depth, own in by_depth.items()})
 
     def to_json(self) -> dict[str, Any]:
         return {depth: asdict(own) for depth, own in self.extremes.items()}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any], intensity: Intensity) -> Familiar:
-        return cls(intensity, {depth: Extremes(**own) for depth, own in stored.items()})
+    def from_json(cls, stored: Mapping[str, Any]) -> Familiar:
+        return cls({depth: Extremes(**own) for depth, own in stored.items()})
 
-    def why_unlike(self, look: Look) -> str | None:
+    def why_unlike(self, look: Look, intensity: Intensity) -> str | None:
         """The rest of a sentence that begins with the image's name, or None if the model knows such images."""
-        known = self.extremes or {"deep" if self.intensity.deep else "8-bit": self._assumed(look)}
-        if (own := known.get(_depth(look))) is None:
+        window = float(np.mean(intensity.low)), float(np.mean(intensity.high))
+        known = self.extremes or {_depth(intensity.deep): _assumed(look, intensity, window)}
+        if (own := known.get(_depth(look.deep))) is None:
             theirs, ours = ("more than 8", "8-bit") if look.deep else ("8", "deeper")
             learnt = "learnt from" if look.deep or self.extremes else "is scaled for"  # and may have seen both depths
             return f"has {theirs} bits a pixel, but the model {learnt} {ours} images"
-        if look.chroma is not None and own.chroma and self.intensity.source_bands in (1, 3):
+        if look.chroma is not None and own.chroma and intensity.source_bands in (1, 3):
             if look.chroma <= GREY_CHROMA and own.chroma[0] > COLOURED_CHROMA:
                 return "is grey, but the model learnt from colour images"
             if look.chroma > COLOURED_CHROMA and own.chroma[1] <= GREY_CHROMA:
                 return "is in colour, but the model learnt from grey images"
-        median, top = look.levels(self.intensity)
-        if (median, top) != (0, 0) and _out_of_range(median, top, own, self._window if look.deep else (0, 255)):
+        median, top = look.levels(intensity)
+        if (median, top) != (0, 0) and _out_of_range(median, top, own, window if look.deep else (0, 255)):
             return (
                 f"has a median of {median:.6g} and reaches {top:.6g}, but the training images have medians of "
                 f"{own.median[0]:.6g} to {own.median[1]:.6g} and reach {own.top[1]:.6g}"
             )
         return None
 
-    @property
-    def _window(self) -> Range:
-        return float(np.mean(self.intensity.low)), float(np.mean(self.intensity.high))
 
-    def _assumed(self, look: Look) -> Extremes:
-        """All that a checkpoint's scaling tells. A grey picture in three bands may be just what it learnt from."""
-        low, high = self._window
-        chroma = (0.0, 0.0) if self.intensity.source_bands == 1 else (255.0, 255.0) if len(look.median) == 1 else None
-        return Extremes((low, high), (high, high) if self.intensity.deep else (low, high), chroma)
+def _assumed(look: Look, intensity: Intensity, window: Range) -> Extremes:
+    """All that a checkpoint's scaling tells. A grey picture in three bands may be just what it learnt from."""
+    chroma = (0.0, 0.0) if intensity.source_bands == 1 else (255.0, 255.0) if len(look.median) == 1 else None
+    return Extremes(window, (window[1], window[1]) if intensity.deep else window, chroma)
 
 
 def is_transparency(band: np.ndarray) -> bool:
@@ -130,8 +126,8 @@ def _out_of_range(median: float, top: float, own: Extremes, window: Range) -> bo
     return clipped or shifted or dimmer or brighter
 
 
-def _depth(look: Look) -> str:
-    return "deep" if look.deep else "8-bit"
+def _depth(deep: bool) -> str:
+    return "deep" if deep else "8-bit"
 
 
 def _extremes(looks: Sequence[Look], intensity: Intensity) -> Extremes:

@@ -1,4 +1,4 @@
-"""A trained model as a folder: its weights as safetensors, the rest as JSON. docs/checkpoints.md has the format."""
+"""A trained model as a folder: its weights as safetensors, the rest as JSON."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from transformers import PreTrainedModel
 
 import segtui
 from segtui.data.classes import Class
-from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError, first_line
 from segtui.internals.transformers import published_weights
 from segtui.models.hub import quiet_transformers
+from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import build_network
+from segtui.models.semantic.objective import ClassObjective
 from segtui.record.storage.files import read_json
 
 FORMAT = 1
@@ -65,14 +66,8 @@ def save_checkpoint(model: SemanticModel, folder: Path, facts: Mapping[str, Any]
     description = {
         "format": FORMAT,
         "segtui": segtui.__version__,
-        "classes": [asdict(each) for each in model.classes],
-        "preprocessing": {
-            "intensity": model.intensity.to_json(),
-            "scale": model.scale,
-            "side": model.side,
-            "tile": model.tile,
-            "familiar": model.familiar.to_json() if model.familiar else {},
-        },
+        "classes": [asdict(each) for each in model.objective.classes],
+        "preprocessing": model.preprocessing.to_json(),
         **facts,
         "architecture": model.network.architecture,
         "trained_on": sorted(model.trained_on),
@@ -90,15 +85,13 @@ def load_checkpoint(folder: Path, device: torch.device | str = "cpu") -> Semanti
         raise InputError(f"{folder / DESCRIPTION} is missing or damaged.", advice)
     try:
         classes = tuple(Class(int(each["id"]), str(each["name"]), tuple(each["colour"])) for each in stored["classes"])
-        steps = stored["preprocessing"]
-        intensity = Intensity.from_json(steps["intensity"])
+        preprocessing, objective = Preprocessing.from_json(stored["preprocessing"]), ClassObjective(classes)
         with quiet_transformers(), torch.random.fork_rng(devices=[]):
-            network = build_network(stored["architecture"], intensity.channels, len(classes))
+            network = build_network(stored["architecture"], preprocessing.intensity.channels, len(objective.outputs))
             network.load_state_dict(_renamed(network, safetensors.torch.load_file(folder / WEIGHTS), _as_installed))
-        geometry = float(steps["scale"]), steps["side"], int(steps["tile"])
     except MemoryError:
         raise
     except Exception as error:  # JSON fields, safetensors and shapes each raise their own
         raise InputError(f"The checkpoint {folder} is damaged: {first_line(error)}", advice) from None
     network.to(device, memory_format=torch.channels_last).eval()
-    return SemanticModel(network, classes, intensity, *geometry, frozenset(stored.get("trained_on", ())))
+    return SemanticModel(preprocessing, network, objective, frozenset(stored.get("trained_on", ())))

@@ -12,8 +12,11 @@ from torch.nn import functional
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-class AsPhoto(nn.Module):
-    """Any number of bands in 0..1 as the normalised RGB that pretrained weights expect: the first three, or repeats."""
+class PhotoLayer(nn.Module):
+    """Any number of bands in 0..1 as the normalised RGB that pretrained weights expect: the first three, or repeats.
+
+    It is a layer, and no part of `Preprocessing`, since a head sees all the bands that its encoder sees three of.
+    """
 
     def __init__(self, mean: Sequence[float] = MEAN, std: Sequence[float] = STD) -> None:
         super().__init__()
@@ -33,7 +36,7 @@ class FrozenEncoder(nn.Module):
 
     def __init__(self, backbone: Any, stride: int) -> None:
         super().__init__()
-        self.backbone, self.stride, self.as_photo = backbone.requires_grad_(False).eval(), stride, AsPhoto()
+        self.backbone, self.stride, self.as_photo = backbone.requires_grad_(False).eval(), stride, PhotoLayer()
 
     def forward(self, pixels: Tensor) -> Tensor:
         """[B, bands, h, w], with sides that are multiples of the stride, to [B, width, h / stride, w / stride]."""

@@ -22,11 +22,11 @@ def _enlarge(values: Tensor, factor: int) -> Tensor:
 class Head(nn.Module):
     """A small U-Net that takes in the features at a quarter of the resolution.
 
-    Its finest level works at half resolution but gives four logits a class, one for each pixel. Thin objects then
+    Its finest level works at half resolution but gives each output four times, once a pixel. Thin objects then
     have a trained path to full resolution, for a quarter of the cost of convolving there.
     """
 
-    def __init__(self, bands: int, features: int, classes: int, stride: int, widths: Sequence[int]) -> None:
+    def __init__(self, bands: int, features: int, outputs: int, stride: int, widths: Sequence[int]) -> None:
         super().__init__()
         half, quarter, cell = widths
         self._cell_factor = stride // 4
@@ -37,9 +37,9 @@ class Head(nn.Module):
         self.merge_quarter = _convolution(quarter, quarter)
         self.quarter_to_half = nn.Conv2d(quarter, half, 1)
         self.merge_half = _convolution(half, half)
-        self.cell_logits = nn.Conv2d(cell, classes, 1)
-        self.quarter_logits = nn.Conv2d(quarter, classes, 1)
-        self.pixel_logits = nn.Conv2d(half, 4 * classes, 1)
+        self.cell_logits = nn.Conv2d(cell, outputs, 1)
+        self.quarter_logits = nn.Conv2d(quarter, outputs, 1)
+        self.pixel_logits = nn.Conv2d(half, 4 * outputs, 1)
 
     def forward(self, pixels: Tensor, features: Tensor) -> Tensor:
         half, cells = self.down_to_half(pixels - 0.5), self.cells(features)

@@ -9,20 +9,17 @@ import numpy as np
 import torch
 from huggingface_hub import try_to_load_from_cache
 from PIL import Image
-from transformers import (
-    MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING,
-    AutoConfig,
-    AutoImageProcessor,
-)
+from transformers import MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING, AutoConfig, AutoImageProcessor
 
 from segtui.data.classes import Class, default_colour
-from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError, UnavailableError
 from segtui.models.hub import load_pretrained, model_folder
+from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.checkpoint import DESCRIPTION, load_checkpoint
 from segtui.models.semantic.encoders import MEAN, STD
-from segtui.models.semantic.model import Resize, SemanticModel
+from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import TransformersNetwork
+from segtui.models.semantic.objective import ClassObjective
 
 
 def load_semantic(model: str | Path, device: torch.device | str = "cpu") -> SemanticModel:
@@ -36,17 +33,15 @@ def load_semantic(model: str | Path, device: torch.device | str = "cpu") -> Sema
         )
     loaded = load_pretrained(MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING[type(config)], model, dtype=torch.float32)
     processor = load_processor(model)
-    resize = _resize(processor, config)
-    network = TransformersNetwork(loaded, *normalisation(processor), resize.size, is_bgr(processor)).to(device).eval()
+    preprocessing = _preprocessing(processor, config)
+    network = TransformersNetwork(loaded, *normalisation(processor), preprocessing.size, is_bgr(processor))
     names = {int(number): str(name).strip() for number, name in config.id2label.items()}
     if len(names) < 2:
         raise InputError(
             f"{model} has one output, so it can't choose between classes.", "It needs at least two labels."
         )
     classes = tuple(Class(number, names[number], default_colour(number)) for number in sorted(names))
-    # It was trained on whole images at its size, so only a panorama is cut into tiles.
-    tile = max(resize.size) if resize.size else 4 * resize.shortest if resize.shortest else SemanticModel.tile
-    return SemanticModel(network, classes, Intensity(), tile=max(tile, 4), resize=resize)
+    return SemanticModel(preprocessing, network.to(device).eval(), ClassObjective(classes))
 
 
 def is_semantic(config: Any) -> bool:
@@ -80,7 +75,7 @@ def is_bgr(processor: Any) -> bool:
     return bool(getattr(processor, "do_flip_channel_order", False))
 
 
-def _resize(processor: Any, config: Any) -> Resize:
+def _preprocessing(processor: Any, config: Any) -> Preprocessing:
     """What the processor would crop away must be labelled too, so the image is stretched to the size of its crop."""
     size: Any = {}
     if getattr(processor, "do_center_crop", False):
@@ -93,7 +88,11 @@ def _resize(processor: Any, config: Any) -> Resize:
     any_square = config.model_type == "dpt" and not config.is_hybrid and own and own[0] == own[1]
     chosen = own if any_square else fixed or own
     cubic = getattr(processor, "resample", None) == Image.Resampling.BICUBIC
-    return Resize((chosen[0], chosen[1]), cubic=cubic) if chosen else Resize(None, size.get("shortest_edge"), cubic)
+    if chosen:
+        return Preprocessing(tile=max(*chosen, 4), size=(chosen[0], chosen[1]), cubic=cubic)
+    # It was trained on whole images at its size, so only a panorama is cut into tiles.
+    shortest = size.get("shortest_edge")
+    return Preprocessing(tile=4 * shortest if shortest else Preprocessing.tile, shortest=shortest, cubic=cubic)
 
 
 def fixed_size(config: Any) -> list[int] | None:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoConfig, AutoModel, AutoModelForSemanticSegmentation
 
-from segtui.models.semantic.encoders import ENCODERS, MEAN, STD, AsPhoto
+from segtui.models.semantic.encoders import ENCODERS, MEAN, STD, PhotoLayer
 from segtui.models.semantic.head import Head
 
 _DEEPEST_STRIDE = 32
@@ -33,20 +33,10 @@ class Network(nn.Module):
 class HeadNetwork(Network):
     """A frozen encoder and a trained head."""
 
-    def __init__(
-        self,
-        backbone: Any,
-        bands: int,
-        classes: int,
-        stride: int,
-        widths: Sequence[int],
-        as_photo: AsPhoto | None = None,
-    ) -> None:
-        """A checkpoint's weights hold the mean and deviation of `as_photo`."""
+    def __init__(self, backbone: Any, bands: int, outputs: int, stride: int, widths: Sequence[int]) -> None:
         super().__init__()
         self.encoder = ENCODERS[backbone.config.model_type](backbone, stride)
-        self.encoder.as_photo = as_photo or self.encoder.as_photo
-        self.head = Head(bands, self.encoder.width, classes, stride, widths)
+        self.head = Head(bands, self.encoder.width, outputs, stride, widths)
         self.cached_encoder: Callable[[Tensor], Tensor] | None = None  # training sets it, to validate cheaply
         self.architecture = {"kind": "head", "config": _stored(backbone), "stride": stride, "widths": list(widths)}
 
@@ -63,11 +53,11 @@ class HeadNetwork(Network):
 class SmpNetwork(Network):
     """An architecture of segmentation-models-pytorch on a timm encoder."""
 
-    def __init__(self, name: str, encoder: str, bands: int, classes: int, pretrained: bool = False) -> None:
+    def __init__(self, name: str, encoder: str, bands: int, outputs: int, pretrained: bool = False) -> None:
         import segmentation_models_pytorch as smp  # it takes seconds, which the other kinds need not pay
 
         super().__init__()
-        self.model = smp.create_model(name, f"tu-{encoder}", pretrained or None, bands, classes)
+        self.model = smp.create_model(name, f"tu-{encoder}", pretrained or None, bands, outputs)
         own = getattr(getattr(self.model.encoder, "model", None), "pretrained_cfg", {})
         for key, usual in (("mean", MEAN), ("std", STD)):
             values = torch.tensor(own.get(key, usual)).expand(3).clone()
@@ -96,7 +86,7 @@ class TransformersNetwork(Network):
         pads: bool = False,
     ) -> None:
         super().__init__()
-        self.model, self.as_photo, self.size, self._bgr = model, AsPhoto(mean, std), size and tuple(size), bgr
+        self.model, self.as_photo, self.size, self._bgr = model, PhotoLayer(mean, std), size and tuple(size), bgr
         self._pads = pads
         settings = {"mean": list(mean), "std": list(std), "size": size and list(size), "bgr": bgr, "pads": pads}
         self.architecture = {"kind": "transformers", "config": _stored(model), **settings}
@@ -117,15 +107,15 @@ class TransformersNetwork(Network):
         return functional.interpolate(logits, photo.shape[2:], mode="bilinear")[:, :, :height, :width]
 
 
-def build_network(architecture: dict[str, Any], bands: int, classes: int) -> Network:
+def build_network(architecture: dict[str, Any], bands: int, outputs: int) -> Network:
     """With random weights."""
     settings = dict(architecture)
     kind = settings.pop("kind")
     if kind == "smp":
-        return SmpNetwork(settings["name"], settings["encoder"], bands, classes)
+        return SmpNetwork(settings["name"], settings["encoder"], bands, outputs)
     config = AutoConfig.for_model(**settings.pop("config"))
     if kind == "head":
-        return HeadNetwork(AutoModel.from_config(config), bands, classes, **settings)
+        return HeadNetwork(AutoModel.from_config(config), bands, outputs, **settings)
     return TransformersNetwork(AutoModelForSemanticSegmentation.from_config(config), **settings)
 
 

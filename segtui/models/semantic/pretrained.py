@@ -18,12 +18,11 @@ from transformers import (
     Dinov2Config,
 )
 
-from segtui.data.classes import Class
 from segtui.errors import InputError, UnavailableError, did_you_mean, first_line
 from segtui.models.hub import load_pretrained, quiet_transformers
 from segtui.models.sam2.image import load_sam2, sam2_config
 from segtui.models.semantic.checkpoint import DESCRIPTION
-from segtui.models.semantic.encoders import ENCODERS, AsPhoto
+from segtui.models.semantic.encoders import ENCODERS, PhotoLayer
 from segtui.models.semantic.loading import fixed_size, is_bgr, is_semantic, load_processor, normalisation
 from segtui.models.semantic.networks import HeadNetwork, Network, SmpNetwork, TransformersNetwork
 
@@ -73,14 +72,15 @@ class BaseModel:
         size = fixed_size(self.config) if self.kind == "transformers" else None
         return size[0] if size else None
 
-    def load(self, bands: int, classes: Sequence[Class], stride: int, widths: Sequence[int]) -> Network:
+    def load(self, bands: int, outputs: Sequence[str], stride: int, widths: Sequence[int]) -> Network:
         """New layers follow torch's global seed."""
         with quiet_transformers():
-            if self.kind == "head":
-                own = self.pretrained and not self.name.startswith(_WITH_IMAGENET_MEANS)
-                as_photo = AsPhoto(*normalisation(load_processor(self.name) if own else None))
-                return HeadNetwork(self._backbone(), bands, len(classes), stride, widths, as_photo)
-            return self._smp(bands, len(classes)) if self.kind == "smp" else self._transformers(classes)
+            if self.kind != "head":
+                return self._smp(bands, len(outputs)) if self.kind == "smp" else self._transformers(outputs)
+            network = HeadNetwork(self._backbone(), bands, len(outputs), stride, widths)
+            if self.pretrained and not self.name.startswith(_WITH_IMAGENET_MEANS):
+                network.encoder.as_photo = PhotoLayer(*normalisation(load_processor(self.name)))
+            return network
 
     @torch.no_grad()
     def try_out(self, network: Network, bands: int, crop: int) -> None:
@@ -103,18 +103,18 @@ class BaseModel:
             return AutoModel.from_config(self.config)
         return load_pretrained(MODEL_MAPPING[type(self.config)], self.name, dtype=torch.float32)
 
-    def _smp(self, bands: int, classes: int) -> Network:
+    def _smp(self, bands: int, outputs: int) -> Network:
         try:
-            return SmpNetwork(*_smp_parts(self.name), bands, classes, self.pretrained)
+            return SmpNetwork(*_smp_parts(self.name), bands, outputs, self.pretrained)
         except MemoryError:
             raise
         except Exception as error:  # timm and the Hub's client each raise their own
             advice = "Check the network and the encoder's name, or choose another pair such as unet:resnet18."
             raise UnavailableError(f'The model "{self.name}" cannot be made: {first_line(error)}', advice) from None
 
-    def _transformers(self, classes: Sequence[Class]) -> Network:
+    def _transformers(self, outputs: Sequence[str]) -> Network:
         config = type(self.config).from_dict(self.config.to_dict())
-        config.id2label = {place: each.name for place, each in enumerate(classes)}
+        config.id2label = dict(enumerate(outputs))
         config.label2id = {name: place for place, name in config.id2label.items()}
         if self.pretrained:
             # The classifier is new, and so is the whole decoder of a model published for another task.

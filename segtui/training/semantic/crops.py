@@ -33,9 +33,9 @@ class CropSampler:
         spots: dict[int, list[np.ndarray]] = {}
         for number, tile in enumerate(store.tiles):
             pixels.update(tile.pixels)
-            for place, found in tile.spots.items():
-                spots.setdefault(place, []).append(np.insert(found.astype(np.int32), 0, number, axis=1))
-        self._spots = [np.concatenate(spots[place]) for place in pixels]
+            for class_id, found in tile.spots.items():
+                spots.setdefault(class_id, []).append(np.insert(found.astype(np.int32), 0, number, axis=1))
+        self._spots = [np.concatenate(spots[class_id]) for class_id in pixels]
         self._class_odds = np.cumsum(np.array(list(pixels.values()), float) ** -RARITY_POWER)
         self._tile_odds = np.cumsum([sum(tile.pixels.values()) for tile in store.tiles], dtype=float)
 

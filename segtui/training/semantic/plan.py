@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from segtui.data.classes import IGNORE
-from segtui.data.dataset import Slice
+from segtui.data.dataset import Dataset, Slice
 from segtui.data.rasters.header import Window
+from segtui.models.preprocessing import Preprocessing
 from segtui.training.semantic.order import rare_classes_first
 
 SMALLEST_SIDE, USUAL_SIDE = 224, 512  # pretrained encoders have seen whole scenes between these sizes
@@ -22,8 +23,8 @@ ENOUGH_IMAGES = 80  # rather than encode fewer than these, large images are made
 ENCODE_SHARE = 0.25  # of the time
 LEAST_STEPS = 50  # in an epoch, however small the dataset
 
-# The peak of a step's tensors in fp32, for each pixel of a batch: of the head, of unet:resnet18, and for each class.
-_HEAD_BYTES, _WHOLE_BYTES, _CLASS_BYTES = 650, 1400, 20
+# The peak of a step's tensors in fp32, for each pixel of a batch: of the head, of unet:resnet18, and for each output.
+_HEAD_BYTES, _WHOLE_BYTES, _OUTPUT_BYTES = 650, 1400, 20
 _MEASURED_IMAGES = 12
 _MEASURED_SIDE = 2048
 
@@ -69,13 +70,16 @@ class Plan:
     lr: float
     pixels_in_time: float  # how many, after scaling, can be encoded in their share of the time
 
+    def preprocessing(self, dataset: Dataset) -> Preprocessing:
+        return Preprocessing(dataset.intensity, dataset.familiar, self.tile, side=self.side, scale=self.scale)
+
     def steps_per_epoch(self, pixels: int, ranks: int) -> int:
         """An epoch's crops have as many pixels as the data."""
         return max(math.ceil(pixels / (self.crop**2 * self.batch_size * ranks)), LEAST_STEPS)
 
-    def within(self, room_bytes: float, classes: int) -> Plan:
+    def within(self, room_bytes: float, outputs: int) -> Plan:
         """With the batch halved until a step should fit. Batch norm needs two crops."""
-        crop_bytes = self.crop**2 * ((_HEAD_BYTES if self.stride > 1 else _WHOLE_BYTES) + classes * _CLASS_BYTES)
+        crop_bytes = self.crop**2 * ((_HEAD_BYTES if self.stride > 1 else _WHOLE_BYTES) + outputs * _OUTPUT_BYTES)
         batch_size = self.batch_size
         while batch_size >= 4 and batch_size * crop_bytes > room_bytes:
             batch_size //= 2

@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,11 +15,9 @@ from torch import Tensor
 
 from segtui.data.dataset import Slice
 from segtui.inference.tiling import predict
-from segtui.metrics.confusion import Confusion
 from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.semantic.model import SemanticModel
-from segtui.training.semantic.loss import loss_of, loss_sums
-from segtui.training.semantic.tiles import class_places
+from segtui.models.semantic.objective import Place
 
 HELD_OUT_ROOM = 0.5  # of the cache, at most: the rest is for the training images
 
@@ -28,38 +27,36 @@ class Scored:
     sample: Slice
     truth: np.ndarray
     predicted: np.ndarray
-    miou: float | None
+    score: float | None  # the objective's main one
 
 
-@dataclass(frozen=True)
-class Scores:
-    confusion: Confusion
-    loss: float | None  # the mean over the images that have a labelled pixel
-
-
-def score(model: SemanticModel, samples: Sequence[Slice], each: Callable[[Scored], None] | None = None) -> Scores:
+def score(
+    model: SemanticModel, samples: Sequence[Slice], each: Callable[[Scored], None] | None = None
+) -> tuple[dict[str, Any], float | None]:
+    """The objective's scores, and the mean loss of the images that have a labelled pixel."""
     model.network.eval()
-    confusion, losses = Confusion(model.classes), []
+    objective, total, losses = model.objective, None, []
     for sample in samples:
         truth = sample.read_labels()
         predicted, loss = _predict(model, sample, truth)
-        miou = confusion.add(truth, predicted).miou
-        if miou is not None:
+        counts = objective.count(truth, predicted)
+        total = counts if total is None else total + counts
+        if (own := objective.scores(counts)[objective.main_score]) is not None:
             losses.append(loss)
         if each:
-            each(Scored(sample, truth, predicted, miou))
-    return Scores(confusion, statistics.fmean(losses) if losses else None)
+            each(Scored(sample, truth, predicted, own))
+    return objective.scores(total), statistics.fmean(losses) if losses else None
 
 
 def _predict(model: SemanticModel, sample: Slice, truth: np.ndarray) -> tuple[np.ndarray, float]:
-    sums = []
+    objective, sums = model.objective, []
 
-    def add_loss(place: tuple[slice, slice], logits: Tensor) -> None:
-        targets = torch.from_numpy(class_places(model, truth[place])).to(logits.device)
-        sums.append(loss_sums(logits[None], targets[None]))
+    def add_loss(place: Place, outputs: Tensor) -> None:
+        targets = torch.from_numpy(objective.targets(truth[place])).to(outputs.device)
+        sums.append(objective.loss_sums(outputs[None], targets[None]))
 
-    labels = predict(model, sample.read_raw, sample.shape, confidence=False, on_logits=add_loss).labels
-    return labels.astype(np.int16, copy=False), float(loss_of(torch.stack(sums).sum(0)))
+    labels = predict(model, sample.read_raw, sample.shape, confidence=False, on_outputs=add_loss).labels
+    return labels.astype(np.int16, copy=False), float(objective.loss(torch.stack(sums).sum(0)))
 
 
 class CachedEncoder:

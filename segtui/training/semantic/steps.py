@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from segtui.models.precision import autocast
-from segtui.models.semantic.networks import HeadNetwork, Network
+from segtui.models.semantic.model import SemanticModel
+from segtui.models.semantic.networks import HeadNetwork
+from segtui.training.checkpoints import ResumeFile
 from segtui.training.ranks import Ranks
 from segtui.training.semantic.crops import Crops, CropSampler
-from segtui.training.semantic.loss import loss_of, loss_sums
 
 WEIGHT_DECAY = 0.05
 WARM_UP, DECAY = 0.04, 0.7  # the shares of the training in which the rate rises, and in which it falls to zero
@@ -24,24 +26,20 @@ def rate_factor(share: float) -> float:
 
 
 class SemanticSteps:
-    """The half of a `Task` that learns. A subclass says how to validate and where to save."""
-
-    forward_changes_state = True
+    """The half of a `Task` that learns."""
 
     def __init__(
         self,
-        network: Network,
+        model: SemanticModel,
         sampler: CropSampler,
         ranks: Ranks,
-        *,
-        steps_per_epoch: int,
+        per_epoch: int,
         lr: float,
         precision: str,
         seed: int,
     ) -> None:
-        self.network, self.steps_per_epoch = network, steps_per_epoch
+        self.model, self.per_epoch, self._device, network = model, per_epoch, model.device, model.network
         self._trained = network.head if isinstance(network, HeadNetwork) else network
-        self._device = next(network.parameters()).device
         self._forward = ranks.synchronised(self._trained, find_unused=self._trained is network)
         self._sampler, self._lr, self._precision, self._seeds = sampler, lr, precision, [seed, ranks.rank]
         fused = self._device.type in ("cuda", "cpu")
@@ -50,13 +48,12 @@ class SemanticSteps:
         self._latest = self._trained.state_dict()
         self._best = {name: tensor.clone() for name, tensor in self._latest.items()}
 
-    @property
-    def tensors(self) -> dict[str, Tensor]:
-        """All that a resume must put back."""
-        return {**self._latest, **{f"best.{name}": tensor for name, tensor in self._best.items()}}
+    def resume_file(self, folder: Path) -> ResumeFile:
+        tensors = {**self._latest, **{f"best.{name}": tensor for name, tensor in self._best.items()}}
+        return ResumeFile(folder, self.model.network, tensors, self.optimizer, self.scaler)
 
     def batches(self, epoch: int, skip: int) -> Iterator[Crops]:
-        for step in range(skip, self.steps_per_epoch):
+        for step in range(skip, self.per_epoch):
             # Each step has its own seed, for dropout too, so a resumed run can join anywhere.
             rng = np.random.default_rng([*self._seeds, epoch, step])
             torch.manual_seed(int(rng.integers(2**63)))
@@ -68,8 +65,8 @@ class SemanticSteps:
         self.optimizer.zero_grad()
         inputs = (batch.pixels,) if batch.features is None else (batch.pixels, batch.features)
         with autocast(self._precision, self._device):
-            logits = self._forward(*inputs)
-        loss = loss_of(loss_sums(logits, batch.targets))
+            outputs = self._forward(*inputs)
+        loss = self.model.objective.loss(self.model.objective.loss_sums(outputs, batch.targets))
         self.scaler.scale(loss).backward()
         return loss.detach(), len(batch.pixels)
 

@@ -12,12 +12,13 @@ from transformers import SegformerConfig, SegformerForSemanticSegmentation
 
 from segtui.data.circles import Circles
 from segtui.data.classes import Class
-from segtui.data.rasters.intensity import Intensity
 from segtui.inference.tiling import predict
 from segtui.models.precision import autocast
+from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.encoders import MEAN, STD
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import TransformersNetwork
+from segtui.models.semantic.objective import ClassObjective, Place
 from segtui.workloads.self_test.session import FP32_ERROR, LEAST_HALF_ERROR, Session, enlivened, error_of
 
 CLASSES = tuple(Class(number, str(number), (0, 0, 0)) for number in range(8))
@@ -27,10 +28,10 @@ SCALE = 0.5
 def _our_logits(model: SemanticModel, image: np.ndarray) -> tuple[Tensor, np.ndarray]:
     logits = torch.full((len(CLASSES), *image.shape[:2]), torch.nan)
 
-    def keep(place: tuple[slice, slice], part: Tensor) -> None:
-        logits[:, place[0], place[1]] = part.cpu()
+    def keep(place: Place, part: Tensor) -> None:
+        logits[:, *place] = part.cpu()
 
-    return logits, predict(model, image, on_logits=keep).labels
+    return logits, predict(model, image, on_outputs=keep).labels
 
 
 @torch.no_grad()
@@ -57,7 +58,8 @@ def check(session: Session) -> None:
     image = Circles((height, width), 6, height // 8, 0, seed=0).frame(0)
     config = SegformerConfig(num_labels=len(CLASSES))
     segformer = enlivened(lambda: SegformerForSemanticSegmentation(config))
-    model = SemanticModel(TransformersNetwork(segformer).to(device).eval(), CLASSES, Intensity(), SCALE)
+    network = TransformersNetwork(segformer).to(device).eval()
+    model = SemanticModel(Preprocessing(scale=SCALE), network, ClassObjective(CLASSES))
     mean, std = torch.tensor([MEAN, STD], device=device)[..., None, None]
 
     def stock_network(pixels: Tensor) -> Tensor:
@@ -66,7 +68,8 @@ def check(session: Session) -> None:
     _compare(session, "predict", model, stock_network, image)
     # A network that sees only a pixel's neighbours must give the same in tiles as in one piece.
     local = enlivened(lambda: nn.Conv2d(3, len(CLASSES), 3, padding=1)).to(device)
-    _compare(session, "predict in tiles", SemanticModel(local, CLASSES, Intensity(), SCALE, tile=128), local, image)
+    tiled = SemanticModel(Preprocessing(scale=SCALE, tile=128), local, model.objective)
+    _compare(session, "predict in tiles", tiled, local, image)
 
     def stock() -> object:
         confidence, labels = _plain_logits(stock_network, image, device, session.timed).softmax(0).max(0)

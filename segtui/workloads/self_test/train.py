@@ -20,6 +20,7 @@ from segtui.models.embedding_cache import DiskCache, EmbeddingCache
 from segtui.models.precision import autocast
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork
+from segtui.models.semantic.objective import ClassObjective
 from segtui.training.ranks import Ranks
 from segtui.training.semantic.crops import Crops, CropSampler
 from segtui.training.semantic.plan import Wishes, make_plan
@@ -72,7 +73,7 @@ def check(session: Session) -> None:
     torch.manual_seed(0)
     network = HeadNetwork(_backbone(), 3, 2, plan.stride, plan.widths)
     network.to(device, memory_format=torch.channels_last).eval()
-    model = SemanticModel(network, dataset.classes, dataset.intensity, tile=plan.tile)
+    model = SemanticModel(plan.preprocessing(dataset), network, ClassObjective(dataset.classes))
 
     # The GPU has room for one tile, so that batches are drawn from it and from pinned RAM.
     cells = (samples[0].shape[0] // plan.stride) ** 2
@@ -89,7 +90,7 @@ def check(session: Session) -> None:
     batch, plain_head = sampler.batch(np.random.default_rng(0)), copy.deepcopy(network.head).train()
 
     def steps_in(precision: str) -> SemanticSteps:
-        return SemanticSteps(network, sampler, Ranks(), steps_per_epoch=STEPS, lr=plan.lr, precision=precision, seed=0)
+        return SemanticSteps(model, sampler, Ranks(), STEPS, plan.lr, precision, seed=0)
 
     def ours(precision: str) -> Tensor:
         steps = steps_in(precision)
@@ -114,7 +115,7 @@ def check(session: Session) -> None:
         session.require_time()
         session.job.report.log(loss=steps.backward(crops)[0])
         steps.update(number / STEPS)
-    miou = score(model, [held_out]).confusion.miou or 0
+    miou = score(model, [held_out])[0]["miou"] or 0
     message = f"After {STEPS} steps it finds circles in a new image with mIoU {miou:.3f} ({LEAST_MIOU} needed)."
     session.record("train learns", miou >= LEAST_MIOU, message)
 

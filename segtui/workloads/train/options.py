@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -39,3 +40,13 @@ class TrainOptions(LabelOptions):
     cache_disk: Bytes = Field(10_000_000_000, ge=0, description="The cap on the disk cache all runs share. 0 for none.")
     checkpoint_every: Seconds = Field(300, ge=0, description="Time between saves for resume, besides each validation.")
     overlays: int = Field(4, ge=0, le=1000, description="Held-out images to draw at the end.")
+
+    def warnings(self) -> Iterator[tuple[str, str]]:
+        if self.epochs and self.train_time != USUAL_TIME_S:
+            yield "train-time", "train_time is not used, because epochs is set."
+        if self.weights == "random":
+            yield "random-weights", "The encoder's weights are random, so scores are far below what it can reach."
+
+    def checkpoint_facts(self) -> dict[str, Any]:
+        labels = self.model_dump(mode="json", include={"classes", "ignore", "bands", "mask_values", "group_by"})
+        return {"training": {"model": self.model, "weights": self.weights, "seed": self.seed}, "labels": labels}

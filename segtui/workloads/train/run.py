@@ -1,27 +1,67 @@
-"""The data is checked before torch is imported, so that what is wrong with it is named at once."""
+"""The way from labelled files to a checkpoint. No other part of `train` sees its options whole."""
 
 from __future__ import annotations
 
+import time
+from dataclasses import replace
 from typing import Any
 
 from segtui.data.dataset import open_dataset
+from segtui.training.semantic.plan import Wishes
 from segtui.worker.job import Job
-from segtui.workloads.train.options import USUAL_TIME_S, TrainOptions
+from segtui.workloads.train.budget import Budget
+from segtui.workloads.train.options import TrainOptions
 from segtui.workloads.train.splits import split
 
 
 def run(options: TrainOptions, job: Job) -> dict[str, Any]:
-    report = job.report
+    report, folder, seed = job.report, job.artifacts, options.seed
+    budget = Budget(options.train_time, options.epochs)
+    wishes = Wishes(options.scale, options.crop, options.batch_size, options.lr)
     if not job.attempt and not job.shard:  # so that a run which ends early still has these, as null
         report.results(miou=None, per_class=None, checkpoint=None, steps=None)
     report.info(fps_unit="crops/s")
-    if options.epochs and options.train_time != USUAL_TIME_S:
-        report.warn("train-time", "train_time is not used, because epochs is set.")
-    if options.weights == "random":
-        report.warn("random-weights", "The encoder's weights are random, so scores are far below what it can reach.")
-    splits = split(open_dataset(options, report), options, report)
+    for warning in options.warnings():
+        report.warn(*warning)
 
+    # Read, before torch is imported, so that what is wrong with the data is named at once.
+    splits = split(open_dataset(options, report), options.val_fraction, seed, report)
     report.phase("import torch")
-    from segtui.workloads.train.stages import train
+    from segtui.models.semantic.objective import ClassObjective
+    from segtui.models.semantic.pretrained import BaseModel
+    from segtui.training.checkpoints import finished_results
+    from segtui.training.ranks import join_ranks
+    from segtui.training.semantic import crops, steps, tiles
+    from segtui.workloads.train import planning, selection, task
 
-    return train(splits, options, job)
+    if finished := finished_results(folder):
+        return {} if job.shard else finished
+    device, objective = job.device, ClassObjective(splits.dataset.classes)
+    precision = planning.set_up_device(device, options.precision, budget)
+    report.phase("load model")
+    base = BaseModel.find(options.model, options.weights == "pretrained")
+    with join_ranks(job) as ranks:
+        # Plan. A resume keeps what the first attempt chose, whatever its own device or speed.
+        plan, earlier = planning.read_plan(folder, ranks)
+        room = planning.gpu_room(job, free=not budget.epochs)  # what is free would not repeat
+        plan = plan or planning.choose_plan(splits, base, objective, wishes, budget, device.type, room, ranks)
+        print(f"chosen: {plan.describe()}, {precision}", flush=True)
+        model = planning.build_model(base, objective, plan, splits.dataset, seed, device, report)
+
+        # Preprocess. In a timed sweep, features that one run left would give the later ones more time to train.
+        began = time.monotonic()
+        cache = planning.open_tile_cache(model, plan.stride, options.cache_ram, options.cache_disk, job)
+        cache.adopts = bool(budget.epochs or earlier or not job.spec.parent)
+        store = tiles.TileStore(model, plan, cache, seed, rereads=bool(budget.epochs) and base.kind != "head")
+        chosen, held_out, digests = selection.select_and_encode(store, splits, budget, began, earlier, ranks, report)
+        if ranks.leads:
+            planning.record_plan(folder, plan, chosen, report)
+            report.results(groups=splits.groups, precision=precision, cache=cache.counts())
+
+        # Learn, score the held-out images now and then, and save the best weights and the last.
+        model, per_epoch = replace(model, trained_on=digests), plan.steps_per_epoch(chosen.pixels, ranks.count)
+        sampler = crops.CropSampler(store, plan, options.flips, device)
+        learner = steps.SemanticSteps(model, sampler, ranks, per_epoch, plan.lr, precision, seed)
+        training = task.TrainTask(learner, held_out, options.overlays, options.checkpoint_facts(), job)
+        schedule = budget.schedule(per_epoch, chosen.encode_s, chosen.scoring_s, report)
+        return training.run(schedule, splits.digest(), options.checkpoint_every, ranks)

@@ -1,27 +1,28 @@
-"""Which images a run has the time and the room for, and the warnings when that is not all of them."""
+"""Fills the cache with the images that a run has the time and the room for, and warns when that is not all of them."""
 
 from __future__ import annotations
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from segtui.data.dataset import Slice, class_pixels
-from segtui.models.embedding_cache import EmbeddingCache
-from segtui.models.semantic.model import SemanticModel
+from segtui.errors import InputError
 from segtui.models.semantic.networks import HeadNetwork
 from segtui.training.ranks import Ranks
-from segtui.training.semantic.encoding import HeldOut, Lack, encode_held_out, encode_training, encoding_deadline
 from segtui.training.semantic.order import fair_order, rare_classes_first
-from segtui.training.semantic.plan import Plan
-from segtui.training.semantic.scoring import CachedEncoder
+from segtui.training.semantic.scoring import CachedEncoder, score
 from segtui.training.semantic.tiles import TileStore
 from segtui.units import some_names
-from segtui.worker.job import Job
-from segtui.workloads.train.options import TrainOptions
+from segtui.worker.reporter import Reporter
+from segtui.workloads.train.budget import Budget
 from segtui.workloads.train.splits import Splits
 
 _LEAST_IMAGES_A_RANK = 4  # with fewer, every rank takes all the images
+
+Lack = Literal["time", "room"]
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,9 @@ class Selection:
     train_images: int
     val_images: int
     pixels: int  # labelled, after scaling
-    scoring_s: float
+    scoring_s: float  # what scoring the held-out images once will take
     lack: Lack | None  # why there are not more training images
-    encode_s: float = 0.0
+    encode_s: float
 
 
 @dataclass(frozen=True)
@@ -50,75 +51,104 @@ class _Part:
 
 
 def select_and_encode(
-    model: SemanticModel,
     store: TileStore,
-    cache: EmbeddingCache,
     splits: Splits,
-    plan: Plan,
-    options: TrainOptions,
-    job: Job,
-    ranks: Ranks,
+    budget: Budget,
+    began: float,
     earlier: Selection | None,
+    ranks: Ranks,
+    report: Reporter,
 ) -> tuple[Selection, list[Slice], frozenset[str]]:
     """Also gives the held-out images to score, and the digests of those that all ranks train on."""
-    report, began, network = job.report, time.monotonic(), model.network
-    seconds = math.inf if options.epochs or earlier else options.train_time
-    train = [each for each in rare_classes_first(splits.train, options.seed) if each.pixels]
+    clock = Budget(math.inf) if earlier else budget  # a resume takes as long as it needs for the same images
+    train = [each for each in rare_classes_first(splits.train, store.seed) if each.pixels]
     shared = len(train) >= _LEAST_IMAGES_A_RANK * ranks.count
     train = train[ranks.rank :: ranks.count] if shared else train
-    val = fair_order(splits.val, options.seed)[: earlier.val_images if earlier else None]
-    cached = None
-    if isinstance(network, HeadNetwork):
-        network.cached_encoder = cached = CachedEncoder(network.encode, cache)
+    val = fair_order(splits.val, store.seed)[: earlier.val_images if earlier else None]
+    # So that the first of several huge images does not use up the time of all.
+    tiles_each = max(math.ceil(4 * store.plan.pixels_in_time / store.plan.tile**2 / len(splits.train)), 4)
 
     report.info(filling_cache=True)  # RAM grows steadily now, and that is no leak
     report.phase("encode", len(train) + len(val) * ranks.leads, "images")
-    held_out = encode_held_out(model, val if ranks.leads else [], cached, seconds, report)
-    lack = encode_training(
-        store,
-        train,
-        report,
-        tiles_per_image=None if options.epochs else _tiles_per_image(plan, len(splits.train)),
-        deadline=encoding_deadline(began, seconds),
-        most_tiles=earlier.tiles[ranks.rank] if earlier else None,
-    )
-    cache.trim()
+    val_images, scoring_s = _encode_held_out(store, val if ranks.leads else [], clock.held_out_s, report)
+    seconds, most_tiles = clock.encoding_s(time.monotonic() - began), earlier.tiles[ranks.rank] if earlier else None
+    lack = _encode_training(store, train, seconds, None if budget.epochs else tiles_each, most_tiles, report)
+    store.cache.trim()
     report.info(filling_cache=False)
 
-    parts, held_out = ranks.gather(_part(model, store, lack), _Part), ranks.gather(held_out, HeldOut)[0]
+    parts = ranks.gather(_part(store, lack), _Part)
+    val_images, scoring_s, encode_s = ranks.gather((val_images, scoring_s, time.monotonic() - began))[0]
     used = {name: digest for part in parts for name, digest in part.images.items()}
     chosen = Selection(
         tiles=[part.tiles for part in parts],
         train_images=len(used),
-        val_images=held_out.images,
+        val_images=val_images,
         pixels=sum(part.pixels for part in parts) if shared else parts[0].pixels,
-        scoring_s=held_out.scoring_s,
+        scoring_s=scoring_s,
         lack=max((part.lack for part in parts if part.lack), key=lambda each: each == "room", default=None),
+        encode_s=encode_s,
     )
     if earlier and earlier.tiles == chosen.tiles:
         chosen = earlier
-    _warn(chosen, parts if shared else parts[:1], splits, job)
+    _warn(chosen, parts if shared else parts[:1], splits, report)
     taken = {sample.name for sample in val[: chosen.val_images]}
     return earlier or chosen, [each for each in splits.val if each.name in taken], frozenset(used.values())
 
 
-def _part(model: SemanticModel, store: TileStore, lack: Lack | None) -> _Part:
+def _encode_held_out(store: TileStore, samples: Sequence[Slice], seconds: float, report: Reporter) -> tuple[int, float]:
+    """Scores the untrained model, which caches the features. Gives how many images, and the time to score them."""
+    network, cached = store.model.network, None
+    if isinstance(network, HeadNetwork):
+        network.cached_encoder = cached = CachedEncoder(network.encode, store.cache)
+    began, count, scoring_s = time.monotonic(), 0, 0.0
+    for sample in samples:
+        score(store.model, [sample])
+        report.step()
+        saved_s = cached.saved_s if cached else 0.0
+        count, scoring_s = count + 1, time.monotonic() - began - saved_s
+        if saved_s + 4 * scoring_s > seconds:
+            break
+    return count, scoring_s
+
+
+def _encode_training(
+    store: TileStore, samples: Sequence[Slice], seconds: float, each: int | None, most: int | None, report: Reporter
+) -> Lack | None:
+    """Adds up to `each` tiles of an image, and `most` in all. Gives what ran out before the last, if anything did."""
+    deadline = time.monotonic() + seconds
+
+    def out_of_time() -> bool:
+        return len(store.tiles) == most or (bool(store.tiles) and time.monotonic() > deadline)
+
+    for sample in samples:
+        if out_of_time():  # asked here too, as cutting a huge image takes seconds
+            return "time"
+        for tile in store.cut(sample, each):
+            if out_of_time():
+                return "time"
+            if store.add(tile):
+                continue
+            if not store.tiles:
+                raise InputError("The cache has no room for even one image.", "Raise cache_ram or cache_disk.")
+            return "room"
+        report.step()
+    if not store.tiles:
+        raise InputError("No labelled pixel is left in the training images once they are resized.", "Raise scale.")
+    return None
+
+
+def _part(store: TileStore, lack: Lack | None) -> _Part:
     return _Part(
         tiles=len(store.tiles),
         tiles_found=store.found,
         images={tile.sample.name: tile.sample.digest for tile in store.tiles},
-        class_ids={model.classes[place].id for tile in store.tiles for place in tile.pixels},
+        class_ids={class_id for tile in store.tiles for class_id in tile.pixels},
         pixels=sum(sum(tile.pixels.values()) for tile in store.tiles),
         lack=lack,
     )
 
 
-def _tiles_per_image(plan: Plan, images: int) -> int:
-    """So that the first of several huge images does not use up the time of all."""
-    return max(math.ceil(4 * plan.pixels_in_time / plan.tile**2 / images), 4)
-
-
-def _warn(chosen: Selection, parts: list[_Part], splits: Splits, job: Job) -> None:
+def _warn(chosen: Selection, parts: list[_Part], splits: Splits, report: Reporter) -> None:
     labelled = sum(bool(sample.pixels) for sample in splits.train)
     tiles, found = sum(part.tiles for part in parts), sum(part.tiles_found for part in parts)
     lack, mend = ("room in the cache", "cache_disk or cache_ram") if chosen.lack == "room" else ("time", "train_time")
@@ -129,12 +159,12 @@ def _warn(chosen: Selection, parts: list[_Part], splits: Splits, job: Job) -> No
     else:
         message, mend = "", "scale"
     if message:
-        job.report.warn("some-images", f"{message} Raise {mend} to learn from all of them.")
+        report.warn("some-images", f"{message} Raise {mend} to learn from all of them.")
 
     unmet = class_pixels(splits.train).keys() - {class_id for part in parts for class_id in part.class_ids}
     if names := [each.name for each in splits.dataset.classes if each.id in unmet]:
         message = f"Classes that are in none of the resized tiles, so they can't be learnt: {some_names(names)}."
-        job.report.warn("unmet-classes", f"{message} Raise {mend}.")
+        report.warn("unmet-classes", f"{message} Raise {mend}.")
     if chosen.val_images < len(splits.val):
         message = f"There was time to score {chosen.val_images} of the {len(splits.val)} held-out images."
-        job.report.warn("some-held-out", f"{message} `segtui evaluate` scores them all.")
+        report.warn("some-held-out", f"{message} `segtui evaluate` scores them all.")

@@ -10,7 +10,6 @@ from segtui.data.dataset.checks import why_untrainable
 from segtui.errors import InputError
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
-from segtui.workloads.train.options import TrainOptions
 
 
 @dataclass(frozen=True)
@@ -19,18 +18,22 @@ class Splits:
     train: list[Slice]
     val: list[Slice]
 
+    @property
+    def groups(self) -> int:
+        return len({each.case.group for each in (*self.train, *self.val)})
+
     def digest(self) -> str:
-        """Changes when an image, its labels or the classes do."""
+        """Changes when an image, its labels or the classes do. Resume files store it, `Intensity`'s repr and all."""
         listed = [[(each.digest, each.counts.digest) for each in part] for part in (self.train, self.val)]
         classes = [each.id for each in self.dataset.classes]
         return hashlib.sha256(repr((listed, classes, self.dataset.intensity)).encode()).hexdigest()
 
 
-def split(dataset: Dataset, options: TrainOptions, report: Reporter) -> Splits:
+def split(dataset: Dataset, val_fraction: float, seed: int, report: Reporter) -> Splits:
     # One image is enough for whoever asks for no score.
-    if (fault := why_untrainable(dataset)) and (options.val_fraction or len(class_pixels(dataset.train)) < 2):
+    if (fault := why_untrainable(dataset)) and (val_fraction or len(class_pixels(dataset.train)) < 2):
         raise fault
-    parts = (dataset.train, dataset.val) if dataset.val else hold_out(dataset.train, options.val_fraction, options.seed)
+    parts = (dataset.train, dataset.val) if dataset.val else hold_out(dataset.train, val_fraction, seed)
     train, val = map(slices_of, parts)
     learnt, scored = _class_names(dataset, train), _class_names(dataset, val)
     if len(learnt) < 2:

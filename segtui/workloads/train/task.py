@@ -3,165 +3,147 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from segtui.data.dataset import Slice
 from segtui.data.overlay import PREVIEW_SIDE, class_overlay, save_preview
+from segtui.errors import SegtuiError
 from segtui.models.semantic.checkpoint import save_checkpoint
-from segtui.models.semantic.model import SemanticModel
 from segtui.review.writer import ReviewWriter, Source
 from segtui.training.checkpoints import CHECKPOINT, whole_folder
-from segtui.training.progress import Progress
+from segtui.training.loop import Trainer
+from segtui.training.progress import Progress, Schedule
 from segtui.training.ranks import Ranks
-from segtui.training.semantic.crops import Crops, CropSampler
 from segtui.training.semantic.scoring import Scored, score
 from segtui.training.semantic.steps import SemanticSteps
 from segtui.worker.job import Job
-from segtui.worker.shared_cores import use_free_cores
-from segtui.workloads.train.options import TrainOptions
 
-OPTIMISTIC = "miou chose the checkpoint, so it is a little optimistic. last_miou chose nothing."
+LAST = "last"
 
 
-class TrainTask(SemanticSteps):
+class TrainTask:
+    forward_changes_state = True
+
     def __init__(
-        self,
-        model: SemanticModel,
-        sampler: CropSampler,
-        held_out: Sequence[Slice],
-        options: TrainOptions,
-        job: Job,
-        ranks: Ranks,
-        *,
-        steps_per_epoch: int,
-        lr: float,
-        precision: str,
+        self, steps: SemanticSteps, held_out: Sequence[Slice], overlays: int, facts: dict[str, Any], job: Job
     ) -> None:
-        super().__init__(
-            model.network,
-            sampler,
-            ranks,
-            steps_per_epoch=steps_per_epoch,
-            lr=lr,
-            precision=precision,
-            seed=options.seed,
-        )
-        self._model, self._held_out, self._options, self._job = model, held_out, options, job
-        self._threads = torch.get_num_threads()
+        self.steps_per_epoch, self.batches = steps.per_epoch, steps.batches
+        self.backward, self.update = steps.backward, steps.update
+        self._steps, self._model, self._objective = steps, steps.model, steps.model.objective
+        self._held_out, self._overlays, self._facts = held_out, overlays, facts
+        self._job, self._folder, self._report = job, job.artifacts, job.report
 
-    def batches(self, epoch: int, skip: int) -> Iterator[Crops]:
-        for batch in super().batches(epoch, skip):
-            if not self._options.epochs:  # a run with epochs must repeat exactly
-                use_free_cores(self._threads)
-            yield batch
+    def run(self, schedule: Schedule, data_digest: str, save_every_s: float, ranks: Ranks) -> dict[str, Any]:
+        """Trains from the start or from the last save. Only rank 0 has results."""
+        resume_file = self._steps.resume_file(self._folder)
+        progress, results = resume_file.restore(data_digest), {}
+        if len(set(ranks.gather(progress.steps))) > 1:  # rank 0 also waits here, before it can remove the file
+            raise SegtuiError(f"The ranks do not all see the same {resume_file.path}.", "Resume again in a minute.")
+        try:
+            Trainer(self, schedule, progress, resume_file, self._job, save_every_s=save_every_s, ranks=ranks).run()
+        except SegtuiError as error:
+            if ranks.leads and error.kind != "disk-full":
+                self._rescue_best(progress)
+            raise
+        if ranks.leads:
+            resume_file.finish(results := self.conclude(progress))
+        ranks.gather(None)  # no rank is done before the model is safe, since a resume starts only those that are not
+        return results
 
     def validate(self, progress: Progress, last: bool) -> None:
         if not self._held_out:
             return
 
         def draw_first(scored: Scored) -> None:
-            if scored.sample is self._held_out[0] and self._options.overlays:
+            if scored.sample is self._held_out[0] and self._overlays:
                 self._draw(scored, 0, "predicted", f"step {progress.steps}")
 
-        scores = score(self._model, self._held_out, draw_first)
-        miou, per_class = scores.confusion.miou, scores.confusion.per_class()
-        ious = {f"val_iou/{each['name']}": each["iou"] for each in per_class if each["iou"] is not None}
-        if miou is not None:
-            self._job.report.log(val_loss=scores.loss, val_miou=miou, **ious)
-        latest = {"miou": miou, "per_class": per_class, "steps": progress.steps}
-        best = progress.scores.get("best")
-        improved = not best or (miou or 0) >= (best["miou"] or 0)
+        scores, loss = score(self._model, self._held_out, draw_first)
+        main, best = self._objective.main_score, progress.scores.get("best")
+        if scores[main] is not None:
+            curves = {"loss": loss, **self._objective.curves(scores)}
+            self._report.log(**{f"val_{name}": value for name, value in curves.items()})
+        improved = not best or (scores[main] or 0) >= (best[main] or 0)
         with self._job.uninterrupted():
-            progress.scores["last"] = latest
+            progress.scores["last"] = {**scores, "steps": progress.steps}
             if improved:
-                progress.scores["best"] = latest
-                self.keep_as_best()
-        shown = "n/a" if miou is None else f"{miou:.3f}, loss {scores.loss:.3f}{' (best)' * improved}"
-        print(f"step {progress.steps}: held-out mIoU {shown}", flush=True)
+                progress.scores["best"] = progress.scores["last"]
+                self._steps.keep_as_best()
+        shown = "n/a" if scores[main] is None else f"{scores[main]:.3f}, loss {loss:.3f}{' (best)' * improved}"
+        print(f"step {progress.steps}: held-out {self._objective.main_title} {shown}", flush=True)
 
     def save_model(self, progress: Progress) -> None:
         best, last = self._scores(progress)
-        self._save("last", last)
-        with contextlib.nullcontext() if best is last else self.best_weights():
+        self._save(LAST, last)
+        with contextlib.nullcontext() if best is last else self._steps.best_weights():
             self._save(CHECKPOINT, best)
-        self._job.report.results(**self._results(progress))
-
-    def rescue_best(self, progress: Progress) -> None:
-        """For a run that fails. One that has diverged would do so again on a resume, and never leave a model."""
-        if best := progress.scores.get("best"):
-            with self._job.uninterrupted(), self.best_weights():
-                self._save(CHECKPOINT, best)
-            kept = {
-                key: self._results(progress)[key] for key in ("miou", "per_class", "checkpoint", "best_step", "note")
-            }
-            self._job.report.results(**kept, steps=progress.steps)
-            print(f"the best weights, of step {best['steps']}, are saved in {kept['checkpoint']}", flush=True)
+        self._report.results(**self._results(progress))
 
     def conclude(self, progress: Progress) -> dict[str, Any]:
         """Records the best checkpoint's masks for review, and gives the run's results."""
         if self._held_out:
-            self._job.report.phase("review", len(self._held_out), "images")
-            with self.best_weights():
+            self._report.phase("review", len(self._held_out), "images")
+            with self._steps.best_weights():
                 self._review(f"step {progress.scores['best']['steps']}")
         return self._results(progress)
+
+    def _rescue_best(self, progress: Progress) -> None:
+        """For a run that fails. One that has diverged would do so again on a resume, and never leave a model."""
+        if best := progress.scores.get("best"):
+            with self._job.uninterrupted(), self._steps.best_weights():
+                self._save(CHECKPOINT, best)
+            self._report.results(**self._of_best(best, progress))
+            print(f"the best weights, of step {best['steps']}, are saved in {self._folder / CHECKPOINT}", flush=True)
 
     def _scores(self, progress: Progress) -> tuple[dict[str, Any], dict[str, Any]]:
         """Of the best weights and of the latest. After a stop, the latest may have no score, and none be best yet."""
         last = progress.scores.get("last")
         if not last or last["steps"] != progress.steps:
-            last = {"miou": None, "per_class": None, "steps": progress.steps}
+            last = {**self._objective.scores(None), "steps": progress.steps}
         return progress.scores.get("best", last), last
 
+    def _of_best(self, best: dict[str, Any], progress: Progress) -> dict[str, Any]:
+        main, folder = self._objective.main_score, str(self._folder / CHECKPOINT)
+        note = f"{main} chose the checkpoint, so it is a little optimistic. last_{main} chose nothing."
+        facts = {"checkpoint": folder, "best_step": best["steps"], "note": None if best[main] is None else note}
+        return {**best, **facts, "steps": progress.steps}
+
     def _results(self, progress: Progress) -> dict[str, Any]:
-        best, last = self._scores(progress)
-        return {
-            "miou": best["miou"],
-            "per_class": best["per_class"],
-            "checkpoint": str(self._job.artifacts / CHECKPOINT),
-            "best_step": best["steps"],
-            "last_miou": last["miou"],
-            "last_checkpoint": str(self._job.artifacts / "last"),
-            "steps": progress.steps,
-            "samples_per_s": progress.samples_per_s,
-            "note": None if best["miou"] is None else OPTIMISTIC,
-        }
+        (best, last), main = self._scores(progress), self._objective.main_score
+        of_last = {f"last_{main}": last[main], "last_checkpoint": str(self._folder / LAST)}
+        return {**self._of_best(best, progress), **of_last, "samples_per_s": progress.samples_per_s}
 
     def _save(self, name: str, scores: dict[str, Any]) -> None:
-        options = self._options
-        facts = {
-            "training": {"model": options.model, "weights": options.weights, "seed": options.seed, **scores},
-            "labels": options.model_dump(mode="json", include={"classes", "ignore", "bands", "mask_values"}),
-        }
-        with whole_folder(self._job.artifacts / name) as staging:
-            save_checkpoint(self._model, staging, facts)
-        self._job.report.artifact(self._job.artifacts / name)
+        with whole_folder(self._folder / name) as staging:
+            save_checkpoint(self._model, staging, self._facts | {"training": self._facts["training"] | scores})
+        self._report.artifact(self._folder / name)
 
     def _review(self, caption: str) -> None:
-        model, count = self._model, min(self._options.overlays, len(self._held_out))
+        intensity, count = self._model.preprocessing.intensity, min(self._overlays, len(self._held_out))
         drawn = {self._held_out[place * len(self._held_out) // count].name: place for place in range(count)}
 
         def record(scored: Scored) -> None:
-            sample = scored.sample
-            review.add(sample.name, Source.of(sample.raster, sample.index), scored.truth, scored.predicted, scored.miou)
+            sample, source = scored.sample, Source.of(scored.sample.raster, scored.sample.index)
+            review.add(sample.name, source, scored.truth, scored.predicted, scored.score)
             if sample.name in drawn:
                 self._draw(scored, drawn[sample.name], "labels", "labels")
                 self._draw(scored, drawn[sample.name], "predicted", caption)
-            self._job.report.step()
+            self._report.step()
 
-        with ReviewWriter(self._job.artifacts, model.classes, model.intensity, caption=caption) as review:
-            score(model, self._held_out, record)
+        with ReviewWriter(self._folder, self._objective.classes, intensity, caption=caption) as review:
+            score(self._model, self._held_out, record)
 
     def _draw(self, scored: Scored, place: int, kind: str, caption: str) -> None:
         sample = scored.sample
         every = np.s_[:: max(max(sample.shape) // PREVIEW_SIDE, 1)]
-        photo = self._model.intensity.to_rgb(sample.read_raw()[every, every])
+        photo = self._model.preprocessing.intensity.to_rgb(sample.read_raw()[every, every])
         labels = scored.truth if kind == "labels" else scored.predicted
-        path = self._job.artifacts / "overlays" / f"{place + 1:02}.{kind}.jpg"
-        save_preview(path, class_overlay(photo, labels[every, every], self._model.classes))
-        scores = f", mIoU {scored.miou:.2f}" if kind != "labels" and scored.miou is not None else ""
-        self._job.report.artifact(path.parent)
-        self._job.report.preview(path, f"{sample.name}: {caption}{scores}")
+        path = self._folder / "overlays" / f"{place + 1:02}.{kind}.jpg"
+        save_preview(path, class_overlay(photo, labels[every, every], self._objective.classes))
+        if kind != "labels" and scored.score is not None:
+            caption += f", {self._objective.main_title} {scored.score:.2f}"
+        self._report.artifact(path.parent)
+        self._report.preview(path, f"{sample.name}: {caption}")

@@ -22,7 +22,8 @@ def test_a_checkpoint_saved_again_is_the_same_model(folder, tmp_path):
     model, pixels = load_checkpoint(folder), torch.rand(1, 3, 37, 50)
     save_checkpoint(model, tmp_path / "again", {})
     again = load_checkpoint(tmp_path / "again")
-    assert (again.classes, again.scale, again.trained_on) == (model.classes, 0.5, {"abc"})
+    assert (again.objective, again.preprocessing, again.trained_on) == (model.objective, model.preprocessing, {"abc"})
+    assert again.preprocessing.scale == 0.5
     assert torch.equal(again.network(pixels), model.network(pixels))
 
 
@@ -37,6 +38,7 @@ def test_opening_one_leaves_the_callers_random_numbers_alone(folder):
     [
         (lambda folder: edit(folder, format=2), "format 2"),
         (lambda folder: edit(folder, classes=[{"id": 0, "name": "only", "colour": [0, 0, 0]}]), "damaged"),
+        (lambda folder: edit(folder, preprocessing={"scale": 1}), "damaged"),
         (lambda folder: (folder / "segtui.json").write_text("{"), "missing or damaged"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"cut"), "damaged"),
         (lambda folder: (folder / "model.safetensors").unlink(), "damaged"),

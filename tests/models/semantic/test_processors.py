@@ -6,15 +6,16 @@ import torch
 import transformers
 from PIL import Image
 
-from segtui.data.rasters.intensity import Intensity
 from segtui.inference.tiling import predict
+from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.checkpoint import load_checkpoint, save_checkpoint
 from segtui.models.semantic.loading import load_semantic
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import SmpNetwork
+from segtui.models.semantic.objective import ClassObjective
 from segtui.models.semantic.pretrained import BaseModel
 from tests.predictions import scene
-from tests.tiny_semantic import CLASSES, save_tiny_dino, save_tiny_segformer
+from tests.tiny_semantic import CLASSES, OUTPUTS, save_tiny_dino, save_tiny_segformer
 
 
 def save_segformer(folder):
@@ -54,8 +55,8 @@ def test_a_published_model_gives_the_masks_of_its_own_processor(tmp_path, save, 
 def test_a_frozen_encoder_gets_its_own_mean_and_deviation_and_its_checkpoint_keeps_them(tmp_path):
     processor = transformers.BitImageProcessor(image_mean=[0.5, 0.4, 0.3], image_std=[0.1, 0.2, 0.3])
     processor.save_pretrained(save_tiny_dino(tmp_path / "dino"))
-    network = BaseModel.find(str(tmp_path / "dino"), True).load(3, CLASSES, 16, (4, 8, 8))
-    save_checkpoint(SemanticModel(network, CLASSES, Intensity()), tmp_path / "saved", {})
+    network = BaseModel.find(str(tmp_path / "dino"), True).load(3, OUTPUTS, 16, (4, 8, 8))
+    save_checkpoint(SemanticModel(Preprocessing(), network, ClassObjective(CLASSES)), tmp_path / "saved", {})
     theirs = processor(Image.fromarray(scene(0)), do_resize=False, do_center_crop=False, return_tensors="pt")
     pixels = torch.from_numpy(scene(0)).permute(2, 0, 1)[None] / 255
     for each in (network, load_checkpoint(tmp_path / "saved").network):

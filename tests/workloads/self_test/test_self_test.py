@@ -5,10 +5,9 @@ from segtui.inference import tiling
 from segtui.models import mask_filter
 from segtui.models.sam2 import factored_tokens, memory_attention
 from segtui.models.sam2.video import load_sam2_video
+from segtui.models.semantic.objective import ClassObjective
 from segtui.record.state.result import build_result
 from segtui.report.summary import summary
-from segtui.training.semantic import steps
-from segtui.training.semantic.loss import loss_of
 from segtui.workloads.self_test import predict, ring, segment, session, track, train
 from tests.tiny import tiny_sam2_config
 from tests.tiny_semantic import tiny_dino
@@ -48,7 +47,7 @@ FAULTS = {
     "segment in fp32": ("segment", factored_tokens, "_centred", lambda x: x),
     "segment's mask filter": ("segment", mask_filter, "STABILITY_OFFSET", 3.0),
     "track in fp32": ("track", memory_attention, "_rotate", lambda x, turns: x),
-    "train in fp32": ("train", steps, "loss_of", lambda sums: 1.01 * loss_of(sums)),
+    "train in fp32": ("train", ClassObjective, "loss", lambda *given, loss=ClassObjective.loss: 1.01 * loss(*given)),
     "predict in tiles": ("predict", tiling.Axis, "fade", lambda axis, device: torch.ones(axis.overlap)),
 }
 

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from segtui.models.semantic.loading import load_semantic
-from segtui.training.semantic import steps
+from segtui.models.semantic.objective import ClassObjective
 from segtui.training.semantic.steps import SemanticSteps
 from segtui.worker.job import Job
 from segtui.workloads.train.task import TrainTask
@@ -53,7 +53,7 @@ def test_a_run_repeats_exactly_with_its_seed(train):
     "interruption",
     [
         (9, Job.request_stop),
-        (9, Job.request_stop, steps, "loss_of"),
+        (13, Job.request_stop, ClassObjective, "loss"),
         (9, die),
         (2, Job.request_stop, TrainTask, "validate"),
         (3, die, TrainTask, "validate"),
@@ -75,7 +75,8 @@ def test_a_stopped_run_leaves_models_that_load_and_no_score_that_they_did_not_ea
     interrupt(9, Job.request_stop)
     results = train().results
     assert (results["steps"], results["best_step"], results["last_miou"]) == (9, 6, None)
-    assert load_semantic(results["checkpoint"]).fingerprint != load_semantic(results["last_checkpoint"]).fingerprint
+    best, last = (load_semantic(results[name]).network.head for name in ("checkpoint", "last_checkpoint"))
+    assert not torch.equal(best.pixel_logits.weight, last.pixel_logits.weight)
 
 
 def test_a_run_against_a_clock_resumes_with_its_images_and_the_time_that_it_had_left(train, interrupt):

@@ -1,5 +1,6 @@
 """What is trained on and scored when time, room or labels are short, and what the run says of it."""
 
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,9 +10,9 @@ from PIL import Image
 
 from segtui.models.semantic.networks import HeadNetwork
 from segtui.record.storage.folder import RunFolder
-from segtui.training.semantic import encoding
 from segtui.training.semantic.tiles import TileStore
 from segtui.workloads.train import selection
+from segtui.workloads.train.budget import Budget
 from tests.tiny_semantic import save_tiny_segformer
 
 
@@ -20,9 +21,9 @@ def said(state, words):
 
 
 def test_slow_held_out_images_leave_time_to_encode_the_others(train, monkeypatch):
-    now, score = [1e12], encoding.score
-    monkeypatch.setattr(encoding, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    monkeypatch.setattr(encoding, "score", lambda *args: now.insert(0, now[0] + 2) or score(*args))
+    now, score = [time.monotonic()], selection.score
+    monkeypatch.setattr(selection, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(selection, "score", lambda *args: now.insert(0, now[0] + 2) or score(*args))
     state = train(epochs=None, train_time=1)
     assert (state.results["train_images"], state.results["val_images"]) == (8, 1)
     assert said(state, "s longer")
@@ -30,7 +31,7 @@ def test_slow_held_out_images_leave_time_to_encode_the_others(train, monkeypatch
 
 def test_no_image_is_cut_once_the_time_for_encoding_is_up(train, monkeypatch):
     cut, names = TileStore.cut, []
-    monkeypatch.setattr(selection, "encoding_deadline", lambda *_: 0)
+    monkeypatch.setattr(Budget, "encoding_s", lambda *_: 0)
     monkeypatch.setattr(TileStore, "cut", lambda store, one, most: names.append(one.name) or cut(store, one, most))
     state = train(epochs=1)
     assert len(names) == state.results["train_images"] == 1 and said(state, "time for 1 of the 8 training images")

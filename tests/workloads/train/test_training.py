@@ -13,7 +13,7 @@ from segtui.inference.tiling import predict
 from segtui.metrics.confusion import Confusion
 from segtui.models.semantic.encoders import FrozenEncoder
 from segtui.models.semantic.loading import load_semantic
-from segtui.training.semantic import encoding
+from segtui.workloads.train import budget
 from tests.tiny import save_tiny_sam2
 from tests.tiny_semantic import save_tiny_segformer
 from tests.workloads.train.conftest import draw_shapes
@@ -21,7 +21,7 @@ from tests.workloads.train.conftest import draw_shapes
 
 def miou_of(checkpoint, folder):
     model = load_semantic(checkpoint)
-    confusion = Confusion(model.classes)
+    confusion = Confusion(model.objective.classes)
     for path in sorted((folder / "images").iterdir()):
         truth = np.array(Image.open(folder / "masks" / path.name), np.int16)
         confusion.add(truth, predict(model, np.array(Image.open(path))).labels)
@@ -108,7 +108,8 @@ def test_the_checkpoint_remembers_bands_and_their_scaling(train, tmp_path):
         tifffile.imwrite(tmp_path / f"deep/images/{number}.tif", bands, photometric="minisblack", planarconfig="contig")
         Image.fromarray(labels).save(tmp_path / f"deep/masks/{number}.png")
     model = load_semantic(train(data=tmp_path / "deep", bands="3,5", epochs=10).results["checkpoint"])
-    assert model.intensity.bands == (2, 4) and 1000 < model.intensity.low[0] < 2200
+    intensity = model.preprocessing.intensity
+    assert intensity.bands == (2, 4) and 1000 < intensity.low[0] < 2200
     assert (predict(model, bands).labels == labels).mean() > 0.95
 
 
@@ -122,7 +123,7 @@ def test_a_volume_is_trained_on_or_held_out_whole(train, tmp_path):
             (tmp_path / "scans" / part).mkdir(parents=True, exist_ok=True)
             nibabel.save(nibabel.Nifti1Image(stack, np.eye(4)), tmp_path / "scans" / part / f"{volume}.nii.gz")
     results = train(data=tmp_path / "scans", epochs=1).results
-    assert (results["train_images"], results["val_images"]) == (8, 4)
+    assert (results["train_images"], results["val_images"], results["groups"]) == (8, 4, 3)
 
 
 def test_the_cache_keeps_to_its_budget_and_spilling_changes_nothing(train, write_shapes):
@@ -139,10 +140,10 @@ def test_a_full_cache_is_named(train):
 
 
 def test_against_a_clock_it_ends_by_itself_and_says_what_there_was_no_time_for(train, monkeypatch):
-    monkeypatch.setattr(encoding, "LATEST_SHARE", 0)
-    monkeypatch.setattr(encoding, "LEAST_SHARE", 0)
-    monkeypatch.setattr(encoding, "LEAST_SCORING_S", 0)
-    monkeypatch.setattr(encoding, "SCORING_SHARE", 0)
+    monkeypatch.setattr(budget, "LATEST_SHARE", 0)
+    monkeypatch.setattr(budget, "LEAST_SHARE", 0)
+    monkeypatch.setattr(budget, "LEAST_SCORING_S", 0)
+    monkeypatch.setattr(budget, "SCORING_SHARE", 0)
     state = train(epochs=None, train_time=1)
     assert (state.status, state.results["train_images"], state.results["val_images"]) == ("ok", 1, 1)
     assert state.results["steps"] >= 10 and state.results["last_miou"] is not None

@@ -1,0 +1,80 @@
+"""How an image becomes a network's input. It needs no torch, so an image can be refused before a model is loaded."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from segtui.data.rasters.familiar import Familiar, Look, is_transparency
+from segtui.data.rasters.intensity import Intensity
+from segtui.errors import InputError
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Bands are scaled to 0..1, and the image is resized and cut into tiles. `inference.tiling.Tiles` does so.
+
+    `train` chooses it and its checkpoint stores it. That of a published model comes from its image processor.
+    """
+
+    intensity: Intensity = field(default_factory=Intensity)
+    familiar: Familiar | None = None  # the training images. None for a published model, which takes any photograph.
+    tile: int = 768  # the longest side, after resizing, that the network is given at once
+
+    # The first of these four that is set decides the size.
+    size: tuple[int, int] | None = None  # a height and width to stretch to. The network's output may be of any other.
+    shortest: int | None = None  # the length of the shorter side
+    side: int | None = None  # the side of a square with the same area
+    scale: float = 1.0
+    cubic: bool = False
+
+    allow_unlike: bool = False  # the user's choice for one run, so it is not stored
+
+    def to_json(self) -> dict[str, Any]:
+        """Without `size`, `shortest` and `cubic`, which only published models have."""
+        sizing = {"scale": self.scale, "side": self.side, "tile": self.tile}
+        familiar = self.familiar.to_json() if self.familiar else {}
+        return {"intensity": self.intensity.to_json(), **sizing, "familiar": familiar}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Preprocessing:
+        intensity, familiar = Intensity.from_json(stored["intensity"]), Familiar.from_json(stored.get("familiar", {}))
+        return cls(intensity, familiar, int(stored["tile"]), side=stored["side"], scale=float(stored["scale"]))
+
+    def scaled_shape(self, height: int, width: int) -> tuple[int, int]:
+        """The ONNX exporter traces this with sides that it does not know, which `math.sqrt` would not allow."""
+        if self.shortest:
+            scale = self.shortest / min(height, width)
+        else:
+            scale = self.side / (height * width) ** 0.5 if self.side else self.scale
+        return self.size or (max(round(height * scale), 1), max(round(width * scale), 1))
+
+    @property
+    def stretches(self) -> bool:
+        """Whether a deep image is first brought to 8 bits by its own percentiles."""
+        return self.familiar is None or (self.allow_unlike and not self.intensity.deep)
+
+    def refusal(self, name: object, sample: np.ndarray, deep: bool) -> InputError | None:
+        """For an image of which `sample` holds some pixels, [n, bands], if it is unlike the training images."""
+        if self.allow_unlike:
+            return None
+        bands, known, reason = sample.shape[1], self.intensity.source_bands, None
+        if bands == 4 and known in (1, 3) and not deep:
+            sample, fourth = sample[:, :3], sample[:, 3]
+            if not is_transparency(fourth):
+                reason = f"has a fourth band that is not transparency, but the model learnt from images with {known}"
+        elif bands != known and {bands, known} != {1, 3}:
+            return None  # no option can mend that, as `Intensity` will say
+        if self.familiar and not reason:
+            reason = self.familiar.why_unlike(Look.of(sample, deep), self.intensity)
+        advice = "Convert it as the training images were converted, or set allow_unlike=true to label it as it is."
+        return InputError(f"{name} {reason}.", advice) if reason else None
+
+
+def every_few(pixels: np.ndarray, side: int = 512) -> np.ndarray:
+    """[H, W, bands] as an even sample, [n, bands], of at most `side` pixels each way."""
+    step = -(-max(pixels.shape[:2]) // side)
+    return pixels[::step, ::step].reshape(-1, pixels.shape[2])
