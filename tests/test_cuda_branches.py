@@ -129,7 +129,7 @@ def test_train_waits_six_times_to_encode_a_tile_and_never_in_a_step(waits, gpu_b
     store = TileStore(model, plan, cache, 0)
     for sample in slices(dataset)[:2]:
         assert within(6, waits, lambda sample=sample: store.add(*store.cut(sample, None)))
-    sampler = CropSampler(store, plan, "all", CUDA)
+    sampler = CropSampler(store, "all")
     steps = SemanticSteps(model, sampler, Ranks(), per_epoch=2, lr=0.01, precision="bf16", seed=0)
     before = network.head.pixel_logits.weight.detach().clone()
 

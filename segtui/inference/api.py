@@ -13,10 +13,11 @@ from segtui.config.device import parse_device
 from segtui.config.models import parse_model
 from segtui.data.classes import Class
 from segtui.errors import InputError
-from segtui.inference.expected import Expected, every_few
+from segtui.inference.expected import Expected
 from segtui.inference.frames import Frame, Source
 from segtui.inference.prediction import Prediction, as_reader
 from segtui.inference.predictor import open_predictor
+from segtui.models.preprocessing import every_few
 from segtui.worker.device import select_device
 
 Given = str | os.PathLike[str] | np.ndarray | Image.Image

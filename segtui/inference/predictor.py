@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
 from segtui.data.classes import Class
@@ -18,35 +18,18 @@ if TYPE_CHECKING:
 
 
 class Predictor(Protocol):
-    @property
-    def classes(self) -> tuple[Class, ...]: ...
-
-    @property
-    def intensity(self) -> Intensity: ...
-
-    @property
-    def trained_on(self) -> frozenset[str]:
-        """The digests of its training images, where those are known."""
+    classes: tuple[Class, ...]
+    intensity: Intensity
+    trained_on: frozenset[str]  # the digests of its training images, where those are known
 
     def predict(self, raw: Pixels, shape: tuple[int, int] | None = None, *, confidence: bool = True) -> Prediction:
         """`raw` is [H, W, bands] in the file's own type, or a reader of windows of an image of this `shape`."""
 
 
-@dataclass(frozen=True)
 class SemanticPredictor:
-    model: SemanticModel
-
-    @property
-    def classes(self) -> tuple[Class, ...]:
-        return self.model.objective.classes
-
-    @property
-    def intensity(self) -> Intensity:
-        return self.model.preprocessing.intensity
-
-    @property
-    def trained_on(self) -> frozenset[str]:
-        return self.model.trained_on
+    def __init__(self, model: SemanticModel) -> None:
+        self.model, self.trained_on = model, model.trained_on
+        self.classes, self.intensity = model.objective.classes, model.preprocessing.intensity
 
     def predict(self, raw: Pixels, shape: tuple[int, int] | None = None, *, confidence: bool = True) -> Prediction:
         from segtui.inference.tiling import predict

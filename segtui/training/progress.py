@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 
 @dataclass
@@ -24,18 +24,6 @@ class Progress:
         return self.timed_samples / self.timed_s if self.timed_s else None
 
 
-class Schedule(Protocol):
-    @property
-    def total_steps(self) -> int | None:
-        """None when the clock decides."""
-
-    def share(self, progress: Progress) -> float:
-        """How much of the training is done. It ends at 1."""
-
-    def milestones(self, progress: Progress) -> int:
-        """How many points for saving and validating have been passed."""
-
-
 @dataclass(frozen=True)
 class StepSchedule:
     total_steps: int
@@ -53,10 +41,14 @@ class TimeSchedule:
     seconds: float
     milestone_count: int
     least_steps: int  # so that even a budget that encoding used up gives a model
-    total_steps: None = None
+    total_steps: None = None  # the clock decides
 
     def share(self, progress: Progress) -> float:
         return min(progress.loop_s / self.seconds, progress.steps / self.least_steps, 1)
 
     def milestones(self, progress: Progress) -> int:
         return int(self.share(progress) * self.milestone_count)
+
+
+# Training ends when `share` reaches 1. `milestones` counts the points for saving and validating that have been passed.
+Schedule = StepSchedule | TimeSchedule

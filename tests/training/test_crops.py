@@ -20,8 +20,9 @@ def sampler(frozen, flips="all"):
         tiles=[SimpleNamespace(rows=range(480), columns=range(480), pixels=pixels, spots=spots)],
         tensors=lambda number: [full.half(), full.short(), cells.half()][: 3 if frozen else 2],
     )
-    plan = Plan(1, None, 576, 12 if frozen else 1, (), crop=48, batch_size=200, lr=1, pixels_in_time=0)
-    return crops.CropSampler(store, plan, flips, torch.device("cpu")).batch(np.random.default_rng(0))
+    store.model = SimpleNamespace(device=torch.device("cpu"))
+    store.plan = Plan(1, None, 576, 12 if frozen else 1, (), crop=48, batch_size=200, lr=1, pixels_in_time=0)
+    return crops.CropSampler(store, flips).batch(np.random.default_rng(0))
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,6 @@ from torch import Tensor
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import resize
 
-from segtui.training.semantic.plan import Plan
 from segtui.training.semantic.tiles import TileStore
 
 ON_A_CLASS = 0.5
@@ -27,8 +26,8 @@ class Crops(NamedTuple):
 
 
 class CropSampler:
-    def __init__(self, store: TileStore, plan: Plan, flips: str, device: torch.device) -> None:
-        self._store, self._plan, self._flips, self._device = store, plan, flips, device
+    def __init__(self, store: TileStore, flips: str) -> None:
+        self._store, self._plan, self._flips, self._device = store, store.plan, flips, store.model.device
         pixels: Counter[int] = Counter()
         spots: dict[int, list[np.ndarray]] = {}
         for number, tile in enumerate(store.tiles):

@@ -86,7 +86,7 @@ def check(session: Session) -> None:
         error = error_of(store.tensors(0)[2].permute(0, 3, 1, 2), network.encoder(pixels))
     session.record("train's cache", error <= CACHE_ERROR, f"Cached features differ from fresh ones by {error:.2%}.")
 
-    sampler = CropSampler(store, plan, "all", device)
+    sampler = CropSampler(store, "all")
     batch, plain_head = sampler.batch(np.random.default_rng(0)), copy.deepcopy(network.head).train()
 
     def steps_in(precision: str) -> SemanticSteps:

@@ -60,7 +60,7 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
 
         # Learn, score the held-out images now and then, and save the best weights and the last.
         model, per_epoch = replace(model, trained_on=digests), plan.steps_per_epoch(chosen.pixels, ranks.count)
-        sampler = crops.CropSampler(store, plan, options.flips, device)
+        sampler = crops.CropSampler(store, options.flips)
         learner = steps.SemanticSteps(model, sampler, ranks, per_epoch, plan.lr, precision, seed)
         training = task.TrainTask(learner, held_out, options.overlays, options.checkpoint_facts(), job)
         schedule = budget.schedule(per_epoch, chosen.encode_s, chosen.scoring_s, report)

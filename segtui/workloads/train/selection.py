@@ -66,13 +66,13 @@ def select_and_encode(
     train = train[ranks.rank :: ranks.count] if shared else train
     val = fair_order(splits.val, store.seed)[: earlier.val_images if earlier else None]
     # So that the first of several huge images does not use up the time of all.
-    tiles_each = max(math.ceil(4 * store.plan.pixels_in_time / store.plan.tile**2 / len(splits.train)), 4)
+    tile_share = max(math.ceil(4 * store.plan.pixels_in_time / store.plan.tile**2 / len(splits.train)), 4)
 
     report.info(filling_cache=True)  # RAM grows steadily now, and that is no leak
     report.phase("encode", len(train) + len(val) * ranks.leads, "images")
     val_images, scoring_s = _encode_held_out(store, val if ranks.leads else [], clock.held_out_s, report)
     seconds, most_tiles = clock.encoding_s(time.monotonic() - began), earlier.tiles[ranks.rank] if earlier else None
-    lack = _encode_training(store, train, seconds, None if budget.epochs else tiles_each, most_tiles, report)
+    lack = _encode_training(store, train, seconds, None if budget.epochs else tile_share, most_tiles, report)
     store.cache.trim()
     report.info(filling_cache=False)
 
@@ -112,9 +112,9 @@ def _encode_held_out(store: TileStore, samples: Sequence[Slice], seconds: float,
 
 
 def _encode_training(
-    store: TileStore, samples: Sequence[Slice], seconds: float, each: int | None, most: int | None, report: Reporter
+    store: TileStore, samples: Sequence[Slice], seconds: float, share: int | None, most: int | None, report: Reporter
 ) -> Lack | None:
-    """Adds up to `each` tiles of an image, and `most` in all. Gives what ran out before the last, if anything did."""
+    """Adds up to `share` tiles of each image, and `most` in all. Gives what ran out first, if anything did."""
     deadline = time.monotonic() + seconds
 
     def out_of_time() -> bool:
@@ -123,7 +123,7 @@ def _encode_training(
     for sample in samples:
         if out_of_time():  # asked here too, as cutting a huge image takes seconds
             return "time"
-        for tile in store.cut(sample, each):
+        for tile in store.cut(sample, share):
             if out_of_time():
                 return "time"
             if store.add(tile):
