@@ -10,7 +10,7 @@ import numpy as np
 
 from segtui.config.install import require_complete
 from segtui.data.classes import IGNORE
-from segtui.review.index import Box, Entry, Review
+from segtui.review.index import Box, Review, ScoredImage
 from segtui.review.maps import Maps
 
 MOST_PATCHES = 50
@@ -49,7 +49,7 @@ def share_text(counts: Counter[Kind], kind: Kind) -> str:
 class Errors:
     """With a class, only that class is of interest: the rest counts as background."""
 
-    def __init__(self, review: Review, entry: Entry, class_id: int | None = None) -> None:
+    def __init__(self, review: Review, entry: ScoredImage, class_id: int | None = None) -> None:
         self.review, self.entry, self.class_id = review, entry, class_id
         self.maps = Maps(review.folder, entry)
 

@@ -41,7 +41,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     planes: Literal["auto", "bands", "slices"] = "auto"  # how a TIFF's pages were read
 
 
-class Entry(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
+class ScoredImage(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
     name: str
     shape: tuple[Side, Side]
     score: float | None
@@ -69,7 +69,7 @@ class Part(msgspec.Struct):
     background: int | None
     classes: list[Label]
     intensity: dict[str, Any] | None
-    images: list[Entry]
+    images: list[ScoredImage]
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ class Review:
     background: int | None
     classes: dict[int, Label]
     intensity: dict[str, Any] | None
-    images: list[Entry]  # worst first
+    images: list[ScoredImage]  # worst first
     missing_parts: int  # ranks that have not written theirs
 
     @property
@@ -90,12 +90,12 @@ class Review:
         missing = f"without the images of {self.missing_parts} rank{'s' * (self.missing_parts > 1)}"
         return ", ".join(filter(None, (self.caption, missing if self.missing_parts else "")))
 
-    def worst_classes(self, entry: Entry) -> list[tuple[int, float]]:
+    def worst_classes(self, entry: ScoredImage) -> list[tuple[int, float]]:
         """Without the background, unless it is a class of objects."""
         shown = (pair for pair in entry.ious if entry.objects or pair[0] != self.background)
         return sorted(shown, key=lambda pair: pair[1])
 
-    def ranked(self, class_id: int | None = None) -> Sequence[tuple[Entry, float | None]]:
+    def ranked(self, class_id: int | None = None) -> Sequence[tuple[ScoredImage, float | None]]:
         """Images and their scores, worst first. With a class, those that have it, by the IoU of that class."""
         if class_id is None:
             return [(entry, entry.score) for entry in self.images]
@@ -103,7 +103,7 @@ class Review:
         return sorted(having, key=lambda pair: pair[1])
 
 
-def worst_first(entry: Entry) -> tuple[bool, float]:
+def worst_first(entry: ScoredImage) -> tuple[bool, float]:
     return entry.score is None, entry.score or 0.0
 
 

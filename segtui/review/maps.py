@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from segtui.errors import InputError
-from segtui.review.index import Entry, Span
+from segtui.review.index import ScoredImage, Span
 
 BAND_PIXELS = 1 << 22
 _STORED = np.dtype("<i4")
@@ -50,7 +50,7 @@ def read_span(pack: Path, span: Span) -> bytes:
 
 
 class Maps:
-    def __init__(self, folder: Path, entry: Entry) -> None:
+    def __init__(self, folder: Path, entry: ScoredImage) -> None:
         self._pack, self._entry = folder / entry.pack, entry
         if len(entry.bands) != -(-entry.shape[0] // entry.band_rows):
             raise self._damaged()

@@ -12,7 +12,7 @@ from PIL import Image
 from segtui.data.rasters import open_raster
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
-from segtui.review.index import Box, Entry, Origin
+from segtui.review.index import Box, Origin, ScoredImage
 
 if TYPE_CHECKING:
     from segtui.data.video import FrameReader
@@ -42,10 +42,10 @@ class Originals:
         self._opened: tuple[Origin, Opened] | None = None
         self._video: FrameReader | None = None
 
-    def overview(self, entry: Entry) -> np.ndarray:
+    def overview(self, entry: ScoredImage) -> np.ndarray:
         return self.read(entry, (0, 0, *entry.shape), overview_factor(entry.shape))
 
-    def read(self, entry: Entry, box: Box, factor: int) -> np.ndarray:
+    def read(self, entry: ScoredImage, box: Box, factor: int) -> np.ndarray:
         """uint8 RGB, where a pixel is the mean of `factor` by `factor` of the photo's."""
         assert entry.origin
         if not self._opened or self._opened[0] != entry.origin:

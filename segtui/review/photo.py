@@ -11,7 +11,7 @@ from PIL import Image
 
 from segtui.config.install import not_installed
 from segtui.errors import InputError
-from segtui.review.index import Entry, Review
+from segtui.review.index import Review, ScoredImage
 from segtui.review.maps import read_span
 from segtui.review.originals import Originals, overview_factor
 
@@ -25,7 +25,7 @@ _NO_PHOTO = (70, 70, 70)
 class Photo:
     """With no `originals`, no file outside the run is read. `remark` says what stands in for the photo, and why."""
 
-    def __init__(self, review: Review, entry: Entry, originals: Originals | None) -> None:
+    def __init__(self, review: Review, entry: ScoredImage, originals: Originals | None) -> None:
         self._review, self._entry, self._originals = review, entry, originals
         self._factor = overview_factor(entry.shape)
         self._changed = ""

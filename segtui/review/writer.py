@@ -23,7 +23,7 @@ from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.record.events.lines import FORMAT
 from segtui.review.files import FOLDER, index_file
-from segtui.review.index import Box, Entry, Label, Origin, Part, Span, worst_first, write_part
+from segtui.review.index import Box, Label, Origin, Part, ScoredImage, Span, worst_first, write_part
 from segtui.review.maps import band_rows, count_pairs, pack_runs, to_runs
 from segtui.review.objects import class_ious, object_maps
 from segtui.review.originals import Originals, reduced
@@ -84,7 +84,7 @@ class ReviewWriter:
             intensity=intensity.to_json() if intensity else None,
             images=[],
         )
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, ScoredImage] = {}
         self._ranks = itertools.count()
         self._drawn: dict[str, Callable[[], np.ndarray]] = {}
         self._pack.parent.mkdir(parents=True, exist_ok=True)
@@ -150,14 +150,14 @@ class ReviewWriter:
 
     def _store(
         self, name: str, photo: Photo, truth: np.ndarray, predicted: np.ndarray, score: float | None
-    ) -> tuple[Entry, Counter[tuple[int, int]]]:
+    ) -> tuple[ScoredImage, Counter[tuple[int, int]]]:
         if truth.ndim != 2 or truth.shape != predicted.shape:
             raise ValueError(f"The truth of {name} has shape {truth.shape}, and its prediction {predicted.shape}.")
         if name in self._entries:
             raise ValueError(f"Two images of one review are both named {name}.")
         height, width = truth.shape
         score = None if score is None or not math.isfinite(score) else float(score)
-        entry = Entry(name, (height, width), score, [], band_rows(width), [])
+        entry = ScoredImage(name, (height, width), score, [], band_rows(width), [])
         pairs: Counter[tuple[int, int]] = Counter()
         for top in range(0, height, entry.band_rows):
             runs = to_runs(truth[top : top + entry.band_rows], predicted[top : top + entry.band_rows])
@@ -191,7 +191,7 @@ class ReviewWriter:
                 entry.copy = self._append(copies[entry.name])
 
 
-def _reading_order(entry: Entry) -> tuple[str, int]:
+def _reading_order(entry: ScoredImage) -> tuple[str, int]:
     """A stack or a video is then opened once, and read forwards."""
     return (entry.origin.path, entry.origin.frame or entry.origin.slice or 0) if entry.origin else ("", 0)
 

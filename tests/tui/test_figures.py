@@ -5,7 +5,7 @@ import pytest
 from segtui.report.comparison.build import compare_runs
 from segtui.tui.content.banner import outcome, progress_line
 from segtui.tui.content.machine import processes_page
-from segtui.tui.content.overview import entry_details
+from segtui.tui.content.overview import run_details
 from segtui.tui.content.status import status_column
 from segtui.tui.screens.compare import brief_table
 from segtui.tui.state.history import HistorySource
@@ -55,7 +55,7 @@ def test_the_last_memory_stands_against_the_ceiling_that_applied():
 def test_the_history_gives_every_value_of_a_swept_option():
     sweep = Recording("a-x", options={"lr": 0.1, "epochs": 2}, sweep={"lr": [0.1, 0.2]}).start()
     sweep.emit(1, "info", variants=[{"options": {"lr": lr}} for lr in (0.1, 0.2)]).end()
-    assert "0.1, 0.2" in text_of(entry_details(HistorySource().read()[0], 40))
+    assert "0.1, 0.2" in text_of(run_details(HistorySource().read()[0], 40))
 
 
 async def test_the_history_gives_a_live_runs_time_left_or_else_its_loss():

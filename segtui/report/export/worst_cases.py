@@ -11,7 +11,7 @@ from segtui.report.picture.insets import data_address
 from segtui.review.colours import ERROR_COLOURS, class_name, error_name, label_colour
 from segtui.review.errors import Errors, share_text
 from segtui.review.flags import Flags
-from segtui.review.index import Entry, Review, read_review
+from segtui.review.index import Review, ScoredImage, read_review
 from segtui.review.layers import LAYERS, draw_layers, outline
 from segtui.review.photo import Photo
 
@@ -57,7 +57,7 @@ def worst_cases(run: RunFolder) -> WorstCases | None:
     return WorstCases(", ".join(filter(None, (about, review.about))) + ".", cases)
 
 
-def _case(review: Review, entry: Entry, flagged: bool) -> Case:
+def _case(review: Review, entry: ScoredImage, flagged: bool) -> Case:
     window, errors = (0, 0, *entry.shape), Errors(review, entry)
     height, width = (max(round(side * SIDE / max(entry.shape)), 1) for side in entry.shape)
     pictures: dict[str, str] = {}

@@ -14,7 +14,7 @@ from segtui.errors import InputError
 from segtui.report.picture.insets import INSET_CELL, Inset
 from segtui.review.colours import ERROR_COLOURS
 from segtui.review.errors import Errors, Kind
-from segtui.review.index import Entry, Review
+from segtui.review.index import Review, ScoredImage
 from segtui.review.layers import Layer, draw_layers, outline
 from segtui.review.originals import Originals
 from segtui.review.photo import Photo
@@ -33,7 +33,7 @@ _CURSOR_PIXELS = 7
 @dataclass(frozen=True)
 class Request:
     review: Review
-    entry: Entry
+    entry: ScoredImage
     class_id: int | None
     view: View
     layout: Layout
@@ -64,8 +64,8 @@ class Painter:
         self.wanted: Request | None = None
         self._painted: Request | None = None
         self._originals: tuple[Review, Originals] | None = None
-        self._image: tuple[Entry, Photo] | None = None
-        self._counted: tuple[Entry, int | None, Counter[Kind]] | None = None
+        self._image: tuple[ScoredImage, Photo] | None = None
+        self._counted: tuple[ScoredImage, int | None, Counter[Kind]] | None = None
 
     def read(self) -> Painting | None:
         if (request := self.wanted) is None or request == self._painted:

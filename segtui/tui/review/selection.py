@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from segtui.review.colours import class_name
-from segtui.review.index import Entry, Review
+from segtui.review.index import Review, ScoredImage
 
-Row = tuple[Entry, float | None]
+Row = tuple[ScoredImage, float | None]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from textual.geometry import Offset, Region
 
 from segtui.report.picture.insets import Inset
 from segtui.review.colours import error_name
-from segtui.review.index import Entry, Review
+from segtui.review.index import Review, ScoredImage
 from segtui.review.layers import Layer
 from segtui.tui.graphics.canvas import Canvas
 from segtui.tui.graphics.support import Support
@@ -35,7 +35,7 @@ class Viewer(Panel):
         self.blocks_only = False
         self.empty = ""  # what to say when there is no image
         self.marks: Line = []
-        self._subject: tuple[Review, Entry, int | None] | None = None
+        self._subject: tuple[Review, ScoredImage, int | None] | None = None
         self._painter = Painter()
         self.feed = Feed(self._painter.read, self)
         self.canvas = Canvas(host_of(self))
@@ -64,7 +64,7 @@ class Viewer(Panel):
         if self.feed.error:
             host_of(self).complain(self.feed.error)
 
-    def show(self, subject: tuple[Review, Entry, int | None] | None) -> None:
+    def show(self, subject: tuple[Review, ScoredImage, int | None] | None) -> None:
         """Another image of the same size is shown at the same place, as the next frame or slice should be."""
         before, self._subject = self._subject, subject
         same_size = before and subject and before[1].shape == subject[1].shape and not self.view.patch

@@ -19,7 +19,7 @@ from segtui.record.storage.folder import RunFolder
 from segtui.report.destination import expand_home
 from segtui.report.flagged import flagged_format, write_flagged
 from segtui.review.errors import Errors, Patch
-from segtui.review.index import Entry, Review
+from segtui.review.index import Review, ScoredImage
 from segtui.review.layers import LAYERS
 from segtui.tui.host import host_of
 from segtui.tui.review.captions import score_text
@@ -77,7 +77,7 @@ class ReviewPage(Horizontal, can_focus=True):
         self.review: Review | None = None
         self.selection = Selection()
         self._flagged: frozenset[str] = frozenset()
-        self._patches: tuple[Entry, int | None, list[Patch]] | None = None
+        self._patches: tuple[ScoredImage, int | None, list[Patch]] | None = None
         self._told_unsaved = False
 
     def on_mount(self) -> None:
@@ -105,7 +105,7 @@ class ReviewPage(Horizontal, can_focus=True):
         self.action_maximise()
 
     @property
-    def _entry(self) -> Entry | None:
+    def _entry(self) -> ScoredImage | None:
         return self.images.current and self.images.current[0]
 
     def _cells(self, row: Row) -> list[Line]:
