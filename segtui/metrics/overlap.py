@@ -52,9 +52,9 @@ def share(part: ArrayLike, whole: ArrayLike) -> np.ndarray:
         return np.asarray(np.divide(part, whole))
 
 
-def known_mean(values: np.ndarray, axis: int = -1) -> np.ndarray:
-    """The mean of the values that are not NaN, and NaN where there is none."""
-    return share(np.nansum(values, axis), np.count_nonzero(~np.isnan(values), axis))
+def known_mean(values: np.ndarray) -> np.ndarray:
+    """Along the last axis: the mean of the values that are not NaN, and NaN where there is none."""
+    return share(np.nansum(values, -1), np.count_nonzero(~np.isnan(values), -1))
 
 
 def known(value: np.ndarray | float) -> float | None:

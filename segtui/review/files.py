@@ -7,15 +7,13 @@ from pathlib import Path
 FOLDER = "review"
 
 
-def index_file(artifacts: Path, part: int = 0) -> Path:
-    return artifacts / FOLDER / f"index.{part}.json"
+def index_file(artifacts: Path) -> Path:
+    return artifacts / FOLDER / "index.0.json"
 
 
 def review_stamp(artifacts: Path) -> tuple[int, ...]:
     """Changes whenever the review does, and is empty for a run that has none."""
-    stamps: list[int] = []
     try:
-        while True:
-            stamps.append(index_file(artifacts, len(stamps)).stat().st_mtime_ns)
+        return (index_file(artifacts).stat().st_mtime_ns,)
     except OSError:
-        return tuple(stamps)
+        return ()

@@ -39,6 +39,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     frame: Count | None = None
     more: tuple[str, ...] = ()  # files with further bands
     planes: Literal["auto", "bands", "slices"] = "auto"  # how a TIFF's pages were read
+    series: Count | None = None  # of an OME-TIFF that has several
 
 
 class ScoredImage(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
@@ -57,11 +58,10 @@ class ScoredImage(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
     pack: str = ""  # filled in by the reader
 
 
-class Part(msgspec.Struct):
-    """What one rank wrote."""
+class Index(msgspec.Struct):
+    """As it is stored."""
 
     format: int
-    parts: Side
     pack: Annotated[str, msgspec.Meta(pattern=r"^[\w.-]+$")]
     score_name: str
     noun: str
@@ -70,6 +70,7 @@ class Part(msgspec.Struct):
     classes: list[Label]
     intensity: dict[str, Any] | None
     images: list[ScoredImage]
+    parts: int = 1  # a field of format 1, which has always been 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,18 +78,11 @@ class Review:
     folder: Path
     score_name: str
     noun: str  # what a label is: "class" or "object"
-    caption: str
+    about: str  # which weights were scored
     background: int | None
     classes: dict[int, Label]
     intensity: dict[str, Any] | None
     images: list[ScoredImage]  # worst first
-    missing_parts: int  # ranks that have not written theirs
-
-    @property
-    def about(self) -> str:
-        """Which weights were scored, and whether the list is incomplete."""
-        missing = f"without the images of {self.missing_parts} rank{'s' * (self.missing_parts > 1)}"
-        return ", ".join(filter(None, (self.caption, missing if self.missing_parts else "")))
 
     def worst_classes(self, entry: ScoredImage) -> list[tuple[int, float]]:
         """Without the background, unless it is a class of objects."""
@@ -107,46 +101,42 @@ def worst_first(entry: ScoredImage) -> tuple[bool, float]:
     return entry.score is None, entry.score or 0.0
 
 
-def write_part(path: Path, part: Part) -> None:
+def write_index(path: Path, index: Index) -> None:
     # The standard encoder keeps the bytes of a file name that is not UTF-8, which msgspec's refuses.
     with atomic_write(path, sync=False) as file:
-        file.write(json.dumps(msgspec.to_builtins(part), separators=(",", ":")).encode() + b"\n")
+        file.write(json.dumps(msgspec.to_builtins(index), separators=(",", ":")).encode() + b"\n")
 
 
 def read_review(artifacts: Path) -> Review | None:
     """None if the run has no review."""
-    first = _read_part(index_file(artifacts))
-    if first is None:
+    if (index := _read_index(index_file(artifacts))) is None:
         return None
-    others = (_read_part(index_file(artifacts, number)) for number in range(1, first.parts))
-    parts = [first, *(part for part in others if part and part.parts == first.parts)]
-    for part in parts:
-        for entry in part.images:
-            entry.pack = part.pack
+    for entry in index.images:
+        entry.pack = index.pack
+    classes, images = {label.id: label for label in index.classes}, sorted(index.images, key=worst_first)
     return Review(
-        folder=artifacts / FOLDER,
-        score_name=first.score_name,
-        noun=first.noun,
-        caption=first.caption,
-        background=first.background,
-        classes={label.id: label for part in parts for label in part.classes},
-        intensity=first.intensity,
-        images=sorted((entry for part in parts for entry in part.images), key=worst_first),
-        missing_parts=first.parts - len(parts),
+        artifacts / FOLDER,
+        index.score_name,
+        index.noun,
+        index.caption,
+        index.background,
+        classes,
+        index.intensity,
+        images,
     )
 
 
-def _read_part(path: Path) -> Part | None:
+def _read_index(path: Path) -> Index | None:
     try:
         text = path.read_bytes()
         # Six times as quick, but it refuses a name that is not UTF-8, and can't tell a newer format from damage.
         with contextlib.suppress(msgspec.DecodeError):
-            if (part := msgspec.json.decode(text, type=Part)).format == FORMAT:
-                return part
+            if (index := msgspec.json.decode(text, type=Index)).format == FORMAT:
+                return index
         document = json.loads(text)
         if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
             raise InputError(f"{path} is of format {document['format']}, and this segtui reads {FORMAT}.", "Upgrade.")
-        return msgspec.convert(document, Part)
+        return msgspec.convert(document, Index)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:

@@ -65,7 +65,8 @@ class Originals:
         self._opened = self._video = None
 
     def _raster(self, origin: Origin) -> Opened:
-        raster = open_raster(Path(origin.path), [Path(path) for path in origin.more], planes=origin.planes)
+        more = [Path(path) for path in origin.more]
+        raster = open_raster(Path(origin.path), more, planes=origin.planes, series=origin.series)
         if (origin.slice or 0) >= raster.slices:
             raise InputError(f"{origin.path} has no slice {origin.slice}.")
         intensity = self._intensity.for_raster(raster)

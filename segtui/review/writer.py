@@ -23,7 +23,7 @@ from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.record.events.lines import FORMAT
 from segtui.review.files import FOLDER, index_file
-from segtui.review.index import Box, Label, Origin, Part, ScoredImage, Span, worst_first, write_part
+from segtui.review.index import Box, Index, Label, Origin, ScoredImage, Span, worst_first, write_index
 from segtui.review.maps import band_rows, count_pairs, pack_runs, to_runs
 from segtui.review.objects import class_ious, object_maps
 from segtui.review.originals import Originals, reduced
@@ -41,10 +41,11 @@ class Source:
     frame: int | None = None
     more: tuple[Path, ...] = ()  # files with further bands
     planes: Planes = "auto"
+    series: int | None = None
 
     @classmethod
     def of(cls, raster: Raster, slice: int | None = None) -> Source:
-        return cls(raster.path, slice, None, tuple(other.path for other in raster.more), raster.planes)
+        return cls(raster.path, slice, None, tuple(other.path for other in raster.more), raster.planes, raster.series)
 
 
 # A function gives uint8 RGB for a photo that is in no file. It is called at the end, and only for the worst images.
@@ -54,8 +55,8 @@ Photo = Source | Callable[[], np.ndarray]
 class ReviewWriter:
     """An earlier review stays whole until `close` replaces it. As a context manager, a failure leaves it as it was.
 
-    `intensity` turns deep or many-band files into pictures. Each of several ranks writes its own `part`. With the
-    noun "object", the classes are the objects of a video.
+    `intensity` turns deep or many-band files into pictures. With the noun "object", the classes are the objects of
+    a video.
     """
 
     def __init__(
@@ -67,14 +68,11 @@ class ReviewWriter:
         score_name: str = "mIoU",
         caption: str = "",
         noun: str = "class",
-        part: int = 0,
-        parts: int = 1,
     ) -> None:
-        self._index, self._number = index_file(artifacts, part), part
-        self._pack = artifacts / FOLDER / f"pack.{part}.{os.urandom(4).hex()}.bin"
-        self._part = Part(
+        self._index_file = index_file(artifacts)
+        self._pack = artifacts / FOLDER / f"pack.0.{os.urandom(4).hex()}.bin"
+        self._index = Index(
             format=FORMAT,
-            parts=parts,
             pack=self._pack.name,
             score_name=score_name,
             noun=noun,
@@ -130,14 +128,14 @@ class ReviewWriter:
         if self._file.closed:
             return
         try:
-            self._part.images = list(self._entries.values())
+            self._index.images = list(self._entries.values())
             self._copy_worst()
             self._file.close()
         except BaseException:
             self.discard()
             raise
-        write_part(self._index, self._part)
-        for pack in self._pack.parent.glob(f"pack.{self._number}.*.bin"):
+        write_index(self._index_file, self._index)
+        for pack in self._pack.parent.glob("pack.0.*.bin"):
             if pack != self._pack:
                 pack.unlink(missing_ok=True)
 
@@ -174,9 +172,9 @@ class ReviewWriter:
         return self._file.tell(), self._file.write(data)
 
     def _copy_worst(self) -> None:
-        worst = sorted(self._entries.values(), key=worst_first)[: -(-COPIES // self._part.parts)]
+        worst = sorted(self._entries.values(), key=worst_first)[:COPIES]
         copies: dict[str, bytes] = {}
-        with contextlib.closing(Originals(self._part.intensity)) as originals:
+        with contextlib.closing(Originals(self._index.intensity)) as originals:
             for entry in sorted(worst, key=_reading_order):
                 try:
                     pixels = originals.overview(entry) if entry.origin else reduced(self._drawn[entry.name]())
@@ -185,7 +183,7 @@ class ReviewWriter:
                 encoded = io.BytesIO()
                 Image.fromarray(pixels).save(encoded, "JPEG", quality=90, subsampling=0)
                 copies[entry.name] = encoded.getvalue()
-        end = self._file.tell() + COPY_BYTES // self._part.parts
+        end = self._file.tell() + COPY_BYTES
         for entry in worst:
             if entry.name in copies and self._file.tell() < end:
                 entry.copy = self._append(copies[entry.name])
@@ -207,7 +205,7 @@ def _origin(source: Source) -> Origin:
     status = path.stat() if path.is_file() else None
     size, modified = (status.st_size, int(status.st_mtime)) if status else (None, None)
     more = tuple(str(other.absolute()) for other in source.more)
-    return Origin(str(path), size, modified, source.slice, source.frame, more, source.planes)
+    return Origin(str(path), size, modified, source.slice, source.frame, more, source.planes, source.series)
 
 
 def _class_ious(pairs: Counter[tuple[int, int]]) -> dict[int, float]:

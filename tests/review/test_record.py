@@ -3,11 +3,13 @@ import shutil
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segtui.data.classes import IGNORE, Class
 from segtui.data.instances import Instances
+from segtui.data.rasters import open_raster
 from segtui.data.rle import RunMask
 from segtui.errors import InputError
 from segtui.metrics.confusion import Confusion
@@ -15,7 +17,8 @@ from segtui.review import maps, writer
 from segtui.review.files import index_file, review_stamp
 from segtui.review.index import read_review
 from segtui.review.maps import Maps
-from segtui.review.writer import ReviewWriter
+from segtui.review.originals import Originals
+from segtui.review.writer import ReviewWriter, Source
 
 CLASSES = [Class(0, "background", (0, 0, 0)), Class(3, "leaf", (0, 200, 0)), Class(700, "stem", (200, 90, 0))]
 EMPTY = np.zeros((4, 6), np.int16)
@@ -91,11 +94,14 @@ def test_a_review_is_replaced_whole_or_not_at_all(tmp_path):
     assert len(list(review.folder.iterdir())) == 2
 
 
-def test_ranks_write_parts_that_read_as_one(tmp_path):
-    assert write(tmp_path, {"a": 0.7}, part=0, parts=2).missing_parts == 1
-    review = write(tmp_path, {"b": 0.2}, part=1, parts=2)
-    assert ([entry.name for entry in review.images], review.missing_parts) == (["b", "a"], 0)
-    assert all(np.shape(whole(review, entry)) == (2, 4, 6) for entry in review.images)
+def test_the_photo_of_a_series_is_that_series(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "wells.ome.tif", ome=True) as file:
+        for value in (10, 200):
+            file.write(np.full((4, 6), value, np.uint8))
+    with ReviewWriter(tmp_path, [Class(0, "well", (1, 2, 3))]) as written:
+        second = open_raster(tmp_path / "wells.ome.tif", series=1)
+        written.add("second", Source.of(second), np.zeros((4, 6), int), np.zeros((4, 6), int), 1)
+    assert (Originals(None).overview(read_review(tmp_path).images[0]) == 200).all()
 
 
 def test_of_overlapping_objects_the_smaller_and_the_wrong_stay_on_top(tmp_path):

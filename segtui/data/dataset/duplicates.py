@@ -50,18 +50,11 @@ def near_pairs(thumbnails: Sequence[bytes], others: Sequence[bytes] | None = Non
 
 def clusters(count: int, pairs: Iterable[tuple[int, int]]) -> list[int]:
     """For each of `count` things, the first of all those that a chain of pairs joins it to."""
-    parent = list(range(count))
+    from scipy.sparse import coo_array, csgraph
 
-    def root(place: int) -> int:
-        while parent[place] != place:
-            parent[place] = parent[parent[place]]
-            place = parent[place]
-        return place
-
-    for pair in pairs:
-        low, high = sorted(map(root, pair))
-        parent[high] = low
-    return [root(place) for place in range(count)]
+    ends = np.array(list(pairs), int).reshape(-1, 2).T
+    _, numbers = csgraph.connected_components(coo_array((np.ones(ends.shape[1]), ends), (count, count)), directed=False)
+    return np.unique(numbers, return_index=True)[1][numbers].tolist()
 
 
 def _stack(thumbnails: Sequence[bytes]) -> np.ndarray:

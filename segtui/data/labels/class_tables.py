@@ -40,10 +40,10 @@ def listed(source: str, names: Iterable[str], *, suggestion: bool = False) -> Cl
     return ClassTable(source, entries, in_order=not suggestion, suggestion=suggestion)
 
 
-def from_option(classes: Sequence[str] | Mapping[str, Mark | Sequence[Mark]], source: str = "classes") -> ClassTable:
+def from_option(classes: Sequence[str] | Mapping[str, Mark | Sequence[Mark]]) -> ClassTable:
     """A class with several values takes the first as its id. Classes given by colour take the free ids in order."""
     if not isinstance(classes, Mapping):
-        return listed(source, classes)
+        return listed("classes", classes)
     marks = {name: [given] if isinstance(given, int | str) else given for name, given in classes.items()}
     values = {name: tuple(mark for mark in given if isinstance(mark, int)) for name, given in marks.items()}
     taken = {given[0] for given in values.values() if given}
@@ -53,7 +53,7 @@ def from_option(classes: Sequence[str] | Mapping[str, Mark | Sequence[Mark]], so
         colours = tuple(parse_colour(mark) for mark in given if isinstance(mark, str))
         number = values[name][0] if values[name] else next(free)
         entries.append(NamedClass(name, number, next(iter(colours), None), values[name], colours))
-    return ClassTable(source, tuple(entries))
+    return ClassTable("classes", tuple(entries))
 
 
 def drawn_table(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -65,12 +64,6 @@ def encode(mask: np.ndarray) -> Rle:
 def packed(mask: RunMask) -> bytes | None:
     """As compressed RLE, or None when it covers no pixel."""
     return mask.to_coco()["segmentation"]["counts"].encode() if mask.area else None
-
-
-def decode(rle: Rle) -> np.ndarray:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools on NumPy 2
-        return coco_mask.decode(rle)
 
 
 def compress(segmentation: Any, shape: tuple[int, int]) -> bytes | None:

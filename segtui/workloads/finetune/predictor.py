@@ -11,6 +11,7 @@ import torch
 from torch.nn import functional
 from transformers import Sam2Model
 
+from segtui.data.rle import RunMask
 from segtui.models.precision import autocast
 from segtui.models.sam2.image import input_size
 from segtui.models.sam2.training import mask_logits
@@ -29,10 +30,10 @@ class PromptPredictor:
 
     def __call__(self, image: ObjectImage) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each object's true and predicted mask, at the image's full size."""
-        model = self.model.eval()
+        model, size = self.model.eval(), input_size(self.model.config)
         embeddings, masks = self.embed(image), image.masks()
         while truths := list(itertools.islice(masks, _OBJECTS_AT_ONCE)):
-            prompts = torch.stack([prompt_for(mask, self.prompt, input_size(model.config)) for mask in truths])
+            prompts = torch.stack([prompt_for(RunMask.from_array(mask > 0), self.prompt, size) for mask in truths])
             with torch.no_grad(), autocast(self.precision, model.device):
                 logits = mask_logits(model, embeddings, prompts[None].to(model.device))
             for truth, small in zip(truths, logits.float().split(1, dim=1), strict=True):

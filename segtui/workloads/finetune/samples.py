@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import zlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,38 +12,23 @@ from PIL import Image
 from scipy import ndimage
 
 from segtui.data.ring.memory import SHM_FOLDER
+from segtui.data.rle import RunMask
 from segtui.errors import SegtuiError
 from segtui.models.sam2.image import stretch
 from segtui.models.sam2.training import IGNORED
 from segtui.units import format_bytes
 from segtui.workloads.finetune.images import ObjectImage
-from segtui.workloads.finetune.packed_objects import Packed, PackedObject
 
 KEPT_BYTES = 200_000_000  # of packed objects, in each process. An object takes a few kB.
 
+PackedObject = tuple[RunMask, bytes]  # its mask, and its target compressed
 
-def prompt_for(mask: np.ndarray, kind: str, size: int, rng: np.random.Generator | None = None) -> torch.Tensor:
+
+def prompt_for(mask: RunMask, kind: str, size: int, rng: np.random.Generator | None = None) -> torch.Tensor:
     """The object's box or a point on it, in pixels of the size x size input: a random point, or else the deepest."""
-    return _prompt(*_cropped(mask), mask.shape, kind, size, rng)
-
-
-def _cropped(mask: np.ndarray) -> tuple[tuple[int, int], np.ndarray]:
-    """The top and left of the object's box, and its pixels in that box."""
-    inside = mask > 0
-    rows, columns = np.flatnonzero(inside.any(axis=1)), np.flatnonzero(inside.any(axis=0))
-    return (int(rows[0]), int(columns[0])), inside[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-
-
-def _prompt(
-    corner: tuple[int, int],
-    crop: np.ndarray,
-    shape: tuple[int, ...],
-    kind: str,
-    size: int,
-    rng: np.random.Generator | None,
-) -> torch.Tensor:
-    top, left = corner
-    scale = np.array([size / shape[1], size / shape[0]])
+    (rows, columns), crop = mask.cropped()
+    top, left = rows.start, columns.start
+    scale = np.array([size / mask.shape[1], size / mask.shape[0]])
     if kind == "box":
         box = [left, top, left + crop.shape[1] - 1, top + crop.shape[0] - 1]
         return torch.tensor(box * np.tile(scale, 2), dtype=torch.float32)
@@ -107,15 +93,10 @@ class ObjectSamples:
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         number = self._image_number(index)
-        image = self.images[number]
-        packed = self._object(number, int(index % len(self) - self._starts[number]))
-        rng = np.random.default_rng([self.seed, index])
-        sample = {
-            "prompt": _prompt(packed.corner, packed.inside.unpack(), image.slice.shape, self.prompt, self.size, rng)[
-                None
-            ],
-            "target": torch.from_numpy(packed.target.unpack())[None],
-        }
+        mask, packed = self._object(number, int(index % len(self) - self._starts[number]))
+        target = np.frombuffer(zlib.decompress(packed), np.float32).reshape(1, self.size // 4, -1)
+        prompt = prompt_for(mask, self.prompt, self.size, np.random.default_rng([self.seed, index]))
+        sample = {"prompt": prompt[None], "target": torch.tensor(target)}
         if self._pixels is not None:
             sample["pixels"] = self._pixels[number]
         return sample
@@ -127,15 +108,14 @@ class ObjectSamples:
             if self._room <= 0:
                 return self._pack(image, [place])[0]
             self._kept[number] = self._pack(image, range(image.count))
-            self._room -= sum(each.nbytes for each in self._kept[number])
+            self._room -= sum(mask.edges.nbytes + len(target) for mask, target in self._kept[number])
         return self._kept[number][place]
 
     def _pack(self, image: ObjectImage, places: Sequence[int]) -> list[PackedObject]:
-        objects = []
-        for mask in image.masks(places):
-            corner, inside = _cropped(mask)
-            objects.append(PackedObject(corner, Packed.of(inside), Packed.of(target_for(mask, self.size // 4).numpy())))
-        return objects
+        return [
+            (RunMask.from_array(mask > 0), zlib.compress(target_for(mask, self.size // 4).numpy().tobytes(), 1))
+            for mask in image.masks(places)
+        ]
 
 
 class SharedSamples:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from segtui.data.dataset import hold_out
+from segtui.data.rle import RunMask
 from segtui.models.sam2.training import IGNORED
 from segtui.workloads.finetune.samples import EpochOrder, ObjectSamples, prompt_for, target_for
 
@@ -11,7 +12,7 @@ from segtui.workloads.finetune.samples import EpochOrder, ObjectSamples, prompt_
 def test_box_and_target_are_stretched_alike():
     mask = np.zeros((100, 400), np.int8)
     mask[50:75, 100:300] = 1
-    assert prompt_for(mask, "box", 64).tolist() == pytest.approx([16, 32, 47.84, 47.36])
+    assert prompt_for(RunMask.from_array(mask > 0), "box", 64).tolist() == pytest.approx([16, 32, 47.84, 47.36])
     expected = np.zeros((16, 16))
     expected[8:12, 4:12] = 1
     assert np.array_equal(target_for(mask, 16), expected)
@@ -22,7 +23,7 @@ def test_a_point_lies_on_a_ring_and_not_in_its_hole(seed):
     y, x = np.mgrid[:60, :90]
     ring = (abs(np.hypot(y - 30, x - 50) - 20) < 2).astype(np.int8)
     rng = None if seed is None else np.random.default_rng(seed)
-    x, y = (prompt_for(ring, "point", 1024, rng).numpy() + 0.5) * (90 / 1024, 60 / 1024)
+    x, y = (prompt_for(RunMask.from_array(ring > 0), "point", 1024, rng).numpy() + 0.5) * (90 / 1024, 60 / 1024)
     assert ring[int(y), int(x)]
 
 
@@ -36,7 +37,7 @@ def test_void_is_ignored_in_the_target_and_left_out_of_the_box():
     mask = np.zeros((8, 8), np.int8)
     mask[:, :3], mask[:, 3:6] = 1, -1
     assert target_for(mask, 4)[0].tolist() == [1, 1, IGNORED, 0]
-    assert prompt_for(mask, "box", 8).tolist() == [0, 0, 2, 7]
+    assert prompt_for(RunMask.from_array(mask > 0), "box", 8).tolist() == [0, 0, 2, 7]
 
 
 @pytest.mark.parametrize("kind", ["box", "point"])
@@ -57,7 +58,8 @@ def test_labels_are_decoded_once_while_there_is_room_and_then_an_object_at_a_tim
         mask = (ids == index % 3 + 1).astype(np.int8)
         assert np.array_equal(samples[index]["target"][0], target_for(mask, 16))
         assert np.array_equal(
-            samples[index]["prompt"][0], prompt_for(mask, kind, 64, np.random.default_rng([5, index]))
+            samples[index]["prompt"][0],
+            prompt_for(RunMask.from_array(mask > 0), kind, 64, np.random.default_rng([5, index])),
         )
     assert [len(wanted) for wanted in decoded] == objects_decoded
 
