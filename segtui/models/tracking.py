@@ -1,10 +1,10 @@
-"""What SAM2 and SAM3 share on video: their interfaces, the pruning of their state, and their compiled parts."""
+"""What SAM2 and SAM3 share on video: their interface, the pruning of their state, and their compiled parts."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,15 +13,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from segtui.models.compiler import Compiler
-from segtui.models.precision import DTYPES
+from segtui.models.precision import autocast
 
 
 class Tracker(Protocol):
-    """Follows objects through frames that arrive one by one. A mask is a map of object ids, 0 for the background."""
+    """Follows objects through frames that arrive one by one, or answers prompts on a single frame.
 
-    size: int  # `step` takes uint8 [3, size, size]
+    A tracked mask is a map of object ids, 0 for the background.
+    """
 
-    def compile(self, compiler: Compiler) -> None: ...
+    size: int  # `step` and `encode` take uint8 [3, size, size]
+    precision: str
+
+    def compile(self, compiler: Compiler, *, for_answers: bool = False) -> None:
+        """The parts that `step` runs, or those of `encode` and `answer`."""
 
     def start(self) -> None:
         """Forget everything: the next frame is the first."""
@@ -38,15 +43,8 @@ class Tracker(Protocol):
     def warm_up_object_counts(self, pixels: Tensor) -> None:
         """Run every number of objects that this tracker can meet."""
 
-
-class Server(Protocol):
-    """Encodes a frame once, then answers prompts on it. It keeps nothing of a frame."""
-
-    size: int  # `encode` takes uint8 [3, size, size]
-
-    def compile(self, compiler: Compiler) -> None: ...
-
-    def encode(self, pixels: Tensor) -> Any: ...
+    def encode(self, pixels: Tensor) -> Any:
+        """What all prompts on this frame share. The tracker keeps nothing of it."""
 
     def answer(self, encoded: Any, prompt: Any) -> np.ndarray: ...
 
@@ -58,18 +56,14 @@ class OpenEnded:
     the masks. This makes it behave as it does on any video of 16 frames or more.
     """
 
-    @property
-    def num_frames(self) -> int:
-        return sys.maxsize
+    num_frames = sys.maxsize
 
 
-def inference(device: torch.device, precision: str) -> ExitStack:
+@contextmanager
+def inference(device: torch.device, precision: str) -> Iterator[None]:
     """Autocast and not a cast model, as in Meta's code: bf16 would round the point prompts and RoPE's frequencies."""
-    stack = ExitStack()
-    stack.enter_context(torch.inference_mode())
-    if precision != "fp32":
-        stack.enter_context(torch.autocast(device.type, DTYPES[precision]))
-    return stack
+    with torch.inference_mode(), autocast(precision, device):
+        yield
 
 
 def prune(session: Any, config: Any, frame: int) -> None:

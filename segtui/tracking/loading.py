@@ -1,9 +1,8 @@
-"""From options to a loaded model, its precision and its compiler, for `track` and `frame-latency` alike."""
+"""From options to a loaded model and its compiler, for `track` and `frame-latency` alike."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 from transformers import AutoConfig
@@ -12,7 +11,9 @@ from segtui.errors import InputError
 from segtui.models.compiler import Compiler
 from segtui.models.hub import load_pretrained, model_folder
 from segtui.models.precision import choose_precision
-from segtui.models.sam2.video import load_sam2_video
+from segtui.models.sam2.prompt import Prompt
+from segtui.models.sam2.video import Sam2Tracker, load_sam2_video
+from segtui.models.tracking import Tracker
 from segtui.tracking.options import VideoOptions
 from segtui.worker.job import Job
 from segtui.worker.timing import summarize
@@ -41,18 +42,26 @@ def is_sam3(options: VideoOptions) -> bool:
     return family == "SAM3"
 
 
-def precision_of(options: VideoOptions, device: torch.device) -> str:
-    """Any precision that is asked for by name, since what it costs is what these workloads measure."""
-    return choose_precision("auto", device) if options.precision == "auto" else options.precision
-
-
 def compiler_for(options: VideoOptions, job: Job) -> Compiler:
     return Compiler(options.compile_mode if options.compile else None, job.device, job.cache / "inductor")
 
 
-def sam2_for(options: VideoOptions, job: Job) -> Any:
-    torch.manual_seed(options.seed)
-    return load_sam2_video(options.model, options.weights, job.device, options.image_size)
+def load_tracker(options: VideoOptions, job: Job, shape: tuple[int, int], prompts: Mapping[int, Prompt]) -> Tracker:
+    """SAM2 follows `prompts`, and SAM3 the text in `options`."""
+    # Any precision that is asked for by name is used, since what it costs is what these workloads measure.
+    precision = choose_precision("auto", job.device) if options.precision == "auto" else options.precision
+    if not is_sam3(options):
+        torch.manual_seed(options.seed)
+        model = load_sam2_video(options.model, options.weights, job.device, options.image_size)
+        return Sam2Tracker(model, prompts, shape, precision)
+
+    from segtui.models.sam3.video import Sam3Tracker, load_sam3  # SAM2 need not wait for its imports
+
+    model, processor = load_sam3(options.model, job.device)
+    if (min_score := getattr(options, "min_score", None)) is not None:  # only `track` has this and max_objects
+        model.score_threshold_detection = model.new_det_thresh = min_score
+    max_objects = getattr(options, "max_objects", None)
+    return Sam3Tracker(model, processor, options.text or ["circle"], shape, precision, max_objects)
 
 
 def statistics_ms(seconds: Sequence[float]) -> dict[str, float]:

@@ -11,7 +11,7 @@ from segtui.config.workload import Variant
 from segtui.data.masks import PALETTE, read_mask, write_id_png
 from segtui.data.video import read_frames
 from segtui.models import compiler
-from segtui.models.sam2.video import Sam2Server, Sam2Tracker
+from segtui.models.sam2.video import Sam2Tracker
 from segtui.report.comparison.build import compare_runs
 from segtui.report.comparison.table import tabulate
 from segtui.review.index import read_review
@@ -156,7 +156,7 @@ def test_latency_is_split_for_each_k(run_workload, request, family):
 
 def test_latency_encodes_once_a_request_and_keeps_nothing(run_workload, sam2, test_data, monkeypatch):
     calls, alive = [], []
-    encode, answer = Sam2Server.encode, Sam2Server.answer
+    encode, answer = Sam2Tracker.encode, Sam2Tracker.answer
 
     def counted_encode(self, pixels):
         calls.append(0)
@@ -169,8 +169,8 @@ def test_latency_encodes_once_a_request_and_keeps_nothing(run_workload, sam2, te
         calls[-1] += 1
         return answer(self, encoded, prompt)
 
-    monkeypatch.setattr(Sam2Server, "encode", counted_encode)
-    monkeypatch.setattr(Sam2Server, "answer", counted_answer)
+    monkeypatch.setattr(Sam2Tracker, "encode", counted_encode)
+    monkeypatch.setattr(Sam2Tracker, "answer", counted_answer)
     results_of(run_workload("frame-latency", model=sam2, video=str(test_data / "awkward-clips" / "plain.mp4")))
     assert calls == [3] * 5 + [1, 3] * 12
     assert alive[0] == alive[1]

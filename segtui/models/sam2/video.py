@@ -52,27 +52,6 @@ def _as_points(prompt: Prompt, shape: tuple[int, int], size: int) -> dict[str, T
     }
 
 
-class _Encoder:
-    """uint8 [3, S, S] to the model's image embeddings, finest first."""
-
-    def __init__(self, model: Sam2VideoModel) -> None:
-        if not HieraEncoder.supports(model):
-            raise InputError(
-                "This model's encoder is not SAM2's Hiera.", 'Choose one such as "facebook/sam2.1-hiera-tiny".'
-            )
-        self._device, self._size = model.device, model.image_size
-        self.forward = HieraEncoder(model)
-
-    def compile(self, compiler: Compiler) -> None:
-        if compiler.mode is not None:
-            with torch.inference_mode():  # its first call fills a table, which would cost a second compile
-                self(torch.zeros(3, self._size, self._size, dtype=torch.uint8))
-            compiler.compile("encoder", self)
-
-    def __call__(self, pixels: Tensor) -> list[Tensor]:
-        return self.forward(normalise(pixels.to(self._device))[None])
-
-
 class _Session(OpenEnded, Sam2VideoInferenceSession):
     pass
 
@@ -83,19 +62,30 @@ class Sam2Tracker:
     def __init__(
         self, model: Sam2VideoModel, prompts: Mapping[int, Prompt], shape: tuple[int, int], precision: str = "fp32"
     ) -> None:
-        self.size: int = model.image_size
-        self._model, self._prompts, self._shape, self._precision = model, prompts, shape, precision
-        self._device = model.device
-        self._encoder = _Encoder(model)
+        if not HieraEncoder.supports(model):
+            raise InputError(
+                "This model's encoder is not SAM2's Hiera.", 'Choose one such as "facebook/sam2.1-hiera-tiny".'
+            )
+        self.size, self.precision = int(model.image_size), precision
+        self._model, self._prompts, self._shape, self._device = model, prompts, shape, model.device
+        self._encoder = HieraEncoder(model)
         model.memory_attention = LeanMemoryAttention(model.memory_attention)
         grid = torch.Size([1, model.hidden_dim, *model.backbone_feature_sizes[-1]])
         position = model.vision_encoder.neck.position_encoding(grid, self._device, torch.float32)
-        self._position = position.flatten(2).permute(2, 0, 1)
+        self._memory_position = position.flatten(2).permute(2, 0, 1)
+        self._decoder_position = model.get_image_wide_positional_embeddings()
         self.start()
 
-    def compile(self, compiler: Compiler) -> None:
-        self._encoder.compile(compiler)
-        compile_tracker(self._model, compiler)
+    def compile(self, compiler: Compiler, *, for_answers: bool = False) -> None:
+        if compiler.mode is None:
+            return
+        with torch.inference_mode():  # its first call fills a table, which would cost a second compile
+            self._encoder(torch.zeros(1, 3, self.size, self.size, device=self._device))
+        compiler.compile("encoder", self, "_encoder")
+        if for_answers:
+            compiler.compile("mask decoder", self._model.mask_decoder)
+        else:
+            compile_tracker(self._model, compiler)
 
     def start(self, count: int | None = None) -> None:
         device = self._device
@@ -113,12 +103,12 @@ class Sam2Tracker:
         self.session.obj_with_new_inputs = list(self.session.obj_ids)  # a copy, because the model empties it
 
     def step(self, pixels: Tensor) -> list[np.ndarray]:
-        with inference(self._device, self._precision):
-            features = [x.flatten(2).permute(2, 0, 1) for x in self._encoder(pixels)]
+        with inference(self._device, self.precision):
+            features = [x.flatten(2).permute(2, 0, 1) for x in self.encode(pixels)]
             features[-1] = features[-1] - self._model.no_memory_embedding  # the model adds it where it belongs
             # The model finds the features in the session, which therefore never holds a frame.
             self.session.cache.cache_vision_features(
-                self._frame, {"vision_feats": features, "vision_pos_embeds": [self._position]}
+                self._frame, {"vision_feats": features, "vision_pos_embeds": [self._memory_position]}
             )
             output = self._model(self.session, frame_idx=self._frame)
             prune(self.session, self._model.config, self._frame)
@@ -137,33 +127,19 @@ class Sam2Tracker:
             for _ in range(3):  # prompted, tracked, and once more because a CUDA graph is recorded on a second call
                 self.step(pixels)
 
-
-class Sam2Server:
-    """Encodes a frame once, then answers prompts on it."""
-
-    def __init__(self, model: Sam2VideoModel, shape: tuple[int, int], precision: str = "fp32") -> None:
-        self.size: int = model.image_size
-        self._model, self._shape, self._precision = model, shape, precision
-        self._device = model.device
-        self._encoder = _Encoder(model)
-        self._position = model.get_image_wide_positional_embeddings()
-
-    def compile(self, compiler: Compiler) -> None:
-        self._encoder.compile(compiler)
-        compiler.compile("mask decoder", self._model.mask_decoder)
-
     def encode(self, pixels: Tensor) -> list[Tensor]:
-        with inference(self._device, self._precision):
-            return self._encoder(pixels)
+        """The model's image embeddings, finest first."""
+        with inference(self._device, self.precision):
+            return self._encoder(normalise(pixels.to(self._device))[None])
 
     def answer(self, encoded: list[Tensor], prompt: Prompt) -> np.ndarray:
         """The best mask for the prompt, bool [H, W]."""
         places, labels = (x.to(self._device) for x in _as_points(prompt, self._shape, self.size).values())
-        with inference(self._device, self._precision):
+        with inference(self._device, self.precision):
             sparse, dense = self._model.prompt_encoder(places, labels, None, None)
             masks, scores, *_ = self._model.mask_decoder(
                 image_embeddings=encoded[-1],
-                image_positional_embeddings=self._position,
+                image_positional_embeddings=self._decoder_position,
                 sparse_prompt_embeddings=sparse,
                 dense_prompt_embeddings=dense,
                 multimask_output=labels.numel() == 1,  # one click is ambiguous

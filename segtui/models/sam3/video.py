@@ -43,7 +43,7 @@ def load_sam3(model: str | Path, device: torch.device | str = "cpu") -> tuple[Sa
         ) from None
 
 
-def check_labels(processor: Sam3VideoProcessor, labels: Sequence[str]) -> None:
+def _check_labels(processor: Sam3VideoProcessor, labels: Sequence[str]) -> None:
     for label in labels:
         tokens = len(processor.tokenizer(label, verbose=False).input_ids)
         if tokens > _TEXT_TOKENS:
@@ -51,20 +51,6 @@ def check_labels(processor: Sam3VideoProcessor, labels: Sequence[str]) -> None:
                 f'The label "{label[:60]}" is {tokens} tokens long, and SAM3 takes {_TEXT_TOKENS}.',
                 'Use a short noun phrase such as "yellow school bus".',
             )
-
-
-def _normalise(pixels: Tensor, processor: Sam3VideoProcessor, device: torch.device) -> Tensor:
-    video = processor.video_processor
-    return normalise(pixels.to(device), video.image_mean, video.image_std)[None]
-
-
-def _compile_detector(detector: Any, compiler: Compiler) -> None:
-    backbone = detector.config.vision_config.backbone_config
-    fix_sam3_decoder_grid(detector.detr_decoder, backbone.image_size // backbone.patch_size)
-    compiler.compile("encoder", detector.vision_encoder)
-    compiler.compile("detector encoder", detector.detr_encoder)
-    compiler.compile("detector decoder", detector.detr_decoder)
-    compiler.compile("detector masks", detector.mask_decoder)
 
 
 class _Session(OpenEnded, Sam3VideoInferenceSession):
@@ -87,20 +73,29 @@ class Sam3Tracker:
         precision: str = "fp32",
         max_objects: int | None = None,
     ) -> None:
-        check_labels(processor, labels)
+        _check_labels(processor, labels)
         mask_ops.install()
         self._warm_objects = min(max_objects or _WARM_OBJECTS, model.max_num_objects)
         model.max_num_objects = max_objects or model.max_num_objects
-        self.size: int = model.config.image_size
+        self.size, self.precision = int(model.config.image_size), precision
         self._model, self._processor, self._texts = model, processor, list(labels)
-        self._shape, self._precision, self._device = shape, precision, model.device
+        self._detector, self._shape, self._device = model.detector_model, shape, model.device
         model.tracker_model.memory_attention = LeanMemoryAttention(model.tracker_model.memory_attention)
         self.start()
 
-    def compile(self, compiler: Compiler) -> None:
-        _compile_detector(self._model.detector_model, compiler)
-        compiler.compile("tracker neck", self._model.tracker_neck)
-        compile_tracker(self._model.tracker_model, compiler)
+    def compile(self, compiler: Compiler, *, for_answers: bool = False) -> None:
+        detector = self._detector
+        backbone = detector.config.vision_config.backbone_config
+        fix_sam3_decoder_grid(detector.detr_decoder, backbone.image_size // backbone.patch_size)
+        compiler.compile("encoder", detector.vision_encoder)
+        compiler.compile("detector encoder", detector.detr_encoder)
+        compiler.compile("detector decoder", detector.detr_decoder)
+        compiler.compile("detector masks", detector.mask_decoder)
+        if for_answers:
+            compiler.compile("text encoder", detector.text_encoder)
+        else:
+            compiler.compile("tracker neck", self._model.tracker_neck)
+            compile_tracker(self._model.tracker_model, compiler)
 
     def start(self) -> None:
         self._frame = 0
@@ -117,8 +112,8 @@ class Sam3Tracker:
         self._processor.add_text_prompt(self.session, self._texts)
 
     def step(self, pixels: Tensor) -> list[np.ndarray]:
-        with inference(self._device, self._precision):
-            self.session.add_new_frame(_normalise(pixels, self._processor, self._device), self._frame)
+        with inference(self._device, self.precision):
+            self.session.add_new_frame(self._normalised(pixels), self._frame)
             output = self._model(self.session, frame_idx=self._frame)
         self.session.hotstart_removed_obj_ids.update(output.removed_obj_ids)
         self._lagging.append(output)
@@ -152,6 +147,26 @@ class Sam3Tracker:
         finally:
             vars(self._model).pop("run_detection", None)
 
+    def encode(self, pixels: Tensor) -> Any:
+        with inference(self._device, self.precision):
+            return self._detector.get_vision_features(pixel_values=self._normalised(pixels))
+
+    def answer(self, encoded: Any, prompt: str) -> np.ndarray:
+        """Everything that matches the text, bool [H, W]."""
+        text = self._processor.tokenizer(prompt, return_tensors="pt", padding="max_length", max_length=_TEXT_TOKENS)
+        text = text.to(self._device)
+        with inference(self._device, self.precision):
+            found = self._detector(vision_embeds=encoded, input_ids=text.input_ids, attention_mask=text.attention_mask)
+            scores = found.pred_logits[0].sigmoid() * found.presence_logits[0].sigmoid()
+            union = torch.zeros(self._shape, dtype=torch.bool, device=self._device)
+            for mask in found.pred_masks[0, scores > self._model.score_threshold_detection]:
+                union |= functional.interpolate(mask[None, None].float(), self._shape, mode="bilinear")[0, 0] > 0
+            return union.cpu().numpy()
+
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        video = self._processor.video_processor
+        return normalise(pixels.to(self._device), video.image_mean, video.image_std)[None]
+
     def _prune(self) -> None:
         session = self.session
         prune(session, self._model.tracker_model.config, self._frame)
@@ -173,34 +188,3 @@ class Sam3Tracker:
         for label, numbers in shown["prompt_to_obj_ids"].items():
             self._labels.update({number + 1: label for number in numbers})
         return painted.cpu().numpy()
-
-
-class Sam3Server:
-    """Encodes a frame once, then answers text prompts on it."""
-
-    def __init__(
-        self, model: Sam3VideoModel, processor: Sam3VideoProcessor, shape: tuple[int, int], precision: str = "fp32"
-    ) -> None:
-        self.size: int = model.config.image_size
-        self._detector, self._threshold = model.detector_model, model.score_threshold_detection
-        self._processor, self._shape, self._precision, self._device = processor, shape, precision, model.device
-
-    def compile(self, compiler: Compiler) -> None:
-        _compile_detector(self._detector, compiler)
-        compiler.compile("text encoder", self._detector.text_encoder)
-
-    def encode(self, pixels: Tensor) -> Any:
-        with inference(self._device, self._precision):
-            return self._detector.get_vision_features(pixel_values=_normalise(pixels, self._processor, self._device))
-
-    def answer(self, encoded: Any, prompt: str) -> np.ndarray:
-        """Everything that matches the text, bool [H, W]."""
-        text = self._processor.tokenizer(prompt, return_tensors="pt", padding="max_length", max_length=_TEXT_TOKENS)
-        text = text.to(self._device)
-        with inference(self._device, self._precision):
-            found = self._detector(vision_embeds=encoded, input_ids=text.input_ids, attention_mask=text.attention_mask)
-            scores = found.pred_logits[0].sigmoid() * found.presence_logits[0].sigmoid()
-            union = torch.zeros(self._shape, dtype=torch.bool, device=self._device)
-            for mask in found.pred_masks[0, scores > self._threshold]:
-                union |= functional.interpolate(mask[None, None].float(), self._shape, mode="bilinear")[0, 0] > 0
-            return union.cpu().numpy()

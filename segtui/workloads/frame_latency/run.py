@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,60 +13,46 @@ import torch
 
 from segtui.models.sam2.image import stretch
 from segtui.models.sam2.prompt import Prompt
-from segtui.models.sam2.video import Sam2Server
-from segtui.models.tracking import Server
+from segtui.models.tracking import Tracker
 from segtui.tracking.clip import Clip
 from segtui.tracking.compile_review import compile_fault
-from segtui.tracking.loading import compiler_for, is_sam3, precision_of, sam2_for, statistics_ms
+from segtui.tracking.loading import compiler_for, is_sam3, load_tracker, statistics_ms
 from segtui.tracking.prompts import checked_prompt
 from segtui.tracking.recorder import Recorder
 from segtui.worker.job import Job
-from segtui.worker.timing import Stopwatch
+from segtui.worker.timing import timed
 from segtui.workloads.frame_latency.options import FrameLatencyOptions
 
 _LABELS = ("circle", "person", "car", "dog", "chair", "tree")
 
 
-@dataclass(frozen=True)
-class _RequestTimes:
-    encode_s: float
-    prompts_s: float
-
-    @property
-    def total_s(self) -> float:
-        return self.encode_s + self.prompts_s
-
-
 def run(options: FrameLatencyOptions, job: Job) -> dict[str, Any]:
     job.report.phase("load")
     clip = Clip(options, max(options.frames, options.warmup_frames))
-    sam3, precision, most = is_sam3(options), precision_of(options, job.device), options.prompts[-1]
-    prompts_at = _prompts(options, clip, sam3)
-    served: dict[int, list[_RequestTimes]] = {count: [] for count in options.prompts}
+    prompts_at, most = _prompts(options, clip), options.prompts[-1]
+    served: defaultdict[str, list[float]] = defaultdict(list)  # the seconds of each request, under "k3_encode" say
     with compiler_for(options, job) as compiler:
-        if sam3:
-            server = _sam3_server(options, job, clip, precision)
-        else:
-            server = Sam2Server(sam2_for(options, job), clip.shape, precision)
-        server.compile(compiler)
+        tracker = load_tracker(options, job, clip.shape, prompts={})
+        tracker.compile(compiler, for_answers=True)
 
         job.report.phase("compile and warm up" if options.compile else "warm up", options.warmup_frames, "frames")
         for index, frame in _frames(clip, options.warmup_frames):
-            _serve(server, frame, prompts_at(index), job.device)  # every smaller K is a part of this
+            _serve(tracker, frame, prompts_at(index), job.device)  # every smaller K is a part of this
             job.report.step()
 
         job.report.phase("time", total=options.frames, unit="frames")
         with compiler.timing(), Recorder(job, clip) as recorder:
             for index, frame in _frames(clip, options.frames):
                 for count in options.prompts:  # in turn, so that a machine that slows down slows every K alike
-                    times, masks = _serve(server, frame, prompts_at(index)[:count], job.device)
-                    served[count].append(times)
+                    seconds, masks = _serve(tracker, frame, prompts_at(index)[:count], job.device)
+                    for part, part_s in seconds.items():
+                        served[f"k{count}_{part}"].append(part_s)
                 job.report.step(
                     items=1,
-                    seconds=times.total_s,
-                    frame_ms=1000 * times.total_s,
-                    encode_ms=1000 * times.encode_s,
-                    prompts_ms=1000 * times.prompts_s,
+                    seconds=seconds["total"],
+                    frame_ms=1000 * seconds["total"],
+                    encode_ms=1000 * seconds["encode"],
+                    prompts_ms=1000 * seconds["prompts"],
                 )
                 recorder.add(frame, _as_ids(masks), name=f"{index:05}")
                 recorder.flush()  # nothing else may run beside a timed frame
@@ -76,29 +62,21 @@ def run(options: FrameLatencyOptions, job: Job) -> dict[str, Any]:
     job.report.check("no recompiles", not recompiled, recompiled or "Nothing was compiled during timing.")
     if account["fell_back"]:
         job.report.warn("compile", compile_fault(account))
-    latency = {f"k{count}_{part}": ms for count, times in served.items() for part, ms in _statistics(times).items()}
+    latency = {f"{name}_ms": statistics_ms(times) for name, times in served.items()}
     return {
         **latency,
         "frame_ms": latency[f"k{most}_total_ms"],
-        "fps": options.frames / sum(times.total_s for times in served[most]),
+        "fps": options.frames / sum(served[f"k{most}_total"]),
         "frames": options.frames,
         "recompiles": account["recompiles"],
         "masks": str(recorder.folder),
-        "precision": precision,
+        "precision": tracker.precision,
         "weights": options.weights,
         "compile": account if options.compile else None,
     }
 
 
-def _sam3_server(options: FrameLatencyOptions, job: Job, clip: Clip, precision: str) -> Server:
-    from segtui.models.sam3.video import Sam3Server, check_labels, load_sam3  # SAM2 need not wait for its imports
-
-    model, processor = load_sam3(options.model, job.device)
-    check_labels(processor, options.text or ())
-    return Sam3Server(model, processor, clip.shape, precision)
-
-
-def _prompts(options: FrameLatencyOptions, clip: Clip, sam3: bool) -> Callable[[int], Sequence[Any]]:
+def _prompts(options: FrameLatencyOptions, clip: Clip) -> Callable[[int], Sequence[Any]]:
     """For a frame's number, as many prompts as the largest K. What they ask for hardly changes the time."""
     most, circles = options.prompts[-1], clip.circles
 
@@ -106,7 +84,7 @@ def _prompts(options: FrameLatencyOptions, clip: Clip, sam3: bool) -> Callable[[
         return list(itertools.islice(itertools.cycle(some), most))
 
     fixed: Sequence[Any]
-    if sam3:
+    if is_sam3(options):
         fixed = options.text or _LABELS
     elif options.points:
         fixed = [checked_prompt(clicks, None, clip.shape) for clicks in options.points]
@@ -126,13 +104,12 @@ def _frames(clip: Clip, count: int) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def _serve(
-    server: Server, frame: np.ndarray, prompts: Sequence[Any], device: torch.device
-) -> tuple[_RequestTimes, list[np.ndarray]]:
-    with Stopwatch(device) as encode:
-        encoded = server.encode(stretch(frame, server.size))
-    with Stopwatch(device) as answers:
-        masks = [server.answer(encoded, prompt) for prompt in prompts]
-    return _RequestTimes(encode.seconds, answers.seconds), masks
+    tracker: Tracker, frame: np.ndarray, prompts: Sequence[Any], device: torch.device
+) -> tuple[dict[str, float], list[np.ndarray]]:
+    """The seconds that a request and its two parts took, and a mask for each prompt."""
+    encoded, encode_s = timed(lambda: tracker.encode(stretch(frame, tracker.size)), device)
+    masks, prompts_s = timed(lambda: [tracker.answer(encoded, prompt) for prompt in prompts], device)
+    return {"total": encode_s + prompts_s, "encode": encode_s, "prompts": prompts_s}, masks
 
 
 def _as_ids(masks: Sequence[np.ndarray]) -> np.ndarray:
@@ -140,11 +117,3 @@ def _as_ids(masks: Sequence[np.ndarray]) -> np.ndarray:
     for number, mask in enumerate(masks, start=1):
         ids[mask] = number
     return ids
-
-
-def _statistics(served: Sequence[_RequestTimes]) -> dict[str, dict[str, float]]:
-    return {
-        "total_ms": statistics_ms([times.total_s for times in served]),
-        "encode_ms": statistics_ms([times.encode_s for times in served]),
-        "prompts_ms": statistics_ms([times.prompts_s for times in served]),
-    }

@@ -13,11 +13,10 @@ import numpy as np
 from segtui.data.read_ahead import read_ahead
 from segtui.models.sam2.image import stretch
 from segtui.models.sam2.prompt import Prompt
-from segtui.models.sam2.video import Sam2Tracker
 from segtui.models.tracking import Tracker
 from segtui.tracking.clip import Clip, TrueMasks
 from segtui.tracking.compile_review import compile_fault
-from segtui.tracking.loading import compiler_for, is_sam3, precision_of, sam2_for, statistics_ms
+from segtui.tracking.loading import compiler_for, is_sam3, load_tracker, statistics_ms
 from segtui.tracking.recorder import Recorder
 from segtui.tracking.score import Score
 from segtui.tracking.scored_frames import write_review
@@ -32,13 +31,10 @@ _FRAMES_TO_SETTLE = 18
 def track(
     options: TrackOptions, job: Job, clip: Clip, truth: TrueMasks, prompts: Mapping[int, Prompt]
 ) -> dict[str, Any]:
-    sam3, precision = is_sam3(options), precision_of(options, job.device)
+    sam3 = is_sam3(options)
     score = Score(truth, None if sam3 else list(prompts))
     with compiler_for(options, job) as compiler:
-        if sam3:
-            tracker = _sam3_tracker(options, job, clip, precision)
-        else:
-            tracker = Sam2Tracker(sam2_for(options, job), prompts, clip.shape, precision)
+        tracker = load_tracker(options, job, clip.shape, prompts)
         tracker.compile(compiler)
         with Stopwatch(job.device) as warm_up:
             _warm_up(tracker, clip, options, job, compiler.cuda_graphs)
@@ -64,7 +60,7 @@ def track(
         **({"labels": {str(number): text for number, text in sorted(labels.items())}} if sam3 else {}),
         "frames": recorder.count,
         "masks": str(recorder.folder),
-        "precision": precision,
+        "precision": tracker.precision,
         "weights": options.weights,
         "warmup_s": warm_up.seconds,
         "compile": compiler.account() if options.compile else None,
@@ -80,15 +76,6 @@ def track(
         job.report.results(**results)  # they stand if the run is stopped now
         write_review(job, clip, truth, score, recorder.folder)
     return results
-
-
-def _sam3_tracker(options: TrackOptions, job: Job, clip: Clip, precision: str) -> Tracker:
-    from segtui.models.sam3.video import Sam3Tracker, load_sam3  # SAM2 need not wait for its imports
-
-    model, processor = load_sam3(options.model, job.device)
-    if options.min_score is not None:
-        model.score_threshold_detection = model.new_det_thresh = options.min_score
-    return Sam3Tracker(model, processor, options.text or ["circle"], clip.shape, precision, options.max_objects)
 
 
 def _warm_up(tracker: Tracker, clip: Clip, options: TrackOptions, job: Job, cuda_graphs: bool) -> None:
