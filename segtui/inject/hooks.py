@@ -109,6 +109,11 @@ class Hooks:
         self._entries.append(timed)
         setattr(owner, name, timed)
 
+    def time_loader(self, loader: type, iterator: type) -> None:
+        """`__iter__` counts too, since it may start the workers."""
+        self._time(loader, "__iter__", "asking", "opened")
+        self._time(iterator, "__next__", "asking", "fetched")
+
     def _before_step(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
         if not self._compiling():
             self.tell("step_began", optimizer)
@@ -162,8 +167,7 @@ class Hooks:
         os.register_at_fork(after_in_child=self._forget)
         multiprocessing.util.register_after_fork(self, Hooks._begin_in_child)
         loaders = torch.utils.data.dataloader
-        self._time(loaders.DataLoader, "__iter__", "asking", "opened")
-        self._time(loaders._BaseDataLoaderIter, "__next__", "asking", "fetched")
+        self.time_loader(loaders.DataLoader, loaders._BaseDataLoaderIter)
         self._time(torch.autograd, "backward", "backward_began", "backward_ended")
         self._watch_scaler(getattr(getattr(torch, "amp", None), "GradScaler", None) or torch.cuda.amp.GradScaler)
         optimizers = sys.modules["torch.optim.optimizer"]

@@ -1,1 +1,1 @@
-"""Measurements taken inside a worker: data wait, device use and loader memory."""
+"""What measures a training step: a script's profile, the probes' engine and forecasts, and loader memory."""

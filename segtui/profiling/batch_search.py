@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
 
 from segtui.errors import SegtuiError
+from segtui.profiling.script.runner import Measured, Script, ScriptRun
 from segtui.profiling.trial import ERROR, GPU, RAM, TIME, Trial
 from segtui.record.state.reader import read_run
 from segtui.units import format_bytes, format_duration, format_number
@@ -25,40 +26,41 @@ KILL_LAG_BYTES = 20_000_000  # what a trial can add between crossing its share a
 
 @dataclass(frozen=True)
 class Search:
-    run_trial: Callable[[int, int, float], Trial]  # given a size, the RAM that it may have, and a deadline
-    total_steps: Callable[[int], int | None]  # of the whole plan, at a size
-    wanted: int | None  # the size that the forecast is to be for
+    trial_order: Mapping[str, Any]  # what a trial changes in the script's order, to take fewer steps
+    total_steps: Callable[[int, Measured], int | None]  # of the whole plan, given a size that fits and its trial
     largest: int
-    dataset_size: int | None
     margin: float
     time_limit_s: float
+    dataset_size: int | None = None
 
     @property
     def largest_wanted(self) -> int:
         return min(self.largest, self.dataset_size or self.largest)
 
 
-def search_batch_size(search: Search, job: Job) -> int:
-    """Reports `batch_search` as it goes, and returns the batch to forecast: the one wanted if it fits."""
+def search_batch_size(script: Script, search: Search, job: Job) -> Script:
+    """Reports `batch_search` as it goes. Returns the script at its own batch size, or the largest that fits if less."""
+    wanted, capped = script.batch_size, script.ordered(cap=[job.limits.get("gpu_bytes"), search.margin])
     ram_limit = _ram_limit(job)
     spare = max(search.margin * ram_limit, psutil.Process().memory_info().rss + KILL_LAG_BYTES)
     ram_room = round(ram_limit - spare)
     deadline = time.monotonic() + min(search.time_limit_s, job.limits.get("time_s", math.inf) / 2)
     trials: list[Trial] = []
-    size: int | None = min(2, search.wanted or 2, search.largest_wanted)  # batch norm may refuse a batch of one
+    size: int | None = min(2, wanted or 2, search.largest_wanted)  # batch norm may refuse a batch of one
     while size is not None:
         job.report.phase(f"trying a batch of {size}")
-        trial = search.run_trial(size, ram_room, deadline if _fitting(trials) else math.inf)
-        # An error from the start is the step's own. Later it may be the size's, as with 32-bit indices.
+        run = ScriptRun(replace(capped.ordered(**search.trial_order), batch_size=size))
+        trial, measured = run.try_size(ram_room, deadline if _fitting(trials) else math.inf)
+        # An error in the first trial is a bug in the step. Later the size may cause one, as with 32-bit indices.
         if trial.error and not trials:
             raise trial.error
-        trials.append(trial)
+        trials.append(replace(trial, total_steps=search.total_steps(size, measured)) if measured else trial)
         search = replace(search, dataset_size=search.dataset_size or trial.dataset_size)
         print(_describe(trial), flush=True)
         size = next_size(trials, search.largest_wanted, ram_room, ram_limit)
         late = trial.stopped_by == TIME or (size is not None and bool(_fitting(trials)) and time.monotonic() > deadline)
         limited_by = TIME if late else None if size else _limited_by(trials, search)
-        job.report.results(batch_search=_summary(search, trials, limited_by, ram_room))
+        job.report.results(batch_search=_summary(trials, limited_by, ram_room))
         size = None if late else size
     if not (fitting := _fitting(trials)):
         advice = "Use a smaller input or model, raise the limit, or lower margin."
@@ -73,10 +75,10 @@ def search_batch_size(search: Search, job: Job) -> int:
     found = f"The largest that fits is {fitting[-1].batch_size}, limited by {limit}. Samples a second: {speeds}."
     job.report.check("batch-size", True, found)
     largest = fitting[-1].batch_size
-    if search.wanted and largest < search.wanted:
-        message = f"The search did not reach a batch of {search.wanted}: the forecast is for {largest}."
-        job.report.warn("batch-size", message)
-    return min(largest, search.wanted or largest)
+    if wanted and largest < wanted:
+        job.report.warn("batch-size", f"The search did not reach a batch of {wanted}: the forecast is for {largest}.")
+    # A capped allocator gives its cache back, as in the trials. Uncapped, the same batch may break the limit.
+    return replace(capped if "gpu_bytes" in job.limits else script, batch_size=min(largest, wanted or largest))
 
 
 def _ram_limit(job: Job) -> int:
@@ -102,7 +104,7 @@ def next_size(trials: Sequence[Trial], largest_wanted: int, ram_room: float, ram
     aim = min(_reach(fitting, "ram_bytes", ram_room), _reach(fitting, "gpu_bytes", fitting[-1].gpu_room_bytes))
     if too_large is None:
         aim = min(aim, 2 * best)
-    elif aim >= too_large:  # the line has been proved wrong
+    elif aim >= too_large:  # memory is not linear here, so bisect
         aim = (best + too_large) // 2
     size = min(max(int(aim), least), largest_wanted)
     return size if size <= _reach(fitting, "ram_bytes", ram_limit) else None
@@ -125,12 +127,7 @@ def _limited_by(trials: Sequence[Trial], search: Search) -> str:
     return {search.largest: "max_batch_size", search.dataset_size: "dataset_size"}.get(best, RAM)
 
 
-def _estimate_s(search: Search, trial: Trial) -> float | None:
-    steps = search.total_steps(trial.batch_size)
-    return trial.step_s * steps if trial.step_s and steps else None
-
-
-def _summary(search: Search, trials: Sequence[Trial], limited_by: str | None, ram_room: int) -> dict[str, Any]:
+def _summary(trials: Sequence[Trial], limited_by: str | None, ram_room: int) -> dict[str, Any]:
     fitting = _fitting(trials)
     return {
         "largest": fitting[-1].batch_size if fitting else None,
@@ -143,7 +140,7 @@ def _summary(search: Search, trials: Sequence[Trial], limited_by: str | None, ra
                 "batch_size": trial.batch_size,
                 "fits": trial.fits,
                 "samples_per_s": trial.samples_per_s,
-                "estimate_s": _estimate_s(search, trial),
+                "estimate_s": trial.estimate_s,
                 "ram_bytes": trial.ram_bytes,
                 "gpu_bytes": trial.gpu_bytes,
                 "stopped_by": trial.stopped_by,

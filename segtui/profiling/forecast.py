@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from segtui.units import format_duration
@@ -18,59 +17,54 @@ ALWAYS_LEFT_OUT = (
 )
 
 
-@dataclass(frozen=True)
-class Forecast:
-    steps: int
-    step: Timing
-
-    @property
-    def uneven(self) -> bool:
-        """A plan pays for its slow steps too, and the median hides them."""
-        return self.step.mean > UNEVEN * self.step.median
-
-    @property
-    def mean_s(self) -> float:
-        return self.steps * self.step.mean
-
-    @property
-    def estimate_s(self) -> dict[str, float | None]:
-        return self.step.interval(self.steps)
-
-    def against(self, budget_s: float) -> tuple[bool, str]:
-        """Whether the plan fits the budget, and a sentence that says how well."""
-        expected_s = self.mean_s if self.uneven else self.steps * self.step.median
-        fits = expected_s <= budget_s
-        message = (
-            f"{self.steps:,} steps take about {format_duration(expected_s)}{' at the mean step time' * self.uneven}, "
-            f"{'within' if fits else 'over'} the budget of {format_duration(budget_s)}."
-        )
-        low, high = self.estimate_s["low"], self.estimate_s["high"]
-        if low is not None and high is not None and low <= budget_s < high:
-            message += f" It is close: the range is {format_duration(low)} to {format_duration(high)}."
-        elif not fits:
-            message += f" About {int(self.steps * budget_s / expected_s):,} steps would fit."
-        return fits, message
+def _is_uneven(step: Timing) -> bool:
+    """A plan pays for its slow steps too, and the median hides them."""
+    return step.mean > UNEVEN * step.median
 
 
-def report_forecast(job: Job, forecast: Forecast, budget_s: float | None, more_steps: str) -> dict[str, Any]:
-    """Check the budget and warn of a weak forecast. `more_steps` names the options that time more of them."""
-    step = forecast.step
+def _against_budget(steps: int, step: Timing, budget_s: float) -> tuple[bool, str]:
+    """Whether the plan fits the budget, and a sentence that says how well."""
+    expected_s = steps * (step.mean if _is_uneven(step) else step.median)
+    fits = expected_s <= budget_s
+    message = (
+        f"{steps:,} steps take about {format_duration(expected_s)}{' at the mean step time' * _is_uneven(step)}, "
+        f"{'within' if fits else 'over'} the budget of {format_duration(budget_s)}."
+    )
+    if step.low is not None and step.high is not None and steps * step.low <= budget_s < steps * step.high:
+        low, high = format_duration(steps * step.low), format_duration(steps * step.high)
+        message += f" It is close: the range is {low} to {high}."
+    elif not fits:
+        message += f" About {int(steps * budget_s / expected_s):,} steps would fit."
+    return fits, message
+
+
+def report_forecast(
+    job: Job, seconds: Sequence[float], steps: int | None, budget_s: float | None, more_steps: str, longer_warmup: str
+) -> dict[str, Any]:
+    """Forecast a plan of `steps` from the `seconds` of a few, check the budget, and warn of a weak forecast.
+
+    `more_steps` and `longer_warmup` name the options that a warning tells the user to raise.
+    """
+    step, drift = timing.summarize(seconds), _report_drift(job, seconds, longer_warmup)
+    results = {"step_s": step.interval(), "estimate_s": None, "estimate_at_mean_s": None, "drift": drift}
+    if not steps:
+        return results
     if budget_s is not None:
-        job.report.check("budget", *forecast.against(budget_s))
+        job.report.check("budget", *_against_budget(steps, step, budget_s))
     if step.confidence is None or step.confidence < timing.CONFIDENCE:
         span = "there is no range" if step.count == 1 else "the range is just the fastest and the slowest"
         advice = f"Raise {more_steps} for a 95% interval."
         job.report.warn("few-steps", f"Only {step.count} of the 6 steps needed were timed, so {span}. {advice}")
-    if forecast.uneven:
+    if _is_uneven(step):
         job.report.warn(
             "uneven",
             f"Some steps were much slower than the rest (up to {format_duration(step.max)}). "
-            f"If that recurs, the plan takes {format_duration(forecast.mean_s)}.",
+            f"If that recurs, the plan takes {format_duration(steps * step.mean)}.",
         )
-    return {"step_s": step.interval(), "estimate_s": forecast.estimate_s, "estimate_at_mean_s": forecast.mean_s}
+    return results | {"estimate_s": step.interval(steps), "estimate_at_mean_s": steps * step.mean}
 
 
-def report_drift(job: Job, seconds: Sequence[float], longer_warmup: str) -> dict[str, Any]:
+def _report_drift(job: Job, seconds: Sequence[float], longer_warmup: str) -> dict[str, Any]:
     drift = timing.drift(seconds)
     if drift and drift.drifting:
         trend, advice = (

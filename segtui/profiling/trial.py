@@ -1,4 +1,4 @@
-"""One trial of the batch search, watched from outside. A fresh process has no cached or fragmented memory."""
+"""Watches and kills one trial of the batch search. Each is a fresh process, with no cached or fragmented memory."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ POLL_S = 0.005
 CHILDREN_POLL_S = 0.25  # their private memory is costly to read
 GPU_FULL = re.compile(r"(CUDA|HIP|MPS backend)( error:)? out of memory|_STATUS_ALLOC_FAILED|Invalid buffer size")
 RAM_FULL = re.compile(r"DefaultCPUAllocator|Cannot allocate memory|bad_alloc")
-JANITORS = re.compile("resource_tracker|torch_shm_manager")  # they free shared memory once the rest are gone
+CLEANERS = re.compile("resource_tracker|torch_shm_manager")  # they free shared memory once the rest are gone
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Trial:
     gpu_room_bytes: int | None = None
     error: BaseException | None = None
     dataset_size: int | None = None  # where only the trial could tell
+    total_steps: int | None = None  # of the whole plan at this size
 
     @property
     def fits(self) -> bool:
@@ -40,6 +41,10 @@ class Trial:
     def samples_per_s(self) -> float | None:
         return self.batch_size / self.step_s if self.step_s else None
 
+    @property
+    def estimate_s(self) -> float | None:
+        return self.step_s * self.total_steps if self.step_s and self.total_steps else None
+
 
 def outside_the_run() -> dict[str, str]:
     """The environment for a trial, so that one which calls segtui.log is not charted."""
@@ -47,26 +52,25 @@ def outside_the_run() -> dict[str, str]:
 
 
 def watch(
-    process: psutil.Popen, family: set[psutil.Process], ram_room: int, deadline: float, done: Callable[[], bool] = bool
-) -> tuple[str | None, int, int]:
-    """Why it must be killed, if it must; its peak RAM with its loader workers; and the peak of the workers alone."""
-    peak = children = children_peak = 0
+    process: psutil.Popen, family: set[psutil.Process], ram_room: int, deadline: float, done: Callable[[], bool]
+) -> tuple[str | None, int]:
+    """The limit that it broke, if it broke one, and its peak RAM with its loader workers."""
+    peak = children = 0
     children_due = 0.0
     while process.poll() is None:
         if (now := time.monotonic()) > deadline:
-            return TIME, peak, children_peak
+            return TIME, peak
         with contextlib.suppress(psutil.Error):
             if now >= children_due:
                 family.update(found := process.children(recursive=True))
-                children = sum(map(_private_bytes, found))
-                children_peak, children_due = max(children_peak, children), time.monotonic() + CHILDREN_POLL_S
+                children, children_due = sum(map(_private_bytes, found)), time.monotonic() + CHILDREN_POLL_S
                 if done():
                     break
             peak = max(peak, process.memory_info().rss + children)
         if peak > ram_room:
-            return RAM, peak, children_peak
+            return RAM, peak
         time.sleep(POLL_S)
-    return None, peak, children_peak
+    return None, peak
 
 
 def _private_bytes(process: psutil.Process) -> int:
@@ -83,12 +87,12 @@ def kill(process: psutil.Popen, family: set[psutil.Process]) -> None:
     with contextlib.suppress(psutil.Error):
         process.suspend()
         family.update(process.children(recursive=True))
-    doomed: list[psutil.Process] = [process]
+    targets: list[psutil.Process] = [process]
     for member in family:
         with contextlib.suppress(psutil.Error):
-            if not any(JANITORS.search(word) for word in member.cmdline()):
-                doomed.append(member)
+            if not any(CLEANERS.search(word) for word in member.cmdline()):
+                targets.append(member)
                 member.suspend()
-    for member in doomed:
+    for member in targets:
         with contextlib.suppress(psutil.Error):
             member.kill()

@@ -5,54 +5,51 @@ from __future__ import annotations
 from typing import Any
 
 from segtui.profiling.batch_search import Search, search_batch_size
-from segtui.profiling.forecast import ALWAYS_LEFT_OUT, Forecast, report_drift, report_forecast
+from segtui.profiling.forecast import ALWAYS_LEFT_OUT, report_forecast
 from segtui.profiling.script.reports import Report
-from segtui.profiling.trial import Trial
+from segtui.profiling.script.runner import Measured, Script, ScriptRun
 from segtui.record.events.lines import Aggregate
 from segtui.units import format_value, some_names
 from segtui.worker.job import Job
-from segtui.worker.timing import summarize
 from segtui.workloads.probe.options import ProbeOptions
-from segtui.workloads.probe.script import Measured, Script
 from segtui.workloads.probe.tuning import tune
 
 TRIAL_STEPS = 6  # the optimiser's state exists only after the first step, so the true peak comes later
 
 
 def run(options: ProbeOptions, job: Job) -> dict[str, Any]:
-    job.report.results(guard=options.find_guard())
+    job.report.results(guard=(guard := options.find_guard()))
     if options.guard == "off":
         job.report.warn(
             "unguarded", "With guard=off, the script could change existing files, and all that it saved is kept."
         )
-    size = _find_batch_size(options, job) if options.searches else options.batch_size
-    # A capped allocator gives its cache back, as in the trials. Uncapped, the same batch may break the limit.
-    order = _cap(options, job) if options.searches and "gpu_bytes" in job.limits else {}
+    script = Script(
+        options.command,
+        job.artifacts,
+        {"steps": options.steps, "time_limit_s": options.time_limit_s},
+        options.batch_size,
+        options.cwd,
+        job.spec.device,
+        guard,
+        options.start_limit_s,
+    )
+    if options.searches:
+        script = search_batch_size(script, _search(options, job), job)
     job.report.phase("timing the script", total=options.steps, unit="steps")
-    measured = Script(options, job, size, order).measure(_Follower(job).show)
+    measured = ScriptRun(script).measure(_Follower(job).show)
     _report_files(job, measured)
-    results = _forecast(options, job, measured, size)
+    results = _forecast(options, job, measured, script.batch_size)
     job.report.results(**results)
-    return results | (tune(options, job, size, measured, order) if options.tune else {})
+    return results | (tune(options, job, script, measured) if options.tune else {})
 
 
-def _cap(options: ProbeOptions, job: Job) -> dict[str, Any]:
-    return {"cap": [job.limits.get("gpu_bytes"), options.margin]}
+def _search(options: ProbeOptions, job: Job) -> Search:
+    def total_steps(size: int, measured: Measured) -> int | None:
+        _report_files(job, measured)
+        return _length(options, measured)[0]
 
-
-def _find_batch_size(options: ProbeOptions, job: Job) -> int:
-    lengths: dict[int, int | None] = {}
-
-    def run_trial(size: int, ram_room: int, deadline: float) -> Trial:
-        order = {"steps": min(options.steps or TRIAL_STEPS, TRIAL_STEPS), **_cap(options, job)}
-        trial, measured = Script(options, job, size, order).try_size(ram_room, deadline)
-        if measured:
-            lengths[size] = _length(options, measured)[0]
-            _report_files(job, measured)
-        return trial
-
-    limits = (options.max_batch_size, None, options.margin, options.search_time_limit_s)
-    return search_batch_size(Search(run_trial, lengths.get, options.batch_size, *limits), job)
+    order = {"steps": min(options.steps or TRIAL_STEPS, TRIAL_STEPS)}
+    return Search(order, total_steps, options.max_batch_size, options.margin, options.search_time_limit_s)
 
 
 class _Follower:
@@ -96,11 +93,9 @@ def _in_words(steps: int | None, estimate: dict[str, float | None] | None) -> st
 def _forecast(options: ProbeOptions, job: Job, measured: Measured, size: int | None) -> dict[str, Any]:
     lead, profile, found = measured.lead, measured.profile, measured.lead.probe
     job.report.info(versions=lead.versions, **({"device": lead.device} if lead.device else {}))
-    step, (steps, source) = summarize(measured.step_times), _length(options, measured)
-    estimates: dict[str, Any] = {"step_s": step.interval(), "estimate_s": None, "estimate_at_mean_s": None}
-    if steps:
-        estimates = report_forecast(job, Forecast(steps, step), options.budget, "--steps or time_limit_s")
-    else:
+    steps, source = _length(options, measured)
+    forecast = report_forecast(job, measured.step_times, steps, options.budget, "--steps or time_limit_s", "--steps")
+    if not steps:
         unknown = "The length of the run could not be read from the script: give it with --set total_steps=N."
         job.report.warn("length", unknown)
         if options.budget:
@@ -111,24 +106,23 @@ def _forecast(options: ProbeOptions, job: Job, measured: Measured, size: int | N
         message = "Some timed steps used batches that were loaded ahead, so the data wait may be understated."
         job.report.warn("prefetched", message + " Raise --steps." * (found["ended_by"] == "steps"))
     samples = (profile["samples_per_s"] or 0) * (profile["step_s"] or 0) or size
-    wait = profile["parts_s"].get("data")
+    step_s, wait = forecast["step_s"]["median"], profile["parts_s"].get("data")
     return {
         "batch_size": size or (lead.loader or {}).get("batch_size"),
         "total_steps": steps,
         "total_steps_from": source,
-        **estimates,
-        "steps_per_s": 1 / step.median,
-        "samples_per_s": samples and samples / step.median,
+        **forecast,
+        "steps_per_s": 1 / step_s,
+        "samples_per_s": samples and samples / step_s,
         "timed_steps": len(found["step_times"]),
         "ended_by": found["ended_by"],
         "startup_s": profile["startup_s"],
         "warmup_s": found["warmup_s"],
         "data_wait_s": wait,
         "compute_s": None if wait is None else (profile["step_s"] or 0) - wait,
-        "drift": report_drift(job, measured.step_times, "--steps"),
         "leaves_out": [*ALWAYS_LEFT_OUT, "the start of each epoch's loader, and early stopping"],
         "profile": profile,
-        "forecast": _in_words(steps, estimates["estimate_s"]),
+        "forecast": _in_words(steps, forecast["estimate_s"]),
     }
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from segtui.errors import InputError
 from segtui.metrics import ratios
+from segtui.profiling.script.runner import Measured, Script, ScriptFailed, ScriptRun
 from segtui.system.machine import usable_cores
 from segtui.units import format_number
 from segtui.worker.job import Job
 from segtui.workloads.probe.options import ProbeOptions
-from segtui.workloads.probe.script import Measured, Script, ScriptFailed
 
 MOST_WORKERS = 32
 WORTH_MORE = 1.05  # a setting that asks for more must be this much faster than a plainer one
@@ -93,9 +93,7 @@ def _recommend(candidates: list[Candidate]) -> str:
     return f"Give the DataLoader {best.label}: {figures}."
 
 
-def tune(
-    options: ProbeOptions, job: Job, size: int | None, first: Measured, order: Mapping[str, Any]
-) -> dict[str, Any]:
+def tune(options: ProbeOptions, job: Job, script: Script, first: Measured) -> dict[str, Any]:
     """Worker counts first, and then prefetching, persistence and pinning with the best of them."""
     if (own := first.profile["loader"]) is None:
         raise InputError("The script trains from no DataLoader, so there is nothing to tune.", "Leave out tune.")
@@ -103,7 +101,7 @@ def tune(
     def measure(candidate: Candidate) -> None:
         job.report.phase(f"trying {candidate.label}, run {len(candidate.speeds) + 1} of {options.tune_repeats}")
         try:
-            measured = Script(options, job, size, {**order, "loader": candidate.settings, "time_restart": 1}).measure()
+            measured = ScriptRun(script.ordered(loader=candidate.settings, time_restart=True)).measure()
         except (ScriptFailed, InputError) as error:
             if not candidate.settings:
                 raise

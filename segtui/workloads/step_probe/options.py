@@ -63,6 +63,10 @@ class StepProbeOptions(Options):
     )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds torch, and so the generated batches and random weights.")
 
+    def total_steps(self, batch_size: int) -> int:
+        whole, rest = divmod(self.dataset_size, batch_size)
+        return (whole + bool(rest and not self.drop_last)) * self.epochs * self.configs
+
     @field_validator("target")
     @classmethod
     def _known_target(cls, target: str) -> str:

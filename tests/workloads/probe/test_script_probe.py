@@ -8,12 +8,13 @@ import psutil
 import pytest
 from pydantic import ValidationError
 
+from segtui.profiling.script.runner import Measured, Script, ScriptFailed, ScriptRun
 from segtui.workloads.probe import tuning
 from segtui.workloads.probe.options import ProbeOptions
-from segtui.workloads.probe.script import Measured, Script, ScriptFailed
 from tests.profiling.test_guard import need
 
 SCRIPT = [sys.executable, str(Path(__file__).with_name("train.py"))]
+TEN_STEPS = {"steps": 10, "time_limit_s": 60}
 
 
 @pytest.fixture(autouse=True)
@@ -79,9 +80,8 @@ def test_every_usual_way_of_saving_goes_through_and_leaves_the_old_checkpoints(r
 
 @pytest.mark.parametrize("guard", ["overlay", "read-only"])
 def test_loader_workers_run_under_each_guard(tmp_path, guard):
-    job = SimpleNamespace(artifacts=tmp_path, spec=SimpleNamespace(device="cpu"))
-    options = ProbeOptions(command=[*SCRIPT, "2"], steps=10, guard=need(guard, tmp_path))
-    assert Script(options, job, None, {"loader": {"num_workers": 2}}).measure().profile["steps"] == 10
+    script = Script([*SCRIPT, "2"], tmp_path, TEN_STEPS, device="cpu", guard=need(guard, tmp_path))
+    assert ScriptRun(script.ordered(loader={"num_workers": 2})).measure().profile["steps"] == 10
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which libraries a process has loaded")
@@ -94,9 +94,8 @@ def test_a_python_that_the_hooks_can_not_reach_is_ended_before_it_saves(run_work
 
 def test_a_script_whose_hooks_fail_to_start_does_not_run_unguarded(tmp_path):
     (tmp_path / "torch.py").touch()
-    job = SimpleNamespace(artifacts=tmp_path, spec=SimpleNamespace(device="cpu"))
     with pytest.raises(ScriptFailed):
-        Script(ProbeOptions(command=[sys.executable, "-c", "import torch"]), job, None, {}).measure()
+        ScriptRun(Script([sys.executable, "-c", "import torch"], tmp_path, TEN_STEPS)).measure()
 
 
 def test_a_script_that_dies_gets_the_cause_that_a_run_would(segtui):
@@ -114,10 +113,9 @@ def test_a_batch_size_with_nowhere_to_go_is_refused():
 
 
 def test_loader_settings_on_trial_reach_the_unedited_script(tmp_path):
-    job = SimpleNamespace(artifacts=tmp_path, spec=SimpleNamespace(device="cpu"))
     settings = {"num_workers": 1, "prefetch_factor": 3, "persistent_workers": True}
-    options = ProbeOptions(command=[*SCRIPT, "2"], steps=10)
-    measured = Script(options, job, None, {"loader": settings, "time_restart": 1}).measure()
+    script = Script([*SCRIPT, "2"], tmp_path, TEN_STEPS, device="cpu")
+    measured = ScriptRun(script.ordered(loader=settings, time_restart=True)).measure()
     assert measured.profile["loader"].items() >= settings.items() and measured.lead.probe["restart_s"] > 0
 
 
@@ -136,8 +134,9 @@ def test_tuning_gives_each_setting_an_interval_and_recommends_the_plainest_fast_
         profile = {"loader": loader, "ranks": [], "epoch_steps": 300, "data_wait_share": 0.5}
         return Measured(SimpleNamespace(probe=probe, loader=loader, device="cpu"), profile, [])
 
-    monkeypatch.setattr(Script, "measure", lambda script: measured(script._order["loader"]))
-    found = tuning.tune(ProbeOptions(command=SCRIPT, tune_workers=[2, 4, 8]), mock.Mock(), None, measured({}), {})
+    monkeypatch.setattr(ScriptRun, "measure", lambda run: measured(run._script.order["loader"]))
+    options = ProbeOptions(command=SCRIPT, tune_workers=[2, 4, 8])
+    found = tuning.tune(options, mock.Mock(), Script(SCRIPT, Path(), {}), measured({}))
     rows = {row["setting"]: row for row in found["tuning"]}
     assert [row["verdict"] for row in rows.values()] == [
         *("baseline", "faster", "faster", "failed: RuntimeError: out of shared memory", "faster", "faster")

@@ -1,16 +1,38 @@
 """Training steps of known cost, as a user would write them."""
 
+import atexit
 import itertools
 import os
+import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch.utils.data import DataLoader
 
+import segtui
 from segtui.data import RingLoader
 
 SAMPLE_BYTES = 50_000_000
+
+
+class PretendClock:
+    """It moves only when a step sleeps."""
+
+    now = 0.0
+
+    def read(self):
+        self.now += 1e-7
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+if os.environ.get("STEP_CLOCK") == "pretend":
+    clock = PretendClock()
+    time.perf_counter, time.sleep = clock.read, clock.sleep
 
 
 def linear(device, batch_size, work=lambda: None):
@@ -84,6 +106,65 @@ def always_on_cpu(device, batch_size):
 
 def without_torch(device, batch_size):
     return lambda: None
+
+
+def without_backward(device, batch_size):
+    return lambda: time.sleep(2) or torch.ones(1)
+
+
+def forward_only(device, batch_size):
+    inputs = torch.ones(batch_size).to(device)
+    return lambda: inputs.square().mean()
+
+
+def five_updates(device, batch_size):
+    update = linear(device, batch_size, lambda: time.sleep(1))
+    return lambda: sum(update() for _ in range(5))
+
+
+def saving(device, batch_size):
+    log = open("steps.log", "w")  # noqa: PTH123, SIM115 (it is never flushed or closed)
+    atexit.register(log.write, "exit\n")
+
+    def work():
+        log.write("step\n")
+        torch.save({"batch_size": batch_size}, "model.pt")
+        segtui.log(own=1)
+
+    return linear(device, batch_size, work)
+
+
+def leaving_a_thread(device, batch_size):
+    threading.Thread(target=threading.Event().wait).start()
+    return linear(device, batch_size)
+
+
+def returns_a_loader(device, batch_size):
+    return DataLoader(range(8), batch_size)
+
+
+def raising(device, batch_size):
+    return lambda: 1 / 0
+
+
+def exiting(device, batch_size):
+    sys.exit(0)
+
+
+def needs_a_module(device, batch_size):
+    __import__("no_such_module")
+
+
+def failing_when_large(device, batch_size):
+    """Above two samples it raises the error that STEP_ERROR names, as `Type: message`."""
+    if batch_size > 2:
+        kind, _, message = os.environ["STEP_ERROR"].partition(": ")
+        raise {"OutOfMemoryError": torch.OutOfMemoryError, "RuntimeError": RuntimeError}[kind](message)
+    return lambda: 1.0
+
+
+def diverging_when_large(device, batch_size):
+    return lambda: 1.0 if batch_size <= 2 else float("nan")
 
 
 def diverging(device, batch_size):

@@ -1,18 +1,16 @@
 import math
 from pathlib import Path
-from types import SimpleNamespace
+from unittest import mock
 
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from segtui.errors import InputError
-from segtui.profiling.batch_search import next_size
+from segtui.profiling import batch_search
+from segtui.profiling.batch_search import Search, next_size
+from segtui.profiling.script.runner import Script, ScriptRun
 from segtui.profiling.trial import Trial
-from segtui.workloads.step_probe import batch_search, probe, run, trial_process
-from segtui.workloads.step_probe.options import StepProbeOptions
-from segtui.workloads.step_probe.trial_process import answer_for
 from tests.workloads.step_probe.steps import SAMPLE_BYTES
 
 STEPS = Path(__file__).with_name("steps.py")
@@ -54,14 +52,24 @@ def test_a_size_that_would_break_the_runs_own_limit_is_never_tried():
 @pytest.mark.parametrize(
     ("error", "reason"),
     [
-        (torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB"), "gpu"),
-        (RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)"), "gpu"),
-        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), "ram"),
-        (RuntimeError("shapes cannot be multiplied"), None),
+        ("OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB", "gpu"),
+        ("RuntimeError: MPS backend out of memory (MPS allocated: 9 GB)", "gpu"),
+        ("RuntimeError: DefaultCPUAllocator: can't allocate memory", "ram"),
+        ("RuntimeError: shapes cannot be multiplied", "error"),
     ],
 )
-def test_only_running_out_of_memory_counts_as_not_fitting(error, reason):
-    assert answer_for(error).get("stopped_by") == reason
+def test_only_running_out_of_memory_counts_as_not_fitting(run_workload, monkeypatch, error, reason):
+    monkeypatch.setenv("STEP_ERROR", error)
+    state = run_workload("step-probe", target=f"{STEPS}:failing_when_large", find_batch_size=True, max_batch_size=3)
+    assert (state.results["batch_size"], state.results["batch_search"]["limited_by"]) == (2, reason)
+
+
+def test_a_loss_that_diverges_at_a_size_on_trial_does_not_end_the_search(run_workload):
+    options = {"find_batch_size": True, "batch_size": 2, "max_batch_size": 3, "dataset_size": 6}
+    state = run_workload("step-probe", target=f"{STEPS}:diverging_when_large", **options)
+    assert (state.status, state.results["batch_search"]["largest"]) == ("ok", 3)
+    for trial in state.results["batch_search"]["trials"]:
+        assert trial["estimate_s"] == pytest.approx(6 / trial["samples_per_s"])
 
 
 @pytest.mark.parametrize(
@@ -76,10 +84,11 @@ def test_only_running_out_of_memory_counts_as_not_fitting(error, reason):
 def test_the_search_says_what_limited_it_and_the_forecast_is_for_a_batch_that_fits(
     run_workload, monkeypatch, stopped_by, options, largest, limited_by
 ):
-    def run_trial(options, job, size, *_):
-        return Trial(size, stopped_by(size)) if stopped_by(size) else Trial(size, step_s=1, ram_bytes=1)
+    def try_size(run, *_):
+        size = run._script.batch_size
+        return Trial(size, stopped_by(size)) if stopped_by(size) else Trial(size, step_s=1, ram_bytes=1), None
 
-    monkeypatch.setattr(batch_search, "run_trial", run_trial)
+    monkeypatch.setattr(ScriptRun, "try_size", try_size)
     results = run_workload(
         "step-probe", target=f"{STEPS}:linear", batch_size=8, find_batch_size=True, **options
     ).results
@@ -87,14 +96,13 @@ def test_the_search_says_what_limited_it_and_the_forecast_is_for_a_batch_that_fi
     assert results["batch_size"] == min(8, largest)
 
 
-def test_the_forecast_after_a_search_keeps_the_trials_cap_on_gpu_memory(monkeypatch):
-    calls = []
-    monkeypatch.setattr(run, "find_batch_size", lambda *_: 2)
-    monkeypatch.setattr(trial_process, "cap_gpu_memory", lambda *cap: calls.append(cap))
-    monkeypatch.setattr(probe, "probe", lambda options, job, size: calls.append(size))
-    job = SimpleNamespace(device="cuda", limits={"gpu_bytes": 2e9})
-    run.run(StepProbeOptions(find_batch_size=True, batch_size=2), job)
-    assert calls == [("cuda", 2e9, 0.1), 2]
+@pytest.mark.parametrize(("limits", "cap"), [({"gpu_bytes": 2e9}, [2e9, 0.1]), ({}, None)])
+def test_the_forecast_after_a_search_keeps_the_trials_cap_under_max_gpu(monkeypatch, tmp_path, limits, cap):
+    monkeypatch.setattr(ScriptRun, "try_size", lambda *_: (Trial(2, step_s=1, ram_bytes=1), None))
+    monkeypatch.setattr(batch_search, "_ram_limit", lambda job: 10**10)
+    search = Search({"steps": 6}, lambda *_: None, largest=2, margin=0.1, time_limit_s=60)
+    script = batch_search.search_batch_size(Script(["true"], tmp_path, {"steps": 30}), search, mock.Mock(limits=limits))
+    assert (script.batch_size, script.order["steps"], script.order.get("cap")) == (2, 30, cap)
 
 
 def test_a_faulty_step_is_bad_input_and_not_a_batch_that_is_too_large(run_workload):

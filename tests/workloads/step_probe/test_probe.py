@@ -1,18 +1,17 @@
-import time
 import warnings
 from pathlib import Path
 
 import pytest
 import torch
-from torch.utils.data import DataLoader
 from transformers import Sam2Model
 
 from segtui.config.presets import load_preset
 from segtui.config.resolve import options_of, resolve
 from segtui.config.workload import Variant
 from segtui.errors import InputError
-from segtui.profiling.device_use import DeviceUse
-from segtui.workloads.step_probe.forecast import total_steps
+from segtui.profiling.guard import guard
+from segtui.profiling.script import runner
+from segtui.workloads.step_probe.device_use import DeviceUse
 from segtui.workloads.step_probe.options import StepProbeOptions
 from segtui.workloads.step_probe.review import review
 from tests.tiny import save_tiny_sam2
@@ -23,14 +22,7 @@ STEPS = Path(__file__).with_name("steps.py")
 @pytest.fixture
 def probe(run_workload, monkeypatch):
     """Probe a function of steps.py, on a clock that moves only when a step sleeps."""
-    now = [0.0]
-
-    def perf_counter():
-        now[0] += 1e-7
-        return now[0]
-
-    monkeypatch.setattr(time, "perf_counter", perf_counter)
-    monkeypatch.setattr(time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
+    monkeypatch.setenv("STEP_CLOCK", "pretend")
     return lambda name, **options: run_workload(
         "step-probe", **{"target": f"{STEPS}:{name}", "time_limit_s": 1000, **options}
     )
@@ -44,14 +36,14 @@ def warned(state):
 def test_the_presets_plan_24_200_steps(preset):
     options = options_of(resolve(load_preset(preset)))
     assert (options.batch_size, options.image_size, options.iterations, options.reference_hours) == (4, 256, 10, 7.6)
-    assert total_steps(options, options.batch_size) == 24_200
+    assert options.total_steps(options.batch_size) == 24_200
 
 
 @pytest.mark.parametrize(
     ("size", "drop_last", "steps"), [(10, True, 12), (10, False, 18), (8, False, 12), (1, False, 6)]
 )
 def test_a_last_smaller_batch_counts_unless_dropped(size, drop_last, steps):
-    assert total_steps(StepProbeOptions(dataset_size=size, drop_last=drop_last, epochs=3, configs=2), 4) == steps
+    assert StepProbeOptions(dataset_size=size, drop_last=drop_last, epochs=3, configs=2).total_steps(4) == steps
 
 
 def test_the_forecast_is_steps_times_step_time_with_warm_up_left_out(probe):
@@ -97,10 +89,10 @@ def test_drifting_step_time_is_said(probe):
 
 @pytest.mark.parametrize("name", ["loading", "ring_loading"])
 def test_data_wait_is_told_from_compute(probe, name):
-    iterate = DataLoader.__iter__
     state = probe(name, batch_size=2)
     assert (state.results["data_wait_s"], state.results["compute_s"]) == pytest.approx((1.5, 0.5), rel=1e-3)
-    assert "75%" in warned(state)["data-wait"] and DataLoader.__iter__ is iterate
+    assert "75%" in warned(state)["data-wait"]
+    assert state.series("data_wait_s").total.count == 10
 
 
 def test_waiting_for_a_thread_that_loads_is_not_reported_as_no_wait(probe):
@@ -119,6 +111,27 @@ def test_what_cannot_be_seen_is_null_and_said(probe):
     assert state.status == "ok" and {"no-loss", "device-used", "data-wait"} <= warned(state).keys()
     assert (state.results["data_wait_s"], state.results["device"]["used"]) == (None, None)
     assert any("optimiser" in item for item in state.results["leaves_out"])
+
+
+@pytest.mark.parametrize(("name", "seconds"), [("without_backward", 2), ("five_updates", 5)])
+def test_a_step_is_one_call_however_often_it_calls_an_optimiser(probe, name, seconds):
+    results = probe(name).results
+    assert (results["step_s"]["median"], results["timed_steps"]) == (pytest.approx(seconds, rel=1e-4), 10)
+
+
+def test_what_a_step_writes_and_logs_is_kept_even_on_a_machine_with_no_guard(probe, tmp_path, monkeypatch):
+    monkeypatch.setattr(guard, "_holds", lambda *_: False)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.pt").write_text("from the last probe")
+    state = probe("saving", find_batch_size=True, max_batch_size=2)
+    assert state.status == "ok" and state.series("own").total.count == 13  # the trial's 31 steps are not charted
+    assert torch.load(tmp_path / "model.pt") == {"batch_size": 2}
+    assert (tmp_path / "steps.log").read_text() == "step\n" * 13 + "exit\n"
+
+
+def test_a_thread_that_never_ends_does_not_keep_the_results_back(probe, monkeypatch):
+    monkeypatch.setattr(runner, "EXIT_S", 0.2)
+    assert probe("leaving_a_thread").results["timed_steps"] == 10
 
 
 def test_a_model_left_on_another_device_fails_the_run(probe):
@@ -140,6 +153,10 @@ def test_a_missing_device_is_unavailable_with_advice(probe):
         ("returns_the_loss", "bad-input", "returned a Tensor"),
         ("forgets_batch_size", "bad-input", "function(device, batch_size)"),
         ("wants_a_batch", "bad-input", "without arguments"),
+        ("returns_a_loader", "bad-input", "returned a DataLoader"),
+        ("raising", "exception", "ZeroDivisionError: division by zero"),
+        ("exiting", "exception", "SystemExit: 0"),
+        ("needs_a_module", "unavailable", "no_such_module is not installed"),
         ("one_epoch", "bad-input", "ran out of data at warm-up step 3"),
     ],
 )

@@ -1,4 +1,7 @@
-"""One short run of the user's script, which the hooks halt between two steps and which is then killed."""
+"""One short run of a training script, in a process of its own. Both probes measure with it.
+
+A user's script is halted by the hooks between two steps, and then killed. A driver times its own steps, and exits.
+"""
 
 from __future__ import annotations
 
@@ -10,17 +13,17 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from segtui.config.braces import fill
-from segtui.errors import InputError
+from segtui.errors import InputError, SegtuiError, UnavailableError
 from segtui.inject import ORDER_FILE, STARTED_SUFFIX
 from segtui.profiling.guard.changes import Changes
-from segtui.profiling.guard.guard import guarded
+from segtui.profiling.guard.guard import GuardKind, guarded
 from segtui.profiling.script.environment import command_environment
 from segtui.profiling.script.profile import build_profile
 from segtui.profiling.script.reports import Report, Reports
@@ -28,12 +31,11 @@ from segtui.profiling.trial import ERROR, GPU, GPU_FULL, RAM, RAM_FULL, Trial, k
 from segtui.record.schema.profile import Profile
 from segtui.record.storage.files import write_json
 from segtui.units import format_duration
-from segtui.worker.job import Job
-from segtui.workloads.probe.options import ProbeOptions
 
 POLL_S = 0.1
 UNHOOKED_S = 0.25  # well under the time that torch takes to import once its library is loaded
 OTHER_RANKS_S = 2.0  # once one has halted, another may be left waiting for it
+EXIT_S = 30.0  # for a driver to exit in once it has finished, which a thread that never ends would prevent
 UNHOOKED_ADVICE = (
     "The probe needs a torch script in Python 3.8 or newer, and reaches it through PYTHONPATH. Add to that variable "
     "instead of replacing it, as in PYTHONPATH=$PYTHONPATH:src, and leave out Python's -I, -E and -S."
@@ -71,29 +73,48 @@ class Measured:
         return rounds or [statistics.fmean(times)]
 
 
+@dataclass(frozen=True)
 class Script:
-    def __init__(self, options: ProbeOptions, job: Job, size: int | None, order: Mapping[str, Any]) -> None:
-        self._options, self._job, self._size = options, job, size
-        self._order = {"steps": options.steps, "time_limit_s": options.time_limit_s, **order}
-        self._halted = self._steps = self._search_due = 0.0
+    command: list[str] | str
+    scratch: Path  # its reports go to a temporary folder in here
+    order: Mapping[str, Any]  # for its observer: how many steps to take, and with what settings
+    batch_size: int | None = None  # fills `{batch_size}` in the command
+    cwd: Path | None = None
+    device: str = "auto"
+    guard: GuardKind = "off"
+    start_limit_s: float = math.inf
+    is_driver: bool = False  # it attaches the hooks itself, and gets the folder for its report as its last argument
+
+    def ordered(self, **order: Any) -> Script:
+        return replace(self, order={**self.order, **order})
+
+
+class ScriptRun:
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._halted = self._steps = self._unhooked_due = 0.0
 
     def _run(self, wait: Callable[[psutil.Popen, set[psutil.Process]], None]) -> int | None:
         """Returns its exit code if it ended by itself."""
-        command = fill(self._options.command, {} if self._size is None else {"batch_size": self._size})
+        script = self._script
+        command = fill(script.command, {} if script.batch_size is None else {"batch_size": script.batch_size})
         command = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         with (
-            tempfile.TemporaryDirectory(dir=self._job.artifacts, prefix=".probe-", ignore_cleanup_errors=True) as name,
-            guarded(self._options.find_guard(), [Path(name)]) as self._guard,
+            tempfile.TemporaryDirectory(dir=script.scratch, prefix=".probe-", ignore_cleanup_errors=True) as name,
+            guarded(script.guard, [Path(name)]) as self._guard,
         ):
             self._reports, family = Reports(Path(name)), set[psutil.Process]()
-            write_json(self._reports.folder / ORDER_FILE, {**self._order, "stand_ins": self._guard.stand_ins})
-            environment = command_environment(outside_the_run(), self._job.spec.device, self._reports.folder)
-            environment |= self._guard.environment
+            write_json(self._reports.folder / ORDER_FILE, {**script.order, "stand_ins": self._guard.stand_ins})
+            environment = outside_the_run() | self._guard.environment
+            if script.is_driver:
+                command.append(name)
+            else:
+                environment = command_environment(environment, script.device, self._reports.folder)
             # Python's tracker frees what the killed workers held, and would call that a leak.
             filters = (environment.get("PYTHONWARNINGS"), "ignore:resource_tracker")
             environment["PYTHONWARNINGS"] = ",".join(filter(None, filters))
             self._started = self._stepped = time.time()
-            with psutil.Popen(self._guard.command(command), cwd=self._options.cwd, env=environment) as job:
+            with psutil.Popen(self._guard.command(command), cwd=script.cwd, env=environment) as job:
                 self._process = job
                 try:
                     wait(job, family)
@@ -107,7 +128,11 @@ class Script:
             self._changes = Changes(self._guard.kind == "overlay", first_step)
             for mirror in self._guard.mirrors:
                 self._changes.settle(mirror)
-        return code
+        return None if self._finished else code  # whatever happened as it unloaded, its work is done
+
+    @property
+    def _finished(self) -> bool:
+        return any(each.probe.get("finished") for each in self._reports.all)
 
     def _refuse_unhooked(self) -> None:
         """A Python that the hooks did not reach would train to its end, so it is caught as it loads torch."""
@@ -124,10 +149,13 @@ class Script:
 
     def _done(self) -> bool:
         self._reports.poll()
+        if self._script.is_driver:
+            self._stepped = self._stepped if self._finished else time.time()
+            return time.time() - self._stepped > EXIT_S
         self._guard.require_room()
-        if time.monotonic() >= self._search_due and not self._steps:
+        if time.monotonic() >= self._unhooked_due and not self._steps:
             self._refuse_unhooked()
-            self._search_due = time.monotonic() + UNHOOKED_S
+            self._unhooked_due = time.monotonic() + UNHOOKED_S
         trainers, now = self._reports.trainers, time.time()
         steps = sum(each.totals["steps"] + each.totals["backwards"] for each in trainers)
         if steps != self._steps:
@@ -137,8 +165,8 @@ class Script:
             return all(each.probe.get("halted") for each in trainers) or now - self._halted > OTHER_RANKS_S
         if off := next((each.off["step timing"] for each in self._reports.all if "step timing" in each.off), None):
             raise InputError(f"The hooks failed in this script, so it can't be probed: {off}.")
-        if now - self._stepped > self._options.start_limit_s:
-            said = f"The script took no training step for {format_duration(self._options.start_limit_s)}."
+        if now - self._stepped > self._script.start_limit_s:
+            said = f"The script took no training step for {format_duration(self._script.start_limit_s)}."
             raise InputError(said, "Raise start_limit_s, or see where it is with `segtui run` and `segtui stack`.")
         return False
 
@@ -155,12 +183,15 @@ class Script:
 
     def _measured(self) -> Measured:
         everyone = self._reports.all
+        if said := next(filter(None, (each.probe.get("failure") for each in everyone)), None):
+            error = {each.kind: each for each in (InputError, UnavailableError)}.get(said["kind"], SegtuiError)
+            raise error(said["message"], said["advice"], kind=said["kind"])
         timed = [each for each in self._reports.trainers if each.probe.get("step_times")]
         if timed and (profile := build_profile(self._reports, None)):
             # Set afterwards: start-up always outweighs a probe's few steps, which calls for no advice.
             profile["startup_s"] = first - self._started if (first := timed[0].first_step) else None
             return Measured(min(timed, key=lambda each: each.rank or 0), profile, everyone, self._changes)
-        if not everyone:
+        if not everyone and not self._script.is_driver:
             said = "The command ran to its end, and no Python in it imported torch under the hooks."
             raise InputError(said, UNHOOKED_ADVICE)
         raise InputError("The script ran to its end with fewer than two training steps, so there is nothing to time.")
@@ -180,23 +211,24 @@ class Script:
 
     def try_size(self, ram_room: int, deadline: float) -> tuple[Trial, Measured | None]:
         """A trial that outgrows `ram_room` is killed at once, before the run's own limit or the kernel would notice."""
-        size, stopped_by, peak = self._size or 0, None, 0
+        size, stopped_by, peak = self._script.batch_size or 0, None, 0
 
         def wait(job: psutil.Popen, family: set[psutil.Process]) -> None:
             nonlocal stopped_by, peak
             with contextlib.suppress(OSError):  # should RAM run out after all, the kernel is to kill this first
                 Path(f"/proc/{job.pid}/oom_score_adj").write_text("1000")
-            stopped_by, peak, _ = watch(job, family, ram_room, deadline, self._done)
+            stopped_by, peak = watch(job, family, ram_room, deadline, self._done)
 
         code = self._run(wait)
-        if stopped_by or code:
-            errors = "\n".join(each.error or "" for each in self._reports.all)
-            stopped_by = stopped_by or _lack_of_memory(errors, code)
-            return Trial(size, stopped_by or ERROR, error=None if stopped_by else self._failure(code or 1)), None
+        if stopped_by:
+            return Trial(size, stopped_by), None
         try:
+            if code:
+                raise self._failure(code)
             measured = self._measured()
-        except InputError as error:
-            return Trial(size, ERROR, error=error), None
+        except (ScriptFailed, SegtuiError) as error:
+            short_of = _lack_of_memory("\n".join(each.error or "" for each in self._reports.all), code)
+            return Trial(size, short_of or ERROR, error=None if short_of else error), None
         found = measured.lead.probe
         if (peak := max(peak, found["ram_bytes"])) > ram_room:  # its own high-water mark misses no spike
             return Trial(size, RAM), None
@@ -207,7 +239,7 @@ class Script:
             ram_bytes=peak,
             gpu_bytes=fullest.get("gpu_bytes"),
             gpu_room_bytes=fullest.get("gpu_room_bytes"),
-            dataset_size=found["dataset_size"],
+            dataset_size=found.get("dataset_size"),
         ), measured
 
 

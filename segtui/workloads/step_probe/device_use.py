@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from segtui.worker.reporter import Reporter
+
 FALLBACK_WARNING = re.compile(r"operator '([^']+)' is not (?:currently|natively) supported on the MPS backend")
 
 
@@ -43,8 +45,24 @@ class DeviceUse:
             self.loss_device = loss.device
 
     @property
-    def trained_parameters(self) -> int | None:
-        return sum(count for _, count in self._trained.values()) if self.optimizer_stepped else None
+    def leaves_out(self) -> Iterator[str]:
+        if not self.optimizer_stepped:
+            yield "the optimiser (no torch optimiser took a step during warm-up)"
+        if self.device.type != "cpu":
+            yield "overlap of one step with the next (each is synchronised, so very short steps look slower)"
+
+    def report(self, report: Reporter) -> None:
+        used, evidence = self.verdict()
+        trained = sum(count for _, count in self._trained.values()) if self.optimizer_stepped else None
+        report.results(device=self.as_dict(), trained_parameters=trained)
+        if used is None:
+            report.warn("device-used", evidence)
+        else:
+            advice = "" if used else " Move the model and each batch to the `device` that the function is given."
+            report.check("device-used", used, evidence + advice)
+        if names := ", ".join(sorted(self.fallbacks)):
+            message = f"MPS lacks these operators, which fall back to the CPU and slow the step: {names}."
+            report.warn("cpu-fallback", message)
 
     def verdict(self) -> tuple[bool | None, str]:
         """Whether the device is really used (None: no evidence either way), and the evidence as a sentence."""
