@@ -9,4 +9,4 @@ STARTED_SUFFIX = ".started"  # under a probe, each Python that the hooks reach l
 REQUEST_FILE = "request"  # by name, the number of the latest request for stacks or for a count of tensors
 IMPORT_FILE = "import"  # touched by a process that is importing, since its memory is then meant to grow
 PYTHONS_FILE = "pythons"  # a line for the start and the end of each Python that no other Python started
-IN_PYTHON_VARIABLE = "SEGTUI_IN_PYTHON"  # by which the others know that one did
+IN_PYTHON_VARIABLE = "SEGTUI_IN_PYTHON"  # set by such a Python, so that its children write no such lines

@@ -13,7 +13,7 @@ class HostClock:
         moment(time.perf_counter(), subject)
 
     def drain(self) -> None:
-        """Nothing is ever outstanding."""
+        """The host's moments are booked at once, so none is ever pending."""
 
 
 class CudaClock:

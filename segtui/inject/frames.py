@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 # What a thread is doing.
 MODEL, LOADER, TIMED, VALIDATION, COLLECTIVE, OTHER = "model", "loader", "timed", "validation", "collective", "other"
-# Whose code a file is, the most telling last.
+# Whose code a file is. A sample is charged to the highest of these on the stack.
 OURS, PYTHON, TORCH, LIBRARY, OWN = range(5)
 
 _BLOCKED, _CHILD = "blocked", "child"
@@ -75,7 +75,7 @@ class StackReader:
         if len(self._codes) > MOST_CODES:
             self._codes.clear()
         whose, path = owner(code.co_filename), _path(code.co_filename)
-        known = self._codes[id(code)] = (whose, _kind(code, whose), path, code)  # held, so that its id stays its own
+        known = self._codes[id(code)] = (whose, _kind(code, whose), path, code)  # held, so that its id is not reused
         return known
 
     def note_loop(self, frame: Any) -> None:

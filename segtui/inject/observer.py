@@ -36,7 +36,7 @@ class Observer:
         self._facts: dict[str, Any] = {"rank": _rank(torch)}
         self._facts["versions"] = {"python": platform.python_version(), "torch": str(torch.__version__)}
         self._unit: str | None = None
-        self._charted = 0  # whose loss and rate are reported: the first optimiser, until another takes over
+        self._charted = 0  # the optimiser whose loss and rate are reported: the first, until another replaces it
         self._others: set[int] = set()
         self._optimizer_calls = self._calls_before_scaler = self._census = 0
 
@@ -77,7 +77,7 @@ class Observer:
         loss = tensors[0] if isinstance(tensors, (tuple, list)) and len(tensors) == 1 else tensors
         self._optional("loss", self._losses.differentiated, loss)
         if self.device is None and hasattr(loss, "device"):
-            self._meet(loss.device)
+            self._note_device(loss.device)
 
     def backward_ended(self, _: Any) -> None:
         self.clock.mark(self.timeline.backward_ended)
@@ -90,7 +90,7 @@ class Observer:
         self._optimizer_calls += 1
         self.clock.mark(self.timeline.step_ended, key := id(optimizer))
         if key != self._charted and self._charted and key not in self._others:
-            self._others.add(key)  # they take turns, and one curve of both would be neither's
+            self._others.add(key)  # optimisers that alternate, as a GAN's do, have losses that must not share a chart
             self._losses.drop_step()
             return
         self._charted = key
@@ -118,7 +118,7 @@ class Observer:
         if isinstance(rate, (int, float)):  # a tensor's value may be on the device
             self._facts["lr"] = rate
 
-    def _meet(self, device: Any) -> None:
+    def _note_device(self, device: Any) -> None:
         """At the first backward pass the device, the rank and the shape of the loop are known."""
         if device.type == "cuda":
             if self.torch.cuda.is_current_stream_capturing():

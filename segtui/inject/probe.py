@@ -74,7 +74,7 @@ class ProbeObserver(Observer):
     def backward_ended(self, subject: Any) -> None:
         super().backward_ended(subject)
         if not self._optimizer_calls and not self._awaits_optimizer():
-            self._consider()
+            self._halt_if_done()
 
     def _awaits_optimizer(self) -> bool:
         """Before torch 2 an optimiser's steps can't be seen, so waiting for one would let the script run to its end."""
@@ -83,11 +83,11 @@ class ProbeObserver(Observer):
 
     def step_ended(self, optimizer: Any) -> None:
         super().step_ended(optimizer)
-        self._consider()
+        self._halt_if_done()
 
     def step_passed(self, just_ended: bool) -> None:
         super().step_passed(just_ended)
-        self._consider()
+        self._halt_if_done()
 
     def exhausted(self, iterator: Any) -> None:
         super().exhausted(iterator)
@@ -104,7 +104,7 @@ class ProbeObserver(Observer):
         workers = settings.get("num_workers") or 0
         return workers, workers * (settings.get("prefetch_factor") or 2)
 
-    def _consider(self) -> None:
+    def _halt_if_done(self) -> None:
         workers, ahead = self._fetched_ahead()
         if len(self._taken) >= (self._order["steps"] or max(STEPS, ahead + 1 + ROUNDS * workers)):
             self.halt("steps")
@@ -127,14 +127,14 @@ class ProbeObserver(Observer):
         return settings.get("batches")
 
     def _at_end_of_epoch(self) -> None:
-        self._catch_up()
+        self._wait_for_device()
         if len(self._taken) >= FEWEST_STEPS:
             self.halt("epoch")
         if not self._crossed:
             self._crossed = True
             print(CROSSING, file=sys.stderr, flush=True)
 
-    def _catch_up(self) -> None:
+    def _wait_for_device(self) -> None:
         if self.device is not None and self.device.type == "cuda":
             self.torch.cuda.synchronize(self.device)
             self.clock.drain()
@@ -169,7 +169,7 @@ class ProbeObserver(Observer):
     def halt(self, ended_by: str) -> NoReturn:
         self.reporter.sampling = False
         try:
-            self._catch_up()
+            self._wait_for_device()
             self._conclude(ended_by)
             with contextlib.suppress(Exception):
                 self._findings["plan"] = find_plan(sys._getframe(), len(self._taken))
@@ -182,7 +182,7 @@ class ProbeObserver(Observer):
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             with contextlib.suppress(BaseException):
                 time.sleep(HALT_S)
-            os.kill(os.getpid(), signal.SIGKILL)  # the probe has gone, and nobody else will
+            os.kill(os.getpid(), signal.SIGKILL)  # the probe has died, so no other process would end this one
         raise SystemExit
 
     def facts(self) -> dict[str, Any]:

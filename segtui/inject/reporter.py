@@ -35,11 +35,11 @@ def this_machine() -> str:
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text() + str(Path("/proc/self/ns/pid").stat().st_ino)
     except OSError:
-        return sys.platform  # a Mac, whose jobs are all its own
+        return sys.platform  # macOS, where a run never spans several machines
 
 
 class Samples:
-    """Seconds by line and by kind of work. Time spent waiting for loader workers is kept apart, as it is theirs."""
+    """Seconds by line and by kind of work. Waits for loader workers are kept apart, to charge to their lines."""
 
     def __init__(self) -> None:
         self.lines: dict[Place, float] = {}
@@ -134,7 +134,7 @@ class Reporter:
             self._stacks = {"request": self.requests["stacks"], "threads": threads}
 
     def write(self, **more: Any) -> None:
-        """A disk that is full or gone costs the report, and never the job."""
+        """If the disk is full or gone, the report is lost and the job goes on."""
         with self._writing, contextlib.suppress(Exception):
             if self._closed:
                 return
@@ -157,7 +157,7 @@ class Reporter:
         self._closed = True
 
     def abandon(self) -> None:
-        """In a forked child, which has neither the thread nor a right to its parent's files."""
+        """For a forked child, which lacks the thread and must not write to its parent's files."""
         self._closed, self._writing = True, threading.RLock()
         if self._dump_file is not None and signal.getsignal(STACK_SIGNAL) == signal.SIG_DFL:
             faulthandler.unregister(STACK_SIGNAL)

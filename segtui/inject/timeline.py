@@ -30,7 +30,7 @@ class Timeline:
         self._last = now
         self._at_step = dict(self.totals)
         self._held: list[Pass] = []
-        self._latest: Pass | None = None  # it gave the latest batch, and nothing has been learnt from that yet
+        self._latest: Pass | None = None  # it gave the latest batch, which no backward pass has followed yet
         self._leading: Pass | None = None  # the first to feed this step
         self._trained: Pass | None = None  # the last to feed any
         self._between = self._fed = self._stepping = False
@@ -51,7 +51,7 @@ class Timeline:
                 self._book(self._held.pop(0), training=False)
 
     def pause(self, now: float, _: object = None) -> None:
-        """The loop turns to its loader."""
+        """The loop asks its loader for a batch: book the time since the last moment."""
         if self._between:
             self.totals["between_s"] += self._lap(now)
         elif self._latest:
@@ -69,7 +69,7 @@ class Timeline:
         source.samples += samples
         self._latest, self._between = source, False
         if self.unit is None:
-            self._promote("validation_batches")
+            self._raise_unit("validation_batches")
 
     def exhausted(self, now: float, source: Pass) -> None:
         self._hold(source, now)
@@ -77,7 +77,7 @@ class Timeline:
         source.settings["batches"] = source.settings["batches"] or source.delivered
 
     def _settle(self) -> None:
-        """Something is being learnt, so the batches in hand were for training, unless they look like validation."""
+        """A backward pass or step has begun, so held batches count as training unless they look like validation."""
         for source in self._held:
             latest, single = source is self._latest, source.batches == 1 and not source.ended
             self._book(source, source.trained or (latest and single) or (source.with_grad and (latest or single)))
@@ -128,14 +128,14 @@ class Timeline:
         self.totals["optimizer_s"] += self._lap(now)
         if self._stepping and (self._fed or optimizer in self._stepped or not self._stepped):
             if not self._fed and self._trained and self._trained.ended:
-                self._replay()
+                self._count_replayed_batches()
             self._stepped, self._leading = {optimizer}, None
             self._count("steps")
         elif self._stepping:
             self._stepped.add(optimizer)
         self._fed = self._stepping = False
 
-    def _replay(self) -> None:
+    def _count_replayed_batches(self) -> None:
         """A step after its loader has ended, as under `itertools.cycle`, takes as much as the timed steps before it."""
         totals, first = self.totals, self.baseline
         if self.unit == "steps" and (steps := totals["steps"] - first["steps"]):
@@ -156,16 +156,16 @@ class Timeline:
         self.totals[unit] += 1
         self._at_step = self.totals.copy()
         if unit != self.unit:
-            self._promote(unit)
+            self._raise_unit(unit)
         if self.on_count:
             self.on_count(unit)
 
-    def _promote(self, unit: str) -> None:
+    def _raise_unit(self, unit: str) -> None:
         if UNITS.index(unit) > UNITS.index(self.unit):
             self.baseline, self.unit = self.snapshot(), unit
 
     def snapshot(self) -> dict[str, float]:
-        """Whole steps only, and batches that nothing has been learnt from yet as validation. Any thread may ask."""
+        """The totals over whole steps. Batches not yet trained on count as validation. Any thread may call it."""
         at_step = self._at_step
         totals = {**self.totals, **{name: at_step[name] for name in OF_STEPS}}
         for source in list(self._held):

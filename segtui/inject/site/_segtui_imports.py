@@ -117,7 +117,7 @@ def wait_for_torch() -> None:
                 sys.stderr.flush()
                 os._exit(1)
 
-    if "SEGTUI_IN_PYTHON" not in os.environ:  # one that another Python started is that one's business
+    if "SEGTUI_IN_PYTHON" not in os.environ:  # a child's failure is for the Python that started it to handle
         os.environ["SEGTUI_IN_PYTHON"] = "1"
         note_ending(f"{folder}/pythons")
     sys.meta_path.insert(0, watcher)

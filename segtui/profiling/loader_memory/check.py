@@ -47,7 +47,7 @@ class MemoryCheck:
         self._loader: Any = None
         self._pids: list[int] = []
         self._empty_worker: ProcessMemory | None = None
-        self._companion = contextlib.ExitStack()
+        self._empty_loader = contextlib.ExitStack()
         self._trimmer: HeapTrimmer | None = None
         self._stages: dict[str, TreeMemory] = {}
         self._peaks: dict[str, int] = {}
@@ -63,7 +63,7 @@ class MemoryCheck:
         self._done.set()
         if self._sampler.is_alive():
             self._sampler.join()
-        self._companion.close()
+        self._empty_loader.close()
 
     def stage(self, name: str) -> None:
         """Record the RAM of the whole process tree at the end of a stage."""
@@ -81,11 +81,11 @@ class MemoryCheck:
         """
         self._loader = loader
         if loader.num_workers:
-            self._empty_worker = self._companion.enter_context(empty_worker(loader))
+            self._empty_worker = self._empty_loader.enter_context(empty_worker(loader))
             # A page that the parent rewrites leaves its old version with the forked workers. In a lone worker that
             # would look private, so the empty one stays to share it.
             if loader.num_workers > 1 or start_method(loader) != "fork":
-                self._companion.close()
+                self._empty_loader.close()
             self._trimmer = HeapTrimmer(loader)
             self._pids = start_workers(loader)
         if warm_up:

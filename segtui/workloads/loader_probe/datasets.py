@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ def shared() -> TensorDataset:
     return TensorDataset(_shared_images(), torch.arange(SAMPLES).share_memory_())
 
 
-class Packed:
+class PackedArray:
     """One array. Forked workers only read its pages, so they share them. Spawned ones each get a copy."""
 
     def __init__(self) -> None:
@@ -37,7 +36,7 @@ class Packed:
         return self.images[index], index
 
 
-class Objects:
+class PythonRecords:
     """A million annotations as Python objects, like a COCO file after `json.load`. A sample draws its share of them."""
 
     def __init__(self) -> None:
@@ -55,7 +54,7 @@ class Objects:
         return image, index
 
 
-class Copied:
+class ClonedInWorkers:
     """Each worker clones the data on its first read, as a dataset does that loads its file lazily."""
 
     def __init__(self) -> None:
@@ -71,4 +70,4 @@ class Copied:
         return self.images[index], index
 
 
-MAKERS: dict[str, Callable[[], Any]] = {"shared": shared, "packed": Packed, "objects": Objects, "copied": Copied}
+MAKERS = {"shared": shared, "packed": PackedArray, "objects": PythonRecords, "copied": ClonedInWorkers}
