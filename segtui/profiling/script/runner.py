@@ -20,7 +20,7 @@ from typing import Any
 import psutil
 
 from segtui.config.braces import fill
-from segtui.errors import InputError, SegtuiError, UnavailableError
+from segtui.errors import InputError, SegtuiError, Stopped, UnavailableError
 from segtui.inject import ORDER_FILE, STARTED_SUFFIX
 from segtui.profiling.guard.changes import Changes
 from segtui.profiling.guard.guard import GuardKind, guarded
@@ -35,7 +35,7 @@ from segtui.units import format_duration
 POLL_S = 0.1
 UNHOOKED_S = 0.25  # well under the time that torch takes to import once its library is loaded
 OTHER_RANKS_S = 2.0  # once one has halted, another may be left waiting for it
-EXIT_S = 30.0  # for a driver to exit in once it has finished, which a thread that never ends would prevent
+EXIT_S = 20.0  # a driver's time to exit, once it has finished or been stopped. A thread that never ends would hold it.
 UNHOOKED_ADVICE = (
     "The probe needs a torch script in Python 3.8 or newer, and reaches it through PYTHONPATH. Add to that variable "
     "instead of replacing it, as in PYTHONPATH=$PYTHONPATH:src, and leave out Python's -I, -E and -S."
@@ -119,6 +119,12 @@ class ScriptRun:
                 try:
                     wait(job, family)
                     code = job.poll()
+                except Stopped:
+                    if script.is_driver:  # its target may have files to flush
+                        with contextlib.suppress(psutil.Error):
+                            job.terminate()
+                            job.wait(EXIT_S)
+                    raise
                 finally:
                     kill(job, family)
             self._reports.poll()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import signal
 import sys
 import time
 import traceback
@@ -21,7 +22,7 @@ from torch.utils.data import DataLoader
 from segtui.config.install import not_installed
 from segtui.config.resolve import options_of
 from segtui.data.ring.loader import RingLoader, _Epoch
-from segtui.errors import InputError, SegtuiError
+from segtui.errors import InputError, SegtuiError, Stopped
 from segtui.inject import ORDER_FILE
 from segtui.inject.hooks import Hooks
 from segtui.inject.memory_cap import cap_gpu_memory, gpu_peak, peak_rss
@@ -70,7 +71,6 @@ def _measure(options: StepProbeOptions, job: Job, wait: LoaderWait, order: dict[
     target, use = build_target(options, device, options.batch_size), DeviceUse(device)
     wait.seen = False  # a loader that was only opened there may be drained by a thread, whose waits can't be seen
     report.results(**target.facts)
-    _report_versions(report)  # now too, as a run that is stopped never gets to the end
 
     def take_steps(phase: str, count: int, limit_s: float, fewest: int) -> Iterator[tuple[float, float | None]]:
         report.phase(phase, total=count, unit="steps")
@@ -115,11 +115,6 @@ def _report_step(report: Reporter, name: str, loss: float | None, times: dict[st
         raise SegtuiError(f"The loss is {loss} at {name}.", advice, kind="non-finite-loss")
 
 
-def _report_versions(report: Reporter) -> None:
-    loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in LIBRARIES}
-    report.info(versions={name: str(version) for name, version in loaded.items() if version})
-
-
 def _failure(error: BaseException) -> dict[str, str]:
     known = not_installed(error) if isinstance(error, ModuleNotFoundError) else error
     if isinstance(known, SegtuiError):
@@ -139,6 +134,8 @@ def main(batch_size: int, folder: Path) -> None:
         os.environ.update({RUN_DIR_VARIABLE: str(run.path), ATTEMPT_DIR_VARIABLE: str(attempt.path)})
     meter = process_meter() or Meter(EventWriter(os.devnull))
     job, wait = Job(run, run.spec_of(attempt.rank), attempt, Reporter(meter, run.path)), LoaderWait(torch, folder)
+    signal.signal(signal.SIGTERM, lambda *_: job.request_stop())
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     hooks = Hooks(torch, lambda: wait)
     hooks.observer = wait
     hooks.time_loader(DataLoader, DataLoaderIterator)
@@ -146,9 +143,13 @@ def main(batch_size: int, folder: Path) -> None:
     try:
         options: Any = options_of(job.spec).model_copy(update={"batch_size": batch_size, **order.get("trial", {})})
         found, said = _measure(options, job, wait, order), None
+    except Stopped:
+        sys.exit(128 + signal.SIGTERM)
     except (Exception, SystemExit) as error:
         found, said = {"failure": _failure(error)}, f"{type(error).__name__}: {error}"
-    _report_versions(job.report)
+    finally:
+        loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in LIBRARIES}
+        job.report.info(versions={name: str(version) for name, version in loaded.items() if version})
     if isinstance(meter, BackgroundMeter):
         # A status keeps the RAM that torch takes to unload out of the run's peak. The worker's verdict replaces it.
         meter.close(status="stopped")

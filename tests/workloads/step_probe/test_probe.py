@@ -14,6 +14,7 @@ from segtui.profiling.script import runner
 from segtui.workloads.step_probe.device_use import DeviceUse
 from segtui.workloads.step_probe.options import StepProbeOptions
 from segtui.workloads.step_probe.review import review
+from tests.runs import until
 from tests.tiny import save_tiny_sam2
 
 STEPS = Path(__file__).with_name("steps.py")
@@ -127,6 +128,17 @@ def test_what_a_step_writes_and_logs_is_kept_even_on_a_machine_with_no_guard(pro
     assert state.status == "ok" and state.series("own").total.count == 13  # the trial's 31 steps are not charted
     assert torch.load(tmp_path / "model.pt") == {"batch_size": 2}
     assert (tmp_path / "steps.log").read_text() == "step\n" * 13 + "exit\n"
+
+
+def test_a_step_that_is_stopped_still_gets_to_flush_its_files(segtui, tmp_path):
+    options = (f"target={STEPS}:saving", "iterations=1000000", "time_limit_s=10m")
+    run = segtui("--preset", "step-probe", "--detach", *(f"--set={each}" for each in options), cwd=tmp_path).out.strip()
+    try:
+        until((tmp_path / "model.pt").exists)
+    finally:
+        segtui("stop", run)
+    assert segtui("show", run, "--json").json["status"] == "stopped"
+    assert (tmp_path / "steps.log").read_text().endswith("step\nexit\n")
 
 
 def test_a_thread_that_never_ends_does_not_keep_the_results_back(probe, monkeypatch):
