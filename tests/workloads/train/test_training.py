@@ -126,6 +126,15 @@ def test_a_volume_is_trained_on_or_held_out_whole(train, tmp_path):
     assert (results["train_images"], results["val_images"], results["groups"]) == (8, 4, 3)
 
 
+def test_named_groups_are_held_out_whole_and_the_checkpoint_records_them(train, write_shapes):
+    data = write_shapes(9)
+    for path in list(data.glob("*/*.png")):
+        path.rename(path.with_stem(f"{'abc'[int(path.stem) % 3]}{path.stem}"))
+    results = train(data=data, group_by="[abc]", epochs=1).results
+    assert (results["train_images"], results["val_images"], results["groups"]) == (6, 3, 3)
+    assert json.loads((Path(results["checkpoint"]) / "segtui.json").read_text())["labels"]["group_by"] == "[abc]"
+
+
 def test_the_cache_keeps_to_its_budget_and_spilling_changes_nothing(train, write_shapes):
     data = write_shapes(40)
     roomy, tight = train(data=data), train(data=data, cache_ram="200kB")
