@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from segtui.data.classes import Class, is_background
+from segtui.data.rasters.header import strips
 from segtui.record.storage.files import atomic_write
 
 PREVIEW_SIDE = 960
+OVERLAY_PIXELS, PREVIEW_PIXELS = 25_000_000, 4_000_000  # a larger image is reduced before it is drawn on
 
 # Brighter than the palette of mask files, whose first colours are too dark to see on a photograph.
 _COLOURS = np.array(
@@ -34,8 +37,12 @@ _COLOURS = np.array(
 
 def overlay(image: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """A copy of the uint8 RGB image with each object tinted and outlined. An id always has the same colour."""
-    inside = ids > 0
-    return _tinted(image, ids, inside, _COLOURS[(ids[inside].astype(np.int64) - 1) % len(_COLOURS)])
+    return _tinted(image, ids, np.roll(_COLOURS, 1, axis=0), lambda part: part > 0)
+
+
+def object_overlay(image: np.ndarray, ids: np.ndarray, most_pixels: int = OVERLAY_PIXELS) -> np.ndarray:
+    step = math.ceil(math.sqrt(ids.size / most_pixels))
+    return overlay(image[::step, ::step], ids[::step, ::step])
 
 
 def class_overlay(image: np.ndarray, labels: np.ndarray, classes: Sequence[Class]) -> np.ndarray:
@@ -44,18 +51,22 @@ def class_overlay(image: np.ndarray, labels: np.ndarray, classes: Sequence[Class
     colours = np.zeros((max(each.id for each in classes) + 1, 3), np.uint8)
     for each in drawn:
         colours[each.id] = each.colour
-    inside = np.isin(labels, [each.id for each in drawn])
-    return _tinted(image, labels, inside, colours[labels[inside]])
+    return _tinted(image, labels, colours, lambda part: np.isin(part, [each.id for each in drawn]))
 
 
-def _tinted(image: np.ndarray, ids: np.ndarray, inside: np.ndarray, colours: np.ndarray) -> np.ndarray:
+def _tinted(
+    image: np.ndarray, ids: np.ndarray, palette: np.ndarray, is_drawn: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """In strips, so that the memory stays small however large the image is."""
     if ids.shape != image.shape[:2]:
         raise ValueError(f"A mask of shape {ids.shape} does not fit an image of shape {image.shape}.")
-    padded = np.pad(ids, 1, mode="edge")
-    edge = (padded[:-2, 1:-1] != ids) | (padded[2:, 1:-1] != ids) | (padded[1:-1, :-2] != ids)
-    edge |= padded[1:-1, 2:] != ids
-    picture = image.copy()
-    picture[inside] = np.where(edge[inside][:, None], colours, image[inside] // 2 + colours // 2)
+    picture, padded = image.copy(), np.pad(ids, 1, mode="edge")
+    for rows in strips(ids.shape):
+        part, around, inside = ids[rows], padded[rows.start : rows.stop + 2], is_drawn(ids[rows])
+        edge = (around[:-2, 1:-1] != part) | (around[2:, 1:-1] != part) | (around[1:-1, :-2] != part)
+        edge |= around[1:-1, 2:] != part
+        colours = palette[part[inside].astype(np.int64) % len(palette)]
+        picture[rows][inside] = np.where(edge[inside][:, None], colours, image[rows][inside] // 2 + colours // 2)
     return picture
 
 

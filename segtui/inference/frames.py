@@ -19,10 +19,9 @@ from segtui.data.rasters.recent import forget_recent
 from segtui.data.read_ahead import read_ahead
 from segtui.data.video import VIDEO_SUFFIXES, read_frames, video_info
 from segtui.errors import InputError
-from segtui.inference.expected import Expected, every_few
 from segtui.inference.items.pipeline import LARGE_PIXELS
-from segtui.inference.photos import reduced_photo
-from segtui.inference.prediction import Reader, as_reader
+from segtui.inference.prediction import Reader, as_reader, reduced_photo
+from segtui.models.preprocessing import Preprocessing, every_few
 
 MOST_PIXELS = 1_000_000_000  # its class map is held whole
 
@@ -42,7 +41,7 @@ class Frame:
 class Source:
     """Opening it reads headers alone. Its frames are refused if they are unlike what the model expects."""
 
-    def __init__(self, files: Sequence[Path], expected: Expected) -> None:
+    def __init__(self, files: Sequence[Path], expected: Preprocessing) -> None:
         self.path, self._expected, self._intensity = files[0], expected, expected.intensity
         self.series: list[Raster] = []  # the separate images of the file, of which most have one and a clip none
         if self.path.is_dir():

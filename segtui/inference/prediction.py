@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from segtui.data.instances import Instances
-from segtui.data.rasters.header import Window
+from segtui.data.rasters.header import Window, strips
+from segtui.data.rasters.intensity import Intensity
 
 Reader = Callable[[Window], np.ndarray]
 Pixels = np.ndarray | Reader  # [H, W, bands] in the file's own type, or a way to read any window of that
@@ -24,6 +27,22 @@ def as_reader(raw: Pixels, shape: tuple[int, int] | None) -> tuple[Reader, tuple
         return raw[top : top + height, left : left + width]
 
     return read, (raw.shape[0], raw.shape[1])
+
+
+def reduced_photo(
+    read: Reader, shape: tuple[int, int], intensity: Intensity, most_pixels: int
+) -> tuple[np.ndarray, int]:
+    """8-bit RGB, averaged down by the least whole factor that leaves about `most_pixels`, and that factor."""
+    height, width = shape
+    step = math.ceil(math.sqrt(height * width / most_pixels))
+    parts = []
+    for rows in strips((math.ceil(height / step), width * step)):
+        top, bottom = rows.start * step, min(rows.stop * step, height)
+        raw = read((top, 0, bottom - top, width))
+        is_photo = raw.dtype == np.uint8 and raw.shape[2:] == (3,) and intensity.bands == (0, 1, 2)
+        rgb = raw if is_photo else intensity.to_rgb(raw)
+        parts.append(rgb if step == 1 else np.asarray(Image.fromarray(rgb).reduce(step)))
+    return np.concatenate(parts), step
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,7 @@ import torch
 
 from segtui.data.instances import Instances
 from segtui.data.rasters.intensity import Intensity
-from segtui.inference.photos import reduced_photo
-from segtui.inference.prediction import Pixels, Prediction, as_reader
+from segtui.inference.prediction import Pixels, Prediction, as_reader, reduced_photo
 from segtui.models.mask_filter import stable_masks
 from segtui.models.sam2.image import input_size, load_sam2, to_pixel_values
 from segtui.models.sam2.prompt import Prompt
@@ -31,8 +30,6 @@ class PromptedPredictor:
     def predict(self, raw: Pixels, shape: tuple[int, int] | None, objects: Sequence[tuple[int, Prompt]]) -> Prediction:
         """`objects` are class ids with prompts in the image's pixels. A prompt that finds nothing gives no instance."""
         read, shape = as_reader(raw, shape)
-        if not objects:
-            return Prediction.of_instances(Instances.joined([], shape))
         photo, _ = reduced_photo(read, shape, Intensity(), MOST_PIXELS)
         embeddings = self._model.get_image_embeddings(to_pixel_values(photo, self._size, self._device))
         found = []

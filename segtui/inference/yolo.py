@@ -14,8 +14,7 @@ from segtui.data.instances import Instances
 from segtui.data.rasters.header import strips
 from segtui.data.rasters.intensity import Intensity
 from segtui.data.rle import RunMask
-from segtui.inference.photos import reduced_photo
-from segtui.inference.prediction import Pixels, Prediction, as_reader
+from segtui.inference.prediction import Pixels, Prediction, as_reader, reduced_photo
 from segtui.models.yolo.library import load_segmentation_model
 
 DEFAULT_CONF = 0.25

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from segtui.errors import InputError
@@ -17,52 +17,31 @@ PREFIX = ".segtui-claim-"
 PATIENCE_S = 1  # for a worker that holds the folder only to see whether it was the last
 
 
-class Claim:
+@contextmanager
+def holding(output: Path, workload: str, provenance: Provenance, run: RunFolder) -> Iterator[None]:
     """One worker's hold on an output. Other workloads write other files, and have claims of their own."""
-
-    def __init__(self, output: Path, workload: str, provenance: Provenance, run: RunFolder) -> None:
-        self._output, self._provenance, self._run = output, provenance, run
-        self._path = output / f"{PREFIX}{workload}"
-        self._held = ExitStack()
-
-    def take(self) -> Claim:
-        options = self._run.spec().options | {"overwrite": None}
-        same_work = self._path.with_name(f"{self._path.name}-{short_digest(options)}")
+    path, settings = output / f"{PREFIX}{workload}", json.dumps(provenance.settings, sort_keys=True)
+    same_work = path.with_name(f"{path.name}-{short_digest(run.spec().options | {'overwrite': None})}")
+    with ExitStack() as held:
         try:
-            self._hold(self._path, json.dumps(self._provenance.settings, sort_keys=True), self._other_settings)
-            self._hold(same_work, self._run.id, lambda _: "the same options")
-        except OSError as error:
-            advice = "Make room there, or set output to a folder that you can write to."
-            raise InputError(f"The output {self._output} cannot be written to: {error.strerror}.", advice) from None
-        return self
-
-    def release(self) -> None:
-        self._held.close()
-
-    def leave(self, if_last: Callable[[], None]) -> Owner | None:
-        """Releases the folder, and returns a worker that still holds it. With none, `if_last` has it to itself."""
-        self.release()
-        try:
-            with claim(self._path, self._run.id):
-                if_last()
+            held.enter_context(claim(path, run.id, group=settings, wait_s=PATIENCE_S))
+            held.enter_context(claim(same_work, run.id, group=run.id, wait_s=PATIENCE_S))
         except Taken as taken:
-            return taken.owner
-        return None
-
-    def _hold(self, path: Path, group: str, describe: Callable[[Owner], str]) -> None:
-        try:
-            self._held.enter_context(claim(path, self._run.id, group=group, wait_s=PATIENCE_S))
-        except Taken as taken:
-            self.release()
             rival = taken.owner
+            why = "the same options" if rival.group == rival.name else _other_settings(provenance, rival)
             raise InputError(
-                f"The run {rival.name} is writing to {self._output} with {describe(rival)}.",
+                f"The run {rival.name} is writing to {output} with {why}.",
                 f"Choose another output, wait for it to end, or stop it with `segtui stop {rival.name}`.",
             ) from None
+        except OSError as error:
+            advice = "Make room there, or set output to a folder that you can write to."
+            raise InputError(f"The output {output} cannot be written to: {error.strerror}.", advice) from None
+        yield
 
-    def _other_settings(self, rival: Owner) -> str:
-        difference = rival.group and self._provenance.difference(Provenance(json.loads(rival.group)))
-        return f"other settings ({difference})" if difference else "other settings"
+
+def _other_settings(provenance: Provenance, rival: Owner) -> str:
+    difference = rival.group and provenance.difference(Provenance(json.loads(rival.group)))
+    return f"other settings ({difference})" if difference else "other settings"
 
 
 def writing(output: Path, name: str, run: str | None) -> AbstractContextManager[None]:

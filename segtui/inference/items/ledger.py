@@ -1,16 +1,23 @@
-"""Counts what became of each item, and keeps the run's progress, results and warnings up to date."""
+"""Counts what became of each item, and keeps the run's progress, results and previews up to date."""
 
 from __future__ import annotations
 
 import json
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
+from segtui.data.overlay import save_preview
+from segtui.inference.items.listing import OVERLAY_SUFFIX
 from segtui.record.storage.files import atomic_write
 from segtui.worker.job import Job
 
 LISTED_FAILURES = 20
+PREVIEWS = 6
 PUBLISH_EVERY_S = 1.0
 
 
@@ -28,6 +35,8 @@ class Ledger:
         self._failures_path = job.artifacts / (
             "failures.jsonl" if job.num_shards == 1 else f"failures.{job.shard}.jsonl"
         )
+        self._previews = job.artifacts / "previews"
+        self.previews_wanted = PREVIEWS if job.shard == 0 else 0
         self._published = 0.0
         self._began = self._last_frame = self._last_done = 0.0
         self._settled_before = 0
@@ -43,10 +52,10 @@ class Ledger:
     def _phase(self, name: str) -> None:
         self._report.phase(name, total=self._total, unit="items", done=self._settled)
 
-    def loading(self) -> None:
+    @contextmanager
+    def loading(self) -> Iterator[None]:
         self._phase("loading the model")
-
-    def loaded(self) -> None:
+        yield
         self._phase(self._working)
         self._began = self._last_frame = time.perf_counter()
         self._settled_before = self._settled
@@ -56,6 +65,13 @@ class Ledger:
             now = time.perf_counter()
             self._report.step(items=1, seconds=now - self._last_frame, advance=0, masks=masks, model_s=model_s)
             self._last_frame = now
+
+    def preview(self, drawn: np.ndarray, caption: str) -> None:
+        self.previews_wanted -= 1
+        # Named like our other pictures, so that it is never taken for an input.
+        path = self._previews / f"{PREVIEWS - self.previews_wanted}.png{OVERLAY_SUFFIX}"
+        save_preview(path, drawn)
+        self._report.preview(path, caption)
 
     def done(self, frames: int, masks: int) -> None:
         with self._lock:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple
 
 from segtui.data.images import IMAGE_SUFFIXES, is_hidden, is_predicted
 from segtui.data.video import VIDEO_SUFFIXES
@@ -23,23 +21,9 @@ OUTSIDE = "_outside"
 _OUR_PICTURES = tuple(media + ours for media in MEDIA_SUFFIXES for ours in (IDS_SUFFIX, OVERLAY_SUFFIX))
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(NamedTuple):
     name: str  # relative, and never leads out of the folder that it is joined to
     source: Path
-
-
-class Sharding(Protocol):
-    @property
-    def limit(self) -> int | None: ...
-    @property
-    def shard(self) -> int: ...
-    @property
-    def num_shards(self) -> int: ...
-
-
-def share(entries: Sequence[Entry], options: Sharding, rank: int, ranks: int) -> Sequence[Entry]:
-    return entries[: options.limit][options.shard :: options.num_shards][rank::ranks]
 
 
 def locate(entry: Entry, folder: Path) -> Item:

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from segtui.errors import InputError, SegtuiError
@@ -28,11 +28,11 @@ MOST_MODEL_FAILURES = 10
 class Task(Protocol):
     """What is left to do for one item, which has one frame or many."""
 
-    @property
-    def pixels(self) -> int:
-        """Of one frame. A large item is read, run and written while no other large one is in memory."""
+    pixels: int  # of one frame. A large item is read, run and written while no other large one is in memory.
 
     def frames(self) -> Generator[Any, None, None]: ...
+
+    def predict(self, frame: Any) -> Any: ...
 
     def write(self, frame: Any, found: Any) -> int:
         """Saves what the model found in a frame, and returns the number of masks."""
@@ -44,38 +44,27 @@ class Task(Protocol):
         """Frees what it holds, whether it was finished or not."""
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What a reader found of an item."""
-
-    task: Task | None = None
-    outcome: str = "skipped"  # the ledger's count for an item without a task
-
-
-class Work(Protocol):
-    def plan(self, entry: Entry) -> Plan:
-        """Called by several threads at once."""
-
-    def load(self) -> Callable[[Any], Any]:
-        """The model, from a frame to what `Task.write` takes. A run with nothing to do never asks for it."""
-
-
 @dataclass
 class _Progress:
     name: str
-    plan: Plan = field(default_factory=Plan)
-    frames: Generator[Any, None, None] | None = None
-    first: Any = None  # frame, if a reader has decoded it
+    task: Task
+    frames: Generator[Any, None, None]
+    first: Any  # frame, if a reader has decoded it
     failure: str | None = None
     written: int = 0
     masks: int = 0
 
 
+@dataclass
 class Pipeline:
-    def __init__(self, job: Job, work: Work, ledger: Ledger) -> None:
-        self._job, self._work, self._ledger = job, work, ledger
-        self._model: Callable[[Any], Any] | None = None
-        self._model_failures = 0
+    job: Job
+    ledger: Ledger
+    # An item's task, or else the ledger's count for it, such as "skipped". Several threads call it at once.
+    plan: Callable[[Entry], Task | str]
+    load_model: Callable[[], object]  # which a run with nothing to do never calls
+
+    def __post_init__(self) -> None:
+        self._loaded, self._model_failures = False, 0
         self._writer = ThreadPoolExecutor(1, "items-write")
         self._writing: deque[Future[None]] = deque()
 
@@ -83,53 +72,48 @@ class Pipeline:
         try:
             # On a stop, leaving the block waits for the writer, so masks that were found are saved.
             with ThreadPoolExecutor(READ_AHEAD, "items-read") as readers, self._writer:
-                for item in self._read_ahead(entries, readers):
-                    if item.failure is not None:
-                        self._ledger.failed(item.name, item.failure)
-                    elif item.plan.task is None:
-                        self._ledger.count(item.plan.outcome)
-                    else:
-                        self._process(item, item.plan.task)
+                ahead = deque(readers.submit(self._read, entry) for entry in entries[:READ_AHEAD])
+                for following, entry in enumerate(entries, READ_AHEAD):
+                    if following < len(entries):
+                        ahead.append(readers.submit(self._read, entries[following]))
+                    match ahead.popleft().result():
+                        case _Progress() as item:
+                            self._process(item)
+                        case Exception() as error:
+                            self.ledger.failed(entry.path, cause(error))
+                        case outcome:
+                            self.ledger.count(outcome)
                 self._wait(0)
         finally:
-            self._ledger.publish()
-        self._ledger.conclude()
+            self.ledger.publish()
+        self.ledger.conclude()
 
-    def _read_ahead(self, entries: Sequence[Entry], readers: ThreadPoolExecutor) -> Iterator[_Progress]:
-        ahead: deque[Future[_Progress]] = deque()
-        for entry in entries:
-            ahead.append(readers.submit(self._read, entry))
-            if len(ahead) > READ_AHEAD:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
-
-    def _read(self, entry: Entry) -> _Progress:
+    def _read(self, entry: Entry) -> _Progress | Exception | str:
         try:
-            item = _Progress(entry.path, self._work.plan(entry))
-            if (task := item.plan.task) is not None:
-                item.frames = task.frames()
-                item.first = next(item.frames) if task.pixels <= LARGE_PIXELS else None
-            return item
+            if isinstance(task := self.plan(entry), str):
+                return task
+            frames = task.frames()
+            return _Progress(entry.path, task, frames, next(frames) if task.pixels <= LARGE_PIXELS else None)
         except OtherSettings:
             raise
         except Exception as error:  # whatever one item does, the rest go on
-            return _Progress(entry.path, failure=cause(error))
+            return error.with_traceback(None)  # which would keep its pixels in memory
 
-    def _process(self, item: _Progress, task: Task) -> None:
-        assert item.frames is not None
-        model, whole = self._model or self._load(), False
+    def _process(self, item: _Progress) -> None:
+        if not self._loaded:
+            with self.ledger.loading(), collector_paused():
+                self.load_model()
+        self._loaded, whole = True, False
         try:
             with closing(item.frames):
-                while item.failure is None and self._next_frame(item, task, model):
+                while item.failure is None and self._next_frame(item):
                     self._wait(WRITE_BEHIND)
             whole = True
         finally:
-            self._writing.append(self._writer.submit(self._end, item, task, whole))
+            self._writing.append(self._writer.submit(self._end, item, whole))
         self._wait(WRITE_BEHIND)
 
-    def _next_frame(self, item: _Progress, task: Task, model: Callable[[Any], Any]) -> bool:
-        assert item.frames is not None
+    def _next_frame(self, item: _Progress) -> bool:
         try:
             frame, item.first = next(item.frames, None) if item.first is None else item.first, None
         except Exception as error:
@@ -138,7 +122,7 @@ class Pipeline:
             return False
         start = time.perf_counter()
         try:
-            found = model(frame)
+            found = item.task.predict(frame)
         except Exception as error:
             item.failure = cause(error)
             self._model_failures += not isinstance(error, InputError)  # which is the item's own fault
@@ -146,43 +130,36 @@ class Pipeline:
                 raise
             return False
         self._model_failures, model_s = 0, time.perf_counter() - start
-        if task.pixels > LARGE_PIXELS:
-            self._write(item, task, frame, found, model_s)
+        if item.task.pixels > LARGE_PIXELS:
+            self._write(item, frame, found, model_s)
         else:
-            self._writing.append(self._writer.submit(self._write, item, task, frame, found, model_s))
+            self._writing.append(self._writer.submit(self._write, item, frame, found, model_s))
         return True
-
-    def _load(self) -> Callable[[Any], Any]:
-        self._ledger.loading()
-        with collector_paused():
-            self._model = self._work.load()
-        self._ledger.loaded()
-        return self._model
 
     def _wait(self, allowed: int) -> None:
         while self._writing and (len(self._writing) > allowed or self._writing[0].done()):
             self._writing.popleft().result()
 
-    def _write(self, item: _Progress, task: Task, frame: Any, found: Any, model_s: float) -> None:
+    def _write(self, item: _Progress, frame: Any, found: Any, model_s: float) -> None:
         if item.failure is None:
             with self._saving(item):
-                masks = task.write(frame, found)
+                masks = item.task.write(frame, found)
                 item.written, item.masks = item.written + 1, item.masks + masks
-                self._ledger.frame(masks, model_s)
+                self.ledger.frame(masks, model_s)
 
-    def _end(self, item: _Progress, task: Task, whole: bool) -> None:
-        with closing(task):
+    def _end(self, item: _Progress, whole: bool) -> None:
+        with closing(item.task):
             if whole and item.failure is None:
                 with self._saving(item):
-                    task.finish()
-                    self._ledger.done(item.written, item.masks)
+                    item.task.finish()
+                    self.ledger.done(item.written, item.masks)
         if item.failure:
-            self._ledger.failed(item.name, item.failure)
+            self.ledger.failed(item.name, item.failure)
 
     @contextmanager
     def _saving(self, item: _Progress) -> Iterator[None]:
         try:
-            with full_disk_explained(item.name, self._job):
+            with full_disk_explained(item.name, self.job):
                 yield
         except Exception as error:
             if isinstance(error, SegtuiError) and error.kind == "disk-full":

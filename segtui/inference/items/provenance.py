@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,20 +55,25 @@ class Content:
 
     def record(self) -> dict[str, Any]:
         """Call it before the files are decoded, so that a change in between is noticed later."""
-        stats = [path.stat() for path in self.files]
-        return {"source_bytes": _size(stats), "source_stat": _signature(stats), "source_sha256": self._digest()}
+        return self._stat() | {"source_sha256": self._digest()}
 
     def matches(self, record: dict[str, Any]) -> bool:
         """Files are read only if they were touched or copied since. Older records hold the size alone."""
         try:
-            stats = [path.stat() for path in self.files]
+            now = self._stat()
         except FileNotFoundError:  # sources may be deleted once they are done
             return True
-        if record.get("source_bytes") != _size(stats):
+        if record.get("source_bytes") != now["source_bytes"]:
             return False
-        if "source_sha256" not in record or record.get("source_stat") == _signature(stats):
+        if "source_sha256" not in record or record.get("source_stat") == now["source_stat"]:
             return True
         return bool(record["source_sha256"] == self._digest())
+
+    def _stat(self) -> dict[str, Any]:
+        stats = [path.stat() for path in self.files]
+        # Archives and `cp -p` set the time of modification, but nothing sets the time of change.
+        signature = ",".join(f"{stat.st_ino}:{stat.st_mtime_ns}:{stat.st_ctime_ns}" for stat in stats)
+        return {"source_bytes": sum(stat.st_size for stat in stats), "source_stat": signature}
 
     def _digest(self) -> str:
         digest = hashlib.sha256()
@@ -78,15 +82,6 @@ class Content:
                 while (self.most_bytes is None or file.tell() < self.most_bytes) and (block := file.read(BLOCK_BYTES)):
                     digest.update(block)
         return digest.hexdigest()
-
-
-def _size(stats: Sequence[os.stat_result]) -> int:
-    return sum(stat.st_size for stat in stats)
-
-
-def _signature(stats: Sequence[os.stat_result]) -> str:
-    """Archives and `cp -p` set the time of modification, but nothing sets the time of change."""
-    return ",".join(f"{stat.st_ino}:{stat.st_mtime_ns}:{stat.st_ctime_ns}" for stat in stats)
 
 
 def short_digest(value: Any) -> str:

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from segtui.errors import InputError
-from segtui.inference.items.claim import Claim, writing
+from segtui.inference.items.claim import PREFIX, holding, writing
 from segtui.inference.items.provenance import Content, OtherSettings, Provenance
 from segtui.inference.items.receipts import Receipt, Staging
-from segtui.record.storage.claim import Owner
+from segtui.record.storage.claim import Owner, Taken, claim
 from segtui.units import some_names
 from segtui.worker.job import Job
 
 
 @dataclass
 class OutputFolder:
-    """Entering it claims the folder, which other workers with the same settings may share."""
-
     path: Path
     job: Job
     provenance: Provenance
@@ -30,7 +29,9 @@ class OutputFolder:
     edited: list[str] = field(default_factory=list)  # files that somebody changed, which this run left alone
     other_writer: Owner | None = None  # a worker that still held the folder when this one left it
 
-    def __enter__(self) -> Self:
+    @contextmanager
+    def claimed(self) -> Iterator[Self]:
+        """Other workers with the same settings may share the folder. The last to leave clears up."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -38,19 +39,14 @@ class OutputFolder:
             raise InputError(f"The output {self.path} cannot be made: {error.strerror}.", advice) from None
         self.job.report.artifact(self.path)
         self.job.report.results(output=str(self.path))
-        self._claim = Claim(self.path, self.receipts.WORKLOAD, self.provenance, self.job.folder).take()
-        try:
+        with holding(self.path, self.receipts.WORKLOAD, self.provenance, self.job.folder):
             self._refuse_other_settings()
-        except BaseException:
-            self._claim.release()
-            raise
-        return self
-
-    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        if error:
-            self._claim.release()
-        else:
-            self.other_writer = self._claim.leave(if_last=lambda: Staging.clear(self.path / self.receipts.ROOT))
+            yield self
+        try:
+            with claim(self.path / f"{PREFIX}{self.receipts.WORKLOAD}", self.job.folder.id):
+                Staging.clear(self.path / self.receipts.ROOT)
+        except Taken as taken:
+            self.other_writer = taken.owner
 
     def _refuse_other_settings(self) -> None:
         """Checks one finished item, so that new images are not added to the results of other settings."""
@@ -65,7 +61,7 @@ class OutputFolder:
         provenance = replace(self.provenance, settings=self.provenance.settings | settings)
         receipt = self.receipts.of_item(self.path, name)
         if not (header := receipt.header()):
-            return Draft(self, receipt, name, provenance, set(formats), None)
+            return Draft(self, receipt, provenance, set(formats), None)
         exist = {kind: [(self.path / file).exists() for file in files] for kind, files in header["files"].items()}
         remaining = {kind for kind, each in exist.items() if any(each) or not each}  # COCO may have no file of its own
         redo = self.overwrite and header["run"] != provenance.run
@@ -79,7 +75,7 @@ class OutputFolder:
             if exist.keys() >= set(formats):
                 return None
         # Formats from earlier runs are made again too, so that an item's files always show the same masks.
-        return Draft(self, receipt, name, provenance, {*formats, *remaining}, header["run"])
+        return Draft(self, receipt, provenance, {*formats, *remaining}, header["run"])
 
     def warn_of_edits(self) -> None:
         if self.edited:
@@ -92,7 +88,6 @@ class Draft:
 
     folder: OutputFolder
     receipt: Receipt
-    name: str
     provenance: Provenance
     formats: set[str]
     earlier_run: str | None  # whose result it is to replace
@@ -104,7 +99,7 @@ class Draft:
         self, stem: str, facts: dict[str, Any], lines: Path | None = None, keep: Collection[str] = frozenset()
     ) -> None:
         """Two items whose files have the same `stem`, such as a.jpg and a.png, take turns. See `Receipt.commit`."""
-        header = {"source": self.name, **asdict(self.provenance), "formats": sorted(self.formats), **facts}
+        header = {"source": self.receipt.name, **asdict(self.provenance), "formats": sorted(self.formats), **facts}
         with writing(self.folder.path, stem, self.provenance.run):
             if (other := (self.receipt.header() or {}).get("run")) not in (None, self.provenance.run, self.earlier_run):
                 raise InputError(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import shutil
 import zlib
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from fractions import Fraction
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,11 +15,12 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.classes import Class
-from segtui.data.formats.class_files import is_class_file
+from segtui.data.formats.class_files import classes_to_json, is_class_file
 from segtui.data.masks.class_maps import suffix_like, write_class_maps, write_class_png
+from segtui.data.overlay import OVERLAY_PIXELS, class_overlay
 from segtui.data.video_writer import VideoWriter
 from segtui.inference.frames import Frame, Source
-from segtui.inference.items.receipts import Staging
+from segtui.inference.outputs.folder import Draft
 from segtui.inference.outputs.objects import (
     classes_in,
     coco_annotation,
@@ -28,42 +29,25 @@ from segtui.inference.outputs.objects import (
     outlined,
     yolo_text,
 )
-from segtui.inference.overlays import OVERLAY_PIXELS, labels_overlay
 from segtui.inference.prediction import Prediction
 
 _COMMON_PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # LabelMe and ultralytics open these
 _PICTURE_FOLDERS = {"coco": "coco-frames", "yolo": "yolo/images", "labelme": "labelme"}
 OBJECT_FORMATS = frozenset(_PICTURE_FOLDERS)
-
-
-@dataclass(frozen=True)
-class Style:
-    """How objects are listed."""
-
-    simplify: float = 0  # pixels by which an outline may move
-    min_area: int = 0
+STYLE = ("simplify", "min_area")  # the settings that change only how objects are listed
 
 
 class ItemFiles:
-    def __init__(
-        self, name: str, stem: str, source: Source, formats: Collection[str], style: Style, staging: Staging
-    ) -> None:
-        self._name, self._stem, self._source = name, stem, source
-        self._formats, self._style, self._staging = formats, style, staging
+    def __init__(self, draft: Draft, stem: str, source: Source) -> None:
+        self._draft, self._stem, self._source = draft, stem, source
+        self._name, self._formats, self._staging = draft.receipt.name, sorted(draft.formats), draft.staging
         self._classes: Sequence[Class] = ()
         self._video: VideoWriter | None = None
-        self.frames: list[dict[str, Any]] = []  # what the ranking needs of each
-
-    @property
-    def coco_lines(self) -> Path:
-        """For each frame, its image and annotations, without the ids that only the whole folder can give."""
-        return self._staging.scratch("coco")
-
-    def first_names(self) -> list[str]:
-        """The files of the first frame, so that one that is in the way is found before the model runs."""
-        index = None if self._source.is_single else 0
+        self._frames: list[dict[str, Any]] = []  # what the ranking needs of each
+        index = None if source.is_single else 0
+        # The files of the first frame, so that one that is in the way is found before the model runs.
         names = [self._file(kind, index) for kind in self._formats if kind != "coco"]
-        return names + [self._picture(kind, index) for kind in self._picture_formats(index)]
+        draft.receipt.refuse_strangers(names + [self._picture(kind, index) for kind in self._picture_formats(index)])
 
     def write(self, frame: Frame, prediction: Prediction, classes: Sequence[Class]) -> int:
         """Returns the number of masks: the model's own objects, or else the classes found."""
@@ -75,18 +59,22 @@ class ItemFiles:
         if OBJECT_FORMATS.intersection(self._formats):
             self._write_objects(frame, prediction)
             self._write_pictures(frame)
-        self.frames.append({"index": frame.index, "uncertainty": prediction.uncertainty})
+        self._frames.append({"index": frame.index, "uncertainty": prediction.uncertainty})
         return len(classes_in(prediction.labels, classes) if prediction.instances is None else prediction.instances)
 
-    def finish(self) -> None:
-        self.close()
+    def commit(self, facts: dict[str, Any]) -> None:
+        if self._video is not None:
+            video, self._video = self._video, None
+            video.close()
         if "png" in self._formats and self._source.series and not self._source.is_single:
             write_class_maps(self._add("png", 0), self._slices(), self._classes, self._source.series)
+        facts = facts | {"classes": classes_to_json(self._classes), "frames": self._frames}
+        self._draft.commit(self._stem, facts, self._staging.scratch("coco"))
 
     def close(self) -> None:
-        video, self._video = self._video, None
-        if video is not None:
-            video.close()
+        with closing(self._staging):
+            if self._video is not None:
+                self._video.close()
 
     def _frame_stem(self, index: int | None) -> str:
         return self._stem if index is None else f"{self._stem}/{index:05}"
@@ -133,10 +121,10 @@ class ItemFiles:
         self._video.write(picture)
 
     def _write_objects(self, frame: Frame, prediction: Prediction) -> None:
-        found = objects_of(prediction, self._classes)
-        found = found.take(found.areas >= self._style.min_area)
+        settings, found = self._draft.provenance.settings, objects_of(prediction, self._classes)
+        found = found.take(found.areas >= settings["min_area"])
         as_polygons = "yolo" in self._formats or "labelme" in self._formats
-        objects = [outlined(one, self._style.simplify) for one in found] if as_polygons else []
+        objects = list(outlined(found, settings["simplify"])) if as_polygons else []
         if "coco" in self._formats:
             image: dict[str, Any] = {"file_name": self._name, "height": frame.shape[0], "width": frame.shape[1]}
             if frame.index is not None:
@@ -145,7 +133,8 @@ class ItemFiles:
                     "source": self._name,
                     "index": frame.index,
                 }
-            with self.coco_lines.open("a") as file:
+            # One line a frame, without the ids that only the whole folder can give.
+            with self._staging.scratch("coco").open("a") as file:
                 file.write(json.dumps({"image": image, "annotations": list(map(coco_annotation, found))}) + "\n")
         if "yolo" in self._formats:
             self._add("yolo", frame.index).write_text(yolo_text(objects, self._classes, frame.shape))
@@ -180,4 +169,4 @@ class ItemFiles:
 
 def drawn(frame: Frame, prediction: Prediction, classes: Sequence[Class], most_pixels: int) -> np.ndarray:
     photo, step = frame.photo(most_pixels)
-    return labels_overlay(photo, prediction.labels[::step, ::step], classes)
+    return class_overlay(photo, prediction.labels[::step, ::step], classes)

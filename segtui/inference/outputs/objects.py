@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,7 @@ from segtui.inference.prediction import Prediction
 WHOLE_PIXELS, BLOCK_SIDE = 50_000_000, 4096
 LABELME_VERSION = "5.5.0"  # whose layout this is
 
-
-@dataclass(frozen=True, eq=False)
-class Outlined:
-    class_id: int
-    parts: list[np.ndarray]  # [N, 2] each, as x, y in pixels
-    area: int
+Outlined = tuple[int, list[np.ndarray]]  # a class id, and [N, 2] as x, y in pixels for each part of the object
 
 
 def object_classes(classes: Sequence[Class]) -> list[Class]:
@@ -47,10 +41,11 @@ def objects_of(prediction: Prediction, classes: Sequence[Class]) -> Instances:
     return Instances.of_regions(labels, [one.id for one in classes_in(labels, classes)], prediction.confidence, side)
 
 
-def outlined(instance: Instance, tolerance: float) -> Outlined:
-    (rows, columns), pixels = instance.mask.cropped()
-    corner = np.array([columns.start, rows.start])
-    return Outlined(instance.class_id, [part + corner for part in outlines(pixels, tolerance)], instance.mask.area)
+def outlined(instances: Instances, tolerance: float) -> Iterator[Outlined]:
+    """Largest first: a reader that paints them in order then leaves the smallest on top, as the class map does."""
+    for one in instances.take(np.argsort(-instances.areas, kind="stable")):
+        (rows, columns), pixels = one.mask.cropped()
+        yield one.class_id, [part + np.array([columns.start, rows.start]) for part in outlines(pixels, tolerance)]
 
 
 def coco_annotation(instance: Instance) -> dict[str, Any]:
@@ -62,9 +57,9 @@ def yolo_text(objects: Sequence[Outlined], classes: Sequence[Class], shape: tupl
     """YOLO counts the classes from 0 without gaps or a background, and has one polygon an object."""
     numbers = {one.id: number for number, one in enumerate(object_classes(classes))}
     lines = []
-    for one in _largest_first(objects):
-        shares = (joined(one.parts) / shape[::-1]).ravel().tolist()
-        lines.append(f"{numbers[one.class_id]} {' '.join(f'{share:.7f}' for share in shares)}\n")
+    for class_id, parts in objects:
+        shares = (joined(parts) / shape[::-1]).ravel().tolist()
+        lines.append(f"{numbers[class_id]} {' '.join(f'{share:.7f}' for share in shares)}\n")
     return "".join(lines)
 
 
@@ -74,20 +69,15 @@ def labelme_document(
     names = {one.id: one.name for one in classes}
     shapes = [
         {
-            "label": names[one.class_id],
+            "label": names[class_id],
             "points": part.round(2).tolist(),
-            "group_id": number if len(one.parts) > 1 else None,
+            "group_id": number if len(parts) > 1 else None,
             "description": "",
             "shape_type": "polygon",
             "flags": {},
         }
-        for number, one in enumerate(_largest_first(objects))
-        for part in one.parts
+        for number, (class_id, parts) in enumerate(objects)
+        for part in parts
     ]
     image = {"imagePath": picture, "imageData": None, "imageHeight": shape[0], "imageWidth": shape[1]}
     return {"version": LABELME_VERSION, "flags": {}, "shapes": shapes, **image}
-
-
-def _largest_first(objects: Sequence[Outlined]) -> list[Outlined]:
-    """A reader that paints them in order then leaves the smallest on top, as the class map does."""
-    return sorted(objects, key=lambda one: -one.area)

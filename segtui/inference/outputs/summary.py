@@ -7,9 +7,8 @@ import itertools
 import json
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -19,24 +18,17 @@ from segtui.errors import InputError
 from segtui.inference.items.receipts import Receipt, Staging
 from segtui.inference.outputs.objects import object_classes
 from segtui.record.storage.output import spreadsheet_text
+from segtui.worker.job import Job
 
 RANKING, COCO, YOLO_YAML = "uncertainty.csv", "coco.json", "yolo/data.yaml"
 MODEL_SETTINGS = ("model", "input", "classes", "conf")
+LISTED_UNCERTAIN = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Ranked:
+class Ranked(NamedTuple):
     image: str
-    index: int | None
+    frame: int | None
     uncertainty: float | None
-
-
-@dataclass(frozen=True)
-class Overview:
-    classes: list[dict[str, Any]]
-    ranking: list[Ranked]  # the most uncertain first, and the unknown last
-    files: list[str]
-    edited: list[str]
 
 
 class MixedModels(InputError):
@@ -53,8 +45,8 @@ def _class_files(formats: Collection[str]) -> list[str]:
     return [OWN_FILE, *(f"{kind}/{OWN_FILE}" for kind in ("yolo", "labelme") if kind in formats)]
 
 
-def write_folder_files(output: Path) -> Overview | None:
-    """None if the folder has no item. An item whose files were all deleted is left out."""
+def write_folder_files(output: Path, job: Job) -> list[str]:
+    """Returns the names of those that were edited. An item whose files were all deleted is left out."""
     first: dict[str, Any] | None = None
     ranking, with_coco, formats = [], [], set()
     for receipt in Receipt.of_every_item(output):
@@ -72,9 +64,8 @@ def write_folder_files(output: Path) -> Overview | None:
         if "coco" in header["formats"]:
             with_coco.append(receipt)
     if first is None:
-        return None
-    stored = first["classes"]
-    classes = [Class(one["id"], one["name"], parse_colour(one["colour"])) for one in stored]
+        return []
+    classes = [Class(one["id"], one["name"], parse_colour(one["colour"])) for one in first["classes"]]
     ranking.sort(key=lambda row: 1 if row.uncertainty is None else -row.uncertainty)
     with closing(Staging(output / Receipt.ROOT)) as staging:
         _write_ranking(staging.add("ranking", RANKING), ranking)
@@ -86,7 +77,18 @@ def write_folder_files(output: Path) -> Overview | None:
         if "yolo" in formats:
             staging.add("yolo", YOLO_YAML).write_text(_yolo_yaml(object_classes(classes)), encoding="utf-8")
         edited = Receipt.of_folder(output).commit({}, staging)
-    return Overview(stored, ranking, [name for name in staging.files if not name.endswith(OWN_FILE)], edited)
+    for name in staging.files:
+        if not name.endswith(OWN_FILE):
+            job.report.artifact(output / name)
+    job.report.results(most_uncertain=_most_uncertain(ranking), classes=first["classes"])
+    return edited
+
+
+def _most_uncertain(ranking: Sequence[Ranked]) -> list[dict[str, Any]]:
+    rows = [row for row in ranking[:LISTED_UNCERTAIN] if row.uncertainty is not None]
+    if all(row.frame is None for row in rows):
+        return [{"image": row.image, "uncertainty": row.uncertainty} for row in rows]
+    return [{"image": row.image, "index": row.frame, "uncertainty": row.uncertainty} for row in rows]
 
 
 def _yolo_yaml(classes: Sequence[Class]) -> str:
@@ -101,7 +103,7 @@ def _write_ranking(path: Path, ranking: Sequence[Ranked]) -> None:
         writer.writerow(("image", "index", "uncertainty"))
         for row in ranking:
             doubt = None if row.uncertainty is None else f"{row.uncertainty:.6f}"
-            writer.writerow((spreadsheet_text(row.image), row.index, doubt))
+            writer.writerow((spreadsheet_text(row.image), row.frame, doubt))
 
 
 def _coco(receipts: Sequence[Receipt], classes: Sequence[Class]) -> Iterator[str]:

@@ -5,34 +5,18 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 
 from segtui.config.items import is_manifest
 from segtui.data.images import is_predicted
 from segtui.data.rasters import NIFTI_SUFFIXES
 from segtui.errors import InputError
-from segtui.inference.items.listing import (
-    MEDIA_SUFFIXES,
-    Item,
-    as_stored,
-    inputs_in,
-    item_name,
-    joined,
-    list_entries,
-    locate,
-)
+from segtui.inference.items.listing import MEDIA_SUFFIXES, as_stored, inputs_in, item_name, joined, list_entries, locate
 from segtui.inference.items.manifest import Entry, read_manifest
 
 SUFFIXES = (*MEDIA_SUFFIXES, *NIFTI_SUFFIXES)
 
 _CHANNEL = re.compile(r"(.+)_(\d{4})\.nii(?:\.gz)?", re.I)
-
-
-@dataclass(frozen=True)
-class Image(Item):
-    stem: str  # of its masks, relative to the output
-    files: tuple[Path, ...]  # its source, and any that hold further bands
 
 
 class Images:
@@ -51,11 +35,14 @@ class Images:
         stems = Counter(map(self._stem, self.by_name))
         self.sharing_a_stem = {name for name in self.by_name if stems[self._stem(name)] > 1}
 
-    def locate(self, entry: Entry) -> Image:
-        item = locate(entry, self._folder)
-        stem = item.name if item.name in self.sharing_a_stem else self._stem(item.name)
-        more = [as_stored(f"{item.source.parent}/{Path(name).name}") for name in self._channels.get(item.name, ())[1:]]
-        return Image(item.name, item.source, stem, (item.source, *more))
+    def locate(self, entry: Entry) -> tuple[str, list[Path]]:
+        """The item's name, and its file with any that hold further bands."""
+        name, source = locate(entry, self._folder)
+        more = [as_stored(f"{source.parent}/{Path(other).name}") for other in self._channels.get(name, ())[1:]]
+        return name, [source, *more]
+
+    def mask_stem(self, name: str) -> str:
+        return name if name in self.sharing_a_stem else self._stem(name)
 
     @staticmethod
     def refuse_as_output(output: Path) -> None:

@@ -10,6 +10,7 @@ from segtui.data.classes import Class
 from segtui.inference.frames import Frame
 from segtui.inference.items.pipeline import LARGE_PIXELS
 from segtui.inference.items.provenance import short_digest
+from segtui.inference.outputs.item import STYLE
 from segtui.inference.prediction import Prediction
 from segtui.inference.predictor import open_predictor
 from segtui.inference.weights import find_weights, fingerprint
@@ -17,8 +18,6 @@ from segtui.tracking.prompts import checked_prompt
 from segtui.worker.job import Job
 from segtui.workloads.predict.options import PredictOptions
 from segtui.workloads.predict.prompt_file import PromptFile
-
-STYLE = ("simplify", "min_area")  # the settings that change only how objects are listed
 
 Predict = Callable[[str, Frame], Prediction]  # from an item's name and one of its frames
 

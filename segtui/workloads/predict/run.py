@@ -2,39 +2,34 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from segtui.inference.expected import Expected
 from segtui.inference.items.claim import writing
 from segtui.inference.items.ledger import Ledger
-from segtui.inference.items.listing import share
 from segtui.inference.items.pipeline import Pipeline, collector_paused, full_disk_explained
-from segtui.inference.items.previews import Previews
 from segtui.inference.items.provenance import Provenance
 from segtui.inference.items.receipts import Receipt
 from segtui.inference.outputs.folder import OutputFolder
-from segtui.inference.outputs.item import OBJECT_FORMATS
+from segtui.inference.outputs.item import OBJECT_FORMATS, STYLE
 from segtui.inference.outputs.summary import MixedModels, folder_names, write_folder_files
+from segtui.inference.predictor import preprocessing_of
 from segtui.units import some_names
 from segtui.worker.job import Job
 from segtui.workloads.predict.images import Images
-from segtui.workloads.predict.model import STYLE, Model
+from segtui.workloads.predict.model import Model
 from segtui.workloads.predict.options import PredictOptions, preflight
 from segtui.workloads.predict.prompt_file import PromptFile
 from segtui.workloads.predict.work import Predicting
-
-LISTED_UNCERTAIN = 10
 
 
 def run(options: PredictOptions, job: Job) -> dict[str, Any]:
     job.report.phase("listing items")
     preflight(options)
-    output, expected = options.output or job.artifacts / "masks", Expected.by(options.model, options.allow_unlike)
+    output, expected = options.output or job.artifacts / "masks", preprocessing_of(options.model, options.allow_unlike)
     with collector_paused():
         images = Images(options.data, expected.intensity.source_bands if expected.familiar else 1)
-    entries = share(images.entries, options, job.shard, job.num_shards)
+    entries = images.entries[: options.limit][options.shard :: options.num_shards][job.shard :: job.num_shards]
     job.report.results(items=len(entries))
     images.refuse_as_output(output)
     prompts = PromptFile(options.prompts, images.by_name) if options.prompts else None
@@ -43,10 +38,10 @@ def run(options: PredictOptions, job: Job) -> dict[str, Any]:
     provenance = Provenance(model.settings(), job.folder.id)
     Receipt.of_folder(output).refuse_strangers(folder_names(options.formats))
     styled = dict.fromkeys(STYLE, OBJECT_FORMATS)
-    with OutputFolder(output, job, provenance, options.overwrite, format_settings=styled) as folder:
+    with OutputFolder(output, job, provenance, options.overwrite, format_settings=styled).claimed() as folder:
         ledger = Ledger(job, len(entries), "predicting", lacking="no_prompts")
-        work = Predicting(options, folder, images, expected, prompts, model, ledger, Previews(job))
-        Pipeline(job, work, ledger).run(entries)
+        work = Predicting(options, folder, images, expected, prompts, model, ledger)
+        Pipeline(job, ledger, work.plan, lambda: model.loaded).run(entries)
     # The last worker sums up. One on another host may have been killed, so it is not relied on.
     if (other := folder.other_writer) is None or not other.process.alive():
         folder.edited += _sum_up(output, job, is_last=other is None and options.num_shards == 1)
@@ -74,18 +69,9 @@ def _sum_up(output: Path, job: Job, is_last: bool) -> list[str]:
     """Returns the names of the files that were edited."""
     try:
         with full_disk_explained(f"The summary of {output}", job), writing(output, "/", job.folder.id):
-            overview = write_folder_files(output)
+            return write_folder_files(output, job)
     except MixedModels as mixed:
         if is_last:
             raise
         job.report.warn("not-summed-up", f"{mixed.message} It is summed up once the other workers have redone theirs.")
         return []
-    if overview is None:
-        return []
-    for name in overview.files:
-        job.report.artifact(output / name)
-    ranked = [asdict(row) for row in overview.ranking[:LISTED_UNCERTAIN] if row.uncertainty is not None]
-    if all(row["index"] is None for row in ranked):
-        ranked = [{"image": row["image"], "uncertainty": row["uncertainty"]} for row in ranked]
-    job.report.results(most_uncertain=ranked, classes=overview.classes)
-    return overview.edited

@@ -14,12 +14,12 @@ from PIL import Image
 from segtui.data.images import opened
 from segtui.data.instances import Instances
 from segtui.data.masks import write_id_png
+from segtui.data.overlay import object_overlay
 from segtui.errors import InputError
 from segtui.inference.items.listing import IDS_SUFFIX, OVERLAY_SUFFIX
 from segtui.inference.items.provenance import Provenance
 from segtui.inference.items.receipts import Receipt
 from segtui.inference.outputs.folder import Draft
-from segtui.inference.overlays import object_overlay
 from segtui.record.storage.files import read_json
 
 MASKS_SUFFIX = ".masks.json"
@@ -30,16 +30,17 @@ HEADER_BYTES = 1 << 16
 def write_mask_files(draft: Draft, frame: np.ndarray, masks: Instances, facts: dict[str, Any]) -> None:
     """`facts` are those of the source, the settings and the run. If the ids or the list were edited, both are kept."""
     # The source's own extension stays in the name, so a.jpg and a.png cannot collide.
-    pair = ids_name, list_name = draft.name + IDS_SUFFIX, draft.name + MASKS_SUFFIX
-    corrected = any(name in pair for name in draft.receipt.edited())
+    name = draft.receipt.name
+    pair = ids_name, list_name = name + IDS_SUFFIX, name + MASKS_SUFFIX
+    corrected = any(file in pair for file in draft.receipt.edited())
     ids = _stored_ids(draft.folder.path / ids_name) if corrected else masks.id_map()
     if "overlays" in draft.formats and ids.shape == masks.shape:
-        path = draft.staging.add("overlays", draft.name + OVERLAY_SUFFIX)
+        path = draft.staging.add("overlays", name + OVERLAY_SUFFIX)
         Image.fromarray(object_overlay(frame, ids)).save(path, format="JPEG", quality=90)
     if not corrected:
         with draft.staging.add("masks", ids_name).open("wb") as file:
             write_id_png(file, ids)
-        header = {"schema": SCHEMA, "source": draft.name, "width": masks.shape[1], "height": masks.shape[0], **facts}
+        header = {"schema": SCHEMA, "source": name, "width": masks.shape[1], "height": masks.shape[0], **facts}
         stabilities = masks.properties.get("stability", np.full(len(masks), None)).tolist()
         rows = ",\n".join(
             json.dumps({"id": index + 1, "score": one.score, "stability": stabilities[index], **one.mask.to_coco()})
@@ -47,7 +48,7 @@ def write_mask_files(draft: Draft, frame: np.ndarray, masks: Instances, facts: d
         )
         # One JSON document, whose first line says all but the masks.
         draft.staging.add("masks", list_name).write_text(f'{json.dumps(header)[:-1]},\n"masks": [\n{rows}\n]}}\n')
-    draft.commit(draft.name, facts, keep=pair if corrected else ())
+    draft.commit(name, facts, keep=pair if corrected else ())
 
 
 class MaskReceipt(Receipt):

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from segtui.data.images import IMAGE_SUFFIXES, opened
 from segtui.data.instances import Instances
+from segtui.data.overlay import PREVIEW_PIXELS, object_overlay
 from segtui.data.video import VIDEO_SUFFIXES, first_frame
 from segtui.errors import InputError
-from segtui.inference.items.claim import Claim
+from segtui.inference.items.claim import holding
 from segtui.inference.items.ledger import Ledger
+from segtui.inference.items.listing import locate
 from segtui.inference.items.manifest import Entry
-from segtui.inference.items.pipeline import Pipeline, Plan, collector_paused
-from segtui.inference.items.previews import Previews
-from segtui.inference.items.provenance import OtherSettings, Provenance
+from segtui.inference.items.pipeline import Pipeline, collector_paused
+from segtui.inference.items.provenance import Content, OtherSettings, Provenance
 from segtui.inference.outputs.folder import Draft, OutputFolder
-from segtui.inference.overlays import PREVIEW_PIXELS, object_overlay
 from segtui.inference.weights import find_weights, tuned_for
 from segtui.units import some_names
 from segtui.worker.job import Job
-from segtui.workloads.segment.items import Clip, Clips
+from segtui.workloads.segment.items import Clips
 from segtui.workloads.segment.mask_files import MaskReceipt, write_mask_files
 from segtui.workloads.segment.options import SegmentOptions, preflight
 from segtui.workloads.segment.settings import MaskProvenance
@@ -32,6 +33,9 @@ from segtui.workloads.segment.track_file import TrackFile
 
 if TYPE_CHECKING:
     from segtui.workloads.segment.segmenter import Segmenter
+
+# Only a clip's first frame is used, so reading all of it to know it again would cost more than decoding does.
+CLIP_BYTES = 4 << 20
 
 
 def run(options: SegmentOptions, job: Job) -> dict[str, Any]:
@@ -52,9 +56,10 @@ def run(options: SegmentOptions, job: Job) -> dict[str, Any]:
         provenance, folder = MaskProvenance.of(options, job.folder.id), None
         if options.writes_masks:
             output = options.output or job.artifacts / "masks"
-            folder = until_the_end.enter_context(OutputFolder(output, job, provenance, options.overwrite, MaskReceipt))
+            folder = OutputFolder(output, job, provenance, options.overwrite, MaskReceipt)
+            until_the_end.enter_context(folder.claimed())
         work = Segmenting(options, job, clips, provenance, folder, ledger, until_the_end)
-        Pipeline(job, work, ledger).run(clips.entries)
+        Pipeline(job, ledger, work.plan, work.load).run(clips.entries)
     if work.segmenter:
         work.segmenter.conclude()
     if folder:
@@ -87,81 +92,82 @@ class Segmenting:
     until_the_end: ExitStack
     segmenter: Segmenter | None = None
 
-    def __post_init__(self) -> None:
-        self.previews = Previews(self.job)
-
-    def plan(self, entry: Entry) -> Plan:
-        clip = self.clips.locate(entry)
-        if clip.tracks is not None and not clip.tracks.exists():
-            return Plan(outcome="no_tracks")
-        tracks = self._unlabelled(clip) if clip.tracks else None
+    def plan(self, entry: Entry) -> FirstFrame | str:
+        item, tracks = locate(entry, self.clips.folder), self.clips.track_file(entry)
+        if tracks and not tracks.path.exists():
+            return "no_tracks"
+        suffix = item.source.suffix.lower()
+        content = Content([item.source], CLIP_BYTES if suffix in VIDEO_SUFFIXES else None)
+        if tracks and self._is_labelled(tracks, item.name, content):
+            tracks = None
         formats = ["masks", "overlays"] if self.options.overlays else ["masks"]
-        draft = self.folder.draft(clip.name, clip.content, formats) if self.folder else None
+        draft = self.folder.draft(item.name, content, formats) if self.folder else None
         if not (tracks or draft):
-            return Plan()
-        if clip.source.is_dir():
-            raise InputError(f"{clip.source} is a folder.", "List the images or clips in it.")
+            return "skipped"
+        if item.source.is_dir():
+            raise InputError(f"{item.source} is a folder.", "List the images or clips in it.")
         pixels = 0  # no clip's frames are large enough to matter
-        if clip.source.suffix.lower() in IMAGE_SUFFIXES - VIDEO_SUFFIXES:
-            with opened(clip.source) as picture:
+        if suffix in IMAGE_SUFFIXES - VIDEO_SUFFIXES:
+            with opened(item.source) as picture:
                 pixels = picture.width * picture.height
-        return Plan(FirstFrame(self, entry.path, clip, pixels, tracks, draft))
+        facts = content.record() if item.source.is_file() else {}  # or decoding says what is wrong
+        return FirstFrame(self, entry.path, item.source, pixels, facts, tracks, draft)
 
-    def _unlabelled(self, clip: Clip) -> TrackFile | None:
-        """The clip's track file, unless it is done."""
-        tracks = TrackFile(clip)
+    def _is_labelled(self, tracks: TrackFile, name: str, content: Content) -> bool:
         record = tracks.record()
         earlier = Provenance.read(record)
         if record is None or (self.options.overwrite and earlier.run != self.provenance.run):
-            return tracks
+            return False
         if not earlier.settings:
-            self.ledger.foreign.append(clip.name)
-        elif "source_bytes" in record and not clip.content.matches(record):
-            message = f"{clip.tracks} was labelled from another clip of the same name, or an older one."
+            self.ledger.foreign.append(name)
+        elif "source_bytes" in record and not content.matches(record):
+            message = f"{tracks.path} was labelled from another clip of the same name, or an older one."
             raise InputError(message, "Set overwrite=true to label it again.")
         elif difference := self.provenance.difference(earlier):
-            raise OtherSettings(self.options.root, clip.name, difference)
-        return None
+            raise OtherSettings(self.options.root, name, difference)
+        return True
 
-    def load(self) -> Callable[[np.ndarray], Instances]:
+    def load(self) -> None:
         from segtui.workloads.segment.segmenter import Segmenter
 
         if tracks := self.clips.tracks_folder:
-            self.until_the_end.callback(Claim(tracks, "segment", self.provenance, self.job.folder).take().release)
+            self.until_the_end.enter_context(holding(tracks, "segment", self.provenance, self.job.folder))
         self.segmenter = segmenter = Segmenter(self.options, self.job, self.until_the_end)
         self.job.report.results(decoder=segmenter.decoder, precision=segmenter.precision)
-        return segmenter
 
 
 @dataclass
 class FirstFrame:
     work: Segmenting
     name: str
-    clip: Clip
+    source: Path
     pixels: int
+    source_facts: dict[str, Any]
     tracks: TrackFile | None
     draft: Draft | None
-    _source: dict[str, Any] = field(default_factory=dict)
 
     def frames(self) -> Generator[np.ndarray, None, None]:
-        if self.clip.source.is_file():  # or decoding says what is wrong
-            self._source = self.clip.content.record()
-        frame = first_frame(self.clip.source)
+        frame = first_frame(self.source)
         if self.tracks:
             self.tracks.prepare(frame)
         yield frame
+
+    def predict(self, frame: np.ndarray) -> Instances:
+        assert self.work.segmenter is not None
+        return self.work.segmenter(frame)
 
     def write(self, frame: np.ndarray, masks: Instances) -> int:
         work = self.work
         assert work.segmenter is not None
         settings = work.provenance.settings | {"precision": work.segmenter.precision}
-        facts = self._source | {"settings": settings, "run": work.provenance.run}
+        facts = self.source_facts | {"settings": settings, "run": work.provenance.run}
         if self.tracks:
             self.tracks.write(masks, facts)
         if self.draft:
             write_mask_files(self.draft, frame, masks, facts)
-        if work.previews.wanted:
-            work.previews.add(object_overlay(frame, masks.id_map(), PREVIEW_PIXELS), f"{self.name}: {len(masks)} masks")
+        if work.ledger.previews_wanted:
+            drawn = object_overlay(frame, masks.id_map(), PREVIEW_PIXELS)
+            work.ledger.preview(drawn, f"{self.name}: {len(masks)} masks")
         return len(masks)
 
     def finish(self) -> None:

@@ -10,6 +10,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,6 @@ from segtui.data.instances import Instances
 from segtui.errors import InputError
 from segtui.record.storage.files import atomic_write
 from segtui.units import format_bytes
-from segtui.workloads.segment.items import Clip
 from segtui.workloads.segment.tracks import misfit, object_ids, track_weights
 
 TRACKS, IDS, WEIGHTS = "tracks.npy", "object_ids.npy", "track_weights.npy"
@@ -27,19 +28,18 @@ MOST_TRACK_BYTES = 2 << 30
 _AGAIN = "Extract its tracks again."
 
 
+@dataclass
 class TrackFile:
-    def __init__(self, item: Clip) -> None:
-        assert item.tracks is not None
-        self._item, self._path = item, item.tracks
-        self._loaded: np.ndarray | None = None
+    path: Path
+    shared: bool  # with another entry of the manifest
 
     @contextmanager
     def _open(self) -> Iterator[zipfile.ZipFile]:
         try:
-            with zipfile.ZipFile(self._path) as archive:
+            with zipfile.ZipFile(self.path) as archive:
                 yield archive
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
-            raise InputError(f"{self._path} is damaged, or is not an .npz file: {error}.", _AGAIN) from None
+            raise InputError(f"{self.path} is damaged, or is not an .npz file: {error}.", _AGAIN) from None
 
     def record(self) -> Any:
         """The facts that `write` stored: empty if another program labelled it, and None if none did."""
@@ -54,17 +54,17 @@ class TrackFile:
 
     def prepare(self, frame: np.ndarray) -> None:
         """Find what is wrong with the tracks before the model spends any time on their frame."""
-        if self._item.shares_tracks:
+        if self.shared:
             raise InputError(
-                f"{self._path} is the track file of more than one entry of the manifest.",
+                f"{self.path} is the track file of more than one entry of the manifest.",
                 "Give each clip its own points_path.",
             )
-        if not os.access(folder := self._path.resolve().parent, os.W_OK):
+        if not os.access(folder := self.path.resolve().parent, os.W_OK):
             raise InputError(f"The folder {folder} is not writable by you.", "Work on a copy, or change its mode.")
         tracks, (height, width) = self._tracks(), frame.shape[:2]
         if reason := misfit(tracks, height, width):
             raise InputError(
-                f"{self._path} does not fit its clip: {reason}.", "Give tracks in pixels of the upright frame."
+                f"{self.path} does not fit its clip: {reason}.", "Give tracks in pixels of the upright frame."
             )
         self._loaded = tracks
 
@@ -72,30 +72,26 @@ class TrackFile:
         with self._open() as archive:
             if TRACKS not in archive.namelist():
                 found = ", ".join(name.removesuffix(".npy") for name in archive.namelist()[:10]) or "nothing"
-                raise InputError(f'{self._path} has no array "tracks". It holds {found}.', _AGAIN)
+                raise InputError(f'{self.path} has no array "tracks". It holds {found}.', _AGAIN)
             if archive.getinfo(TRACKS).file_size > MOST_TRACK_BYTES:
-                raise InputError(f"{self._path} has more than {format_bytes(MOST_TRACK_BYTES)} of tracks, the limit.")
+                raise InputError(f"{self.path} has more than {format_bytes(MOST_TRACK_BYTES)} of tracks, the limit.")
             with archive.open(TRACKS) as member:
                 tracks = np.lib.format.read_array(member, allow_pickle=False)
         if tracks.ndim != 3 or tracks.shape[2] != 2 or not len(tracks) or tracks.dtype.kind not in "fiu":
             shape = f"{tracks.dtype} {list(tracks.shape)}"
-            raise InputError(f'{self._path}: "tracks" is {shape}, not numbers of shape [T, N, 2].', _AGAIN)
+            raise InputError(f'{self.path}: "tracks" is {shape}, not numbers of shape [T, N, 2].', _AGAIN)
         if not np.isfinite(tracks).all():
-            raise InputError(
-                f'{self._path}: "tracks" holds NaN or infinity.', "Fill in the positions of hidden points."
-            )
+            raise InputError(f'{self.path}: "tracks" holds NaN or infinity.', "Fill in the positions of hidden points.")
         return tracks
 
     def write(self, masks: Instances, facts: dict[str, Any]) -> None:
-        assert self._loaded is not None
-        tracks = self._loaded
         labels = {
-            IDS: object_ids(tracks, masks),
+            IDS: object_ids(self._loaded, masks),
             "n_objects.npy": np.array(len(masks), np.int64),
-            WEIGHTS: track_weights(tracks),
+            WEIGHTS: track_weights(self._loaded),
         }
         # Resolved, so that a link keeps pointing at the labelled file.
-        with atomic_write(self._path.resolve()) as file, self._open() as old, zipfile.ZipFile(file, "w") as new:
+        with atomic_write(self.path.resolve()) as file, self._open() as old, zipfile.ZipFile(file, "w") as new:
             new.comment = old.comment
             for member in old.infolist():
                 if member.filename not in labels:

@@ -13,9 +13,9 @@ from pycocotools import mask as coco_mask
 from segtui.data.images import is_predicted, read_image
 from segtui.data.instances import Instances
 from segtui.data.masks import read_mask
+from segtui.data.overlay import object_overlay
 from segtui.data.rle import RunMask
 from segtui.errors import InputError, Stopped, UnavailableError
-from segtui.inference import overlays
 from segtui.inference.items import pipeline
 from segtui.inference.items.provenance import Content
 from segtui.models.sam2.automatic_masks import GridSegmenter
@@ -313,7 +313,7 @@ def test_a_second_run_with_other_settings_is_refused_while_the_first_writes(segm
 
 def test_a_huge_image_goes_alone_and_gets_a_smaller_overlay(segment, folders, monkeypatch):
     monkeypatch.setattr(pipeline, "LARGE_PIXELS", 100)
-    monkeypatch.setattr(overlays.object_overlay, "__defaults__", (HEIGHT * WIDTH // 4,))
+    monkeypatch.setattr(object_overlay, "__defaults__", (HEIGHT * WIDTH // 4,))
     assert counts(segment(**folders, overlays=True).results) == {"done": 3}
     assert read_mask(folders["output"] / "a.png.ids.png").shape == (HEIGHT, WIDTH)
     assert read_image(folders["output"] / "a.png.overlay.jpg").shape[:2] == (HEIGHT // 2, WIDTH // 2)
