@@ -12,7 +12,7 @@ import sys
 import termios
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual import events
@@ -25,9 +25,10 @@ from segtui.errors import SegtuiError
 from segtui.record.state.reader import read_run
 from segtui.record.storage.folder import RunFolder, runs_folder
 from segtui.record.storage.output import clean
-from segtui.tui.announcer import Announcer
-from segtui.tui.host import Host
+from segtui.tui.announcer import start_announcing
+from segtui.tui.state.feed import FeedFailed
 from segtui.tui.terminal.capabilities import DARK, LIGHT, TERMINAL, Capabilities, CapabilityFilter, themes
+from segtui.tui.terminal.textual_internals import CellDiffApp
 from segtui.tui.widgets.keys import working_keys
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def screen_of(folders: Sequence[RunFolder]) -> Screen[None]:
     return CompareScreen(folders)
 
 
-class Dashboard(Host):
+class Dashboard(CellDiffApp):
     TITLE = "segtui"
     CSS_PATH = "app.tcss"
     ALLOW_SELECT = False
@@ -75,8 +76,8 @@ class Dashboard(Host):
         super().__init__()
         self.no_color = not self.capabilities.colours
         self.animation_level = "none"
-        self.watched = list(folders)
-        self._announcer = Announcer(self) if announce else None
+        self.watched = list(folders)  # to tell, on quitting, how to come back to them
+        self._announce = announce
         self._first = list(dict.fromkeys(folders))
         for theme in themes():
             self.register_theme(theme)
@@ -98,13 +99,9 @@ class Dashboard(Host):
         elif (screen := self.open_runs(self._first)) and self._first_page != "charts":
             screen.call_later(screen.run_action, f"page({self._first_page!r})")
 
-    def on_unmount(self) -> None:
-        if self._announcer:
-            self._announcer.close()
-
     def on_ready(self) -> None:
-        if self._announcer:
-            self._announcer.start()
+        if self._announce:
+            start_announcing(self)
         if not self.is_headless:
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
             gc.freeze()  # what start-up made stays, and need not be walked by every collection
@@ -113,27 +110,36 @@ class Dashboard(Host):
     def on_resize(self, event: events.Resize) -> None:
         self.action_repaint()
 
-    def open_runs(self, folders: Sequence[RunFolder]) -> Screen[None] | None:
+    def on_feed_failed(self, message: FeedFailed) -> None:
+        self.complain(message.error)
+
+    def tell(self, text: str) -> None:
+        self.notify(clean(text), markup=False)
+
+    def complain(self, error: Exception) -> None:
+        text = str(error) if isinstance(error, SegtuiError | OSError) else f"{type(error).__name__}: {error}"
+        self.notify(clean(text), title="That did not work", severity="error", timeout=12, markup=False)
+
+    @contextlib.contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        """Bad input or a failing disk ends the block with a notice, and the dashboard goes on."""
         try:
-            screen = screen_of(folders)
-        except SegtuiError as error:
+            yield
+        except (SegtuiError, OSError) as error:
             self.complain(error)
-            return None
-        self.watched += folders
-        self.push_screen(screen)
-        return screen
+
+    def open_runs(self, folders: Sequence[RunFolder]) -> Screen[None] | None:
+        with self.reporting_errors():
+            self.push_screen(screen := screen_of(folders))
+            self.watched += folders
+            return screen
+        return None
 
     def open_form(self, form: Callable[[], FormValues]) -> None:
         from segtui.tui.screens.form import FormScreen
 
-        def watch(folder: RunFolder | None) -> None:
-            if folder:
-                self.open_runs([folder])
-
-        try:
-            self.push_screen(FormScreen(form()), watch)
-        except SegtuiError as error:
-            self.complain(error)
+        with self.reporting_errors():
+            self.push_screen(FormScreen(form()), lambda folder: self.open_runs([folder]) if folder else None)
 
     def go_back(self) -> None:
         self.pop_screen() if len(self.screen_stack) > 2 else self.action_home()

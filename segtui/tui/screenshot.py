@@ -28,7 +28,7 @@ async def _capture(folders: Sequence[RunFolder], size: tuple[int, int], keys: Se
         assert isinstance(screen, FedScreen)
         while screen.feed.latest is None and screen.feed.error is None:
             await asyncio.sleep(0.02)
-        screen.feed.close()
+        screen.feed.pause()
         screen.update()
         await pilot.pause()
         await app.workers.wait_for_complete()

@@ -9,10 +9,10 @@ import pytest
 from benchmarks.dashboard import SEGTUI, Terminal
 from segtui.launch import control
 from segtui.tui import announcer
+from segtui.tui.announcer import kind_of, notification
 from segtui.tui.graphics.tmux import Pane
 from segtui.tui.state.endings import EndingsSource
 from segtui.tui.state.history import HistorySource
-from segtui.tui.terminal.notification import kind_of, notification
 from tests.runs import start_command, state_when
 from tests.tui import recorded
 from tests.tui.recorded import Recording

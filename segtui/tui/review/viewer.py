@@ -15,7 +15,6 @@ from segtui.review.index import Review, ScoredImage
 from segtui.review.layers import Layer
 from segtui.tui.graphics.canvas import Canvas
 from segtui.tui.graphics.support import Support
-from segtui.tui.host import host_of
 from segtui.tui.review.captions import class_legend, error_legend, layer_caption, remarks, score_text
 from segtui.tui.review.painter import Painter, Painting, Request
 from segtui.tui.review.view import Layout, View, lay_out, moved, zoomed
@@ -38,17 +37,16 @@ class Viewer(Panel):
         self._subject: tuple[Review, ScoredImage, int | None] | None = None
         self._painter = Painter()
         self.feed = Feed(self._painter.read, self)
-        self.canvas = Canvas(host_of(self))
+        self.canvas = Canvas(self.app)
         self._real = self._following = False
         self._grip: tuple[Offset, View] | None = None
 
     def on_mount(self) -> None:
         self.feed.start()
-        host_of(self).painted.subscribe(self, self._place_pictures, immediate=True)
+        self.app.painted.subscribe(self, self._place_pictures, immediate=True)
         self.set_interval(FOLLOW_S, self._follow_terminal)
 
     def on_unmount(self) -> None:
-        self.feed.close()
         self.canvas.show([])
 
     def on_resize(self) -> None:
@@ -59,10 +57,6 @@ class Viewer(Panel):
     def on_feed_updated(self) -> None:
         self.redraw()
         self.call_after_refresh(self._place_pictures)
-
-    def on_feed_failed(self) -> None:
-        if self.feed.error:
-            host_of(self).complain(self.feed.error)
 
     def show(self, subject: tuple[Review, ScoredImage, int | None] | None) -> None:
         """Another image of the same size is shown at the same place, as the next frame or slice should be."""
@@ -78,7 +72,7 @@ class Viewer(Panel):
             aspect = support.cell[1] / support.cell[0]
             layout = lay_out(view, self._subject[1].shape, *room, aspect)
             corner = self.region.offset + INSIDE
-            request = Request(*self._subject, view, layout, self.capabilities, support, corner, for_export)
+            request = Request(*self._subject, view, layout, self.app.capabilities, support, corner, for_export)
         self._painter.wanted = request
         self.feed.wake()
         self.redraw()

@@ -37,7 +37,7 @@ class WorstCase(Panel):
             return None
         entry = self._review.images[0]
         layout = lay_out(View(), entry.shape, width - 4, self.app.size.height // 2 - 3, 2)
-        return Request(self._review, entry, None, View(), layout, self.capabilities)
+        return Request(self._review, entry, None, View(), layout, self.app.capabilities)
 
     @work(exclusive=True)
     async def _paint(self) -> None:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import asyncio
 import shlex
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from textual import work
 from textual.binding import Binding
 from textual.screen import Screen
 
-from segtui.errors import InputError, SegtuiError
+from segtui.errors import InputError
 from segtui.record.state.run import LIVE
 from segtui.record.storage.folder import RunFolder
-from segtui.tui.host import Host, host_of
 from segtui.tui.state.feed import Feed
+
+if TYPE_CHECKING:
+    from segtui.tui.app import Dashboard
 
 Snapshot = TypeVar("Snapshot")
 
@@ -35,6 +37,7 @@ def _arguments(typed: str) -> list[str]:
 class FedScreen(Screen[None], Generic[Snapshot]):
     """It reads only while it is the screen on top."""
 
+    app: Dashboard
     RUN_KEYS: ClassVar[list[Binding]] = [
         Binding("x", "stop", "stop", tooltip="Stop this run"),
         Binding("r", "resume", "resume", tooltip="Continue this run from where it ended"),
@@ -47,10 +50,6 @@ class FedScreen(Screen[None], Generic[Snapshot]):
         self.feed = Feed(read, self)
         self._offered: object = None
 
-    @property
-    def dashboard(self) -> Host:
-        return host_of(self)
-
     def show(self, snapshot: Snapshot) -> None:
         raise NotImplementedError
 
@@ -62,9 +61,6 @@ class FedScreen(Screen[None], Generic[Snapshot]):
         self.feed.start()
         self.update()
 
-    def on_unmount(self) -> None:
-        self.feed.close()
-
     def on_screen_suspend(self) -> None:
         self.feed.pause()
 
@@ -73,10 +69,6 @@ class FedScreen(Screen[None], Generic[Snapshot]):
 
     def on_feed_updated(self) -> None:
         self.update()
-
-    def on_feed_failed(self) -> None:
-        if self.feed.error:
-            self.dashboard.complain(self.feed.error)
 
     def update(self) -> None:
         if self.feed.latest is not None:
@@ -90,16 +82,11 @@ class FedScreen(Screen[None], Generic[Snapshot]):
         offered = {"stop": status in LIVE, "resume": status in RESUMABLE, "again": status not in (None, "deleted")}
         return offered.get(action, True)
 
-    async def attempt(self, action: Callable[..., Any], *arguments: Any) -> bool:
-        """Do something that touches the disk, and say why if it fails."""
-        try:
+    async def attempt(self, action: Callable[..., object], *arguments: object) -> None:
+        """Do something to a run, and show what came of it or say why it failed."""
+        with self.app.reporting_errors():
             await asyncio.to_thread(action, *arguments)
-        except (SegtuiError, OSError) as error:
-            self.dashboard.complain(error)
-            return False
-        finally:
-            self.feed.wake()
-        return True
+        self.feed.wake()
 
     @work
     async def action_stop(self) -> None:
@@ -108,7 +95,7 @@ class FedScreen(Screen[None], Generic[Snapshot]):
 
         if target := self.target():
             question = f"Stop {target[0].id}? What it has recorded is kept."
-            if await self.app.push_screen_wait(KeyDialog("Stop", question, {"y": "stop it"})):
+            if await KeyDialog("Stop", question, {"y": "stop it"}).ask():
                 await self.attempt(control.stop, target[0], False)
 
     @work(exclusive=True, group="resume")
@@ -118,31 +105,30 @@ class FedScreen(Screen[None], Generic[Snapshot]):
 
         if not (target := self.target()):
             return
-        try:
+        with self.app.reporting_errors():
             plan = await asyncio.to_thread(plan_resume, target[0])
-        except SegtuiError as error:
-            self.dashboard.complain(error)
-            return
-        arguments = await self._ask_to_restart(plan.risk, plan.takes_arguments) if plan.risk else []
-        if arguments is not None and await self.attempt(lambda: control.resume(target[0], arguments=arguments)):
-            self.dashboard.watched.append(target[0])
-            if plan.remark:
-                self.dashboard.tell(plan.remark)
+            arguments = await self._ask_to_restart(plan.risk, plan.takes_arguments) if plan.risk else []
+            if arguments is not None:
+                await asyncio.to_thread(control.resume, target[0], arguments=arguments)
+                self.app.watched.append(target[0])
+                if plan.remark:
+                    self.app.tell(plan.remark)
+        self.feed.wake()
 
     async def _ask_to_restart(self, risk: str, takes_arguments: bool) -> list[str] | None:
         """The arguments to add to the command, or None if it is not to start."""
         from segtui.tui.screens.dialogs import KeyDialog, TextDialog
 
         choices = {"a": "add its resume arguments"} if takes_arguments else {}
-        answer = await self.app.push_screen_wait(KeyDialog("Resume", risk, choices | {"y": "start it as it is"}))
+        answer = await KeyDialog("Resume", risk, choices | {"y": "start it as it is"}).ask()
         if answer != "a":
             return [] if answer else None
         hint = "What makes your script go on from its checkpoint, such as --resume last.pt"
-        typed = await self.app.push_screen_wait(TextDialog("Resume arguments", hint, check=_arguments))
+        typed = await TextDialog("Resume arguments", hint, check=_arguments).ask()
         return None if typed is None else _arguments(typed)
 
     def action_again(self) -> None:
         from segtui.tui.state.form_values import FormValues
 
         if target := self.target():
-            self.dashboard.open_form(lambda: FormValues.of_run(target[0]))
+            self.app.open_form(lambda: FormValues.of_run(target[0]))

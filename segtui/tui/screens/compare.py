@@ -241,4 +241,4 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
 
     def on_table_chosen(self) -> None:
         if member := self.members.current:
-            self.dashboard.open_runs([member[1].folder])
+            self.app.open_runs([member[1].folder])

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 from textual import events
-from textual.app import App, ComposeResult
+from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.content import Content
@@ -51,6 +52,9 @@ class Dialog(ModalScreen[Answer | None]):
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "answer(None)", "cancel")]
 
+    async def ask(self) -> Answer | None:
+        return await self.app.push_screen_wait(self)
+
     def box(self, title: str, *content: Widget) -> Vertical:
         box = Vertical(*content, classes="dialog")
         box.border_title = Content(clean(title))
@@ -78,9 +82,8 @@ class KeyDialog(Dialog[str]):
             self.action_answer(event.key if event.key in self._choices else None)
 
 
-async def may_replace(app: App[Any], path: Path) -> bool:
-    answer = await app.push_screen_wait(KeyDialog("Replace", f"{path} exists.", {"y": "replace it"}))
-    return answer is not None
+async def may_replace(path: Path) -> bool:
+    return await KeyDialog("Replace", f"{path} exists.", {"y": "replace it"}).ask() is not None
 
 
 class TextDialog(Dialog[str]):
@@ -115,7 +118,19 @@ class TextDialog(Dialog[str]):
             self.action_answer(self.input.value)
 
 
-class ExportDialog(TextDialog):
+class SaveDialog(TextDialog):
+    async def destination(self) -> tuple[Path, bool] | None:
+        """The file to write and whether it replaces one, to which the user has then agreed."""
+        from segtui.report.destination import expand_home
+
+        if (name := await self.ask()) is None:
+            return None
+        path = expand_home(name.strip()).absolute()
+        taken = os.path.isfile(path)  # noqa: PTH113 (this one never raises)
+        return None if taken and not await may_replace(path) else (path, taken)
+
+
+class ExportDialog(SaveDialog):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("up", "step(-1)"), Binding("down", "step(1)")]
 
     def __init__(self, stem: str) -> None:

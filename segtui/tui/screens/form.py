@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual import work
 from textual.app import ComposeResult
@@ -21,13 +21,16 @@ from segtui.record.storage.folder import RunFolder
 from segtui.record.storage.spec import Spec
 from segtui.system import machine
 from segtui.tui.content.banner import heading, shortened
-from segtui.tui.host import Host, host_of
 from segtui.tui.screens.dialogs import KeyDialog, TextDialog, may_replace
 from segtui.tui.state.form_values import FormValues, preset_path
 from segtui.tui.text.styled import BAD, BOLD, GOOD, MUTED, Line, boxed, clickable, cut, gap, hanging, ink, wrap
 from segtui.tui.widgets.fields import FieldRow
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.text import TextPanel
+from segtui.units import some_names
+
+if TYPE_CHECKING:
+    from segtui.tui.app import Dashboard
 
 HELP_LINES = 2
 LONGEST_LABEL = 22
@@ -47,6 +50,7 @@ class Fields(VerticalScroll, can_focus=False, inherit_bindings=False):
 
 
 class FormScreen(Screen[RunFolder | None]):
+    app: Dashboard
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,ctrl+r", "run", "run", key_display="enter", priority=True, tooltip="Start this run"),
@@ -67,10 +71,6 @@ class FormScreen(Screen[RunFolder | None]):
         self.problems: dict[str, str] = {}
         self._device_problem: tuple[str, str | None] = ("auto", None)
         self._starting = False
-
-    @property
-    def dashboard(self) -> Host:
-        return host_of(self)
 
     def compose(self) -> ComposeResult:
         yield TextPanel(self._heading)
@@ -126,18 +126,23 @@ class FormScreen(Screen[RunFolder | None]):
         title = [ink("Command line", BOLD)]
         return [*(cut(line, width) for line in lines), *boxed(body, width, len(body) + 2, title, corner=state)]
 
-    def on_field_row_edited(self, message: FieldRow.Edited) -> None:
-        if self.form.texts[message.key] != message.text:
-            self.form.texts[message.key] = message.text
+    def _take_texts(self) -> None:
+        if (texts := {row.field.key: row.text for row in self.rows}) != self.form.texts:
+            self.form.texts = texts
             self._validate()
+
+    def on_input_changed(self) -> None:
+        self._take_texts()
+
+    def on_choice_changed(self) -> None:
+        self._take_texts()
 
     def on_descendant_focus(self) -> None:
         self._mark()
         self.fields.follow_focus()
 
     def _ready(self) -> bool:
-        for row in self.rows:  # what was typed last may not have been reported yet
-            self.form.texts[row.field.key] = row.text
+        self._take_texts()  # what was typed last may not have been reported yet
         self._validate()
         if self.problems:
             self._focus_problem()
@@ -156,13 +161,10 @@ class FormScreen(Screen[RunFolder | None]):
         try:
             spec, queued = await asyncio.to_thread(self._checked_spec), False
             if spec.slurm is None and (busy := await asyncio.to_thread(queue.ahead_of, spec)):
-                ids = [result["id"] for result in busy]
-                named = ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if ids[3:] else "")
+                named = some_names([result["id"] for result in busy], 3)
                 question = f"This device is in use by {named}. Two runs at once spoil the timings of both."
                 choices = {"y": "queue this run", "r": "run it now"}
-                if (
-                    answer := await self.app.push_screen_wait(KeyDialog("The device is busy", question, choices))
-                ) is None:
+                if (answer := await KeyDialog("The device is busy", question, choices).ask()) is None:
                     return
                 queued = answer == "y"
             self.dismiss(await asyncio.to_thread(lambda: queue.start_queued(spec) if queued else start_run(spec)))
@@ -177,18 +179,13 @@ class FormScreen(Screen[RunFolder | None]):
         if not self._ready():
             return
         hint = "A name, for your own presets, or a path that ends in .toml."
-        name = await self.app.push_screen_wait(
-            TextDialog("Save as a preset", hint, f"my-{self.form.base.name}", preset_path)
-        )
-        if name is None:
+        if (name := await TextDialog("Save as a preset", hint, f"my-{self.form.base.name}", preset_path).ask()) is None:
             return
         taken = os.path.isfile(path := preset_path(name))  # noqa: PTH113 (this one never raises)
-        if await (may_replace(self.app, path) if taken else self._may_share_name(path)):
-            try:
+        if await (may_replace(path) if taken else self._may_share_name(path)):
+            with self.app.reporting_errors():
                 self.form.save(path, overwrite=taken)
-                self.dashboard.tell(f"Saved {path}")
-            except SegtuiError as error:
-                self.dashboard.complain(error)
+                self.app.tell(f"Saved {path}")
 
     async def _may_share_name(self, path: Path) -> bool:
         """Of two presets with one name, only one can be found by it."""
@@ -198,9 +195,9 @@ class FormScreen(Screen[RunFolder | None]):
         question = f"{other} has that name, and would hide this preset in this folder."
         if other.parent != Path.cwd() / "presets":
             question = f"There is a preset called {other.stem} already, and this one would hide it."
-        return await self.app.push_screen_wait(KeyDialog("The name is taken", question, {"y": "save it"})) is not None
+        return await KeyDialog("The name is taken", question, {"y": "save it"}).ask() is not None
 
     def action_copy(self) -> None:
         if command := self.form.command_line():
             self.app.copy_to_clipboard(command)
-            self.dashboard.tell("Copied, if your terminal allows it (OSC 52).")
+            self.app.tell("Copied, if your terminal allows it (OSC 52).")

@@ -20,6 +20,7 @@ from segtui.report import summary
 from segtui.report.comparison.table import sweep_verdict
 from segtui.tui.content.overview import offer_details, run_details
 from segtui.tui.screens.base import FedScreen
+from segtui.tui.screens.dialogs import KeyDialog
 from segtui.tui.state.catalogue import ListedPreset, checked, offers
 from segtui.tui.state.history import HistorySource, ListedRun
 from segtui.tui.text.grid import Column
@@ -28,7 +29,7 @@ from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.machine_strip import MachineStrip
 from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Document
-from segtui.units import format_bytes, format_duration, format_value
+from segtui.units import format_bytes, format_duration, format_value, some_names
 
 OFFER_COLUMNS = (Column(""), Column(""), Column("", least=10), Column("", least=10))
 RUN_COLUMNS = (
@@ -181,12 +182,12 @@ class HomeScreen(FedScreen[list[ListedRun]]):
 
     def on_table_chosen(self, message: Table.Chosen) -> None:
         if message.table is self.runs and (entry := self.runs.current):
-            self.dashboard.open_runs([entry.folder])
+            self.app.open_runs([entry.folder])
         elif message.table is self.presets and (offer := self.presets.current):
             from segtui.config.presets import load_preset
             from segtui.tui.state.form_values import FormValues
 
-            self.dashboard.open_form(lambda: FormValues(offer.preset or load_preset(offer.name)))
+            self.app.open_form(lambda: FormValues(offer.preset or load_preset(offer.name)))
 
     def action_switch(self) -> None:
         self.set_focus(self.runs if self.focused is not self.runs else self.presets)
@@ -225,25 +226,22 @@ class HomeScreen(FedScreen[list[ListedRun]]):
 
     def action_compare(self) -> None:
         if len(self.picked) > 1:
-            self.dashboard.open_runs(self._chosen)
+            self.app.open_runs(self._chosen)
         else:
-            self.dashboard.tell("Pick two runs or more with space. The first is the baseline.")
+            self.app.tell("Pick two runs or more with space. The first is the baseline.")
 
     def action_export(self) -> None:
-        if screen := self.dashboard.open_runs(self._chosen):
+        if screen := self.app.open_runs(self._chosen):
             screen.call_after_refresh(screen.run_action, "export")
 
     @work
     async def action_delete(self) -> None:
         from segtui.launch import control
-        from segtui.tui.screens.dialogs import KeyDialog
 
         folders = self._chosen
-        named = ", ".join(folder.id for folder in folders[:6]) + (
-            f" and {len(folders) - 6} more" if folders[6:] else ""
-        )
+        named = some_names([folder.id for folder in folders], 6)
         question = f"Delete {named}? Checkpoints, other files and a sweep's runs go too, and that can't be undone."
-        if await self.app.push_screen_wait(KeyDialog("Delete", question, {"y": "delete"})):
+        if await KeyDialog("Delete", question, {"y": "delete"}).ask():
             for folder in folders:
                 if folder.path.exists():  # it may have gone with its sweep
                     await self.attempt(control.remove, folder)

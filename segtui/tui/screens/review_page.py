@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from rich.cells import cell_len
 from rich.style import Style
@@ -14,25 +14,26 @@ from textual import work
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
-from segtui.errors import InputError, SegtuiError
+from segtui.errors import InputError
 from segtui.record.storage.folder import RunFolder
-from segtui.report.destination import expand_home
 from segtui.report.flagged import flagged_format, write_flagged
-from segtui.review.errors import Errors, Patch
+from segtui.review.errors import Errors
 from segtui.review.index import Review, ScoredImage
 from segtui.review.layers import LAYERS
-from segtui.tui.host import host_of
 from segtui.tui.review.captions import score_text
 from segtui.tui.review.selection import Row, Selection, choices
 from segtui.tui.review.source import ReviewSource
 from segtui.tui.review.view import framing, moved, zoomed
 from segtui.tui.review.viewer import Viewer
 from segtui.tui.review.worst import WorstCase
-from segtui.tui.screens.dialogs import ListDialog, TextDialog, may_replace
+from segtui.tui.screens.dialogs import ListDialog, SaveDialog, TextDialog
 from segtui.tui.state.feed import Feed
 from segtui.tui.text.grid import Column
 from segtui.tui.text.styled import MUTED, WARN, Line, fit, gap, ink
 from segtui.tui.widgets.table import Table
+
+if TYPE_CHECKING:
+    from segtui.tui.app import Dashboard
 
 FLAGGED = Style(color="magenta", bold=True)
 SIDE_BY_SIDE_FROM = 110  # columns
@@ -41,6 +42,7 @@ _ARROWS = {"left": "0, -1", "right": "0, 1", "up": "-1, 0", "down": "1, 0"}
 
 
 class ReviewPage(Horizontal, can_focus=True):
+    app: Dashboard
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "flip(1)", "flip", tooltip="The photo, the truth, the prediction or the errors"),
         Binding("v", "side_by_side", "view", tooltip="All four pictures side by side, or one"),
@@ -77,15 +79,12 @@ class ReviewPage(Horizontal, can_focus=True):
         self.review: Review | None = None
         self.selection = Selection()
         self._flagged: frozenset[str] = frozenset()
-        self._patches: tuple[ScoredImage, int | None, list[Patch]] | None = None
+        self._patches = lru_cache(1)(lambda *subject: Errors(*subject).patches())
         self._told_unsaved = False
 
     def on_mount(self) -> None:
         self.viewer.view = replace(self.viewer.view, side_by_side=self.app.size.width >= SIDE_BY_SIDE_FROM)
         self.feed.start()
-
-    def on_unmount(self) -> None:
-        self.feed.close()
 
     def on_feed_updated(self) -> None:
         assert self.feed.latest
@@ -190,7 +189,7 @@ class ReviewPage(Horizontal, can_focus=True):
 
     def action_blocks(self) -> None:
         if why_not := self.viewer.canvas.support.why_not:
-            host_of(self).tell(why_not)
+            self.app.tell(why_not)
         else:
             self.viewer.blocks_only = not self.viewer.blocks_only
             self.viewer.show_view(self.viewer.view)
@@ -201,25 +200,16 @@ class ReviewPage(Horizontal, can_focus=True):
 
     @work(exclusive=True, group="errors")
     async def action_next_error(self, step: int) -> None:
-        review, entry, class_id = self.review, self._entry, self.selection.class_id
-        if not (review and entry):
+        if not (self.review and (entry := self._entry)):
             return
-        if not self._patches or self._patches[0] is not entry or self._patches[1] != class_id:
-            try:
-                self._patches = (
-                    entry,
-                    class_id,
-                    await asyncio.to_thread(lambda: Errors(review, entry, class_id).patches()),
-                )
-            except SegtuiError as error:
-                host_of(self).complain(error)
-                return
-        view, patches = self.viewer.view, self._patches[2]
-        if not patches:
-            host_of(self).tell("No pixel is wrong here.")
-        elif (layout := self.viewer.placing) and self._entry is entry:
-            patch = patches[(patches.index(view.patch) + step) % len(patches) if view.patch in patches else 0]
-            self.viewer.show_view(replace(framing(view, layout, patch.box, patch.point), patch=patch))
+        with self.app.reporting_errors():
+            patches = await asyncio.to_thread(self._patches, self.review, entry, self.selection.class_id)
+            view = self.viewer.view
+            if not patches:
+                self.app.tell("No pixel is wrong here.")
+            elif (layout := self.viewer.placing) and self._entry is entry:
+                patch = patches[(patches.index(view.patch) + step) % len(patches) if view.patch in patches else 0]
+                self.viewer.show_view(replace(framing(view, layout, patch.box, patch.point), patch=patch))
 
     @work
     async def action_select(self) -> None:
@@ -227,13 +217,13 @@ class ReviewPage(Horizontal, can_focus=True):
         offered = choices(self.review, self._flagged)
         rows = [[[ink(each.title(self.review) or "all")], [ink(f"{count:>6,}", MUTED)]] for each, count in offered]
         current = next((place for place, (each, _) in enumerate(offered) if each == self.selection), 0)
-        if (place := await self.app.push_screen_wait(ListDialog("List the images of", rows, current))) is not None:
+        if (place := await ListDialog("List the images of", rows, current).ask()) is not None:
             self._select(offered[place][0])
 
     @work
     async def action_find(self) -> None:
         dialog = TextDialog("Find an image", "Any part of its name.", self.selection.text)
-        if (text := await self.app.push_screen_wait(dialog)) is not None:
+        if (text := await dialog.ask()) is not None:
             self._select(replace(self.selection, text=text.strip()))
 
     async def action_flag(self) -> None:
@@ -242,7 +232,7 @@ class ReviewPage(Horizontal, can_focus=True):
                 await asyncio.to_thread(self.source.flags.set, entry.name, entry.name not in self._flagged)
             except InputError as error:
                 if not self._told_unsaved:
-                    host_of(self).complain(error)
+                    self.app.complain(error)
                 self._told_unsaved = True
             self._flagged = self.source.flags.names
             self._show()
@@ -251,16 +241,8 @@ class ReviewPage(Horizontal, can_focus=True):
     async def action_save_flags(self) -> None:
         hint = "A table as .csv or .json, or one path a line as .txt."
         name = f"{self.folder.id}-flagged.csv"
-        dialog = TextDialog("Export the flagged images", hint, name, lambda name: flagged_format(Path(name.strip())))
-        if (typed := await self.app.push_screen_wait(dialog)) is None:
-            return
-        path = expand_home(typed.strip()).absolute()
-        taken = os.path.isfile(path)  # noqa: PTH113 (this one never raises)
-        if taken and not await may_replace(self.app, path):
-            return
-        try:
-            await asyncio.to_thread(write_flagged, self.review, self.source.flags, path, taken)
-        except InputError as error:
-            host_of(self).complain(error)
-        else:
-            host_of(self).tell(f"Saved {path}")
+        dialog = SaveDialog("Export the flagged images", hint, name, lambda name: flagged_format(Path(name.strip())))
+        if destination := await dialog.destination():
+            with self.app.reporting_errors():
+                await asyncio.to_thread(write_flagged, self.review, self.source.flags, *destination)
+                self.app.tell(f"Saved {destination[0]}")

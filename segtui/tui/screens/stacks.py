@@ -53,9 +53,6 @@ class Stacks(Dialog[None]):
     def on_mount(self) -> None:
         self._feed.start()
 
-    def on_unmount(self) -> None:
-        self._feed.close()
-
     def on_feed_updated(self) -> None:
         self._document.show(self._lines)
 

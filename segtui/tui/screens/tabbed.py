@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual import events, work
@@ -131,7 +129,7 @@ class TabbedScreen(FedScreen[Snapshot]):
         elif self.page != (first := next(iter(self.pages))):
             self.action_page(first)
         elif not self.charts.let_go():
-            self.action_maximise() if self.has_class("maximised") else self.dashboard.go_back()
+            self.action_maximise() if self.has_class("maximised") else self.app.go_back()
 
     def action_maximise(self) -> None:
         self.toggle_class("maximised")
@@ -149,7 +147,7 @@ class TabbedScreen(FedScreen[Snapshot]):
     def action_next_axis(self) -> None:
         axis, axes = self.axes()
         if len(axes) < 2:
-            self.dashboard.tell("No steps or epochs were recorded, so there is only time to draw against.")
+            self.app.tell("No steps or epochs were recorded, so there is only time to draw against.")
             return
         self.use_axis(axes[(axes.index(axis) + 1) % len(axes)])
         self.feed.wake()
@@ -159,7 +157,7 @@ class TabbedScreen(FedScreen[Snapshot]):
         from segtui.tui.screens.dialogs import TextDialog
 
         dialog = TextDialog("Filter the metrics", "Words of a name or a heading, such as: val iou")
-        if (text := await self.app.push_screen_wait(dialog)) is not None:
+        if (text := await dialog.ask()) is not None:
             self.grid.words = text.strip()
             self.update()
 
@@ -174,7 +172,7 @@ class TabbedScreen(FedScreen[Snapshot]):
         rows = [
             [[ink(TITLES.get(name, name))], [ink("shown" * (name in self.charts.metrics), MUTED)]] for name in names
         ]
-        if rows and (index := await self.app.push_screen_wait(ListDialog("Chart a metric", rows))) is not None:
+        if rows and (index := await ListDialog("Chart a metric", rows).ask()) is not None:
             chart.metric = names[index]
             self._follow_page()
 
@@ -183,9 +181,7 @@ class TabbedScreen(FedScreen[Snapshot]):
         from segtui.tui.screens.dialogs import TextDialog
 
         self.action_page("log")
-        if (
-            text := await self.app.push_screen_wait(TextDialog("Search the log", "Plain text, in any case."))
-        ) is not None:
+        if (text := await TextDialog("Search the log", "Plain text, in any case.").ask()) is not None:
             self.output.search(text)
 
     async def _picture(self) -> tuple[list[Line], list[Inset]]:
@@ -200,24 +196,21 @@ class TabbedScreen(FedScreen[Snapshot]):
 
     @work(exclusive=True, group="export")
     async def action_export(self) -> None:
-        from segtui.report.destination import PICTURE_SUFFIXES, expand_home
+        from segtui.report.destination import PICTURE_SUFFIXES
         from segtui.report.export import format_of, write_export
         from segtui.report.picture import save_picture
-        from segtui.tui.screens.dialogs import ExportDialog, may_replace
+        from segtui.tui.screens.dialogs import ExportDialog
 
         (rows, insets), stem = await self._picture(), self.folders[0].id if len(self.folders) == 1 else "comparison"
-        if (name := await self.app.push_screen_wait(ExportDialog(stem))) is None:
+        if not (destination := await ExportDialog(stem).destination()):
             return
-        path = expand_home(Path(name.strip())).absolute()
-        taken = os.path.isfile(path)  # noqa: PTH113 (this one never raises)
-        if taken and not await may_replace(self.app, path):
-            return
-        if format_of(path) in PICTURE_SUFFIXES:
-            saved = await self.attempt(save_picture, rows, path, picture_title(self.folders), insets)
-        else:
-            saved = await self.attempt(write_export, self.folders, path, taken)
-        if saved:
-            self.dashboard.tell(f"Saved {path}")
+        path, taken = destination
+        with self.app.reporting_errors():
+            if format_of(path) in PICTURE_SUFFIXES:
+                await asyncio.to_thread(save_picture, rows, path, picture_title(self.folders), insets)
+            else:
+                await asyncio.to_thread(write_export, self.folders, path, taken)
+            self.app.tell(f"Saved {path}")
 
 
 async def screen_picture(screen: Screen[Any]) -> tuple[list[Line], list[Inset]]:

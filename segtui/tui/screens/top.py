@@ -105,13 +105,13 @@ class TopScreen(FedScreen[UsageSnapshot]):
         self.set_focus(chosen)
 
     def action_back(self) -> None:
-        self.dashboard.go_back()
+        self.app.go_back()
 
     def on_table_chosen(self, message: Table.Chosen) -> None:
         process = self.processes.current if message.table is self.processes else None
         if message.table is self.runs and (run := self.runs.current):
             process = next(process for process in self.processes.rows if process.run == run.name)
         if process and process.run_dir:
-            self.dashboard.open_runs([RunFolder(Path(process.run_dir))])
+            self.app.open_runs([RunFolder(Path(process.run_dir))])
         elif process:
-            self.dashboard.tell(f"It is part of no run. `segtui watch {process.pid}` records it.")
+            self.app.tell(f"It is part of no run. `segtui watch {process.pid}` records it.")

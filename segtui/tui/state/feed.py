@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from textual.message import Message
@@ -22,22 +23,26 @@ class FeedUpdated(Message, bubble=False):
     """The feed has a new snapshot."""
 
 
-class FeedFailed(Message, bubble=False):
-    """The feed's `error` says why it has none."""
+@dataclass
+class FeedFailed(Message):
+    """It rises to the application, which says so."""
+
+    error: Exception
 
 
 class Feed(Generic[Snapshot]):
-    """Calls `read`, which returns a frozen snapshot or None for no news. A busy screen sees only the latest."""
+    """Calls `read`, which returns a frozen snapshot or None for no news. A busy screen sees only the latest.
 
-    def __init__(
-        self, read: Callable[[], Snapshot | None], screen: MessagePump, interval_s: float | None = None
-    ) -> None:
+    It ends with its owner, the widget or screen that it sends its messages to.
+    """
+
+    def __init__(self, read: Callable[[], Snapshot | None], owner: MessagePump, interval_s: float = 0) -> None:
         self.latest: Snapshot | None = None
         self.error: Exception | None = None
-        self._read, self._screen = read, screen
+        self._read, self._owner = read, owner
         self._interval_s = interval_s
         self._woken, self._first = threading.Event(), threading.Event()
-        self._paused = self._closed = False
+        self._paused = False
 
     def start(self, *, wait: bool = True) -> None:
         """Waits a moment for the first snapshot, which spares most screens a flash of emptiness."""
@@ -55,26 +60,22 @@ class Feed(Generic[Snapshot]):
             self._paused = False
             self.wake()
 
-    def close(self) -> None:
-        self._closed = True
-        self.wake()
-
     def _run(self) -> None:
-        while not self._closed:
+        while self._owner.is_running:
             began = time.thread_time()
             try:
                 snapshot, self.error = self._read(), None
                 if snapshot is not None:
                     self.latest = snapshot
-                    self._screen.post_message(FeedUpdated())
-            except Exception as error:  # the screen says so once, and keeps what it has
+                    self._owner.post_message(FeedUpdated())
+            except Exception as error:  # it is reported once, and the screen keeps what it has
                 earlier, self.error = self.error, error
                 if repr(error) != repr(earlier):
-                    self._screen.post_message(FeedFailed())
+                    self._owner.post_message(FeedFailed(error))
             cost = time.thread_time() - began if self._first.is_set() else 0
             self._first.set()
             self._woken.wait(min(max(self._interval_s or INTERVAL_S, cost * REST), LONGEST_WAIT_S))
-            while self._paused and not self._closed:
+            while self._paused and self._owner.is_running:
                 self._woken.wait(LONGEST_WAIT_S)
                 self._woken.clear()
             self._woken.clear()

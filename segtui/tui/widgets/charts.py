@@ -68,7 +68,7 @@ class Chart(Panel, can_focus=True):
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Line]:
-        options = replace(self.options, shades=self.capabilities.shades, border=self.border)
+        options = replace(self.options, shades=self.app.capabilities.shades, border=self.border)
         inputs = (self._plot, self.timeline, options, width, height)
         if inputs != self._drawn_from:
             self._drawing, self._drawn_from = draw_chart(*inputs), inputs

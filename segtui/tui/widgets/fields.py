@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -112,11 +111,6 @@ class DevicePicker(Choice):
 
 
 class FieldRow(Horizontal):
-    @dataclass
-    class Edited(Message):
-        key: str
-        text: str
-
     def __init__(self, field: Field, text: str, devices: Sequence[Device], label_width: int) -> None:
         super().__init__(classes="device" if field.kind == "device" else "")
         self.field = field
@@ -158,9 +152,3 @@ class FieldRow(Horizontal):
             self._state = (focused, changed, problem)
             self.label.show(self._label)
             self.problem.show(lambda width: hanging([ink("✗ ", BAD)], problem, width, BAD) if problem else [])
-
-    def on_input_changed(self) -> None:
-        self.post_message(self.Edited(self.field.key, self.text))
-
-    def on_choice_changed(self) -> None:
-        self.post_message(self.Edited(self.field.key, self.text))

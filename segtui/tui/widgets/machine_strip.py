@@ -30,8 +30,5 @@ class MachineStrip(TextPanel):
     def on_mount(self) -> None:
         self.feed.start(wait=False)
 
-    def on_unmount(self) -> None:
-        self.feed.close()
-
     def on_feed_updated(self) -> None:
         self.show(partial(_lines, self.feed.latest))

@@ -78,7 +78,7 @@ class MetricGrid(Panel, can_focus=True):
     def _chart(self, name: str, width: int, height: int) -> list[Line]:
         plot = replace(self._plot_of(name), phases=())
         border = ACCENT if name == self.current else FAINT
-        options = replace(self._options, shades=self.capabilities.shades, border=border)
+        options = replace(self._options, shades=self.app.capabilities.shades, border=border)
         inputs = (plot, self._live, options, width, height)
         if name not in self._drawn or self._drawn[name][0] != inputs:
             timeline = Timeline.covering(plot.axis, plot.end, self._live)

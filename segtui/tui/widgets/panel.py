@@ -13,18 +13,18 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from segtui.tui.host import host_of
-from segtui.tui.terminal.capabilities import Capabilities
 from segtui.tui.text.styled import ACCENT, FAINT, MUTED, Line, ink
 
 if TYPE_CHECKING:
     from segtui.report.picture.insets import Inset
+    from segtui.tui.app import Dashboard
 
 WHEEL_LINES = 3
 
 
 class Panel(Widget):
     ALLOW_SELECT = False
+    app: Dashboard
 
     def __init__(self, *, id: str | None = None) -> None:
         super().__init__(id=id)
@@ -40,10 +40,6 @@ class Panel(Widget):
     async def insets(self) -> list[Inset]:
         """For an export: the real pictures that this panel draws with blocks."""
         return []
-
-    @property
-    def capabilities(self) -> Capabilities:
-        return host_of(self).capabilities
 
     @property
     def border(self) -> Style:

@@ -138,6 +138,6 @@ class Preview(Panel, can_focus=True):
         words = caption_lines(caption or path.name, width)
         try:
             room = max(width, 1), max(height - len(words), 1)
-            return [*picture_lines(path, path.stat().st_mtime_ns, *room, self.capabilities), *words]
+            return [*picture_lines(path, path.stat().st_mtime_ns, *room, self.app.capabilities), *words]
         except OSError as error:
             return wrap(f"{path.name} can't be shown: {error.strerror or 'it is damaged or too large'}.", width, MUTED)
