@@ -15,7 +15,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from textual import events
 from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
 from textual.filter import LineFilter
@@ -107,7 +106,7 @@ class Dashboard(CellDiffApp):
             gc.freeze()  # what start-up made stays, and need not be walked by every collection
             gc.enable()
 
-    def on_resize(self, event: events.Resize) -> None:
+    def on_resize(self) -> None:
         self.action_repaint()
 
     def on_feed_failed(self, message: FeedFailed) -> None:
@@ -138,8 +137,12 @@ class Dashboard(CellDiffApp):
     def open_form(self, form: Callable[[], FormValues]) -> None:
         from segtui.tui.screens.form import FormScreen
 
+        def watch(folder: RunFolder | None) -> None:
+            if folder:
+                self.open_runs([folder])
+
         with self.reporting_errors():
-            self.push_screen(FormScreen(form()), lambda folder: self.open_runs([folder]) if folder else None)
+            self.push_screen(FormScreen(form()), watch)
 
     def go_back(self) -> None:
         self.pop_screen() if len(self.screen_stack) > 2 else self.action_home()

@@ -187,9 +187,5 @@ def checks_tally(checks: Sequence[Check]) -> Line:
     if not (checks := [check for check in checks if not check.skipped]):
         return []
     failed = sum(not check.passed for check in checks)
-    tally = (
-        ink(f"✗ {failed}/{len(checks)} checks failed", BAD)
-        if failed
-        else ink(f"✓ {len(checks)}/{len(checks)} checks", GOOD)
-    )
-    return clickable([tally], "screen.page('results')")
+    text = f"✗ {failed}/{len(checks)} checks failed" if failed else f"✓ {len(checks)}/{len(checks)} checks"
+    return clickable([ink(text, BAD if failed else GOOD)], "screen.page('results')")

@@ -38,12 +38,12 @@ def _classes(classes: Rows, splits: Sequence[str], width: int) -> list[Line]:
     most = max((row["percent"] or 0 for row in classes), default=0) or 1
     rows = []
     for row in classes[:MOST_ROWS]:
-        swatch = ink("□ ", MUTED) if row["colour"] == "#000000" else ink("■ ", Style(color=row["colour"]))
-        colour = MUTED if row["colour"] == "#000000" else swatch.style or PLAIN
+        black = row["colour"] == "#000000"  # which a dark terminal would not show
+        colour = MUTED if black else Style(color=row["colour"])
         rows.append(
             [
                 [ink(row["id"], MUTED)],
-                [swatch, ink(row["name"])],
+                [ink("□ " if black else "■ ", colour), ink(row["name"])],
                 bar((row["percent"] or 0) / most, max(min(width - 56, 40), 10), colour),
                 [ink("n/a" if row["percent"] is None else f"{format_number(float(row['percent']))}%", BOLD)],
                 *([ink(f"{row[split]:,}", PLAIN if row[split] else WARN + BOLD)] for split in splits),
@@ -60,9 +60,8 @@ def _sizes(results: Mapping[str, Any], width: int) -> list[Line]:
         kind = f"{_counted(row['images'], 'image')}, {_counted(row['bands'], 'band')} of {row['type']}"
         found.append((f"{row['width']}×{row['height']}", kind))
     for row in results.get("intensity", ()):
-        found.append(
-            (f"band {row['band']}", f"scaled from {format_number(row['low'])} to {format_number(row['high'])}")
-        )
+        scale = f"scaled from {format_number(row['low'])} to {format_number(row['high'])}"
+        found.append((f"band {row['band']}", scale))
     return pairs(found, width)
 
 
@@ -76,9 +75,8 @@ def _sources(sources: Rows, width: int) -> list[Line]:
     named = [("in", top)]
     for row in sources:
         path = os.path.relpath(row["path"], top)
-        named.append(
-            (f"{row.get('split', '')} {row['role']}".strip(), f"{path}: {row['why']}" if "why" in row else path)
-        )
+        role = f"{row.get('split', '')} {row['role']}".strip()
+        named.append((role, f"{path}: {row['why']}" if "why" in row else path))
     return pairs(named, width)
 
 

@@ -10,20 +10,19 @@ from typing import Any
 from rich.style import Style
 
 from segtui.tui.content.banner import WORKING, count_of
+from segtui.tui.content.usage import CPU_STYLE, GPU_STYLE, RAM_STYLE, percent, share_bar
 from segtui.tui.state.snapshot import RankRow, RunSnapshot
 from segtui.tui.text.grid import Column, lay_out
 from segtui.tui.text.styled import (
     BAD,
     BOLD,
     MUTED,
-    TRACES,
     WARN,
     Line,
     bar,
     clickable,
     fit,
     flowed,
-    gap,
     hanging,
     ink,
     joined,
@@ -34,7 +33,6 @@ from segtui.tui.text.styled import (
 )
 from segtui.units import MISSING, format_bytes, format_duration, format_number
 
-NEARLY_FULL = 0.9
 WIDEST_GAUGE = 72
 NARROW_GAUGE = 44  # below this, names and figures are shortened to leave room for the bar
 SHORT_NAMES = {"RAM RSS": "RSS", "/dev/shm": "shm", "GPU use": "GPU", "memory": "mem"}
@@ -65,10 +63,7 @@ def _gauge(name: str, used: float | None, whole: float | None, text: str, width:
     if width < NARROW_GAUGE:
         name, text, label, figures = SHORT_NAMES.get(name, name), text.replace(" of ", "/"), 4, 16
     room = min(width, WIDEST_GAUGE) - label - figures
-    share = used / whole if used is not None and whole else None
-    drawn = (
-        [gap(room)] if share is None else bar(share, room, BAD if share >= NEARLY_FULL and "%" not in text else style)
-    )
+    drawn = share_bar(used, whole, room, style, fills="%" not in text)
     return [*fit([ink(name, MUTED)], label), *drawn, *fit([ink(text)], figures, right=True)]
 
 
@@ -87,16 +82,16 @@ def gauges(run: RunSnapshot, width: int, *, titled: bool = False) -> list[Line]:
         return []
     ram, cpu = "RAM RSS" if sample.get("ram_kind") == "rss" else "RAM", sample.get("cpu_percent")
     ceilings = filter(None, (sample.get("ram_limit_bytes"), run.spec.limits.get("ram_bytes")))
-    load = _with_unit(cpu, "%") + (f" of {cores * 100}%" if cores and cpu is not None else "")
+    load = percent(cpu) + (f" of {cores * 100}%" if cores and cpu is not None else "")
     whose, when = [ink(f"Rank {run.rank}", BOLD)], [ink("as last sampled", MUTED)]
     title = joined([whose * (len(run.ranks) > 1), when * sample_is_old(run)])
     lines = [title] * (titled and bool(title)) + [
-        _bytes_gauge(ram, sample.get("ram_bytes"), min(ceilings, default=None), width, TRACES[0]),
-        _gauge("CPU", cpu, cores and cores * 100, load, width, TRACES[4]),
-        _bytes_gauge("/dev/shm", sample.get("shm_bytes"), sample.get("shm_total_bytes"), width, TRACES[4]),
+        _bytes_gauge(ram, sample.get("ram_bytes"), min(ceilings, default=None), width, RAM_STYLE),
+        _gauge("CPU", cpu, cores and cores * 100, load, width, CPU_STYLE),
+        _bytes_gauge("/dev/shm", sample.get("shm_bytes"), sample.get("shm_total_bytes"), width, CPU_STYLE),
     ]
     if (busy := sample.get("gpu_percent")) is not None:
-        lines.append(_gauge("GPU use", busy, 100, _with_unit(busy, "%"), width, TRACES[2]))
+        lines.append(_gauge("GPU use", busy, 100, percent(busy), width, GPU_STYLE))
     return lines
 
 
@@ -105,7 +100,7 @@ def _gpu(gpu: Mapping[str, Any], width: int) -> list[Line]:
     readings = [[ink(f"{name} ", MUTED), ink(_with_unit(gpu.get(key), unit))] for key, (name, unit) in fields.items()]
     names = {key: name for key, (name, _) in fields.items()} | {"used_bytes": "memory", "total_bytes": "capacity"}
     reasons = [f"{names.get(key, key)} n/a: {why}" for key, why in (gpu.get("reasons") or {}).items()]
-    memory = _bytes_gauge("memory", gpu.get("used_bytes"), gpu.get("total_bytes"), width - 13, TRACES[2])
+    memory = _bytes_gauge("memory", gpu.get("used_bytes"), gpu.get("total_bytes"), width - 13, GPU_STYLE)
     return [
         [ink(gpu.get("name") or "GPU", BOLD), ink(f"  {gpu.get('uuid') or ''}", MUTED)],
         [*memory, ink("  device-wide", MUTED)],
@@ -132,7 +127,7 @@ def _processes(processes: list[Mapping[str, Any]], width: int) -> list[Line]:
             [ink(process.get("pid"), MUTED)],
             [ink(process.get("role"))],
             [ink(process.get("name"))],
-            [ink(_with_unit(process.get("cpu_percent"), "%"))],
+            [ink(percent(process.get("cpu_percent")))],
             *([ink(format_bytes(process.get(key)))] for key in sizes),
         ]
         for process in processes

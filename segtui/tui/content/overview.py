@@ -1,4 +1,4 @@
-"""What the home screen says of the preset or the run under the cursor."""
+"""What the home screen says of the machine, and of the preset or the run under the cursor."""
 
 from __future__ import annotations
 
@@ -6,11 +6,19 @@ import shlex
 
 from segtui.record.state.attempt import Check
 from segtui.report.summary import best_of
-from segtui.tui.content.banner import check_lines, figures
+from segtui.tui.content.banner import check_lines, figures, heading
 from segtui.tui.content.pages import setting
+from segtui.tui.content.usage import free_gpus, strip
 from segtui.tui.state.catalogue import ListedPreset
 from segtui.tui.state.history import ListedRun
-from segtui.tui.text.styled import ACCENT, BAD, BOLD, MUTED, WARN, Line, hanging, ink, pairs, sections, wrap
+from segtui.tui.state.usage import UsageSnapshot
+from segtui.tui.text.styled import ACCENT, BAD, BOLD, MUTED, WARN, Line, clickable, hanging, ink, pairs, sections, wrap
+
+
+def home_heading(snapshot: UsageSnapshot | None, width: int) -> list[Line]:
+    free = free_gpus(snapshot.usage) if snapshot else []
+    machine = [clickable(line, "app.top") for line in strip(snapshot.usage, width)] if snapshot else [[]]
+    return [heading("", ["train and run segmentation models"], free, width), *machine]
 
 
 def offer_details(offer: ListedPreset, width: int) -> list[Line]:

@@ -31,6 +31,7 @@ def options_page(run: RunSnapshot, width: int) -> list[Line]:
     spec = run.spec
     about = {"id": run.folder.id, "workload": spec.workload, "device": spec.device, "preset": spec.preset}
     about |= {"sweep": spec.parent or "", "started in": spec.cwd, "folder": str(run.folder.path)}
+    fixed = {name: value for name, value in spec.options.items() if name not in spec.sweep}
 
     def table(values: Mapping[str, Any] | None, exact: bool = True) -> list[Line]:
         items = (values or {}).items()
@@ -38,10 +39,7 @@ def options_page(run: RunSnapshot, width: int) -> list[Line]:
 
     return sections(
         ("", wrap(spec.description, width) if spec.description else []),
-        (
-            f"Options of {spec.workload}",
-            table({name: value for name, value in spec.options.items() if name not in spec.sweep}),
-        ),
+        (f"Options of {spec.workload}", table(fixed)),
         ("Sweep", table(spec.sweep)),
         ("Limits", table(spec.limits, exact=False)),
         ("Slurm", table({name: value for name, value in (spec.slurm or {}).items() if value})),

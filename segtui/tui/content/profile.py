@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import accumulate, pairwise, zip_longest
+from itertools import accumulate, pairwise
 from typing import Any
 
 from segtui.record.schema.profile import Profile
@@ -29,6 +29,7 @@ from segtui.tui.text.styled import (
     WARN,
     Line,
     bar,
+    beside,
     fit,
     flowed,
     gap,
@@ -123,7 +124,7 @@ def profile_page(run: RunSnapshot, width: int) -> list[Line]:
         details = (("A step", _parts(profile, width)), ("The loop", pairs(loop_facts(profile), width)))
         return sections(("", top + _whole_step(profile, width)), *found, ranks, *details, warnings)
     left, right = sections(("A step", _parts(profile, half))), sections(("The loop", pairs(loop_facts(profile), half)))
-    both = [fit(a, half + BETWEEN) + b for a, b in zip_longest(left, right, fillvalue=Line())]
+    both = beside(left, right, half + BETWEEN)
     return sections(("", top), ("", _whole_step(profile, width)[:1]), ("", both), *found, ranks, warnings)
 
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+
+from rich.segment import Segment
+from rich.style import Style
 
 from segtui.system.holders import Process
 from segtui.system.usage import GpuUsage, Holder, Usage
@@ -21,13 +25,14 @@ from segtui.tui.content.usage import (
 )
 from segtui.tui.state.usage import CPU, RAM, UsageSnapshot
 from segtui.tui.text.grid import Column, lay_out
-from segtui.tui.text.sparkline import sparkline
 from segtui.tui.text.styled import (
     BOLD,
+    FAINT,
     GOOD,
     MUTED,
     PLAIN,
     Line,
+    beside,
     fit,
     gap,
     ink,
@@ -45,6 +50,8 @@ FIGURE_NAMES = {
     "temperature_c": "temperature",
     "power_w": "power",
 }
+# Braille dots, filled from the bottom to each height. The top row stays empty, which keeps lines of them apart.
+_LEFT, _RIGHT = (0, 0x40, 0x44, 0x46), (0, 0x80, 0xA0, 0xB0)
 
 
 def _held_columns(gpus: bool) -> tuple[Column, ...]:
@@ -71,6 +78,17 @@ def ranges(numbers: Sequence[int]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if run[2:] else ",".join(map(str, run)) for run in runs)
 
 
+def _sparkline(percents: Sequence[float | None], width: int, style: Style) -> Line:
+    """The latest values, two to a cell, ending at the right. Zero is a faint floor, and an unknown value a gap."""
+    values = list(percents[-2 * width :]) if width > 0 else []
+    values = [None] * (len(values) % 2) + values
+    line = [gap(width - len(values) // 2)]
+    for pair in zip(values[::2], values[1::2], strict=True):
+        left, right = (0 if value is None else min(max(math.ceil(value * 3 / 100), 1), 3) for value in pair)
+        line.append(Segment(chr(0x2800 + _LEFT[left] + _RIGHT[right]), style if any(pair) else FAINT))
+    return list(Segment.simplify(line))
+
+
 def host_lines(snapshot: UsageSnapshot, width: int) -> list[Line]:
     """CPU and RAM on the left, and the disks on the right."""
     usage, half = snapshot.usage, width * 3 // 5
@@ -87,7 +105,7 @@ def host_lines(snapshot: UsageSnapshot, width: int) -> list[Line]:
     for name, (used, total, style, figure, note) in rows.items():
         line = [ink(f"{name.upper()} ", BOLD), *share_bar(used, total, gauge, style, fills=name == RAM)]
         line += [gap(1), *fit([ink(figure)], figures), gap(2), *fit([ink(note, MUTED)], 22 if width >= WIDE else 20)]
-        left.append([*line, *sparkline(snapshot.history.get(name, ()), half - width_of(line), style)])
+        left.append([*line, *_sparkline(snapshot.history.get(name, ()), half - width_of(line), style)])
     right = [
         [
             *fit([ink(DISK_NAMES[disk.name], BOLD)], 5),
@@ -97,9 +115,7 @@ def host_lines(snapshot: UsageSnapshot, width: int) -> list[Line]:
         ]
         for disk in usage.disks
     ]
-    rows_needed = max(len(left), len(right))
-    left, right = ([*side, *[[]] * (rows_needed - len(side))] for side in (left, right))
-    return [[*fit(a, half), gap(3 if width >= WIDE else 2), *b] for a, b in zip(left, right, strict=True)]
+    return beside([fit(line, half) for line in left], right, half + (3 if width >= WIDE else 2))
 
 
 def _held_by(gpu: GpuUsage, wide: bool) -> Line:
@@ -143,7 +159,7 @@ def gpu_lines(snapshot: UsageSnapshot, width: int) -> list[Line]:
                 *share_bar(gpu.utilisation_percent, 100, gauge, GPU_STYLE, fills=False),
                 *fit([ink(percent(gpu.utilisation_percent))], 5, right=True),
             ],
-            sparkline(snapshot.history.get(gpu.uuid, ()), past * bool(snapshot.history), GPU_STYLE),
+            _sparkline(snapshot.history.get(gpu.uuid, ()), past * bool(snapshot.history), GPU_STYLE),
             [
                 *share_bar(gpu.used_bytes, gpu.total_bytes, gauge, RAM_STYLE),
                 *fit([ink(used_of(gpu.used_bytes, gpu.total_bytes))], memory, right=True),

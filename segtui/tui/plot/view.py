@@ -11,8 +11,6 @@ from segtui.report.charts.axes import room_to_grow, shortest_span
 from segtui.report.charts.plot import Plot
 from segtui.tui.text.styled import FAINT
 
-SMOOTHINGS = (0.0, 0.6, 0.9, 0.98)
-
 
 @dataclass(frozen=True)
 class ChartOptions:
@@ -22,10 +20,6 @@ class ChartOptions:
     smoothing: float = 0.0
     shades: bool = True
     border: Style = FAINT
-
-    def smoother(self) -> ChartOptions:
-        """With the next strength of smoothing, and after the strongest with none."""
-        return replace(self, smoothing=SMOOTHINGS[(SMOOTHINGS.index(self.smoothing) + 1) % len(SMOOTHINGS)])
 
 
 @dataclass(frozen=True)

@@ -95,5 +95,6 @@ def remarks(painting: Painting, width: int) -> list[Line]:
         short = [ink(names[0]), ink(" → ", MUTED), ink(names[1])]
         choices = ([place, labels, colour], [place, labels], [place, short])
         lines.append(first_that_fits([joined(parts, "  ") for parts in choices], width))
-    said = [wrap(text, width, WARN) for text in (entry.note, painting.remark) if text]
-    return lines + [line for text in said for line in text]
+    for text in filter(None, (entry.note, painting.remark)):
+        lines += wrap(text, width, WARN)
+    return lines

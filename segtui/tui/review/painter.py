@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image
@@ -60,12 +61,12 @@ class Painter:
     """The viewer may set `wanted` at any time. With `copies_only`, no file outside the run is read."""
 
     def __init__(self, *, copies_only: bool = False) -> None:
-        self._copies_only = copies_only
         self.wanted: Request | None = None
         self._painted: Request | None = None
-        self._originals: tuple[Review, Originals] | None = None
-        self._image: tuple[ScoredImage, Photo] | None = None
-        self._counted: tuple[ScoredImage, int | None, Counter[Kind]] | None = None
+        # Panning and zooming ask for the same image again and again.
+        originals = lru_cache(1)(lambda review: None if copies_only else Originals(review.intensity))
+        self._photo = lru_cache(1)(lambda review, entry: Photo(review, entry, originals(review)))
+        self._counts = lru_cache(1)(lambda review, entry, class_id: Errors(review, entry, class_id).counts())
 
     def read(self) -> Painting | None:
         if (request := self.wanted) is None or request == self._painted:
@@ -81,7 +82,8 @@ class Painter:
 
     def paint(self, request: Request) -> Painting:
         view, layout, capabilities = request.view, request.layout, request.capabilities
-        errors, photo = Errors(request.review, request.entry, request.class_id), self._photo(request)
+        subject = request.review, request.entry, request.class_id
+        errors, photo = Errors(*subject), self._photo(request.review, request.entry)
 
         def placed(cell: tuple[int, int]) -> list[tuple[Layer, int, int, Image.Image]]:
             drawn = zip(layout.places, _pictures(request, errors, photo, cell), strict=True)
@@ -100,20 +102,7 @@ class Painter:
             truth, predicted = errors.maps.sample(np.array(view.cursor[:1]), np.array(view.cursor[1:]))
             labels, colour = (truth.item(), predicted.item()), photo.colour_at(*view.cursor)
             blocks = [_with_cursor(lines, *layout.cell_of(view.cursor)) for lines in blocks]
-        return Painting(request, "", photo.remark, self._counts(errors), blocks, tiles, insets, labels, colour)
-
-    def _photo(self, request: Request) -> Photo:
-        if not self._originals or self._originals[0] is not request.review:
-            self._originals = request.review, Originals(request.review.intensity)
-        if not self._image or self._image[0] is not request.entry:
-            originals = None if self._copies_only else self._originals[1]
-            self._image = request.entry, Photo(request.review, request.entry, originals)
-        return self._image[1]
-
-    def _counts(self, errors: Errors) -> Counter[Kind]:
-        if not self._counted or self._counted[0] is not errors.entry or self._counted[1] != errors.class_id:
-            self._counted = errors.entry, errors.class_id, errors.counts()
-        return self._counted[2]
+        return Painting(request, "", photo.remark, self._counts(*subject), blocks, tiles, insets, labels, colour)
 
 
 def _pictures(request: Request, errors: Errors, photo: Photo, cell: tuple[int, int]) -> list[Image.Image]:

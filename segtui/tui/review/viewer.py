@@ -185,9 +185,8 @@ class Viewer(Panel):
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
         if self.placing:
-            self.show_view(
-                zoomed(replace(self.view, cursor=self.view.cursor or self._point(event)), self.placing, True)
-            )
+            view = replace(self.view, cursor=self.view.cursor or self._point(event))
+            self.show_view(zoomed(view, self.placing, True))
 
     def on_mouse_scroll_down(self) -> None:
         if self.placing:

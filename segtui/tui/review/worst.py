@@ -27,10 +27,11 @@ class WorstCase(Panel):
     def show(self, review: Review | None) -> None:
         self._review = review
         self.measure_again()
-        self._paint()
+        self.on_resize()
 
-    def on_resize(self) -> None:
-        self._paint()
+    @work(exclusive=True)
+    async def on_resize(self) -> None:
+        await self._paint()
 
     def _request(self, width: int) -> Request | None:
         if not (self._review and self._review.images):
@@ -39,11 +40,7 @@ class WorstCase(Panel):
         layout = lay_out(View(), entry.shape, width - 4, self.app.size.height // 2 - 3, 2)
         return Request(self._review, entry, None, View(), layout, self.app.capabilities)
 
-    @work(exclusive=True)
-    async def _paint(self) -> None:
-        await self._repaint(for_export=False)
-
-    async def _repaint(self, for_export: bool) -> Painting | None:
+    async def _paint(self, for_export: bool = False) -> Painting | None:
         if not (self.size.width and (request := self._request(self.size.width))):
             return None
         corner = self.region.x + 2, self.region.y
@@ -56,7 +53,7 @@ class WorstCase(Panel):
         return self._painting
 
     async def insets(self) -> list[Inset]:
-        painting = await self._repaint(for_export=True)
+        painting = await self._paint(for_export=True)
         return [replace(inset, row=self.region.y + 1) for inset in painting.insets] if painting else []
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:

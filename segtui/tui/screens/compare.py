@@ -9,19 +9,18 @@ from textual.containers import Vertical
 
 from segtui.record.schema.documents import Comparison
 from segtui.record.state.code import code_facts
-from segtui.record.state.training_axes import Axis
 from segtui.record.storage.folder import RunFolder
-from segtui.report.charts.curves import shared_axes
 from segtui.report.charts.metrics import letter
 from segtui.report.comparison.table import image_changes, paired_scores, tabulate
 from segtui.report.summary import headline
-from segtui.tui.content.banner import banner, check_lines, checks_tally, heading, outcome, run_heading
-from segtui.tui.content.charts import chartable, comparison_plot
+from segtui.tui.content.banner import check_lines, checks_tally, heading, outcome
+from segtui.tui.content.charts import comparison_plot
 from segtui.tui.content.metric_groups import metric_groups
 from segtui.tui.content.pages import options_page, setting, table_lines
 from segtui.tui.screens.tabbed import TabbedScreen
 from segtui.tui.state.comparison import ComparisonSnapshot, ComparisonSource
 from segtui.tui.state.history import ListedRun
+from segtui.tui.state.snapshot import RunSnapshot
 from segtui.tui.text.grid import Column, in_blocks, lay_out
 from segtui.tui.text.styled import (
     BAD,
@@ -48,12 +47,23 @@ Member = tuple[int, ListedRun]
 SPEED_COLUMNS = 5  # up to the speed's verdict
 NOTABLE = 0.05  # a change of quality by this share is worth more room than the speed ratio
 LONGEST_SHARED = 18
+MEMBER_COLUMNS = (
+    Column("variant", least=16),
+    Column("run"),
+    Column("status"),
+    Column("took", right=True),
+    Column("result", least=8),
+)
 _VERDICTS = {"faster": GOOD + BOLD, "slower": BAD + BOLD, "baseline": MUTED, "failed": BAD, "withheld": WARN}
 _VERDICTS |= {"better": GOOD + BOLD, "worse": BAD + BOLD}
 
 
 def _key(index: int) -> Line:
     return [ink(f"{letter(index)} ", trace_style(index) + BOLD)]
+
+
+def _figure(text: str) -> Line:
+    return [ink(text, _VERDICTS.get(text, PLAIN))]
 
 
 def _cells(comparison: Comparison, *, brief: bool = False) -> tuple[list[str], list[list[Line]], list[str]]:
@@ -64,8 +74,7 @@ def _cells(comparison: Comparison, *, brief: bool = False) -> tuple[list[str], l
     start = max(table.rows[0][0].rfind(mark, 0, max(shared - 1, 0)) for mark in " =/") + 1 if shared else 0
     for index, (row, (label, runs, *rest)) in enumerate(zip(comparison["rows"], table.rows, strict=True)):
         label = f"…{label[max(start, shared - LONGEST_SHARED) :]}" if shared > LONGEST_SHARED else label
-        figures = ([ink(cell, _VERDICTS.get(cell, PLAIN))] for cell in rest)
-        rows.append([[*_key(index), ink(label)], [status_mark(row["status"]), ink(f" {runs}")], *figures])
+        rows.append([[*_key(index), ink(label)], [status_mark(row["status"]), ink(f" {runs}")], *map(_figure, rest)])
     return table.header, rows, table.notes
 
 
@@ -79,10 +88,7 @@ def _paired(comparison: Comparison, width: int) -> list[Line]:
     if (scores := paired_scores(comparison)) is None:
         return []
     labels = [row[0] for row in _cells(comparison, brief=True)[1]]
-    rows = [
-        [label, *([ink(cell, _VERDICTS.get(cell, PLAIN))] for cell in row[1:])]
-        for label, row in zip(labels, scores.rows, strict=True)
-    ]
+    rows = [[label, *map(_figure, row[1:])] for label, row in zip(labels, scores.rows, strict=True)]
     columns = [Column(scores.header[0], least=12), *map(Column, scores.header[1:])]
     return lay_out(columns, rows, width) + _notes(scores.notes, width)
 
@@ -123,53 +129,33 @@ def results_page(snapshot: ComparisonSnapshot, width: int) -> list[Line]:
     )
 
 
+def _settings(run: RunSnapshot) -> dict[str, object]:
+    amounts = run.spec.limits | run.info.get("hardware", {})
+    facts = {"workload": run.spec.workload, "device": run.device, **run.spec.options}
+    facts |= {name: format_value(name, value) for name, value in amounts.items()}
+    return facts | run.info.get("versions", {}) | code_facts(run.info.get("code"))
+
+
 def differences_page(snapshot: ComparisonSnapshot, width: int) -> list[Line]:
     runs = {index: group[-1] for index, group in enumerate(snapshot.groups) if group}
-    settings = [
-        {
-            "workload": run.spec.workload,
-            "device": run.device,
-            **run.spec.options,
-            **{
-                name: format_value(name, value)
-                for name, value in (run.spec.limits | run.info.get("hardware", {})).items()
-            },
-            **run.info.get("versions", {}),
-            **code_facts(run.info.get("code")),
-        }
-        for run in runs.values()
-    ]
+    settings = [_settings(run) for run in runs.values()]
     names = dict.fromkeys(name for each in settings for name in each)
     values = {name: [setting(each[name]) if name in each else MISSING for each in settings] for name in names}
-    differing = [
-        line
-        for name, texts in values.items()
-        if len(set(texts)) > 1
-        for line in [[ink(name, BOLD)]]
-        + [
-            row
-            for index, text in zip(runs, texts, strict=True)
-            for row in hanging([ink("  "), *_key(index)], text, width)
-        ]
-    ]
+    differing: list[Line] = []
+    for name, texts in values.items():
+        if len(set(texts)) > 1:
+            differing.append([ink(name, BOLD)])
+            for index, text in zip(runs, texts, strict=True):
+                differing += hanging([ink("  "), *_key(index)], text, width)
     same = pairs(((name, texts[0]) for name, texts in values.items() if len(set(texts)) == 1), width)
     return sections(("Different", differing or [[ink("Nothing that segtui records.", MUTED)]]), ("The same", same))
 
 
 class CompareScreen(TabbedScreen[ComparisonSnapshot]):
     def __init__(self, folders: Sequence[RunFolder]) -> None:
-        self.source = ComparisonSource(folders)
-        super().__init__(self.source.read, folders)
+        super().__init__(ComparisonSource(folders), folders)
         self.table = Document("Comparison", id="comparison")
-        self.options, self.results = Document("Options"), Document("Results")
-        columns = [
-            Column("variant", least=16),
-            Column("run"),
-            Column("status"),
-            Column("took", right=True),
-            Column("result", least=8),
-        ]
-        self.members = Table[Member]("Runs", columns, self._member_cells, lambda member: member[1].folder)
+        self.members = Table[Member]("Runs", MEMBER_COLUMNS, self._member_cells, lambda member: member[1].folder)
         self.members.empty = "No run has started yet."
         self.pages = {
             "charts": Vertical(self.table, self.charts),
@@ -185,19 +171,8 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
         sweep = self.feed.latest and self.feed.latest.sweep
         return (sweep.folder, sweep.status) if sweep else None
 
-    def metrics(self) -> list[str]:
-        return chartable(self.feed.latest.runs if self.feed.latest else [])
-
-    def want(self, metrics: Sequence[str] | None) -> None:
-        self.source.wanted = metrics if self.page == "metrics" else self.charts.metrics
-
-    def axes(self) -> tuple[Axis, Sequence[Axis]]:
-        runs = [run.charts for run in self.feed.latest.runs] if self.feed.latest else []
-        axes = shared_axes(runs)
-        return next((run.axis for run in runs if run.axis != "time" and run.axis in axes), "time"), axes
-
-    def use_axis(self, axis: Axis) -> None:
-        self.source.axis = axis
+    def charted_runs(self) -> Sequence[RunSnapshot]:
+        return self.feed.latest.runs if self.feed.latest else []
 
     def _member_cells(self, member: Member) -> list[Line]:
         index, entry = member
@@ -212,7 +187,7 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
     def show(self, snapshot: ComparisonSnapshot) -> None:
         sweep, runs = snapshot.sweep, snapshot.runs
         if sweep:
-            self.heading.show(lambda width: [run_heading(sweep, width), *banner(sweep, width, self.banner_lines)])
+            self.show_heading(sweep)
         else:
             gone = sum(run.status == "deleted" for run in runs)
             right = [ink(f"✗ {gone} deleted, shown as last read", WARN)] if gone else []

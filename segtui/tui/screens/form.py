@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -69,7 +70,7 @@ class FormScreen(Screen[RunFolder | None]):
         self.fields, self.below = Fields(*self.rows), TextPanel()
         self.fields.border_title = "Options"
         self.problems: dict[str, str] = {}
-        self._device_problem: tuple[str, str | None] = ("auto", None)
+        self._missing_device = cache(availability.missing_device)
         self._starting = False
 
     def compose(self) -> ComposeResult:
@@ -90,15 +91,13 @@ class FormScreen(Screen[RunFolder | None]):
         ]
 
     def _validate(self) -> None:
-        self.problems, device = self.form.problems(), self.form.texts["device"]
-        if device != self._device_problem[0]:
-            self._device_problem = device, availability.missing_device(device)
+        self.problems = self.form.problems()
         self._mark()
 
     def _mark(self) -> None:
         changes, problems = self.form.changes(), dict(self.problems)
         # Only a warning: torch may find a device that we can't see, and Slurm's nodes have other devices.
-        if (reason := self._device_problem[1]) and self.form.texts.get("slurm") != "true":
+        if (reason := self._missing_device(self.form.texts["device"])) and self.form.texts.get("slurm") != "true":
             problems.setdefault("device", f"Not available here: {reason}.")
         for row in self.rows:
             row.mark(row.editor is self.focused, row.field.key in changes, problems.get(row.field.key, ""))

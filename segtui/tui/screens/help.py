@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from functools import partial
-from itertools import zip_longest
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from segtui.tui.screens.dialogs import Dialog
-from segtui.tui.text.styled import BOLD, MUTED, Line, fit, hanging, ink, sections, wrap
+from segtui.tui.text.styled import BOLD, MUTED, Line, beside, fit, hanging, ink, sections, wrap
 from segtui.tui.widgets.text import Document
 
 TWO_COLUMNS = 72
@@ -79,18 +78,14 @@ def _column(names: list[str], width: int) -> list[Line]:
     return sections(*((name, _rows(KEYS[name], width)) for name in names))
 
 
-def _beside(left: list[Line], right: list[Line], half: int) -> list[Line]:
-    return [fit(a, half) + b for a, b in zip_longest(left, right, fillvalue=Line())]
-
-
 def help_page(width: int, reviewing: bool = False) -> list[Line]:
     """The keys of the Review tab come first while it is open, as a small terminal has no room for all."""
     names, half = list(KEYS), width // 2
     lines, review = _column(names, width), _rows(REVIEW_KEYS, width)
     if width >= TWO_COLUMNS:
-        lines = _beside(_column(names[:3], half - 2), _column(names[3:], half), half)
+        lines = beside(_column(names[:3], half - 2), _column(names[3:], half), half)
         review = _rows(REVIEW_KEYS, half - 1)
-        review = _beside(review[: len(review) // 2], review[len(review) // 2 :], half)
+        review = beside(review[: len(review) // 2], review[len(review) // 2 :], half)
     parts = [("", lines), ("Review", review)]
     clicks = wrap("Tabs, rows and footer keys can be clicked. Hold shift to select text.", width, MUTED)
     return sections(*(parts[::-1] if reviewing else parts), ("", clicks))

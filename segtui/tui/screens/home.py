@@ -18,19 +18,21 @@ from segtui.record.state.run import LIVE
 from segtui.record.storage.folder import RunFolder
 from segtui.report import summary
 from segtui.report.comparison.table import sweep_verdict
-from segtui.tui.content.overview import offer_details, run_details
+from segtui.tui.content.overview import home_heading, offer_details, run_details
 from segtui.tui.screens.base import FedScreen
 from segtui.tui.screens.dialogs import KeyDialog
 from segtui.tui.state.catalogue import ListedPreset, checked, offers
+from segtui.tui.state.feed import Feed
 from segtui.tui.state.history import HistorySource, ListedRun
+from segtui.tui.state.usage import UsageSource
 from segtui.tui.text.grid import Column
 from segtui.tui.text.styled import ACCENT, BAD, BOLD, GOOD, MUTED, PLAIN, WARN, Line, bar, ink, joined, status_word
 from segtui.tui.widgets.keys import KeyBar
-from segtui.tui.widgets.machine_strip import MachineStrip
 from segtui.tui.widgets.table import Table
-from segtui.tui.widgets.text import Document
+from segtui.tui.widgets.text import Document, TextPanel
 from segtui.units import format_bytes, format_duration, format_value, some_names
 
+STRIP_INTERVAL_S = 2.0
 OFFER_COLUMNS = (Column(""), Column(""), Column("", least=10), Column("", least=10))
 RUN_COLUMNS = (
     Column(""),
@@ -56,6 +58,20 @@ def offer_cells(offer: ListedPreset) -> list[Line]:
 def started(created: float) -> str:
     then, now = time.localtime(created), time.localtime()
     return time.strftime("%H:%M" if then[:3] == now[:3] else "%d %b %H:%M" if then[0] == now[0] else "%d %b %Y", then)
+
+
+class MachineStrip(TextPanel):
+    """The heading has a feed of its own, so that neither a slow driver nor a long history holds up the other."""
+
+    def __init__(self) -> None:
+        super().__init__(partial(home_heading, None))
+        self.feed = Feed(UsageSource(processes=False).read, self, STRIP_INTERVAL_S)
+
+    def on_mount(self) -> None:
+        self.feed.start(wait=False)
+
+    def on_feed_updated(self) -> None:
+        self.show(partial(home_heading, self.feed.latest))
 
 
 class RunTable(Table[ListedRun]):
@@ -89,13 +105,9 @@ class HomeScreen(FedScreen[list[ListedRun]]):
         self._placed = False
 
     def compose(self) -> ComposeResult:
-        yield from (
-            self.heading,
-            Horizontal(self.presets, self.details, id="top"),
-            self.query_input,
-            self.runs,
-            KeyBar(),
-        )
+        yield self.heading
+        yield Horizontal(self.presets, self.details, id="top")
+        yield from (self.query_input, self.runs, KeyBar())
 
     def on_screen_suspend(self) -> None:
         self.heading.feed.pause()
@@ -211,9 +223,9 @@ class HomeScreen(FedScreen[list[ListedRun]]):
         self.update()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return (
-            bool(self.runs.rows) if action in ("pick", "delete", "export") else super().check_action(action, parameters)
-        )
+        if action in ("pick", "delete", "export"):
+            return bool(self.runs.rows)
+        return super().check_action(action, parameters)
 
     def action_pick(self) -> None:
         if entry := self.runs.current:

@@ -10,11 +10,10 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 
-from segtui.record.state.training_axes import Axis
 from segtui.record.storage.folder import RunFolder
 from segtui.record.storage.spec import PROBE
-from segtui.tui.content.banner import banner, checks_tally, run_heading
-from segtui.tui.content.charts import chartable, run_plot
+from segtui.tui.content.banner import checks_tally
+from segtui.tui.content.charts import run_plot
 from segtui.tui.content.dataset import dataset_page
 from segtui.tui.content.machine import (
     RANK_COLUMNS,
@@ -44,18 +43,16 @@ class RunScreen(TabbedScreen[RunSnapshot]):
         Binding("right_square_bracket", "step_preview(1)", show=False),
         Binding("S", "stacks", "stacks", tooltip="Show where each process of the run is now"),
     ]
+    AUTO_FOCUS = "#dataset, .chosen"
+    WHOLE_PAGES = ("metrics", "results")
+    source: RunSource
 
     def __init__(self, folder: RunFolder) -> None:
-        self.source = RunSource(folder)
-        super().__init__(self.source.read, [folder])
-        self.tail, self.thumbnail, self.summary = (
-            Log(id="tail"),
-            Preview(id="thumbnail"),
-            Document("Status", id="status"),
-        )
+        super().__init__(source := RunSource(folder), [folder])
+        self.tail, self.thumbnail = Log(id="tail"), Preview(id="thumbnail")
+        self.summary = Document("Status", id="status")
         self.masks, self.processes = Preview(), Document("Processes")
-        self.options, self.results = Document("Options"), Document("Results")
-        self.profile, spec = Document("Profile"), self.source.spec
+        self.profile, spec = Document("Profile"), source.spec
         profiled = spec.workload == PROBE or (spec.runs_user_command and spec.options.get("hooks"))
         self.ranks = Table[RankRow]("Ranks", RANK_COLUMNS, rank_cells, attrgetter("rank"))
         self.preview_index: int | None = None
@@ -77,38 +74,21 @@ class RunScreen(TabbedScreen[RunSnapshot]):
             self.pages = {"dataset": Horizontal(self.dataset, self.example)} | self.pages
             self.page = "dataset"
 
-    def on_mount(self) -> None:
-        if self.page == "dataset":
-            self.set_focus(self.dataset)
-
     def target(self) -> tuple[RunFolder, str] | None:
         return (run.folder, run.status) if (run := self.feed.latest) else None
 
-    def metrics(self) -> list[str]:
-        return chartable([run] if (run := self.feed.latest) else [])
-
-    def want(self, metrics: Sequence[str] | None) -> None:
-        self.source.wanted = metrics
-
-    def axes(self) -> tuple[Axis, Sequence[Axis]]:
-        return (run.charts.axis, run.charts.axes) if (run := self.feed.latest) else ("time", ())
-
-    def use_axis(self, axis: Axis) -> None:
-        self.source.axis = axis
+    def charted_runs(self) -> Sequence[RunSnapshot]:
+        return [run] if (run := self.feed.latest) else []
 
     def show(self, run: RunSnapshot) -> None:
-        several = len(run.ranks) > 1
         if run.has_review and "review" not in self.pages:
             self._add_review(run)
-        if self.page == "review":  # pictures need the room
-            self.heading.show(lambda width: [run_heading(run, width)])
-        else:
-            self.heading.show(lambda width: [run_heading(run, width), *banner(run, width, self.banner_lines)])
+        self.show_heading(run)
         self.tabs.show(partial(self.tab_line, rank_trouble(run) or checks_tally(run.checks)))
         if self.thumbnail.display != bool(run.previews):
             self.thumbnail.display = bool(run.previews)
             self.refresh_bindings()
-        of_rank = f" of rank {run.rank}" * several
+        of_rank = f" of rank {run.rank}" * (len(run.ranks) > 1)
         match self.page:
             case "charts":
                 self.charts.offer_score(run.score["name"] if run.score else "")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from textual import events, work
+from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
@@ -14,8 +14,12 @@ from textual.widget import Widget
 
 from segtui.record.state.training_axes import Axis
 from segtui.record.storage.folder import RunFolder
+from segtui.report.charts.curves import shared_axes
 from segtui.report.charts.metrics import TITLES
+from segtui.tui.content.banner import banner, run_heading
+from segtui.tui.content.charts import chartable
 from segtui.tui.screens.base import FedScreen, Snapshot
+from segtui.tui.state.snapshot import RunSnapshot, RunSource
 from segtui.tui.terminal.textual_internals import screen_rows
 from segtui.tui.text.styled import (
     ACCENT,
@@ -35,10 +39,11 @@ from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.log import Log
 from segtui.tui.widgets.metric_grid import MetricGrid
 from segtui.tui.widgets.panel import Panel
-from segtui.tui.widgets.text import TextPanel
+from segtui.tui.widgets.text import Document, TextPanel
 
 if TYPE_CHECKING:
     from segtui.report.picture.insets import Inset
+    from segtui.tui.state.comparison import ComparisonSource
 
 
 class TabbedScreen(FedScreen[Snapshot]):
@@ -49,35 +54,27 @@ class TabbedScreen(FedScreen[Snapshot]):
         *(Binding(str(number), f"tab({number - 1})", show=False) for number in range(1, 10)),
         Binding("slash", "search", "search the log", show=False, tooltip="Find text in the job's output"),
     ]
+    WHOLE_PAGES: ClassVar[tuple[str, ...]] = ("metrics",)  # those for which every metric is read
 
-    def __init__(self, read: Callable[[], Snapshot | None], folders: Sequence[RunFolder]) -> None:
-        super().__init__(read)
+    def __init__(self, source: RunSource | ComparisonSource, folders: Sequence[RunFolder]) -> None:
+        super().__init__(cast(Callable[[], Snapshot], source.read))
+        self.source = source
         self.folders = list(folders)
         self.heading, self.tabs = TextPanel(id="heading"), TextPanel(id="tabs")
         self.charts, self.output = Charts(), Log()
+        self.options, self.results = Document("Options"), Document("Results")
         self.grid = MetricGrid(self._open_metric)
         self.pages: dict[str, Widget] = {}
         self.page = "charts"
         self._borrowed: str | None = None  # the metric of a chart that now shows one from the Metrics tab
 
-    def metrics(self) -> list[str]:
-        """Those that could be charted."""
+    def charted_runs(self) -> Sequence[RunSnapshot]:
         raise NotImplementedError
 
-    def want(self, metrics: Sequence[str] | None) -> None:
-        """Have these read from now on. None is all."""
-        raise NotImplementedError
-
-    def axes(self) -> tuple[Axis, Sequence[Axis]]:
-        """The one that metrics are drawn against, and those that they could be."""
-        raise NotImplementedError
-
-    def use_axis(self, axis: Axis) -> None:
-        raise NotImplementedError
-
-    @property
-    def banner_lines(self) -> int:
-        return max(self.app.size.height // 7, 3)
+    def show_heading(self, run: RunSnapshot) -> None:
+        most = max(self.app.size.height // 7, 3)
+        with_banner = self.page != "review"  # pictures need the room
+        self.heading.show(lambda width: [run_heading(run, width), *(banner(run, width, most) if with_banner else [])])
 
     def compose(self) -> ComposeResult:
         yield from (self.heading, self.tabs)
@@ -86,7 +83,7 @@ class TabbedScreen(FedScreen[Snapshot]):
             yield page.add_class("page")
         yield KeyBar()
 
-    def on_resize(self, event: events.Resize) -> None:
+    def on_resize(self) -> None:
         self.update()
 
     def tab_line(self, corner: Line, width: int) -> list[Line]:
@@ -117,7 +114,7 @@ class TabbedScreen(FedScreen[Snapshot]):
         self._follow_page()
 
     def _follow_page(self) -> None:
-        self.want(None if self.page in ("results", "metrics") else self.charts.metrics)
+        self.source.wanted = None if self.page in self.WHOLE_PAGES else self.charts.metrics
         self.feed.wake()
         self.update()
 
@@ -145,11 +142,13 @@ class TabbedScreen(FedScreen[Snapshot]):
         self.action_page("charts")
 
     def action_next_axis(self) -> None:
-        axis, axes = self.axes()
+        runs = [run.charts for run in self.charted_runs()]
+        axes = runs[0].axes if len(runs) == 1 else shared_axes(runs)
+        axis: Axis = next((run.axis for run in runs if run.axis != "time" and run.axis in axes), "time")
         if len(axes) < 2:
             self.app.tell("No steps or epochs were recorded, so there is only time to draw against.")
             return
-        self.use_axis(axes[(axes.index(axis) + 1) % len(axes)])
+        self.source.axis = axes[(axes.index(axis) + 1) % len(axes)]
         self.feed.wake()
 
     @work
@@ -168,7 +167,7 @@ class TabbedScreen(FedScreen[Snapshot]):
     async def action_choose_metric(self) -> None:
         from segtui.tui.screens.dialogs import ListDialog
 
-        chart, names = self.charts.chosen, self.metrics()
+        chart, names = self.charts.chosen, chartable(self.charted_runs())
         rows = [
             [[ink(TITLES.get(name, name))], [ink("shown" * (name in self.charts.metrics), MUTED)]] for name in names
         ]

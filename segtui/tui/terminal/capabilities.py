@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from typing import Any
 
 from rich.cells import cell_len
 from rich.color import Color as RichColor
@@ -27,6 +28,8 @@ _DARK = """#15171c #dde1ea #2f333d #ff7085 #7fd88f #f5c062 #7aa7ff #c99bff #55d3
            #8d93a1 #ff9aa8 #a8ecb4 #ff9e64 #a5c2ff #ff8fd0 #9ff0d8 #ffffff"""
 _LIGHT = """#fafafa #23262e #dddfe3 #c62841 #1c7c35 #9a6400 #2358d0 #8036c9 #00788c #23262e
             #626875 #e0485f #2f9e4c #c4500a #4a78e0 #c02b8a #0a8a66 #000000"""
+# What Textual calls the first nine of them.
+_ROLES = ("background", "foreground", "panel", "error", "success", "warning", "primary", "secondary", "accent")
 
 _ASCII = dict(
     zip("╭╮╰╯┌┐└┘┬┴├┤─━═╌│┃┊▌▊▎▔▁█▀▄·…●○■✓✗×▸›→←↑↓▼▲±", "++++++++++++-=--||:>||-_#  |~*o#vxx>>><^vv^~", strict=True)
@@ -77,25 +80,10 @@ def palette(dark: bool) -> TerminalTheme:
 
 
 def _theme(name: str, dark: bool, surface: str) -> Theme:
-    background, text, selected, red, green, yellow, blue, magenta, cyan, _, muted, *_ = (
-        _DARK if dark else _LIGHT
-    ).split()
-    variables = {"muted": muted, "border-blurred": selected, "block-cursor-foreground": background}
-    return Theme(
-        name,
-        blue,
-        magenta,
-        yellow,
-        red,
-        green,
-        cyan,
-        text,
-        background,
-        surface,
-        selected,
-        dark=dark,
-        variables=variables,
-    )
+    codes = (_DARK if dark else _LIGHT).split()
+    roles: dict[str, Any] = dict(zip(_ROLES, codes, strict=False))
+    variables = {"muted": codes[10], "border-blurred": roles["panel"], "block-cursor-foreground": roles["background"]}
+    return Theme(name, surface=surface, dark=dark, variables=variables, **roles)
 
 
 def themes() -> list[Theme]:
@@ -106,11 +94,8 @@ def themes() -> list[Theme]:
     }
     variables = {**own.variables, **reverse, **plain, "muted": "ansi_bright_black", "ansi-background": "ansi_default"}
     variables["ansi-foreground"] = "ansi_default"
-    return [
-        _theme(DARK, True, "#22252b"),
-        _theme(LIGHT, False, "#ececee"),
-        replace(own, name=TERMINAL, variables=variables),
-    ]
+    terminal = replace(own, name=TERMINAL, variables=variables)
+    return [_theme(DARK, True, "#22252b"), _theme(LIGHT, False, "#ececee"), terminal]
 
 
 @cache

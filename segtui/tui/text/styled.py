@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
 from rich.segment import Segment
@@ -204,9 +205,9 @@ def boxed(
     ]
 
 
-def notice(text: str, width: int, height: int, heading: str = "") -> list[Line]:
+def notice(text: str, width: int, height: int) -> list[Line]:
     """What stands in the middle of a panel that has nothing else to show."""
-    rows = [*([[ink(heading, BOLD)]] if heading else []), *wrap(text, min(width, 64), MUTED)]
+    rows = wrap(text, min(width, 64), MUTED)
     return [*[[]] * ((height - len(rows)) // 2), *(centred(row, width) for row in rows)]
 
 
@@ -219,6 +220,11 @@ def flowed(parts: Iterable[Line], width: int) -> list[Line]:
         else:
             lines.append(cut(part, width))
     return lines
+
+
+def beside(left: Sequence[Line], right: Sequence[Line], start: int) -> list[Line]:
+    """Two columns, of which the right one begins at `start`."""
+    return [fit(a, start) + b for a, b in zip_longest(left, right, fillvalue=Line())]
 
 
 def sections(*named: tuple[str, Sequence[Line]]) -> list[Line]:

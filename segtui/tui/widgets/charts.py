@@ -21,12 +21,28 @@ from segtui.tui.text.styled import Line
 from segtui.tui.widgets.panel import Panel
 
 ZOOM = 2
+SMOOTHINGS = (0.0, 0.6, 0.9, 0.98)
 LIVE_GAP_S = 1.5  # so that a live run's charts, most of the cost of its screen, take every second snapshot
 ROOM_FOR_FIVE = 114  # columns
 AXIS_KEY = Binding("t", "screen.next_axis", "axis", tooltip="Draw metrics against time, steps or epochs")
 
 
-class Chart(Panel, can_focus=True):
+class ChartPanel(Panel, can_focus=True):
+    """One chart or many, which the user may smooth or put on a log scale."""
+
+    options = ChartOptions()
+
+    def action_smooth(self) -> None:
+        stronger = SMOOTHINGS[(SMOOTHINGS.index(self.options.smoothing) + 1) % len(SMOOTHINGS)]
+        self.options = replace(self.options, smoothing=stronger)
+        self.redraw()
+
+    def action_log_scale(self) -> None:
+        self.options = replace(self.options, log=not self.options.log)
+        self.redraw()
+
+
+class Chart(ChartPanel):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("m,enter", "screen.maximise", "maximise", tooltip="Fill the screen with this chart"),
         Binding("plus,equals_sign", f"zoom({1 / ZOOM})", "zoom", key_display="+ -", tooltip="Zoom in"),
@@ -46,7 +62,7 @@ class Chart(Panel, can_focus=True):
 
     def __init__(self, metric: str, *, id: str) -> None:
         super().__init__(id=id)
-        self.metric, self.options = metric, ChartOptions()
+        self.metric = metric
         self._plot = Plot(metric, "", empty="Opening…")
         self._drawing = Drawing([])
         self._drawn_from: object = None
@@ -79,14 +95,6 @@ class Chart(Panel, can_focus=True):
 
     def action_cursor(self, columns: int) -> None:
         self.charts.move_to(self.timeline.moved(columns / (len(self._drawing.columns) or 40), self._window))
-
-    def action_smooth(self) -> None:
-        self.options = self.options.smoother()
-        self.redraw()
-
-    def action_log_scale(self) -> None:
-        self.options = replace(self.options, log=not self.options.log)
-        self.redraw()
 
     def action_reset(self) -> None:
         self.options = ChartOptions()

@@ -42,8 +42,8 @@ class Log(ScrollingPanel):
     ]
 
     def __init__(self, *, id: str | None = None) -> None:
-        super().__init__(id=id)
-        self.title, self.wrapped = "Log", False
+        super().__init__("Log", id=id)
+        self.wrapped = False
         self._latest: Sequence[str] = ()
         self._held: Sequence[str] | None = None
         self._pattern: re.Pattern[str] | None = None
@@ -62,9 +62,7 @@ class Log(ScrollingPanel):
         """For plain text, in any case, starting from the latest match."""
         self._pattern = re.compile(re.escape(text), re.IGNORECASE) if text else None
         self._held = self._latest if text else None
-        self._matches = [
-            index for index, line in enumerate(self._latest) if self._pattern and self._pattern.search(line)
-        ]
+        self._matches = [at for at, line in enumerate(self._latest) if self._pattern and self._pattern.search(line)]
         self._match = 0
         self.action_find(-1)
         self.refresh_bindings()

@@ -12,16 +12,15 @@ from textual.binding import Binding, BindingType
 
 from segtui.report.charts.plot import Plot
 from segtui.tui.plot.chart import draw_chart
-from segtui.tui.plot.view import ChartOptions, Timeline
+from segtui.tui.plot.view import Timeline
 from segtui.tui.text.styled import ACCENT, BOLD, FAINT, MUTED, WARN, Line, cut, fit, ink, joined, notice, width_of
-from segtui.tui.widgets.charts import AXIS_KEY
-from segtui.tui.widgets.panel import Panel
+from segtui.tui.widgets.charts import AXIS_KEY, ChartPanel
 
 NARROWEST = 38
 SHORTEST, ROOMY, TALLEST = 8, 12, 24  # lines of a row of charts, with the line for its headings
 
 
-class MetricGrid(Panel, can_focus=True):
+class MetricGrid(ChartPanel):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,m", "open", "maximise", key_display="enter", tooltip="Fill the screen with this chart"),
         Binding("slash", "screen.filter_metrics", "filter", tooltip="Show only the metrics that have certain words"),
@@ -42,7 +41,6 @@ class MetricGrid(Panel, can_focus=True):
         super().__init__()
         self.words, self.current = "", ""  # the filter, and the metric that the keys act on
         self._open = open_metric
-        self._options = ChartOptions()
         self._groups: Mapping[str, Sequence[str]] = {}
         self._plot_of: Callable[[str], Plot] = lambda name: Plot(name, name)
         self._live = False
@@ -78,7 +76,7 @@ class MetricGrid(Panel, can_focus=True):
     def _chart(self, name: str, width: int, height: int) -> list[Line]:
         plot = replace(self._plot_of(name), phases=())
         border = ACCENT if name == self.current else FAINT
-        options = replace(self._options, shades=self.app.capabilities.shades, border=border)
+        options = replace(self.options, shades=self.app.capabilities.shades, border=border)
         inputs = (plot, self._live, options, width, height)
         if name not in self._drawn or self._drawn[name][0] != inputs:
             timeline = Timeline.covering(plot.axis, plot.end, self._live)
@@ -126,14 +124,6 @@ class MetricGrid(Panel, can_focus=True):
     def action_open(self) -> None:
         if self.current:
             self._open(self.current)
-
-    def action_smooth(self) -> None:
-        self._options = self._options.smoother()
-        self.redraw()
-
-    def action_log_scale(self) -> None:
-        self._options = replace(self._options, log=not self._options.log)
-        self.redraw()
 
     def on_mouse_scroll_down(self) -> None:
         self.action_move(1)

@@ -13,7 +13,7 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from segtui.tui.text.styled import ACCENT, FAINT, MUTED, Line, ink
+from segtui.tui.text.styled import ACCENT, BOLD, FAINT, MUTED, Line, boxed, ink
 
 if TYPE_CHECKING:
     from segtui.report.picture.insets import Inset
@@ -104,19 +104,21 @@ class ScrollingPanel(Panel, can_focus=True):
         Binding("end,G", "move(1_000_000)", show=False),
     ]
 
-    top = 0
-    length = 0
-    page = 1
+    def __init__(self, title: str, *, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self.title = title
+        self.corner: Line = []
+        self.top, self.length, self.page = 0, 0, 1
 
     def visible_part(self, length: int, page: int) -> slice:
         self.length, self.page = length, max(page, 1)
         self.top = max(min(self.top, length - self.page), 0)
         return slice(self.top, self.top + self.page)
 
-    def position(self) -> Line:
-        if self.length <= self.page:
-            return []
-        return [ink(f"{self.top + 1:,}-{self.top + self.page:,} of {self.length:,}", MUTED)]
+    def in_box(self, body: list[Line], width: int, height: int) -> list[Line]:
+        position = f"{self.top + 1:,}-{self.top + self.page:,} of {self.length:,}"
+        note = [ink(position, MUTED)] if self.length > self.page else []
+        return boxed(body, width, height, [ink(self.title, BOLD)], corner=self.corner, note=note, style=self.border)
 
     def action_move(self, lines: int) -> None:
         self.top = max(min(self.top + lines, self.length - self.page), 0)

@@ -14,11 +14,9 @@ from textual.message import Message
 from segtui.tui.text.grid import Column, lay_out
 from segtui.tui.text.styled import (
     ACCENT,
-    BOLD,
     MUTED,
     SELECTED,
     Line,
-    boxed,
     fit,
     gap,
     ink,
@@ -34,9 +32,8 @@ Row = TypeVar("Row")
 class Table(ScrollingPanel, Generic[Row]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "choose", "open", key_display="enter")]
 
-    @dataclass
     class Moved(Message):
-        table: ScrollingPanel
+        """The cursor is on another row."""
 
     @dataclass
     class Chosen(Message):
@@ -51,9 +48,8 @@ class Table(ScrollingPanel, Generic[Row]):
         *,
         id: str | None = None,
     ) -> None:
-        super().__init__(id=id)
-        self.title, self.empty = title, ""
-        self.corner: Line = []
+        super().__init__(title, id=id)
+        self.empty = ""
         self.rows: Sequence[Row] = ()
         self.cursor = 0
         self._columns, self._cells, self._key = columns, cells, key
@@ -83,14 +79,12 @@ class Table(ScrollingPanel, Generic[Row]):
         for index, line in enumerate(lines, self.top):
             marked = [ink("▸ ", ACCENT if active else MUTED) if index == self.cursor else gap(2), *line]
             body.append(restyled(fit(marked, width - 4), SELECTED) if index == self.cursor and active else marked)
-        body = body if rows else notice(self.empty, width - 4, height - 2)
-        title = [ink(self.title, BOLD)]
-        return boxed(body, width, height, title, corner=self.corner, note=self.position(), style=self.border)
+        return self.in_box(body if rows else notice(self.empty, width - 4, height - 2), width, height)
 
     def action_move(self, lines: int) -> None:
         self.cursor = max(min(self.cursor + lines, len(self.rows) - 1), 0)
         self.redraw()
-        self.post_message(self.Moved(self))
+        self.post_message(self.Moved())
 
     def action_choose(self) -> None:
         if self.rows:

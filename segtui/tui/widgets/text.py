@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from textual.geometry import Size
 
-from segtui.tui.text.styled import BOLD, Line, boxed, ink
+from segtui.tui.text.styled import Line
 from segtui.tui.widgets.panel import Panel, ScrollingPanel
 
 Content = Callable[[int], list[Line]]
@@ -39,9 +39,8 @@ class Document(ScrollingPanel):
     """In a frame, and scrolled by keys or the wheel."""
 
     def __init__(self, title: str, content: Content = lambda width: [], *, id: str | None = None) -> None:
-        super().__init__(id=id)
-        self.title, self._content = title, content
-        self.corner: Line = []
+        super().__init__(title, id=id)
+        self._content = content
 
     def show(self, content: Content) -> None:
         self._content, length = content, self.length
@@ -54,6 +53,4 @@ class Document(ScrollingPanel):
 
     def draw(self, width: int, height: int) -> list[Line]:
         lines = self._content(width - 4)
-        body = lines[self.visible_part(len(lines), height - 2)]
-        title = [ink(self.title, BOLD)]
-        return boxed(body, width, height, title, corner=self.corner, note=self.position(), style=self.border)
+        return self.in_box(lines[self.visible_part(len(lines), height - 2)], width, height)
