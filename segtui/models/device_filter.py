@@ -6,7 +6,7 @@ survive NMS are then turned into runs.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torchvision.ops import nms
 
 from segtui.data.instances import Instances
 from segtui.data.rle import RunMask
-from segtui.models.mask_filter import STABILITY_OFFSET, Grid, suppress
+from segtui.models.mask_filter import STABILITY_OFFSET, Grid, run_edges, suppress
 
 FRAME_PIXELS = 1 << 27  # of frame-sized logits at a time
 HELD_LOGITS = 3 << 26  # all that SAM2 can give for 1,024 points
@@ -75,7 +75,6 @@ class DeviceFilter:
         return found.take(found.areas > 0)
 
 
-def _runs(logits: Tensor, height: int, width: int) -> Iterator[np.ndarray]:
-    inside = F.pad(_frames(logits, height, width) > 0, (1, 1))
-    mask, x, y = (inside[..., 1:] ^ inside[..., :-1]).nonzero().cpu().numpy().T
-    yield from np.split(x * height + y, np.searchsorted(mask, np.arange(1, len(logits))))
+def _runs(logits: Tensor, height: int, width: int) -> list[np.ndarray]:
+    mask, x, y = run_edges(_frames(logits, height, width)).cpu().numpy().T
+    return np.split(x * height + y, np.searchsorted(mask, np.arange(1, len(logits))))

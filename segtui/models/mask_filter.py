@@ -56,51 +56,39 @@ class _Axis:
 
 def stable_masks(logits: Tensor, scores: Tensor, height: int, width: int, stability: float) -> Instances:
     """Those of `logits` [K, h, w] that, at frame size, change little when the threshold moves by the offset."""
-    shape = height, width
-    if logits.device.type == "cpu" and len(logits) > 1:  # each alone has a smaller box to look at
-        pairs = zip(logits.split(1), scores.split(1), strict=True)
-        return Instances.joined((stable_masks(one, score, *shape, stability) for one, score in pairs), shape)
-
+    shape, found = (height, width), []
     down, across = _Axis(logits.shape[1], height, logits.device), _Axis(logits.shape[2], width, logits.device)
-    # Interpolation never exceeds its inputs, so nothing outside this box can count for anything.
-    highest = logits.amax(0)
-    rows = down.touching(highest.amax(1) > -STABILITY_OFFSET)
-    columns = across.touching(highest.amax(0) > -STABILITY_OFFSET)
-    if not rows or not columns:
-        return Instances.joined([], shape)
-    tall = down.resize(logits.transpose(0, 1).flatten(1), rows)
-    tall = tall.view(len(rows), len(logits), -1).permute(2, 1, 0).contiguous()  # [w, K, rows]: runs go down columns
+    strip_pixels = CPU_STRIP_PIXELS if logits.device.type == "cpu" else GPU_STRIP_PIXELS
+    for one, score in zip(logits, scores.tolist(), strict=True):
+        # Interpolation never exceeds its inputs, so nothing outside this box can count for anything.
+        rows = down.touching(one.amax(1) > -STABILITY_OFFSET)
+        columns = across.touching(one.amax(0) > -STABILITY_OFFSET)
+        if not rows or not columns:
+            continue
+        tall = down.resize(one, rows).T.contiguous()  # [w, rows]: runs go down columns
+        step = max(1, strip_pixels // len(rows))
+        strips = [columns[start : start + step] for start in range(0, len(columns), step)]
 
-    inner, outer = (torch.zeros(len(logits), dtype=torch.int64, device=logits.device) for _ in range(2))
-    for strip in _strips(columns, tall):
-        values = _frame_logits(tall, across, strip)
-        inner += values.clone().gt_(STABILITY_OFFSET).sum(2).long().sum(0)
-        outer += values.gt_(-STABILITY_OFFSET).sum(2).long().sum(0)
-    ratios = inner / outer
-    stable = (ratios >= stability).nonzero()[:, 0]
-    if not len(stable):
-        return Instances.joined([], shape)
-
-    tall = tall[:, stable] if len(stable) < len(logits) else tall
-    found = []
-    for strip in _strips(columns, tall):
-        inside = F.pad(_frame_logits(tall, across, strip) > 0, (1, 1))
-        x, mask, y = (inside[..., 1:] ^ inside[..., :-1]).nonzero().unbind(1)
-        found.append(torch.stack([mask, (x + strip.start) * height + y + rows.start]))
-    owners, edges = torch.cat(found, dim=1).cpu().numpy()
-    masks = [RunMask(edges[owners == index], shape) for index in range(len(stable))]
-    kept = Instances.of_masks(masks, shape, scores=scores[stable].tolist(), stability=ratios[stable].tolist())
+        inner, outer = (one.new_zeros((), dtype=torch.int64) for _ in range(2))
+        for strip in strips:
+            values = across.resize(tall, strip)
+            inner += values.clone().gt_(STABILITY_OFFSET).sum(1).long().sum()
+            outer += values.gt_(-STABILITY_OFFSET).sum(1).long().sum()
+        if (ratio := inner / outer) >= stability:
+            edges = []
+            for strip in strips:
+                x, y = run_edges(across.resize(tall, strip)).unbind(1)
+                edges.append((x + strip.start) * height + y + rows.start)
+            mask = RunMask(torch.cat(edges).cpu().numpy(), shape)
+            found.append(Instances.of_masks([mask], shape, scores=score, stability=float(ratio)))
+    kept = Instances.joined(found, shape)
     return kept.take(kept.areas > 0)
 
 
-def _strips(columns: range, tall: Tensor) -> list[range]:
-    pixels = CPU_STRIP_PIXELS if tall.device.type == "cpu" else GPU_STRIP_PIXELS
-    step = max(1, pixels // tall[0].numel())
-    return [columns[start : start + step] for start in range(0, len(columns), step)]
-
-
-def _frame_logits(tall: Tensor, across: _Axis, strip: range) -> Tensor:
-    return across.resize(tall.flatten(1), strip).unflatten(1, tall.shape[1:])
+def run_edges(logits: Tensor) -> Tensor:
+    """The indices at which a run of positive logits starts or has ended, along the last axis."""
+    inside = F.pad(logits > 0, (1, 1))
+    return (inside[..., 1:] ^ inside[..., :-1]).nonzero()
 
 
 def suppress(masks: Instances, iou: float) -> Instances:

@@ -42,13 +42,13 @@ class GridSegmenter:
 
     decoder = "plain"
 
-    def __init__(self, model: Any, grid: Grid, batch: int | None = None, precision: str = "fp32") -> None:
+    def __init__(self, model: Any, grid: Grid, precision: str = "fp32") -> None:
         self.model, self.grid, self.precision = model, grid, precision
         self.size = input_size(model.config)
         self.encode: Callable[[Tensor], Any] = model.get_image_embeddings
         self._device = model.device
         kind = "cpu" if self._device.type == "cpu" else "accelerator"
-        self._batch, self._batches_a_wait = batch or PLAIN_BATCH[kind], PLAIN_BATCHES_A_WAIT[kind]
+        self._batch, self._batches_a_wait = PLAIN_BATCH[kind], PLAIN_BATCHES_A_WAIT[kind]
         self._filter = None if kind == "cpu" else DeviceFilter()
 
     def in_fp32(self) -> GridSegmenter:
@@ -114,7 +114,7 @@ class FastSam2Segmenter(GridSegmenter):
     decoder = "fast"
 
     def __init__(self, model: Any, grid: Grid, precision: str = "fp32") -> None:
-        super().__init__(model, grid, precision=precision)
+        super().__init__(model, grid, precision)
         self.encode = HieraEncoder(model) if HieraEncoder.supports(model) else model.get_image_embeddings
         self._upscaler = Upscaler(model.mask_decoder, DTYPES[precision])
 
@@ -132,7 +132,7 @@ class ProcessorSegmenter(GridSegmenter):
     """Other architectures, whose own image processor knows their normalisation and whether they pad or stretch."""
 
     def __init__(self, model: Any, processor: Any, grid: Grid, precision: str = "fp32") -> None:
-        super().__init__(model, grid, precision=precision)
+        super().__init__(model, grid, precision)
         self._processor = processor
 
     def in_fp32(self) -> GridSegmenter:
@@ -161,7 +161,7 @@ def load_segmenter(
         if fast and device.type in CHECKED_DEVICES and not _decoders_agree(sam2):
             print(f"The fast decoder gives other logits than SAM2's own on {device}, so that one is used.", flush=True)
             fast = False
-        return (FastSam2Segmenter if fast else GridSegmenter)(sam2, grid, precision=precision)
+        return (FastSam2Segmenter if fast else GridSegmenter)(sam2, grid, precision)
     if config.model_type not in OTHER_ARCHITECTURES:
         raise InputError(
             f'{model} is a "{config.model_type}" model, which cannot be prompted with a grid of points.',
