@@ -26,22 +26,16 @@ def load_pretrained(cls: Any, model: str | Path, **kwargs: Any) -> Any:
     Pass `output_loading_info=True` to judge that yourself.
     """
     folder = model_folder(model)
-    with quiet_transformers():
-        if folder is not None:
-            try:
-                return _load(cls, str(folder), kwargs)
-            except (SegtuiError, MemoryError):
-                raise
-            except Exception as error:  # JSON, safetensors and config validation each raise their own
-                advice = "The folder should hold what save_pretrained writes."
-                raise InputError(f"The model in {folder} cannot be loaded: {first_line(error)}", advice) from None
-        name = str(model)
-        try:
-            return _load(cls, name, {**kwargs, "local_files_only": True})
-        except (SegtuiError, MemoryError):
-            raise
-        except Exception:  # not cached, or only in part
-            return _download(cls, name, kwargs)
+    try:
+        with quiet_transformers():
+            return _from_hub(cls, str(model), kwargs) if folder is None else _load(cls, str(folder), kwargs)
+    except (SegtuiError, MemoryError):
+        raise
+    except Exception as error:  # JSON, safetensors, config validation and the Hub each raise their own
+        if folder is None:
+            raise _explain(str(model), error) from None
+        advice = "The folder should hold what save_pretrained writes."
+        raise InputError(f"The model in {folder} cannot be loaded: {first_line(error)}", advice) from None
 
 
 def model_folder(model: str | Path) -> Path | None:
@@ -89,15 +83,15 @@ def _load(cls: Any, source: str, kwargs: dict[str, Any]) -> Any:
     return loaded
 
 
-def _download(cls: Any, name: str, kwargs: dict[str, Any]) -> Any:
+def _from_hub(cls: Any, name: str, kwargs: dict[str, Any]) -> Any:
     try:
+        return _load(cls, name, {**kwargs, "local_files_only": True})
+    except (SegtuiError, MemoryError):
+        raise
+    except Exception:  # not cached, or only in part
         # One request first: it fails at once and with the true reason, where from_pretrained retries for a minute.
         huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(name, "config.json"), timeout=_TIMEOUT_S)
         return _load(cls, name, kwargs)
-    except (SegtuiError, MemoryError):
-        raise
-    except Exception as error:
-        raise _explain(name, error) from None
 
 
 def _explain(name: str, error: BaseException) -> UnavailableError:
@@ -105,13 +99,9 @@ def _explain(name: str, error: BaseException) -> UnavailableError:
     while causes[-1].__cause__ is not None:
         causes.append(causes[-1].__cause__)
     status = next((c.response.status_code for c in causes if isinstance(c, hub_errors.HfHubHTTPError)), None)
-
-    def caused_by(*kinds: type) -> bool:
-        return any(isinstance(cause, kinds) for cause in causes)
-
-    if caused_by(hub_errors.OfflineModeIsEnabled):
+    if any(isinstance(cause, hub_errors.OfflineModeIsEnabled) for cause in causes):
         why, advice = "it is not cached, and HF_HUB_OFFLINE is set", f"Unset that, {_USE_A_FOLDER}"
-    elif caused_by(hub_errors.GatedRepoError):
+    elif any(isinstance(cause, hub_errors.GatedRepoError) for cause in causes):
         why = "it is gated"
         advice = f"Ask for access at https://huggingface.co/{name} and run `hf auth login`, {_USE_A_FOLDER}"
     elif status in (401, 403, 404):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -61,18 +63,22 @@ def is_sam(weights: Path) -> bool:
     return weights.name.endswith(tuple(known)) or weights.name.lower().startswith("sam")
 
 
+@contextmanager
+def loading(weights: Path, kind: str, advice: str) -> Iterator[None]:
+    """Blames the file for an error in the block: unpickling a wrong file can raise anything."""
+    try:
+        yield
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{weights} does not load as {kind}: {first_line(error).rstrip('.:')}.", advice) from error
+
+
 def load_segmentation_model(weights: Path) -> Any:
     """The `YOLO` in a `.pt` file that exists, if it gives masks: its task is "segment" or "semantic"."""
     ultralytics = import_ultralytics()
-    try:
+    with loading(weights, "a YOLO checkpoint", "Give a .pt file that ultralytics saved, such as weights/best.pt."):
         model = ultralytics.YOLO(str(weights))
-    except (MemoryError, torch.OutOfMemoryError):
-        raise
-    except Exception as error:  # unpickling a wrong file can raise anything
-        raise InputError(
-            f"{weights} does not load as a YOLO checkpoint: {first_line(error).rstrip('.:')}.",
-            "Give a .pt file that ultralytics saved, such as weights/best.pt.",
-        ) from error
     if model.task not in ("segment", "semantic"):
         raise InputError(
             f'{weights} is a YOLO model for the task "{model.task}", which gives no masks.',
@@ -88,13 +94,8 @@ def load_nano_backbone(weights: Path | None = None) -> torch.nn.Sequential:
     ultralytics = import_ultralytics()
     if weights is None:
         return ultralytics.YOLO("yolov8n.yaml").model.model[:BACKBONE_LAYERS]
-    try:
+    with loading(weights, "a YOLO checkpoint", "Give the path of a whole yolov8n.pt."):
         backbone = ultralytics.YOLO(str(weights)).model.model[:BACKBONE_LAYERS]
-    except Exception as error:  # unpickling a wrong file can raise anything
-        reason = first_line(error)
-        raise InputError(
-            f"{weights} does not load as a YOLO checkpoint: {reason}", "Give the path of a whole yolov8n.pt."
-        ) from error
     parameters = sum(parameter.numel() for parameter in backbone.parameters())
     if parameters != NANO_BACKBONE_PARAMETERS:
         raise InputError(

@@ -10,9 +10,8 @@ import torch
 
 from segtui.data.instances import Instances
 from segtui.data.rle import RunMask
-from segtui.errors import InputError, first_line
 from segtui.models.mask_filter import STABILITY_OFFSET, Grid
-from segtui.models.yolo.library import import_ultralytics, is_sam
+from segtui.models.yolo.library import import_ultralytics, is_sam, loading
 
 DEFAULT_SIZE = 1024
 # Its SAM predictor holds three 1024 x 1024 floats a point, so its own batch of 64 costs a CPU gigabytes.
@@ -28,7 +27,8 @@ class UltralyticsSegmenter:
         # `retina_masks` gives masks at frame size, where they would otherwise be the size of the padded input.
         shared |= {"retina_masks": True, "verbose": False, "save": False}
         self._arguments: dict[str, Any]
-        try:
+        advice = "ultralytics goes by the file's name: a SAM checkpoint must end like sam2.1_t.pt or sam_b.pt."
+        with loading(weights, "SAM" if is_sam(weights) else "FastSAM", advice):
             if is_sam(weights):
                 sam = ultralytics.SAM(str(weights))
                 # Only the predictor takes the grid's options: `SAM.predict` would keep its own 0.88 whatever `conf` is.
@@ -46,14 +46,6 @@ class UltralyticsSegmenter:
                 if fast_sam.task != "segment":
                     raise ValueError(f'its task is "{fast_sam.task}", which gives no masks')
                 self._predict, self._arguments = fast_sam.predict, shared
-        except (MemoryError, torch.OutOfMemoryError):
-            raise
-        except Exception as error:  # unpickling a wrong file can raise anything
-            reason = first_line(error)
-            raise InputError(
-                f"{weights} does not load as {'SAM' if is_sam(weights) else 'FastSAM'}: {reason.rstrip('.:')}.",
-                "ultralytics goes by the file's name: a SAM checkpoint must end like sam2.1_t.pt or sam_b.pt.",
-            ) from error
 
     @torch.inference_mode()
     def __call__(self, image: np.ndarray) -> Instances:
