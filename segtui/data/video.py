@@ -36,9 +36,8 @@ class VideoInfo:
     rate: Fraction | None
 
 
-def read_frames(path: Path | str, limit: int | None = None) -> Generator[Frame, None, None]:
+def read_frames(path: Path, limit: int | None = None) -> Generator[Frame, None, None]:
     """Yield up to `limit` RGB frames of shape [H, W, 3]: each stored frame once, whatever its time stamp."""
-    path = Path(path)
     with closing(_read_images(path) if _is_images(path) else _decode(path)) as frames:
         yield from itertools.islice(frames, limit)
 
@@ -48,20 +47,17 @@ class FrameReader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._files = frame_files(path) if _is_images(path) else []
-        self._frames = _decode(path)
+        self._frames = read_frames(path)
         self._next = 0
 
     def read(self, number: int) -> Frame:
-        if number < len(self._files):
-            return read_image(self._files[number])
-        if not self._files and not self._next <= number <= self._next + _NEAR_FRAMES:
-            if (frame := self._sought(number)) is not None:
+        if not self._next <= number <= self._next + _NEAR_FRAMES:
+            if not _is_images(self.path) and (frame := self._seek(number)) is not None:
                 return frame
             if number < self._next:
                 self.close()
-                self._frames, self._next = _decode(self.path), 0
-        frame = None if self._files else next(itertools.islice(self._frames, number - self._next, None), None)
+                self._frames, self._next = read_frames(self.path), 0
+        frame = next(itertools.islice(self._frames, number - self._next, None), None)
         self._next = number + 1
         if frame is None:
             raise InputError(f"{self.path} has no frame {number}.", "Check that it is the same video.")
@@ -84,7 +80,7 @@ class FrameReader:
             return []
         return [stamp for stamp in known if stamp >= first.pts]
 
-    def _sought(self, number: int) -> Frame | None:
+    def _seek(self, number: int) -> Frame | None:
         with suppress(av.FFmpegError, IndexError), _open(self.path) as (container, stream):
             stamp, size = self._stamps[number], (stream.width, stream.height)
             container.seek(stamp, stream=stream)
@@ -94,13 +90,12 @@ class FrameReader:
         return None
 
 
-def first_frame(path: Path | str) -> Frame:
+def first_frame(path: Path) -> Frame:
     with closing(read_frames(path, limit=1)) as frames:
         return next(frames)
 
 
-def video_info(path: Path | str) -> VideoInfo:
-    path = Path(path)
+def video_info(path: Path) -> VideoInfo:
     if _is_images(path):
         return VideoInfo(len(frame_files(path)), None)
     with _open(path) as (container, stream):

@@ -13,16 +13,16 @@ from torch.nn import functional as F
 
 WIDTH = 32
 LEARNING_RATE = 1e-4
-# For each of the first three decoder stages: the YOLOv8n layer that feeds it, that layer's channels, and how many
-# times smaller than the image the stage is.
-FEEDBACK_TAPS = ((9, 256, 8), (6, 128, 4), (4, 64, 2))
+# For each of the first three decoder stages: the YOLOv8n layer that feeds it, that layer's channels, the stage's
+# own, and how many times smaller than the image the stage is.
+FEEDBACK_TAPS = ((9, 256, 4 * WIDTH, 8), (6, 128, 2 * WIDTH, 4), (4, 64, WIDTH, 2))
 
 
 def _conv(inputs: int, outputs: int, kernel: int) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
 
 
-def _cbr(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
+def _conv_norm_relu(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
     return nn.Sequential(_conv(inputs, outputs, kernel), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
@@ -33,7 +33,7 @@ def _resize(features: Tensor, size: Sequence[int]) -> Tensor:
 class ResidualBlock(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.body = nn.Sequential(_cbr(width, width, 3), _conv(width, width, 3), nn.BatchNorm2d(width))
+        self.body = nn.Sequential(_conv_norm_relu(width, width, 3), _conv(width, width, 3), nn.BatchNorm2d(width))
 
     def forward(self, features: Tensor) -> Tensor:
         return F.relu(features + self.body(features))
@@ -42,7 +42,7 @@ class ResidualBlock(nn.Module):
 class DecoderStage(nn.Module):
     def __init__(self, inputs: int, skip: int, width: int, takes_feedback: bool) -> None:
         super().__init__()
-        self.merge = _cbr(inputs + skip, width, 1)
+        self.merge = _conv_norm_relu(inputs + skip, width, 1)
         self.feedback = _conv(width, width, 1) if takes_feedback else None
         self.block = ResidualBlock(width)
 
@@ -56,22 +56,22 @@ class DecoderStage(nn.Module):
 class Enhancer(nn.Module):
     """LLEN: a dark image in [0, 1] to a bright one."""
 
-    def __init__(self, c: int = WIDTH) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.encoder = nn.ModuleList(
-            nn.Sequential(_cbr(inputs, width, 3), ResidualBlock(width))
-            for inputs, width in ((3, c), (c, 2 * c), (2 * c, 4 * c), (4 * c, 8 * c))
+            nn.Sequential(_conv_norm_relu(inputs, width, 3), ResidualBlock(width))
+            for inputs, width in ((3, WIDTH), (WIDTH, 2 * WIDTH), (2 * WIDTH, 4 * WIDTH), (4 * WIDTH, 8 * WIDTH))
         )
-        self.bottleneck = nn.Sequential(ResidualBlock(8 * c), ResidualBlock(8 * c))
+        self.bottleneck = nn.Sequential(ResidualBlock(8 * WIDTH), ResidualBlock(8 * WIDTH))
         self.decoder = nn.ModuleList(
             [
-                DecoderStage(8 * c, 8 * c, 4 * c, takes_feedback=True),
-                DecoderStage(4 * c, 4 * c, 2 * c, takes_feedback=True),
-                DecoderStage(2 * c, 2 * c, c, takes_feedback=True),
-                DecoderStage(c, c, c, takes_feedback=False),
+                DecoderStage(8 * WIDTH, 8 * WIDTH, 4 * WIDTH, takes_feedback=True),
+                DecoderStage(4 * WIDTH, 4 * WIDTH, 2 * WIDTH, takes_feedback=True),
+                DecoderStage(2 * WIDTH, 2 * WIDTH, WIDTH, takes_feedback=True),
+                DecoderStage(WIDTH, WIDTH, WIDTH, takes_feedback=False),
             ]
         )
-        self.head = nn.Sequential(_conv(c, c, 3), nn.ReLU(inplace=True), nn.Conv2d(c, 3, 1), nn.Sigmoid())
+        self.head = nn.Sequential(_conv(WIDTH, WIDTH, 3), nn.ReLU(inplace=True), nn.Conv2d(WIDTH, 3, 1), nn.Sigmoid())
 
     def forward(self, image: Tensor, feedback: Sequence[Tensor] = ()) -> Tensor:
         features, skips = image, []
@@ -87,7 +87,7 @@ class Enhancer(nn.Module):
 class GatedAdapter(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.value = _cbr(inputs, outputs, 1)
+        self.value = _conv_norm_relu(inputs, outputs, 1)
         self.gate = _conv(inputs, outputs, 1)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -97,13 +97,10 @@ class GatedAdapter(nn.Module):
 class DetectorFeedback(nn.Module):
     """DGFF: what a frozen YOLOv8n backbone sees in an image, shaped for the first three decoder stages."""
 
-    def __init__(self, backbone: nn.Sequential, c: int = WIDTH) -> None:
+    def __init__(self, backbone: nn.Sequential) -> None:
         super().__init__()
         self.backbone = backbone.requires_grad_(False).eval()
-        self.adapters = nn.ModuleList(
-            GatedAdapter(channels, width)
-            for (_, channels, _), width in zip(FEEDBACK_TAPS, (4 * c, 2 * c, c), strict=True)
-        )
+        self.adapters = nn.ModuleList(GatedAdapter(channels, width) for _, channels, width, _ in FEEDBACK_TAPS)
 
     def train(self, mode: bool = True) -> DetectorFeedback:
         super().train(mode)
@@ -118,7 +115,7 @@ class DetectorFeedback(nn.Module):
             outputs.append(features)
         return [
             adapter(_resize(outputs[layer], (height // shrink, width // shrink)))
-            for adapter, (layer, _, shrink) in zip(self.adapters, FEEDBACK_TAPS, strict=True)
+            for adapter, (layer, _, _, shrink) in zip(self.adapters, FEEDBACK_TAPS, strict=True)
         ]
 
 

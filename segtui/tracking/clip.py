@@ -69,7 +69,6 @@ class TrueMasks:
     def __init__(self, clip: Clip, folder: Path | None) -> None:
         self._clip = clip
         self._files = {} if folder is None else _by_frame(clip, folder)
-        self.exists = bool(self._files or clip.circles)
         if self._files:
             self(min(self._files))  # a wrong size is better found before the model loads
 

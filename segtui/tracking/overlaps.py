@@ -15,7 +15,6 @@ class Overlaps:
     """A pair's IoU is its mean over the frames in which either is visible, so an absent object earns nothing."""
 
     def __init__(self) -> None:
-        self.frames = 0
         self.true: Counter[int] = Counter()  # for each object, the frames in which it is visible
         self.found: Counter[int] = Counter()
         self._both: Counter[tuple[int, int]] = Counter()
@@ -28,7 +27,6 @@ class Overlaps:
         pairs = overlapping(*objects)
         each = zip(pairs.true, pairs.found, pairs.ious.tolist(), strict=True)
         ious = {(true_ids[row], found_ids[column]): iou for row, column, iou in each}
-        self.frames += 1
         self.true.update(true_ids)
         self.found.update(found_ids)
         self._both.update(itertools.product(true_ids, found_ids))

@@ -18,7 +18,6 @@ from segtui.tracking.clip import Clip
 from segtui.tracking.score import Score
 from segtui.worker.job import Job
 
-MASKS = "masks"
 _BACKLOG = 4
 _PREVIEWS = 8  # spread over the video
 _LIVE_PREVIEW_S = 2.0
@@ -27,7 +26,7 @@ _LIVE_PREVIEW_S = 2.0
 class Recorder:
     def __init__(self, job: Job, clip: Clip, score: Score | None = None, *, video: bool = False) -> None:
         self._job, self._clip, self._score = job, clip, score
-        self.folder = job.artifacts / MASKS
+        self.folder = job.artifacts / "masks"
         self.count = 0
         self.found_anything = False
         self._previews = job.artifacts / "previews"

@@ -64,9 +64,9 @@ class Score:
             for found, true in true_of.items():
                 if not overlaps.true[true] and not overlaps.found[found]:
                     del ious[found]  # it left at once, and rightly was not found
-        measured = bool(overlaps.frames and ious)
+        measured = bool(self.frames and ious)
         return {
             "mean_iou": statistics.fmean(ious.values()) if measured else None,
             "iou_by_object": {str(number): iou for number, iou in ious.items()} if measured else None,
-            "scored_frames": overlaps.frames,
+            "scored_frames": len(self.frames),
         }

@@ -56,11 +56,8 @@ def why_unavailable(kind: str) -> str | None:
             return None
         if sys.platform != "darwin":
             return "MPS exists only on Macs"
-        return (
-            "this Mac or its macOS does not support it"
-            if torch.backends.mps.is_built()
-            else "torch was built without it"
-        )
+        built = torch.backends.mps.is_built()
+        return "this Mac or its macOS does not support it" if built else "torch was built without it"
     if torch.cuda.is_available():
         return None if _usable_gpus() else _no_kernels(0)
     if not torch.backends.cuda.is_built():

@@ -16,10 +16,10 @@ def test_it_reads_only_a_little_ahead_and_closes_its_source():
         finally:
             closed.append(True)
 
-    items = read_ahead(source(), depth=2)
+    items = read_ahead(source())
     assert [next(items) for _ in range(3)] == [0, 1, 2]
     items.close()
-    assert len(made) <= 5
+    assert len(made) <= 6
     assert closed
 
 

@@ -5,9 +5,8 @@ No check depends on a time that we measure here, so a busy machine can make the 
 
 from __future__ import annotations
 
-import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,13 +50,6 @@ def enlivened(build: Callable[[], Model]) -> Model:
     return model
 
 
-@contextlib.contextmanager
-def true_fp32() -> Iterator[None]:
-    """cuDNN would convolve in TF32, which has the precision of fp16."""
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield
-
-
 class Session:
     def __init__(self, job: Job, scratch: Path, deadline: float) -> None:
         self.job, self.scratch, self.device = job, scratch, job.device
@@ -97,7 +89,7 @@ class Session:
     ) -> None:
         """Two checks of `ours` against `plain` in fp32: one in fp32 too, and one in 16 bits. Each takes a precision."""
         self.require_time()
-        with true_fp32():
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 has only the precision of fp16
             expected = plain("fp32")
             error = error_of(ours("fp32"), expected)
         message = f"{what} differ from the plain path's by {error:.1e} ({allowed:.0e} allowed)."
