@@ -16,7 +16,7 @@ from segtui.record.state.reader import AttemptReader, read_run
 from segtui.record.storage.folder import create_run
 from segtui.record.storage.identity import Identity
 from segtui.record.storage.spec import Spec
-from segtui.supervise.supervisor import SUMMARY_S
+from segtui.supervise.monitor import SUMMARY_S
 
 WEEK_S = 7 * 86400
 

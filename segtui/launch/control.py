@@ -15,12 +15,12 @@ from segtui.launch.resumption import plan_resume
 from segtui.launch.secrets import require_secrets
 from segtui.launch.start import start_ranks
 from segtui.record.secrets.marks import move_to_environment
-from segtui.record.state.reader import RunReader, read_run
+from segtui.record.state.reader import RunReader
 from segtui.record.state.run import RunState
 from segtui.record.storage.claim import Taken, claim
 from segtui.record.storage.files import write_json
 from segtui.record.storage.folder import RunFolder, list_runs
-from segtui.supervise.leftovers import leftovers, tree_of
+from segtui.supervise.leftovers import leftovers, open_runs, tree_of
 from segtui.system.process_tree import KILL_WAIT_S
 
 SLACK_S = 20
@@ -31,13 +31,14 @@ def stop(folder: RunFolder, wait: bool = True) -> RunState:
     reader = RunReader(folder)
     if not (state := reader.poll()).live:
         return state
-    signalled = [rank.attempt.supervisor.signal(signal.SIGCONT) for rank in state.ranks if rank.attempt.supervisor]
+    supervisors = [rank.attempt.supervisor for rank in state.ranks if rank.attempt.supervisor]
+    signalled = [supervisor.signal(signal.SIGCONT) for supervisor in supervisors]
     try:
         folder.stop_file.touch()
     except OSError as error:
         if not any(signalled):
             raise SegtuiError(f"Can't write the stop request {folder.stop_file}: {error.strerror}.") from error
-        for supervisor in filter(None, (rank.attempt.supervisor for rank in state.ranks)):
+        for supervisor in supervisors:
             supervisor.signal(signal.SIGTERM)
     slurm.cancel(folder)
     grace_s = state.spec.limits.get("grace_s", 10)
@@ -100,10 +101,7 @@ def resume(
 
 def remove(folder: RunFolder) -> list[str]:
     """Delete a finished run, and a sweep's variants with it. Returns their ids."""
-    doomed = [folder]
-    for other in list_runs():
-        with contextlib.suppress(InputError):
-            doomed += [other] if other.spec().parent == folder.id else []
+    doomed = [folder, *(other.folder for other in open_runs(list_runs()) if other.spec.parent == folder.id)]
     if folder not in list_runs():
         folder.spec()  # outside our own folder, only what is surely a run may be deleted
     with contextlib.ExitStack() as held:
@@ -112,10 +110,7 @@ def remove(folder: RunFolder) -> list[str]:
         except InputError as error:
             if not isinstance(error.__cause__, OSError):  # deleting must work on a full disk
                 raise
-        states = []
-        for run in doomed:
-            with contextlib.suppress(InputError):  # a damaged run can't be live
-                states.append(read_run(run))
+        states = [reader.poll() for reader in open_runs(doomed)]  # a damaged run can't be live
         if live := next((state for state in states if state.live), None):
             raise SegtuiError(f"{live.id} is still {live.status}.", f"Stop it first: `segtui stop {folder.id}`.")
         for state in states:

@@ -16,8 +16,8 @@ from segtui.record.state.run import LIVE
 from segtui.record.storage.claim import claim
 from segtui.record.storage.folder import RunFolder, cannot_create_run, make_home, runs_folder
 from segtui.record.storage.spec import Spec
-from segtui.supervise.gpu_queue import spare_gpus, takes_any_gpu
-from segtui.supervise.leftovers import abandoned_variants, leftovers
+from segtui.supervise.leftovers import abandoned_variants, leftovers, open_runs
+from segtui.supervise.queueing import spare_gpus, takes_any_gpu
 from segtui.system.machine import auto_device, hardware
 
 WAIT_S = 600  # each launch holds the queue only while it lists the runs and adds its own
@@ -60,10 +60,7 @@ def ahead_of(spec: Spec) -> list[Result]:
     if not takes_any_gpu(spec):
         return busy_with(spec.device)
     on_gpus = [result for result in _on_this_machine() if _device(result["device"])[0] == "cuda"]
-    states = []
-    for result in on_gpus:
-        with contextlib.suppress(InputError):  # deleted since it was listed
-            states.append(read_run(RunFolder(Path(result["dir"]))))
+    states = [reader.poll() for reader in open_runs(RunFolder(Path(result["dir"])) for result in on_gpus)]
     return [] if spare_gpus(states) >= spec.ranks else on_gpus
 
 

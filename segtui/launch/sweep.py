@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import statistics
 import sys
 import time
@@ -32,9 +31,9 @@ from segtui.record.storage.folder import RunFolder, create_run
 from segtui.record.storage.identity import Identity
 from segtui.report.comparison.build import compare
 from segtui.report.comparison.variants import Arm, slot_file, slot_results, split_by_code, sweep_arms, variant_folder
-from segtui.supervise.gpu_queue import GpuTurn
 from segtui.supervise.on_end import run_on_end
-from segtui.supervise.queueing import wait_for_runs
+from segtui.supervise.queueing import wait_for_turn
+from segtui.supervise.signals import ENDING, Signals
 from segtui.system.machine import hardware, versions
 
 POLL_S = 0.1
@@ -61,25 +60,18 @@ class Sweep:
         self.slots = schedule(len(self.variants), self.spec.repeats)
         self.results: dict[Slot, Result | None] = {}
         self.done: set[Slot] = set()
-        self._signalled = False
+        self._signals = Signals(ENDING)
         self._published = -float("inf")
-        signal.signal(signal.SIGHUP, lambda *_: None)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
-            signal.signal(number, self._on_signal)
-
-    def _on_signal(self, number: int, frame: object) -> None:
-        self._signalled = True
 
     def _stopping(self) -> bool:
-        return self._signalled or self.folder.stop_file.exists()
+        return self._signals.stop is not None or self.folder.stop_file.exists()
 
     def run(self) -> Outcome:
         me = asdict(Identity.of(os.getpid()))  # type: ignore[arg-type]
         self.writer.emit("start", supervisor=me)
         self.writer.flush()
         try:
-            turn = GpuTurn(self.spec)
-            wait_for_runs(self.spec.after, self.writer, lambda: self._stopping() or turn.has_come())
+            wait_for_turn(self.spec, self.writer, self._stopping)
             self.writer.emit("start", job=me)
             self.writer.emit("info", hardware=hardware(), versions=versions())
             outcome = self._drive()

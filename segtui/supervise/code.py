@@ -12,10 +12,10 @@ import os
 import re
 import shlex
 import signal
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import IO
 
 from segtui.record.events.writer import EventWriter
@@ -54,30 +54,24 @@ def _repository(folder: Path) -> Path | None:
     return next((above for above in (folder, *folder.parents) if os.path.exists(above / ".git")), None)  # noqa: PTH110
 
 
-class CodeRecorder:
+def start_recorder(attempt: Path, cwd: Path, script: Path | None, writer: EventWriter) -> Popen[bytes] | None:
     """For the supervisor. The repository is that of the script, or else that of the folder that the job runs in."""
-
-    def __init__(self, attempt: Path, cwd: Path, script: Path | None, writer: EventWriter) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
+    with contextlib.suppress(OSError):
+        if script and script.stat().st_size <= MOST_SCRIPT_BYTES:
+            writer.emit("info", code={"script_sha256": hashlib.sha256(script.read_bytes()).hexdigest()})
+    if repository := (script and _repository(script)) or _repository(cwd):
+        arguments = map(str, (Path(__file__).parents[2], repository, attempt))
+        command = [sys.executable, "-I", "-S", "-c", _RECORDER, *arguments]
         with contextlib.suppress(OSError):
-            if script and script.stat().st_size <= MOST_SCRIPT_BYTES:
-                writer.emit("info", code={"script_sha256": hashlib.sha256(script.read_bytes()).hexdigest()})
-        if repository := (script and _repository(script)) or _repository(cwd):
-            command = [sys.executable, "-I", "-S", "-c", _RECORDER, str(Path(__file__).parents[2]), repository, attempt]
-            with contextlib.suppress(OSError):
-                self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)  # type: ignore[arg-type]
+            return Popen(command, stdin=DEVNULL, start_new_session=True)
+    return None
 
-    @property
-    def pids(self) -> set[int]:
-        """Not part of the job."""
-        return {self._process.pid} if self._process else set()
 
-    def finish(self) -> None:
-        if self._process:
-            try:
-                self._process.wait(LAST_WAIT_S)
-            except subprocess.TimeoutExpired:
-                os.killpg(self._process.pid, signal.SIGKILL)
+def await_recorder(recorder: Popen[bytes]) -> None:
+    try:
+        recorder.wait(LAST_WAIT_S)
+    except TimeoutExpired:
+        os.killpg(recorder.pid, signal.SIGKILL)
 
 
 def _file_diffs(patch: IO[bytes]) -> Iterator[tuple[bytes, bytes | None]]:
@@ -109,9 +103,9 @@ def _kept(heading: bytes, diff: bytes | None, room: int) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _git(repository: str, *arguments: str) -> subprocess.Popen[bytes]:
+def _git(repository: str, *arguments: str) -> Popen[bytes]:
     environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
-    return subprocess.Popen([*_GIT, *arguments], cwd=repository, env=environment | _READ_ONLY, stdout=subprocess.PIPE)
+    return Popen([*_GIT, *arguments], cwd=repository, env=environment | _READ_ONLY, stdout=PIPE)
 
 
 def _changes(repository: str, attempt: Path) -> dict[str, object]:

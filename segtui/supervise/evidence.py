@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import shutil
 import time
@@ -31,19 +30,11 @@ def is_full(folder: Path) -> bool:
     return usage.free < min(NEARLY_FULL_BYTES, usage.total / 20)
 
 
-def _dies_together(cgroup: Cgroup) -> bool:
-    for folder in cgroup.folders:
-        with contextlib.suppress(OSError):
-            if (folder / "memory.oom.group").read_text().strip() == "1":
-                return True
-    return False
-
-
 class EvidenceCollector:
-    def __init__(self, cgroup: Cgroup, folder: Path, writer: EventWriter | None = None) -> None:
+    def __init__(self, cgroup: Cgroup, folder: Path, writer: EventWriter) -> None:
         """`writer` records what explains a run whose supervisor is killed along with it."""
         self._cgroup, self._folder, self._writer = cgroup, folder, writer
-        if writer and _dies_together(cgroup):
+        if cgroup.dies_together():
             writer.emit("info", oom_kills_group=True)
         self._kills = cgroup.oom_kills()
         self._killed_at = self._shm_full_at = -math.inf
@@ -54,8 +45,7 @@ class EvidenceCollector:
             self._shm_full_at = now
         if self._kills is not None and (kills := self._cgroup.oom_kills() or 0) > self._kills:
             self._kills, self._killed_at = kills, now
-            if self._writer:
-                self._writer.emit("info", oom_killed_at=steady_time.now())
+            self._writer.emit("info", oom_killed_at=steady_time.now())
 
     def collect(self, code: int | None) -> Evidence:
         """The surroundings as the main process ends, before the rest of its tree goes and frees what was full."""

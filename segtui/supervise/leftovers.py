@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import psutil
 
 from segtui.errors import InputError
-from segtui.record.state.reader import read_run
+from segtui.record.state.reader import RunReader
 from segtui.record.state.run import LIVE, Rank, RunState
 from segtui.record.storage.files import read_json
 from segtui.record.storage.folder import RunFolder
@@ -16,6 +16,13 @@ from segtui.record.storage.identity import Identity
 from segtui.system.process_tree import ProcessTree
 
 MOST_NAMED = 8
+
+
+def open_runs(folders: Iterable[RunFolder]) -> Iterator[RunReader]:
+    """A reader for each run that has been neither deleted nor damaged."""
+    for folder in folders:
+        with contextlib.suppress(InputError):
+            yield RunReader(folder)
 
 
 def named(members: Iterable[Identity]) -> str:
@@ -35,8 +42,8 @@ def tree_of(state: RunState, rank: Rank) -> ProcessTree | None:
     main = attempt.job or attempt.supervisor
     if main is None or not main.local or state.spec.only_watches or state.spec.is_sweep:
         return None
-    tree = ProcessTree(main)
-    tree.find_strays(state.folder.path / "ranks" / f"{attempt.rank}.{attempt.number}")
+    tree = ProcessTree(main, attempt=state.folder.path / "ranks" / f"{attempt.rank}.{attempt.number}")
+    tree.find_strays()
     return tree
 
 
@@ -57,10 +64,6 @@ def _last_variants(state: RunState) -> list[RunState]:
     """The runs of a sweep that were going when its driver died."""
     if not state.spec.is_sweep or state.live or state.ranks[0].attempt.ended:
         return []
-    found = []
-    for slot in (state.folder.path / "variants").glob("*.json"):
-        copy = read_json(slot) or {}
-        if copy.get("status") in LIVE:
-            with contextlib.suppress(InputError):
-                found.append(read_run(RunFolder(state.folder.path.parent / str(copy.get("id")))))
-    return found
+    copies = filter(None, map(read_json, (state.folder.path / "variants").glob("*.json")))
+    ids = [str(copy.get("id")) for copy in copies if copy.get("status") in LIVE]
+    return [reader.poll() for reader in open_runs(RunFolder(state.folder.path.parent / run_id) for run_id in ids)]

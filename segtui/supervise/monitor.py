@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from segtui.profiling.script.reports import LastPython
 from segtui.record.events import steady_time
 from segtui.record.events.writer import EventWriter
 from segtui.record.state.reader import AttemptReader
@@ -18,24 +17,25 @@ from segtui.supervise.evidence import EvidenceCollector
 from segtui.supervise.hook_listener import HookListener
 from segtui.supervise.inspector import Inspector
 from segtui.supervise.output_metrics import OutputListener, TensorBoardListener
-from segtui.supervise.process import Job, WatchedJob
+from segtui.supervise.process import Job
 from segtui.supervise.sampler import Sampler
 from segtui.supervise.watchdog import Watchdog
 
 LISTEN_S = 0.45  # just under the supervisor's usual tick
 WARNINGS_S = 2.0
+SUMMARY_S = 30.0
 SAME_WARNING_S = 10.0
 TRACEBACK_S = 600.0
 UNLOADING_S = 10.0
 
 
-def _scrapers(spec: Spec, job: Job, writer: EventWriter) -> list[OutputListener | TensorBoardListener]:
+def _scraper(spec: Spec, job: Job, writer: EventWriter) -> OutputListener | TensorBoardListener | None:
     options = spec.options
     if spec.is_scraped and options.get("tensorboard"):
-        return [TensorBoardListener(Path(options["tensorboard"]), writer)]
+        return TensorBoardListener(Path(options["tensorboard"]), writer)
     if spec.is_scraped and job.output and options.get("parse_output", True):
-        return [OutputListener(job.output, options.get("patterns", []), writer, from_end=isinstance(job, WatchedJob))]
-    return []
+        return OutputListener(job.output, options.get("patterns", []), writer, from_end=spec.only_watches)
+    return None
 
 
 class Monitor:
@@ -45,17 +45,15 @@ class Monitor:
         self._job, self._reader, self._writer, self._watchdog = job, reader, writer, watchdog
         self.sampler = Sampler(job.tree, spec.limits.get("ram_bytes"), spec.sample_s)
         self.evidence = EvidenceCollector(self.sampler.cgroup, Path(spec.options.get("cwd") or spec.cwd), writer)
-        self._hooks = HookListener(reader.attempt.hooks, writer) if spec.is_hooked else None
-        self._listeners: list[HookListener | OutputListener | TensorBoardListener] = []
-        self._listeners += [self._hooks] if self._hooks else []
-        self._listeners += _scrapers(spec, job, writer)
-        reports = self._hooks.reports if self._hooks else None
+        self.hooks = HookListener(reader.attempt.hooks, writer) if spec.is_hooked else None
+        self._listeners = [listener for listener in (self.hooks, _scraper(spec, job, writer)) if listener]
+        reports = self.hooks.reports if self.hooks else None
         self._inspector = Inspector(folder, reader.attempt, job.tree, reports, writer)
         self._signs_of_life = (0.0, 0.0)
         self._last_sign = 0.0
         self._due: dict[str, float] = {}
 
-    def every(self, name: str, seconds: float) -> bool:
+    def _every(self, name: str, seconds: float) -> bool:
         """Whether this long has passed since the last time that it said so for this name."""
         if (now := time.monotonic()) < self._due.get(name, 0):
             return False
@@ -63,52 +61,47 @@ class Monitor:
         return True
 
     @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
+    def _guarded(self) -> Iterator[None]:
         """A fault in here is counted, and must not cost the job its supervisor."""
         try:
             yield
         except Exception:
             self._writer.dropped += 1
-            if self.every("traceback", TRACEBACK_S):
+            if self._every("traceback", TRACEBACK_S):
                 with contextlib.suppress(OSError):
                     traceback.print_exc()
 
     def tick(self) -> None:
-        # A worker that has reported its end only unloads its libraries, which pages in 200 MB of torch's.
-        state = self._reader.state
-        unloading = state.reported and state.sample and steady_time.now() - state.updated < UNLOADING_S
-        if not unloading and (sample := self.sampler.sample(state.info)):
-            self._writer.emit("sample", **sample)
-        if self.every("listen", LISTEN_S):
-            self.evidence.poll(time.monotonic())
-            self.listen()
-            self._inspector.answer()
-        self._writer.flush()
-        self._reader.poll()
-        if self.every("warnings", WARNINGS_S):
-            self._raise_warnings()
+        with self._guarded():
+            # A worker that has reported its end only unloads its libraries, which pages in 200 MB of torch's.
+            state = self._reader.state
+            unloading = state.reported and state.sample and steady_time.now() - state.updated < UNLOADING_S
+            if not unloading and (sample := self.sampler.sample(state.info)):
+                self._writer.emit("sample", **sample)
+            if self._every("listen", LISTEN_S):
+                self.evidence.poll(time.monotonic())
+                self.listen()
+                self._inspector.answer()
+            self._writer.flush()
+            self._reader.poll()
+            if self._every("warnings", WARNINGS_S):
+                self._raise_warnings()
+            if self._every("summary", SUMMARY_S):
+                self._reader.save_summary()
 
     def listen(self, final: bool = False) -> None:
         for listener in self._listeners:
-            with self.guarded():  # or limits would go unread
+            with self._guarded():  # one that fails must not keep the rest of the tick from checking limits
                 listener.poll(final)
-
-    @property
-    def training_pids(self) -> set[int]:
-        return {each.pid for each in self._hooks.reports.trainers} if self._hooks else set()
-
-    @property
-    def last_python(self) -> LastPython | None:
-        return self._hooks.last_python if self._hooks else None
 
     def _raise_warnings(self) -> None:
         state, now, printed = self._reader.state, steady_time.now(), 0.0
         with contextlib.suppress(OSError):
             printed = self._job.output.stat().st_mtime if self._job.output else 0.0
         # Both are dated by clocks that can be set, so only their change counts.
-        if (signs := (printed, self._hooks.began if self._hooks else 0.0)) != self._signs_of_life:
+        if (signs := (printed, self.hooks.began if self.hooks else 0.0)) != self._signs_of_life:
             self._signs_of_life, self._last_sign = signs, now
         warnings = self._watchdog.warnings(state, now, self._last_sign) | self.sampler.warnings()
         for key, message in self._inspector.explain(warnings, state).items():
-            if message != state.warnings.get(key, "") and (not message or self.every(key, SAME_WARNING_S)):
+            if message != state.warnings.get(key, "") and (not message or self._every(key, SAME_WARNING_S)):
                 self._writer.warn(key, message)

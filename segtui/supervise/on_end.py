@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import subprocess
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,8 +19,6 @@ from segtui.record.storage.folder import Attempt, RunFolder
 from segtui.record.storage.output import clean
 from segtui.report.summary import news_of
 from segtui.supervise.process import LOG_WRITER_WAIT_S, start_log_writer
-
-WARNING = "on-end"
 
 
 def _as_it_ended(folder: RunFolder) -> RunState:
@@ -47,26 +44,11 @@ def run_on_end(folder: RunFolder, attempt: Attempt) -> None:
         return
     except OSError:  # a full disk, which is worth hearing of
         pass
-    problem = _run(state, path)
-    if problem:
+    if problem := _run(state, path):
         writer = EventWriter(attempt.path / "on-end.jsonl")
-        writer.warn(WARNING, f"The --on-end command {problem}. See {path}.")
+        writer.warn("on-end", f"The --on-end command {problem}. See {path}.")
         writer.close()
         cache_result(folder)
-
-
-@contextlib.contextmanager
-def _pipe_to(log: Path) -> Iterator[int]:
-    """Through a log writer, which takes out secrets, and stays for as long as a background process still prints."""
-    read, write = os.pipe()
-    writer = start_log_writer(read, log)
-    os.close(read)
-    try:
-        yield write
-    finally:
-        os.close(write)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            writer.communicate(timeout=LOG_WRITER_WAIT_S)
 
 
 def _run(state: RunState, log: Path) -> str:
@@ -74,16 +56,21 @@ def _run(state: RunState, log: Path) -> str:
     result, cwd = build_result(state), Path(reveal(state.spec.cwd))
     facts = {"SEGTUI_ID": state.id, "SEGTUI_STATUS": state.status, "SEGTUI_MESSAGE": clean(news_of(result))}
     try:
-        with _pipe_to(log) as output:
+        # A log writer takes out secrets, and stays for as long as a background process still prints.
+        log_writer = start_log_writer(subprocess.PIPE, log)
+        try:
             code = subprocess.run(
                 ["/bin/sh", "-c", reveal(state.spec.on_end)],
                 input=f"{json.dumps(result)}\n".encode(),
-                stdout=output,
-                stderr=output,
+                stdout=log_writer.stdin,
+                stderr=subprocess.STDOUT,
                 cwd=cwd if cwd.is_dir() else None,
                 env={**os.environ, **facts},
                 start_new_session=True,
             ).returncode
+        finally:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                log_writer.communicate(timeout=LOG_WRITER_WAIT_S)
     except (OSError, ValueError) as error:
         return f"could not start: {error}"
     return "" if code == 0 else f"was killed by signal {-code}" if code < 0 else f"exited with {code}"

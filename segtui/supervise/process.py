@@ -115,41 +115,32 @@ class StartedJob:
             raise InputError(f"Can't start {error.filename or command[0]}: {error.strerror}.") from error
         else:
             main = Identity.even_if_gone(self._process.pid)
-            self.tree = ProcessTree(main, adopter=os.getpid() if adopting else None)
-            self._adopting = adopting
+            self.tree = ProcessTree(main, adopter=os.getpid() if adopting else None, attempt=attempt.path)
             self._start_log_writer()
         finally:
             os.close(terminal)
 
     def _start_log_writer(self) -> None:
-        self._log_writer = start_log_writer(self._console, self._attempt.output)
-        self.tree.excluded.add(self._log_writer.pid)
-
-    @property
-    def log_writer_pid(self) -> int:
-        return self._log_writer.pid
+        self.log_writer = start_log_writer(self._console, self._attempt.output)
+        self.tree.excluded.add(self.log_writer.pid)
 
     def running(self) -> bool:
         """Also reaps adopted orphans, and replaces a log writer that was killed."""
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                for child in (self._process, self._log_writer):
+                for child in (self._process, self.log_writer):
                     if child.pid == ended[0]:
                         child.returncode = os.waitstatus_to_exitcode(ended[1])
-        if (self._log_writer.returncode or 0) < 0:
+        if (self.log_writer.returncode or 0) < 0:
             self._start_log_writer()
         self.code = self._process.returncode
         return self.code is None
-
-    def gather(self) -> None:
-        if not self._adopting:
-            self.tree.find_strays(self._attempt.path)
 
     def close(self) -> Unlogged:
         """Once the tree is gone: wait until all its output is in the log."""
         self.running()
         try:
-            return Unlogged(**json.loads(self._log_writer.communicate(timeout=LOG_WRITER_WAIT_S)[0]))
+            return Unlogged(**json.loads(self.log_writer.communicate(timeout=LOG_WRITER_WAIT_S)[0]))
         except (subprocess.TimeoutExpired, ValueError):
             return Unlogged()
 
@@ -169,9 +160,6 @@ class WatchedJob:
 
     def running(self) -> bool:
         return bool(self.tree.main.alive())
-
-    def gather(self) -> None:
-        """Its environment has no mark of ours, so processes that have left its tree can't be found."""
 
     def close(self) -> Unlogged:
         return Unlogged()

@@ -12,7 +12,7 @@ import psutil
 from segtui.record.storage.identity import HAS_PROC, Identity
 from segtui.record.storage.spec import Spec
 from segtui.supervise import slurm
-from segtui.supervise.process import StartedJob, WatchedJob
+from segtui.supervise.process import Job, StartedJob
 from segtui.supervise.signals import USER, Signals
 
 ECHO_S = 3.0  # Slurm may signal both us and the launcher, which passes it on
@@ -52,7 +52,7 @@ class Relay:
         """As the job starts."""
         self._signals.held = [] if self._spec.runs_user_command else None
 
-    def poll(self, job: StartedJob | WatchedJob) -> None:
+    def poll(self, job: Job) -> None:
         signals = self._signals
         while signals.held and isinstance(job, StartedJob):
             number = signals.held.pop(0)
@@ -61,7 +61,7 @@ class Relay:
         if self.warning and time.monotonic() >= self.deadline - LAST_GRACE_S:
             signals.stop = signals.stop or self.warning
 
-    def close(self, job: StartedJob | WatchedJob) -> bool:
+    def close(self, job: Job) -> bool:
         """As the job ends or is to be ended. Says whether its time ran out, which makes even a clean exit a stop."""
         self.poll(job)
         signals = self._signals
@@ -81,7 +81,7 @@ class Relay:
             return
         time.sleep(SWEEP_S)
         # Some clusters signal every process of a task. The log writer blocks the signal, so there it shows as pending.
-        if not _in_mask(job.log_writer_pid, number, "ShdPnd"):
+        if not _in_mask(job.log_writer.pid, number, "ShdPnd"):
             for handler in handlers:
                 handler.signal(number)
         if slurm.inside_job() and number == slurm.asked_warning(self._spec)[0]:

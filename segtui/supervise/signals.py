@@ -1,4 +1,4 @@
-"""The signals that a supervisor gets, and a pause that any of them ends."""
+"""The signals that a supervisor or a sweep's driver gets, and a pause that any of them ends."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ import signal
 import time
 
 USER = (signal.SIGUSR1, signal.SIGUSR2)  # a scheduler's warning, or whatever the job takes them for
-STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, *USER)
+ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
+STOPPING = (*ENDING, *USER)
 
 
 class Signals:
-    def __init__(self) -> None:
+    def __init__(self, stopping: tuple[int, ...] = STOPPING) -> None:
         self.stop: int | None = None  # the first that asked us to stop
         self.terminated = False
         self.held: list[int] | None = None  # while this is a list, USR1 and USR2 go here and stop nothing
@@ -21,9 +22,9 @@ class Signals:
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGHUP, lambda *_: None)
-        for number in STOPPING:
+        for number in stopping:
             signal.signal(number, self._on_stop)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPPING)  # a Slurm task holds them back while we start
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, stopping)  # a Slurm task holds them back while we start
 
     def _on_stop(self, number: int, frame: object) -> None:
         self.terminated |= number == signal.SIGTERM

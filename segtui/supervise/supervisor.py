@@ -10,16 +10,19 @@ import os
 import signal
 import sys
 import time
+import traceback
 from dataclasses import asdict, replace
 from pathlib import Path
+from subprocess import Popen
 
+from segtui.config.workload import load_named
 from segtui.errors import InputError, SegtuiError
 from segtui.record.events import steady_time
 from segtui.record.events.writer import EventWriter
 from segtui.record.secrets.marks import conceal, redact, reveal
 from segtui.record.state.attempt import AttemptState, Cause, Outcome
 from segtui.record.state.endings import failed_checks, last_figures, resume_advice, with_reported_outcome
-from segtui.record.state.reader import REQUEUED, AttemptReader
+from segtui.record.state.reader import REQUEUED, AttemptReader, read_run
 from segtui.record.state.result import cache_result
 from segtui.record.storage.folder import Attempt, RunFolder
 from segtui.record.storage.identity import Identity
@@ -27,17 +30,15 @@ from segtui.record.storage.spec import Spec, states_results
 from segtui.supervise import slurm
 from segtui.supervise.cause.diagnosis import Evidence, diagnose
 from segtui.supervise.cause.hidden import hidden_failure, may_hide_failures
-from segtui.supervise.code import CodeRecorder, script_of
+from segtui.supervise.code import await_recorder, script_of, start_recorder
 from segtui.supervise.evidence import is_full, with_final_output
-from segtui.supervise.gpu_queue import GpuTurn
 from segtui.supervise.leftovers import named
 from segtui.supervise.monitor import Monitor
 from segtui.supervise.process import Job, StartedJob, Unlogged, WatchedJob
-from segtui.supervise.queueing import wait_for_runs
+from segtui.supervise.queueing import wait_for_turn
 from segtui.supervise.relay import Relay
 from segtui.supervise.sampler import Sampler
 from segtui.supervise.signals import USER, Signals
-from segtui.supervise.verdict import ask_judge, command_results
 from segtui.supervise.watchdog import Watchdog
 from segtui.system.machine import hardware, versions
 from segtui.system.memory import Cgroup
@@ -45,7 +46,6 @@ from segtui.system.neighbours import CoreSeconds, busy_warning
 
 TICK_S = 0.5
 QUICK_TICK_S = 0.1  # for a job that has just started, or that could overshoot a RAM limit between ticks
-SUMMARY_S = 30.0
 RESERVE_BYTES = 256_000  # given back when the job ends, so that its end can be recorded on a full disk
 
 
@@ -59,7 +59,7 @@ class Supervisor:
         self.watchdog = Watchdog(self.spec.limits, resume_advice(stored, folder.id))
         self.signals = Signals()
         self.relay = Relay(self.spec, self.signals)
-        self._code: CodeRecorder | None = None
+        self._recorder: Popen[bytes] | None = None
         self._reserve = attempt.path / ".reserve"
 
     def _sync(self) -> None:
@@ -73,8 +73,7 @@ class Supervisor:
         with contextlib.suppress(OSError):
             self._reserve.write_bytes(os.urandom(RESERVE_BYTES))
         try:
-            turn = GpuTurn(self.spec)
-            wait_for_runs(self.spec.after, self.writer, lambda: self._stop_request() is not None or turn.has_come())
+            wait_for_turn(self.spec, self.writer, self._stop_request)
             outcome = self._stop_request() or self._supervise()
         except SegtuiError as error:
             outcome = Outcome("failed", Cause(error.kind, error.message, error.advice))
@@ -97,18 +96,18 @@ class Supervisor:
         spec = self.spec
         cwd = Path(spec.options.get("cwd") or spec.cwd)
         script = script_of(spec.options["command"], cwd) if "command" in spec.options else None
-        self._code = None if spec.only_watches else CodeRecorder(self.attempt.path, cwd, script, self.writer)
+        self._recorder = None if spec.only_watches else start_recorder(self.attempt.path, cwd, script, self.writer)
         self.writer.emit("info", hardware=hardware(), versions=versions(), ram_free_bytes=Cgroup.of().free())
         cores = CoreSeconds.now()
         self.relay.open()
         job = WatchedJob(spec) if spec.only_watches else StartedJob(self.folder, spec, self.attempt, self.local_rank)
-        job.tree.excluded |= self._code.pids if self._code else set()
+        job.tree.excluded |= {self._recorder.pid} if self._recorder else set()
         self.writer.emit("start", job=asdict(job.tree.main))
         self.writer.flush()
         monitor = Monitor(self.folder, spec, job, self.reader, self.writer, self.watchdog)
         ordered, began = None, time.monotonic()
         while job.running() and not (ordered := self._stop_request() or self._breach()):
-            self._observe(monitor)
+            monitor.tick()
             quick = "ram_bytes" in spec.limits or time.monotonic() - began < 2
             self.signals.pause(min(QUICK_TICK_S if quick else TICK_S, spec.sample_s or TICK_S))
             self.relay.poll(job)
@@ -128,7 +127,7 @@ class Supervisor:
         self._sync()
         evidence = with_final_output(at_exit, self.reader.state, self.attempt.output, unlogged.last_words, spec)
         if evidence.code == 0 and not ordered and may_hide_failures(spec):
-            cause = hidden_failure(evidence, monitor.last_python)
+            cause = hidden_failure(evidence, monitor.hooks.last_python if monitor.hooks else None)
             ordered = Outcome("failed", cause) if cause else None
         return self._conclude(evidence, ordered)
 
@@ -162,24 +161,19 @@ class Supervisor:
     def _await_background(self, job: Job, monitor: Monitor) -> Outcome | None:
         """What a command left running has the grace period to finish. The run fails if that cuts a training short."""
         deadline = time.monotonic() + self.spec.limits.get("grace_s", 10)
-        job.gather()
+        job.tree.find_strays()
         while job.tree.members() and time.monotonic() < deadline and not (self._stop_request() or self._breach()):
-            self._observe(monitor)
+            monitor.tick()
             self.signals.pause(QUICK_TICK_S)
             job.running()
         if left := job.tree.members():
             message = f"These outlived the command and had to be ended: {named(left)}."
             advice = "End the command with `wait`, or give them longer, as with `--set limits.grace=5m`."
-            if not job.code and any(member.pid in monitor.training_pids for member in left):
+            training = {report.pid for report in monitor.hooks.reports.trainers} if monitor.hooks else set()
+            if not job.code and any(member.pid in training for member in left):
                 return self._stop_request() or Outcome("failed", Cause("limit", message, advice))
             self.writer.warn("background", f"{message} {advice}")
         return None
-
-    def _observe(self, monitor: Monitor) -> None:
-        with monitor.guarded():
-            monitor.tick()
-            if monitor.every("summary", SUMMARY_S):
-                self.reader.save_summary()
 
     def _breach(self) -> Outcome | None:
         cause = self.watchdog.breach(self.reader.state, steady_time.now())
@@ -200,7 +194,7 @@ class Supervisor:
             asked = time.monotonic() - began > usual_s and self.folder.stop_file.exists()  # ends Slurm's longer grace
             return asked or bool(ceiling and limit and ram > min(1.5 * limit, 0.95 * ceiling))
 
-        job.gather()
+        job.tree.find_strays()
         if stuck := job.tree.terminate(self.relay.grace_s(usual_s), pause):
             pids = ", ".join(str(member.pid) for member in stuck)
             self.writer.warn(
@@ -221,19 +215,31 @@ class Supervisor:
         self._reserve.unlink(missing_ok=True)
 
     def _judge(self, outcome: Outcome) -> Outcome:
-        cause = ask_judge(self.spec.judge, self.folder, self.writer) if self.spec.judge else None
+        """A job that ended well still fails if its workload's judge raises, or if a check has failed."""
+        if self.spec.judge:
+            try:
+                verdict = load_named(self.spec.judge)(read_run(self.folder))
+            except Exception as error:
+                traceback.print_exc()
+                message = f"The workload's judge failed: {type(error).__name__}: {error}"
+                return replace(outcome, status="failed", cause=Cause("exception", message))
+            self.writer.emit("info", results=dict(verdict.results))
+            for check in verdict.checks:
+                self.writer.emit("check", **asdict(check))
         self._sync()
-        cause = cause or failed_checks(self.reader.state)
+        cause = failed_checks(self.reader.state)
         return replace(outcome, status="failed", cause=cause) if cause else outcome
 
     def _record(self, outcome: Outcome) -> None:
         self._reserve.unlink(missing_ok=True)
-        if self._code:
-            self._code.finish()
+        if self._recorder:
+            await_recorder(self._recorder)
         self._sync()
         state = self.reader.state
         if not states_results(self.spec.workload):
-            self.writer.emit("info", results=command_results(state))
+            loss = state.series["loss"].total.last if "loss" in state.series else None
+            rate = state.rate_sum / state.rate_seconds if state.rate_seconds else None
+            self.writer.emit("info", results={"loss": loss, "items_per_s": rate})
         if (diverged := self.watchdog.non_finite(state)) != state.warnings.get("non-finite-loss", ""):
             self.writer.warn("non-finite-loss", diverged)
         if outcome.status == "ok" and "stall" in state.warnings:

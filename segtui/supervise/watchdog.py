@@ -16,6 +16,10 @@ LEAST_GROWTH_BYTES, LEAST_GROWTH_SHARE = 20_000_000, 0.02
 IDLE_STALL_S, BUSY_STALL_S = 30, 600
 # Our workloads' phases in which memory is meant to grow. On a slow file system they last for minutes.
 LOADING_PHASES = ("import torch", "loading torch", "load", "load model", "loading the model")
+_MEMORY = {
+    "ram_bytes": ("RAM", "Use fewer loader workers or a smaller batch, or raise --max-ram."),
+    "gpu_bytes": ("GPU memory", "Use a smaller batch or a lower precision, or raise --max-gpu."),
+}
 
 
 def steady_growth(points: Sequence[Point]) -> float | None:
@@ -64,22 +68,11 @@ class Watchdog:
         self._nonfinite = ""
 
     def breach(self, state: AttemptState, now: float) -> Cause | None:
-        figures = (
-            (
-                "ram_bytes",
-                "RAM",
-                "--max-ram",
-                state.series.get("ram_bytes"),
-                "Use fewer loader workers or a smaller batch",
-            ),
-            ("gpu_bytes", "GPU memory", "--max-gpu", own_gpu_memory(state), "Use a smaller batch or a lower precision"),
-        )
-        for key, label, flag, series, advice in figures:
-            if series and key in self._limits and series.total.max > self._limits[key]:
+        for key, series in (("ram_bytes", state.series.get("ram_bytes")), ("gpu_bytes", own_gpu_memory(state))):
+            if series and series.total.max > self._limits.get(key, math.inf):
+                label, advice = _MEMORY[key]
                 used, limit = format_bytes(series.total.max), format_bytes(self._limits[key])
-                return Cause(
-                    "limit", f"{label} reached {used}, over the limit of {limit}.", f"{advice}, or raise {flag}."
-                )
+                return Cause("limit", f"{label} reached {used}, over the limit of {limit}.", advice)
         if "time_s" in self._limits and state.started and now - state.started > self._limits["time_s"]:
             message = f"It reached its time limit of {format_duration(self._limits['time_s'])}."
             return Cause("limit", message, f"Raise --max-time. {self._resume_advice}".strip())

@@ -71,10 +71,6 @@ class Cgroup:
         names = ("memory.limit_in_bytes",) if self.version == 1 else ("memory.max", "memory.high")
         return _least(_number(folder / name) for name in names)
 
-    def limit(self) -> int | None:
-        """The smallest limit on the way up is the one that holds."""
-        return _least(map(self._limit_of, self.folders))
-
     def throttled_at(self) -> int | None:
         """A `memory.high` that is used up by more than page cache, which the kernel would simply give back."""
         highs = ((folder, _number(folder / "memory.high")) for folder in self.folders)
@@ -95,9 +91,13 @@ class Cgroup:
                     return int(line.split()[1])
         return None
 
+    def dies_together(self) -> bool:
+        """Whether an out-of-memory kill ends all its processes."""
+        return any(_number(folder / "memory.oom.group") == 1 for folder in self.folders)
+
     def ceiling(self) -> tuple[int, str]:
         """The most RAM that the process can get, and whether its `cgroup` or the `machine` sets that."""
-        machine, limit = psutil.virtual_memory().total, self.limit()
+        machine, limit = psutil.virtual_memory().total, _least(map(self._limit_of, self.folders))
         return (limit, "cgroup") if limit is not None and limit < machine else (machine, "machine")
 
     def free(self) -> int:

@@ -48,10 +48,10 @@ def _listed_children(pid: int) -> list[int]:
 class ProcessTree:
     """Once a process has been seen in the tree it stays there, whoever its parent becomes."""
 
-    def __init__(self, main: Identity, *, adopter: int | None = None) -> None:
+    def __init__(self, main: Identity, *, adopter: int | None = None, attempt: Path | None = None) -> None:
         self.main = main
         self.excluded: set[int] = {os.getpid()}
-        self._adopter = adopter
+        self._adopter, self._attempt = adopter, attempt
         self._members = {main.pid: main}
 
     def members(self) -> list[Identity]:
@@ -71,8 +71,10 @@ class ProcessTree:
         self._members[pid] = member
         return True
 
-    def find_strays(self, attempt: Path) -> None:
-        """Where nobody adopted the orphans, they can still be known by the environment that they inherited."""
+    def find_strays(self) -> None:
+        """Where nobody adopted the orphans, they can still be known by the attempt that their environment names."""
+        if self._adopter or not (attempt := self._attempt):
+            return
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
                 mark = process.environ().get(ATTEMPT_DIR_VARIABLE, "")

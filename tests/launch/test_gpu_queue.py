@@ -10,7 +10,7 @@ from segtui.record.events.writer import EventWriter
 from segtui.record.storage.folder import create_run
 from segtui.record.storage.identity import Identity
 from segtui.record.storage.spec import Spec
-from segtui.supervise.gpu_queue import GpuTurn
+from segtui.supervise.queueing import watch_gpus
 from tests.fake_nvml import GB
 from tests.shared_server import shared_server
 
@@ -33,7 +33,7 @@ class Run:
         self.emit("info", device=f"cuda:{card.uuid[4:]}", hardware={"gpu_uuid": card.uuid})
 
     def may_start(self):
-        return GpuTurn(self.spec).has_come()
+        return watch_gpus(self.spec)()
 
 
 @pytest.fixture

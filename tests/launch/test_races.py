@@ -42,12 +42,6 @@ def test_of_racing_resumes_one_starts_the_job(tmp_path):
     assert len(folder.attempts()) == 2
 
 
-def test_resume_keeps_its_released_module_name():
-    from segtui.supervise.control import resume
-
-    assert resume is control.resume
-
-
 def test_a_supervisor_that_dies_before_it_reports_leaves_a_run_that_can_be_resumed(monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr(start, "module_command", lambda *_: ["sh", "-c", "kill -9 $$"])

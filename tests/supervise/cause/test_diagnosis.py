@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from segtui.record.events.writer import EventWriter
 from segtui.supervise.cause.diagnosis import Evidence, diagnose
 from segtui.supervise.evidence import OOM_RECENT_S, EvidenceCollector
 from segtui.system.memory import Cgroup
@@ -83,7 +84,7 @@ def test_only_what_ended_the_job_is_blamed(evidence, kind):
 @pytest.mark.parametrize(("ago_s", "status"), [(1, "failed"), (OOM_RECENT_S + 1, "ok")])
 def test_a_neighbours_oom_kill_long_ago_is_not_blamed_on_a_watched_process(tmp_path, ago_s, status):
     (tmp_path / "memory.events").write_text("oom_kill 3\n")
-    evidence = EvidenceCollector(Cgroup((tmp_path,)), tmp_path)
+    evidence = EvidenceCollector(Cgroup((tmp_path,)), tmp_path, EventWriter(tmp_path / "events"))
     (tmp_path / "memory.events").write_text("oom_kill 4\n")
     evidence.poll(time.monotonic() - ago_s)
     assert diagnose(evidence.collect(None)).status == status
