@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import Literal
 
-# Why a run did not end well. docs/causes-of-death.md explains each. A plug-in may raise a kind of its own.
+# Why a run did not end well. docs/reference/results.md explains each. A plug-in may raise a kind of its own.
 CauseKind = Literal[
     "bad-input",
     "check",

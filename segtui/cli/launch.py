@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,8 +86,6 @@ def _resolve(preset: Preset, flags: dict[str, Any]) -> Spec:
 
 
 def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code: bool = False) -> int:
-    from contextlib import nullcontext
-
     from segtui.cli.notices import input_for
     from segtui.cli.viewing import Viewing
     from segtui.config.overrides import apply_flags
@@ -136,16 +135,15 @@ def run(
     from segtui.config.presets import Preset
     from segtui.workloads.command.options import name_of
 
-    values: dict[str, Any] = {
+    values = {
         "workload": "command",
         "options.command": list(command),
         "options.patterns": list(pattern),
+        "options.metric": flags.pop("metric"),
+        "options.hooks": not no_hooks,
+        "options.tensorboard": tensorboard and str(tensorboard),
     }
-    if (metric := flags.pop("metric")) is not None:
-        values["options.metric"] = metric
-    if no_hooks:
-        values["options.hooks"] = False
-    preset = Preset(name_of(command)).override({**values, "options.tensorboard": tensorboard and str(tensorboard)})
+    preset = Preset(name_of(command)).override(values)
     return launch_preset(preset, flags, own_exit_code=True)
 
 

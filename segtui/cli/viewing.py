@@ -29,13 +29,6 @@ from segtui.report.headless import follow
 from segtui.report.summary import summary
 
 
-def exit_code(status: Status, cause: Cause | None) -> int:
-    if cause and cause.kind == InputError.kind:
-        return ExitCode.BAD_INPUT
-    codes = {"stopped": ExitCode.STOPPED, "unavailable": ExitCode.UNAVAILABLE}
-    return ExitCode.OK if status in ("ok", "running", "queued") else codes.get(status, ExitCode.FAILED)
-
-
 def print_result(state: RunState, as_json: bool) -> None:
     result = build_result(state)
     if as_json:
@@ -108,10 +101,9 @@ class Viewing:
             if not self.as_json:
                 tell_of_redirect(folder)
             state = _after_on_end(state)
+        self._save_screenshot(folder)
         if self.as_json or not state.live:
-            self._conclude(state)
-        elif self.screenshot:
-            self._save_screenshot(folder, self.screenshot)
+            print_result(state, self.as_json)
         return self._code(state.status, state.cause, state.exit_code)
 
     def wait_for_rank(self, folder: RunFolder, rank: int, supervisor: subprocess.Popen[bytes]) -> int:
@@ -119,24 +111,26 @@ class Viewing:
         click.echo(f"segtui: rank {rank} of run {folder.id}", err=True)
         supervisor.wait()
         state = read_run(folder)
-        self._conclude(state)
+        self._save_screenshot(folder)
+        print_result(state, self.as_json)
         outcome = state.ranks[rank].attempt.outcome
         return self._code(outcome.status, outcome.cause, outcome.exit_code) if outcome else ExitCode.FAILED
 
-    def _conclude(self, state: RunState) -> None:
-        if self.screenshot:
-            self._save_screenshot(state.folder, self.screenshot)
-        print_result(state, self.as_json)
-
-    @staticmethod
-    def _save_screenshot(folder: RunFolder, path: Path) -> None:
+    def _save_screenshot(self, folder: RunFolder) -> None:
+        if not self.screenshot:
+            return
         from segtui.tui.screenshot import save_screenshot
 
         try:
-            save_screenshot([folder], path)
+            save_screenshot([folder], self.screenshot)
         except (InputError, OSError) as error:  # the run's own result matters more
             click.echo(f"segtui: no screenshot: {error} Try `segtui export {folder.id}`.", err=True)
 
     def _code(self, status: Status, cause: Cause | None, own: int | None) -> int:
         ended_by_us = status == "stopped" or (cause is not None and cause.kind == "limit")
-        return own if self.own_exit_code and own and not ended_by_us else exit_code(status, cause)
+        if self.own_exit_code and own and not ended_by_us:
+            return own
+        if cause and cause.kind == InputError.kind:
+            return ExitCode.BAD_INPUT
+        codes = {"stopped": ExitCode.STOPPED, "unavailable": ExitCode.UNAVAILABLE}
+        return ExitCode.OK if status in ("ok", "running", "queued") else codes.get(status, ExitCode.FAILED)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from pydantic import AfterValidator, TypeAdapter, ValidationError
 from segtui.config.options import ModelName
 from segtui.errors import InputError
 from segtui.record.state.result import load_result
-from segtui.record.storage.folder import RunFolder, find_run, list_runs
+from segtui.record.storage.folder import RunFolder, find_run, newest_run
 
 TRAINING_WORKLOADS = ("train", "finetune")
 
@@ -25,19 +24,12 @@ def resolve_model(name: str) -> str:
         return str(path.parent) if path.suffix == ".safetensors" else name
     if "/" in name or name.lower().endswith((".pt", ".pth")):
         return name
-    return _checkpoint(_last_training() if name == "last" else find_run(name))
-
-
-def _last_training() -> RunFolder:
-    """Not simply the last run, which after one `predict last` is that prediction."""
-    dated = []
-    for run in list_runs():
-        with contextlib.suppress(InputError):
-            if (spec := run.spec()).workload in TRAINING_WORKLOADS and spec.parent is None:
-                dated.append((spec.created, run.id, run))
-    if not dated:
-        raise InputError("No run has trained a model yet.", "Start one with `segtui train DATA`.")
-    return max(dated)[2]
+    if name != "last":
+        return _checkpoint(find_run(name))
+    # Not simply the last run, which after one `predict last` is that prediction.
+    if trained := newest_run(lambda spec: spec.workload in TRAINING_WORKLOADS):
+        return _checkpoint(trained)
+    raise InputError("No run has trained a model yet.", "Start one with `segtui train DATA`.")
 
 
 def _checkpoint(run: RunFolder) -> str:

@@ -75,10 +75,8 @@ def _validate(
     model: type[Model], owner: str, preset: Preset, keys: Mapping[str, str], values: Mapping[str, Any]
 ) -> Model:
     """`keys` maps each field to the preset key that it was written under."""
-    values, bases = (
-        dict(values),
-        {name: preset.origins[key].base for name, key in keys.items() if key in preset.origins},
-    )
+    values = dict(values)
+    bases = {name: preset.origins[key].base for name, key in keys.items() if key in preset.origins}
     for name, base in bases.items():
         if (located := model.located(name)) and located.kind != "in dataset":  # which needs the dataset to decide
             values[name] = located.anchor(values[name], base)

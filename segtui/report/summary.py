@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import textwrap
 import time
 from collections.abc import Mapping, Sequence
@@ -137,7 +136,7 @@ def summary(result: Result) -> str:
         more = [f"and {len(artifacts) - MOST_ARTIFACTS} more"] if len(artifacts) > MOST_ARTIFACTS else []
         rows.append(("artifacts", "\n".join(artifacts[:MOST_ARTIFACTS] + more)))
     for name, table in tables.items():  # before the figures and warnings, which then stay on the screen
-        text = table_text(table, shutil.get_terminal_size((120, 24)).columns - 4).replace("\n\n", "\n")
+        text = table_text(table, margin=4).replace("\n\n", "\n")
         lines.append(f"  {clean(name)}\n{textwrap.indent(text, '    ')}\n")
     lines.append(columns([*rows, ("folder", result["dir"])], indent="  "))
     if comparison := result.get("comparison"):

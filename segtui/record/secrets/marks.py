@@ -49,22 +49,21 @@ def _is_ordinary(value: str) -> bool:
     return bool(_ORDINARY.fullmatch(value)) or (len(value) <= 20 and is_measured(value))
 
 
-def _each_string(value: Any, change: Callable[[str], str]) -> Any:
+def each_string(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of nested tables and lists, with every string value changed."""
     if isinstance(value, dict):
-        return {key: _each_string(item, change) for key, item in value.items()}
+        return {key: each_string(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_each_string(item, change) for item in value]
+        return [each_string(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
 
 
 def conceal(value: Any) -> Any:
     """With marks for the environment's secrets."""
     marks = _marks()
-    if not marks:
-        return _each_string(value, str)
     # One pass, in which marks match too, so that no secret is found inside the mark of another.
     known = re.compile("|".join([_MARK.pattern, *map(re.escape, marks)]))
-    return _each_string(value, lambda text: known.sub(lambda found: marks.get(found[0], found[0]), text))
+    return each_string(value, lambda text: known.sub(lambda found: marks.get(found[0], found[0]), text))
 
 
 def redact(text: str, *, source_code: bool = True) -> str:
@@ -128,4 +127,4 @@ def reveal_ordinary(text: str) -> str:
 
 def reveal(value: Any) -> Any:
     """Put concealed values back, from the environment of the process that needs them."""
-    return _each_string(value, lambda text: _MARK.sub(lambda mark: os.environ.get(mark[1], mark[0]), text))
+    return each_string(value, lambda text: _MARK.sub(lambda mark: os.environ.get(mark[1], mark[0]), text))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from segtui.record.state.attempt import AttemptState, Cause, Outcome
-from segtui.record.storage.identity import this_boot
+from segtui.record.storage.identity import Identity, this_boot
 from segtui.record.storage.spec import Spec
 from segtui.units import format_bytes
 
@@ -55,32 +55,31 @@ def with_reported_outcome(attempt: AttemptState, spec: Spec) -> AttemptState:
     return replace(attempt, outcome=outcome, warnings=warnings | {"unwatched": UNWATCHED})
 
 
-def why_lost(attempt: AttemptState, spec: Spec, run_id: str) -> Cause:
-    again, last = resume_advice(spec, run_id), last_figures(attempt)
+def why_lost(attempt: AttemptState, spec: Spec, run_id: str) -> tuple[str, str]:
+    """The message and the advice for an attempt that recorded no end."""
+    again = resume_advice(spec, run_id)
     if attempt.supervisor is None:
-        return Cause("lost", "It never started.", f"`segtui resume {run_id}` starts it.", last)
+        return "It never started.", f"`segtui resume {run_id}` starts it."
     if attempt.started is None:
-        return Cause(
-            "lost", "Its supervisor died while it was queued or starting.", f"`segtui resume {run_id}` starts it.", last
-        )
+        return "Its supervisor died while it was queued or starting.", f"`segtui resume {run_id}` starts it."
     if spec.is_sweep:
         what = "The process that starts its runs died. The run that it had last started may still be going."
-        return Cause("lost", what, f"{again} `segtui stop {run_id}` ends that run.", last)
+        return what, f"{again} `segtui stop {run_id}` ends that run."
     if spec.only_watches:
-        return Cause("lost", "Its supervisor died, so the recording ended.", "Use `segtui watch PID` again.", last)
+        return "Its supervisor died, so the recording ended.", "Use `segtui watch PID` again."
     if attempt.reported:
         what = "Its supervisor died. The job went on and reported its results, but nothing checked them."
-        return Cause("lost", what, f"`segtui resume {run_id}` measures again.", last)
+        return what, f"`segtui resume {run_id}` measures again."
     what = "Its supervisor and its job are gone, and neither recorded how it ended."
     if sign := _sign_of_oom(attempt):
         what += f" Probably its whole cgroup was killed for want of RAM, as systemd and Kubernetes do: {sign}."
-        return Cause("lost", what, f"{OOM_ADVICE} {again}", last)
-    if _restarted(attempt):
-        return Cause("lost", f"{what} The machine has restarted since.", again, last)
+        return what, f"{OOM_ADVICE} {again}"
+    if _restarted(attempt.supervisor):
+        return f"{what} The machine has restarted since.", again
     suspects = "A kill, a logout, the scheduler, or an out-of-memory kill of its whole cgroup can do this."
     if attempt.info.get("oom_kills_group"):
         suspects = "Its cgroup has memory.oom.group set, so one allocation past the RAM limit kills all its processes."
-    return Cause("lost", what, f"{suspects} {again}", last)
+    return what, f"{suspects} {again}"
 
 
 def _sign_of_oom(attempt: AttemptState) -> str:
@@ -92,6 +91,5 @@ def _sign_of_oom(attempt: AttemptState) -> str:
     return ""
 
 
-def _restarted(attempt: AttemptState) -> bool:
-    then = attempt.supervisor
-    return bool(then and then.named_as_here and then.boot.partition("/")[0] != this_boot().partition("/")[0])
+def _restarted(supervisor: Identity) -> bool:
+    return supervisor.named_as_here and supervisor.boot.partition("/")[0] != this_boot().partition("/")[0]

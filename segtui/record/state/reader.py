@@ -36,12 +36,9 @@ class AttemptReader:
         if summary.get("format") == FORMAT:
             with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError, ArithmeticError):  # only a cache
                 tails = {name: EventTail(attempt.path / name, int(at)) for name, at in summary["offsets"].items()}
-                self.state, self._tails, self._closed = (
-                    AttemptState.load(summary["state"]),
-                    tails,
-                    set(summary["closed"]),
-                )
-                self.state.rank, self.state.number = attempt.rank, attempt.number
+                closed = set(summary["closed"])
+                self.state = replace(AttemptState.load(summary["state"]), rank=attempt.rank, number=attempt.number)
+                self._tails, self._closed = tails, closed
 
     def poll(self) -> bool:
         """Take in new events, and say whether there were any."""
@@ -114,8 +111,9 @@ class RunReader:
 
     def poll(self) -> RunState:
         self.changed = False
+        count = 1 if self.spec.is_sweep else max(self.spec.ranks, 1)
         for attempt in self.folder.attempts():
-            if attempt.rank >= (1 if self.spec.is_sweep else self.spec.ranks):
+            if attempt.rank >= count:
                 continue
             if (reader := self._readers.get(attempt)) is None:
                 reader = self._readers[attempt] = AttemptReader(attempt)
@@ -126,10 +124,7 @@ class RunReader:
         readers = [reader for _, reader in sorted(self._readers.items())]
         latest = {reader.attempt.rank: reader for reader in readers}
         now = time.time()
-        ranks = [
-            self._rank(index, latest.get(index), now)
-            for index in range(1 if self.spec.is_sweep else max(self.spec.ranks, 1))
-        ]
+        ranks = [self._rank(index, latest.get(index), now) for index in range(count)]
         statuses = [rank.status for rank in ranks]
         self.changed |= statuses != self._statuses
         self._statuses = statuses

@@ -51,9 +51,7 @@ def build_result(state: RunState) -> Result:
         "gpu_scope": None if peak["gpu_bytes"] is None else state.gpu_memory[1],
         "metrics": {"loss": {}, "fps": {}, **metrics},
         "results": state.results,
-        "headline": {
-            key: lookup(state.results, key) for key in spec.headline if lookup(state.results, key) is not None
-        },
+        "headline": {key: value for key in spec.headline if (value := lookup(state.results, key)) is not None},
         "score": score,
         "checks": [_check(check) for check in state.checks],
         "warnings": state.warnings,

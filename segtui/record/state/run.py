@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -84,6 +84,7 @@ class RunState:
     attempts: list[AttemptState]
     ranks: list[Rank]
     now: float
+    _merged: dict[str, Series] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def id(self) -> str:
@@ -131,9 +132,9 @@ class RunState:
             advice = "If the tasks are meant to run different things, add --procs 1, so that each is a run of its own."
             cause = Cause("lost", "Its Slurm task never joined this run.", advice)
         else:
-            cause = why_lost(attempt, self.spec, self.id)
+            cause = Cause("lost", *why_lost(attempt, self.spec, self.id), last_figures(attempt))
         where = f"Rank {attempt.rank}: " if len(self.ranks) > 1 and not cause.message.startswith("Rank ") else ""
-        return Cause(cause.kind, where + cause.message, cause.advice, cause.last)
+        return replace(cause, message=where + cause.message)
 
     @property
     def exit_code(self) -> int | None:
@@ -147,11 +148,8 @@ class RunState:
 
     def _until(self, attempt: AttemptState) -> float:
         rank = self.ranks[attempt.rank]
-        return (
-            max(self.now, attempt.updated)
-            if rank.attempt is attempt and rank.working
-            else attempt.ended or attempt.updated
-        )
+        working = rank.attempt is attempt and rank.working
+        return max(self.now, attempt.updated) if working else attempt.ended or attempt.updated
 
     @property
     def duration_s(self) -> float | None:
@@ -175,7 +173,7 @@ class RunState:
 
     @property
     def sample(self) -> dict[str, Any]:
-        """The first sampled rank's latest figures (see docs/run-format.md)."""
+        """The first sampled rank's latest figures (see docs/reference/files.md)."""
         return next((rank.attempt.sample for rank in self.ranks if rank.attempt.sample), {})
 
     @cached_property
@@ -232,10 +230,8 @@ class RunState:
     @property
     def progress(self) -> Progress:
         each = [rank.progress for rank in self.ranks]
-        if len(each) == 1:
-            return each[0]
         counted = [progress for progress in each if progress.total is not None]
-        if not counted:
+        if len(each) == 1 or not counted:
             return each[0]
         unit = counted[0].unit
         counted = [progress for progress in counted if progress.unit == unit]
@@ -259,10 +255,6 @@ class RunState:
     @property
     def series_names(self) -> list[str]:
         return list(dict.fromkeys(name for attempt in self.attempts for name in attempt.series))
-
-    @cached_property
-    def _merged(self) -> dict[str, Series]:
-        return {}
 
     def series(self, name: str) -> Series | None:
         """A metric or sampled figure over the whole run. Memory and FPS add up over ranks; others are pooled."""

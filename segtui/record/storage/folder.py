@@ -6,8 +6,10 @@ import contextlib
 import os
 import re
 import shlex
+import shutil
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -15,8 +17,6 @@ from segtui.errors import InputError
 from segtui.record.storage.files import read_json, write_json
 from segtui.record.storage.identity import Identity
 from segtui.record.storage.spec import Spec
-
-SUPERVISOR_EVENTS = "supervisor.jsonl"
 
 
 def _user_folder(variable: str, default: str, on_mac: str) -> Path:
@@ -48,6 +48,16 @@ def make_home() -> None:
                 folder.chmod(0o700)
 
 
+@dataclass(frozen=True)
+class _Inside:
+    """An attribute whose value is the path of this name inside its owner's folder."""
+
+    name: str
+
+    def __get__(self, owner: Attempt | RunFolder, _: type) -> Path:
+        return owner.path / self.name
+
+
 @dataclass(frozen=True, order=True)
 class Attempt:
     """One try of one rank: `ranks/<rank>.<number>/`."""
@@ -56,82 +66,36 @@ class Attempt:
     number: int
     path: Path
 
+    events = _Inside("supervisor.jsonl")
+    starter = _Inside("starter.json")  # names the process that is starting it: the launcher, and then the supervisor
+    summary = _Inside("summary.json")
+    output = _Inside("output.log")
+    hooks = _Inside("hooks")
+    stacks = _Inside("stacks.json")
+
     @classmethod
     def at(cls, path: Path) -> Attempt | None:
         match = re.fullmatch(r"(\d+)\.(\d+)", path.name, re.ASCII)
         return cls(int(match[1]), int(match[2]), path) if match else None
-
-    @property
-    def events(self) -> Path:
-        return self.path / SUPERVISOR_EVENTS
-
-    @property
-    def starter(self) -> Path:
-        """Names the process that is starting it: the launcher, and then the supervisor."""
-        return self.path / "starter.json"
-
-    @property
-    def summary(self) -> Path:
-        return self.path / "summary.json"
-
-    @property
-    def output(self) -> Path:
-        return self.path / "output.log"
-
-    @property
-    def hooks(self) -> Path:
-        return self.path / "hooks"
-
-    @property
-    def stacks(self) -> Path:
-        return self.path / "stacks.json"
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
 
+    spec_file = _Inside("spec.json")
+    result_file = _Inside("result.json")
+    starter = _Inside("starter.json")  # names the process that made the run, and is to make its first attempts
+    stop_file = _Inside("stop")
+    stack_request_file = _Inside("stack-request.json")
+    slurm_file = _Inside("slurm.json")
+    environment_file = _Inside("environment.json")
+    resume_file = _Inside("resume.json")  # holds the arguments that a resume added to the user's command
+    artifacts = _Inside("artifacts")
+
     @property
     def id(self) -> str:
         return self.path.name
-
-    @property
-    def spec_file(self) -> Path:
-        return self.path / "spec.json"
-
-    @property
-    def result_file(self) -> Path:
-        return self.path / "result.json"
-
-    @property
-    def starter(self) -> Path:
-        """Names the process that made the run, and is to make its first attempts."""
-        return self.path / "starter.json"
-
-    @property
-    def stop_file(self) -> Path:
-        return self.path / "stop"
-
-    @property
-    def stack_request_file(self) -> Path:
-        return self.path / "stack-request.json"
-
-    @property
-    def slurm_file(self) -> Path:
-        return self.path / "slurm.json"
-
-    @property
-    def environment_file(self) -> Path:
-        return self.path / "environment.json"
-
-    @property
-    def resume_file(self) -> Path:
-        """Holds the arguments that a resume added to the user's command."""
-        return self.path / "resume.json"
-
-    @property
-    def artifacts(self) -> Path:
-        return self.path / "artifacts"
 
     def spec(self) -> Spec:
         return Spec.load(self.spec_file)
@@ -212,9 +176,7 @@ def create_run(spec: Spec, run_id: str | None = None, starter: Identity | None =
     except OSError as error:
         raise cannot_create_run(error) from error
     finally:
-        for remove in (draft.spec_file.unlink, draft.starter.unlink, draft.artifacts.rmdir, draft.path.rmdir):
-            with contextlib.suppress(OSError):
-                remove()
+        shutil.rmtree(draft.path, ignore_errors=True)
 
 
 def list_runs() -> list[RunFolder]:
@@ -228,9 +190,11 @@ def list_runs() -> list[RunFolder]:
 
 def find_run(name: str) -> RunFolder:
     """The run with this id, unique prefix or folder. `last` is the newest that is not part of a sweep."""
-    runs = list_runs()
     if name == "last":
-        return _newest(runs)
+        if newest := newest_run():
+            return newest
+        raise InputError(f"There are no runs in {runs_folder()} yet.", "Start one with `segtui --preset quickstart`.")
+    runs = list_runs()
     if exact := [run for run in runs if run.id == name]:
         return exact[0]
     if name and os.path.isfile(Path(os.path.expanduser(name), "spec.json")):  # noqa: PTH111, PTH113 (these never raise)
@@ -244,12 +208,11 @@ def find_run(name: str) -> RunFolder:
     return RunFolder(runs_folder() / matches[0])
 
 
-def _newest(runs: list[RunFolder]) -> RunFolder:
+def newest_run(wanted: Callable[[Spec], bool] = lambda spec: True) -> RunFolder | None:
+    """Of the runs that open and are not part of a sweep."""
     dated = []
-    for run in runs:
+    for run in list_runs():
         with contextlib.suppress(InputError):
-            if (spec := run.spec()).parent is None:
+            if (spec := run.spec()).parent is None and wanted(spec):
                 dated.append((spec.created, run.id, run))
-    if not dated:
-        raise InputError(f"There are no runs in {runs_folder()} yet.", "Start one with `segtui --preset quickstart`.")
-    return max(dated)[2]
+    return max(dated)[2] if dated else None

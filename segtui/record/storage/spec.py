@@ -13,7 +13,6 @@ from segtui.record.storage.files import read_json, write_json
 
 COMMAND, WATCH, PROBE = "command", "watch", "probe"
 PROFILED = (COMMAND, PROBE)  # the job is, or itself starts, a command of the user's own
-RUN_USER_COMMANDS = (COMMAND,)
 TIMING_PROBES = (PROBE, "step-probe", "loader-probe", "frame-latency", "track", "self-test")
 
 
@@ -58,7 +57,7 @@ class Spec:
     @property
     def runs_user_command(self) -> bool:
         """The job is the command line in `options["command"]`, and not segtui's worker."""
-        return self.workload in RUN_USER_COMMANDS
+        return self.workload == COMMAND
 
     @property
     def only_watches(self) -> bool:

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import cache, partial
 from operator import itemgetter
 
-from segtui.record.state.clock import WorkClock
 from segtui.record.state.run import RunState
 from segtui.record.state.series import Point
-from segtui.record.state.training_axes import Axis, axes_of, converter, counts_of, follows_training, placed
+from segtui.record.state.training_axes import Axis, WorkClock, axes_of, converter, counts_of, follows_training, placed
 
 GPU = ":gpu"  # whichever figure `RunState.gpu_memory` chose, under a name that no job would log
 MAIN_CHARTS = ("ram_bytes", GPU, "fps", "loss")

@@ -1,6 +1,6 @@
 """Compares variants: speed, peak memory and quality, each as a ratio to the first with its 95% interval.
 
-`compare` gives a JSON document (docs/sweeps.md lists its fields), and `table.tabulate` its text.
+`compare` gives a JSON document (docs/reference/results.md lists its fields), and `table.tabulate` its text.
 """
 
 from __future__ import annotations
@@ -15,27 +15,11 @@ from segtui.config.workload import Review, Variant, load_named
 from segtui.errors import SegtuiError
 from segtui.metrics import ratios as stats
 from segtui.record.events.lines import plain
-from segtui.record.schema.documents import (
-    ComparedFigure,
-    Comparison,
-    ComparisonRow,
-    Failure,
-    Gate,
-    Quality,
-    Result,
-    Speed,
-)
+from segtui.record.schema.documents import ComparedFigure, Comparison, ComparisonRow, Failure, Gate, Quality, Result
 from segtui.record.state.run import LIVE
 from segtui.record.storage.folder import RunFolder
-from segtui.report.comparison.caveats import (
-    differences,
-    quality_remarks,
-    remarks,
-    speed_units,
-    unit_remarks,
-    unlike_units,
-)
-from segtui.report.comparison.measures import DURATION, FPS, PEAK_GPU, PEAK_RAM, Measure, quality_measure, speed_measure
+from segtui.report.comparison.caveats import differences, remarks, speed_units, unlike_units
+from segtui.report.comparison.measures import FPS, PEAK_GPU, PEAK_RAM, Measure, quality_measure, speed_measure
 from segtui.report.comparison.variants import Arm, arms_of
 
 
@@ -73,12 +57,7 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None, metric: st
         "quality": {"name": quality.name, "higher_is_better": quality.higher_is_better},
         "baseline": base,
         "rows": rows,
-        "notes": [
-            *remarks(arms, rows, base, by_duration=speed is DURATION),
-            *unit_remarks(seen),
-            *quality_remarks(arms, quality),
-            *review.notes,
-        ],
+        "notes": [*remarks(arms, rows, base or 0, speed, quality, seen), *review.notes],
         "warnings": [*unpaired, *differences(arms)],
         "recommendation": None if any(arm.status in LIVE for arm in arms) else review.recommendation,
         "gate": None if fail_if_slower is None else _gate(arms, rows, speed, fail_if_slower),
@@ -112,18 +91,16 @@ def _review(arms: Sequence[Arm], base: int) -> tuple[Review, dict[int, str]]:
 def _row(arm: Arm, baseline: Sequence[Result], speed: Measure, quality: Measure) -> ComparisonRow:
     measured = arm.finished
     speeds = [value for value in speed.values(measured) if value > 0]
-    failure = next((run["cause"] for run in arm.runs if run["status"] != "ok" and run.get("cause")), None)
-    return {
+    cause = next((run["cause"] for run in arm.runs if run["status"] != "ok" and run.get("cause")), None)
+    row: ComparisonRow = {
         "label": arm.label,
         "options": arm.options,
         "runs": [run["id"] for run in arm.runs if run["id"]],
         "status": arm.status,
-        "cause": Failure(kind=failure["kind"], message=failure["message"], advice=failure["advice"])
-        if failure
-        else None,
+        "cause": Failure(kind=cause["kind"], message=cause["message"], advice=cause["advice"]) if cause else None,
         "processes": len(speeds),
         "planned": max(arm.planned, len(arm.runs)),
-        "speed": _typical(speeds),
+        "speed": {"value": None, "low": None, "high": None},
         "ratio": None,
         "low": None,
         "high": None,
@@ -134,6 +111,10 @@ def _row(arm: Arm, baseline: Sequence[Result], speed: Measure, quality: Measure)
         "quality": _quality(quality, arm, baseline),
         "figures": {},
     }
+    if speeds:
+        typical = stats.typical(speeds)
+        row["speed"] = {"value": typical.value, "low": typical.low, "high": typical.high}
+    return row
 
 
 def _figure(
@@ -173,30 +154,22 @@ def _pair(quality: Quality, runs: Sequence[Result], baseline: Sequence[Result]) 
     return ""
 
 
-def _typical(speeds: Sequence[float]) -> Speed:
-    if not speeds:
-        return {"value": None, "low": None, "high": None}
-    estimate = stats.typical(speeds)
-    return {"value": estimate.value, "low": estimate.low, "high": estimate.high}
-
-
 def _gate(arms: Sequence[Arm], rows: Sequence[ComparisonRow], speed: Measure, allowed: float) -> Gate:
     """A variant that can't be judged fails: a gate that passes when nothing was measured guards nothing."""
     limit, baseline = f"{allowed * 100:g}%", speed.rates(arms[0].ok)
     if not baseline:
         return {"allowed": allowed, "passed": False, "message": f"{arms[0].label} has no speed to compare with."}
-    found: dict[str, list[str]] = {"failed": [], "doubtful": []}
+    failed, doubtful = [], []
     for arm, row in zip(arms[1:], rows[1:], strict=True):
         if row["ratio"] is None:
-            found["failed"].append(f"{arm.label} can't be judged: {row['withheld'] or 'it has no speed.'}")
-            continue
-        if arm.status != "ok":
-            found["failed"].append(f"{arm.label} can't be judged: not all its runs ended well ({arm.status}).")
-            continue
-        longer = f"{arm.label} takes {1 / row['ratio'] - 1:.1%} longer than {arms[0].label}"
-        if stats.slower_than_allowed(speed.rates(arm.ok), baseline, allowed):
-            found["failed"].append(f"{longer}, and {limit} is allowed.")
-        elif 1 / row["ratio"] > 1 + allowed:
-            found["doubtful"].append(f"{longer}, but that is within the noise: more repeats would tell.")
-    passed = [f"No variant is clearly more than {limit} slower than {arms[0].label}.", *found["doubtful"]]
-    return {"allowed": allowed, "passed": not found["failed"], "message": " ".join(found["failed"] or passed)}
+            failed.append(f"{arm.label} can't be judged: {row['withheld'] or 'it has no speed.'}")
+        elif arm.status != "ok":
+            failed.append(f"{arm.label} can't be judged: not all its runs ended well ({arm.status}).")
+        else:
+            longer = f"{arm.label} takes {1 / row['ratio'] - 1:.1%} longer than {arms[0].label}"
+            if stats.slower_than_allowed(speed.rates(arm.ok), baseline, allowed):
+                failed.append(f"{longer}, and {limit} is allowed.")
+            elif 1 / row["ratio"] > 1 + allowed:
+                doubtful.append(f"{longer}, but that is within the noise: more repeats would tell.")
+    passed = [f"No variant is clearly more than {limit} slower than {arms[0].label}.", *doubtful]
+    return {"allowed": allowed, "passed": not failed, "message": " ".join(failed or passed)}

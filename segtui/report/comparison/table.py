@@ -65,8 +65,9 @@ def paired_scores(comparison: Comparison) -> Table | None:
     for index, row in enumerate(comparison["rows"]):
         quality, paired = row["quality"], row["quality"].get("paired")
         verdict = "baseline" if index == comparison["baseline"] else quality.get("verdict") or MISSING
+        gain = _with_interval(paired["gain"], paired, "{:+.3f}".format) if paired else ""
         counts = [f"{paired['images_better']:,}", f"{paired['images_worse']:,}"] if paired else ["", ""]
-        rows.append([_one_line(row["label"]), format_number(quality["value"]), _gain(paired), verdict, *counts])
+        rows.append([_one_line(row["label"]), format_number(quality["value"]), gain, verdict, *counts])
     notes = [f"Masks are paired on {pairs[0]['images']:,} images. Up and down count those that gained and lost."]
     if pairs[0]["low"] is None:
         notes.append("One image or volume can't tell a difference from luck.")
@@ -84,9 +85,8 @@ def image_changes(comparison: Comparison, most: int | None = None) -> dict[str, 
                 for one in changes[:most]
             ]
             if rows:
-                tables[_one_line(f"{word} most: {row['label']}")] = Table(
-                    ["image", "baseline", "miou", "gain"], rows, []
-                )
+                title = _one_line(f"{word} most: {row['label']}")
+                tables[title] = Table(["image", "baseline", "miou", "gain"], rows, [])
     return tables
 
 
@@ -119,13 +119,6 @@ def sweep_verdict(comparison: Comparison) -> str:
     return " ".join(said) or "No speed-up is stated."
 
 
-def _gain(paired: Paired | None) -> str:
-    if paired is None:
-        return ""
-    interval = "" if paired["low"] is None else f" ({paired['low']:+.3f} to {paired['high']:+.3f})"
-    return f"{paired['gain']:+.3f}{interval}"
-
-
 def _title(name: str) -> str:
     """Cells carry their own units."""
     name = name.removesuffix(".median")
@@ -135,36 +128,32 @@ def _title(name: str) -> str:
 
 
 def _speed(name: str, speed: Speed) -> str:
-    if speed["value"] is None:
+    if (value := speed["value"]) is None:
         return ""
-    spread = "" if speed["high"] is None else f" ±{(speed['high'] / speed['value'] - 1) * 100:.0f}%"
     # An interval as wide as the figure itself is lopsided, and one number would misstate it.
-    return format_value(name, speed["value"]) + (
-        spread if speed["high"] and speed["high"] < 1.5 * speed["value"] else ""
-    )
+    spread = f" ±{high / value - 1:.0%}" if (high := speed["high"]) and high < 1.5 * value else ""
+    return format_value(name, value) + spread
+
+
+def _with_interval(
+    value: float | None, ends: Ratio | Paired, shown: Callable[[float], str], unit: str = "", between: str = " to "
+) -> str:
+    if value is None:
+        return ""
+    low, high = ends["low"], ends["high"]
+    return shown(value) + unit + ("" if low is None or high is None else f" ({shown(low)}{between}{shown(high)})")
 
 
 def _ratio(figure: Ratio) -> str:
     def shown(value: float) -> str:
         return f"{value:.2f}" if 0.1 <= value < 10 else format_number(value)
 
-    if figure["ratio"] is None:
-        return ""
-    low, high = figure["low"], figure["high"]
-    interval = "" if low is None or high is None else f" ({shown(low)}-{shown(high)})"
-    return f"{shown(figure['ratio'])}x{interval}"
+    return _with_interval(figure["ratio"], figure, shown, unit="x", between="-")
 
 
 def _change(figure: Ratio) -> str:
     """In per cent, since a loss of "5.86x" beside a speed of "1.5x" would read as a gain."""
-
-    def shown(ratio: float) -> str:
-        return f"{ratio - 1:+,.{1 if abs(ratio - 1) < 0.1 else 0}%}"
-
-    if figure["ratio"] is None:
-        return ""
-    low, high = figure["low"], figure["high"]
-    return shown(figure["ratio"]) + ("" if low is None or high is None else f" ({shown(low)} to {shown(high)})")
+    return _with_interval(figure["ratio"], figure, lambda ratio: f"{ratio - 1:+,.{1 if abs(ratio - 1) < 0.1 else 0}%}")
 
 
 def _verdict(row: ComparisonRow) -> str:

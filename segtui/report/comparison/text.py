@@ -14,17 +14,17 @@ GAP = "  "
 MOST_IMAGES = 5
 
 
-def comparison_text(comparison: Comparison, width: int | None = None) -> str:
+def comparison_text(comparison: Comparison) -> str:
     """Masks that were paired by image come first, as they are what evaluations are compared for."""
     scores, changes = paired_scores(comparison), image_changes(comparison, MOST_IMAGES)
-    parts = [table_text(scores, width)] if scores else []
-    parts += [f"{title}\n{table_text(table, width)}" for title, table in changes.items()]
-    return "\n\n".join([*parts, table_text(tabulate(comparison), width)])
+    parts = [table_text(scores)] if scores else []
+    parts += [f"{title}\n{table_text(table)}" for title, table in changes.items()]
+    return "\n\n".join([*parts, table_text(tabulate(comparison))])
 
 
-def table_text(table: Table, width: int | None = None) -> str:
-    """Aligned lines. Columns that do not fit continue in a block below, under the same labels."""
-    width = width or shutil.get_terminal_size((120, 24)).columns
+def table_text(table: Table, margin: int = 0) -> str:
+    """Aligned lines. Columns that do not fit the terminal, less `margin`, go on below under the same labels."""
+    width = max(shutil.get_terminal_size((120, 24)).columns - margin, 1)
     columns = [list(column) for column in zip(table.header, *table.rows, strict=True)]
     blocks = [[columns[0]]]
     for column in columns[1:]:

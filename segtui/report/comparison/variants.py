@@ -58,17 +58,20 @@ def failed_a_check(run: Result) -> bool:
     return run["status"] == "failed" and kind_of(run.get("cause")) == "check"
 
 
-def label_of(options: Mapping[str, Any]) -> str:
-    """`lr=0.0001 compile=true`, with values as they are typed after `--set`."""
+def setting_text(name: str, value: Any) -> str:
+    """An option's value, unrounded and as it is typed after `--set`."""
+    if name == "command" and isinstance(value, list):
+        return shlex.join(map(str, value))
+    return value if isinstance(value, str) else "none" if value is None else json.dumps(value, ensure_ascii=False)
 
-    def shown(value: Any) -> str:
-        text = value if isinstance(value, str) else "none" if value is None else json.dumps(value, ensure_ascii=False)
+
+def label_of(options: Mapping[str, Any]) -> str:
+    """`lr=0.0001 compile=true`."""
+
+    def shortened(text: str) -> str:
         return text if len(text) <= LONGEST_VALUE else "..." + text[3 - LONGEST_VALUE :]  # paths differ at the end
 
-    typed = {
-        key: shlex.join(value) if key == "command" and type(value) is list else value for key, value in options.items()
-    }
-    return " ".join(f"{key}={shown(value)}" for key, value in typed.items())
+    return " ".join(f"{key}={shortened(setting_text(key, value))}" for key, value in options.items())
 
 
 def slot_file(sweep: RunFolder, variant: int, repeat: int) -> Path:

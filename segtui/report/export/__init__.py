@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import importlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from segtui.errors import InputError
 from segtui.record.storage.folder import RunFolder
 from segtui.report.destination import PICTURE_SUFFIXES, expand_home, open_destination
 
-# Each module has `render(subject)`, which gives the text in pieces.
+# Each module has `write(subject, file)`, which takes a text stream.
 _MODULES = {".html": "page", ".md": "markdown", ".csv": "rows", ".json": "document"}
 _ALIASES = {".htm": ".html", ".markdown": ".md"}
 
@@ -35,8 +36,7 @@ def write_export(folders: Sequence[RunFolder], path: Path | str, overwrite: bool
     path = expand_home(path)
     if (suffix := format_of(path)) in PICTURE_SUFFIXES:
         raise InputError(f"{path} would be a picture, which the dashboard draws.", "Use `segtui export`.")
-    render = importlib.import_module(f"{__name__}.{_MODULES[suffix]}").render
+    write = importlib.import_module(f"{__name__}.{_MODULES[suffix]}").write
     subject = load_subject(folders)
     with open_destination(path, overwrite=overwrite) as file:
-        for piece in render(subject):
-            file.write(piece.encode(errors="replace"))
+        write(subject, codecs.getwriter("utf-8")(file, "replace"))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TextIO
 
 from segtui.record.events.lines import plain
-from segtui.record.state.clock import WorkClock
 from segtui.record.state.result import SCHEMA
 from segtui.record.state.series import Series
+from segtui.record.state.training_axes import WorkClock
 from segtui.report.export.subject import Member, Subject
 
 
@@ -37,10 +36,10 @@ def _run(member: Member) -> dict[str, Any]:
     }
 
 
-def render(subject: Subject) -> Iterator[str]:
+def write(subject: Subject, file: TextIO) -> None:
     document: dict[str, Any] = _run(subject.own) if subject.own else {"schema": SCHEMA}
     if subject.comparison:
         document["comparison"] = subject.comparison
         document["runs"] = [{"variant": member.label, **_run(member)} for member in subject.members]
-    yield from json.JSONEncoder(indent=1, allow_nan=False).iterencode(plain(document))
-    yield "\n"
+    json.dump(plain(document), file, indent=1, allow_nan=False)
+    file.write("\n")

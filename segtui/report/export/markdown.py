@@ -7,6 +7,7 @@ import math
 import re
 import statistics
 from collections.abc import Iterator, Sequence
+from typing import TextIO
 
 from segtui.record.state.run import RunState
 from segtui.record.state.series import Point
@@ -108,5 +109,5 @@ def _blocks(subject: Subject) -> Iterator[str]:
     yield f"<sub>{outline.signature}</sub>"
 
 
-def render(subject: Subject) -> Iterator[str]:
-    yield "\n\n".join(filter(None, _blocks(subject))) + "\n"
+def write(subject: Subject, file: TextIO) -> None:
+    file.write("\n\n".join(filter(None, _blocks(subject))) + "\n")

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import json
-import shlex
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import segtui
 from segtui.record.schema.documents import Result
-from segtui.record.secrets.marks import redact
+from segtui.record.secrets.marks import each_string, redact
 from segtui.record.state.code import code_facts
 from segtui.record.state.run import LIVE, Rank, RunState
 from segtui.record.storage.output import OutputLines
 from segtui.record.storage.spec import states_results
 from segtui.report.comparison.table import Table, image_changes, paired_scores, tabulate
+from segtui.report.comparison.variants import setting_text
 from segtui.report.export.subject import Member, Subject
 from segtui.report.profile import profile_of, profile_rows
 from segtui.report.result_tables import result_tables
@@ -74,19 +73,6 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     return Table(list(header), [list(row) for row in rows[:MOST_ROWS]], notes)
 
 
-def _setting(name: str, value: Any) -> str:
-    """Unrounded, and as it would be typed."""
-    if name == "command" and isinstance(value, list):
-        return shlex.join(map(str, value))
-    return (
-        value
-        if value and isinstance(value, str)
-        else "none"
-        if value is None
-        else json.dumps(value, ensure_ascii=False)
-    )
-
-
 def _setup(member: Member) -> dict[str, dict[str, str]]:
     result = member.result
     limits = member.state.spec.limits if member.state else {}
@@ -96,7 +82,7 @@ def _setup(member: Member) -> dict[str, dict[str, str]]:
         "Hardware": {key.removesuffix("_bytes"): format_value(key, value) for key, value in hardware.items()},
         "Versions": {key: str(value) for key, value in result["versions"].items()} | code_facts(result.get("code")),
         "Options": {"workload": result["workload"]}
-        | {key: _setting(key, value) for key, value in result["options"].items()}
+        | {key: setting_text(key, value) or '""' for key, value in result["options"].items()}
         | {f"limits.{key}": format_value(key, value) for key, value in limits.items()},
     }
 
@@ -163,11 +149,6 @@ def _is_record(value: Any) -> bool:
     return isinstance(value, dict) and bool(value) and "median" not in value
 
 
-def _grid(records: Sequence[Mapping[str, Any]], name: str) -> tuple[list[str], list[list[str]]]:
-    keys = list(dict.fromkeys(key for record in records for key in record))
-    return keys, [[format_value(f"{name}.{key}", record.get(key)) for key in keys] for record in records]
-
-
 def _add_results(outline: Outline, results: Mapping[str, Any], prefix: str = "") -> None:
     """A list or table of records gets a table of its own, and other nesting becomes dotted names."""
     tables = result_tables({prefix + key: value for key, value in results.items()}, MOST_ROWS)
@@ -176,8 +157,9 @@ def _add_results(outline: Outline, results: Mapping[str, Any], prefix: str = "")
         if name in tables:
             outline.tables[name] = tables[name]
         elif _is_record(value) and all(map(_is_record, value.values())):
-            keys, rows = _grid(list(value.values()), name)
-            outline.tables[name] = _table(["", *keys], [[label, *row] for label, row in zip(value, rows, strict=True)])
+            keys = list(dict.fromkeys(key for record in value.values() for key in record))
+            rows = [[label, *(format_value(f"{name}.{key}", value[label].get(key)) for key in keys)] for label in value]
+            outline.tables[name] = _table(["", *keys], rows)
         elif _is_record(value):
             _add_results(outline, value, f"{name}.")
         else:
@@ -186,11 +168,7 @@ def _add_results(outline: Outline, results: Mapping[str, Any], prefix: str = "")
 
 def _relative(value: Any, folder: str) -> Any:
     """Paths inside the run mean little to a reader elsewhere, and crowd out the figures."""
-    if isinstance(value, dict):
-        return {key: _relative(item, folder) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_relative(item, folder) for item in value]
-    return value.removeprefix(f"{folder}/") if isinstance(value, str) else value
+    return each_string(value, lambda text: text.removeprefix(f"{folder}/"))
 
 
 def _log(state: RunState) -> list[str]:
@@ -230,20 +208,17 @@ def _add_run(outline: Outline, result: Result, state: RunState) -> None:
     outline.log = _log(state)
 
 
-def _add_runs(outline: Outline, subject: Subject) -> None:
-    columns: dict[str, Callable[[Member], str]] = {
-        "run": lambda member: member.result["id"] + ("" if member.state else " (deleted)"),
-        "variant": lambda member: member.label,
-        "status": lambda member: status_word(member.result),
-        "duration": lambda member: format_duration(member.result["duration_s"]),
-        "peak RAM": lambda member: format_bytes(member.result["peak"]["ram_bytes"]),
-        "result": lambda member: headline(member.result),
+def _runs(members: Sequence[Member]) -> Table:
+    columns = {
+        "run": [member.result["id"] + ("" if member.state else " (deleted)") for member in members],
+        "variant": [member.label for member in members],
+        "status": [status_word(member.result) for member in members],
+        "duration": [format_duration(member.result["duration_s"]) for member in members],
+        "peak RAM": [format_bytes(member.result["peak"]["ram_bytes"]) for member in members],
     }
-    if not any(map(columns["result"], subject.members)):
-        del columns["result"]
-    if subject.members:
-        rows = [[cell(member) for cell in columns.values()] for member in subject.members]
-        outline.tables["Runs"] = _table(list(columns), rows)
+    if any(headlines := [headline(member.result) for member in members]):
+        columns["result"] = headlines
+    return _table(list(columns), list(zip(*columns.values(), strict=True)))
 
 
 def outline_of(subject: Subject) -> Outline:
@@ -262,5 +237,6 @@ def outline_of(subject: Subject) -> Outline:
     if subject.comparison:
         outline.about += [_counted(len(subject.variants), "variant"), _counted(len(subject.members), "run")]
         outline.comparison = tabulate(subject.comparison)
-        _add_runs(outline, subject)
+        if subject.members:
+            outline.tables["Runs"] = _runs(subject.members)
     return outline

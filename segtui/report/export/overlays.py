@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
@@ -13,13 +13,6 @@ from segtui.report.picture.insets import data_address
 
 MOST_OVERLAYS = 12
 LONGEST_SIDE = 900
-
-
-@dataclass(frozen=True)
-class Overlay:
-    source: str  # a data: address
-    caption: str
-    label: str
 
 
 def _encoded(path: Path) -> str | None:
@@ -45,14 +38,10 @@ def _spread(state: RunState, count: int) -> list[tuple[Path, str]]:
     return sorted(kept, key=lambda preview: pictures.index(preview[1].partition(":")[0]))
 
 
-def overlays_of(subject: Subject) -> list[Overlay]:
-    """Several of one run; of a comparison, the latest of each variant."""
-    found = []
+def overlays_of(subject: Subject) -> Iterator[tuple[str, str, str]]:
+    """The data: address, caption and variant of several previews of one run, or of the latest of each variant."""
     for members in subject.variants[:MOST_OVERLAYS]:
         for member in members:
             if previews := member.state and _spread(member.state, 1 if subject.comparison else MOST_OVERLAYS):
-                found += [
-                    Overlay(data, caption, member.label) for path, caption in previews if (data := _encoded(path))
-                ]
+                yield from ((data, caption, member.label) for path, caption in previews if (data := _encoded(path)))
                 break
-    return found

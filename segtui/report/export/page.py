@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 import jinja2
 from markupsafe import Markup
@@ -31,7 +31,7 @@ def _worst(subject: Subject) -> object:
     return worst_cases(run)
 
 
-def render(subject: Subject) -> Iterator[str]:
+def write(subject: Subject, file: TextIO) -> None:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -42,11 +42,12 @@ def render(subject: Subject) -> Iterator[str]:
     )
     environment.globals.update(geometry=charts, letter=letter, most_variants=MOST_VARIANTS)
     plots, left_out = plots_of(subject)
-    return environment.get_template("page.html").generate(
+    page = environment.get_template("page.html").render(
         outline=outline_of(subject),
         charts=[charts.Layout.of(plot) for plot in plots],
         left_out=left_out,
         bars=charts.ratio_bars(subject.comparison) if subject.comparison else [],
-        overlays=overlays_of(subject),
+        overlays=list(overlays_of(subject)),
         worst=_worst(subject),
     )
+    file.write(page)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import csv
 import heapq
-import io
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TextIO
 
 from segtui.record.events.lines import Aggregate, Event, plain
 from segtui.record.events.tail import EventTail
 from segtui.record.state.attempt import AttemptState
-from segtui.record.state.clock import WorkClock
 from segtui.record.state.run import RunState
+from segtui.record.state.training_axes import WorkClock
 from segtui.record.storage.output import spreadsheet_text
 from segtui.report.export.subject import Member, Subject
 
@@ -22,7 +21,6 @@ HEADER = (
     *("run", "variant", "rank", "attempt", "time", "elapsed_s", "phase", "step"),
     *("metric", "value", "min", "max", "last", "count", "nonfinite"),
 )
-ROWS_A_PIECE = 1000
 
 
 @dataclass
@@ -61,21 +59,14 @@ def _rows(member: Member, state: RunState) -> Iterator[tuple[object, ...]]:
             when = (event["t"], round(clock(event["t"]), 3), phase, _number(replay.done))
             for name, part in replay.taken:
                 values = (part.mean, part.min, part.max) if part.finite else (part.last, None, None)
-                yield (
-                    *run,
-                    *when,
-                    spreadsheet_text(name),
-                    *map(_number, (*values, part.last)),
-                    part.count,
-                    part.nonfinite,
-                )
+                numbers = map(_number, (*values, part.last))
+                yield *run, *when, spreadsheet_text(name), *numbers, part.count, part.nonfinite
             replay.taken.clear()
 
 
-def render(subject: Subject) -> Iterator[str]:
-    runs = (_rows(member, member.state) for member in subject.members if member.state)
-    rows = itertools.chain([HEADER], itertools.chain.from_iterable(runs))
-    while some := list(itertools.islice(rows, ROWS_A_PIECE)):
-        piece = io.StringIO()
-        csv.writer(piece).writerows(some)
-        yield piece.getvalue()
+def write(subject: Subject, file: TextIO) -> None:
+    writer = csv.writer(file)
+    writer.writerow(HEADER)
+    for member in subject.members:
+        if member.state:
+            writer.writerows(_rows(member, member.state))

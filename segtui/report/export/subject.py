@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from segtui.errors import InputError
@@ -23,13 +22,12 @@ class Member:
 
     result: Result
     state: RunState | None
-    variant: int = 0
     label: str = ""
 
 
 @dataclass(frozen=True)
 class Subject:
-    members: list[Member]
+    variants: list[list[Member]]  # the runs of each row of the comparison; for one run, that run
     own: Member | None  # the one run or sweep that was named; None if several were
     comparison: Comparison | None = None
 
@@ -40,18 +38,19 @@ class Subject:
         names = list(dict.fromkeys(str(member.result["name"]) for member in self.members))
         return " vs ".join(names) if 0 < len(names) <= 3 else "Comparison"
 
-    @cached_property
-    def variants(self) -> list[list[Member]]:
-        """The runs of each row of the comparison; for one run, that run."""
-        grouped: list[list[Member]] = [[] for _ in (self.comparison["rows"] if self.comparison else [None])]
-        for member in self.members:
-            grouped[member.variant].append(member)
-        return grouped
+    @property
+    def members(self) -> list[Member]:
+        return [member for variant in self.variants for member in variant]
 
 
-def _read(folder: RunFolder, variant: int = 0, label: str = "") -> Member:
+def _read(folder: RunFolder, label: str = "") -> Member:
     state = read_run(folder)
-    return Member(build_result(state), state, variant, label)
+    return Member(build_result(state), state, label)
+
+
+def _member(result: Result, label: str) -> Member:
+    folder = RunFolder(Path(result["dir"]))
+    return _read(folder, label) if folder.spec_file.is_file() else Member(result, None, label)
 
 
 def load_subject(folders: Sequence[RunFolder]) -> Subject:
@@ -60,11 +59,7 @@ def load_subject(folders: Sequence[RunFolder]) -> Subject:
         raise InputError("There is no run to export.", "`segtui list` shows the runs.")
     own = _read(folders[0]) if len(folders) == 1 else None
     if own and own.state and not own.state.spec.is_sweep:
-        return Subject([own], own)
-    arms, members = arms_of(folders), []
-    for variant, arm in enumerate(arms):
-        for result in arm.runs:
-            folder = RunFolder(Path(result["dir"]))
-            kept = folder.spec_file.is_file()
-            members.append(_read(folder, variant, arm.label) if kept else Member(result, None, variant, arm.label))
-    return Subject(members, own, compare(arms, own.state.spec.fail_if_slower if own and own.state else None))
+        return Subject([[own]], own)
+    arms = arms_of(folders)
+    variants = [[_member(result, arm.label) for result in arm.runs] for arm in arms]
+    return Subject(variants, own, compare(arms, own.state.spec.fail_if_slower if own and own.state else None))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from segtui.data.classes import Colour
 from segtui.errors import InputError
@@ -33,9 +33,9 @@ class Case:
     score: str
     flagged: bool
     note: str
-    pictures: dict[str, str] = field(default_factory=dict)  # a data: address for each layer
-    errors: list[Key] = field(default_factory=list)
-    classes: list[Key] = field(default_factory=list)
+    pictures: dict[str, str]  # a data: address for each layer
+    errors: list[Key]
+    classes: list[Key]
 
 
 @dataclass(frozen=True)

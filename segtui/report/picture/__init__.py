@@ -47,9 +47,8 @@ def drawn_by_us(path: Path) -> bool:
             head = file.read(80)
     except OSError:
         return False
-    return head.startswith(_PNG_SIGNATURE, _PNG_HEADER_BYTES) or (
-        head.startswith(b"<svg") and SIGNATURE.encode() in head
-    )
+    our_svg = head.startswith(b"<svg") and SIGNATURE.encode() in head
+    return our_svg or head.startswith(_PNG_SIGNATURE, _PNG_HEADER_BYTES)
 
 
 def save_picture(rows: list[list[Segment]], path: Path | str, title: str, insets: Sequence[Inset] = ()) -> None:

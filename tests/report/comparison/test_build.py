@@ -184,9 +184,10 @@ def test_the_gate(arms, passed, words):
     assert gate["passed"] is passed and words in gate["message"]
 
 
-def test_text_fits_the_width_loses_no_cell_and_passes_no_control_character():
+def test_text_fits_the_width_loses_no_cell_and_passes_no_control_character(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
     comparison = compare([BASE, arm("[/b]\x1b[2J\n", 200)])
-    table, text = tabulate(comparison), comparison_text(comparison, 60)
+    table, text = tabulate(comparison), comparison_text(comparison)
     assert max(map(len, text.splitlines())) <= 60 and "\x1b" not in text
     assert all(cell.strip() in text for row in table.rows for cell in row)
 

@@ -399,11 +399,11 @@ def test_an_existing_file_is_kept_unless_asked(tmp_path):
 
 
 def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
-    def fill(subject):
-        yield "half"
+    def fill(subject, file):
+        file.write("half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(markdown, "render", fill)
+    monkeypatch.setattr(markdown, "write", fill)
     (tmp_path / "notes.md").write_text("mine")
     with pytest.raises(InputError, match="No space left"):
         write_export([make_run()], tmp_path / "notes.md", overwrite=True)
