@@ -30,6 +30,8 @@ def check_pattern(pattern: Path) -> None:
     """Raises ValueError for one that no file can match in a way that is clear."""
     for part in pattern.parts:
         pieces = _MARK.split(part)
+        if "**" in part:
+            raise ValueError("a star stands for part of one name, so write one for each folder, as in */*/{case}.png")
         if "" in pieces[2:-1:2]:
             raise ValueError(f"{part} has two marks side by side, so nothing says where the first one ends")
         if len(pieces) // 2 > MOST_MARKS:

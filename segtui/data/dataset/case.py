@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -158,5 +160,9 @@ def hold_out(cases: Sequence[Case], share: float, seed: int) -> tuple[list[Case]
     count = min(max(round(share * len(groups)), 1), len(groups) - 1) if share else 0
     drawn = [groups[place] for place in np.random.default_rng(seed).permutation(len(groups))]
     # A group that is most of the data would leave little to learn from, so it is drawn last.
-    held = set(sorted(drawn, key=lambda group: sizes[group] > max(2 * share * len(cases), 1))[:count])
+    drawn.sort(key=lambda group: sizes[group] > max(2 * share * len(cases), 1))
+    enough = bisect_left(list(accumulate(sizes[group] for group in drawn)), share * len(cases) / 2) + 1
+    if share and sizes[drawn[min(enough, len(drawn)) - 1]] <= len(cases) / 2:  # small groups must not leave one image
+        count = min(max(count, enough), len(drawn) - 1)
+    held = set(drawn[:count])
     return [case for case in cases if case.group not in held], [case for case in cases if case.group in held]

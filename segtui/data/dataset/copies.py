@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from segtui.data.dataset.duplicates import clusters, near_pairs
 from segtui.data.dataset.scan import ScannedFile
 
 _AUGMENTED = re.compile(r"(.+)\.rf\.[0-9a-f]{32}")  # Roboflow's name for each variant of one photograph
+
+
+class Relatives(NamedTuple):
+    """Pairs of places among the files of all splits."""
+
+    same: list[tuple[int, int]]
+    alike: list[tuple[int, int]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,18 +32,16 @@ class Copies:
 
 
 def find_copies(
-    files: Mapping[str, Sequence[ScannedFile]],
-    names: Mapping[str, Sequence[str]],
-    group_of: Callable[[str], str | None],
-) -> tuple[list[Copies], dict[str, list[str]]]:
-    """The groups of copies, those across splits first; and each file's group, which its copies share.
+    files: Mapping[str, Sequence[ScannedFile]], names: Mapping[str, Sequence[str]]
+) -> tuple[list[Copies], Relatives]:
+    """The groups of copies, those across splits first; and the pairs of files that a split should not part.
 
     Where the data comes with splits, look-alikes within one of them do no harm and are not listed.
     """
     members = [(split, name) for split in files for name in names[split]]
     flat = [file for split in files for file in files[split]]
     places = {split: [place for place, member in enumerate(members) if member[0] == split] for split in files}
-    same = list(_sharing(file.digest for file in flat))
+    same = list(sharing(file.digest for file in flat))
 
     def alike(split: str, other: str | None = None) -> list[tuple[int, int]]:
         thumbnails = ([file.thumbnail for file in files[one]] if one else None for one in (split, other))
@@ -53,20 +58,11 @@ def find_copies(
         if len(group) > 1
     ]
 
-    variants = _sharing(match[1] if (match := _AUGMENTED.fullmatch(name)) else (split, name) for split, name in members)
-    by_name = [group_of(name) for _, name in members]
-    named = list(_sharing(group or member for group, member in zip(by_name, members, strict=True)))
-    # The frames of a video form a chain, and blank slices join all patients. Such links must be cut somewhere.
-    most = max(len(flat) / 2, *Counter(clusters(len(flat), named)).values())
-    for links in ([*named, *same, *within, *variants], [*named, *same], named or same):
-        firsts = clusters(len(flat), links)
-        if max(Counter(firsts).values()) <= most:
-            break
-    titles = [group or "/".join(member[len(files) == 1 :]) for group, member in zip(by_name, members, strict=True)]
-    groups_of = {split: [titles[firsts[place]] for place in places[split]] for split in files}
-    return sorted(copies, key=lambda group: len(group.splits) == 1), groups_of
+    variants = sharing(match[1] if (match := _AUGMENTED.fullmatch(name)) else (split, name) for split, name in members)
+    return sorted(copies, key=lambda group: len(group.splits) == 1), Relatives(same, [*within, *variants])
 
 
-def _sharing(keys: Iterable[Hashable]) -> Iterator[tuple[int, int]]:
+def sharing(keys: Iterable[Hashable]) -> Iterator[tuple[int, int]]:
+    """Each place whose key came before, paired with the first place that has that key."""
     first: dict[Hashable, int] = {}
     return ((first[key], place) for place, key in enumerate(keys) if first.setdefault(key, place) != place)

@@ -48,6 +48,11 @@ def near_pairs(thumbnails: Sequence[bytes], others: Sequence[bytes] | None = Non
         yield from ((a, b) for a, b in some[_are_alike(first[some[:, 0]], second[some[:, 1]])].tolist())
 
 
+def unlikeness(thumbnails: Sequence[bytes], others: Sequence[bytes]) -> float:
+    """The median of one less the correlation, over pairs of thumbnails."""
+    return 1 - float(np.median((_standardised(_stack(thumbnails)) * _standardised(_stack(others))).sum(axis=(1, 2))))
+
+
 def clusters(count: int, pairs: Iterable[tuple[int, int]]) -> list[int]:
     """For each of `count` things, the first of all those that a chain of pairs joins it to."""
     from scipy.sparse import coo_array, csgraph

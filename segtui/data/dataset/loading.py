@@ -16,7 +16,7 @@ from segtui.data.dataset.case import Case
 from segtui.data.dataset.checks import find_warnings
 from segtui.data.dataset.copies import find_copies
 from segtui.data.dataset.dataset import Dataset
-from segtui.data.dataset.groups import choose_grouping, group_of
+from segtui.data.dataset.groups import find_groups
 from segtui.data.dataset.no_data import no_data_values
 from segtui.data.dataset.numbering import values_are
 from segtui.data.dataset.scan import ScannedFile, intensity_of, scan, with_planes_numbered
@@ -46,8 +46,6 @@ def open_dataset(options: LabelOptions, report: Report, *, known: Sequence[Class
     """
     report.phase("list data")
     dataset = read_dataset(list_splits(options), options, report, known=known, strict=strict)
-    if dataset.mapping.numbers_objects and options.mask_values == "auto":
-        print("The masks number their objects, so all are one class. If they are classes, set mask_values=classes.")
     if dataset.grouping:
         print(dataset.describe_groups(), flush=True)
     for key, message in find_warnings(dataset).items():
@@ -81,8 +79,8 @@ def read_dataset(
         raise next(iter(mapping.problems.values()))
 
     names = {split: _names(listings[split], files[split]) for split in files}
-    grouping = choose_grouping([name for own in names.values() for name in own], options.group_by)
-    copies, groups = find_copies(files, names, lambda name: group_of(name, grouping))
+    copies, relatives = find_copies(files, names)
+    grouping, groups = find_groups(files, names, relatives, options.group_by)
     splits: dict[str, list[Case]] = {split: [] for split in files}
     for split, cases in splits.items():
         for file, name, group in zip(files[split], names[split], groups[split], strict=True):
@@ -109,6 +107,11 @@ def _map_classes(
     elif objects is None and len(table.entries if table else ()) <= 2 and len(known) <= 2:  # nobody has named classes
         meaning = values_are(files, ignore)
         objects, unsure = meaning == "objects" or None, meaning == "either"
+        if objects:
+            listings["train"].notes["numbered-objects"] = (
+                "The masks number their objects, so all are one class. mask_values=objects hides this warning. "
+                "If each value is a class, set mask_values=classes."
+            )
     mapping = map_classes(masks, table, ignore=ignore, objects=objects, known=known, void=void)
     if not unsure or mapping.problems:
         return mapping

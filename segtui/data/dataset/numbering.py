@@ -21,28 +21,37 @@ _LIKE_SIZES = 8  # the largest of an image's objects, over their median
 
 
 def values_are(files: Sequence[ScannedFile], ignored: Collection[object]) -> Literal["classes", "objects", "either"]:
-    cases = [(file, {v for one in file.contents for v in _values(one.pixels, ignored).values()}) for file in files]
-    cases = [(file, values) for file, values in cases if values]
-    counts, distinct = [len(values) for _, values in cases], len({v for _, values in cases for v in values})
-    if distinct < 3:
+    cases = {
+        place: values
+        for place, file in enumerate(files)
+        if (values := {value for one in file.contents for value in _values(one.pixels, ignored).values()})
+    }
+    are_volumes = any(file.raster.is_stack for file in files)
+    if not (hint := _hint(list(cases.values()), are_volumes)):
         return "classes"
-    usual = statistics.median(counts)
-    # Masks count from 1 up to a number of their own, or take their numbers from a far larger stock.
-    missing = [len(set(range(1, len(values) + 1)) - values) for _, values in cases]
-    counting = len(set(counts)) > 1 and sum(missing) <= 0.1 * sum(counts) * (usual >= 5)
-    drawn = usual >= 5 and distinct >= 1.5 * usual
-    unrepeated = len(cases) >= 8 and distinct == sum(counts)
-    if not (counting or drawn or unrepeated or usual >= 12):
-        return "classes"
-
-    sample = [file for file, _ in cases[:: max(len(cases) // _SAMPLED, 1)]]
+    sample = [files[place] for place in list(cases)[:: max(len(cases) // _SAMPLED, 1)]]
     fullest = (max(zip(one.contents, one.labels, strict=True), key=lambda pair: len(pair[0].pixels)) for one in sample)
     pieces, spreads = zip(*(_measure(labels.coded(), ignored) for _, labels in fullest), strict=True)
     whole, alike = np.mean(np.concatenate(pieces) == 1), statistics.median(spreads) <= _LIKE_SIZES
-    many = (distinct if drawn else usual) > _MOST_PARTS or (not any(missing) and len(set(counts)) > 3 and usual >= 8)
-    if many and alike and whole >= 0.9 and not any(file.raster.is_stack for file in sample):
+    if hint == "too many" and alike and whole >= 0.9 and not are_volumes:
         return "objects"
-    return "either" if whole >= 0.7 and (alike or counting or unrepeated) else "classes"
+    return "either" if whole >= 0.7 and (alike or hint == "counted") else "classes"
+
+
+def _hint(cases: Sequence[set[Hashable]], are_volumes: bool) -> Literal["too many", "counted", "many"] | None:
+    """What in the values alone speaks for objects, given those of each case."""
+    counts, distinct = [len(values) for values in cases], len(set().union(*cases))
+    usual = statistics.median(counts or [0])
+    if distinct < (6 if are_volumes else 3):
+        return None
+    never_repeat = len(cases) >= 8 and distinct == sum(counts)
+    if max(counts) > _MOST_PARTS or (distinct > 2 * _MOST_PARTS and usual >= 20) or (never_repeat and usual >= 5):
+        return "too many"
+    gaps = sum(len(set(range(1, len(values) + 1)) - values) for values in cases)
+    # Each counts up to a number of its own. A scan may lack an organ or two, so there it takes more to say so.
+    if never_repeat or (len(set(counts)) > 1 + 2 * are_volumes and gaps <= (0.1 * sum(counts) if usual >= 5 else 0)):
+        return "counted"
+    return "many" if not are_volumes and (usual >= 12 or (usual >= 5 and distinct >= 1.5 * usual)) else None
 
 
 def _values(markings: Iterable[Marking], ignored: Collection[object]) -> dict[Marking, Hashable]:

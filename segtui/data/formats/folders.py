@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from segtui.data.formats.reader import Source
+from segtui.data.formats.reader import RivalFolders, Source
 from segtui.data.images import is_hidden, is_predicted, natural_key
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, open_raster
@@ -78,7 +78,7 @@ def _other_than_labels(source: Source) -> Path | None:
 
 def refuse_to_choose(images: Path, rivals: Sequence[Path]) -> InputError:
     names = some_names([f"{path.name}/" for path in rivals], 6)
-    return InputError(
+    return RivalFolders(
         f"{len(rivals)} folders in {rivals[0].parent} could hold the labels of {images.name}/: {names}.",
         f"Say which one with --set masks=FOLDER, such as masks={rivals[0]}.",
     )
@@ -92,17 +92,20 @@ def numbers_objects(name: str) -> bool:
     return _OF_OBJECTS.search(fold_name(name)) is not None
 
 
-def looks_like_labels(path: Path, most_values: int | None = None) -> bool:
-    """Whether it has few values, or flat regions on black, as photos and scans do not. A stack's middle decides."""
+def middle_of(path: Path) -> np.ndarray:
+    """[h, w] of a file's middle slice, reduced, with its bands summed. It is empty if the file can't be read."""
     try:
         raster = open_raster(path, slot="labels")
-        pixels = raster.read_every(raster.step_for(1024), raster.slices // 2).sum(axis=2, dtype=np.float64)
+        return raster.read_every(raster.step_for(1024), raster.slices // 2).sum(axis=2, dtype=np.float64)
     except InputError:
-        return False
-    values, marked = len(np.unique(pixels)), int(np.count_nonzero(pixels))
-    if most_values:
-        return values <= most_values
-    return values <= 32 or 2 * int(np.count_nonzero(np.diff(pixels))) < marked < 0.9 * pixels.size
+        return np.zeros((0, 0))
+
+
+def looks_like_labels(path: Path) -> bool:
+    """Whether it is flat regions, of few values or on black, as photos and scans are not."""
+    pixels = middle_of(path)
+    edges, marked = int(np.count_nonzero(np.diff(pixels))), int(np.count_nonzero(pixels))
+    return 2 * edges < pixels.size if len(np.unique(pixels)) <= 32 else 2 * edges < marked < 0.9 * pixels.size
 
 
 def holds_results(name: str) -> bool:

@@ -20,7 +20,7 @@ from segtui.data.formats import (
 )
 from segtui.data.formats.class_files import find_class_files, is_own_class_file, read_class_file
 from segtui.data.formats.folders import children, holds_results, image_folder, is_label_folder, split_in, subfolders
-from segtui.data.formats.reader import Reader, Source, Splits, UnknownLayout
+from segtui.data.formats.reader import Reader, RivalFolders, Source, Splits, UnknownLayout
 from segtui.data.formats.split_lists import split_by_lists
 from segtui.data.formats.splits import find_splits
 from segtui.data.formats.suggestions import suggest_patterns
@@ -53,7 +53,7 @@ def list_splits(options: LabelOptions) -> Splits:
     if len(splits) == 1 and splits["train"].format == "masks":
         splits = split_by_lists(splits["train"], options.data)
     if options.val_data or options.val_images:
-        given = _list(_held_out_source(options), options.skip_unlabelled)
+        given = _list(_held_out_source(options), options.skip_unlabelled, "val_")
         if "val" in splits:
             splits["train"].passed_over[splits["val"].root or Path(splits["val"].source)] = "held-out data was given"
         splits["val"] = given.get("val", given["train"])
@@ -83,14 +83,14 @@ def _held_out_source(options: LabelOptions) -> Source:
     return _source(options.val_data, options.val_images, options.val_masks, within=options.data)
 
 
-def _list(source: Source, skip_unlabelled: bool) -> Splits:
+def _list(source: Source, skip_unlabelled: bool, prefix: str = "") -> Splits:
     for path in source:
         if path is not None and not path.exists() and not patterns.is_pattern(path):
             raise InputError(f"{path} does not exist.", "Check the path.")
     try:
         splits = patterns.read(source) if any(map(patterns.is_pattern, source[1:])) else _recognise(source)
     except InputError as error:
-        raise _with_patterns(error, source.data) from None
+        raise _with_patterns(error, source.data, prefix) from None
     if "train" not in splits:  # a dataset that is published only to be scored on
         splits["train"] = splits.pop("val" if "val" in splits else "test")
     for listing in splits.values() if skip_unlabelled else ():
@@ -123,12 +123,13 @@ def _recognise(source: Source) -> Splits:
     return splits
 
 
-def _with_patterns(error: InputError, data: Path | None) -> InputError:
-    if data is None or not data.is_dir() or not (lines := suggest_patterns(data)):
+def _with_patterns(error: InputError, data: Path | None, prefix: str) -> InputError:
+    lines = suggest_patterns(data, prefix) if data and data.is_dir() else []
+    if isinstance(error, RivalFolders):  # its own advice chooses one, so the only news is that they may be classes
+        lines = [line for line in lines if "{class}" in line]
+    if not lines:
         return error
-    advice = "\n  ".join(
-        [f"Name its layout with {'these options' if len(lines) == 1 else 'one of these lines'}:", *lines]
-    )
+    advice = "\n  ".join([f"Name its layout with {'one of these lines' if lines[1:] else 'these options'}:", *lines])
     if isinstance(error, UnknownLayout):
         return InputError(f"The layout of {data} is not one that segtui knows.", advice)
     return InputError(error.message, f"{error.advice}\n{advice}")

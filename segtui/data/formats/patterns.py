@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from segtui.config.patterns import has_marks, mark_names, plain_length, readings
-from segtui.data.formats.folders import children, image_folder, numbers_objects, split_called
+from segtui.data.formats.folders import children, image_folder, numbers_objects, split_in
 from segtui.data.formats.reader import Source, Splits
 from segtui.data.images import is_predicted, natural_key
 from segtui.data.labels.class_masks import ClassMasks
@@ -18,6 +18,7 @@ from segtui.data.rasters import RASTER_SUFFIXES, raster_stem
 from segtui.errors import InputError
 
 Marks = Mapping[str, str]
+Found = dict[Path, list[Marks]]  # files, each with the ways in which it fits a pattern
 Children = Callable[[Path], Sequence[Path]]
 
 
@@ -34,22 +35,21 @@ def read(source: Source) -> Splits:
     return pair(images, masks)
 
 
-def find(pattern: Path, children_of: Children = children) -> dict[Path, list[Marks]]:
-    """The files that fit, each with the ways in which it does. The ending `.*` is that of any image or volume."""
+def find(pattern: Path, children_of: Children = children) -> Found:
+    """The ending `.*` is that of any image or volume."""
     root = _root(pattern)
     *folders, last = pattern.relative_to(root).parts
     any_suffix = last.endswith(".*")
 
-    def inside(found: Mapping[Path, list[Marks]], part: str, files: bool) -> Iterator[tuple[Path, list[Marks]]]:
+    def inside(found: Found, part: str, files: bool) -> Iterator[tuple[Path, list[Marks]]]:
         for folder, ways in found.items():
             for path in children_of(folder):
                 name = raster_stem(path) if files and any_suffix else path.name
                 fits: list[Marks] = [marks for known in ways for marks in readings(part, name, known)]
-                fits = [marks for marks in fits if _split_of(marks)]
                 if fits and (path.name.lower().endswith(RASTER_SUFFIXES) if files else not is_predicted(path)):
                     yield path, fits
 
-    found: dict[Path, list[Marks]] = {root: [{}]}
+    found: Found = {root: [{}]}
     for part in folders:
         found = dict(inside(found, part, files=False))
     return dict(inside(found, last.removesuffix(".*"), files=True))
@@ -57,62 +57,83 @@ def find(pattern: Path, children_of: Children = children) -> dict[Path, list[Mar
 
 def pair(images: Path, masks: Path, children_of: Children = children) -> Splits:
     """An image and a mask belong together when every mark but {class} and {channel} has the same value in both."""
-    shared = [name for name in mark_names(images) if name != "channel"]
-    if odd := set(shared) ^ set(mark_names(masks)) - {"class"} or {"class"} & set(shared):
+    shared = _shared_marks(images, masks)
+    image_files, mask_files = _files(images, masks, children_of)
+
+    def key(marks: Marks) -> tuple[str, ...]:
+        return tuple(re.sub(r"^0+(?=[0-9]+$)", "", fold_name(marks[name])) for name in shared)
+
+    cases: dict[tuple[str, ...], dict[Path, Marks]] = {}
+    for path, ways in image_files.items():
+        cases.setdefault(key(ways[0]), {})[path] = ways[0]
+    channels = {frozenset(fold_name(marks.get("channel", "")) for marks in own.values()) for own in cases.values()}
+    if len(channels) > 1:
+        sets = " and ".join(f"({', '.join(sorted(own))})" for own in list(channels)[:2])
+        raise InputError(f"The cases do not all have the same channels: {sets}.", "Give every case the same files.")
+    labels: dict[tuple[str, ...], dict[Path, Marks]] = {own: {} for own in cases}
+    problems = []
+    for path, ways in mask_files.items():
+        if marks := next((marks for marks in ways if key(marks) in cases), None):
+            labels[key(marks)][path] = marks
+        else:
+            problems.append(InputError(f"{path} has no image that fits {images}.", "Correct the patterns."))
+
+    root, split_of = _root(images), _splits(image_files, _root(images))
+    of_objects = numbers_objects(f"{masks.parent.name}/{masks.name}")
+    splits = {
+        split: Listing(str(root), [], [], "masks", root, _root(masks), numbers_objects=of_objects)
+        for split in sorted(set(split_of.values()), key="test".__eq__)
+    }
+    next(iter(splits.values())).problems += problems
+    for own, files in cases.items():
+        listing = splits[split_of[next(iter(files))]]
+        try:
+            listing.images.append(_case(files, labels[own], images, masks))
+        except InputError as problem:
+            listing.problems.append(problem)
+    return splits
+
+
+def _shared_marks(images: Path, masks: Path) -> list[str]:
+    ours, theirs = set(mark_names(images)) - {"channel"}, set(mark_names(masks)) - {"class"}
+    if odd := ours ^ theirs:
         raise InputError(
             f"images and masks must have the same marks, but {{{min(odd)}}} is not in both, or is in the wrong one.",
             "Only masks may have {class}, and only images {channel}. Write * for any other part that one side lacks.",
         )
-    mask_files, image_files = find(masks, children_of), find(images, children_of)
+    return sorted(ours)
+
+
+def _files(images: Path, masks: Path, children_of: Children) -> tuple[Found, Found]:
+    """One pattern may fit the other's files too, as {case}.png fits a_mask.png. The more exact one has them."""
+    image_files, mask_files = find(images, children_of), find(masks, children_of)
     for option, pattern, found in (("images", images, image_files), ("masks", masks, mask_files)):
         if not found:
-            raise InputError(f"{option}: no image or volume fits {pattern}.", "A mark stands for part of one name.")
-
-    def key(marks: Marks) -> tuple[str, ...]:
-        return tuple(fold_name(marks[name]) for name in shared)
-
-    # One pattern may fit the other's files too, as {case}.png fits a_mask.png. The more exact one has them.
+            advice = "A pattern starts in the dataset's folder, and ends as the files do, or in .* for any ending."
+            raise InputError(f"{option}: no image or volume fits {pattern}.", advice)
     if "class" in mark_names(masks) or plain_length(masks) >= plain_length(images):
         image_files = {path: ways for path, ways in image_files.items() if path not in mask_files}
     else:
         mask_files = {path: ways for path, ways in mask_files.items() if path not in image_files}
     if not (image_files and mask_files):
         raise InputError(f"{images} and {masks} fit the same files.", "Make the two patterns differ.")
-    cases: dict[tuple[str, ...], dict[Path, Marks]] = {}
-    for path, ways in image_files.items():
-        cases.setdefault(key(ways[0]), {})[path] = ways[0]
-    labels: dict[tuple[str, ...], dict[Path, Marks]] = {own: {} for own in cases}
-    root, of_objects = _root(images), numbers_objects(f"{masks.parent.name}/{masks.name}")
-    splits: Splits = defaultdict(
-        lambda: Listing(str(root), [], [], "masks", root, _root(masks), numbers_objects=of_objects)
-    )
-    for path, ways in mask_files.items():
-        if marks := next((marks for marks in ways if key(marks) in cases), None):
-            labels[key(marks)][path] = marks
-        else:
-            problem = InputError(
-                f"{path} has no image that fits {images}.", "Correct the patterns, or remove the mask."
-            )
-            splits[_split_of(ways[0])].problems.append(problem)
-    channels = {frozenset(fold_name(marks.get("channel", "")) for marks in own.values()) for own in cases.values()}
-    if len(channels) > 1:
-        sets = " and ".join(f"({', '.join(sorted(own))})" for own in list(channels)[:2])
-        raise InputError(f"The cases do not all have the same channels: {sets}.", "Give every case the same files.")
-    for own, files in cases.items():
-        listing = splits[_split_of(next(iter(files.values())))]
-        try:
-            listing.images.append(_case(files, labels[own], masks, root))
-        except InputError as problem:
-            listing.problems.append(problem)
-    return dict(splits)
+    return image_files, mask_files
 
 
-def _split_of(marks: Marks) -> str:
-    """Empty where {split} stands for a word that is none."""
-    return split_called(fold_name(marks.get("split", "train"))) or ""
+def _splits(images: Found, root: Path) -> dict[Path, str]:
+    """By {split}, or else by folders such as train/ and val/, if every image is in one and they are not all alike."""
+    found = {}
+    for path, (marks, *_) in images.items():
+        words = [marks["split"]] if "split" in marks else path.relative_to(root).parent.parts
+        found[path] = next((part[0] for word in words if (part := split_in(fold_name(word)))), "")
+        if "split" in marks and not found[path]:
+            message = f'{path} has "{marks["split"]}" for {{split}}, which is none of train, val and test.'
+            raise InputError(message, "Name the splits with images, masks, val_images and val_masks.")
+    is_split = all(found.values()) and len(set(found.values())) > 1
+    return found if is_split else dict.fromkeys(found, "train")
 
 
-def _case(images: Mapping[Path, Marks], labels: Mapping[Path, Marks], masks: Path, root: Path) -> LabelledImage:
+def _case(images: Mapping[Path, Marks], labels: Mapping[Path, Marks], pattern: Path, masks: Path) -> LabelledImage:
     first, *more = sorted(images, key=lambda path: natural_key(images[path].get("channel", "")))
     for files, mark in ((images, "channel"), (labels, "class")):
         seen: dict[str, Path] = {}
@@ -122,8 +143,12 @@ def _case(images: Mapping[Path, Marks], labels: Mapping[Path, Marks], masks: Pat
                 raise InputError(message, f"Make it tell them apart: with plain text, {{{mark}}} or one more mark.")
     if not labels:
         raise NoLabels(f"{first} has no mask that fits {masks}.", "Give it one.")
-    values = [value for mark, value in images[first].items() if mark not in ("split", "channel")]
-    name = values[0] if len(values) == 1 else (first.parent.relative_to(root) / raster_stem(first)).as_posix()
+    # Plain text stays in the name, as the word in patient{case} says what a group is. A folder of one case names it.
+    folder, stem = first.parent.relative_to(_root(pattern)), raster_stem(first)
+    if more:
+        name = "/".join(value for mark, value in images[first].items() if mark != "channel")
+    else:
+        name = (folder / stem if mark_names(pattern.name) else folder).as_posix()
     if "class" not in mark_names(masks):
         return LabelledImage(first, MaskFile(next(iter(labels))), tuple(more), name)
     return LabelledImage(first, ClassMasks({marks["class"]: path for path, marks in labels.items()}), tuple(more), name)

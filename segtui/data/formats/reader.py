@@ -22,6 +22,10 @@ class UnknownLayout(InputError):
     """No reader made sense of the folder, so its message only says how the last one failed."""
 
 
+class RivalFolders(InputError):
+    """Several folders could hold the labels."""
+
+
 Splits = dict[str, Listing]  # train, and val and test if there are any. Data without splits is all train.
 
 # None if the source is not in the reader's format. If it is but can't be read, the reader raises an InputError.

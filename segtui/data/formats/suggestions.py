@@ -16,12 +16,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from segtui.config.patterns import check_pattern
-from segtui.data.formats.folders import LABEL_WORDS, children, holds_results, looks_like_labels, split_called
+from segtui.data.formats.folders import LABEL_WORDS, children, holds_results, looks_like_labels, middle_of, split_called
 from segtui.data.formats.patterns import Children, find, pair
 from segtui.data.images import is_predicted
 from segtui.data.labels.listing import NoLabels
-from segtui.data.rasters import RASTER_SUFFIXES, raster_stem
+from segtui.data.rasters import RASTER_SUFFIXES, open_raster, raster_stem
 from segtui.errors import InputError
 
 _MOST_SHOWN = 3
@@ -32,8 +34,8 @@ _PIECE = re.compile(r"\d+|[^\W\d_]+|.")
 Patterns = tuple[Path, Path]  # of images and masks, relative to the dataset
 
 
-def suggest_patterns(data: Path) -> list[str]:
-    """Lines of options that are ready to paste, the likeliest first."""
+def suggest_patterns(data: Path, prefix: str) -> list[str]:
+    """Lines of options that are ready to paste, the likeliest first. `prefix` is "val_" for held-out data."""
     sampled = functools.cache(lambda folder: children(folder)[:_MOST_CHILDREN])
     files = [path.relative_to(data) for path in itertools.islice(_walk(data, sampled, _MOST_DEPTH), _MOST_FILES)]
     found: dict[Patterns, int] = {}
@@ -43,14 +45,15 @@ def suggest_patterns(data: Path) -> list[str]:
             found[patterns] = _paired(data, patterns, sampled)
     lines = []
     for images, masks in sorted(
-        filter(found.get, found), key=lambda one: (-_label_words(one[1]), -found[one], len(str(one)))
+        filter(found.get, found), key=lambda one: ("test" in str(one), -_label_words(one[1]), -found[one], len(str(one)))
     ):
         listings = pair(data / images, data / masks).values()
         problems = [problem for listing in listings for problem in listing.problems]
         if all(isinstance(problem, NoLabels) for problem in problems):
-            options = [f"images={images}", f"masks={masks}", *["skip_unlabelled=true"] * bool(problems)]
+            options = [f"{prefix}images={images}", f"{prefix}masks={masks}", *["skip_unlabelled=true"] * bool(problems)]
             count = sum(len(listing.images) for listing in listings)
-            lines.append(f"{' '.join(f'--set {shlex.quote(one)}' for one in options)}  # {count:,} labelled")
+            typed = " ".join(f"--set {shlex.quote(option)}" for option in options)
+            lines.append(f"{typed}  # masks for {count:,} of {count + len(problems):,} images")
         if len(lines) == _MOST_SHOWN:
             break
     return lines
@@ -69,6 +72,10 @@ def _examples(data: Path, files: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
     pieces = {path: set(_PIECE.findall(str(path.parent / raster_stem(path)))) for path in files}
     uses = Counter(piece for own in pieces.values() for piece in own)
     is_mask = functools.cache(lambda path: looks_like_labels(data / path))
+
+    def fits(image: Path, mask: Path) -> bool:
+        return not is_mask(image) and _size(data / image) == _size(data / mask)
+
     kinds: dict[str, dict[str, Path]] = {}
     for path in files:
         folder, name = (re.sub(r"\d+", "", text) for text in (str(path.parent), path.name))
@@ -82,7 +89,7 @@ def _examples(data: Path, files: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
         for path in nearest:
             taken.setdefault(path.parent, []).append(path)
         spread = (path for path in nearest if path in taken[path.parent][:_MOST_KINDS])
-        if image := next((path for path in itertools.islice(spread, 4 * _MOST_KINDS) if not is_mask(path)), None):
+        if image := next((path for path in itertools.islice(spread, 4 * _MOST_KINDS) if fits(path, mask)), None):
             yield image, mask
 
 
@@ -101,10 +108,25 @@ def _generalised(data: Path, image: Path, mask: Path, sampled: Children) -> Patt
     for by_class in _with_class(masks):
         fitting = find(data / by_class, sampled)
         own = [path for path, ways in fitting.items() if any({*texts} <= {*marks.values()} for marks in ways)]
-        binary = (looks_like_labels(path, most_values=2) for path in own[:_MOST_KINDS])
-        if len(own) > 1 and _paired(data, (images, by_class), sampled) >= most and all(binary):
+        if _are_classes(own[:_MOST_KINDS]) and _paired(data, (images, by_class), sampled) >= most:
             return images, by_class
     return images, masks
+
+
+def _size(path: Path) -> tuple[int, ...] | None:
+    with contextlib.suppress(InputError):
+        return (raster := open_raster(path)).header.kind == "nifti", *raster.shape
+    return None
+
+
+def _are_classes(masks: Sequence[Path]) -> bool:
+    """Black and white, and neither numbered slices nor two people's labels of one thing."""
+    middles = [middle_of(path) for path in masks]
+    if len({re.sub(r"\d{2,}", "", str(path)) for path in masks}) < 2 or len({one.shape for one in middles}) > 1:
+        return False
+    pairs = itertools.combinations(middles, 2)
+    coincide = any(2 * np.logical_and(*pair).sum() > np.logical_or(*pair).sum() for pair in pairs)
+    return not coincide and all(len(np.unique(one)) <= 2 for one in middles)
 
 
 def _longest_shared(part: str, mask: Path) -> str:

@@ -61,7 +61,11 @@ class ClassMasks:
                     raise InputError(
                         message, "Make the labels at the size of the image: they are never resized to fit."
                     )
-                ids = coded.translated({one: np.sign(n) for one, n in object_ids(coded, void=False).items()}, np.int8)
+                signs = {one: np.sign(number) for one, number in object_ids(coded, void=False).items()}
+                if len(signs) > 1 and min(signs.values()) > 0:
+                    message = f"{path} is the mask of one class, but it has several values or colours and no black."
+                    raise InputError(message, "Leave {class} out of masks, and name its values or colours in classes.")
+                ids = coded.translated(signs, np.int8)
                 inside[index] = ids > 0
                 codes[index][(ids == VOID) & (codes[index] == 0)] = _UNLABELLED
             sizes[code] = np.count_nonzero(inside)

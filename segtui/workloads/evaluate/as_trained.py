@@ -15,6 +15,7 @@ from segtui.data.classes import Class
 from segtui.data.dataset import Dataset, class_pixels, open_dataset, slices_of
 from segtui.data.dataset.checks import find_warnings
 from segtui.data.dataset.loading import read_dataset
+from segtui.data.formats import patterns
 from segtui.data.formats.layouts import list_splits
 from segtui.errors import InputError
 from segtui.inference.weights import description_of
@@ -34,8 +35,9 @@ def open_as_trained(options: EvaluateOptions, report: Reporter) -> tuple[Evaluat
         return options, open_dataset(options, report)
     labels = stored.get("labels") or {}
     run = (read_json(Path(model).parent.parent / "spec.json") or {}).get("options", {})
-    places = [Path(run[name]) for name in ("data", *_FOLDERS) if run.get(name)]
-    given = {name: path for name in ("data", *_FOLDERS) if (path := getattr(options, name))}
+    options = _with_layout(options, run)
+    places = [Path(run.get("data") or "", run[name]) for name in ("data", *_FOLDERS) if run.get(name)]
+    given = {name: Path(options.data or "", path) for name in ("data", *_FOLDERS) if (path := getattr(options, name))}
     inside = [any(map(path.is_relative_to, places)) for path in given.values()]
     if not any(inside):
         trained = {"ignore": labels.get("ignore")}
@@ -62,6 +64,16 @@ def open_as_trained(options: EvaluateOptions, report: Reporter) -> tuple[Evaluat
                     report.warn(key, message)
                 return inherited, dataset
     return options, open_dataset(options, report, known=known)
+
+
+def _with_layout(options: EvaluateOptions, run: dict[str, Any]) -> EvaluateOptions:
+    """The patterns of the training run, if no layout is given and they fit this dataset too."""
+    layout = {name: Path(run[name]) for name in ("images", "masks") if run.get(name)}
+    if not options.as_trained or options.images or options.masks or not options.data or "masks" not in layout:
+        return options
+    masks = options.data / layout["masks"]
+    fits = not any(map(Path.is_absolute, layout.values())) and patterns.is_pattern(masks) and patterns.find(masks)
+    return options.model_copy(update=layout) if fits else options
 
 
 def _not_given(options: EvaluateOptions, trained: dict[str, Any]) -> dict[str, Any]:

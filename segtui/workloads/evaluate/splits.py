@@ -29,14 +29,14 @@ def choose_split(dataset: Dataset, wanted: Split, trained_on: Collection[str]) -
         return name, samples
     if not trained_on:
         raise InputError("split is unseen, but nothing says what the model trained on.", "Choose another split.")
-    seen = seen_cases(samples, trained_on)
+    seen = seen_cases(dataset, samples, trained_on)
     if not (unseen := [sample for sample in samples if sample.case.name not in seen]):
         raise InputError("split is unseen, but the model trained on all of these images.", "Give other data.")
     return name, unseen
 
 
-def seen_cases(samples: Sequence[Slice], trained_on: Collection[str]) -> set[str]:
-    """The names of the cases in each group that the model trained on.
+def seen_cases(dataset: Dataset, samples: Sequence[Slice], trained_on: Collection[str]) -> set[str]:
+    """The names of the cases that the model trained on, and of the rest of their groups if the data has no splits.
 
     Blank slices are alike in all patients. So a volume counts only if most of its slices were trained on, and an image
     of one class says nothing of the rest of its group.
@@ -44,4 +44,5 @@ def seen_cases(samples: Sequence[Slice], trained_on: Collection[str]) -> set[str
     slices = Counter(sample.case for sample in samples)
     seen = Counter(sample.case for sample in samples if sample.digest in trained_on)
     groups = {case.group for case, count in seen.items() if 2 * count > slices[case] and len(case.pixels) > 1}
+    groups = set() if len(dataset.splits) > 1 else groups
     return {case.name for case, count in slices.items() if case.group in groups or 2 * seen[case] > count}

@@ -1,8 +1,11 @@
+import itertools
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from segtui.data.dataset import hold_out
+from segtui.data.dataset.duplicates import make_thumbnail
 from segtui.data.dataset.groups import choose_grouping, group_of
 from tests.data.made import PHOTO, WHITE, checked, opened, photo, refusal, write
 
@@ -13,41 +16,49 @@ def dataset_of(root, names, picture=PHOTO):
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "groups"),
-    [
-        ("patient0G_sliceN", 2),
-        ("ct/sub-G_ses-N_T1w", 2),
-        ("0G/t00N", 2),
-        ("TCGA_CS_494G_19960909_N", 3),
-        ("smithW_frame_N", 3),
-        ("liverW [d=2,x=N,y=0,w=9,h=9]", 2),
-        ("bearW/0000N", 5),
-    ],
-)
-def test_names_that_share_a_patient_or_video_are_grouped(name, groups):
-    names = [
-        [name.replace("G", str(g)).replace("W", "abcde"[g]).replace("N", str(n)) for n in range(3)]
-        for g in range(groups)
-    ]
-    grouping = choose_grouping([one for own in names for one in own], "auto")
-    found = [{group_of(one, grouping) for one in own} for own in names]
-    assert all(len(own) == 1 for own in found) and len(set.union(*found)) == groups
+def thumbnails(scenes):
+    """Each is its scene, with a little noise."""
+    random = np.random.default_rng(0)
+    return [make_thumbnail(photo(scene) + random.normal(0, 60, (48, 64, 3))) for scene in scenes]
+
+
+def named(name):
+    return [name.replace("G", str(g)).replace("W", "abc"[g]).replace("U", "ABC"[g]).replace("N", str(n)) for g in range(3) for n in range(3)]
+
+
+def grouped(names, scenes):
+    grouping = choose_grouping(names, thumbnails(scenes), "auto")
+    return grouping and [len(list(own)) for _, own in itertools.groupby(group_of(name, grouping) for name in names)]
 
 
 @pytest.mark.parametrize(
-    "names",
+    "name",
     [
-        [f"{breed}_{n}" for breed in ("pug", "beagle", "Bengal", "boxer") for n in range(3)],
-        [f"{kind}/{kind} ({n})" for kind in ("benign", "malignant", "normal") for n in range(3)],
-        [f"{kind}_patch_{n}" for kind in ("benign", "malignant") for n in range(3)],
-        [f"{year}_00000{n}" for year in range(2007, 2012) for n in range(3)],
-        [f"patient{n}" for n in range(9)],
-        [f"video1_frame{n}" for n in range(9)],
+        "patient0G_sliceN",
+        "ct/sub-G_ses-N_T1w",
+        "P00G_visitN_slice0",
+        "0G/t00N",
+"videoU_000N",
+        "smithW_frame_N",
+        "liverW [d=2,x=N,y=0]",
     ],
 )
-def test_classes_years_and_a_lone_video_are_not_groups(names):
-    assert choose_grouping(names, "auto") is None
+def test_names_that_say_patient_or_frame_are_grouped(name):
+    assert grouped(named(name), range(9)) == [3, 3, 3]
+
+
+@pytest.mark.parametrize(
+    "name", ["bearW/0000N", "ClassG/N", "TCGA_CS_494G_N", "pugW_N", "tumourW_patchN", "200G_0000N"]
+)
+def test_another_shared_part_is_a_group_only_if_its_images_look_like_one_scene(name):
+    assert grouped(named(name), range(9)) is None
+    assert grouped(named(name), [0] * 9) is None
+    assert grouped(named(name), "aaabbbccc") == [3, 3, 3]
+
+
+@pytest.mark.parametrize("name", ["patientGN", "video1_frameGN"])
+def test_lone_cases_and_a_lone_video_are_not_groups(name):
+    assert grouped(named(name), range(9)) is None
 
 
 @pytest.mark.parametrize(
@@ -80,4 +91,17 @@ def test_a_patient_in_two_of_the_datasets_own_splits_is_named(tmp_path):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_group_that_is_most_of_the_data_is_trained_on(seed):
     cases = [SimpleNamespace(group=group) for group in "a" * 20 + "bbcc"]
-    assert len(hold_out(cases, 0.2, seed)[1]) == 2
+    assert {"b", "c"} >= {case.group for case in hold_out(cases, 0.2, seed)[1]} != set()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_small_groups_are_held_out_until_there_is_something_to_score(seed):
+    cases = [SimpleNamespace(group=group) for group in "abc" + "d" * 20 + "e" * 20 + "f" * 20]
+    assert 20 <= len(hold_out(cases, 0.2, seed)[1]) <= 23
+
+
+def test_a_pattern_keeps_the_word_that_says_what_a_group_is(tmp_path):
+    write(
+        tmp_path, {f"patient{{}}_{view}{end}.png": one for view in "ab" for end, one in (("", PHOTO), ("_gt", WHITE))}
+    )
+    assert opened(tmp_path, images="patient{case}.png", masks="patient{case}_gt.png").groups == ["patient1", "patient2"]

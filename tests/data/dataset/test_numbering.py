@@ -26,12 +26,11 @@ def dataset_of(root, numbers, pieces=1):
 @pytest.mark.parametrize(
     "numbers",
     [
-        [RANDOM.choice(range(1, 120), 30, replace=False) for _ in range(5)],
+        [RANDOM.choice(range(1, 200), 30, replace=False) for _ in range(5)],
         [range(1 + 9 * n, 10 + 9 * n) for n in range(8)],
-        [range(1, 8 + n) for n in range(6)],
         [range(1, 61)],
     ],
-    ids=["with gaps", "running on", "from 1", "a crowd"],
+    ids=["with gaps", "running on", "a crowd"],
 )
 def test_plainly_numbered_objects_are_one_class(tmp_path, numbers):
     dataset = opened(dataset_of(tmp_path, numbers))
@@ -46,9 +45,11 @@ def test_plainly_numbered_objects_are_one_class(tmp_path, numbers):
         [[value for value in range(1, 8 + n) if (n, value) != (3, 2)] for n in range(6)],
         [range(first, first + 6) for first in (1, 8, 12, 18)],
         [range(1, 29)] * 3,
+        [range(1, 25 + n) for n in range(6)],
+        [RANDOM.choice(range(1, 104), 6, replace=False) for _ in range(30)],
         [[2 * n + 1, 2 * n + 2] for n in range(8)],
     ],
-    ids=["a few people", "one gap", "vertebrae", "teeth", "two an image"],
+    ids=["a few people", "one gap", "vertebrae", "teeth", "more or fewer teeth", "foods", "two an image"],
 )
 def test_values_that_could_be_either_are_refused_until_somebody_says(tmp_path, numbers):
     assert "mask_values=objects" in refusal(dataset_of(tmp_path, numbers))
@@ -71,3 +72,11 @@ def test_named_values_are_classes(tmp_path):
 def test_cellposes_flows_are_not_images_and_its_masks_number_objects(tmp_path):
     write(tmp_path, {"w{}.tif": PHOTO, "w{}_masks.tif": squares([1, 2, 3]), "w{}_flows.tif": np.zeros((48, 64))})
     assert [(case.name, case.counts[0].objects) for case in opened(tmp_path).train] == [("w1", 3), ("w2", 3)]
+
+
+@pytest.mark.parametrize("numbers", [[range(1, 14)] * 3, [[1, 2], [1, 2, 3]]], ids=["organs", "kidney, tumour, cyst"])
+def test_the_usual_classes_of_volumes_stay_classes(tmp_path, numbers):
+    for number, values in enumerate(numbers):
+        stack = np.stack([squares(values)] * 2)
+        write(tmp_path, {f"images/{number}.nii": stack + number, f"masks/{number}.nii": stack})
+    assert len(opened(tmp_path).classes) == len({0}.union(*numbers))

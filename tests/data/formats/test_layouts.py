@@ -49,7 +49,7 @@ def test_images_find_their_masks(tmp_path, expected):
 def test_folders_can_be_named_outright(tmp_path):
     make(tmp_path, "photos/a.jpg", "truth/a.png")
     assert pairs(tmp_path, images=tmp_path / "photos", masks=tmp_path / "truth") == [("photos/a.jpg", "truth/a.png")]
-    with pytest.raises(InputError, match="set both images and masks"):
+    with pytest.raises(InputError, match=r"masks=truth/\{case\}"):
         pairs(tmp_path)
 
 

@@ -15,7 +15,22 @@ from segtui.config.presets import load_preset
 from segtui.config.resolve import options_of, resolve, variant_spec
 from segtui.data.formats.patterns import pair
 from segtui.errors import InputError
-from tests.data.made import BINARY, IDS, PHOTO, WHITE, assert_labels, names, opened, photo, refusal, sizes, write
+from tests.data.made import (
+    BINARY,
+    GREEN,
+    IDS,
+    PHOTO,
+    RED,
+    WHITE,
+    assert_labels,
+    marked,
+    names,
+    opened,
+    photo,
+    refusal,
+    sizes,
+    write,
+)
 
 FIRST, SECOND = (np.uint8(number == IDS) * 255 for number in (1, 2))
 ORGANS = {0: "background", 1: "kidney_left", 2: "liver"}
@@ -133,6 +148,30 @@ def test_held_out_data_is_read_with_the_same_patterns(tmp_path):
         write(tmp_path / part, {"{}/x.png": PHOTO, "{}/y.png": WHITE})
     dataset = opened(tmp_path / "a", val_data=tmp_path / "b", images="{case}/x.png", masks="{case}/y.png")
     assert dataset.val[0].path == tmp_path / "b/1/x.png"
+
+
+def test_folders_named_for_splits_stay_apart_under_any_mark(tmp_path):
+    for split in ("a. Training Set", "b. Testing Set"):
+        write(tmp_path / split, {"x/{}.png": PHOTO, "y/0{}.png": WHITE})
+    assert sizes(opened(tmp_path, images="{set}/x/{case}.png", masks="{set}/y/{case}.png")) == {"train": 2, "test": 2}
+    write(tmp_path / "extra", {"x/1.png": PHOTO})
+    assert '"extra" for {split}' in refusal(tmp_path, images="{split}/x/{case}.png", masks="{split}/y/{case}.png")
+
+
+def test_a_colour_mask_is_not_the_mask_of_one_class(tmp_path):
+    write(tmp_path, {"{}.png": PHOTO, "{}_road.png": marked(RED, GREEN, GREEN)})
+    assert "no black" in refusal(tmp_path, images="{case}.png", masks="{case}_{class}.png")
+
+
+def test_two_peoples_masks_are_not_offered_as_classes(tmp_path):
+    write(tmp_path, {"eye{}.jpg": PHOTO, "eye{}_1stHO.png": WHITE, "eye{}_2ndHO.png": np.roll(WHITE, 1)})
+    message = refusal(tmp_path)
+    assert "{case}_1stHO.png" in message and "{class}" not in message
+
+
+def test_the_options_for_held_out_data_are_offered_by_their_own_names(tmp_path):
+    write(tmp_path, {"a/images/{}.png": PHOTO, "a/masks/{}.png": WHITE, "b/{}.jpg": PHOTO, "b/{}-L.png": WHITE})
+    assert "--set 'val_masks={case}-L.png'" in refusal(tmp_path / "a", val_data=tmp_path / "b")
 
 
 @pytest.mark.parametrize(
