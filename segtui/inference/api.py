@@ -13,10 +13,9 @@ from segtui.config.device import parse_device
 from segtui.config.models import parse_model
 from segtui.data.classes import Class
 from segtui.errors import InputError
-from segtui.inference.expected import Expected
 from segtui.inference.frames import Frame, Source
 from segtui.inference.prediction import Prediction, as_reader
-from segtui.inference.predictor import open_predictor
+from segtui.inference.predictor import open_predictor, preprocessing_of
 from segtui.models.preprocessing import every_few
 from segtui.worker.device import select_device
 
@@ -27,7 +26,7 @@ class Model:
     """An image is a path, a Pillow image, or an array [H, W] or [H, W, bands] in the type that its file would have."""
 
     def __init__(self, name: str, device: str, allow_unlike: bool = False) -> None:
-        self._expected = Expected.by(name, allow_unlike)
+        self._expected = preprocessing_of(name, allow_unlike)
         self._predictor = open_predictor(name, select_device(parse_device(device)))
         self.classes: tuple[Class, ...] = self._predictor.classes
 
@@ -38,6 +37,8 @@ class Model:
             labels = self._predictor.predict(frame.read, frame.shape, confidence=False).labels
             maps.append(labels.astype(np.int16, copy=False))
             single = frame.index is None
+        if len({one.shape for one in maps}) > 1:
+            raise InputError(f"The frames of {image} differ in size.", "Take them one by one with predictions().")
         return maps[0] if single else np.stack(maps)
 
     __call__ = predict

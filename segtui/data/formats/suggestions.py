@@ -45,7 +45,8 @@ def suggest_patterns(data: Path, prefix: str) -> list[str]:
             found[patterns] = _paired(data, patterns, sampled)
     lines = []
     for images, masks in sorted(
-        filter(found.get, found), key=lambda one: ("test" in str(one), -_label_words(one[1]), -found[one], len(str(one)))
+        filter(found.get, found),
+        key=lambda one: ("test" in str(one), -_label_words(one[1]), -found[one], len(str(one))),
     ):
         listings = pair(data / images, data / masks).values()
         problems = [problem for listing in listings for problem in listing.problems]

@@ -89,12 +89,22 @@ def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[
         trained_on = trained_on_by_receipts(path)
         split, samples = choose_split(dataset, options.split, trained_on)
         kind = CocoFile if _is_coco(path) else MaskFiles
-        return split, samples, kind(path, dataset, samples, options, job.report), seen_cases(dataset, samples, trained_on)
+        return (
+            split,
+            samples,
+            kind(path, dataset, samples, options, job.report),
+            seen_cases(dataset, samples, trained_on),
+        )
     job.report.phase("load model")
     predictor = open_predictor(str(options.model), job.device, conf=min(options.min_score, LEAST_SCORE))
     split, samples = choose_split(dataset, options.split, predictor.trained_on)
     match = match_model(predictor.classes, dataset, samples, options, job.report)
-    return split, samples, ModelSource(predictor, match, options.min_score), seen_cases(dataset, samples, predictor.trained_on)
+    return (
+        split,
+        samples,
+        ModelSource(predictor, match, options.min_score),
+        seen_cases(dataset, samples, predictor.trained_on),
+    )
 
 
 def _warn_of_gaps(scores: Scores, seen: Collection[str], job: Job) -> None:

@@ -23,7 +23,11 @@ def thumbnails(scenes):
 
 
 def named(name):
-    return [name.replace("G", str(g)).replace("W", "abc"[g]).replace("U", "ABC"[g]).replace("N", str(n)) for g in range(3) for n in range(3)]
+    return [
+        name.replace("G", str(g)).replace("W", "abc"[g]).replace("U", "ABC"[g]).replace("N", str(n))
+        for g in range(3)
+        for n in range(3)
+    ]
 
 
 def grouped(names, scenes):
@@ -38,7 +42,7 @@ def grouped(names, scenes):
         "ct/sub-G_ses-N_T1w",
         "P00G_visitN_slice0",
         "0G/t00N",
-"videoU_000N",
+        "videoU_000N",
         "smithW_frame_N",
         "liverW [d=2,x=N,y=0]",
     ],
