@@ -97,7 +97,7 @@ class Pipeline:
         except OtherSettings:
             raise
         except Exception as error:  # whatever one item does, the rest go on
-            return error.with_traceback(None)  # which would keep its pixels in memory
+            return error
 
     def _process(self, item: _Progress) -> None:
         if not self._loaded:

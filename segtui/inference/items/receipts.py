@@ -52,6 +52,11 @@ class Receipt:
         """The files that its header lists, whether or not they are still there."""
         return [self.output / name for name in _digests(header)]
 
+    def was_deleted(self, header: dict[str, Any]) -> bool:
+        """Whether all of the item's files are gone. An item that is only in `coco.json` never had any."""
+        paths = self.paths(header)
+        return bool(paths) and not any(path.exists() for path in paths)
+
     def lines(self) -> Iterator[Any]:
         with self._path.open("rb") as file:
             file.readline()

@@ -49,9 +49,9 @@ class OutputFolder:
             self.other_writer = taken.owner
 
     def _refuse_other_settings(self) -> None:
-        """Checks one finished item, so that new images are not added to the results of other settings."""
+        """Checks one earlier item, so that new images are not added to the results of other settings."""
         for receipt in () if self.overwrite else self.receipts.of_every_item(self.path, in_order=False):
-            if (header := receipt.header()) and all(path.exists() for path in receipt.paths(header)):
+            if (header := receipt.header()) and not receipt.was_deleted(header):
                 if difference := self.provenance.difference(Provenance.read(header), self.format_settings):
                     raise OtherSettings(self.path, header["source"], difference)
                 return
@@ -63,18 +63,18 @@ class OutputFolder:
         if not (header := receipt.header()):
             return Draft(self, receipt, provenance, set(formats), None)
         exist = {kind: [(self.path / file).exists() for file in files] for kind, files in header["files"].items()}
-        remaining = {kind for kind, each in exist.items() if any(each) or not each}  # COCO may have no file of its own
         redo = self.overwrite and header["run"] != provenance.run
-        if remaining and not redo and all(all(exist.get(kind, ())) for kind in formats):
+        if not redo and not receipt.was_deleted(header):
             if not content.matches(header):
                 advice = "Set overwrite=true to replace them, or choose another output."
                 raise InputError(f"Its masks in {self.path} were made from another file of the same name.", advice)
             unused = [setting for setting, kinds in self.format_settings.items() if exist.keys().isdisjoint(kinds)]
             if difference := provenance.difference(Provenance.read(header), unused):
                 raise OtherSettings(self.path, name, difference)
-            if exist.keys() >= set(formats):
+            if all(kind in exist and all(exist[kind]) for kind in formats):
                 return None
         # Formats from earlier runs are made again too, so that an item's files always show the same masks.
+        remaining = {kind for kind, each in exist.items() if any(each) or not each}  # COCO may have no file of its own
         return Draft(self, receipt, provenance, {*formats, *remaining}, header["run"])
 
     def warn_of_edits(self) -> None:

@@ -50,8 +50,7 @@ def write_folder_files(output: Path, job: Job) -> list[str]:
     first: dict[str, Any] | None = None
     ranking, with_coco, formats = [], [], set()
     for receipt in Receipt.of_every_item(output):
-        header = receipt.header()
-        if header is None or ((paths := receipt.paths(header)) and not any(path.exists() for path in paths)):
+        if not (header := receipt.header()) or receipt.was_deleted(header):
             continue
         first = first or header
         if any(header["settings"].get(name) != first["settings"].get(name) for name in MODEL_SETTINGS):

@@ -62,6 +62,21 @@ def test_a_format_is_not_added_from_another_model_but_an_emptied_folder_is_fille
     assert outcomes(predict(model=retrained, formats="png,coco")) == {"done": 3}
 
 
+def test_masks_whose_overlays_were_deleted_are_not_replaced_by_another_models(predict, retrained, output):
+    predict(formats="png,overlays")
+    shutil.rmtree(output / "overlays")
+    before = files_in(output)
+    assert outcomes(state := predict(model=retrained, formats="png,overlays")) == {} and files_in(output) == before
+    assert "model was" in state.cause.message
+
+
+def test_an_item_whose_files_were_deleted_is_done_again_for_the_coco_file(predict, output):
+    predict(formats="png,coco")
+    (output / "a.png").unlink()
+    assert outcomes(predict(formats="coco")) == {"done": 1, "skipped": 2}
+    assert len(json.loads((output / "coco.json").read_text())["images"]) == 3
+
+
 def test_another_model_adds_no_masks_to_a_folder_even_for_other_images(predict, retrained, output, tmp_path):
     predict(limit=1)
     assert "model was" in predict(model=retrained, data=save_scene(tmp_path / "z.png")).cause.message

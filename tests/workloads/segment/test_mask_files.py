@@ -104,6 +104,20 @@ def test_results_of_other_settings_are_kept_and_the_run_is_refused_until_overwri
     assert counts(segment(resume=redone).results) == {"skipped": 3}
 
 
+@pytest.mark.parametrize("receipts", [True, False])
+def test_an_item_that_lacks_a_file_is_not_redone_with_other_settings_or_another_image(segment, folders, receipts):
+    options, output = {**folders, "limit": 1, "overlays": True}, folders["output"]
+    segment(**options)
+    receipts or forget_receipts(output)
+    (output / "a.JPG.ids.png").unlink()
+    before, new_image = files_in(output), save_picture(folders["data"].with_name("new.png"))
+    for data in (folders["data"], new_image):
+        assert "conf was 0.0, now 0.1" in segment(**options | {"data": data, "conf": 0.1}).cause.message
+    save_picture(folders["data"] / "a.JPG", seed=9)
+    assert "another file of the same name" in segment(**options).cause.message
+    assert files_in(output) == before
+
+
 def test_a_checkpoint_retrained_in_place_is_refused_as_another_model(segment, folders, tmp_path):
     options = {**folders, "model": "mine", "weights_dir": save_tiny_sam2(tmp_path / "weights/mine").parent}
     assert counts(segment(**options).results) == {"done": 3}
