@@ -40,26 +40,39 @@ def execute(job: Job) -> Outcome:
         job.report.results(**(results or {}))
     except (Stopped, KeyboardInterrupt):
         return Outcome("stopped", exit_code=ExitCode.STOPPED)
-    except SegtuiError as error:
-        return _explained(error)
-    except ModuleNotFoundError as error:
-        return _explained(not_installed(error))
     except Exception as error:
-        traceback.print_exc()
-        lines = f"{type(error).__name__}: {error}".strip().splitlines()
-        # Errors passed on from a loader worker carry its traceback, which ends with the real one.
-        last = lines[-1] if any("Traceback" in line for line in lines) else lines[0]
-        return Outcome("failed", Cause("exception", last[:1000]), ExitCode.FAILED)
+        failure = explained(error)
+        if failure.kind != "exception":  # an exception's traceback is in the log already
+            print(failure, file=sys.stderr)
+        status: Ending = "unavailable" if isinstance(failure, UnavailableError) else "failed"
+        return Outcome(status, Cause(failure.kind, failure.message, failure.advice), failure.exit_code)
     finally:
-        loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in LIBRARIES}
-        job.report.info(versions={name: str(version) for name, version in loaded.items() if version})
+        report_versions(job)
     return Outcome("ok", exit_code=ExitCode.OK)
 
 
-def _explained(error: SegtuiError) -> Outcome:
-    print(error, file=sys.stderr)
-    status: Ending = "unavailable" if isinstance(error, UnavailableError) else "failed"
-    return Outcome(status, Cause(error.kind, error.message, error.advice), error.exit_code)
+def explained(error: BaseException) -> SegtuiError:
+    """`error` as one message for the user. If we did not expect it, its traceback is printed."""
+    if isinstance(error, SegtuiError):
+        return error
+    if isinstance(error, ModuleNotFoundError):
+        return not_installed(error)
+    traceback.print_exception(error)
+    lines = f"{type(error).__name__}: {error}".strip().splitlines()
+    # Errors passed on from a loader worker carry its traceback, which ends with the real one.
+    last = lines[-1] if any("Traceback" in line for line in lines) else lines[0]
+    return SegtuiError(last[:1000], kind="exception")
+
+
+def report_versions(job: Job) -> None:
+    loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in LIBRARIES}
+    job.report.info(versions={name: str(version) for name, version in loaded.items() if version})
+
+
+def stop_on_signals(job: Job) -> None:
+    for number in (signal.SIGTERM, *WARNINGS):
+        signal.signal(number, lambda *_: job.request_stop())
+    os.register_at_fork(after_in_child=_leave_stopping_to_the_parent)
 
 
 def _leave_stopping_to_the_parent() -> None:
@@ -74,9 +87,7 @@ def main(local_rank: int) -> int:
     attempt, meter = Attempt.at(Path(os.environ[ATTEMPT_DIR_VARIABLE])), process_meter()
     assert attempt and isinstance(meter, BackgroundMeter)
     job = Job(folder, folder.spec_of(attempt.rank), attempt, Reporter(meter, folder.path), local_rank)
-    for number in (signal.SIGTERM, *WARNINGS):
-        signal.signal(number, lambda *_: job.request_stop())
-    os.register_at_fork(after_in_child=_leave_stopping_to_the_parent)
+    stop_on_signals(job)
     outcome = execute(job)
     job.stopping = True  # too late to stop now
     meter.close(**conceal(asdict(outcome)))

@@ -11,7 +11,6 @@ import os
 import signal
 import sys
 import time
-import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from segtui.config.install import not_installed
 from segtui.config.resolve import options_of
 from segtui.data.ring.loader import RingLoader, _Epoch
 from segtui.errors import InputError, SegtuiError, Stopped
@@ -32,7 +30,7 @@ from segtui.record.events.writer import EventWriter
 from segtui.record.log.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE, process_meter
 from segtui.record.log.meter import BackgroundMeter, Meter
 from segtui.record.storage.folder import Attempt, RunFolder
-from segtui.worker.entry import LIBRARIES
+from segtui.worker.entry import explained, report_versions, stop_on_signals
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
 from segtui.worker.timing import time_calls
@@ -115,17 +113,6 @@ def _report_step(report: Reporter, name: str, loss: float | None, times: dict[st
         raise SegtuiError(f"The loss is {loss} at {name}.", advice, kind="non-finite-loss")
 
 
-def _failure(error: BaseException) -> dict[str, str]:
-    known = not_installed(error) if isinstance(error, ModuleNotFoundError) else error
-    if isinstance(known, SegtuiError):
-        return {"kind": known.kind, "message": known.message, "advice": known.advice}
-    traceback.print_exception(error)
-    lines = f"{type(error).__name__}: {error}".strip().splitlines()
-    # Errors passed on from a loader worker carry its traceback, which ends with the real one.
-    last = lines[-1] if any("Traceback" in line for line in lines) else lines[0]
-    return {"kind": "exception", "message": last[:1000], "advice": ""}
-
-
 def main(batch_size: int, folder: Path) -> None:
     order = json.loads((folder / ORDER_FILE).read_bytes())
     run, attempt = RunFolder(Path(order["run"])), Attempt.at(Path(order["attempt"]))
@@ -134,8 +121,7 @@ def main(batch_size: int, folder: Path) -> None:
         os.environ.update({RUN_DIR_VARIABLE: str(run.path), ATTEMPT_DIR_VARIABLE: str(attempt.path)})
     meter = process_meter() or Meter(EventWriter(os.devnull))
     job, wait = Job(run, run.spec_of(attempt.rank), attempt, Reporter(meter, run.path)), LoaderWait(torch, folder)
-    signal.signal(signal.SIGTERM, lambda *_: job.request_stop())
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    stop_on_signals(job)
     hooks = Hooks(torch, lambda: wait)
     hooks.observer = wait
     hooks.time_loader(DataLoader, DataLoaderIterator)
@@ -146,10 +132,11 @@ def main(batch_size: int, folder: Path) -> None:
     except Stopped:
         sys.exit(128 + signal.SIGTERM)
     except (Exception, SystemExit) as error:
-        found, said = {"failure": _failure(error)}, f"{type(error).__name__}: {error}"
+        failure = explained(error)
+        found = {"failure": {"kind": failure.kind, "message": failure.message, "advice": failure.advice}}
+        said = f"{type(error).__name__}: {error}"
     finally:
-        loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in LIBRARIES}
-        job.report.info(versions={name: str(version) for name, version in loaded.items() if version})
+        report_versions(job)
     if isinstance(meter, BackgroundMeter):
         # A status keeps the RAM that torch takes to unload out of the run's peak. The worker's verdict replaces it.
         meter.close(status="stopped")

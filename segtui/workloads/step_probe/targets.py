@@ -16,7 +16,7 @@ from segtui.workloads.step_probe.options import StepProbeOptions
 
 DISTINCT_SAMPLES = 4  # more would only add to the memory that is being measured
 GENERATED = "reading, decoding and augmenting your data (these batches are generated in memory)"
-EXAMPLE = "docs/workloads/step-probe.md has an example."
+EXAMPLE = "docs/probe.md has an example."
 
 
 @dataclass(frozen=True)

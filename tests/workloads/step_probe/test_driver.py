@@ -1,8 +1,6 @@
 """The driver's CUDA branches, which only this process can pretend to have."""
 
-import os
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import torch
@@ -22,8 +20,7 @@ def test_a_trial_on_cuda_is_capped_and_waits_for_the_device_around_each_step(run
     order = {"run": str(run.path), "attempt": str(attempt.path), "cap": [None, 0.25]}
     write_json(tmp_path / ORDER_FILE, order | {"trial": {"warmup": 1, "iterations": 5}})
     monkeypatch.setattr(driver.Job, "device", torch.device("cuda", 0))
-    monkeypatch.setattr(driver, "signal", mock.Mock())
-    monkeypatch.setattr(os, "register_at_fork", lambda **_: None)
+    monkeypatch.setattr(driver, "stop_on_signals", lambda _: None)
     monkeypatch.setattr(driver, "process_meter", lambda: None)
     monkeypatch.setattr(driver.Hooks, "time_loader", lambda *_: None)  # or every later test would be hooked
     monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", lambda share, _: fractions.append(share))
