@@ -30,12 +30,7 @@ class Resumption:
     environment: dict[str, str]
     risk: str  # what the user must agree to first, or ""
     takes_arguments: bool
-    put_back: list[str]  # the variables that are not this shell's
-
-    @property
-    def remark(self) -> str:
-        names = some_names(self.put_back, 12)
-        return f"As at the run's start, and unlike in this shell: {names}." if self.put_back else ""
+    remark: str  # names the variables that are not this shell's, or is ""
 
 
 def plan_resume(folder: RunFolder, current_env: bool = False, arguments: Sequence[str] = ()) -> Resumption:
@@ -48,7 +43,8 @@ def plan_resume(folder: RunFolder, current_env: bool = False, arguments: Sequenc
     same = spec.workload in PROFILED and not current_env
     environment = remembered_environment(folder, spec, present) if same else present
     put_back = sorted(name for name in {*present, *environment} if present.get(name) != environment.get(name))
-    return Resumption(state, environment, _risk(state, arguments), _takes_arguments(spec), put_back)
+    remark = f"As at the run's start, and unlike in this shell: {some_names(put_back, 12)}." if put_back else ""
+    return Resumption(state, environment, _risk(state, arguments), _takes_arguments(spec), remark)
 
 
 def _require_resumable(state: RunState) -> None:

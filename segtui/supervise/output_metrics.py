@@ -168,7 +168,7 @@ class TensorBoardListener:
         # Writers flush minutes late, so events take the scalars' own times, half a second's worth to an event.
         events: dict[int, dict[str, Any]] = {}
         lag = steady_time.lag()
-        for written, step, tag, value in sorted(scalars, key=lambda scalar: scalar[0]):
+        for written, step, tag, value in scalars:
             t = written - lag if abs(lag) > 1 else written
             (name,) = self._loss.rename({tag: value})
             event = events.setdefault(int(t * 2), {"values": {}})

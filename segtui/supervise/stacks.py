@@ -88,26 +88,23 @@ def _spied(pid: int) -> tuple[list[ThreadStack], str | None]:
 
 def _role(member: Identity, main: Identity, report: Report | None) -> str | None:
     """None for a process that is no Python, or only one of its helpers."""
+    plain = "main" if member == main else "child"
     if report:
         rank = "" if report.rank is None else f"rank {report.rank}"
-        return f"worker of {rank}".removesuffix(" of ") if report.is_worker else rank or _plain_role(member, main)
+        return f"worker of {rank}".removesuffix(" of ") if report.is_worker else rank or plain
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(member.pid)
         helper = any("resource_tracker" in word for word in process.cmdline())
         if "python" in os.path.basename(process.exe()).lower() and not helper:  # noqa: PTH119
-            return _plain_role(member, main)
+            return plain
     return None
-
-
-def _plain_role(member: Identity, main: Identity) -> str:
-    return "main" if member == main else "child"
 
 
 def _describe(pid: int, role: str, threads: list[ThreadStack], problem: str | None) -> ProcessStack:
     frames = threads[0]["frames"] if threads else []
-    at = max(frames, key=lambda frame: owner(frame["file"]), default=None)
-    inner = frames[: frames.index(at)] if at and owner(at["file"]) > TORCH else frames
-    at = at if at and owner(at["file"]) > TORCH else None
+    above_torch = [frame for frame in frames if owner(frame["file"]) > TORCH]
+    at = max(above_torch, key=lambda frame: owner(frame["file"]), default=None)
+    inner = frames[: frames.index(at)] if at else frames
     waiting = any(_WAITING.search(frame["file"]) or frame["function"] == "_engine_run_backward" for frame in inner)
     return {"pid": pid, "role": role, "at": at, "waiting": waiting, "threads": threads, "problem": problem}
 

@@ -27,6 +27,11 @@ def _text(value: str | bytes) -> str:
     return value.decode() if isinstance(value, bytes) else value
 
 
+def known_sum(figures: list[Any]) -> Any:
+    """None unless there are figures and all are known, since a partial sum would mislead."""
+    return sum(figures) if figures and None not in figures else None
+
+
 @dataclass(frozen=True)
 class Gpu:
     uuid: str
@@ -36,7 +41,7 @@ class Gpu:
     instance: bool = False  # a MIG slice
 
 
-@dataclass
+@dataclass(frozen=True)
 class GpuReading:
     """Figures for the whole device, whoever uses it."""
 
@@ -48,7 +53,7 @@ class GpuReading:
     utilisation_percent: float | None = None
     temperature_c: float | None = None
     power_w: float | None = None
-    reasons: dict[str, str] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)  # for each figure that is None
 
 
 class Nvml:
@@ -113,7 +118,7 @@ class Nvml:
             return self._library.nvmlDeviceGetMemoryInfo(handle)
 
     def read(self, gpu: Gpu) -> GpuReading:
-        library, handle, reading = self._library, gpu.handle, GpuReading(gpu.uuid, gpu.name)
+        library, handle, figures, reasons = self._library, gpu.handle, {}, {}
         queries: dict[tuple[str, ...], Callable[[], tuple[Any, ...]]] = {
             ("used_bytes", "total_bytes", "free_bytes"): lambda: ((m := self._memory(handle)).used, m.total, m.free),
             ("utilisation_percent",): lambda: (library.nvmlDeviceGetUtilizationRates(handle).gpu,),
@@ -129,10 +134,10 @@ class Nvml:
                 values, why = (None,) * len(names), "this GPU shares the machine's RAM" if unified else _reason(error)
             for name, value in zip(names, values, strict=True):
                 if value in (None, _NOT_AVAILABLE):
-                    reading.reasons[name] = why
+                    reasons[name] = why
                 else:
-                    setattr(reading, name, value)
-        return reading
+                    figures[name] = value
+        return GpuReading(gpu.uuid, gpu.name, **figures, reasons=reasons)
 
     def _optional(self, query: str, gpu: Gpu) -> Any:
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from segtui.system.free_gpu import is_free
-from segtui.system.gpu import Gpu, Nvml
+from segtui.system.gpu import Gpu, Nvml, known_sum
 
 _HOST_PID_NAMESPACE = 0xEFFFFFFC
 _UNUSED = "no process of this run uses a GPU"
@@ -41,7 +41,7 @@ class GpuWatch:
     environment: Mapping[str, str] = field(default_factory=lambda: os.environ)
     foreign_pids: bool = field(default_factory=in_container)
     is_open: Callable[[int], bool] = has_gpu_open
-    _attributes: bool = field(default=False, init=False)  # the driver has shown that it knows our PIDs
+    _knows_our_pids: bool = field(default=False, init=False)  # the driver has given a figure for one
     _opened: set[int] = field(default_factory=set, init=False)
     _strangers: set[int] | None = field(default=None, init=False)  # listed while the run had no GPU open
     _arrivals: list[int] = field(default_factory=list, init=False)  # listed since, oldest first
@@ -57,7 +57,7 @@ class GpuWatch:
         used = [gpu for gpu in self.nvml.gpus if own[gpu.uuid]]
         used = [gpu for gpu in used if gpu.instance] or used  # a MIG parent may list its slices' processes again
         sizes = [(pid, size) for gpu in used for pid, size in own[gpu.uuid].items()]
-        if not used and self._attributes:
+        if not used and self._knows_our_pids:
             return without_gpu(_UNUSED), {}
         if not used:
             used = [gpu for gpu in self.nvml.gpus if uuid and gpu.uuid[4:] == uuid[4:]]
@@ -72,14 +72,14 @@ class GpuWatch:
         if sizes and all(size is not None for _, size in sizes):
             for pid, size in sizes:
                 by_pid[pid] = by_pid.get(pid, 0) + (size or 0)
-        elif self._attributes:
+        elif self._knows_our_pids:
             return without_gpu("the driver gave no figure for this run's processes"), {}
-        self._attributes = bool(by_pid)
-        memory = sum(by_pid.values()) if by_pid else _total([reading.used_bytes for reading in readings])
-        busy = _total([reading.utilisation_percent for reading in readings])
+        self._knows_our_pids = bool(by_pid)
+        memory = sum(by_pid.values()) if by_pid else known_sum([reading.used_bytes for reading in readings])
+        busy = known_sum([reading.utilisation_percent for reading in readings])
         fields = {
             "gpu_bytes": memory,
-            "gpu_limit_bytes": _total([reading.total_bytes for reading in readings]),
+            "gpu_limit_bytes": known_sum([reading.total_bytes for reading in readings]),
             "gpu_percent": None if busy is None else busy / len(readings),
             "gpu_reason": next(r.reasons["used_bytes"] for r in readings if r.used_bytes is None)
             if memory is None
@@ -110,10 +110,6 @@ class GpuWatch:
             if found := [gpu for gpu in unsure if not ours.isdisjoint(listed[gpu.uuid] or {})]:
                 return found
         return [gpu for gpu in unsure if not is_free(self.nvml.read(gpu), listed[gpu.uuid])]
-
-
-def _total(values: list[Any]) -> Any:
-    return None if None in values else sum(values)
 
 
 def without_gpu(reason: str) -> dict[str, Any]:

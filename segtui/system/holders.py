@@ -48,14 +48,13 @@ def short_command(name: str, words: list[str]) -> str:
     return program
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Known:
-    """What is read once of a process, and its CPU time at the last look."""
+    """What is read only once of a process."""
 
     name: str
     facts: Process
     watched: int | None = None  # the process that it records, if it is the supervisor of `segtui watch`
-    cpu_s: float | None = None
 
 
 def _learn(process: psutil.Process, name: str) -> _Known:
@@ -80,23 +79,21 @@ class ProcessScanner:
 
     def __init__(self) -> None:
         self._known: dict[psutil.Process, _Known] = {}
-        self._scanned = time.monotonic()
 
     def scan(self) -> dict[int, Process]:
-        earlier, self._known, now, clock = self._known, {}, time.monotonic(), time.time()
+        earlier, self._known, now = self._known, {}, time.time()
         found: dict[int, Process] = {}
         parents: dict[int, int] = {}
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError), process.oneshot():
                 if not (rss := process.memory_info().rss):  # a kernel thread, or a zombie
                     continue
-                name, known, cpu_s = process.name(), earlier.get(process), sum(process.cpu_times()[:2])
-                known = known if known and known.name == name else _learn(process, name)  # an exec changes the name
-                used = None if known.cpu_s is None else round(100 * (cpu_s - known.cpu_s) / (now - self._scanned), 1)
-                age_s = round(max(clock - process.create_time(), 0))
-                found[process.pid] = replace(known.facts, cpu_percent=used, rss_bytes=rss, age_s=age_s)
-                known.cpu_s, self._known[process], parents[process.pid] = cpu_s, known, process.ppid()
-        self._scanned = now
+                name, before, since_last_scan = process.name(), earlier.get(process), process.cpu_percent()
+                known = before if before and before.name == name else _learn(process, name)  # an exec changes the name
+                percent = since_last_scan if known is before else None
+                age_s = round(max(now - process.create_time(), 0))
+                found[process.pid] = replace(known.facts, cpu_percent=percent, rss_bytes=rss, age_s=age_s)
+                self._known[process], parents[process.pid] = known, process.ppid()
         return self._with_runs(found, parents)
 
     def _with_runs(self, found: dict[int, Process], parents: dict[int, int]) -> dict[int, Process]:

@@ -6,7 +6,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from socket import gethostname
@@ -17,7 +17,7 @@ import psutil
 from segtui.record.storage.folder import runs_folder
 from segtui.system import machine
 from segtui.system.free_gpu import is_free
-from segtui.system.gpu import Gpu
+from segtui.system.gpu import Gpu, GpuReading, known_sum
 from segtui.system.gpu_watch import has_gpu_open, in_container
 from segtui.system.holders import Process, ProcessScanner
 from segtui.system.memory import SHM, Cgroup
@@ -25,23 +25,14 @@ from segtui.system.memory import SHM, Cgroup
 SCHEMA = 1
 
 
-@dataclass(frozen=True)
-class GpuUsage:
+@dataclass(frozen=True, kw_only=True)
+class GpuUsage(GpuReading):
     index: int  # as nvidia-smi numbers it
-    uuid: str
-    name: str
     device: str | None  # as --device takes it; None if it is hidden from us, or its number is not known
     visible: bool
     mig_slice: bool
     free: bool
-    utilisation_percent: float | None
-    used_bytes: int | None
-    total_bytes: int | None
-    free_bytes: int | None
-    temperature_c: float | None
-    power_w: float | None
     power_limit_w: float | None
-    reasons: dict[str, str]  # for each figure that is None
     pids: list[int] | None  # None if the driver won't list them
     users: list[str] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
@@ -106,10 +97,6 @@ def heaviest_first(holder: Process | Holder) -> tuple[float, ...]:
     return -bool(holder.gpus), -(holder.gpu_bytes or 0), -(holder.cpu_percent or 0), -(holder.rss_bytes or 0)
 
 
-def _known_sum(sizes: Sequence[int | None]) -> int | None:
-    return None if not sizes or None in sizes else sum(filter(None, sizes))
-
-
 def _holders(processes: Iterable[Process], name_of: Callable[[Process], str | None]) -> list[Holder]:
     groups: dict[str, list[Process]] = {}
     for process in processes:
@@ -125,7 +112,7 @@ def _holders(processes: Iterable[Process], name_of: Callable[[Process], str | No
                 round(sum(timed), 1) if timed else None,
                 sum(process.rss_bytes or 0 for process in group),
                 sorted({index for process in group for index in process.gpus}),
-                _known_sum([process.gpu_bytes for process in group if process.gpus]),
+                known_sum([process.gpu_bytes for process in group if process.gpus]),
             )
         )
     return sorted(holders, key=heaviest_first)
@@ -158,16 +145,8 @@ class UsageReader:
         gpus = [self._gpu(gpu, held) for gpu, held in listed.items()]
         free = [gpu for gpu in gpus if gpu.free and gpu.device]
         best = max(free, key=lambda gpu: (gpu.total_bytes or 0, -int(str(gpu.device)[5:])), default=None)
-        usage = Usage(
-            gethostname(),
-            self._cpu(),
-            self._ram(),
-            _disks(),
-            gpus,
-            nvml.reason,
-            nvml.driver,
-            best.device if best else None,
-        )
+        free_gpu = best.device if best else None
+        usage = Usage(gethostname(), self._cpu(), self._ram(), _disks(), gpus, nvml.reason, nvml.driver, free_gpu)
         return _with_holders(usage, self._scanner.scan(), listed) if self._scanner else usage
 
     def _cpu(self) -> Cpu:
@@ -218,12 +197,11 @@ def _with_holders(
         here = pid in processes and (not in_container() or has_gpu_open(pid))
         process = processes.pop(pid) if here else Process(pid, None, None)
         indices = sorted({gpu.index for gpu in by_gpu})
-        on_gpus[pid] = replace(process, gpus=indices, gpu_bytes=_known_sum(list(by_gpu.values())))
+        on_gpus[pid] = replace(process, gpus=indices, gpu_bytes=known_sum(list(by_gpu.values())))
     everything = sorted([*on_gpus.values(), *processes.values()], key=heaviest_first)
 
     def held_by(gpu: GpuUsage) -> GpuUsage:
-        own = [process for process in on_gpus.values() if process.pid in (gpu.pids or ())]
-        own.sort(key=heaviest_first)
+        own = [process for process in everything if process.gpus and process.pid in (gpu.pids or ())]
         users = dict.fromkeys(process.user for process in own if process.user)
         return replace(gpu, users=list(users), runs=list(dict.fromkeys(process.run for process in own if process.run)))
 

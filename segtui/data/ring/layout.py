@@ -51,18 +51,14 @@ class Layout:
 
     def __init__(self, sample: Any, batch_size: int) -> None:
         self.batch_size = batch_size
-        self.root = _describe(sample, "sample")
-        self.fields = tuple(_fields(self.root))
+        self.fields: list[Field] = []
+        self.root = _describe(sample, "sample", self.fields)
         self.offsets: list[int] = []
         end = 0
         for field in self.fields:
             self.offsets.append(end)
             end = _round_up(end + field.nbytes * batch_size, FIELD_ALIGNMENT)
         self.slot_bytes = _round_up(max(end, 1), mmap.PAGESIZE)
-
-    @property
-    def sample_bytes(self) -> int:
-        return sum(field.nbytes for field in self.fields)
 
     def views(self, slot: Any) -> list[torch.Tensor]:
         """A batch-sized tensor for each field. Each has its own storage, which keeps the buffer `slot` alive."""
@@ -107,26 +103,16 @@ def describe_field(value: Any, path: str) -> Field:
     )
 
 
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list)
-
-
-def _describe(value: Any, path: str) -> Branch | Field:
+def _describe(value: Any, path: str, fields: list[Field]) -> Branch | Field:
+    """Also adds each field to `fields`."""
     if isinstance(value, Mapping):
-        children = tuple(_describe(child, f"{path}[{key!r}]") for key, child in value.items())
+        children = tuple(_describe(child, f"{path}[{key!r}]", fields) for key, child in value.items())
         return Branch(path, type(value), tuple(value), children)
-    if _is_sequence(value):
-        children = tuple(_describe(child, f"{path}[{position}]") for position, child in enumerate(value))
+    if isinstance(value, tuple | list):
+        children = tuple(_describe(child, f"{path}[{position}]", fields) for position, child in enumerate(value))
         return Branch(path, type(value) if hasattr(value, "_fields") else list, None, children)
-    return describe_field(value, path)
-
-
-def _fields(node: Branch | Field) -> Iterator[Field]:
-    if isinstance(node, Field):
-        yield node
-    else:
-        for child in node.children:
-            yield from _fields(child)
+    fields.append(describe_field(value, path))
+    return fields[-1]
 
 
 def _collect(node: Branch | Field, value: Any, index: Any, found: list[Any]) -> None:
@@ -134,7 +120,7 @@ def _collect(node: Branch | Field, value: Any, index: Any, found: list[Any]) -> 
         found.append(value)
         return
     if node.keys is None:
-        if not _is_sequence(value) or len(value) != len(node.children):
+        if not isinstance(value, tuple | list) or len(value) != len(node.children):
             raise _other_structure(node, value, index)
         children = value
     else:
@@ -149,7 +135,7 @@ def _other_structure(node: Branch, value: Any, index: Any) -> InputError:
     if isinstance(value, Mapping):
         has = f"has the keys {list(value)}"
     else:
-        has = f"has {len(value)} items" if _is_sequence(value) else f"is of type {type(value).__name__}"
+        has = f"has {len(value)} items" if isinstance(value, tuple | list) else f"is of type {type(value).__name__}"
     had = f"{len(node.children)} items" if node.keys is None else f"the keys {list(node.keys)}"
     return InputError(f"At index {index}, {node.path} {has}, but in the first sample it had {had}.", SAME_SHAPE)
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -75,7 +75,6 @@ class RingLoader:
         self.multiprocessing_context = multiprocessing_context
         self._pool: Pool | None = None
         self._stop_pool: Callable[[], Any] = lambda: None
-        self._epochs_of_pool = 0
         self._layout: Layout | None = None  # only without workers
 
     def __len__(self) -> int:
@@ -84,13 +83,12 @@ class RingLoader:
     def __iter__(self) -> Iterator[Any]:
         if not self.num_workers:
             self._draw_base_seed()  # unused, but DataLoader draws one too, and the shuffle comes from the same stream
-            return _Epoch(self, self._in_process(iter(self.batch_sampler)))
-        if self._epochs_of_pool and not self.persistent_workers:
+            return _Epoch(self, partial(self._read_here, iter(self.batch_sampler)))
+        if self._pool and self._pool.epoch and not self.persistent_workers:
             self.close()
         pool = self._running_pool()
-        self._epochs_of_pool += 1
         pool.begin_epoch(iter(self.batch_sampler))
-        return _Epoch(self, self._from_workers(pool, self._epochs_of_pool))
+        return _Epoch(self, partial(self._from_workers, pool, pool.epoch))
 
     def start(self) -> None:
         """Start the workers ahead of the first epoch, for instance before a large model is in memory to be forked."""
@@ -100,7 +98,7 @@ class RingLoader:
     def close(self) -> None:
         """Stop the workers, unpin the ring and let go of it. Held batches stay valid, and a new epoch starts afresh."""
         self._stop_pool()
-        self._pool, self._epochs_of_pool = None, 0
+        self._pool = None
 
     def __enter__(self) -> Self:
         return self
@@ -121,7 +119,7 @@ class RingLoader:
     def batch_bytes(self) -> int | None:
         """The size of a full batch, once a sample has been seen."""
         layout = self._pool.slots.layout if self._pool and self._pool.slots else self._layout
-        return layout.sample_bytes * self.batch_size if layout else None
+        return sum(field.nbytes for field in layout.fields) * self.batch_size if layout else None
 
     @property
     def pinned(self) -> bool:
@@ -132,7 +130,7 @@ class RingLoader:
         return int(torch.empty((), dtype=torch.int64).random_(generator=self.generator).item())
 
     def _running_pool(self) -> Pool:
-        if self._pool is None or self._pool.closed or self._pool.owner_pid != os.getpid():
+        if self._pool is None or not self._pool.running:
             self.close()
             seed, file = self._draw_base_seed(), SharedFile.create()
             assignment = Assignment(self.dataset, self.batch_size, self.num_workers, seed, self.worker_init_fn, file)
@@ -141,40 +139,32 @@ class RingLoader:
             self._pool.start(self.multiprocessing_context or multiprocessing.get_context())
         return self._pool
 
-    def _from_workers(self, pool: Pool, epoch: int) -> Callable[[], Any]:
-        def next_batch() -> Any:
-            if pool.closed or pool.owner_pid != os.getpid():
-                raise RuntimeError("The workers of this epoch have stopped. Iterate over the loader again.")
-            if epoch != self._epochs_of_pool:
-                raise RuntimeError("A newer epoch of this RingLoader has begun. For two at once, make two loaders.")
-            try:
-                return pool.next_batch()
-            except StopIteration:
-                if not self.persistent_workers:
-                    self.close()
-                raise
+    def _from_workers(self, pool: Pool, epoch: int) -> Any:
+        if not pool.running:
+            raise RuntimeError("The workers of this epoch have stopped. Iterate over the loader again.")
+        if epoch != pool.epoch:
+            raise RuntimeError("A newer epoch of this RingLoader has begun. For two at once, make two loaders.")
+        try:
+            return pool.next_batch()
+        except StopIteration:
+            if not self.persistent_workers:
+                self.close()
+            raise
 
-        return next_batch
-
-    def _in_process(self, order: Iterator[Sequence[Any]]) -> Callable[[], Any]:
+    def _read_here(self, order: Iterator[Sequence[Any]]) -> Any:
         """Without workers there is nothing to share, so each batch is filled in memory of its own."""
-        cuda = self.device.type == "cuda"
-
-        def next_batch() -> Any:
-            indices = next(order)
-            try:
-                reading = Reading(self.dataset, indices)
-                layout = self._layout = self._layout or Layout(reading.first(), self.batch_size)
-                tensors = [
-                    torch.empty((len(indices), *field.shape), dtype=field.dtype, device="cpu", pin_memory=cuda)
-                    for field in layout.fields
-                ]
-                reading.fill(Batch(layout, tensors))
-            except StopIteration as error:
-                raise RuntimeError("The dataset raised StopIteration.") from error
-            return layout.assemble([tensor.to(self.device, non_blocking=cuda) for tensor in tensors])
-
-        return next_batch
+        indices, cuda = next(order), self.device.type == "cuda"
+        try:
+            reading = Reading(self.dataset, indices)
+            layout = self._layout = self._layout or Layout(reading.first(), self.batch_size)
+            tensors = [
+                torch.empty((len(indices), *field.shape), dtype=field.dtype, device="cpu", pin_memory=cuda)
+                for field in layout.fields
+            ]
+            reading.fill(Batch(layout, tensors))
+        except StopIteration as error:
+            raise RuntimeError("The dataset raised StopIteration.") from error
+        return layout.assemble([tensor.to(self.device, non_blocking=cuda) for tensor in tensors])
 
 
 class _Epoch(Iterator[Any]):

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from segtui.data.ring.slots import SPARE_SLOTS, Slots, slots_for
+from segtui.data.ring.slots import SPARE_SLOTS, CudaSlots, LentSlots, Slots
 from segtui.data.ring.worker import Assignment, serve
 from segtui.errors import InputError, SegtuiError
 
@@ -30,9 +30,9 @@ class Pool:
 
     def __init__(self, assignment: Assignment, prefetch_factor: int, device: torch.device, timeout: float) -> None:
         self.slots: Slots | None = None
-        self.closed = False
-        self.owner_pid = os.getpid()
+        self.epoch = 0  # how many have begun
         self.processes: list[Any] = []
+        self._owner_pid: int | None = os.getpid()  # None once it is closed
         self._assignment = assignment
         self._depth = assignment.num_workers * prefetch_factor
         self._device = device
@@ -42,6 +42,11 @@ class Pool:
         self._order: Iterator[Sequence[Any]] = iter(())
         self._next_worker = 0
 
+    @property
+    def running(self) -> bool:
+        """False in a forked child too, which must neither use nor stop its parent's workers."""
+        return self._owner_pid == os.getpid()
+
     def start(self, context: Any) -> None:
         with self._closing_on_error():
             for worker in range(self._assignment.num_workers):
@@ -50,6 +55,7 @@ class Pool:
                 self._expect(worker, timeout=0)
 
     def begin_epoch(self, order: Iterator[Sequence[Any]]) -> None:
+        self.epoch += 1
         with self._closing_on_error():
             # What an abandoned epoch asked for is still being written: wait for it, and drop it with its errors.
             while self._pending:
@@ -76,9 +82,9 @@ class Pool:
         return answer
 
     def close(self) -> None:
-        if self.closed or os.getpid() != self.owner_pid:  # a forked child must not stop its parent's workers
+        if not self.running:
             return
-        self.closed = True
+        self._owner_pid = None
         for pipe in self._pipes:
             with contextlib.suppress(OSError):
                 os.set_blocking(pipe.fileno(), False)
@@ -148,7 +154,8 @@ class Pool:
         file.reserve(self._depth + SPARE_SLOTS, layout.slot_bytes)
         for each in range(len(self._pipes)):
             self._send(each, pickle.dumps(layout))
-        self.slots = slots_for(file.map(layout.slot_bytes), layout, self._device)
+        kind = {"cpu": LentSlots, "cuda": CudaSlots}.get(self._device.type, Slots)
+        self.slots = kind(file.map(layout.slot_bytes), layout, self._device)
         first = self.slots.take()
         assert first == 0
 

@@ -128,7 +128,3 @@ class CudaSlots(Slots):
             stacklevel=2,
         )
         return False
-
-
-def slots_for(ring: np.ndarray[Any, Any], layout: Layout, device: torch.device) -> Slots:
-    return {"cpu": LentSlots, "cuda": CudaSlots}.get(device.type, Slots)(ring, layout, device)

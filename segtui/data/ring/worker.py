@@ -15,7 +15,7 @@ import random
 import signal
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
@@ -62,44 +62,34 @@ def serve(worker_id: int, pipe: Connection, assignment: Assignment | None) -> No
             pipe.recv()  # leaving now would be reported as a death, ahead of its cause
             return
         pipe.send(READY)
-        _Filler(worker_id, pipe, assignment).run()
+        _fill_slots(worker_id, pipe, assignment)
     except (EOFError, ConnectionError):
         pass  # the parent has gone
 
 
-class _Filler:
-    def __init__(self, worker_id: int, pipe: Connection, assignment: Assignment) -> None:
-        self._id = worker_id
-        self._pipe = pipe
-        self._assignment = assignment
-        self._batches: list[Batch] = []
+def _fill_slots(worker_id: int, pipe: Connection, assignment: Assignment) -> None:
+    batches: list[Batch] = []
+    while (message := pipe.recv()) is not None:
+        if isinstance(message, Layout):
+            batches = _map_ring(assignment.file, message)
+            continue
+        slot, indices = message
+        try:
+            reading = Reading(assignment.dataset, indices)
+            if not batches:
+                pipe.send(Layout(reading.first(), assignment.batch_size))
+                if (layout := pipe.recv()) is None:  # there was no room for the ring
+                    return
+                batches = _map_ring(assignment.file, layout)
+            reading.fill(batches[slot])
+        except Exception as error:
+            pipe.send(_sendable(error, worker_id))
+        else:
+            pipe.send(slot)
 
-    def run(self) -> None:
-        while (message := self._pipe.recv()) is not None:
-            if isinstance(message, Layout):
-                self._map_ring(message)
-                continue
-            slot, indices = message
-            try:
-                self._fill(slot, indices)
-            except Exception as error:
-                self._pipe.send(_sendable(error, self._id))
-            else:
-                self._pipe.send(slot)
 
-    def _fill(self, slot: int, indices: Sequence[Any]) -> None:
-        reading = Reading(self._assignment.dataset, indices)
-        if not self._batches:
-            self._pipe.send(Layout(reading.first(), self._assignment.batch_size))
-            layout = self._pipe.recv()
-            if layout is None:  # there was no room for the ring
-                raise SystemExit
-            self._map_ring(layout)
-        reading.fill(self._batches[slot])
-
-    def _map_ring(self, layout: Layout) -> None:
-        ring = self._assignment.file.map(layout.slot_bytes)
-        self._batches = [Batch(layout, layout.views(slot)) for slot in ring]
+def _map_ring(file: SharedFile, layout: Layout) -> list[Batch]:
+    return [Batch(layout, layout.views(slot)) for slot in file.map(layout.slot_bytes)]
 
 
 def _set_up_as_torch_does(worker_id: int, assignment: Assignment) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import signal
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -66,8 +65,5 @@ def _ended_it(error: Error, python: LastPython | None) -> bool:
     if python is None or python.error:
         return error.lines_after <= (LINES_AFTER_A_RANK if python else LINES_AFTER_AN_ERROR)
     # The last hooked Python ended well, so it caught this error, unless a later one without hooks printed it.
-    return not error.lines_after and not _names(python.arguments) & {*files}
-
-
-def _names(arguments: Sequence[str]) -> set[str]:
-    return {"<string>" if word == "-c" else PurePath(word).name for word in arguments}
+    scripts = {"<string>" if word == "-c" else PurePath(word).name for word in python.arguments}
+    return not error.lines_after and scripts.isdisjoint(files)

@@ -14,7 +14,7 @@ from segtui.supervise.scrape.counters import Epochs, first_count, steps_in
 from segtui.supervise.scrape.curves import Curves
 from segtui.supervise.scrape.pairs import json_pairs, leading_progress, stated_speed, text_pairs, without_pairs
 from segtui.supervise.scrape.patterns import Patterns
-from segtui.supervise.scrape.roles import Loops, Role, TrainingStart, epoch_in, epochs_in
+from segtui.supervise.scrape.roles import Loops, Role, TrainingStart, epoch_in
 from segtui.supervise.scrape.settings import is_video_rate, lists_settings
 from segtui.supervise.scrape.tables import Table
 from segtui.supervise.scrape.yolo import YoloTables, predicted
@@ -153,8 +153,9 @@ class OutputParser:
             if main:
                 if self._start.bar_moved(self._loops):
                     reading, self._counts_items = replace(reading, starts_training=True), False
-                self._place_epoch(epoch_in(phase), epochs_in(phase))
-                self.epoch = epoch_in(phase) if bar.done else None  # an empty bar still shows the last one's scores
+                epoch, epochs = epoch_in(phase)
+                self._place_epoch(epoch, epochs)
+                self.epoch = epoch if bar.done else None  # an empty bar still shows the last one's scores
                 speed = _speed(values, bar.postfix) or (bar.rate, f"{bar.unit}/s")
                 reading = self._with_own(self._with_speed(reading, *speed), own)
         if not bar.after.strip():

@@ -22,12 +22,10 @@ _PREDICTION = re.compile(r"\b(?:predict|infer|sampling)", re.IGNORECASE)
 _EPOCH = re.compile(r"\bepoch\W{0,4}(\d{1,9})(?: ?/ ?(\d{1,9}))?", re.IGNORECASE)
 
 
-def epoch_in(label: str) -> float | None:
-    return float(found[1]) if (found := _EPOCH.search(label)) else None
-
-
-def epochs_in(label: str) -> float | None:
-    return float(found[2]) if (found := _EPOCH.search(label)) and found[2] else None
+def epoch_in(label: str) -> tuple[float | None, float | None]:
+    """The epoch that a label names, and how many there are."""
+    found = _EPOCH.search(label)
+    return (float(found[1]), float(found[2]) if found[2] else None) if found else (None, None)
 
 
 def much_shorter(length: float | None, training: float | None) -> bool:

@@ -71,7 +71,6 @@ class TensorBoardTail:
     def __init__(self, folder: Path | str, since: float = 0.0) -> None:
         self.folder = Path(folder)
         self.since = since
-        self.damaged = 0
         self.behind = False  # the last call ran out of budget, so another would find more at once
         self._offsets: dict[Path, int] = {}
         self._near_training: set[Path] = set()  # folders that hold training's files, or a folder of them
@@ -156,7 +155,6 @@ class TensorBoardTail:
                 if footer == _FOOTER.pack(_checksum(record)):
                     yield from scalars_in(record)
                 else:  # if it was cut short, a whole record starts inside it
-                    self.damaged += 1
                     self._offsets[path] = self._next_header(file, start + 1)
 
     def _next_header(self, file: BinaryIO, start: int) -> int:

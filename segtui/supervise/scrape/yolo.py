@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from segtui.supervise.scrape.pairs import NUMBER
+from segtui.supervise.scrape.pairs import NUMBER, number
 
 _NUMBER = re.compile(NUMBER, re.IGNORECASE | re.ASCII)
 _EPOCH = re.compile(r"\d{1,9}/\d{1,9}", re.ASCII)
@@ -21,9 +21,7 @@ def predicted(line: str) -> tuple[float, float, float] | None:
 
 
 def _row(names: list[str], cells: list[str]) -> dict[str, float]:
-    return {
-        name: float(cell.replace(",", "")) for name, cell in zip(names, cells, strict=False) if _NUMBER.fullmatch(cell)
-    }
+    return {name: number(cell) for name, cell in zip(names, cells, strict=False) if _NUMBER.fullmatch(cell)}
 
 
 class YoloTables:

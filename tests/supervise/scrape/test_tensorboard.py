@@ -115,7 +115,6 @@ def test_records_after_a_torn_one_are_read(tmp_path):
     (tmp_path / NAME).write_bytes(TORCH[:-10] + bytes(9000) + TORCH)
     tail = TensorBoardTail(tmp_path)
     assert places(drain(tail)).count((0, "Loss/train")) == 2
-    assert tail.damaged == 1
 
 
 def test_a_long_file_is_read_over_several_calls(tmp_path):
