@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
+from segtui.errors import InputError
 from segtui.inference.items.listing import as_stored, joined, list_entries
 from segtui.inference.items.manifest import Entry, read_manifest
+from segtui.inference.items.provenance import OtherSettings, Provenance
 from segtui.workloads.segment.options import SegmentOptions
 from segtui.workloads.segment.track_file import TrackFile
+
+LEADING = 256  # every run, whatever its shard or limit, starts near the top of the manifest
 
 
 class Clips:
@@ -31,6 +36,7 @@ class Clips:
             entries = list(dict.fromkeys(listed))
             claims = Counter(map(self._tracks_of, entries if self._tracks else []))
             self._shared_tracks = {path for path, count in claims.items() if count > 1}
+        self._leading = entries[:LEADING]
         self.repeated = len(listed) - len(entries)
         self.entries = entries[: options.limit][options.shard :: options.num_shards][rank::ranks]
 
@@ -47,6 +53,17 @@ class Clips:
             return None
         path = self._tracks_of(entry)
         return TrackFile(as_stored(path), shared=path in self._shared_tracks)
+
+    def refuse_other_labels(self, provenance: Provenance) -> None:
+        """Checks one track file of an earlier run, so that no more are labelled with other settings beside it."""
+        for entry in self._leading:
+            earlier = Provenance()
+            with suppress(InputError, OSError):  # a bad file fails in its own turn
+                earlier = Provenance.read((tracks := self.track_file(entry)) and tracks.record())
+            if earlier.settings:
+                if difference := provenance.difference(earlier):
+                    raise OtherSettings(self._root, entry.path, difference)
+                return
 
     def _tracks_of(self, entry: Entry) -> str:
         if entry.points_path is not None:

@@ -58,6 +58,8 @@ def run(options: SegmentOptions, job: Job) -> dict[str, Any]:
             output = options.output or job.artifacts / "masks"
             folder = OutputFolder(output, job, provenance, options.overwrite, MaskReceipt)
             until_the_end.enter_context(folder.claimed())
+        if not options.overwrite:
+            clips.refuse_other_labels(provenance)
         work = Segmenting(options, job, clips, provenance, folder, ledger, until_the_end)
         Pipeline(job, ledger, work.plan, work.load).run(clips.entries)
     if work.segmenter:

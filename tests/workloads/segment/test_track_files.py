@@ -73,6 +73,13 @@ def test_other_settings_are_refused_and_overwrite_relabels_once(label, root):
     assert counts(label(resume=state).results) == {"skipped": 3}
 
 
+@pytest.mark.parametrize("later", [{}, {"shard": 0, "num_shards": 2}], ids=["all", "the other shard"])
+def test_no_track_file_is_labelled_beside_a_shard_of_other_settings(label, root, later):
+    label(shard=1, num_shards=2)
+    assert "1.png: max_masks was None, now 1" in label(max_masks=1, **later).cause.message
+    assert "object_ids" not in np.load(root / "tracks/0.npz")
+
+
 def test_no_mask_files_are_written_beside_labels_of_other_settings(label, tmp_path):
     label(limit=1)
     state = label(output=tmp_path / "out", label_tracks=True, max_masks=1)
