@@ -6,13 +6,15 @@ A user's script is halted by the hooks between two steps, and then killed. A dri
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import math
 import re
+import resource
 import signal
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,8 @@ from segtui.profiling.script.environment import command_environment
 from segtui.profiling.script.profile import build_profile
 from segtui.profiling.script.reports import Report, Reports
 from segtui.profiling.trial import ERROR, GPU, GPU_FULL, RAM, RAM_FULL, Trial, kill, outside_the_run, watch
+from segtui.record.log.api import process_meter
+from segtui.record.log.meter import BackgroundMeter
 from segtui.record.schema.profile import Profile
 from segtui.record.storage.files import write_json
 from segtui.units import format_duration
@@ -52,10 +56,27 @@ class ScriptFailed(SystemExit):
 
     def __init__(self, code: int, said: str | None) -> None:
         super().__init__(128 - code if code < 0 else code)
-        self._said = said
+        self.signal, self._said = -code if code < 0 else None, said
 
     def __str__(self) -> str:
         return self._said.splitlines()[-1] if self._said else f"it exited with code {self.code}."
+
+
+@contextlib.contextmanager
+def passing_signals_on() -> Iterator[None]:
+    """The worker dies of the signal that killed the script, since an exit code can't tell the supervisor of one."""
+    try:
+        yield
+    except ScriptFailed as failure:
+        if failure.signal and isinstance(meter := process_meter(), BackgroundMeter):
+            meter.close()
+            # The stack and the core file that matter are the script's.
+            faulthandler.disable()
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            if failure.signal != signal.SIGKILL:
+                signal.signal(failure.signal, signal.SIG_DFL)
+            signal.raise_signal(failure.signal)
+        raise
 
 
 @dataclass(frozen=True)

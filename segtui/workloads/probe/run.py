@@ -7,7 +7,7 @@ from typing import Any
 from segtui.profiling.batch_search import Search, search_batch_size
 from segtui.profiling.forecast import ALWAYS_LEFT_OUT, report_forecast
 from segtui.profiling.script.reports import Report
-from segtui.profiling.script.runner import Measured, Script, ScriptRun
+from segtui.profiling.script.runner import Measured, Script, ScriptRun, passing_signals_on
 from segtui.record.events.lines import Aggregate
 from segtui.units import format_value, some_names
 from segtui.worker.job import Job
@@ -17,6 +17,7 @@ from segtui.workloads.probe.tuning import tune
 TRIAL_STEPS = 6  # the optimiser's state exists only after the first step, so the true peak comes later
 
 
+@passing_signals_on()
 def run(options: ProbeOptions, job: Job) -> dict[str, Any]:
     job.report.results(guard=(guard := options.find_guard()))
     if options.guard == "off":

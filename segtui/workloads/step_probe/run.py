@@ -8,7 +8,7 @@ from typing import Any
 
 from segtui.profiling.batch_search import Search, search_batch_size
 from segtui.profiling.forecast import ALWAYS_LEFT_OUT, report_forecast
-from segtui.profiling.script.runner import Script, ScriptRun
+from segtui.profiling.script.runner import Script, ScriptRun, passing_signals_on
 from segtui.worker.job import Job
 from segtui.workloads.step_probe.options import StepProbeOptions
 
@@ -18,6 +18,7 @@ TRIAL = {"trial": {"warmup": 1, "iterations": 30, "time_limit_s": 2}}
 STARVED_SHARE = 0.2
 
 
+@passing_signals_on()
 def run(options: StepProbeOptions, job: Job) -> dict[str, Any]:
     attempt = next(each for each in job.folder.attempts() if (each.rank, each.number) == (job.shard, job.attempt))
     order = {"run": str(job.folder.path), "attempt": str(attempt.path)}

@@ -103,6 +103,13 @@ def test_a_script_that_dies_gets_the_cause_that_a_run_would(segtui):
     assert (result["status"], result["cause"]["kind"]) == ("failed", "gpu-oom")
 
 
+@pytest.mark.parametrize("name", ["SIGSEGV", "SIGKILL"])
+def test_a_script_that_a_signal_kills_has_that_signal_as_its_cause(segtui, name):
+    result = segtui("probe", "--json", "--", SCRIPT[0], "-c", f"import signal as s; s.raise_signal(s.{name})").json
+    assert (result["cause"]["kind"], result["cause"]["message"]) == ("signal", f"It was killed by {name}.")
+    assert result["results"]["guard"]  # what the probe had reported is kept
+
+
 def test_a_command_without_torch_is_told_so(run_workload):
     assert "no Python in it imported torch" in run_workload("probe", command=["true"]).cause.message
 

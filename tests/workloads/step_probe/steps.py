@@ -3,6 +3,7 @@
 import atexit
 import itertools
 import os
+import signal
 import sys
 import threading
 import time
@@ -149,6 +150,10 @@ def raising(device, batch_size):
 
 def exiting(device, batch_size):
     sys.exit(0)
+
+
+def crashing(device, batch_size):
+    return lambda: signal.raise_signal(signal.SIGSEGV)
 
 
 def needs_a_module(device, batch_size):

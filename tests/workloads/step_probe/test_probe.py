@@ -141,6 +141,11 @@ def test_a_step_that_is_stopped_still_gets_to_flush_its_files(segtui, tmp_path):
     assert (tmp_path / "steps.log").read_text().endswith("step\nexit\n")
 
 
+def test_a_native_crash_has_its_signal_as_the_cause(segtui):
+    result = segtui("--preset", "step-probe", "--json", f"--set=target={STEPS}:crashing").json
+    assert (result["cause"]["kind"], result["cause"]["message"]) == ("signal", "It was killed by SIGSEGV.")
+
+
 def test_a_thread_that_never_ends_does_not_keep_the_results_back(probe, monkeypatch):
     monkeypatch.setattr(runner, "EXIT_S", 0.2)
     assert probe("leaving_a_thread").results["timed_steps"] == 10
