@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image, ImageChops
 
 from segtui.data.images import deep_colours, open_upright
 from segtui.data.masks.blur import looks_blurred, sharpened
@@ -32,6 +32,8 @@ def read_coded(raster: Raster, index: int | None = None, *, exact: bool = False)
         raise InputError(message, "Save one class id for each pixel.")
     if (step := raster.header.value_step) and np.allclose(pixels, np.rint(pixels), rtol=0, atol=0.51 * step):
         pixels = np.rint(pixels)  # nibabel spreads class ids over all values of the type that it stores them in
+    if (nodata := raster.geometry.nodata) and pixels.dtype.kind == "f" and not nodata.is_integer():
+        pixels = np.where(pixels == nodata, np.nan, pixels)
     return from_pixels(pixels, raster.path, exact=exact or raster.is_stack)
 
 
@@ -49,6 +51,7 @@ def from_picture(picture: Image.Image, path: Path, *, exact: bool = False) -> Co
         mask = _from_palette(picture)
         exact = exact or (picture.getpalette() or [])[:9] == PALETTE[:3].ravel().tolist()
     elif picture.mode in ("1", "L"):
+        picture = ImageChops.invert(picture) if _is_shown_inverted(picture) else picture
         mask = _from_numbers(to_array(picture, "L"), path)
     else:
         mask = _from_colours(picture if picture.mode in ("RGB", "RGBA") else picture.convert("RGBA"))
@@ -76,6 +79,16 @@ def from_pixels(pixels: np.ndarray, path: Path, *, exact: bool = False, lossy: b
             return sharpened(pixels, path, colours.size)
         mask = _from_numbers(np.searchsorted(colours, pack(pixels)), path)  # too close for 8 bits to keep apart
     return mask if exact or not looks_blurred(mask) else sharpened(pixels, path, len(mask.markings))
+
+
+def _is_shown_inverted(picture: Image.Image) -> bool:
+    """Whether Pillow has inverted a TIFF that shows 0 as white, as Fiji's masks and tifffile's booleans do.
+
+    Other programs choose that for one bit a pixel only to compress it, and there the look is what was meant.
+    """
+    tags = getattr(picture, "tag_v2", {})
+    holds_values = picture.mode == "L" or tags.get(ExifTags.Base.Software) == "tifffile.py"
+    return tags.get(ExifTags.Base.PhotometricInterpretation) == 0 and holds_values
 
 
 def is_lossy(picture: Image.Image) -> bool:

@@ -61,7 +61,8 @@ def grid_difference(image: Geometry, other: Geometry, size: tuple[int, int, int]
     if np.array_equal(np.abs(given[:3, :3]), np.eye(3)) and np.abs(given[:3, 3]).max() <= 0.5:  # a map's first centre
         return None
     corners = np.array([(*corner, 1) for corner in itertools.product(*((0, length - 1) for length in size))])
-    offsets = np.abs(np.linalg.pinv(own[:3, :3]) @ ((given - own) @ corners.T)[:3]).max(axis=0)
+    offsets = np.abs(np.linalg.pinv(own[:3, :3]) @ ((given - own) @ corners.T)[:3])
+    offsets = offsets[: 3 if image.axes and other.axes else 2].max(axis=0)  # a flat image has no place along Z
     if offsets.max() <= _MOST_OFFSET:
         return None
     if offsets[0] > _MOST_OFFSET:

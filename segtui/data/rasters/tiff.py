@@ -214,7 +214,7 @@ def _window(page: Any, rows: slice, columns: slice) -> np.ndarray:
     """Decodes only the tiles or strips that the window touches."""
     key, file = page.keyframe, page.parent.filehandle
     planes, _, height, width, samples = key.shaped
-    out = np.zeros((rows.stop - rows.start, columns.stop - columns.start, planes, samples), key.dtype)
+    out = np.full((rows.stop - rows.start, columns.stop - columns.start, planes, samples), key.nodata, key.dtype)
     if key.is_final and key.dtype != bool:  # stored as it is, and often as one strip of the whole image
         stored = key.dtype.newbyteorder(page.parent.byteorder)
         for plane in range(planes):
@@ -231,10 +231,11 @@ def _window(page: Any, rows: slice, columns: slice) -> np.ndarray:
         for top in range(rows.start // tall * tall, rows.stop, tall):
             for left in range(columns.start // wide * wide, columns.stop, wide):
                 number = (plane * down + top // tall) * across + left // wide
-                if not page.databytecounts[number]:  # a sparse file leaves empty tiles out
+                if not page.databytecounts[number]:  # a sparse file leaves out tiles that have no data
                     continue
                 file.seek(page.dataoffsets[number])
-                tile = key.decode(file.read(page.databytecounts[number]), number, jpegtables=page.jpegtables)[0][0]
+                data = file.read(page.databytecounts[number])  # first, as looking up a JPEG's decoder moves in the file
+                tile = key.decode(data, number, jpegtables=page.jpegtables)[0][0]
                 y, x = max(top, rows.start), max(left, columns.start)
                 part = tile[y - top : rows.stop - top, x - left : columns.stop - left]
                 out[y - rows.start :, x - columns.start :, plane][: part.shape[0], : part.shape[1]] = part

@@ -23,7 +23,10 @@ _METRES = {"nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0}
 def read_geometry(series: Any, axes: tuple[Axis, ...]) -> Geometry:
     tags, geometry = series.keyframe.tags, Geometry(axes)
     with contextlib.suppress(TypeError, ValueError):
-        geometry = replace(geometry, nodata=float(tags.valueof(_NODATA)))
+        nodata = float(tags.valueof(_NODATA))
+        if series.dtype == np.float32 and abs(nodata) < 2.0**128:  # the text may have other digits than its pixels
+            nodata = float(np.float32(nodata))
+        geometry = replace(geometry, nodata=nodata)
     if _PIXEL_SCALE in tags or _TRANSFORMATION in tags:
         return _on_map(geometry, tags)
     stored = _calibration(series)

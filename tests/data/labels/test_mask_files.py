@@ -158,7 +158,10 @@ def with_no_data(root, value, **masks):
     return root
 
 
-@pytest.mark.parametrize(("value", "dtype"), [(15, np.uint8), (255, np.uint8), (9999, np.int16), (-9999, np.float32)])
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [(15, np.uint8), (255, np.uint8), (9999, np.int16), *((n, np.float32) for n in (-9999, -999.9, 9.96921e36))],
+)
 def test_a_masks_no_data_is_ignored(tmp_path, value, dtype):
     dataset, warnings = checked(with_no_data(tmp_path, value, a=marked(0, 1, value, dtype=dtype)))
     assert_labels(dataset, marked(0, 1, IGNORE, dtype=np.int16))
@@ -219,3 +222,32 @@ def test_four_planes_that_tifffile_called_rgba_are_colours_only_if_none_is_hidde
     assert_labels(opened(tmp_path), BINARY)
     write(tmp_path, {"masks/a.tif": np.stack([WHITE, *planes_of(IDS, (1, 3, 2))])})
     assert "they overlap" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("mask", "how", "ids"),
+    [
+        (IDS > 0, {}, BINARY),
+        (WHITE, {"photometric": "miniswhite", "software": False, "description": "ImageJ=1.54f\n"}, BINARY),
+        (IDS, {"photometric": "miniswhite"}, IDS),
+        (IDS == 0, {"photometric": "miniswhite", "software": "a scanner"}, BINARY),
+    ],
+)
+def test_a_tiff_that_shows_0_as_white_goes_by_its_values_unless_it_is_a_scan(tmp_path, mask, how, ids):
+    tiff(write(tmp_path, {"images/a.png": PHOTO}) / "masks/a.tif", mask, **how)
+    assert_labels(opened(tmp_path), ids)
+
+
+def test_tiles_that_a_sparse_mask_leaves_out_have_no_data(tmp_path):
+    ids = np.where(np.arange(WIDTH) < 48, IDS.astype(np.int16), IGNORE)
+    tiles = (None if x == 48 else IDS[y : y + 16, x : x + 16] for y in (0, 16, 32) for x in (0, 16, 32, 48))
+    how = {"shape": IDS.shape, "dtype": np.uint8, "tile": (16, 16), "extratags": [(42113, "s", 0, "9")]}
+    tiff(write(tmp_path, {"images/a.png": PHOTO}) / "masks/a.tif", tiles, compression="zlib", **how)
+    assert_labels(opened(tmp_path), ids)
+
+
+def test_a_flat_mask_lies_on_its_slice_wherever_that_is_along_z(tmp_path):
+    nifti(tmp_path / "images/a.nii", noise(1), placed())
+    (tmp_path / "masks").mkdir()
+    nibabel.save(nibabel.Nifti1Image(IDS.T, placed(origin=(-90, 20, 0))), tmp_path / "masks/a.nii")
+    assert_labels(opened(tmp_path), IDS)

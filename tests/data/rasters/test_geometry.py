@@ -192,3 +192,9 @@ def test_a_file_for_each_position_gives_its_own_position(tmp_path):
         tifffile.imwrite(tmp_path / f"{n}.ome.tif", HYPERSTACK[n, 0, 0], description=xml, metadata=None)
     for n in range(2):
         assert np.array_equal(open_raster(tmp_path / f"{n}.ome.tif").read()[..., 0], HYPERSTACK[n, 0, 0])
+
+
+def test_a_tiff_of_jpeg_tiles_is_read_by_its_own_tiles(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
+    tifffile.imwrite(path := tmp_path / "a.tif", pixels, compression="jpeg", tile=(16, 16), extratags=geo_tags())
+    assert np.array_equal(open_raster(path).read(0, (16, 16, 20, 30)), tifffile.imread(path)[16:36, 16:46])
