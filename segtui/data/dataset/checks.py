@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from segtui.data.classes import is_made_up
 from segtui.data.dataset.case import class_pixels, slices_of
 from segtui.data.dataset.dataset import Dataset
-from segtui.data.dataset.groups import group_of
+from segtui.data.dataset.groups import USUAL, group_of
 from segtui.errors import InputError
 from segtui.units import some_names
 
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 _SPECK = 10  # pixels for each image that has the class
+_IF_NOT_TRAINED = "A model can't learn what it never sees."
+_IF_NOT_SCORED = "Its scores can't show whether a model finds them."
 
 
 def find_warnings(dataset: Dataset) -> dict[str, str]:
@@ -22,7 +24,7 @@ def find_warnings(dataset: Dataset) -> dict[str, str]:
     found = {key: str(problem) for key, problem in dataset.mapping.problems.items()}
     if problem := why_untrainable(dataset):
         found["untrainable"] = str(problem)
-    for check in (_copies, _shared_groups, _missing_classes, _specks, _depths, _blurred):
+    for check in (_copies, _groups, _missing_classes, _specks, _depths, _blurred):
         found |= dict(check(dataset))
     for listing in dataset.listings.values():
         found = found | listing.notes | found
@@ -65,13 +67,18 @@ def _copies(dataset: Dataset) -> Iterator[tuple[str, str]]:
         yield "repeats", f"An image is repeated within a split {_times(len(groups))}{example}."
 
 
-def _shared_groups(dataset: Dataset) -> Iterator[tuple[str, str]]:
-    if dataset.grouping and dataset.grouping.certain:
-        trained = {group_of(case.name, dataset.grouping) for case in dataset.train}
-        others = (group_of(case.name, dataset.grouping) for case in dataset.cases[len(dataset.train) :])
-        if shared := [group for group in dict.fromkeys(others) if group and group in trained]:
-            message = f"Groups that are in the training split and in another: {some_names(shared)}."
-            yield "shared-groups", f"{message} That flatters the scores. If they only share a name, set group_by=none."
+def _groups(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    if not (grouping := dataset.grouping):
+        return
+    if grouping in USUAL and not dataset.val:
+        found = f"By their names, the cases come from {len(dataset.groups):,} patients, videos or other groups"
+        effect = "Whole groups are held out and resampled. Set group_by to a regular expression, or to none, to choose."
+        yield "groups", f"{found}: {some_names(dataset.groups)}. {effect}"
+    trained = {group_of(case.name, grouping) for case in dataset.train}
+    others = dict.fromkeys(group_of(case.name, grouping) for case in dataset.cases[len(dataset.train) :])
+    if grouping.certain and (shared := [group for group in others if group and group in trained]):
+        message = f"Groups that are in the training split and in another: {some_names(shared)}."
+        yield "shared-groups", f"{message} That flatters the scores. If they only share a name, set group_by=none."
 
 
 def _times(count: int) -> str:
@@ -85,15 +92,9 @@ def _missing_classes(dataset: Dataset) -> Iterator[tuple[str, str]]:
         yield "unused-classes", f"Named, but in no label: {some_names(unused)}."
     for split, found in present.items():
         if missing := [one.name for one in dataset.classes if one.id in anywhere and one.id not in found]:
-            effect = (
-                "A model can't learn what it never sees"
-                if split == "train"
-                else "Its scores can't show whether a model finds them"
-            )
-            yield (
-                f"missing-from-{split}",
-                f"Missing from the {SPLIT_NAMES[split]} split: {some_names(missing)}. {effect}.",
-            )
+            effect = _IF_NOT_TRAINED if split == "train" else _IF_NOT_SCORED
+            message = f"Missing from the {SPLIT_NAMES[split]} split: {some_names(missing)}. {effect}"
+            yield f"missing-from-{split}", message
 
 
 def _specks(dataset: Dataset) -> Iterator[tuple[str, str]]:
@@ -102,33 +103,20 @@ def _specks(dataset: Dataset) -> Iterator[tuple[str, str]]:
     unnamed = [one for one in dataset.classes if is_made_up(one.name) and len(dataset.classes) > 2]
     if specks := [one for one in unnamed if pixels[one.id] < _SPECK * images[one.id]]:
         example = next(one.labels.path for one in slices if specks[0].id in one.pixels)
-        yield (
-            "specks",
-            (
-                f"Classes of only a few pixels, as a soft brush leaves: {some_names([one.name for one in specks])}. "
-                f"One is in {example}. Each counts in the mean IoU, so list them in ignore if they are slips."
-            ),
-        )
+        found = f"Classes of only a few pixels, as a soft brush leaves: {some_names([one.name for one in specks])}."
+        advice = "Each counts in the mean IoU, so list them in ignore if they are slips."
+        yield "specks", f"{found} One is in {example}. {advice}"
 
 
 def _depths(dataset: Dataset) -> Iterator[tuple[str, str]]:
-    examples = {case.raster.dtype == "uint8": case.path for case in dataset.cases}
+    examples = {case.raster.dtype == "uint8": case.path.name for case in dataset.cases}
     if len(examples) > 1:
-        yield (
-            "depths",
-            (
-                f"Some images have 8 bits, as {examples[True].name} does, and others more, as {examples[False].name} "
-                "does. The two kinds are scaled separately, so the same thing may differ in brightness."
-            ),
-        )
+        found = f"Some images have 8 bits, as {examples[True]} does, and others more, as {examples[False]} does."
+        yield "depths", f"{found} The two kinds are scaled separately, so the same thing may differ in brightness."
 
 
 def _blurred(dataset: Dataset) -> Iterator[tuple[str, str]]:
     if blurred := [one.labels.path for one in slices_of(dataset.cases) if one.counts.recovered]:
-        yield (
-            "blurred-masks",
-            (
-                f"Masks blurred by JPEG or smooth resizing: {len(blurred)}, such as {blurred[0].name}. Their objects "
-                "were recovered by colour, and the smallest may be lost. PNG resized with nearest-neighbour is exact."
-            ),
-        )
+        found = f"Masks blurred by JPEG or smooth resizing: {len(blurred)}, such as {blurred[0].name}."
+        effect = "Their objects were recovered by colour, and the smallest may be lost."
+        yield "blurred-masks", f"{found} {effect} PNG resized with nearest-neighbour is exact."

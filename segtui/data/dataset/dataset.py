@@ -16,7 +16,6 @@ from segtui.data.labels.listing import Listing
 from segtui.data.names import fold_name
 from segtui.data.rasters.familiar import Familiar
 from segtui.data.rasters.intensity import Intensity
-from segtui.units import some_names
 
 
 @dataclass(frozen=True)
@@ -54,12 +53,6 @@ class Dataset:
     @property
     def groups(self) -> list[str]:
         return list(dict.fromkeys(case.group for case in self.cases))
-
-    def describe_groups(self) -> str:
-        return (
-            f"By their names, the {len(self.cases):,} cases come from {len(self.groups):,} groups, such as patients or "
-            f"videos: {some_names(self.groups)}. What is held out is whole groups. Set group_by to change that."
-        )
 
     @property
     def sources(self) -> list[dict[str, Any]]:

@@ -25,7 +25,7 @@ class Grouping(NamedTuple):
     certain: bool = True  # False where what the names share could as well be a class, a source or a date
 
 
-_USUAL = (
+USUAL = (
     Grouping(rf"(?i)^(.*?(?<![a-z])(?:{_WHOLES})(?:{_ID}))(?![a-z0-9])"),  # patient07_left, sub-01/ses-2
     Grouping(rf"(?i)^(.+?)[-_. /]+(?:{_STEPS})[-_ ]?\d+"),  # smith_slice012, 01/t003
     Grouping(r"^(.+?)(?: \[[^]]*|[-_ ])x[=_-]?\d+[-_, ]y[=_-]?\d+"),  # liver [d=2,x=0,y=512], as QuPath cuts tiles
@@ -67,7 +67,7 @@ def choose_grouping(names: Sequence[str], thumbnails: Sequence[bytes], group_by:
                 r"Write a regular expression that finds the shared part of every name, such as group_by='^(\w+?)_'.",
             )
         return Grouping(group_by)
-    for grouping in _USUAL:
+    for grouping in USUAL:
         groups = [group_of(name, grouping) for name in names]
         found = list(filter(None, groups))
         fits = len(found) >= 0.9 * len(names) and 1 < len(set(found)) < len(found)

@@ -46,8 +46,6 @@ def open_dataset(options: LabelOptions, report: Report, *, known: Sequence[Class
     """
     report.phase("list data")
     dataset = read_dataset(list_splits(options), options, report, known=known, strict=strict)
-    if dataset.grouping:
-        print(dataset.describe_groups(), flush=True)
     for key, message in find_warnings(dataset).items():
         report.warn(key, message)
     return dataset
@@ -106,8 +104,10 @@ def _map_classes(
         objects = True
     elif objects is None and len(table.entries if table else ()) <= 2 and len(known) <= 2:  # nobody has named classes
         meaning = values_are(files, ignore)
-        objects, unsure = meaning == "objects" or None, meaning == "either"
-        if objects:
+        # A model that learnt from numbered objects settles the doubt.
+        unsure = meaning == "either" and not any(one.name == "object" for one in known)
+        if meaning != "classes" and not unsure:
+            objects = True
             listings["train"].notes["numbered-objects"] = (
                 "The masks number their objects, so all are one class. mask_values=objects hides this warning. "
                 "If each value is a class, set mask_values=classes."

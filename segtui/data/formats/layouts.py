@@ -124,7 +124,10 @@ def _recognise(source: Source) -> Splits:
 
 
 def _with_patterns(error: InputError, data: Path | None, prefix: str) -> InputError:
-    lines = suggest_patterns(data, prefix) if data and data.is_dir() else []
+    try:
+        lines = suggest_patterns(data, prefix) if data and data.is_dir() else []
+    except InputError:  # a folder that can't be read
+        return error
     if isinstance(error, RivalFolders):  # its own advice chooses one, so the only news is that they may be classes
         lines = [line for line in lines if "{class}" in line]
     if not lines:

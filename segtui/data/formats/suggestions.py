@@ -29,6 +29,7 @@ from segtui.errors import InputError
 _MOST_SHOWN = 3
 _MOST_DEPTH, _MOST_CHILDREN, _MOST_FILES = 7, 100, 20_000  # of the sample that patterns are made from
 _MOST_KINDS = 6  # of file in one kind of folder, that are decoded
+_LABEL_WORD = rf"(?<![a-z])(?:{LABEL_WORDS}|labell?ed|semantic)(?![a-z])"
 _PIECE = re.compile(r"\d+|[^\W\d_]+|.")
 
 Patterns = tuple[Path, Path]  # of images and masks, relative to the dataset
@@ -38,26 +39,30 @@ def suggest_patterns(data: Path, prefix: str) -> list[str]:
     """Lines of options that are ready to paste, the likeliest first. `prefix` is "val_" for held-out data."""
     sampled = functools.cache(lambda folder: children(folder)[:_MOST_CHILDREN])
     files = [path.relative_to(data) for path in itertools.islice(_walk(data, sampled, _MOST_DEPTH), _MOST_FILES)]
-    found: dict[Patterns, int] = {}
-    for image, mask in _examples(data, files):
-        with contextlib.suppress(InputError):
-            patterns = _generalised(data, image, mask, sampled)
-            found[patterns] = _paired(data, patterns, sampled)
-    lines = []
-    for images, masks in sorted(
-        filter(found.get, found),
-        key=lambda one: ("test" in str(one), -_label_words(one[1]), -found[one], len(str(one))),
-    ):
+    candidates = {_generalised(data, image, mask, sampled) for image, mask in _examples(data, files)}
+    paired = {patterns: count for patterns in candidates if (count := _paired(data, patterns, sampled))}
+
+    def rank(patterns: Patterns) -> tuple[bool, int, int, int, Patterns]:
+        words = set(re.findall(_LABEL_WORD, str(patterns[1]).lower()))
+        return "test" in str(patterns), -len(words), -paired[patterns], len(str(patterns)), patterns
+
+    lines = (_line(data, *patterns, prefix) for patterns in sorted(paired, key=rank))
+    return list(itertools.islice(filter(None, lines), _MOST_SHOWN))
+
+
+def _line(data: Path, images: Path, masks: Path, prefix: str) -> str | None:
+    """None if the patterns fail on the whole dataset, though they fitted the sample."""
+    try:
         listings = pair(data / images, data / masks).values()
-        problems = [problem for listing in listings for problem in listing.problems]
-        if all(isinstance(problem, NoLabels) for problem in problems):
-            options = [f"{prefix}images={images}", f"{prefix}masks={masks}", *["skip_unlabelled=true"] * bool(problems)]
-            count = sum(len(listing.images) for listing in listings)
-            typed = " ".join(f"--set {shlex.quote(option)}" for option in options)
-            lines.append(f"{typed}  # masks for {count:,} of {count + len(problems):,} images")
-        if len(lines) == _MOST_SHOWN:
-            break
-    return lines
+    except InputError:
+        return None
+    problems = [problem for listing in listings for problem in listing.problems]
+    if not all(isinstance(problem, NoLabels) for problem in problems):
+        return None
+    options = [f"{prefix}images={images}", f"{prefix}masks={masks}", *["skip_unlabelled=true"] * bool(problems)]
+    count = sum(len(listing.images) for listing in listings)
+    typed = " ".join(f"--set {shlex.quote(option)}" for option in options)
+    return f"{typed}  # masks for {count:,} of {count + len(problems):,} images"
 
 
 def _walk(folder: Path, sampled: Children, depth: int) -> Iterator[Path]:
@@ -106,7 +111,7 @@ def _generalised(data: Path, image: Path, mask: Path, sampled: Children) -> Patt
     images, masks = _marked(image, mask, texts)
     loose = images.with_name(f"{raster_stem(images)}.*"), masks.with_name(f"{raster_stem(masks)}.*")
     images, masks = loose if _paired(data, loose, sampled) > most else (images, masks)
-    for by_class in _with_class(masks):
+    for by_class in _with_class(masks) if most else ():
         fitting = find(data / by_class, sampled)
         own = [path for path, ways in fitting.items() if any({*texts} <= {*marks.values()} for marks in ways)]
         if _are_classes(own[:_MOST_KINDS]) and _paired(data, (images, by_class), sampled) >= most:
@@ -172,7 +177,3 @@ def _paired(data: Path, patterns: Patterns, sampled: Children) -> int:
         return sum(len(listing.images) for listing in pair(data / patterns[0], data / patterns[1], sampled).values())
     except (InputError, ValueError):
         return 0
-
-
-def _label_words(masks: Path) -> int:
-    return len(set(re.findall(rf"(?<![a-z])(?:{LABEL_WORDS}|labell?ed|semantic)(?![a-z])", str(masks).lower())))

@@ -73,8 +73,6 @@ def check_and_split(listings: dict[str, Listing], options: FinetuneOptions, repo
     _warn(dataset, splits, options, report)
     counts = splits.counts()
     report.results(groups=len({image.slice.case.group for image in train + val}))
-    if dataset.grouping:
-        print(dataset.describe_groups())
     print(f"first image: {train[0].slice.path}, labelled by {train[0].slice.labels.path}")
     print(f"train: {counts['train_objects']} objects in {len(train)} images")
     print(f"held out: {counts['val_objects']} objects in {len(val)} images", flush=True)

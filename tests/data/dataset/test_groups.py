@@ -68,9 +68,11 @@ def test_lone_cases_and_a_lone_video_are_not_groups(name):
 @pytest.mark.parametrize(
     "picture", [PHOTO, lambda name: photo(name) * ("slice0" not in name)], ids=["", "blank slices"]
 )
-def test_no_patient_is_on_both_sides(tmp_path, picture, capsys):
-    dataset = opened(dataset_of(tmp_path, [f"patient{p}_slice{z}" for p in range(5) for z in range(4)], picture))
-    assert "5 groups" in capsys.readouterr().out
+def test_no_patient_is_on_both_sides(tmp_path, picture):
+    dataset, warnings = checked(
+        dataset_of(tmp_path, [f"patient{p}_slice{z}" for p in range(5) for z in range(4)], picture)
+    )
+    assert "from 5 patients" in warnings["groups"]
     for seed in range(5):
         train, val = ({case.name[:8] for case in part} for part in hold_out(dataset.train, 0.2, seed))
         assert (len(train), len(val), train & val) == (4, 1, set())

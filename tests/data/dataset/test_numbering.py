@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from segtui.data.classes import Class
 from tests.data.made import PHOTO, names, opened, refusal, write
 
 RANDOM = np.random.default_rng(0)
@@ -80,3 +81,8 @@ def test_the_usual_classes_of_volumes_stay_classes(tmp_path, numbers):
         stack = np.stack([squares(values)] * 2)
         write(tmp_path, {f"images/{number}.nii": stack + number, f"masks/{number}.nii": stack})
     assert len(opened(tmp_path).classes) == len({0}.union(*numbers))
+
+
+def test_a_model_of_one_class_settles_the_doubt(tmp_path):
+    known = [Class(0, "background", (0, 0, 0)), Class(1, "object", (9, 9, 9))]
+    assert opened(dataset_of(tmp_path, [[1, 2], [1, 2, 3]]), known=known).mapping.numbers_objects
