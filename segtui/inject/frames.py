@@ -80,9 +80,7 @@ class StackReader:
 
     def note_loop(self, frame: Any) -> None:
         """Functions that lead to a training step are the loop itself, even if they look like a loader."""
-        while frame is not None:
-            self._loop.add(id(frame.f_code))
-            frame = frame.f_back
+        self._loop.update(id(each.f_code) for each, _ in walk_stack(frame))
 
     def read(self, frame: Any) -> Reading:
         best, place, kinds, blocked = TORCH, None, set(), False

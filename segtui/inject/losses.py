@@ -49,7 +49,7 @@ class Losses:
         if len(self._step) < MOST_WAITING:
             self._step.append(self._unscaled.pop() if self._unscaled else self._read(loss))
 
-    def step_began(self, _: object = None) -> None:
+    def step_began(self) -> None:
         self._closure_from = len(self._step)
 
     def drop_step(self) -> None:

@@ -25,8 +25,7 @@ from segtui.record.log.tensors import torch_memory
 class Observer:
     def __init__(self, torch: Any, folder: Path) -> None:
         self.torch = torch
-        self.timeline = Timeline(time.perf_counter())
-        self.timeline.on_count = self.counted
+        self.timeline = Timeline(time.perf_counter(), self.counted)
         self.clock: HostClock | CudaClock = HostClock()
         self.reporter = Reporter(folder, self.facts)
         self.busy = False  # inside a timed call, so that one within it is not timed again
@@ -54,7 +53,7 @@ class Observer:
     def opened(self, loader_and_iterator: tuple[Any, Any]) -> None:
         iterator = loader_and_iterator[1]
         source = self.passes[iterator] = data_loader_pass(iterator)
-        self.clock.mark(self.timeline.opened, source)
+        self.clock.mark(self.timeline.waited, source)
 
     def source(self, iterator: Any) -> Pass:
         return self.passes.get(iterator) or self.passes.setdefault(iterator, data_loader_pass(iterator))

@@ -26,11 +26,8 @@ CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 
 class StandIns:
     def __init__(self, mirror: str, writable: list[str], new_files_too: bool) -> None:
-        self._mirror, self._writable, self._new_files_too = (
-            mirror,
-            tuple(f"{each}/" for each in writable),
-            new_files_too,
-        )
+        self._mirror, self._new_files_too = mirror, new_files_too
+        self._writable = tuple(f"{each}/" for each in writable)
         self._own: set[Path] = set()  # new, and written in their real place
         self._cleared: set[Path] = set()  # folders that the script believes it has removed
         self._inside = threading.local()  # our own calls must reach the real functions

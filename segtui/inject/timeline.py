@@ -21,12 +21,12 @@ MOST_HELD = 16
 
 
 class Timeline:
-    def __init__(self, now: float) -> None:
+    def __init__(self, now: float, on_count: Callable[[str], None]) -> None:
         self.totals: dict[str, float] = dict.fromkeys(TOTALS, 0)
         self.unit: str | None = None
         self.baseline = dict(self.totals)  # at the end of the first step, which pays for start-up and compilation
         self.loader: dict[str, Any] | None = None  # the settings of the loader that feeds the steps
-        self.on_count: Callable[[str], None] | None = None
+        self._on_count = on_count
         self._last = now
         self._at_step = dict(self.totals)
         self._held: list[Pass] = []
@@ -40,7 +40,8 @@ class Timeline:
         seconds, self._last = now - self._last, now
         return seconds
 
-    def _hold(self, source: Pass, now: float) -> None:
+    def waited(self, now: float, source: Pass) -> None:
+        """The time since the last moment was a wait for this loader, and is held with its batches."""
         seconds = self._lap(now)
         source.wait_s += seconds
         if not source.trained and not source.batches:
@@ -59,12 +60,9 @@ class Timeline:
         else:
             self.totals["rest_s"] += self._lap(now)
 
-    def opened(self, now: float, source: Pass) -> None:
-        self._hold(source, now)
-
     def fetched(self, now: float, batch: tuple[Pass, int]) -> None:
         source, samples = batch
-        self._hold(source, now)
+        self.waited(now, source)
         source.batches += 1
         source.samples += samples
         self._latest, self._between = source, False
@@ -72,7 +70,7 @@ class Timeline:
             self._raise_unit("validation_batches")
 
     def exhausted(self, now: float, source: Pass) -> None:
-        self._hold(source, now)
+        self.waited(now, source)
         source.ended = self._between = True
         source.settings["batches"] = source.settings["batches"] or source.delivered
 
@@ -157,8 +155,7 @@ class Timeline:
         self._at_step = self.totals.copy()
         if unit != self.unit:
             self._raise_unit(unit)
-        if self.on_count:
-            self.on_count(unit)
+        self._on_count(unit)
 
     def _raise_unit(self, unit: str) -> None:
         if UNITS.index(unit) > UNITS.index(self.unit):

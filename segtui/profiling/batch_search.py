@@ -22,6 +22,7 @@ from segtui.worker.job import Job
 
 CLOSE_ENOUGH = 0.02  # a large batch is not worth a process for each last sample
 KILL_LAG_BYTES = 20_000_000  # what a trial can add between crossing its share and being killed
+TRIAL_RESULTS = ("batch_size", "fits", "samples_per_s", "estimate_s", "ram_bytes", "gpu_bytes", "stopped_by")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def search_batch_size(script: Script, search: Search, job: Job) -> Script:
         # An error in the first trial is a bug in the step. Later the size may cause one, as with 32-bit indices.
         if trial.error and not trials:
             raise trial.error
-        trials.append(replace(trial, total_steps=search.total_steps(size, measured)) if measured else trial)
+        steps = search.total_steps(size, measured) if measured else None
+        trials.append(replace(trial, estimate_s=steps * trial.step_s) if steps and trial.step_s else trial)
         search = replace(search, dataset_size=search.dataset_size or trial.dataset_size)
         print(_describe(trial), flush=True)
         size = next_size(trials, search.largest_wanted, ram_room, ram_limit)
@@ -128,25 +130,14 @@ def _limited_by(trials: Sequence[Trial], search: Search) -> str:
 
 
 def _summary(trials: Sequence[Trial], limited_by: str | None, ram_room: int) -> dict[str, Any]:
-    fitting = _fitting(trials)
+    fitting, by_size = _fitting(trials), sorted(trials, key=lambda trial: trial.batch_size)
     return {
         "largest": fitting[-1].batch_size if fitting else None,
         "fastest": max(fitting, key=lambda trial: trial.samples_per_s or 0).batch_size if fitting else None,
         "limited_by": limited_by,
         "ram_room_bytes": ram_room,
         "gpu_room_bytes": fitting[-1].gpu_room_bytes if fitting else None,
-        "trials": [
-            {
-                "batch_size": trial.batch_size,
-                "fits": trial.fits,
-                "samples_per_s": trial.samples_per_s,
-                "estimate_s": trial.estimate_s,
-                "ram_bytes": trial.ram_bytes,
-                "gpu_bytes": trial.gpu_bytes,
-                "stopped_by": trial.stopped_by,
-            }
-            for trial in sorted(trials, key=lambda trial: trial.batch_size)
-        ],
+        "trials": [{name: getattr(trial, name) for name in TRIAL_RESULTS} for trial in by_size],
     }
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import time
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from segtui.record.log.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
+from segtui.system.memory import read_held
 
 RAM, GPU, TIME, ERROR = "ram", "gpu", "time", "error"
 POLL_S = 0.005
@@ -31,7 +30,7 @@ class Trial:
     gpu_room_bytes: int | None = None
     error: BaseException | None = None
     dataset_size: int | None = None  # where only the trial could tell
-    total_steps: int | None = None  # of the whole plan at this size
+    estimate_s: float | None = None  # of the whole plan at this size
 
     @property
     def fits(self) -> bool:
@@ -40,15 +39,6 @@ class Trial:
     @property
     def samples_per_s(self) -> float | None:
         return self.batch_size / self.step_s if self.step_s else None
-
-    @property
-    def estimate_s(self) -> float | None:
-        return self.step_s * self.total_steps if self.step_s and self.total_steps else None
-
-
-def outside_the_run() -> dict[str, str]:
-    """The environment for a trial, so that one which calls segtui.log is not charted."""
-    return {key: value for key, value in os.environ.items() if key not in (RUN_DIR_VARIABLE, ATTEMPT_DIR_VARIABLE)}
 
 
 def watch(
@@ -75,11 +65,10 @@ def watch(
 
 def _private_bytes(process: psutil.Process) -> int:
     try:
-        return int(process.memory_full_info().uss)
-    except psutil.AccessDenied:  # macOS
-        return int(process.memory_info().rss)
+        held = read_held(process)
     except psutil.NoSuchProcess:
         return 0
+    return held.rss if held.uss is None else held.uss
 
 
 def kill(process: psutil.Popen, family: set[psutil.Process]) -> None:

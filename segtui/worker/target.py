@@ -18,29 +18,22 @@ from segtui.errors import InputError, UnavailableError, did_you_mean
 
 
 def load_function(target: str) -> Callable[..., Any]:
-    """Import the file of `target` and return its function (or class, or `Class.method`).
+    """Import the file of `target`, which is the value of a `FunctionName` option, and return its function or class.
 
     The file's folder goes on `sys.path`, as it does for a script, so that the file can import its neighbours and
     spawned processes can unpickle its classes.
     """
-    file, _, name = (part.strip() for part in target.rpartition(":"))
-    if not file or not all(part.isidentifier() for part in name.split(".")):
-        raise InputError(f'"{target}" does not name a function.', "Write it as file.py:function.")
-    path = Path(file).expanduser().absolute()
-    if not path.is_file():
-        neighbours = (other.name for other in path.parent.glob("*.py"))
-        raise InputError(f"{path} is not a file.", did_you_mean(path.name, neighbours) or "Check the path.")
+    file, _, name = target.rpartition(":")
+    path = Path(file)
     if path.suffix.lower() != ".py":
         raise InputError(f"{path} is not a Python file.", "Write it as file.py:function.")
 
     module = _import_file(path)
-    found: Any = module
-    for part in name.split("."):
-        if not hasattr(found, part):
-            defined = _defined_in(found, module)
-            listing = f"It defines: {', '.join(defined)}." if defined else "Define it at the top level of the file."
-            raise InputError(f'{path} has no function "{name}".', did_you_mean(part, defined) or listing)
-        found = getattr(found, part)
+    if not hasattr(module, name):
+        defined = _defined_in(module)
+        listing = f"It defines: {', '.join(defined)}." if defined else "Define it at the top level of the file."
+        raise InputError(f'{path} has no function "{name}".', did_you_mean(name, defined) or listing)
+    found = getattr(module, name)
     if not callable(found):
         raise InputError(
             f'"{name}" in {path} is not a function but of type {type(found).__name__}.',
@@ -67,10 +60,10 @@ def call_function(target: str) -> Any:
     return function()
 
 
-def _defined_in(owner: Any, module: ModuleType) -> list[str]:
+def _defined_in(module: ModuleType) -> list[str]:
     return [
         name
-        for name, value in vars(owner).items()
+        for name, value in vars(module).items()
         if callable(value) and not name.startswith("_") and getattr(value, "__module__", None) == module.__name__
     ]
 

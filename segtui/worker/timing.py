@@ -10,8 +10,8 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -102,9 +102,6 @@ class Timing:
         """`median`, `low` and `high` for a result, multiplied by `scale`."""
         values = {"median": self.median, "low": self.low, "high": self.high}
         return {name: None if value is None else value * scale for name, value in values.items()}
-
-    def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def summarize(samples: Sequence[float], scale: float = 1.0) -> Timing:

@@ -3,7 +3,9 @@ import pickle
 import sys
 
 import pytest
+from pydantic import TypeAdapter, ValidationError
 
+from segtui.config.options import FunctionName
 from segtui.errors import InputError, UnavailableError
 from segtui.worker.target import load_function
 
@@ -28,7 +30,7 @@ def write(tmp_path, monkeypatch):
 def test_a_file_with_a_bom_in_an_odd_folder_imports_its_neighbour(write):
     write("mes données:1/neighbour.py", "VALUE = 7")
     path = write("mes données:1/my data.py", "from neighbour import VALUE\r\ndef make(): return VALUE", "utf-8-sig")
-    assert load_function(f" {path} : make ")() == 7
+    assert load_function(f"{path}:make")() == 7
 
 
 def test_its_classes_can_be_pickled_by_the_name_of_the_file(write):
@@ -50,8 +52,7 @@ def test_two_files_of_one_name_stay_apart(write):
 @pytest.mark.parametrize(
     ("text", "suffix", "told"),
     [
-        ("", "", "file.py:function"),
-        ("", "x:make", 'not a file.*Did you mean "mine.py"'),
+        ("", ":make", "top level"),
         ("def make(): pass", ":mke", 'no function "mke".*Did you mean "make"'),
         ("def make(): pass", ":zzz", "It defines: make"),
         ("make = 3", ":make", "not a function but of type int"),
@@ -63,6 +64,15 @@ def test_two_files_of_one_name_stay_apart(write):
 def test_mistakes_are_named(write, text, suffix, told):
     with pytest.raises(InputError, match=told):
         load_function(f"{write('mine.py', text)}{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("target", "told"),
+    [("mine.py", "file.py:function"), ("mine.py:A.b", "file.py:function"), ("mien.py:make", 'Did you mean "mine.py"')],
+)
+def test_the_option_refuses_what_names_no_file_or_no_function(write, target, told):
+    with pytest.raises(ValidationError, match=told):
+        TypeAdapter(FunctionName).validate_python(f"{write('mine.py', '').parent}/{target}")
 
 
 def test_a_missing_dependency_is_unavailable(write):

@@ -97,9 +97,7 @@ def start_method(loader: Any) -> str:
 
 
 def start_workers(loader: Any) -> list[int]:
-    """Start the workers of a RingLoader or a DataLoader, and return their PIDs."""
-    if not loader.num_workers:
-        return []
+    """Start the workers of a RingLoader or a DataLoader that has some, and return their PIDs."""
     if not loader.persistent_workers:
         raise ValueError("Only persistent workers can be watched from one epoch to the next.")
     if isinstance(loader, RingLoader):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import linecache
 import math
 import statistics
-from collections.abc import Sequence
 
 from segtui.inject.frames import Place
 from segtui.inject.timeline import STEP_PARTS
@@ -75,10 +74,6 @@ def epoch_steps(report: Report) -> int | None:
     return math.ceil(batches / round(per_step)) if per_step >= 0.75 else round(batches / per_step)
 
 
-def _mean(splits: Sequence[Split], part: str) -> float:
-    return statistics.fmean(split.parts[part] / split.timed_steps for split in splits)
-
-
 def build_profile(reports: Reports, started: float | None) -> Profile | None:
     """None until a process has taken a step. `started` is when the job did."""
     if not (trainers := reports.trainers):
@@ -111,7 +106,7 @@ def build_profile(reports: Reports, started: float | None) -> Profile | None:
         "slow_rank": verdict.slow.rank if verdict.slow else None,
     }
     if timed:
-        means = {part: _mean(timed, part) for part in STEP_PARTS}
+        means = {part: statistics.fmean(each.parts[part] / each.timed_steps for each in timed) for part in STEP_PARTS}
         step_s, source = sum(means.values()), timed[0].data_source
         profile["step_s"], profile["steps_per_s"] = step_s, 1 / step_s
         profile["samples_per_s"] = sum(split.samples / split.in_steps_s for split in timed) or None

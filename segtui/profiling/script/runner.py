@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import math
+import os
 import re
 import resource
 import signal
@@ -29,8 +30,8 @@ from segtui.profiling.guard.guard import GuardKind, guarded
 from segtui.profiling.script.environment import command_environment
 from segtui.profiling.script.profile import build_profile
 from segtui.profiling.script.reports import Report, Reports
-from segtui.profiling.trial import ERROR, GPU, GPU_FULL, RAM, RAM_FULL, Trial, kill, outside_the_run, watch
-from segtui.record.log.api import process_meter
+from segtui.profiling.trial import ERROR, GPU, GPU_FULL, RAM, RAM_FULL, Trial, kill, watch
+from segtui.record.log.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE, process_meter
 from segtui.record.log.meter import BackgroundMeter
 from segtui.record.schema.profile import Profile
 from segtui.record.storage.files import write_json
@@ -126,7 +127,9 @@ class ScriptRun:
         ):
             self._reports, family = Reports(Path(name)), set[psutil.Process]()
             write_json(self._reports.folder / ORDER_FILE, {**script.order, "stand_ins": self._guard.stand_ins})
-            environment = outside_the_run() | self._guard.environment
+            environment = os.environ | self._guard.environment
+            for variable in (RUN_DIR_VARIABLE, ATTEMPT_DIR_VARIABLE):  # or its calls of segtui.log would be charted
+                environment.pop(variable, None)
             if script.is_driver:
                 command.append(name)
             else:
@@ -136,7 +139,6 @@ class ScriptRun:
             environment["PYTHONWARNINGS"] = ",".join(filter(None, filters))
             self._started = self._stepped = time.time()
             with psutil.Popen(self._guard.command(command), cwd=script.cwd, env=environment) as job:
-                self._process = job
                 try:
                     wait(job, family)
                     code = job.poll()
@@ -149,7 +151,7 @@ class ScriptRun:
                 finally:
                     kill(job, family)
             self._reports.poll()
-            self._last_python = self._reports.last_python
+            self._last_error = last.error if (last := self._reports.last_python) else None
             first_step = min(filter(None, (each.first_step for each in self._reports.all)), default=None)
             # Where some writes were refused, the rest may be half of something, such as a cache that is marked as done.
             self._changes = Changes(self._guard.kind == "overlay", first_step)
@@ -161,10 +163,10 @@ class ScriptRun:
     def _finished(self) -> bool:
         return any(each.probe.get("finished") for each in self._reports.all)
 
-    def _refuse_unhooked(self) -> None:
+    def _refuse_unhooked(self, job: psutil.Popen) -> None:
         """A Python that the hooks did not reach would train to its end, so it is caught as it loads torch."""
         with contextlib.suppress(psutil.Error):
-            family = {each.pid: each for each in (self._process, *self._process.children(recursive=True))}
+            family = {each.pid: each for each in (job, *job.children(recursive=True))}
             for pid, member in family.items():
                 if (self._reports.folder / f"{pid}{STARTED_SUFFIX}").exists():
                     continue
@@ -174,14 +176,14 @@ class ScriptRun:
                         UNHOOKED_ADVICE,
                     )
 
-    def _done(self) -> bool:
+    def _done(self, job: psutil.Popen) -> bool:
         self._reports.poll()
         if self._script.is_driver:
             self._stepped = self._stepped if self._finished else time.time()
             return time.time() - self._stepped > EXIT_S
         self._guard.require_room()
         if time.monotonic() >= self._unhooked_due and not self._steps:
-            self._refuse_unhooked()
+            self._refuse_unhooked(job)
             self._unhooked_due = time.monotonic() + UNHOOKED_S
         trainers, now = self._reports.trainers, time.time()
         steps = sum(each.totals["steps"] + each.totals["backwards"] for each in trainers)
@@ -198,8 +200,8 @@ class ScriptRun:
         return False
 
     def _failure(self, code: int) -> ScriptFailed | InputError:
-        said = next((each.error for each in self._reports.all if each.error), None)
-        said, kind = said or (self._last_python and self._last_python.error) or None, self._guard.kind
+        said = next((each.error for each in self._reports.all if each.error), self._last_error)
+        kind = self._guard.kind
         if said and kind != "off" and (REFUSED.search(said) or (kind == "read-only" and "FileNotFound" in said)):
             other = "Try --set guard=read-only. Failing that, give" if kind == "overlay" else "Give"
             return InputError(
@@ -227,7 +229,7 @@ class ScriptRun:
         """Memory is left to the supervisor, since reading it often would slow the steps."""
 
         def wait(job: psutil.Popen, family: set[psutil.Process]) -> None:
-            while job.poll() is None and not self._done():
+            while job.poll() is None and not self._done(job):
                 if watched and (trainers := self._reports.trainers):
                     watched(min(trainers, key=lambda each: each.rank or 0))
                 time.sleep(POLL_S)
@@ -244,7 +246,7 @@ class ScriptRun:
             nonlocal stopped_by, peak
             with contextlib.suppress(OSError):  # should RAM run out after all, the kernel is to kill this first
                 Path(f"/proc/{job.pid}/oom_score_adj").write_text("1000")
-            stopped_by, peak = watch(job, family, ram_room, deadline, self._done)
+            stopped_by, peak = watch(job, family, ram_room, deadline, lambda: self._done(job))
 
         code = self._run(wait)
         if stopped_by:

@@ -23,28 +23,27 @@ def shared() -> TensorDataset:
     return TensorDataset(_shared_images(), torch.arange(SAMPLES).share_memory_())
 
 
-class PackedArray:
+class _Samples:
+    def __len__(self) -> int:
+        return SAMPLES
+
+
+class PackedArray(_Samples):
     """One array. Forked workers only read its pages, so they share them. Spawned ones each get a copy."""
 
     def __init__(self) -> None:
         self.images = torch.rand(SAMPLES, *SHAPE).numpy()
 
-    def __len__(self) -> int:
-        return SAMPLES
-
     def __getitem__(self, index: int) -> tuple[Any, int]:
         return self.images[index], index
 
 
-class PythonRecords:
+class PythonRecords(_Samples):
     """A million annotations as Python objects, like a COCO file after `json.load`. A sample draws its share of them."""
 
     def __init__(self) -> None:
         names = (f"annotation-{number:07}" for number in range(RECORDS))
         self.records = list(zip(names, *torch.rand(3, RECORDS).tolist(), strict=True))
-
-    def __len__(self) -> int:
-        return SAMPLES
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
         _, *columns = zip(*self.records[index::SAMPLES], strict=True)
@@ -54,15 +53,12 @@ class PythonRecords:
         return image, index
 
 
-class ClonedInWorkers:
+class ClonedInWorkers(_Samples):
     """Each worker clones the data on its first read, as a dataset does that loads its file lazily."""
 
     def __init__(self) -> None:
         self.images = _shared_images()
         self.cloned = False
-
-    def __len__(self) -> int:
-        return SAMPLES
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
         if not self.cloned and get_worker_info() is not None:

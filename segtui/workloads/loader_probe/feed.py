@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from segtui.data import RingLoader
-from segtui.errors import InputError, UnavailableError
+from segtui.errors import InputError
 from segtui.internals.torch import leaves, map_tensors
 from segtui.worker.target import call_function, load_function
 from segtui.workloads.loader_probe.datasets import MAKERS
@@ -60,10 +60,11 @@ class Feed:
         self._sampler = Shuffled(len(dataset), options.seed)
         settings: dict[str, Any] = {"batch_size": options.batch_size, "sampler": self._sampler}
         if options.workers:
+            method = None if options.start_method == "auto" else options.start_method
             settings |= {
                 "num_workers": options.workers,
                 "prefetch_factor": options.prefetch_factor,
-                "multiprocessing_context": _context(options.start_method),
+                "multiprocessing_context": multiprocessing.get_context(method),
                 "persistent_workers": True,
             }
         if options.loader == "ring":
@@ -97,9 +98,3 @@ class Feed:
 
     def _to_device(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self._device, non_blocking=self._device.type == "cuda")
-
-
-def _context(method: str) -> Any:
-    if method != "auto" and method not in multiprocessing.get_all_start_methods():
-        raise UnavailableError(f"This system cannot start workers by {method}.", "Use --set start_method=spawn.")
-    return multiprocessing.get_context(None if method == "auto" else method)

@@ -87,10 +87,6 @@ def _length(options: ProbeOptions, measured: Measured) -> tuple[int | None, str]
     return epoch * (epochs or 1), f"{epochs or 1:,} x {epoch:,} steps; the epochs are {source}"
 
 
-def _in_words(steps: int | None, estimate: dict[str, float | None] | None) -> str | None:
-    return f"The run's {steps:,} steps take about {format_value('estimate_s', estimate)}." if estimate else None
-
-
 def _forecast(options: ProbeOptions, job: Job, measured: Measured, size: int | None) -> dict[str, Any]:
     lead, profile, found = measured.lead, measured.profile, measured.lead.probe
     job.report.info(versions=lead.versions, **({"device": lead.device} if lead.device else {}))
@@ -107,7 +103,7 @@ def _forecast(options: ProbeOptions, job: Job, measured: Measured, size: int | N
         message = "Some timed steps used batches that were loaded ahead, so the data wait may be understated."
         job.report.warn("prefetched", message + " Raise --steps." * (found["ended_by"] == "steps"))
     samples = (profile["samples_per_s"] or 0) * (profile["step_s"] or 0) or size
-    step_s, wait = forecast["step_s"]["median"], profile["parts_s"].get("data")
+    step_s, estimate, wait = forecast["step_s"]["median"], forecast["estimate_s"], profile["parts_s"].get("data")
     return {
         "batch_size": size or (lead.loader or {}).get("batch_size"),
         "total_steps": steps,
@@ -123,7 +119,7 @@ def _forecast(options: ProbeOptions, job: Job, measured: Measured, size: int | N
         "compute_s": None if wait is None else (profile["step_s"] or 0) - wait,
         "leaves_out": [*ALWAYS_LEFT_OUT, "the start of each epoch's loader, and early stopping"],
         "profile": profile,
-        "forecast": _in_words(steps, forecast["estimate_s"]),
+        "forecast": f"The run's {steps:,} steps take about {format_value('estimate_s', estimate)}." if steps else None,
     }
 
 

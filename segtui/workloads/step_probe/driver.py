@@ -66,7 +66,7 @@ def _measure(options: StepProbeOptions, job: Job, wait: LoaderWait, order: dict[
     device, report = job.device, job.report
     gpu_room = cap_gpu_memory(device, *order["cap"]) if "cap" in order else None
     report.phase("building")
-    target, use = build_target(options, device, options.batch_size), DeviceUse(device)
+    target, use = build_target(options, device), DeviceUse(device)
     wait.seen = False  # a loader that was only opened there may be drained by a thread, whose waits can't be seen
     report.results(**target.facts)
 

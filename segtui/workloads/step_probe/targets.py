@@ -26,10 +26,10 @@ class Target:
     leaves_out: Sequence[str] = ()
 
 
-def build_target(options: StepProbeOptions, device: torch.device, batch_size: int) -> Target:
+def build_target(options: StepProbeOptions, device: torch.device) -> Target:
     torch.manual_seed(options.seed)
     build = {"lowlight": _lowlight, "sam2": _sam2}.get(options.target, _own)
-    return build(options, device, batch_size)
+    return build(options, device, options.batch_size)
 
 
 def loss_value(loss: object) -> float | None:
