@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from segtui.data.deep_colour import is_deep_colour, read_deep_colour
-from segtui.errors import InputError
+from segtui.errors import InputError, first_line
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm"})
 MAX_PIXELS = 170_000_000
@@ -57,12 +56,18 @@ def open_upright(path: str | Path, at_least: int | None = None) -> Image.Image:
 @contextlib.contextmanager
 def opened(path: str | Path) -> Iterator[ImageFile.ImageFile]:
     """The picture before it is decoded. Whatever goes wrong in the block is raised as an InputError."""
+    with naming_damage(path), Path(path).open("rb") as file:
+        picture = Image.open(file, formats=_FORMATS)
+        if picture.width * picture.height > MAX_PIXELS:
+            raise InputError(f"{path} is {picture.width}x{picture.height} pixels.", _TOO_LARGE)
+        yield picture
+
+
+@contextlib.contextmanager
+def naming_damage(path: str | Path, fault: str = "is damaged") -> Iterator[None]:
+    """Raises whatever goes wrong in decoding a file as an InputError. Decoders raise nearly anything on bad data."""
     try:
-        with Path(path).open("rb") as file:
-            picture = Image.open(file, formats=_FORMATS)
-            if picture.width * picture.height > MAX_PIXELS:
-                raise InputError(f"{path} is {picture.width}x{picture.height} pixels.", _TOO_LARGE)
-            yield picture
+        yield
     except Image.DecompressionBombError:
         raise InputError(f"{path} has too many pixels.", _TOO_LARGE) from None
     except FileNotFoundError:
@@ -71,15 +76,41 @@ def opened(path: str | Path) -> Iterator[ImageFile.ImageFile]:
         raise InputError(f"{path} is not a readable image.", "Save it again as PNG, JPEG or TIFF.") from None
     except (InputError, MemoryError):
         raise
-    except Exception as error:  # Pillow's decoders raise nearly anything on damaged data
+    except Exception as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
-        raise InputError(f"{path} is damaged: {error}.", "Replace or remove it.") from None
+        raise InputError(f"{path} {fault}: {first_line(error)}.", "Replace or remove it.") from None
+
+
+def is_deep_colour(picture: ImageFile.ImageFile) -> bool:
+    """Whether Pillow will keep only the high byte of 16-bit colours. Its tiles say so only until it is loaded."""
+    if picture.mode not in ("RGB", "RGBA", "LA") or not picture.tile:
+        return False
+    if picture.format == "TIFF":
+        return 16 in np.ravel(picture.getexif().get(ExifTags.Base.BitsPerSample, ()))
+    stored = picture.tile[0].args
+    if picture.format == "PPM":
+        return isinstance(stored, tuple) and stored[-1] == 65535
+    return picture.format == "PNG" and ";16" in str(stored)
 
 
 def deep_colours(picture: Image.Image, path: str | Path) -> np.ndarray | None:
     """All 16 bits of what `open_upright` gave, as uint16 [H, W, 4] RGBA. None if it has lost none."""
-    return read_deep_colour(path, picture.format, picture.info[_DEEP_TURN]) if _DEEP_TURN in picture.info else None
+    if _DEEP_TURN not in picture.info:
+        return None
+    import av  # slow to import, and few pictures need it
+
+    try:
+        decoder = av.CodecContext.create(str(picture.format).lower(), "r")
+        assert isinstance(decoder, av.VideoCodecContext)
+        (frame,) = [*decoder.decode(av.Packet(Path(path).read_bytes())), *decoder.decode(None)]
+        pixels = frame.to_ndarray(format="rgba64le")
+    except (av.FFmpegError, OSError, ValueError) as error:
+        message = f"{path} has 16-bit colours that cannot be read in full: {first_line(error)}."
+        raise InputError(message, "Save it again as PNG.") from None
+    if (turn := picture.info[_DEEP_TURN]) is None:
+        return pixels
+    return np.dstack([np.asarray(Image.fromarray(pixels[..., channel]).transpose(turn)) for channel in range(4)])
 
 
 def upright_size(picture: ImageFile.ImageFile) -> tuple[int, int]:

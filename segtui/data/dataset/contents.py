@@ -42,7 +42,8 @@ class Contents:
 
 
 def read_contents(labels: Labels) -> Contents:
-    coded, objects = labels.coded(), labels.object_markings()
+    coded, shapes = labels.coded(), labels.instances()
+    objects = None if shapes is None else [(one.marking, one.crowd) for one in shapes]
     pixels = {marking: 0 for marking, crowd in objects or () if not crowd} | coded.pixels()
     border = border_value(coded.codes) if objects is None else None
     shape = coded.codes.shape[0], coded.codes.shape[1]

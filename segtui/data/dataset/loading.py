@@ -24,7 +24,7 @@ from segtui.data.formats.layouts import list_splits
 from segtui.data.formats.reader import Splits
 from segtui.data.labels.class_mapping import ClassMapping, map_classes
 from segtui.data.labels.class_tables import ClassTable, from_option, merged
-from segtui.data.labels.listing import Listing
+from segtui.data.labels.listing import Listing, passing_over_test
 from segtui.data.rasters import raster_stem
 from segtui.data.rasters.familiar import Familiar
 from segtui.errors import InputError
@@ -64,12 +64,8 @@ def read_dataset(
     report.phase("check data", sum(len(listing.images) for listing in listings.values()), "files")
     files: dict[str, list[ScannedFile]] = {}
     for split, listing in listings.items():
-        try:
-            files[split] = scan(listing, lambda count: report.step(advance=count))
-        except InputError as error:
-            if split != "test":
-                raise
-            listings["train"].passed_over[Path(listing.source)] = error.message
+        with passing_over_test(split, Path(listing.source), listings["train"].passed_over):
+            files[split] = scan(listing, lambda: report.step(advance=1))
     listings = {split: listings[split] for split in files}
     files = with_planes_numbered(files)
     mapping = _map_classes(listings, [file for own in files.values() for file in own], options, known, void)

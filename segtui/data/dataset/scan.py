@@ -8,13 +8,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from segtui.data.dataset.contents import Contents, read_contents
 from segtui.data.dataset.duplicates import THUMBNAIL_SIDE, make_thumbnail
-from segtui.data.labels.listing import LabelledImage, Labels, Listing, refuse
+from segtui.data.labels.listing import LabelledImage, Labels, Listing, check_size, refuse
 from segtui.data.labels.mask_files import ClassesAndObjects, MaskFile
 from segtui.data.masks.coded import grey
 from segtui.data.rasters import Raster, open_raster, pictures
@@ -51,25 +50,23 @@ class ScannedFile:
         return labels.raster if isinstance(labels, MaskFile) else None
 
 
-def scan(listing: Listing, on_progress: Callable[[int], object]) -> list[ScannedFile]:
+def scan(listing: Listing, on_file: Callable[[], object]) -> list[ScannedFile]:
     """Decodes each series of the listed files. Raises one InputError for all their problems."""
     refuse(listing.source, listing.problems)
     scanned, problems, budget = [], [], _Budget(_PIXELS_AT_ONCE)
     sampled = min(max(_SAMPLED_PIXELS // max(len(listing.images), 1), 32), 1 << 16)
-    with ThreadPoolExecutor(_THREADS) as pool:
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
         for start in range(0, len(listing.images), _CHUNK):
             chunk = listing.images[start : start + _CHUNK]
-            futures = [pool.submit(_scan_file, item, sampled, budget) for item in chunk]
-            try:
-                for future in futures:
-                    try:
-                        scanned += future.result()
-                    except InputError as error:
-                        problems.append(error)
-                    on_progress(1)
-            finally:  # so that a stop does not wait for the rest
-                for future in futures:
-                    future.cancel()
+            for future in [pool.submit(_scan_file, item, sampled, budget) for item in chunk]:
+                try:
+                    scanned += future.result()
+                except InputError as error:
+                    problems.append(error)
+                on_file()
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that a stop does not wait for the rest
     refuse(listing.source, problems)
     return scanned
 
@@ -141,7 +138,7 @@ def _scan_file(item: LabelledImage, sampled: int, budget: _Budget) -> list[Scann
             thumbnail, deep_pixels, look = _look_at(raster, max(sampled // len(series), 1))
             forget_recent()
             contents = [read_contents(one) for one in labels]
-        _check_size(raster, item.labels.path, contents[0].shape)
+        check_size(raster.path, raster.shape, item.labels.path, contents[0].shape)
         if raster.series:
             digest.update(b"next series")
         scanned.append(
@@ -169,13 +166,3 @@ def _look_at(raster: Raster, sampled: int) -> tuple[bytes, np.ndarray | None, Lo
         spread.append(flat[:: raster.slices | 1].copy())  # an odd step does not keep to the same columns
     look = Look.of(np.concatenate(spread)[:, : 3 if transparent else None], deep=not shallow)
     return thumbnail, None if shallow else np.concatenate(parts), look
-
-
-def _check_size(image: Raster, labels: Path, shape: tuple[int, int]) -> None:
-    height, width = image.shape
-    if shape != image.shape:
-        advice = "Make the labels at the size of the image: they are never resized to fit."
-        if shape == (width, height):
-            advice = "Images are turned as their EXIF orientation says. Turn the labels to match, or remove the tag."
-        message = f"{image.path} is {width}x{height}, but its labels in {labels} are {shape[1]}x{shape[0]}."
-        raise InputError(message, advice)

@@ -13,6 +13,7 @@ from segtui.data.labels.listing import LabelledImage, Labels, Listing, NoLabels
 from segtui.data.labels.mask_files import ClassesAndObjects, MaskFile
 
 _FIRST_INSTANCE = 1000  # an object's id is 1000 times its class, plus its number
+_ARCHIVES = ("leftimg8bit_", "gtfine_", "gtcoarse", "imgsfine")  # each unpacks into a folder of its own
 _NAMES = (
     "unlabeled,ego vehicle,rectification border,out of roi,static,dynamic,ground,road,sidewalk,parking,rail track,"
     "building,wall,fence,guard rail,bridge,tunnel,pole,polegroup,traffic light,traffic sign,vegetation,terrain,sky,"
@@ -22,28 +23,20 @@ _SCORED = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
 
 
 def read(source: Source) -> Splits | None:
-    # Each archive unpacks into a folder of its own.
     named = subfolders(source.data)
-    outer = (
-        path for name, path in named.items() if name.startswith(("leftimg8bit_", "gtfine_", "gtcoarse", "imgsfine"))
-    )
+    outer = [path for name, path in named.items() if name.startswith(_ARCHIVES)]
     named = {name: path for folder in outer for name, path in subfolders(folder).items()} | named
-    images, labels = (
-        source.images or named.get("leftimg8bit"),
-        source.masks or named.get("gtfine") or named.get("gtcoarse"),
-    )
+    images = source.images or named.get("leftimg8bit")
+    labels = source.masks or named.get("gtfine") or named.get("gtcoarse")
     if images is None or labels is None or not {"gtfine", "gtcoarse"} & {part.lower() for part in labels.parts[-3:]}:
         return None
     image_parts, label_parts = (
         {split: path for name, path in subfolders(folder).items() if (split := split_called(name))}
         for folder in (images, labels)
     )
-    parts: dict[str, tuple[Path, Path]] = {
-        one: (image_parts[one], label_parts[one])
-        for one in ("train", "val")
-        if one in image_parts and one in label_parts
-    }
-    splits = {split: _listing(*folders) for split, folders in (parts or {"train": (images, labels)}).items()}
+    parts = [split for split in ("train", "val") if split in image_parts and split in label_parts]
+    splits: Splits = {split: _listing(image_parts[split], label_parts[split]) for split in parts}
+    splits = splits or {"train": _listing(images, labels)}
     first = next(iter(splits.values()))
     if parts and "test" in label_parts:
         first.passed_over[label_parts["test"]] = "Cityscapes does not publish the test labels"

@@ -80,9 +80,8 @@ def read_class_file(path: Path) -> ClassTable | None:
     entries = []
     for place, row in enumerate(rows):
         number = place if row.id is None else row.id
-        entries.append(
-            NamedClass(row.name, number, row.colour, (number,), (row.colour,) if row.colour and distinct else ())
-        )
+        colours = (row.colour,) if row.colour and distinct else ()
+        entries.append(NamedClass(row.name, number, row.colour, (number,), colours))
     return ClassTable(str(path), tuple(entries), in_order=all(row[1:] == (None, None) for row in rows))
 
 
@@ -142,12 +141,11 @@ def _text_rows(path: Path) -> list[_Row]:
     if rows is None:
         rows = _without_headings(lines, path.suffix.lower() == ".csv")
     kinds = [row and (row.id is None, row.colour is None) for row in rows.values()]
-    if odd := [
-        place for place, kind in zip(rows, kinds, strict=True) if not kind or kind != max(kinds, key=kinds.count)
-    ]:
-        raise InputError(
-            f'{path}, line {odd[0]} is not understood: "{lines[odd[0]][:80]}".', f"{_FORMS} Or set classes."
-        )
+    usual = max(kinds, key=kinds.count, default=None)
+    for place, kind in zip(rows, kinds, strict=True):
+        if not kind or kind != usual:
+            message = f'{path}, line {place} is not understood: "{lines[place][:80]}".'
+            raise InputError(message, f"{_FORMS} Or set classes.")
     return [row for row in rows.values() if row]
 
 
@@ -191,10 +189,7 @@ def _without_headings(lines: dict[int, str], is_table: bool) -> dict[int, _Row |
     names = [row.name for row in rows.values() if row]
     alike = len({row and (row.id is None, row.colour is None) for row in rows.values()}) == 1
     plain = not is_table and not any(re.search(r"[\t:=;]|,\s*\d|\d\s*,", line) for line in lines.values())
-    if plain and not (
-        alike and len(set(names)) == len(lines) and all(row and row[1:] != (None, None) for row in rows.values())
-    ):
-        return {
-            place: _Row(line.strip("\"', ") or line) for place, line in lines.items()
-        }  # names such as "grade 1" and "grade 2"
+    all_marked = all(row and row[1:] != (None, None) for row in rows.values())
+    if plain and not (alike and len(set(names)) == len(lines) and all_marked):  # names such as "grade 1" and "grade 2"
+        return {place: _Row(line.strip("\"', ") or line) for place, line in lines.items()}
     return {place: rows.get(place) for place in lines}

@@ -8,12 +8,12 @@ from typing import Any
 from segtui.data.formats.class_files import is_class_file
 from segtui.data.formats.folders import children, split_in, subfolders
 from segtui.data.formats.image_finder import ImageFinder
-from segtui.data.formats.json_files import field, load_json, mentions
+from segtui.data.formats.json_files import field, identifier, load_json, mentions
 from segtui.data.formats.reader import Source, Splits
 from segtui.data.formats.unreadable import unreadable_format
 from segtui.data.images import MAX_PIXELS
 from segtui.data.labels.class_tables import drawn_table, whole_number
-from segtui.data.labels.listing import LabelledImage, Listing
+from segtui.data.labels.listing import LabelledImage, Listing, Shape, passing_over_test
 from segtui.data.labels.shapes import Shapes, compress, numbers
 from segtui.data.masks.coded import Marking
 from segtui.data.names import fold_name
@@ -46,12 +46,8 @@ def read(source: Source) -> Splits | None:
     chosen = by_split if len(likely) > 1 else {"train": likely[0]}
     splits, passed = {}, {path: "it is not a file of COCO instances" for path in files if path not in likely}
     for split, path in chosen.items():
-        try:
+        with passing_over_test(split, path, passed):
             splits[split] = read_coco(path, source.images)
-        except InputError as error:
-            if split != "test":
-                raise
-            passed[path] = error.message
     next(iter(splits.values())).passed_over |= passed
     return splits
 
@@ -115,14 +111,14 @@ def read_coco(path: Path, images: Path | None = None) -> Listing:
 def _add(entry: dict[str, Any], owner: Shapes, marking: Marking, listing: Listing) -> None:
     crowd = fold_name(str(entry.get("iscrowd"))) in ("1", "1.0", "true")
     try:
-        counts = compress(entry.get("segmentation"), owner.shape)
+        rle = compress(entry.get("segmentation"), owner.shape)
     except ValueError as error:
         if not crowd:
             raise
         listing.notes["bad-crowds"] = f"A crowd in {owner.path.name} is left out, as it {error}."
         return
-    if counts:
-        owner.add(marking, counts, crowd=crowd)
+    if rle:
+        owner.drawn.append(Shape(marking, rle, crowd))
     else:
         listing.empty_annotations += not crowd
 
@@ -158,11 +154,6 @@ def _categories(document: dict[str, Any]) -> dict[str, tuple[int | None, str | N
         if key in used or not is_parent:
             found[key] = whole_number(key), name or None
     return found | {key: (whole_number(key), None) for key in used if key not in found}
-
-
-def identifier(value: Any) -> str:
-    """7, 7.0 and " 7" are one id."""
-    return str(value).strip().removesuffix(".0")
 
 
 def _shape(entry: dict[str, Any], image: Path) -> tuple[int, int]:

@@ -13,8 +13,8 @@ from pycocotools import mask as coco_mask
 from segtui.data.formats.folders import image_folder, is_label_folder, refuse_to_choose, subfolders
 from segtui.data.formats.pairing import files_of
 from segtui.data.formats.reader import Source, Splits
-from segtui.data.labels.listing import LabelledImage, Labels, Listing, NoLabels, Rle, Shape
-from segtui.data.labels.shapes import Shapes, encode
+from segtui.data.labels.listing import LabelledImage, Labels, Listing, NoLabels, Rle, Shape, check_size
+from segtui.data.labels.shapes import Shapes
 from segtui.data.masks.coded import CodedMask, Marking
 from segtui.data.masks.ids import object_ids
 from segtui.data.masks.reading import read_coded
@@ -32,11 +32,11 @@ _NUMBERED = re.compile(r"[-_. ](?:mask|(?:[^\W\d_]+[-_ ]?)?[0-9]+)")  # after th
 class InstanceFiles:
     path: Path  # their folder, or the first of them
     files: tuple[tuple[Path, str], ...]  # each with the name of its class
-    shape: tuple[int, int] = (0, 0)  # of the image, once it is fitted
+    image: Raster | None = None  # once it is fitted
 
     def fitted(self, image: Raster) -> tuple[Raster, Sequence[Labels]]:
         image, _ = Shapes(self.path, image.shape).fitted(image)
-        return image, [replace(self, shape=image.shape)]
+        return image, [replace(self, image=image)]
 
     def coded(self, *, exact: bool = False) -> CodedMask:
         return self._shapes().coded()
@@ -44,22 +44,18 @@ class InstanceFiles:
     def instances(self) -> list[Shape]:
         return self._shapes().instances()
 
-    def object_markings(self) -> list[tuple[Marking, bool]]:
-        return self._shapes().object_markings()
-
     def _shapes(self) -> Shapes:
         return recent("instances", self.path, self, self._read)
 
     def _read(self) -> Shapes:
-        shapes = Shapes(self.path, self.shape)
+        assert self.image is not None
+        shapes = Shapes(self.path, self.image.shape)
         for path, name in self.files:
             coded = read_coded(open_raster(path, slot="labels"))
-            if (size := coded.codes.shape) != self.shape:
-                message = f"{path} is {size[1]}x{size[0]}, but its image is {self.shape[1]}x{self.shape[0]}."
-                raise InputError(message, "Make the labels at the size of the image: they are never resized to fit.")
-            if inside := {code: 1 for code, number in object_ids(coded).items() if number > 0}:
-                mask = coded.translated(dict.fromkeys(coded.markings, 0) | inside, np.uint8)
-                shapes.add(Marking(name=name), encode(mask)["counts"])
+            check_size(self.image.path, shapes.shape, path, coded.codes.shape)
+            inside = coded.translated({code: number > 0 for code, number in object_ids(coded).items()}, np.uint8)
+            if inside.any():
+                shapes.drawn.append(Shape(Marking(name=name), coco_mask.encode(np.asfortranarray(inside))))
         self._refuse_two_opinions([one.rle for one in shapes.drawn])
         return shapes
 

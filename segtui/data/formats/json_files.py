@@ -56,3 +56,8 @@ def field(entry: Any, key: str) -> Any:
     if not isinstance(entry, dict) or entry.get(key) is None:
         raise ValueError(f'has no "{key}"')
     return entry[key]
+
+
+def identifier(value: Any) -> str:
+    """7, 7.0 and " 7" are one and the same."""
+    return str(value).strip().removesuffix(".0")

@@ -12,12 +12,12 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from segtui.data.formats.folders import image_folder, is_label_folder, subfolders
-from segtui.data.formats.json_files import field, load_json, mentions
+from segtui.data.formats.json_files import field, identifier, load_json, mentions
 from segtui.data.formats.pairing import by_name
 from segtui.data.formats.reader import Source, Splits
 from segtui.data.images import list_files
 from segtui.data.labels.fills import LINE_WIDTH, fill_labelme
-from segtui.data.labels.listing import LabelledImage, Listing, Rle, Shape
+from segtui.data.labels.listing import LabelledImage, Listing, Rle, Shape, check_size
 from segtui.data.labels.shapes import Shapes, numbers, packed
 from segtui.data.masks.coded import Marking
 from segtui.data.names import fold_name, tidy_name
@@ -28,6 +28,7 @@ from segtui.units import some_names
 
 _MAX_FILE_BYTES = 500_000_000  # the image may be inside it
 _STROKES = ("line", "linestrip", "point", "points")
+_NOT_OBJECTS = ("__ignore__", "_background_")
 _SAVE_AGAIN = "Correct it, or open the image in LabelMe and save it again."
 
 
@@ -67,11 +68,8 @@ def _listing(images: Path, folder: Path, files: list[Path]) -> Listing:
                 raise InputError(f'{path} names "{named}", which is not in {images}.', "Set images to their folder.")
             if labelled.setdefault(image, path) != path:
                 raise InputError(f"{labelled[image]} and {path.name} both label {image.name}.", "Remove one.")
-            listing.images.append(
-                LabelledImage(
-                    image.resolve() if ".." in image.parts else image, _shapes(document, path, image, listing)
-                )
-            )
+            shapes = _shapes(document, path, image, listing)
+            listing.images.append(LabelledImage(image.resolve() if ".." in image.parts else image, shapes))
         except InputError as error:
             listing.problems.append(error)
     if left := [path.name for path in image_at.values() if path not in labelled]:
@@ -81,13 +79,8 @@ def _listing(images: Path, folder: Path, files: list[Path]) -> Listing:
 
 def _shapes(document: dict[str, Any], path: Path, image: Path, listing: Listing) -> Shapes:
     size = open_raster(image).shape
-    stated = [
-        str(document.get(key) or side).strip().removesuffix(".0")
-        for key, side in zip(("imageheight", "imagewidth"), size, strict=True)
-    ]
-    if stated != [str(side) for side in size]:
-        message = f"{image} is {size[1]}x{size[0]}, but its labels in {path} are {stated[1]}x{stated[0]}."
-        raise InputError(message, "Make the labels at the size of the image: they are never resized to fit.")
+    stated = (identifier(document.get("imageheight") or size[0]), identifier(document.get("imagewidth") or size[1]))
+    check_size(image, (str(size[0]), str(size[1])), path, stated)
     shapes = Shapes(path, size)
     objects: dict[tuple[str, object], list[Rle]] = {}
     for place, shape in enumerate(document["shapes"]):
@@ -95,8 +88,8 @@ def _shapes(document: dict[str, Any], path: Path, image: Path, listing: Listing)
             if not (label := tidy_name(str(field(shape, "label")))):
                 raise ValueError('has no "label"')
             kind, group = fold_name(str(shape.get("shape_type") or "polygon")), str(shape.get("group_id")).strip()
-            if counts := packed(_drawn(kind, shape, size)):
-                rle = {"size": list(size), "counts": counts}
+            if (mask := _drawn(kind, shape, size)).area:
+                rle = packed(mask)
                 shapes.layers.append(Shape(Marking(name=label), rle))
                 objects.setdefault((label, place if group in ("None", "") else group), []).append(rle)
             else:
@@ -107,7 +100,7 @@ def _shapes(document: dict[str, Any], path: Path, image: Path, listing: Listing)
         if kind in _STROKES:
             listing.notes["strokes"] = f"Lines and points, as in {path.name}, are drawn {LINE_WIDTH} pixels wide."
     for (label, _), parts in objects.items():
-        shapes.add(Marking(name=label), coco_mask.merge(parts)["counts"], crowd=label in ("__ignore__", "_background_"))
+        shapes.drawn.append(Shape(Marking(name=label), coco_mask.merge(parts), crowd=label in _NOT_OBJECTS))
     return shapes
 
 

@@ -12,7 +12,7 @@ from segtui.data.formats.reader import Source, Splits
 from segtui.data.formats.split_lists import stems_in
 from segtui.data.images import list_images
 from segtui.data.labels.class_tables import listed
-from segtui.data.labels.listing import Listing
+from segtui.data.labels.listing import Listing, passing_over_test
 from segtui.data.labels.mask_files import ClassesAndObjects, MaskFile
 from segtui.data.names import fold_name
 from segtui.errors import InputError
@@ -44,20 +44,16 @@ def read(source: Source) -> Splits | None:
     if "train" in lists and lists.keys() & {"val", "test"}:
         chosen = {split: lists[split] for split in ("train", "val", "test") if split in lists}
     splits: Splits = {}
+    passed: dict[Path, str] = {}
     for split, listed_in in chosen.items():
         only = [stem for stems in stems_in(listed_in) for stem in stems] if listed_in else None
-        try:
-            listing = _paired(images, classes, objects, only)
-        except InputError as error:
-            if split != "test":
-                raise
-            splits["train"].passed_over[lists[split]] = error.message
-            continue
-        splits[split] = listing
-        listing.format = "voc"
-        listing.files += [listed_in] if listed_in else []
-        if classes and re.fullmatch(r"voc20\d\d", fold_name(source.data.name)):
-            listing.table = listed("PASCAL VOC", _NAMES.split(","), suggestion=True)
+        with passing_over_test(split, listed_in or source.data, passed):
+            listing = splits[split] = _paired(images, classes, objects, only)
+            listing.format = "voc"
+            listing.files += [listed_in] if listed_in else []
+            if classes and re.fullmatch(r"voc20\d\d", fold_name(source.data.name)):
+                listing.table = listed("PASCAL VOC", _NAMES.split(","), suggestion=True)
+    splits["train"].passed_over |= passed
     return splits
 
 

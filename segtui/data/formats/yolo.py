@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from pycocotools import mask as coco_mask
 
 from segtui.config.text import read_text
 from segtui.data.formats import yolo_semantic
@@ -17,7 +18,7 @@ from segtui.data.formats.yolo_yaml import DataYaml, find_yaml, in_place_of_image
 from segtui.data.images import list_files
 from segtui.data.labels.class_tables import drawn_table, whole_number
 from segtui.data.labels.fills import fill_yolo
-from segtui.data.labels.listing import LabelledImage, Listing
+from segtui.data.labels.listing import LabelledImage, Listing, Shape, passing_over_test
 from segtui.data.labels.shapes import Shapes, numbers, packed
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters, open_raster, raster_stem
@@ -47,15 +48,11 @@ def read_described(source: Source) -> Splits | None:
         raise InputError(f"{path} names no train images that can be found.", "Correct its path and train entries.")
     splits = {}
     for split, found in labels.items():
-        try:
+        with passing_over_test(split, path.parent / split, passed):
             if has_masks:
                 splits[split] = yolo_semantic.list_masks(described, parts[split])
             else:
                 splits[split] = _listing(str(path), found, described.names(), path)
-        except InputError as error:
-            if split != "test":
-                raise
-            passed[path.parent / split] = error.message
     splits["train"].passed_over |= passed
     return splits
 
@@ -127,13 +124,10 @@ def _listing(
     used = sorted({number for _, polygons in drawn.values() for number, _ in polygons})
     categories = {str(n): (n, names.get(n)) for n in names or used}
     listing.table, markings = drawn_table(str(named_in or source), categories, from_zero=True)
-    for image, (size, counted) in drawn.items():
-        shapes = Shapes(labels[image] or image, size)
-        for number, counts in counted:
-            if counts:
-                shapes.add(markings[str(number)], counts)
-        listing.empty_annotations += len(counted) - len(shapes.drawn)
-        listing.images.append(LabelledImage(image, shapes))
+    for image, (size, filled) in drawn.items():
+        shapes = [Shape(markings[str(number)], rle) for number, rle in filled if coco_mask.area(rle)]
+        listing.empty_annotations += len(filled) - len(shapes)
+        listing.images.append(LabelledImage(image, Shapes(labels[image] or image, size, shapes)))
     if not names:
         listing.notes["no-names"] = "No data.yaml or classes.txt names the classes. Set classes to name them."
     if with_boxes:

@@ -293,9 +293,8 @@ class _Mapper:
                 if not self.table.suggestion:
                     self.unknown.append((f"the class {marking}", self.files[marking]))
                 known = {fold_name(one.name): one.id for one in self.known}
-                self.ids[marking] = self._add(
-                    name, known.get(fold_name(name), marking.value), avoid=[0, *known.values()]
-                )
+                wanted = known.get(fold_name(name), marking.value)
+                self.ids[marking] = self._add(name, wanted, avoid=[0, *known.values()])
         if UNCOVERED in markings:
             self.ids[UNCOVERED] = self._uncovered(names)
 

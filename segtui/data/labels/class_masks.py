@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from segtui.data.labels.listing import Labels
+from segtui.data.labels.listing import Labels, check_size
 from segtui.data.labels.mask_files import MaskFile
 from segtui.data.masks.coded import UNCOVERED, CodedMask, Marking
 from segtui.data.masks.ids import VOID, object_ids
@@ -43,9 +43,6 @@ class ClassMasks:
     def instances(self) -> None:
         return None
 
-    def object_markings(self) -> None:
-        return None
-
     def _combined(self) -> np.ndarray:
         """[slices, H, W]. Each file is decoded once for all its slices, since a compressed volume can't seek."""
         assert self.image is not None
@@ -56,11 +53,7 @@ class ClassMasks:
             inside = np.zeros(codes.shape, bool)
             for index, mask in enumerate(MaskFile(path).fitted(self.image)[1]):
                 coded = mask.coded()
-                if (size := coded.codes.shape) != shape:
-                    message = f"{path} is {size[1]}x{size[0]}, but its image is {shape[1]}x{shape[0]}."
-                    raise InputError(
-                        message, "Make the labels at the size of the image: they are never resized to fit."
-                    )
+                check_size(self.image.path, shape, path, coded.codes.shape)
                 signs = {one: np.sign(number) for one, number in object_ids(coded, void=False).items()}
                 if len(signs) > 1 and min(signs.values()) > 0:
                     message = f"{path} is the mask of one class, but it has several values or colours and no black."

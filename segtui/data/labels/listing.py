@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -41,9 +42,6 @@ class Labels(Protocol):
     def instances(self) -> list[Shape] | None:
         """None where objects of one class are not told apart."""
 
-    def object_markings(self) -> list[tuple[Marking, bool]] | None:
-        """The marking of each of `instances`, and whether it is a crowd. It costs less than they do."""
-
 
 @dataclass(frozen=True, slots=True)
 class LabelledImage:
@@ -78,6 +76,27 @@ class Listing:
     categories: dict[str, Marking] = field(default_factory=dict)  # by COCO's id
     numbers_objects: bool = False  # the masks' values are objects and not classes
     empty_annotations: int = 0
+
+
+def check_size(image: Path, size: tuple[object, ...], labels: Path, given: tuple[object, ...]) -> None:
+    """Refuses labels whose height and width are not their image's."""
+    if given != size:
+        advice = "Make the labels at the size of the image: they are never resized to fit."
+        if given == size[::-1]:
+            advice = "Images are turned as their EXIF orientation says. Turn the labels to match, or remove the tag."
+        message = f"{image} is {size[1]}x{size[0]}, but its labels in {labels} are {given[1]}x{given[0]}."
+        raise InputError(message, advice)
+
+
+@contextlib.contextmanager
+def passing_over_test(split: str, place: Path, passed_over: dict[Path, str]) -> Iterator[None]:
+    """A test split that can't be read is no reason to refuse the others, so its error is only noted."""
+    try:
+        yield
+    except InputError as error:
+        if split != "test":
+            raise
+        passed_over[place] = error.message
 
 
 def refuse(source: str, problems: Sequence[InputError]) -> None:

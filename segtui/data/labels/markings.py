@@ -20,16 +20,12 @@ def marks_of(markings: Sequence[Marking], table: ClassTable) -> dict[Marking, in
     colours = _steady_colours(markings, declared)
     indexed = [marking for marking in markings if marking.indexed]
     greys = all(_is_grey(colours[marking]) for marking in markings if not marking.indexed)
-    if (declared and all(colour in declared or colour == CREAM for colour in colours.values())) or (
-        declared and not any(entry.values for entry in table.entries)
-    ):
-        by_colour = True
-    elif greys and _indices_are_ids(indexed):
-        return {one: (one.value or 0) if one.indexed else _value(one, colours[one]) for one in markings}
-    else:
-        by_colour = not all(map(_is_grey, colours.values()))
-    if not by_colour:
-        return {marking: _value(marking, colours[marking]) for marking in markings}
+    all_declared = all(colour in declared or colour == CREAM for colour in colours.values())
+    if not (declared and (all_declared or not any(entry.values for entry in table.entries))):
+        if greys and _indices_are_ids(indexed):
+            return {one: (one.value or 0) if one.indexed else _value(one, colours[one]) for one in markings}
+        if all(map(_is_grey, colours.values())):
+            return {one: _value(one, colours[one]) for one in markings}
     if deep := [marking for marking in markings if colours[marking] is None]:
         message = f"The classes go by colour, but some masks hold numbers such as {deep[0]}."
         raise InputError(message, "Save all masks in one way, and give classes in that way.")

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from segtui.data.instances import Instances
 from segtui.data.labels.listing import Labels, Shape
-from segtui.data.labels.shapes import encode
-from segtui.data.masks.coded import CodedMask, Marking, grey
+from segtui.data.labels.shapes import packed
+from segtui.data.masks.coded import CodedMask, grey
 from segtui.data.masks.ids import object_ids, read_inverted
 from segtui.data.masks.planes import has_class_planes, plane_numbers, read_planes
 from segtui.data.masks.reading import read_coded
@@ -71,9 +72,6 @@ class MaskFile:
     def instances(self) -> None:
         return None
 
-    def object_markings(self) -> None:
-        return None
-
     def object_map(self) -> np.ndarray:
         """int32 [H, W] of object numbers, with 0 and VOID, going by this one file."""
         coded = self.coded()
@@ -102,18 +100,13 @@ class ClassesAndObjects:
         return self.classes.coded(exact=exact)
 
     def instances(self) -> list[Shape]:
-        ids = self.objects.object_map()
-        return [Shape(marking, encode(ids == number)) for number, marking in self._markings(ids).items()]
-
-    def object_markings(self) -> list[tuple[Marking, bool]]:
-        return [(marking, False) for marking in self._markings(self.objects.object_map()).values()]
-
-    def _markings(self, ids: np.ndarray) -> dict[int, Marking]:
         """An object has the class of most of its pixels."""
-        coded, inside = self.coded(), ids >= self.first_object
+        ids, coded = self.objects.object_map(), self.coded()
+        inside = ids >= self.first_object
         pairs, counts = np.unique(ids[inside].astype(np.int64) << 16 | coded.codes[inside], return_counts=True)
         commonest = {pair >> 16: coded.markings[pair & 0xFFFF] for pair in pairs[np.argsort(counts)].tolist()}
-        return dict(sorted(commonest.items()))
+        masks = Instances.of_labels(ids, dict.fromkeys(commonest, 1)).masks
+        return [Shape(commonest[number], packed(mask)) for number, mask in zip(sorted(commonest), masks, strict=True)]
 
 
 def _settle_planes(image: Raster, mask: Raster) -> tuple[Raster, Raster]:

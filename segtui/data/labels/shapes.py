@@ -11,7 +11,7 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from segtui.data.labels.listing import Labels, Rle, Shape
-from segtui.data.masks.coded import UNCOVERED, CodedMask, Marking
+from segtui.data.masks.coded import UNCOVERED, CodedMask
 from segtui.data.rasters import Raster
 from segtui.data.rle import RunMask, run_lengths
 from segtui.errors import InputError
@@ -27,9 +27,6 @@ class Shapes:
     # Their parts in the order of painting, where the format has one. Otherwise smaller shapes cover larger ones.
     layers: list[Shape] = field(default_factory=list)
 
-    def add(self, marking: Marking, counts: bytes, *, crowd: bool = False) -> None:
-        self.drawn.append(Shape(marking, {"size": list(self.shape), "counts": counts}, crowd))
-
     def fitted(self, image: Raster) -> tuple[Raster, Sequence[Labels]]:
         image = image.with_bands(image.header.open_planes)
         if image.is_stack or image.header.series > 1:
@@ -39,9 +36,8 @@ class Shapes:
         return image, [self]
 
     def coded(self, *, exact: bool = False) -> CodedMask:
-        code_of = {
-            marking: code for code, marking in enumerate({UNCOVERED: 0} | {one.marking: 0 for one in self.drawn})
-        }
+        markings = dict.fromkeys([UNCOVERED, *(one.marking for one in self.drawn)])
+        code_of = {marking: code for code, marking in enumerate(markings)}
         columns = np.zeros(self.shape[0] * self.shape[1], np.uint8 if len(code_of) <= 256 else np.uint16)
         for one in self.layers or sorted(self.drawn, key=lambda one: -int(coco_mask.area(one.rle))):
             runs = run_lengths(one.rle["counts"])
@@ -53,20 +49,12 @@ class Shapes:
     def instances(self) -> list[Shape]:
         return self.drawn
 
-    def object_markings(self) -> list[tuple[Marking, bool]]:
-        return [(one.marking, one.crowd) for one in self.drawn]
+
+def packed(mask: RunMask) -> Rle:
+    return {"size": list(mask.shape), "counts": mask.to_coco()["segmentation"]["counts"].encode()}
 
 
-def encode(mask: np.ndarray) -> Rle:
-    return coco_mask.encode(np.asfortranarray(mask, np.uint8))
-
-
-def packed(mask: RunMask) -> bytes | None:
-    """As compressed RLE, or None when it covers no pixel."""
-    return mask.to_coco()["segmentation"]["counts"].encode() if mask.area else None
-
-
-def compress(segmentation: Any, shape: tuple[int, int]) -> bytes | None:
+def compress(segmentation: Any, shape: tuple[int, int]) -> Rle | None:
     """Any form of segmentation as compressed RLE, or None when it covers no pixel.
 
     A ValueError goes on from the name of the annotation, as in "has a polygon far outside its image".
@@ -84,7 +72,7 @@ def compress(segmentation: Any, shape: tuple[int, int]) -> bytes | None:
         rle = coco_mask.merge(coco_mask.frPyObjects(polygons, *shape))
     else:
         raise ValueError("has a segmentation that is neither polygons nor RLE")
-    return rle["counts"] if coco_mask.area(rle) else None
+    return rle if coco_mask.area(rle) else None
 
 
 def _checked_polygons(segmentation: list[Any], shape: tuple[int, int]) -> list[list[float]]:

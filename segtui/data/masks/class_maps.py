@@ -19,7 +19,7 @@ def suffix_like(source: Raster) -> str:
     """.nii.gz for NIfTI, .tif for a TIFF stack, a TIFF of several series or a GeoTIFF, and otherwise .png."""
     if source.header.kind == "nifti":
         return ".nii.gz"
-    return ".tif" if source.is_stack or source.header.series > 1 or _is_on_map(source) else ".png"
+    return ".tif" if source.is_stack or source.header.series > 1 or source.header.is_on_map else ".png"
 
 
 def write_class_maps(
@@ -43,7 +43,7 @@ def write_class_maps(
         elif name.endswith((".tif", ".tiff")):
             from segtui.data.rasters import tiff
 
-            is_tiff = source.header.kind == "tiff" or _is_on_map(source)
+            is_tiff = source.header.kind == "tiff" or source.header.is_on_map
             tiff.write_maps(file, stored, dtype, [one.header for one in sources], source.path if is_tiff else None)
         else:
             (labels,) = stored
@@ -63,11 +63,3 @@ def write_class_png(file: Path | BinaryIO, labels: np.ndarray, classes: Sequence
 
 def _stored_type(classes: Sequence[Class]) -> type[np.unsignedinteger]:
     return np.uint8 if max(one.id for one in classes) <= 255 else np.uint16
-
-
-def _is_on_map(source: Raster) -> bool:
-    if source.header.kind != "tiff":
-        return source.header.kind == "picture" and source.geometry.affine is not None  # a GeoTIFF with a palette
-    from segtui.data.rasters import tiff
-
-    return tiff.is_on_map(source.path)

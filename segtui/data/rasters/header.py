@@ -30,6 +30,7 @@ class Header:
     open_channels: int = 0  # pages called channels, as tifffile calls those of any stack unless it is told otherwise
     series: int = 1  # how many separate images the file holds
     is_colour: bool = False  # a TIFF says that its bands are RGB, or that the last is transparency
+    is_on_map: bool = False  # it is a GeoTIFF
     value_step: float = 0  # between the values that a scaled NIfTI can hold
 
 
@@ -54,6 +55,5 @@ def within(window: Window | None, shape: tuple[int, ...]) -> tuple[slice, slice]
     top, left, height, width = window or (0, 0, shape[0], shape[1])
     if min(top, left, height, width) < 0:
         raise ValueError(f"The window {window} has a negative part.")
-    return slice(min(top, shape[0]), min(top + height, shape[0])), slice(
-        min(left, shape[1]), min(left + width, shape[1])
-    )
+    bottom, right = min(top + height, shape[0]), min(left + width, shape[1])
+    return slice(min(top, bottom), bottom), slice(min(left, right), right)

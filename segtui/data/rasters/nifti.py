@@ -12,10 +12,11 @@ from typing import Any, BinaryIO
 import nibabel
 import numpy as np
 
+from segtui.data.images import naming_damage
 from segtui.data.rasters.geometry import Axis, Geometry
 from segtui.data.rasters.header import Header, check_claim
 from segtui.data.rasters.recent import recent
-from segtui.errors import InputError, first_line
+from segtui.errors import InputError
 
 _MOST_GZIP_RATIO = 1032
 _UNITS = {1: "m", 3: "um"}  # most files that are in millimetres do not say so
@@ -23,18 +24,8 @@ _UNITS = {1: "m", 3: "um"}  # most files that are in millimetres do not say so
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    try:
+    with naming_damage(path, "is not a readable NIfTI file"):
         yield nibabel.load(path, mmap=False)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # nibabel, gzip and zlib each have errors of their own
-        raise InputError(
-            f"{path} is not a readable NIfTI file: {first_line(error)}.", "Replace or remove it."
-        ) from None
-
-
-def _is_scaled(volume: Any) -> bool:
-    return (volume.dataobj.slope, volume.dataobj.inter) != (1, 0)
 
 
 def read_header(path: Path) -> Header:
@@ -47,8 +38,9 @@ def read_header(path: Path) -> Header:
         claimed, size = math.prod(shape) * stored.itemsize, path.stat().st_size
         held = size * _MOST_GZIP_RATIO if path.suffix.lower() == ".gz" else size - volume.dataobj.offset
         check_claim(path, claimed, held, claimed)
-        dtype = "float32" if _is_scaled(volume) else stored.name
-        step = abs(float(volume.dataobj.slope)) if _is_scaled(volume) and stored.kind != "f" else 0
+        is_scaled = (volume.dataobj.slope, volume.dataobj.inter) != (1, 0)
+        dtype = "float32" if is_scaled else stored.name
+        step = abs(float(volume.dataobj.slope)) if is_scaled and stored.kind != "f" else 0
         bands, geometry = math.prod(shape[3:]), _geometry(volume)
         return Header("nifti", (shape[1], shape[0]), bands, dtype, shape[2], geometry, value_step=step)
 

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from segtui.data.deep_colour import is_deep_colour
-from segtui.data.images import deep_colours, open_upright, opened, upright_size
+from segtui.data.images import deep_colours, is_deep_colour, open_upright, opened, upright_size
 from segtui.data.rasters.header import Header, strips
 
 _GREY = ("1", "L", "LA", "La")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -107,10 +107,11 @@ class Raster:
         """Each separate image of the file, such as the positions of a microscope's stage. Most files have one."""
         if self.header.series == 1:
             return [self]
-        return [self._reopened(self.planes, number) for number in range(self.header.series)]
+        return [replace(self, series=number).with_planes(self.planes) for number in range(self.header.series)]
 
     def with_planes(self, planes: Planes) -> Raster:
-        return self._reopened(planes, self.series)
+        more = [part.path for part in self.more]
+        return open_raster(self.path, more, planes=planes, slot=self.slot, series=self.series)
 
     def with_bands(self, count: int) -> Raster:
         """The image for a model that learnt from `count` bands, where a TIFF leaves open what its planes are."""
@@ -128,9 +129,6 @@ class Raster:
         if (other.shape, other.slices) != (self.shape, self.slices):
             return f"the size {_size(other)} against {_size(self)}"
         return grid_difference(self.geometry, other.geometry, (self.shape[1], self.shape[0], self.slices))
-
-    def _reopened(self, planes: Planes, series: int | None) -> Raster:
-        return open_raster(self.path, [part.path for part in self.more], planes=planes, slot=self.slot, series=series)
 
 
 def open_raster(

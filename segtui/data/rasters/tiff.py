@@ -15,11 +15,12 @@ from typing import Any, BinaryIO
 import numpy as np
 import tifffile
 
+from segtui.data.images import naming_damage
 from segtui.data.rasters import pictures, tiff_geometry
 from segtui.data.rasters.geometry import Axis
 from segtui.data.rasters.header import Header, Planes, check_claim
 from segtui.data.rasters.recent import recent
-from segtui.errors import InputError, first_line
+from segtui.errors import InputError
 
 _MOST_BANDS_LAST = 16
 _MOST_PLANES = 10_000_000
@@ -32,19 +33,11 @@ logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # what matters is rais
 @contextlib.contextmanager
 def _opened(path: Path, slot: str) -> Iterator[list[Any]]:
     """The file's series. Finding its pages takes time in proportion to their number, so it is kept, closed."""
-    try:
+    with naming_damage(path):
         file, series = recent(f"{slot} pages", path, None, lambda: _find_series(path))
         file.filehandle.open()
-        try:
+        with contextlib.closing(file.filehandle):
             yield series
-        finally:
-            file.filehandle.close()
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # the codecs raise nearly anything on damaged data
-        if isinstance(error, OSError) and error.strerror:
-            raise InputError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
-        raise InputError(f"{path} is damaged: {first_line(error)}.", "Replace or remove it.") from None
 
 
 def _find_series(path: Path) -> tuple[Any, list[Any]]:
@@ -104,29 +97,27 @@ def read_header(path: Path, planes: Planes, slot: str, number: int) -> Header:
         others = [Axis("S" if name == "X" else name, n, role == "C") for name, n, role in named if role in "ZC"]
         geometry = tiff_geometry.read_geometry(series, tuple(others))
         plain = page.photometric in (1, 2) or (page.photometric == 6 and page.compression == 7)
-        is_upright = page.tags.valueof(274, 1) == 1
+        is_upright, is_on_map = page.tags.valueof(274, 1) == 1, bool(tiff_geometry.geo_tags(series))
         if len(found) == 1 and len(series.shape) == len(page.shape) and not (plain and is_upright):
             header = pictures.read_header(path)  # Pillow turns it, and converts a palette or CMYK
-            return replace(header, geometry=geometry) if is_upright else header
+            return replace(header, geometry=geometry, is_on_map=is_on_map) if is_upright else header
         if series.dtype.kind not in "buif":
             raise InputError(f"{path} holds {series.dtype} numbers.", "Save it with whole or floating-point numbers.")
         _check_pages(path, series)
-        size = {
-            letter: math.prod(n for axis, n in zip(axes, series.shape, strict=True) if axis == letter)
-            for letter in "ZYXC"
-        }
+        slices, height, width, bands = _folded(series.shape, axes)
         unnamed = series.axes in ("QYX", "IYX") or (series.axes == "SYX" and series.kind == "shaped")
         return Header(
             "tiff",
-            (size["Y"], size["X"]),
-            size["C"],
+            (height, width),
+            bands,
             "uint8" if series.dtype.kind == "b" else series.dtype.name,
-            size["Z"],
+            slices,
             geometry,
             open_planes=series.shape[0] if unnamed and axes != "YXC" else 0,
             open_channels=_open_channels(series),
             series=len(found),
             is_colour=page.photometric in (2, 6) or any(page.extrasamples),
+            is_on_map=is_on_map,
         )
 
 
@@ -172,11 +163,6 @@ def read_pixels(
     return pixels.astype(np.uint8) * 255 if pixels.dtype == bool else pixels
 
 
-def is_on_map(path: Path) -> bool:
-    with _opened(path, "image") as found:
-        return bool(tiff_geometry.geo_tags(found[0]))
-
-
 def write_maps(
     file: BinaryIO, maps: Iterator[np.ndarray], dtype: type, headers: Sequence[Header], source: Path | None
 ) -> None:
@@ -203,11 +189,15 @@ def _slice_names(header: Header) -> str:
     return "Z" if names in ("Q", "S") else names
 
 
+def _folded(shape: tuple[int, ...], axes: str) -> list[int]:
+    """The numbers of slices, rows, columns and bands."""
+    return [math.prod(n for axis, n in zip(axes, shape, strict=True) if axis == letter) for letter in "ZYXC"]
+
+
 def _arranged(array: np.ndarray, axes: str) -> np.ndarray:
     """As [slices, H, W, bands]."""
-    groups = [[place for place, axis in enumerate(axes) if axis == letter] for letter in "ZYXC"]
-    ordered = array.transpose([place for group in groups for place in group])
-    return ordered.reshape([math.prod(array.shape[place] for place in group) for group in groups])
+    order = sorted(range(len(axes)), key=lambda place: "ZYXC".index(axes[place]))
+    return array.transpose(order).reshape(_folded(array.shape, axes))
 
 
 def _window(page: Any, rows: slice, columns: slice) -> np.ndarray:

@@ -12,9 +12,10 @@ import numpy as np
 
 from segtui.data.classes import IGNORE, Class, default_colour
 from segtui.data.dataset import Dataset, Slice
-from segtui.data.formats.coco import MAX_FILE_BYTES, identifier
-from segtui.data.formats.json_files import field, load_json
+from segtui.data.formats.coco import MAX_FILE_BYTES
+from segtui.data.formats.json_files import field, identifier, load_json
 from segtui.data.instances import Instances
+from segtui.data.labels.listing import Shape
 from segtui.data.labels.shapes import Shapes, compress, numbers
 from segtui.data.masks.coded import Marking
 from segtui.errors import InputError
@@ -140,16 +141,16 @@ class CocoFile:
                     not entry["segmentation"] and entry.get("bbox") and entry.get("area") != 0
                 ):
                     raise ValueError("has a box or less, and no mask")
-                if (counts := compress(entry["segmentation"], sample.shape)) is None:
+                if (rle := compress(entry["segmentation"], sample.shape)) is None:
                     continue
                 if (number := self._categories.get(category)) is None:
                     strangers[f"category {self._names.get(category, category)}"] = True
                 elif number != IGNORE and str(entry.get("iscrowd")).lower() not in ("1", "true"):
-                    rles.append({"size": sample.shape, "counts": counts})
+                    rles.append(rle)
                     class_ids.append(number)
                     scores.append(score)
                 if score >= self._min_score:
-                    shapes.add(Marking(value=IGNORE if number is None else number), counts)
+                    shapes.drawn.append(Shape(Marking(value=IGNORE if number is None else number), rle))
         except ValueError as error:
             raise Unusable(f"{self._path}: {where} {error}.") from None
         coded = shapes.coded()

@@ -42,7 +42,7 @@ def test_a_file_for_each_object_may_name_its_class(tmp_path, files):
 
 def test_an_object_of_another_size_than_its_image_is_named(tmp_path):
     files = {"images/a.png": PHOTO, "masks/a/0.png": FIRST, "masks/a/1.png": SECOND[:20]}
-    assert "1.png is 64x20, but its image is 64x48" in refusal(write(tmp_path, files))
+    assert "1.png are 64x20" in refusal(write(tmp_path, files))
 
 
 def test_a_folder_for_each_image_with_plain_names(tmp_path):

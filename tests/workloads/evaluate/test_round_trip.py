@@ -9,7 +9,8 @@ from PIL import Image
 
 from segtui.config.labels import LabelOptions
 from segtui.data.dataset import open_dataset
-from segtui.data.labels.shapes import encode
+from segtui.data.labels.shapes import packed
+from segtui.data.rle import RunMask
 from segtui.inference.prediction import Prediction
 from tests.predictions import Silent
 from tests.workloads.evaluate.conftest import photo, save, scene
@@ -46,7 +47,7 @@ def write_coco(data, names):
     for number, name in enumerate(names):
         save(data / "images" / name, photo(number))
         images.append({"id": number, "file_name": name, "height": 40, "width": 60})
-        rle = encode(scene(number) == 1)
+        rle = packed(RunMask.from_array(scene(number) == 1))
         segmentation = rle | {"counts": rle["counts"].decode()}
         annotations.append({"id": number, "image_id": number, "category_id": 4, "segmentation": segmentation})
     document = {"images": images, "annotations": annotations, "categories": [{"id": 4, "name": "square"}]}
