@@ -26,7 +26,7 @@ from segtui.data.formats.splits import find_splits
 from segtui.data.formats.suggestions import suggest_patterns
 from segtui.data.formats.unreadable import unreadable_format
 from segtui.data.images import is_predicted
-from segtui.data.labels.listing import Listing, NoLabels, refuse
+from segtui.data.labels.listing import Listing, NoLabels, passing_over_test, refuse
 from segtui.data.names import fold_name
 from segtui.data.rasters import list_rasters
 from segtui.errors import InputError
@@ -175,19 +175,13 @@ def _read_splits(source: Source) -> Splits | None:
     unlabelled = {}
     for split, part in sources.items():
         place = part.data or part.images or Path()
-        try:
-            found = _read(part)
-        except InputError as error:
-            if split != "test":
-                raise
-            passed[place] = error.message
-            continue
-        if found and len(found) == 1:
-            splits[split] = next(iter(found.values()))
-        elif split == "test":
-            passed[place] = "it has no labels"
-        else:
-            unlabelled[split] = place
+        with passing_over_test(split, place, passed):
+            if (found := _read(part)) and len(found) == 1:
+                splits[split] = next(iter(found.values()))
+            elif split == "test":
+                passed[place] = "it has no labels"
+            else:
+                unlabelled[split] = place
     if splits and "train" in unlabelled:
         raise unreadable_format(unlabelled["train"]) or UnknownLayout(
             f"No labelled images were found in {unlabelled['train']}.", "Lay it out like the other split, or remove it."

@@ -21,6 +21,7 @@ import numpy as np
 from segtui.config.patterns import check_pattern
 from segtui.data.formats.folders import LABEL_WORDS, children, holds_results, looks_like_labels, middle_of, split_called
 from segtui.data.formats.patterns import Children, find, pair
+from segtui.data.formats.unreadable import BRUSH_EXPORT
 from segtui.data.images import is_predicted
 from segtui.data.labels.listing import NoLabels
 from segtui.data.rasters import RASTER_SUFFIXES, open_raster, raster_stem
@@ -39,6 +40,7 @@ def suggest_patterns(data: Path, prefix: str) -> list[str]:
     """Lines of options that are ready to paste, the likeliest first. `prefix` is "val_" for held-out data."""
     sampled = functools.cache(lambda folder: children(folder)[:_MOST_CHILDREN])
     files = [path.relative_to(data) for path in itertools.islice(_walk(data, sampled, _MOST_DEPTH), _MOST_FILES)]
+    files = [path for path in files if not BRUSH_EXPORT.match(path.name)]  # their numbers would pair only by chance
     candidates = {_generalised(data, image, mask, sampled) for image, mask in _examples(data, files)}
     paired = {patterns: count for patterns in candidates if (count := _paired(data, patterns, sampled))}
 

@@ -14,7 +14,7 @@ from segtui.errors import InputError
 _EXPORT = "Export the labels as COCO with polygons, or as PNG masks."
 _TO_NIFTI = "Convert them to NIfTI (.nii.gz) or TIFF."
 _SAVE = "Save the images and the masks as PNG or TIFF files."
-_BRUSH_EXPORT = re.compile(r"task-\d+-annotation-\d+-by-")
+BRUSH_EXPORT = re.compile(r"task-\d+-annotation-\d+-by-")
 
 # Endings, words of which the file has one, the format, and what to do.
 _KNOWN = (
@@ -45,7 +45,7 @@ _KNOWN = (
 def unreadable_format(place: Path) -> InputError | None:
     """An error that names the format of this file, or of the files in this folder, if it is a known one."""
     files = list(itertools.islice(_some_files(place, depth=4), 2000))
-    if brush := next((path for path in files if _BRUSH_EXPORT.match(path.name)), None):
+    if brush := next((path for path in files if BRUSH_EXPORT.match(path.name)), None):
         return InputError(
             f"{place} holds Label Studio's brush export ({brush.name}), whose names do not tell the images.",
             "Export the labels as COCO. Or name each mask after its image and class, as in masks/a_tree.png, and set "

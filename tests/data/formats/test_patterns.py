@@ -256,3 +256,9 @@ def test_each_case_gets_its_own_masks_though_one_name_begins_with_another(cases,
     assert {one.name: one.labels.files for one in listing.images} == {
         case: {label: root / f"{case}_{label}.png" for label in labels} for case in cases
     }
+
+
+def test_label_studios_brush_export_is_named_and_gets_no_pattern(tmp_path):
+    files = {"images/c{}d16d40-photo.png": PHOTO, "masks/task-{}-annotation-5-by-1-tag-tree-0.png": WHITE}
+    message = refusal(write(tmp_path, files))
+    assert "Label Studio's brush export" in message and "--set" not in message
