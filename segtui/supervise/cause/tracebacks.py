@@ -15,6 +15,8 @@ _GROUP_MARGIN = re.compile(r"^ {2,}[|+] ")  # of an ExceptionGroup
 _FRAME = re.compile(r'\s+File ".*", line \d+(?:,|$)')
 _EXCEPTION = re.compile(r"([A-Za-z_][\w.]*)(?::.*)?")
 _SURELY_AN_EXCEPTION = re.compile(r"(?:Error|Exception|Interrupt)$|\w\.\w")
+# When two processes write at once, one's exception can land on the end of the other's source line or its carets.
+_AFTER_SOURCE = re.compile(r" .*?[)\]^~]([A-Za-z_][\w.]*(?:Error|Exception|Interrupt)(?:: .*)?)")
 _LINK = re.compile(r"The above exception was the direct cause|During handling of the above exception")
 _PASSED_ON = re.compile(r"Caught \w+ in (?:DataLoader worker process (\d+)|replica|pin memory)")
 _SPAWNED = re.compile(r"-- Process (\d+) terminated with the following error")
@@ -96,20 +98,19 @@ class _Stream:
             self._add(Error(native[1] or native[2] or line, at, int(own[1]) if own else rank, native=True))
         elif unprinted := _UNPRINTED.match(line):
             self._close(Error(unprinted[1], at, rank, interrupted=True))
-        elif self._open and self._names_an_exception(line, previous):
-            self._close(Error(line, at, rank if self._spawned is None else self._spawned))
+        elif self._open and (exception := self._exception_in(line, previous)):
+            self._close(Error(exception, at, rank if self._spawned is None else self._spawned))
         else:
             self._read_other(line)
 
     @staticmethod
-    def _names_an_exception(line: str, previous: str) -> bool:
+    def _exception_in(line: str, previous: str) -> str | None:
         if not (named := _EXCEPTION.fullmatch(line)):
-            return False
+            return joined[1] if (joined := _AFTER_SOURCE.fullmatch(line)) else None
         if _SURELY_AN_EXCEPTION.search(named[1]):
-            return True
-        return previous.startswith((" ", "╰")) and not (
-            named[1].isupper() or is_chatter(line) or _PROGRESS.search(line)
-        )
+            return line
+        other_output = named[1].isupper() or is_chatter(line) or _PROGRESS.search(line)
+        return line if previous.startswith((" ", "╰")) and not other_output else None
 
     def _close(self, error: Error) -> None:
         error = replace(error, frames=self._frames, background=self._background)

@@ -186,6 +186,22 @@ ADVICE = {
         [raised()[:2], ["object refcount : 2", "object type name: ConnectionResetError", "lost sys.stderr"]],
         ("worker-died", "killed", "RAM"),
     ),
+    "a worker's death on the same line as the source before it": (
+        [
+            raised(inside="rebuild_storage_fd"),
+            ['  File "connection.py", line 395, in _recv'],
+            ["    chunk = read(handle, remaining)ConnectionResetError: [Errno 104] Connection reset by peer"],
+        ],
+        ("worker-died", "killed", "RAM"),
+    ),
+    "an exception on the same line as the carets": (
+        [raised("    ^^^^^^KeyError: 'mask'")],
+        ("exception", "KeyError: 'mask'", "traceback"),
+    ),
+    "source that names an exception": (
+        [raised('    raise errors[0].KeyError("IndexError: no") from OSError', "ValueError: bad sample")],
+        ("exception", "ValueError: bad sample", "traceback"),
+    ),
     "a file that ends early": ([raised("EOFError: Ran out of input")], ("exception", "EOFError", "traceback")),
     "a worker that crashes": (
         [raised("RuntimeError: DataLoader worker (pid 8) is killed by signal: Aborted."), [FROM], raised(VANISHED)],
