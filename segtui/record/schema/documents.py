@@ -153,7 +153,6 @@ class Gate(TypedDict):
     allowed: float
     passed: bool
     message: str
-    skipped: NotRequired[bool]  # present, and true, if the check could not be made
 
 
 class Comparison(TypedDict):
