@@ -29,7 +29,7 @@ def compare_(
     """
     from segtui.record.state.result import SCHEMA
     from segtui.report.comparison.build import compare
-    from segtui.report.comparison.text import comparison_text
+    from segtui.report.comparison.table import comparison_text
     from segtui.report.comparison.variants import arms_of
     from segtui.units import parse_fraction
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from segtui.report.columns import columns
+from segtui.report.tables import columns
 from segtui.units import format_bytes
 
 _GPU_FIELDS = {"used_bytes": "used", "utilisation_percent": "% busy", "temperature_c": "C", "power_w": "W"}

@@ -15,7 +15,7 @@ from segtui.config.presets import SCALARS, Preset
 from segtui.config.resolve import workload_of
 from segtui.config.tables import Limits, Slurm
 from segtui.record.storage.output import clean
-from segtui.report.columns import columns
+from segtui.report.tables import columns
 
 
 def catalogue(entries: Sequence[dict[str, Any]]) -> str:

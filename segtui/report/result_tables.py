@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-from segtui.report.comparison.table import Table
+from segtui.report.tables import Table
 from segtui.units import format_value
 
 MOST_CLASSES = 24  # in a confusion matrix that is drawn whole
@@ -15,13 +14,6 @@ NO_CLASS = "no class"
 
 # These are shares of 1, and the same number of decimals keeps their columns easy to scan.
 _SHARES = {"iou", "iou_low", "iou_high", "dice", "precision", "recall", "boundary_f", "surface_dice", "ap"}
-
-
-@dataclass(frozen=True)
-class TintedTable(Table):
-    """Where there is colour, the cells at these rows and columns are tinted, with a strength from 0 to 1."""
-
-    tints: dict[tuple[int, int], tuple[Literal["good", "bad"], float]] = field(default_factory=dict)
 
 
 def result_tables(results: Mapping[str, Any], most_rows: int, most_images: int | None = None) -> dict[str, Table]:
@@ -77,7 +69,7 @@ def _confusion(ids: Sequence[int], classes: Sequence[str], pixels: Sequence[Sequ
         if row < len(classes)
     ]
     note = "Each row is a labelled class, and shows the % of its pixels that were predicted as each class."
-    table = TintedTable(["labelled", *numbers.values()], rows, [note])
+    table = Table(["labelled", *numbers.values()], rows, [note])
     for (row, column), share in shares.items():
         table.tints[columns.index(row), columns.index(column) + 1] = "good" if row == column else "bad", share
     return table

@@ -10,11 +10,10 @@ from typing import Any
 from segtui.record.schema.documents import Result, Score
 from segtui.record.storage.output import clean
 from segtui.record.storage.spec import states_results
-from segtui.report.columns import columns
-from segtui.report.comparison.table import sweep_verdict
-from segtui.report.comparison.text import comparison_text, table_text
+from segtui.report.comparison.table import comparison_text, sweep_verdict
 from segtui.report.profile import profile_of, profile_rows, stall_words
 from segtui.report.result_tables import result_tables
+from segtui.report.tables import columns, table_text
 from segtui.units import format_bytes, format_duration, format_number, format_value
 
 MOST_ARTIFACTS = 6

@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 from segtui.record.schema.documents import Comparison, ComparisonRow, Paired, Ratio, Speed
 from segtui.record.storage.output import clean
+from segtui.report.tables import Table, table_text
 from segtui.units import MISSING, format_number, format_value
 
+MOST_IMAGES = 5
 TOO_FEW = "not enough runs"  # with one a side there is no interval. In JSON the verdict stays "no clear difference".
 
 
-@dataclass(frozen=True)
-class Table:
-    """Nothing here is escaped or marked up. Labels and messages may hold whatever a user typed."""
-
-    header: list[str]
-    rows: list[list[str]]  # one for each of the comparison's rows, the label first
-    notes: list[str]  # to show under the table: failures, warnings, remarks, the recommendation and the gate
-
-
 def tabulate(comparison: Comparison) -> Table:
-    """Columns with nothing to show are left out, but for those up to the speed's verdict."""
+    """A row for each variant. Columns with nothing to show are left out, but for those up to the speed's verdict."""
     rows, base = comparison["rows"], comparison["baseline"]
     baseline = None if base is None else rows[base]
     speed = comparison["speed"]["name"]
@@ -88,6 +80,14 @@ def image_changes(comparison: Comparison, most: int | None = None) -> dict[str, 
                 title = _one_line(f"{word} most: {row['label']}")
                 tables[title] = Table(["image", "baseline", "miou", "gain"], rows, [])
     return tables
+
+
+def comparison_text(comparison: Comparison) -> str:
+    """Masks that were paired by image come first, as they are what evaluations are compared for."""
+    scores, changes = paired_scores(comparison), image_changes(comparison, MOST_IMAGES)
+    parts = [table_text(scores)] if scores else []
+    parts += [f"{title}\n{table_text(table)}" for title, table in changes.items()]
+    return "\n\n".join([*parts, table_text(tabulate(comparison))])
 
 
 def _judged(row: ComparisonRow, comparison: Comparison) -> str:

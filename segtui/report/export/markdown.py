@@ -14,10 +14,10 @@ from segtui.record.state.series import Point
 from segtui.record.storage.output import clean
 from segtui.report.charts.curves import CurveReader
 from segtui.report.charts.metrics import metric_plot
-from segtui.report.comparison.table import Table
 from segtui.report.export.outline import outline_of
 from segtui.report.export.plots import reported_metrics
 from segtui.report.export.subject import Subject
+from segtui.report.tables import Table
 
 SPARK_COLUMNS = 16
 LEVELS = "▁▂▃▄▅▆▇█"

@@ -14,12 +14,13 @@ from segtui.record.state.code import code_facts
 from segtui.record.state.run import LIVE, Rank, RunState
 from segtui.record.storage.output import OutputLines
 from segtui.record.storage.spec import states_results
-from segtui.report.comparison.table import Table, image_changes, paired_scores, tabulate
+from segtui.report.comparison.table import image_changes, paired_scores, tabulate
 from segtui.report.comparison.variants import setting_text
 from segtui.report.export.subject import Member, Subject
 from segtui.report.profile import profile_of, profile_rows
 from segtui.report.result_tables import result_tables
 from segtui.report.summary import GPU_SCOPES, headline, status_word
+from segtui.report.tables import Table
 from segtui.units import MISSING, format_bytes, format_duration, format_number, format_value
 
 MOST_ROWS = 100

@@ -8,9 +8,9 @@ from typing import Any
 
 from segtui.record.state.attempt import SAMPLED
 from segtui.record.state.code import code_facts
-from segtui.report.comparison.table import Table
 from segtui.report.profile import profile_of
-from segtui.report.result_tables import TintedTable, result_tables
+from segtui.report.result_tables import result_tables
+from segtui.report.tables import Table
 from segtui.tui.content.banner import check_lines, outcome, warning_lines
 from segtui.tui.state.snapshot import RunSnapshot
 from segtui.tui.text.grid import Column, in_blocks, lay_out
@@ -59,7 +59,7 @@ def flat_results(results: Mapping[str, Any], prefix: str = "") -> Iterator[tuple
 
 def table_lines(table: Table, width: int) -> list[Line]:
     rows = [[[ink(cell)] for cell in row] for row in table.rows]
-    for (row, column), (tone, share) in table.tints.items() if isinstance(table, TintedTable) else ():
+    for (row, column), (tone, share) in table.tints.items():
         style = GOOD + BOLD if tone == "good" else BAD if share >= 0.1 else PLAIN if share >= 0.02 else MUTED
         rows[row][column] = [ink(table.rows[row][column], style)]
     return in_blocks(table.header, rows, width) + [line for note in table.notes for line in wrap(note, width, MUTED)]

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from segtui.report.tables import GAP, column_blocks
 from segtui.tui.text.styled import MUTED, Line, fit, gap, ink, width_of
-
-GAP = 2
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,8 @@ def in_blocks(headings: Sequence[str], rows: Sequence[Sequence[Line]], width: in
     """Every column: those that don't fit continue in a block below, which repeats the first."""
     sizes = [max([len(heading), *(width_of(row[index]) for row in rows)]) for index, heading in enumerate(headings)]
     sizes[0] = min(sizes[0], width // 2)
-    blocks = [[0]]
-    for index in range(1, len(headings)):
-        if len(blocks[-1]) > 1 and sum(sizes[kept] + GAP for kept in blocks[-1]) + sizes[index] > width:
-            blocks.append([0])
-        blocks[-1].append(index)
     lines: list[Line] = []
-    for block in blocks:
+    for block in column_blocks(sizes, width):
         columns = [Column(headings[index], least=8 if index else sizes[0]) for index in block]
         lines += [[], *lay_out(columns, [[row[index] for index in block] for row in rows], width)]
     return lines[1:]

@@ -10,8 +10,7 @@ from segtui.config.workload import Review, Workload
 from segtui.record.storage.spec import Spec
 from segtui.report.comparison import build as module
 from segtui.report.comparison.build import compare
-from segtui.report.comparison.table import tabulate
-from segtui.report.comparison.text import comparison_text
+from segtui.report.comparison.table import comparison_text, tabulate
 from segtui.report.comparison.variants import Arm
 
 SPEC = Spec("toy", speed="items_per_s", quality="iou")

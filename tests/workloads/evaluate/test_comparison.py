@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from segtui.report.comparison.build import compare_runs
-from segtui.report.comparison.text import comparison_text
+from segtui.report.comparison.table import comparison_text
 from tests.workloads.evaluate.conftest import save, scene
 
 
