@@ -19,7 +19,7 @@ def _entry(name: str) -> dict[str, Any]:
     except SegtuiError as error:
         return {"name": name, "description": "", "workload": None, "path": None, "why_not": error.message}
     facts = {"description": preset.description, "workload": preset.workload, "path": str(preset.path)}
-    return {"name": preset.name, **facts, "why_not": why_not(preset)}
+    return {"name": preset.name, **facts, "why_not": why_not(preset)[0]}
 
 
 @click.command()

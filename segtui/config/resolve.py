@@ -121,6 +121,15 @@ def workload_of(preset: Preset) -> Workload:
         raise InputError(f"{preset.where('workload')}: {error.message}", error.advice) from None
 
 
+def anchored(preset: Preset, key: str, model: type[Options]) -> Any:
+    """A value of the preset, or the list that it sweeps, with paths that mean the same from any folder."""
+    value, base = preset.values[key], preset.origins[key].base
+    if not (located := model.located(key.rpartition(".")[2])):
+        return value
+    swept = key.startswith("sweep.") and isinstance(value, list)
+    return [located.anchor(each, base) for each in value] if swept else located.anchor(value, base)
+
+
 def combinations(sweep: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     """A sweep's variants, in order. An empty sweep has one."""
     return [dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values())]

@@ -25,18 +25,21 @@ def require_device(spec: Spec) -> None:
         raise UnavailableError(f"The device {spec.device} is not available: {reason}.", "Leave out --device.")
 
 
-def why_not(preset: Preset) -> str | None:
-    """Why a preset can't run as it stands, in a few words, or None."""
+def why_not(preset: Preset) -> tuple[str | None, bool]:
+    """Why a preset can't run as it stands, in a few words or None, and whether setting an option would mend that."""
     device = str(preset.values.get("device", "auto")).strip().lower()
     if reason := missing_device(device):
-        return f"needs {device}: {reason}"
+        return f"needs {device}: {reason}", False
     try:
         model = resolve(preset).options.get("model")
     except OptionError as error:
-        return f"needs {' and '.join(error.missing)}" if error.missing else next(iter(error.problems.values()))
+        reason = f"needs {' and '.join(error.missing)}" if error.missing else next(iter(error.problems.values()))
+        return reason, True
     except SegtuiError as error:
-        return error.message
-    return f"needs access to the gated weights of {model}" if model in GATED and not _may_load(model) else None
+        return error.message, False
+    if model in GATED and not _may_load(model):
+        return f"needs access to the gated weights of {model}", False
+    return None, False
 
 
 def _may_load(model: str) -> bool:

@@ -12,7 +12,7 @@ import tomli_w
 from segtui.config.describe import describe_options
 from segtui.config.options import Options
 from segtui.config.presets import SCALARS, Preset
-from segtui.config.resolve import workload_of
+from segtui.config.resolve import anchored, workload_of
 from segtui.config.tables import Limits, Slurm
 from segtui.record.storage.output import clean
 from segtui.report.tables import columns
@@ -46,15 +46,13 @@ def _table(preset: Preset, name: str, model: type[Options]) -> list[str]:
         choices = f" One of: {', '.join(map(str, option.choices))}." if option.kind == "choice" else ""
         lines += textwrap.wrap(option.description + choices, 110, initial_indent="# ", subsequent_indent="# ")
         if option.name in given:
-            value, located = given.pop(option.name), model.located(option.name)
-            base = preset.origins[f"{name}.{option.name}"].base
-            lines.append(_line(option.name, located.anchor(value, base) if located else value))
+            lines.append(_line(option.name, anchored(preset, f"{name}.{option.name}", model)))
         elif option.default is None:
             lines.append(f"# {option.name} = ({option.kind}, {'needed' if option.required else 'not set'})")
         else:
             lines.append(f"# {_line(option.name, option.default)}")
         lines.append("")
-    return lines[:-1] + [_line(key, value) for key, value in given.items()]
+    return lines[:-1] + [_line(key, value) for key, value in given.items() if key not in model.model_fields]
 
 
 def annotated(preset: Preset) -> str:
@@ -65,10 +63,7 @@ def annotated(preset: Preset) -> str:
     lines += _table(preset, "options", workload.options)
     if sweep := preset.table("sweep"):
         lines += ["", "[sweep]"]
-        for key, values in sweep.items():
-            if (located := workload.options.located(key)) and isinstance(values, list):
-                values = [located.anchor(value, preset.origins[f"sweep.{key}"].base) for value in values]
-            lines.append(_line(key, values))
+        lines += [_line(key, anchored(preset, f"sweep.{key}", workload.options)) for key in sweep]
     lines += _table(preset, "limits", Limits)
     if preset.table("slurm"):
         lines += _table(preset, "slurm", Slurm)

@@ -26,5 +26,5 @@ def without_torch(monkeypatch):
 
 
 def test_model_workloads_name_what_to_install(without_torch):
-    assert "needs a_library_that_is_not_here" in why_not(load_preset("train"))
+    assert "needs a_library_that_is_not_here" in why_not(load_preset("train"))[0]
     assert "pipx install ." in install.not_installed(ModuleNotFoundError(name="av")).advice

@@ -67,16 +67,5 @@ def checked(offer: ListedPreset) -> ListedPreset:
 
     if offer.checked or offer.preset is None:
         return offer
-    reason = why_not(offer.preset)
-    return replace(offer, why_not=reason, fillable=bool(reason) and _lacks_only_options(offer.preset), checked=True)
-
-
-def _lacks_only_options(preset: Preset) -> bool:
-    from segtui.config.resolve import OptionError, resolve
-    from segtui.launch.availability import missing_device
-
-    try:
-        resolve(preset, preflight=False)
-    except SegtuiError as error:
-        return isinstance(error, OptionError) and not missing_device(str(preset.values.get("device", "auto")))
-    return False
+    reason, fillable = why_not(offer.preset)
+    return replace(offer, why_not=reason, fillable=fillable, checked=True)

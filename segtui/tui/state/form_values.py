@@ -17,7 +17,7 @@ from segtui.config.describe import as_typed, describe_options
 from segtui.config.options import Options
 from segtui.config.overrides import apply_flags
 from segtui.config.presets import Preset, list_presets, load_preset, normal_key, user_folder
-from segtui.config.resolve import SWEEP_REPEATS, OptionError, preset_of, resolve, workload_of
+from segtui.config.resolve import SWEEP_REPEATS, OptionError, anchored, preset_of, resolve, workload_of
 from segtui.config.tables import Launch, Limits, Slurm
 from segtui.errors import InputError, SegtuiError
 from segtui.record.secrets.marks import conceal
@@ -52,9 +52,7 @@ class Field:
 
 
 def _text(preset: Preset, key: str, model: type[Options], default: Any) -> str:
-    value = preset.values.get(key, default)
-    if key in preset.values and (located := model.located(key.rpartition(".")[2])):
-        value = located.anchor(value, preset.origins[key].base)
+    value = anchored(preset, key, model) if key in preset.values else default
     return shlex.join(value) if key == COMMAND and isinstance(value, list) else as_typed(value)
 
 
@@ -67,12 +65,11 @@ def _with_unit(text: str, kind: str) -> str:
 
 
 def _sweep_text(preset: Preset, model: type[Options]) -> str:
-    def values(key: str, given: Any) -> Iterator[str]:
-        located, base = model.located(key), preset.origins[f"sweep.{key}"].base
-        for value in given if isinstance(given, list) else [given]:
-            yield as_typed(located.anchor(value, base) if located else value) or "none"
+    def values(key: str) -> str:
+        given = anchored(preset, f"sweep.{key}", model)
+        return ",".join(as_typed(value) or "none" for value in (given if isinstance(given, list) else [given]))
 
-    return "; ".join(f"{key}={','.join(values(key, given))}" for key, given in preset.table("sweep").items())
+    return "; ".join(f"{key}={values(key)}" for key in preset.table("sweep"))
 
 
 def _words(line: str) -> list[str]:
