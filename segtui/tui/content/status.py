@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from segtui.record.storage.spec import states_results
 from segtui.report.charts.axes import without_outliers
 from segtui.report.charts.curves import GPU
 from segtui.report.charts.metrics import HELD_OUT_COLOUR
 from segtui.report.profile import percent, profile_of
+from segtui.report.result_tables import is_records
 from segtui.report.summary import best_of
 from segtui.tui.content.banner import check_lines
-from segtui.tui.content.class_scores import class_bars
 from segtui.tui.content.machine import gauges, rank_map
 from segtui.tui.content.metric_groups import metric_groups
 from segtui.tui.content.pages import flat_results, plain_results, setting
 from segtui.tui.plot.canvas import CURVE, Canvas
 from segtui.tui.state.snapshot import TREND_POINTS, RunSnapshot
-from segtui.tui.text.styled import ACCENT, BOLD, MUTED, TRACES, Line, cut, fit, gap, ink, sections, spread, wrap
+from segtui.tui.text.styled import ACCENT, BOLD, MUTED, TRACES, Line, bar, cut, fit, gap, ink, sections, spread, wrap
 from segtui.units import format_number, format_value
 
 NAME_COLUMNS, VALUE_COLUMNS = 16, 9  # a longer name takes the room of its sparkline
 COMMAND_LINES = 3
+MOST_CLASSES = 20
 
 
 def _column(named: Iterable[tuple[str, str]], width: int) -> list[Line]:
@@ -60,6 +62,17 @@ def _score(run: RunSnapshot, width: int) -> list[Line]:
     also = f", epoch {round(epoch, 1):g}" if epoch is not None and score["best_step"] is not None else ""
     last = spread([ink(name, BOLD)], [ink(format_value(name, score["last"]), TRACES[HELD_OUT_COLOUR] + BOLD)], width)
     return [last, *(wrap(best_of(score) + also, width, MUTED) if score["best"] is not None else [])]
+
+
+def class_bars(results: Mapping[str, Any], width: int) -> list[Line]:
+    """A bar for each class's IoU, the weakest first."""
+    rows = results["per_class"] if is_records(results.get("per_class")) else []
+    scored = sorted((row["iou"], str(row.get("name"))) for row in rows if isinstance(row.get("iou"), float))
+    shown = [(iou, ink(name, MUTED)) for iou, name in scored[:MOST_CLASSES] if 0 <= iou <= 1]
+    room = min(max((name.cell_length for _, name in shown), default=0), width // 2)
+    cells = max(width - room - 7, 0)
+    lines = [[*fit([name], room), gap(1), *bar(iou, cells), ink(f" {iou:.3f}", BOLD)] for iou, name in shown]
+    return lines + [[ink(f"and {len(scored) - MOST_CLASSES:,} more", MUTED)]] * (len(scored) > MOST_CLASSES)
 
 
 def _totals(run: RunSnapshot, width: int) -> list[Line]:

@@ -1,4 +1,4 @@
-"""`segtui top`."""
+"""Commands that describe this machine: `top` and `doctor`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import time
 import click
 
 from segtui.cli.arguments import json_option, print_json
+from segtui.cli.dashboard import open_dashboard
 from segtui.errors import InputError, UnavailableError
 
 MEASURE_S = 0.5
@@ -25,9 +26,7 @@ def top(free: bool, as_json: bool) -> None:
     if free:
         click.echo(_free_gpu())
     elif not as_json and sys.stdin.isatty() and sys.stdout.isatty():
-        from segtui.tui.app import run_dashboard
-
-        run_dashboard(page="top")
+        open_dashboard(None, page="top")
     else:
         _print_once(as_json)
 
@@ -58,3 +57,14 @@ def _print_once(as_json: bool) -> None:
         print_json(usage.to_json())
     else:
         click.echo(plain_text(usage, shutil.get_terminal_size((120, 24)).columns, MOST_PROCESSES))
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Report this machine's devices, limits, versions and cached models."""
+    from segtui.launch.doctor import examine
+    from segtui.report.doctor import doctor_text
+
+    findings = examine()
+    print_json(findings) if as_json else click.echo(doctor_text(findings))
