@@ -132,3 +132,7 @@ def format_value(name: str, value: object) -> str:
 def some_names(names: Sequence[str], most: int = 4) -> str:
     """`a, b, c, d and 3 more`."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def counted(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{ending * (count != 1)}"

@@ -6,7 +6,6 @@ import importlib.util
 import json
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from segtui.errors import ExitCode, InputError, SegtuiError, UnavailableError
 from segtui.inference.weights import find_weights, is_ultralytics, needs_prompts
 from segtui.record.storage.output import clean
 from segtui.report.destination import check_destination, open_destination
+from segtui.supervise.process import module_command
 
 SMALLEST_SIDE, LARGEST_SIDE = 32, 4096
 
@@ -58,8 +58,7 @@ def _height_and_width(size: str) -> tuple[int, int]:
 
 
 def _export(model: str, draft: Path, sides: tuple[int, ...]) -> dict[str, Any]:
-    # -P keeps a user's own onnx.py or torch.py, in the current folder, from being imported.
-    command = [sys.executable, "-P", "-m", "segtui.inference.onnx_export", model, str(draft), *map(str, sides)]
+    command = module_command("segtui.inference.onnx_export", model, draft, *sides)
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
     try:
         answer: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])

@@ -50,15 +50,10 @@ def _on_this_machine() -> list[Result]:
     return [result for result in list_results()[0] if _occupies_this_machine(result, host)]
 
 
-def busy_with(device: str) -> list[Result]:
-    """Runs that a new run on `device` would compete with."""
-    return [result for result in _on_this_machine() if _device(result["device"]) == _device(device)]
-
-
 def ahead_of(spec: Spec) -> list[Result]:
     """Runs that it would queue behind. One that may take any GPU has none while a GPU is left for it."""
     if not takes_any_gpu(spec):
-        return busy_with(spec.device)
+        return [result for result in _on_this_machine() if _device(result["device"]) == _device(spec.device)]
     on_gpus = [result for result in _on_this_machine() if _device(result["device"])[0] == "cuda"]
     states = [reader.poll() for reader in open_runs(RunFolder(Path(result["dir"])) for result in on_gpus)]
     return [] if spare_gpus(states) >= spec.ranks else on_gpus

@@ -14,7 +14,7 @@ from typing import Any
 
 from segtui.errors import InputError, UnavailableError
 from segtui.record.secrets.marks import conceal, for_stored_script, needed, reveal
-from segtui.record.storage.files import read_json, write_json
+from segtui.record.storage.files import write_json
 from segtui.record.storage.folder import RunFolder
 from segtui.record.storage.spec import Spec
 from segtui.supervise.slurm import WARNING_S, _become_supervisor, inside_job
@@ -139,7 +139,6 @@ def submit(folder: RunFolder, spec: Spec, environment: Mapping[str, str]) -> Non
 
 def cancel(folder: RunFolder) -> None:
     """Cancel a job that we submitted. A job of the user's own is theirs: its tasks see the stop request and exit."""
-    job = (read_json(folder.slurm_file) or {}).get("job")
-    if job and folder.spec().slurm is not None and shutil.which("scancel"):
+    if (job := folder.slurm_job()) and folder.spec().slurm is not None and shutil.which("scancel"):
         # Job ids are reused, so the name and the owner must match too.
-        subprocess.run(["scancel", "--me", "--name=segtui", str(job)], capture_output=True, check=False)
+        subprocess.run(["scancel", "--me", "--name=segtui", job], capture_output=True, check=False)

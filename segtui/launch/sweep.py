@@ -183,7 +183,7 @@ class Sweep:
 
     def _keep_failure(self, slot: Slot, cause: Cause) -> Result:
         """Records the failure of a slot whose run could not be created."""
-        stand_in = {"id": "", "status": "failed", "cause": cause.to_json(), "duration_s": None}
+        stand_in = {"id": "", "status": "failed", "cause": asdict(cause), "duration_s": None}
         return self._keep(slot, cast(Result, stand_in))
 
     def _arms(self) -> list[Arm]:

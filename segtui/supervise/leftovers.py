@@ -42,7 +42,7 @@ def tree_of(state: RunState, rank: Rank) -> ProcessTree | None:
     main = attempt.job or attempt.supervisor
     if main is None or not main.local or state.spec.only_watches or state.spec.is_sweep:
         return None
-    tree = ProcessTree(main, attempt=state.folder.path / "ranks" / f"{attempt.rank}.{attempt.number}")
+    tree = ProcessTree(main, attempt=state.folder.attempt(attempt.rank, attempt.number).path)
     tree.find_strays()
     return tree
 

@@ -26,7 +26,7 @@ from segtui.record.state.reader import REQUEUED, AttemptReader, read_run
 from segtui.record.state.result import cache_result
 from segtui.record.storage.folder import Attempt, RunFolder
 from segtui.record.storage.identity import Identity
-from segtui.record.storage.spec import Spec, states_results
+from segtui.record.storage.spec import TIMING_PROBES, Spec, states_results
 from segtui.supervise import slurm
 from segtui.supervise.cause.diagnosis import Evidence, diagnose
 from segtui.supervise.cause.hidden import hidden_failure, may_hide_failures
@@ -121,7 +121,7 @@ class Supervisor:
         unlogged = job.close()
         at_exit = replace(at_exit, code=job.code)
         self._report_losses(unlogged)
-        if spec.is_timing_probe and (busy := busy_warning(cores, CoreSeconds.now())):
+        if spec.workload in TIMING_PROBES and (busy := busy_warning(cores, CoreSeconds.now())):
             self.writer.warn("busy", busy)
         monitor.listen(final=True)
         self._sync()

@@ -144,7 +144,7 @@ class Dashboard(CellDiffApp):
         with self.reporting_errors():
             self.push_screen(FormScreen(form()), watch)
 
-    def go_back(self) -> None:
+    def action_go_back(self) -> None:
         self.pop_screen() if len(self.screen_stack) > 2 else self.action_home()
 
     def action_home(self) -> None:

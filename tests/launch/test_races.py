@@ -164,7 +164,7 @@ def test_a_renamed_machine_still_knows_its_processes(monkeypatch):
     job = state_when(folder, lambda state: state.started).ranks[0].attempt.job
     monkeypatch.setattr(os, "uname", lambda real=os.uname(): os.uname_result((real[0], "renamed", *real[2:])))  # noqa: B008
     assert job.alive()
-    assert [result["id"] for result in queue.busy_with("auto")] == [folder.id]
+    assert [result["id"] for result in queue.ahead_of(spec_of("true"))] == [folder.id]
     control.stop(folder)
     assert read_run(folder).status == "stopped"
 

@@ -179,7 +179,7 @@ def test_no_secret_reaches_the_run_folder(monkeypatch):
 
 def test_a_queued_run_waits_for_its_turn(tmp_path):
     first = start_python(TICKER, tmp_path / "end")
-    assert [result["id"] for result in queue.busy_with("auto")] == [first.id]
+    assert [result["id"] for result in queue.ahead_of(spec_of("true"))] == [first.id]
     second = start_run(replace(first.spec(), after=[first.id]))
     assert state_when(second, lambda state: "waiting" in state.progress.phase).status == "queued"
     (tmp_path / "end").touch()

@@ -11,7 +11,7 @@ from segtui.errors import CauseKind
 from segtui.record.events.lines import Aggregate, Event
 from segtui.record.events.metric_room import DETAILED, MOST_METRICS, WARNING, has_room, no_room
 from segtui.record.events.names import is_essential, is_training_loss, loss_rank, without_split
-from segtui.record.schema.documents import Ending, ResultCause
+from segtui.record.schema.documents import Ending
 from segtui.record.state.series import Series
 from segtui.record.state.training_history import TrainingHistory
 from segtui.record.storage.identity import Identity
@@ -43,9 +43,6 @@ class Cause:
     message: str
     advice: str = ""
     last: dict[str, Any] = field(default_factory=dict)
-
-    def to_json(self) -> ResultCause:
-        return {"kind": self.kind, "message": self.message, "advice": self.advice, "last": self.last}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from pathlib import Path
 from segtui.record.schema.documents import RankStatus
 from segtui.record.state.attempt import AttemptState
 from segtui.record.storage.files import read_json
-from segtui.record.storage.folder import RunFolder
 from segtui.record.storage.identity import Identity, ask
 
 SILENCE_S = 120  # from another host silence is all there is to go by, and NFS may show a file a minute late
@@ -39,14 +38,9 @@ def starter_alive(starter: Path) -> bool | None:
 class SlurmQueue:
     """Asks Slurm, now and then, whether it still holds a run's job."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+    def __init__(self) -> None:
         self._asked = ("", -float(SLURM_ASK_S))
         self._held = True
-
-    def job(self) -> str | None:
-        job = (read_json(self._folder.slurm_file) or {}).get("job")
-        return str(job) if job else None
 
     def holds(self, job: str) -> bool:
         """True as well where Slurm can't be asked, so that only an answer from Slurm ends the wait."""

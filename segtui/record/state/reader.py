@@ -107,7 +107,7 @@ class RunReader:
         self.changed = True  # whether the last poll found anything new
         self._readers: dict[Attempt, AttemptReader] = {}
         self._statuses: list[RankStatus] = []
-        self._slurm = SlurmQueue(folder)
+        self._slurm = SlurmQueue()
 
     def poll(self) -> RunState:
         self.changed = False
@@ -151,7 +151,7 @@ class RunReader:
         return Rank(state, status or self._unstarted(index, reader, now))
 
     def _in_slurm(self) -> bool | None:
-        if (job := self._slurm.job()) is None:
+        if not (job := self.folder.slurm_job()):
             return None
         return not self.folder.stop_file.exists() and self._slurm.holds(job)
 

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from segtui.errors import InputError, did_you_mean
 from segtui.record.events.lines import plain
-from segtui.record.schema.documents import Result, ResultCheck, ResultProgress
+from segtui.record.schema.documents import Result, ResultCause, ResultCheck, ResultProgress
 from segtui.record.state.attempt import SAMPLED, Check
 from segtui.record.state.code import code_of
 from segtui.record.state.reader import read_run
@@ -39,7 +39,7 @@ def build_result(state: RunState) -> Result:
         "status": state.status,
         "supervised": state.supervised,
         "stall": state.stall,
-        "cause": cause.to_json() if cause else None,
+        "cause": cast(ResultCause, asdict(cause)) if cause else None,
         "exit_code": state.exit_code,
         "created": spec.created,
         "started": state.started,

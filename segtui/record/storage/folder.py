@@ -103,6 +103,9 @@ class RunFolder:
     def task_file(self, rank: int) -> Path:
         return self.path / "tasks" / f"{rank}.json"
 
+    def slurm_job(self) -> str:
+        return str((read_json(self.slurm_file) or {}).get("job") or "")
+
     def resume_arguments(self) -> list[str]:
         return list((read_json(self.resume_file) or {}).get("arguments", ()))
 
@@ -121,16 +124,18 @@ class RunFolder:
         except OSError:
             return []
 
+    def attempt(self, rank: int, number: int) -> Attempt:
+        return Attempt(rank, number, self.path / "ranks" / f"{rank}.{number}")
+
     def new_attempt(self, rank: int) -> Attempt:
         number = 0
         while True:
-            path = self.path / "ranks" / f"{rank}.{number}"
             with contextlib.suppress(FileExistsError):
-                path.mkdir(parents=True)
+                self.attempt(rank, number).path.mkdir(parents=True)
                 self.result_file.unlink(missing_ok=True)
                 with contextlib.suppress(OSError):
                     os.utime(self.path.parent)  # a dashboard polls this one timestamp, and not every run
-                return Attempt(rank, number, path)
+                return self.attempt(rank, number)
             number += 1
 
     def claim_attempt(self, rank: int) -> Attempt:

@@ -13,6 +13,7 @@ from segtui.record.storage.files import read_json, write_json
 
 COMMAND, WATCH, PROBE = "command", "watch", "probe"
 PROFILED = (COMMAND, PROBE)  # the job is, or itself starts, a command of the user's own
+# The result of these is a time or a speed, which other programs on the machine would spoil.
 TIMING_PROBES = (PROBE, "step-probe", "loader-probe", "frame-latency", "track", "self-test")
 
 
@@ -63,11 +64,6 @@ class Spec:
     def only_watches(self) -> bool:
         """The job is a process that segtui did not start, and leaves alone when the run is stopped."""
         return self.workload == WATCH
-
-    @property
-    def is_timing_probe(self) -> bool:
-        """Its result is a time or a speed, which other programs on the machine would spoil."""
-        return self.workload in TIMING_PROBES
 
     @property
     def is_hooked(self) -> bool:

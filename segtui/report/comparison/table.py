@@ -8,7 +8,7 @@ from typing import Literal
 from segtui.record.schema.documents import Comparison, ComparisonRow, Paired, Ratio, Speed
 from segtui.record.storage.output import clean
 from segtui.report.tables import Table, table_text
-from segtui.units import MISSING, format_number, format_value
+from segtui.units import MISSING, counted, format_number, format_value
 
 MOST_IMAGES = 5
 TOO_FEW = "not enough runs"  # with one a side there is no interval. In JSON the verdict stays "no clear difference".
@@ -101,7 +101,7 @@ def _judged(row: ComparisonRow, comparison: Comparison) -> str:
 def _repeats(comparison: Comparison) -> str:
     """`3 runs, duration 2.1 s ±4%, val iou 0.712`, for a single variant, which has nothing to be compared with."""
     (row,), speed, quality = comparison["rows"], comparison["speed"], comparison["quality"]["name"]
-    parts = [f"{row['processes']} run{'s' * (row['processes'] != 1)}"]
+    parts = [counted(row["processes"], "run")]
     if row["speed"]["value"] is not None:
         parts.append(f"{speed.get('unit') or _title(speed['name'])} {_speed(speed['name'], row['speed'])}")
     if row["quality"]["value"] is not None:

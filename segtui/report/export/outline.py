@@ -21,7 +21,7 @@ from segtui.report.profile import profile_of, profile_rows
 from segtui.report.result_tables import result_tables
 from segtui.report.summary import GPU_SCOPES, headline, status_word
 from segtui.report.tables import Table
-from segtui.units import MISSING, format_bytes, format_duration, format_number, format_value
+from segtui.units import MISSING, counted, format_bytes, format_duration, format_number, format_value
 
 MOST_ROWS = 100
 LOG_LINES = 25
@@ -63,10 +63,6 @@ class Outline:
 
 def _date(t: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(t))
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
@@ -175,12 +171,11 @@ def _relative(value: Any, folder: str) -> Any:
 def _log(state: RunState) -> list[str]:
     """The end of the output of the first rank that did not end well."""
     ended = next((rank.attempt for rank in state.ranks if rank.status in ("failed", "lost")), None)
-    for attempt in state.folder.attempts():
-        if ended and (attempt.rank, attempt.number) == (ended.rank, ended.number):
-            output = OutputLines(attempt.output, LOG_LINES)
-            output.poll()
-            return [redact(line) for line in output.lines[-LOG_LINES:]]
-    return []
+    if ended is None:
+        return []
+    output = OutputLines(state.folder.attempt(ended.rank, ended.number).output, LOG_LINES)
+    output.poll()
+    return [redact(line) for line in output.lines[-LOG_LINES:]]
 
 
 def _rank_row(rank: Rank) -> list[str]:
@@ -236,7 +231,7 @@ def outline_of(subject: Subject) -> Outline:
         outline.tables |= {"Masks, paired by image": scores, **image_changes(subject.comparison)}
     _add_setup(outline, subject)
     if subject.comparison:
-        outline.about += [_counted(len(subject.variants), "variant"), _counted(len(subject.members), "run")]
+        outline.about += [counted(len(subject.variants), "variant"), counted(len(subject.members), "run")]
         outline.comparison = tabulate(subject.comparison)
         if subject.members:
             outline.tables["Runs"] = _runs(subject.members)

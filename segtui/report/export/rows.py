@@ -47,12 +47,11 @@ def _events(path: Path) -> Iterator[tuple[str, Event]]:
 
 def _rows(member: Member, state: RunState) -> Iterator[tuple[object, ...]]:
     clock = WorkClock(state)
-    folders = {(attempt.rank, attempt.number): attempt.path for attempt in state.folder.attempts()}
     for attempt in state.attempts:
         run = (spreadsheet_text(state.id), spreadsheet_text(member.label), attempt.rank, attempt.number)
         # Starting from the final trust leaves out the printed values that logged ones went on to replace.
         replay = _Replay(trust=dict(attempt.trust))
-        streams = map(_events, sorted(folders[attempt.rank, attempt.number].glob("*.jsonl")))
+        streams = map(_events, sorted(state.folder.attempt(attempt.rank, attempt.number).path.glob("*.jsonl")))
         for writer, event in heapq.merge(*streams, key=lambda item: item[1]["t"]):
             replay.apply(writer, event)
             phase = spreadsheet_text(replay.phases[-1][1]) if replay.phases else ""

@@ -12,7 +12,7 @@ from segtui.tui.content.banner import outcome, warning_lines
 from segtui.tui.state.snapshot import RunSnapshot
 from segtui.tui.text.grid import Column, lay_out
 from segtui.tui.text.styled import BOLD, GOOD, MUTED, PLAIN, WARN, Line, bar, hanging, ink, pairs, sections, wrap
-from segtui.units import format_number, some_names
+from segtui.units import counted, format_number, some_names
 
 MOST_ROWS = 200
 MOST_COPIES = 10
@@ -20,17 +20,13 @@ MOST_COPIES = 10
 Rows = Sequence[Mapping[str, Any]]
 
 
-def _counted(count: int, noun: str, ending: str = "s") -> str:
-    return f"{count:,} {noun}{ending * (count != 1)}"
-
-
 def _verdict(run: RunSnapshot, width: int) -> list[Line]:
     results = run.results
     splits = ", ".join(f"{row['images']:,} {row['split']}" for row in results.get("splits", ()))
-    found = _counted(results["images"], "image") + f" ({splits})" * bool(splits)
-    found += f" in {_counted(results['volumes'], 'volume')}" if "volumes" in results else ""
+    found = counted(results["images"], "image") + f" ({splits})" * bool(splits)
+    found += f" in {counted(results['volumes'], 'volume')}" if "volumes" in results else ""
     head = ink("Ready to train  ", GOOD + BOLD) if results["trainable"] else ink("Not ready to train  ", WARN + BOLD)
-    return hanging([head], f"{found}, {_counted(len(results['classes']), 'class', 'es')}", width)
+    return hanging([head], f"{found}, {counted(len(results['classes']), 'class', 'es')}", width)
 
 
 def _classes(classes: Rows, splits: Sequence[str], width: int) -> list[Line]:
@@ -57,7 +53,7 @@ def _classes(classes: Rows, splits: Sequence[str], width: int) -> list[Line]:
 def _sizes(results: Mapping[str, Any], width: int) -> list[Line]:
     found = []
     for row in results["sizes"]:
-        kind = f"{_counted(row['images'], 'image')}, {_counted(row['bands'], 'band')} of {row['type']}"
+        kind = f"{counted(row['images'], 'image')}, {counted(row['bands'], 'band')} of {row['type']}"
         found.append((f"{row['width']}×{row['height']}", kind))
     for row in results.get("intensity", ()):
         scale = f"scaled from {format_number(row['low'])} to {format_number(row['high'])}"

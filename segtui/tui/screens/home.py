@@ -14,10 +14,9 @@ from textual.containers import Horizontal
 from textual.widgets import Input
 from textual.worker import get_current_worker
 
-from segtui.record.state.run import LIVE
+from segtui.record.state.run import LIVE, Progress
 from segtui.record.storage.folder import RunFolder
 from segtui.report import summary
-from segtui.report.comparison.table import sweep_verdict
 from segtui.tui.content.overview import home_heading, offer_details, run_details
 from segtui.tui.screens.base import FedScreen
 from segtui.tui.screens.dialogs import KeyDialog
@@ -136,20 +135,16 @@ class HomeScreen(FedScreen[list[ListedRun]]):
         mark = [ink("■", ACCENT)] if entry.folder in self.picked else []
         if (result := entry.result) is None:
             return [mark, [ink(entry.folder.id)], [status_word("damaged")], [], [], [], [], [ink(entry.problem, MUTED)]]
-        progress, outcome = result["progress"], [ink(summary.headline(result))]
+        progress, outcome = Progress(**result["progress"]), [ink(summary.headline(result))]
         moving = entry.status in LIVE and not result.get("stall")
-        if moving and progress["total"]:
-            share = min((progress["done"] or 0) / progress["total"], 1)
-            outcome = [*bar(share, 10), ink(f" {int(share * 100)}% {progress['phase']}".rstrip())]
-            if progress["eta_s"] and self.has_class("wide"):
-                left = "left in this epoch" if progress.get("eta_of_phase") else "left"
-                outcome.append(ink(f", {format_duration(round(progress['eta_s']) or 1)} {left}", MUTED))
+        if moving and (share := progress.fraction) is not None:
+            outcome = [*bar(share, 10), ink(f" {int(share * 100)}% {progress.phase}".rstrip())]
+            if progress.eta_s and self.has_class("wide"):
+                outcome.append(ink(f", {format_duration(round(progress.eta_s) or 1)} {progress.left}", MUTED))
         elif moving and (loss := result["metrics"]["loss"].get("last")) is not None:
             outcome = [ink(f"loss {format_value('loss', loss)}")]
         elif result["cause"] and entry.status != "stopped":
             outcome.append(ink(f": {result['cause']['message'][:300]}", MUTED))
-        elif (comparison := result.get("comparison")) and entry.status == "ok":
-            outcome = [ink(sweep_verdict(comparison))]
         code, _, name = entry.folder.id.partition("-")
         return [
             mark,

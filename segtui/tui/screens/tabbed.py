@@ -126,7 +126,7 @@ class TabbedScreen(FedScreen[Snapshot]):
         elif self.page != (first := next(iter(self.pages))):
             self.action_page(first)
         elif not self.charts.let_go():
-            self.action_maximise() if self.has_class("maximised") else self.app.go_back()
+            self.action_maximise() if self.has_class("maximised") else self.app.action_go_back()
 
     def action_maximise(self) -> None:
         self.toggle_class("maximised")

@@ -50,7 +50,7 @@ class TopScreen(FedScreen[UsageSnapshot]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("tab", "switch", "processes/users/runs"),
         Binding("s", "sort", "sort", tooltip="Sort by GPU memory, CPU or RSS"),
-        Binding("escape", "back", "back", key_display="esc"),
+        Binding("escape", "app.go_back", "back", key_display="esc"),
     ]
 
     def __init__(self) -> None:
@@ -103,9 +103,6 @@ class TopScreen(FedScreen[UsageSnapshot]):
         for table in tables:
             table.set_class(table is chosen, "shown")
         self.set_focus(chosen)
-
-    def action_back(self) -> None:
-        self.app.go_back()
 
     def on_table_chosen(self, message: Table.Chosen) -> None:
         process = self.processes.current if message.table is self.processes else None
