@@ -46,6 +46,8 @@ def _free_gpu() -> str:
 
 
 def _print_once(as_json: bool) -> None:
+    from dataclasses import asdict
+
     from segtui.system.usage import UsageReader
     from segtui.tui.content.top import plain_text
 
@@ -54,7 +56,7 @@ def _print_once(as_json: bool) -> None:
     time.sleep(MEASURE_S)
     usage = reader.read()
     if as_json:
-        print_json(usage.to_json())
+        print_json({"schema": 1, **asdict(usage)})
     else:
         click.echo(plain_text(usage, shutil.get_terminal_size((120, 24)).columns, MOST_PROCESSES))
 

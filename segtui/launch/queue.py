@@ -18,13 +18,13 @@ from segtui.record.storage.folder import RunFolder, cannot_create_run, make_home
 from segtui.record.storage.spec import Spec
 from segtui.supervise.leftovers import abandoned_variants, leftovers, open_runs
 from segtui.supervise.queueing import spare_gpus, takes_any_gpu
-from segtui.system.machine import auto_device, hardware
+from segtui.system.machine import auto_device, devices, hardware
 
 WAIT_S = 600  # each launch holds the queue only while it lists the runs and adds its own
 
 
 def _device(name: str) -> tuple[str, str]:
-    kind, _, index = (auto_device() if name == "auto" else name).partition(":")
+    kind, _, index = (auto_device(devices()) if name == "auto" else name).partition(":")
     return kind, index or "0"
 
 

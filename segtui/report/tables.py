@@ -1,4 +1,4 @@
-"""Tables as cells of text, and as plain aligned lines, which stay readable in a log and load faster than a table library."""
+"""Tables as cells, and as plain aligned text, which stays readable in a log and loads faster than a table library."""
 
 from __future__ import annotations
 

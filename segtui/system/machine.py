@@ -7,6 +7,7 @@ import functools
 import os
 import platform
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -95,6 +96,6 @@ def devices() -> list[Device]:
     return [cpu, *_cuda_devices(), mps]
 
 
-def auto_device() -> str:
+def auto_device(found: Sequence[Device]) -> str:
     """The first device that torch is likely to offer. Among several GPUs, a workload goes on to choose a free one."""
-    return next((device.name for device in devices()[1:] if device.available), "cpu")
+    return next((device.name for device in found[1:] if device.available), "cpu")

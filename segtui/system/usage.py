@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from socket import gethostname
-from typing import Any
 
 import psutil
 
@@ -21,8 +20,6 @@ from segtui.system.gpu import Gpu, GpuReading, known_sum
 from segtui.system.gpu_watch import has_gpu_open, in_container
 from segtui.system.holders import Process, ProcessScanner
 from segtui.system.memory import SHM, Cgroup
-
-SCHEMA = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,9 +85,6 @@ class Usage:
     users: list[Holder] = field(default_factory=list)
     runs: list[Holder] = field(default_factory=list)
     processes: list[Process] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **asdict(self)}
 
 
 def heaviest_first(holder: Process | Holder) -> tuple[float, ...]:

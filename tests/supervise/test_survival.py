@@ -15,6 +15,7 @@ from segtui.record.state.reader import read_run
 from segtui.record.storage.folder import list_runs
 from segtui.record.storage.identity import Identity
 from segtui.record.storage.output import SEGMENT_BYTES, OutputLines
+from segtui.record.storage.spec import Spec
 from tests.runs import ended, output, start_command, start_python, state_when, until
 
 TICKER = "import os, sys, time\nwhile not os.path.exists(sys.argv[1]): print('loss=0.5'); time.sleep(0.05)"
@@ -179,7 +180,7 @@ def test_no_secret_reaches_the_run_folder(monkeypatch):
 
 def test_a_queued_run_waits_for_its_turn(tmp_path):
     first = start_python(TICKER, tmp_path / "end")
-    assert [result["id"] for result in queue.ahead_of(spec_of("true"))] == [first.id]
+    assert [result["id"] for result in queue.ahead_of(Spec("command"))] == [first.id]
     second = start_run(replace(first.spec(), after=[first.id]))
     assert state_when(second, lambda state: "waiting" in state.progress.phase).status == "queued"
     (tmp_path / "end").touch()

@@ -10,7 +10,7 @@ import pynvml
 import pytest
 from click.testing import CliRunner
 
-from segtui.cli.top import top
+from segtui.cli.machine import top
 from segtui.errors import UnavailableError
 from segtui.launch import control
 from segtui.system.holders import short_command

@@ -135,9 +135,10 @@ class HomeScreen(FedScreen[list[ListedRun]]):
         mark = [ink("■", ACCENT)] if entry.folder in self.picked else []
         if (result := entry.result) is None:
             return [mark, [ink(entry.folder.id)], [status_word("damaged")], [], [], [], [], [ink(entry.problem, MUTED)]]
-        progress, outcome = Progress(**result["progress"]), [ink(summary.headline(result))]
+        outcome = [ink(summary.headline(result))]
         moving = entry.status in LIVE and not result.get("stall")
-        if moving and (share := progress.fraction) is not None:
+        progress = Progress(**result["progress"]) if moving else Progress()
+        if (share := progress.fraction) is not None:
             outcome = [*bar(share, 10), ink(f" {int(share * 100)}% {progress.phase}".rstrip())]
             if progress.eta_s and self.has_class("wide"):
                 outcome.append(ink(f", {format_duration(round(progress.eta_s) or 1)} {progress.left}", MUTED))

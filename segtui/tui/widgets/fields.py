@@ -13,7 +13,7 @@ from textual.message import Message
 from textual.widgets import Input
 
 from segtui.record.storage.output import clean
-from segtui.system.machine import Device
+from segtui.system.machine import Device, auto_device
 from segtui.tui.state.form_values import Field
 from segtui.tui.text.styled import (
     ACCENT,
@@ -86,12 +86,6 @@ class Choice(Panel, can_focus=True):
         self.post_message(self.Changed())
 
 
-def free_memory(device: Device) -> str:
-    if device.free_bytes is None:
-        return "free memory n/a"
-    return f"{format_bytes(device.free_bytes)} free of {format_bytes(device.total_bytes)}"
-
-
 class DevicePicker(Choice):
     def __init__(self, devices: Sequence[Device], value: str) -> None:
         super().__init__(["auto", *(device.name for device in devices)], value)
@@ -99,11 +93,11 @@ class DevicePicker(Choice):
 
     def _about(self, name: str) -> Line:
         if (device := self._devices.get(name)) is None:
-            likely = next((each for each in list(self._devices.values())[1:] if each.available), self._devices["cpu"])
-            return [ink(f"likely {likely.name}" if name == "auto" else "", MUTED)]
+            return [ink(f"likely {auto_device(list(self._devices.values()))}" if name == "auto" else "", MUTED)]
         if not device.available:
             return [ink(f"✗ {device.reason}", MUTED)]
-        return [ink(free_memory(device)), ink(f"  {device.label}", MUTED)]
+        free = f"{format_bytes(device.free_bytes)} free of {format_bytes(device.total_bytes)}"
+        return [ink("free memory n/a" if device.free_bytes is None else free), ink(f"  {device.label}", MUTED)]
 
     def draw(self, width: int, height: int) -> list[Line]:
         rows = (fit(self.option(index), 10) + self._about(name) for index, name in enumerate(self.choices))

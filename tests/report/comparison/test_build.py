@@ -192,5 +192,5 @@ def test_text_fits_the_width_loses_no_cell_and_passes_no_control_character(monke
 
 
 def test_showing_a_comparison_imports_nothing_heavy():
-    code = "import sys, segtui.report.comparison.text; sys.exit(bool({'scipy', 'pydantic', 'numpy'} & {*sys.modules}))"
+    code = "import sys, segtui.report.comparison.table; sys.exit(bool({'scipy', 'pydantic', 'numpy'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

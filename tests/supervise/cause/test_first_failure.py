@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import asdict
 
 import pytest
 from hypothesis import given, settings
@@ -251,7 +252,7 @@ def test_of_ranks_with_their_own_supervisors_the_first_to_fail_gives_the_cause()
     folder = create_run(Spec("command", ranks=3))
     for rank, t, kind in ((0, 1, "rank-lost"), (1, 3, "exception"), (2, 2, "gpu-oom")):
         writer = EventWriter(folder.claim_attempt(rank).events)
-        writer.emit("end", t=t, status="failed", cause=Cause(kind, "why").to_json())
+        writer.emit("end", t=t, status="failed", cause=asdict(Cause(kind, "why")))
         writer.close()
     assert read_run(folder).cause == Cause("gpu-oom", "Rank 2: why")
 

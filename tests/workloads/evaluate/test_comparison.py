@@ -27,7 +27,7 @@ def test_evaluations_are_paired_by_image(evaluate, predict):
     paired = qualities[3]["paired"]
     assert paired["gain"] == pytest.approx(states[3].results["miou"] - states[0].results["miou"])
     assert [[change["image"] for change in paired[side]] for side in ("gained", "lost")] == [["v1"], ["v4"]]
-    text = comparison_text(comparison, width=120)
+    text = comparison_text(comparison)
     assert "Lost most" in text and "better" in text.splitlines()[2]
 
 
