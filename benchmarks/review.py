@@ -23,7 +23,8 @@ from segtui.data.classes import Class, default_colour
 from segtui.record.events.lines import encode
 from segtui.record.storage.folder import RunFolder, create_run
 from segtui.record.storage.spec import Spec
-from segtui.review.writer import ReviewWriter, Source
+from segtui.review.index import Origin
+from segtui.review.writer import ReviewWriter
 
 CLASSES = [Class(number, f"kind {number}", default_colour(number)) for number in range(11)]
 LEGEND = "wrong class"
@@ -37,7 +38,7 @@ def scored_run(images: int, photo: Path) -> RunFolder:
     with ReviewWriter(folder.artifacts, CLASSES) as review:
         for number in range(images):
             truth = random.integers(len(CLASSES), size=(6, 8), dtype=np.int16).repeat(60, 0).repeat(60, 1)
-            review.add(f"image-{number:05}", Source(photo), truth, np.roll(truth, 7, 1), random.random())
+            review.add(f"image-{number:05}", Origin.of_file(photo), truth, np.roll(truth, 7, 1), random.random())
     return folder
 
 

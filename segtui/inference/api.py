@@ -63,7 +63,7 @@ class Model:
         if refusal := self._expected.refusal("The image", every_few(pixels), deep=pixels.dtype != np.uint8):
             raise refusal
         read, shape = as_reader(pixels, None)
-        return iter([Frame(None, shape, read, self._predictor.intensity)])
+        return iter([Frame(None, shape, read, self._expected.intensity)])
 
 
 def load_model(model: str | os.PathLike[str], device: str = "auto", *, allow_unlike: bool = False) -> Model:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
 from segtui.data.classes import Class
-from segtui.data.rasters.intensity import Intensity
 from segtui.inference.prediction import Pixels, Prediction
 from segtui.inference.weights import check_model, description_of, find_weights, is_ultralytics
 from segtui.models.preprocessing import Preprocessing
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 
 class Predictor(Protocol):
     classes: tuple[Class, ...]
-    intensity: Intensity
     trained_on: frozenset[str]  # the digests of its training images, where those are known
 
     def predict(self, raw: Pixels, shape: tuple[int, int] | None = None, *, confidence: bool = True) -> Prediction:
@@ -28,8 +26,7 @@ class Predictor(Protocol):
 
 class SemanticPredictor:
     def __init__(self, model: SemanticModel) -> None:
-        self.model, self.trained_on = model, model.trained_on
-        self.classes, self.intensity = model.objective.classes, model.preprocessing.intensity
+        self.model, self.classes, self.trained_on = model, model.objective.classes, model.trained_on
 
     def predict(self, raw: Pixels, shape: tuple[int, int] | None = None, *, confidence: bool = True) -> Prediction:
         from segtui.inference.tiling import predict

@@ -25,7 +25,6 @@ MOST_PIXELS = 2_100_000
 class YoloPredictor:
     """Objects of YOLO's class k have the id k + 1, and 0 is the background. A semantic model keeps its ids."""
 
-    intensity = Intensity()
     trained_on: frozenset[str] = frozenset()
 
     def __init__(self, weights: Path, device: torch.device, conf: float | None = None) -> None:
@@ -40,7 +39,7 @@ class YoloPredictor:
     @torch.inference_mode()
     def predict(self, raw: Pixels, shape: tuple[int, int] | None = None, *, confidence: bool = True) -> Prediction:
         read, shape = as_reader(raw, shape)
-        photo, step = reduced_photo(read, shape, self.intensity, MOST_PIXELS)
+        photo, step = reduced_photo(read, shape, Intensity(), MOST_PIXELS)
         result = self._model.predict(source=np.ascontiguousarray(photo[..., ::-1]), **self._arguments)[0]
         if self._model.task == "segment":
             return Prediction.of_instances(_instances(result, step, shape))

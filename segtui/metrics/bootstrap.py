@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -17,21 +17,13 @@ from scipy.special import stdtrit
 
 from segtui.metrics.image_counts import ImageCounts, by_group
 from segtui.metrics.overlap import Overlap, known_mean
+from segtui.metrics.ratios import Estimate
 
 RESAMPLES = 2000
 _NUMBERS_AT_ONCE = 1 << 21
 
 
-@dataclass(frozen=True)
-class Interval:
-    """`low` and `high` are None where only one image or volume has anything to say."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-
-
-def iou_intervals(images: Sequence[ImageCounts]) -> tuple[Interval, dict[int, Interval]]:
+def iou_intervals(images: Sequence[ImageCounts]) -> tuple[Estimate, dict[int, Estimate]]:
     """For the mean IoU, and by id for each class that occurs. At least one pixel must be labelled."""
     ids = _ids(images)
     table = by_group(images, ids)
@@ -41,7 +33,7 @@ def iou_intervals(images: Sequence[ImageCounts]) -> tuple[Interval, dict[int, In
     return _interval(known_mean(ious), table.shape[0], 0), by_class
 
 
-def miou_gain(ours: Sequence[Sequence[ImageCounts]], theirs: Sequence[Sequence[ImageCounts]]) -> Interval:
+def miou_gain(ours: Sequence[Sequence[ImageCounts]], theirs: Sequence[Sequence[ImageCounts]]) -> Estimate:
     """The mean IoU of some evaluations less that of others, all of the same images, which are drawn alike for all."""
     # Evaluations may differ in group_by. The one with the fewest groups claims the least.
     groups = min(
@@ -77,13 +69,13 @@ def _ious(sums: np.ndarray) -> np.ndarray:
     return Overlap(*np.split(sums, 3, axis=1)).iou
 
 
-def _interval(scores: np.ndarray, groups: int, least: float) -> Interval:
+def _interval(scores: np.ndarray, groups: int, least: float) -> Estimate:
     value = float(scores[0])
     if groups < 2:
-        return Interval(value)
+        return Estimate(value)
     error = float(np.nanstd(scores[1 : 1 + RESAMPLES])) * math.sqrt(groups / (groups - 1))
     margin = float(stdtrit(min(_freedom(scores[1 + RESAMPLES :]), groups - 1), 0.975)) * error
-    return Interval(value, max(value - margin, least), min(value + margin, 1.0))
+    return Estimate(value, max(value - margin, least), min(value + margin, 1.0))
 
 
 def _freedom(left_out: np.ndarray) -> float:

@@ -36,7 +36,7 @@ class Outlines:
 
     def __init__(self, spacing: Sequence[float] = (1, 1)) -> None:
         self._spacing = spacing
-        self._sides = _Side(solid=len(spacing) == 3), _Side(solid=len(spacing) == 3)
+        self._sides = _Side(in_3d=len(spacing) == 3), _Side(in_3d=len(spacing) == 3)
 
     def add(self, truth: np.ndarray, predicted: np.ndarray, index: int = 0) -> None:
         self._sides[0].add(truth, index)
@@ -76,9 +76,9 @@ class Outlines:
 class _Side:
     """The outline pixels of the labels, or of the prediction, as flat indices by class id."""
 
-    def __init__(self, solid: bool) -> None:
+    def __init__(self, in_3d: bool) -> None:
         self.shape = 0, 0
-        self._solid = solid
+        self._in_3d = in_3d
         self._slices: dict[int, np.ndarray] = {}
         self._points: defaultdict[int, list[np.ndarray]] = defaultdict(list)
         self._count = 0
@@ -107,7 +107,7 @@ class _Side:
                 return
             rows, above = slice(top, top + step), min(top, 1)
             edges = _edges(ids[top - above : top + step + 1])[above : above + step]
-            for neighbour in map(self._slices.get, (index - 1, index + 1)) if self._solid else ():
+            for neighbour in map(self._slices.get, (index - 1, index + 1)) if self._in_3d else ():
                 edges |= True if neighbour is None else neighbour[rows] != ids[rows]
             edges &= ids[rows] != IGNORE
             points, owners = np.flatnonzero(edges) + (index * height + top) * width, ids[rows][edges]

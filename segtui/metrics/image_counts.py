@@ -58,13 +58,8 @@ def write_counts(path: Path, images: Sequence[ImageCounts]) -> None:
         file.write(json.dumps(msgspec.to_builtins({"images": images}), separators=(",", ":")).encode())
 
 
-@dataclass(frozen=True)
-class _File:
-    images: list[ImageCounts]
-
-
 def read_counts(path: Path) -> list[ImageCounts]:
     try:
-        return msgspec.convert(json.loads(path.read_bytes()), _File).images
-    except (OSError, ValueError, RecursionError, msgspec.ValidationError):
+        return msgspec.convert(json.loads(path.read_bytes())["images"], list[ImageCounts])
+    except (OSError, KeyError, TypeError, ValueError, RecursionError, msgspec.ValidationError):
         raise InputError(f"{path} is missing or damaged.", "Run the evaluation again.") from None

@@ -21,7 +21,7 @@ UNCLEAR: SpeedVerdict = "no clear difference"
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure and its 95% interval. `low` and `high` are None when there are too few processes for one."""
+    """A figure and its 95% interval. `low` and `high` are None when there are too few processes or images for one."""
 
     value: float
     low: float | None = None

@@ -51,7 +51,7 @@ class Errors:
 
     def __init__(self, review: Review, entry: ScoredImage, class_id: int | None = None) -> None:
         self.review, self.entry, self.class_id = review, entry, class_id
-        self.maps = Maps(review.folder, entry)
+        self.maps = Maps(review, entry)
 
     def of_interest(self, labels: np.ndarray) -> np.ndarray:
         if (objects := self.entry.objects) is not None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
@@ -15,6 +15,9 @@ from segtui.errors import InputError, first_line
 from segtui.record.events.lines import FORMAT
 from segtui.record.storage.files import atomic_write
 from segtui.review.files import FOLDER, index_file
+
+if TYPE_CHECKING:
+    from segtui.data.rasters import Raster
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Side = Annotated[int, msgspec.Meta(gt=0)]
@@ -41,6 +44,18 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     planes: Literal["auto", "bands", "slices"] = "auto"  # how a TIFF's pages were read
     series: Count | None = None  # of an OME-TIFF that has several
 
+    @classmethod
+    def of_file(cls, path: Path, **within: Any) -> Origin:
+        """`path` may also be a folder of frames. `within` says where in it the photo is."""
+        if not path.is_file():
+            return cls(str(path.absolute()), **within)
+        return cls(str(path.absolute()), path.stat().st_size, int(path.stat().st_mtime), **within)
+
+    @classmethod
+    def of(cls, raster: Raster, slice: int | None = None) -> Origin:
+        more = tuple(str(other.path.absolute()) for other in raster.more)
+        return cls.of_file(raster.path, slice=slice, more=more, planes=raster.planes, series=raster.series)
+
 
 class ScoredImage(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
     name: str
@@ -55,34 +70,27 @@ class ScoredImage(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
     note: str = ""
     region: Box | None = None  # what the note is about
     rank: Count | None = None  # of the note: 0 is the one to look at first
-    pack: str = ""  # filled in by the reader
 
 
-class Index(msgspec.Struct):
-    """As it is stored."""
+class Review(msgspec.Struct, eq=False, dict=True):
+    """Its fields are those of the index file."""
 
     format: int
     pack: Annotated[str, msgspec.Meta(pattern=r"^[\w.-]+$")]
     score_name: str
-    noun: str
-    caption: str
+    noun: str  # what a label is: "class" or "object"
+    about: str = msgspec.field(name="caption")  # which weights were scored
     background: int | None
-    classes: list[Label]
+    labels: list[Label] = msgspec.field(name="classes")
     intensity: dict[str, Any] | None
-    images: list[ScoredImage]
+    images: list[ScoredImage]  # `read_review` puts the worst first
     parts: int = 1  # a field of format 1, which has always been 1
 
+    folder = Path()  # set by `read_review` and not stored, since a run may be moved
 
-@dataclass(frozen=True, eq=False)
-class Review:
-    folder: Path
-    score_name: str
-    noun: str  # what a label is: "class" or "object"
-    about: str  # which weights were scored
-    background: int | None
-    classes: dict[int, Label]
-    intensity: dict[str, Any] | None
-    images: list[ScoredImage]  # worst first
+    @cached_property
+    def classes(self) -> dict[int, Label]:
+        return {label.id: label for label in self.labels}
 
     def worst_classes(self, entry: ScoredImage) -> list[tuple[int, float]]:
         """Without the background, unless it is a class of objects."""
@@ -101,42 +109,31 @@ def worst_first(entry: ScoredImage) -> tuple[bool, float]:
     return entry.score is None, entry.score or 0.0
 
 
-def write_index(path: Path, index: Index) -> None:
+def write_index(path: Path, review: Review) -> None:
     # The standard encoder keeps the bytes of a file name that is not UTF-8, which msgspec's refuses.
     with atomic_write(path, sync=False) as file:
-        file.write(json.dumps(msgspec.to_builtins(index), separators=(",", ":")).encode() + b"\n")
+        file.write(json.dumps(msgspec.to_builtins(review), separators=(",", ":")).encode() + b"\n")
 
 
 def read_review(artifacts: Path) -> Review | None:
     """None if the run has no review."""
-    if (index := _read_index(index_file(artifacts))) is None:
-        return None
-    for entry in index.images:
-        entry.pack = index.pack
-    classes, images = {label.id: label for label in index.classes}, sorted(index.images, key=worst_first)
-    return Review(
-        artifacts / FOLDER,
-        index.score_name,
-        index.noun,
-        index.caption,
-        index.background,
-        classes,
-        index.intensity,
-        images,
-    )
+    if review := _read_index(index_file(artifacts)):
+        review.folder = artifacts / FOLDER
+        review.images.sort(key=worst_first)
+    return review
 
 
-def _read_index(path: Path) -> Index | None:
+def _read_index(path: Path) -> Review | None:
     try:
         text = path.read_bytes()
         # Six times as quick, but it refuses a name that is not UTF-8, and can't tell a newer format from damage.
         with contextlib.suppress(msgspec.DecodeError):
-            if (index := msgspec.json.decode(text, type=Index)).format == FORMAT:
+            if (index := msgspec.json.decode(text, type=Review)).format == FORMAT:
                 return index
         document = json.loads(text)
         if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
             raise InputError(f"{path} is of format {document['format']}, and this segtui reads {FORMAT}.", "Upgrade.")
-        return msgspec.convert(document, Index)
+        return msgspec.convert(document, Review)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:

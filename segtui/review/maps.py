@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from segtui.errors import InputError
-from segtui.review.index import ScoredImage, Span
+from segtui.review.index import Review, ScoredImage, Span
 
 BAND_PIXELS = 1 << 22
 _STORED = np.dtype("<i4")
@@ -50,8 +50,8 @@ def read_span(pack: Path, span: Span) -> bytes:
 
 
 class Maps:
-    def __init__(self, folder: Path, entry: ScoredImage) -> None:
-        self._pack, self._entry = folder / entry.pack, entry
+    def __init__(self, review: Review, entry: ScoredImage) -> None:
+        self._pack, self._entry = review.folder / review.pack, entry
         if len(entry.bands) != -(-entry.shape[0] // entry.band_rows):
             raise self._damaged()
 

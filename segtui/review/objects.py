@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import statistics
-
 import numpy as np
 
 from segtui.data.classes import IGNORE
 from segtui.data.instances import Instances
-from segtui.metrics.matching import overlapping
 
 
 def object_maps(true: Instances, found: Instances, ignored: np.ndarray | bool) -> tuple[np.ndarray, np.ndarray]:
@@ -23,11 +20,3 @@ def object_maps(true: Instances, found: Instances, ignored: np.ndarray | bool) -
         right[box][pixels & inside] = wrong[box][pixels & ~inside] = index + 1
     truth = true.id_map().astype(np.int32)
     return np.where(ignored & (truth == 0), IGNORE, truth), np.where(wrong > 0, wrong, right)
-
-
-def class_ious(true: Instances, found: Instances) -> dict[int, float]:
-    """For each class, the mean IoU of its objects with the found masks of their indices."""
-    pairs, ious = overlapping(true, found), np.zeros(len(true))
-    own = pairs.take(pairs.true == pairs.found)
-    ious[own.true] = own.ious
-    return {class_id: statistics.fmean(ious[true.class_ids == class_id]) for class_id in set(true.class_ids.tolist())}

@@ -27,10 +27,6 @@ def overview_factor(shape: tuple[int, ...]) -> int:
     return -(-max(shape[:2]) // OVERVIEW_SIDE)
 
 
-def reduced(pixels: np.ndarray) -> np.ndarray:
-    return np.asarray(Image.fromarray(pixels).reduce(overview_factor(pixels.shape)))
-
-
 class Originals:
     """Only the file that was read last stays open, as it may be a gigabyte of pixels."""
 

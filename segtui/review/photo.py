@@ -76,7 +76,7 @@ class Photo:
     def _copy(self) -> Image.Image | None:
         if self._entry.copy is None:
             return None
-        encoded = read_span(self._review.folder / self._entry.pack, self._entry.copy)
+        encoded = read_span(self._review.folder / self._review.pack, self._entry.copy)
         try:
             return Image.open(io.BytesIO(encoded), formats=["JPEG"]).convert("RGB")
         except (OSError, Image.DecompressionBombError):

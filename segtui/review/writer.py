@@ -7,53 +7,32 @@ import io
 import itertools
 import math
 import os
+import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from segtui.data.classes import IGNORE, Class, is_background
-from segtui.data.instances import Instances
-from segtui.data.rasters import Raster
-from segtui.data.rasters.header import Planes
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.record.events.lines import FORMAT
 from segtui.review.files import FOLDER, index_file
-from segtui.review.index import Box, Index, Label, Origin, ScoredImage, Span, worst_first, write_index
+from segtui.review.index import Box, Label, Origin, Review, ScoredImage, Span, worst_first, write_index
 from segtui.review.maps import band_rows, count_pairs, pack_runs, to_runs
-from segtui.review.objects import class_ious, object_maps
-from segtui.review.originals import Originals, reduced
+from segtui.review.originals import Originals, overview_factor
 
 COPIES = 50
 COPY_BYTES = 32 << 20
 
-
-@dataclass(frozen=True)
-class Source:
-    """An image file, a slice of a stack, or a frame of a video or of a folder of frames."""
-
-    path: Path
-    slice: int | None = None
-    frame: int | None = None
-    more: tuple[Path, ...] = ()  # files with further bands
-    planes: Planes = "auto"
-    series: int | None = None
-
-    @classmethod
-    def of(cls, raster: Raster, slice: int | None = None) -> Source:
-        return cls(raster.path, slice, None, tuple(other.path for other in raster.more), raster.planes, raster.series)
-
-
 # A function gives uint8 RGB for a photo that is in no file. It is called at the end, and only for the worst images.
-Photo = Source | Callable[[], np.ndarray]
+Photo = Origin | Callable[[], np.ndarray]
 
 
 class ReviewWriter:
-    """An earlier review stays whole until `close` replaces it. As a context manager, a failure leaves it as it was.
+    """A context manager. An earlier review stays whole, and is replaced only when the block ends well.
 
     `intensity` turns deep or many-band files into pictures. With the noun "object", the classes are the objects of
     a video.
@@ -71,14 +50,14 @@ class ReviewWriter:
     ) -> None:
         self._index_file = index_file(artifacts)
         self._pack = artifacts / FOLDER / f"pack.0.{os.urandom(4).hex()}.bin"
-        self._index = Index(
+        self._index = Review(
             format=FORMAT,
             pack=self._pack.name,
             score_name=score_name,
             noun=noun,
-            caption=caption,
+            about=caption,
             background=_background(classes),
-            classes=[Label(each.id, each.name, each.colour) for each in classes],
+            labels=[Label(each.id, each.name, each.colour) for each in classes],
             intensity=intensity.to_json() if intensity else None,
             images=[],
         )
@@ -92,28 +71,48 @@ class ReviewWriter:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        if error is None:
-            self.close()
-        else:
-            self.discard()
+        try:
+            if error is None:
+                self._index.images = list(self._entries.values())
+                self._copy_worst()
+                self._file.close()
+                write_index(self._index_file, self._index)
+                for pack in self._pack.parent.glob("pack.0.*.bin"):
+                    if pack != self._pack:
+                        pack.unlink(missing_ok=True)
+        finally:
+            if not self._file.closed:
+                self._pack.unlink(missing_ok=True)
+                with contextlib.suppress(OSError):  # closing writes what is left, which a full disk refuses
+                    self._file.close()
 
     def add(self, name: str, photo: Photo, truth: np.ndarray, predicted: np.ndarray, score: float | None) -> None:
         """Two maps of class ids at the photo's size. IGNORE is unscored in the truth, and no class in a prediction."""
-        entry, pairs = self._store(name, photo, truth, predicted, score)
+        if truth.ndim != 2 or truth.shape != predicted.shape:
+            raise ValueError(f"The truth of {name} has shape {truth.shape}, and its prediction {predicted.shape}.")
+        if name in self._entries:
+            raise ValueError(f"Two images of one review are both named {name}.")
+        height, width = truth.shape
+        score = None if score is None or not math.isfinite(score) else float(score)
+        self._entries[name] = entry = ScoredImage(name, (height, width), score, [], band_rows(width), [])
+        pairs: Counter[tuple[int, int]] = Counter()
+        for top in range(0, height, entry.band_rows):
+            runs = to_runs(truth[top : top + entry.band_rows], predicted[top : top + entry.band_rows])
+            entry.bands.append(self._append(pack_runs(runs)))
+            pairs.update(count_pairs(runs))
         entry.ious = _rounded(_class_ious(pairs))
+        if isinstance(photo, Origin):
+            entry.origin = photo
+        else:
+            self._drawn[name] = photo
 
     def add_objects(
-        self,
-        name: str,
-        photo: Photo,
-        true: Instances,
-        found: Instances,
-        ignored: np.ndarray | bool,
-        score: float | None,
+        self, name: str, photo: Photo, maps: tuple[np.ndarray, np.ndarray], class_ids: np.ndarray, ious: Sequence[float]
     ) -> None:
-        """Each found mask is the prediction for the true object of its index. `ignored` marks the unscored pixels."""
-        entry, _ = self._store(name, photo, *object_maps(true, found, ignored), score)
-        entry.objects, entry.ious = true.class_ids.tolist(), _rounded(class_ious(true, found))
+        """`maps` are those of `object_maps`. Each object has a class and an IoU, and the image scores their mean."""
+        self.add(name, photo, *maps, statistics.fmean(ious))
+        by_class = {one: statistics.fmean(np.compress(class_ids == one, ious)) for one in set(class_ids.tolist())}
+        self._entries[name].objects, self._entries[name].ious = class_ids.tolist(), _rounded(by_class)
 
     def note(self, name: str, text: str, region: Box | None = None) -> None:
         """A remark to show with an image that was added, and the (top, left, height, width) that it is about.
@@ -124,50 +123,6 @@ class ReviewWriter:
         entry.note, entry.rank = text, next(self._ranks)
         entry.region = (int(region[0]), int(region[1]), int(region[2]), int(region[3])) if region else None
 
-    def close(self) -> None:
-        if self._file.closed:
-            return
-        try:
-            self._index.images = list(self._entries.values())
-            self._copy_worst()
-            self._file.close()
-        except BaseException:
-            self.discard()
-            raise
-        write_index(self._index_file, self._index)
-        for pack in self._pack.parent.glob("pack.0.*.bin"):
-            if pack != self._pack:
-                pack.unlink(missing_ok=True)
-
-    def discard(self) -> None:
-        """Drop what was added, unless it has been closed."""
-        if not self._file.closed:
-            self._pack.unlink(missing_ok=True)
-            with contextlib.suppress(OSError):  # closing writes what is left, which a full disk refuses
-                self._file.close()
-
-    def _store(
-        self, name: str, photo: Photo, truth: np.ndarray, predicted: np.ndarray, score: float | None
-    ) -> tuple[ScoredImage, Counter[tuple[int, int]]]:
-        if truth.ndim != 2 or truth.shape != predicted.shape:
-            raise ValueError(f"The truth of {name} has shape {truth.shape}, and its prediction {predicted.shape}.")
-        if name in self._entries:
-            raise ValueError(f"Two images of one review are both named {name}.")
-        height, width = truth.shape
-        score = None if score is None or not math.isfinite(score) else float(score)
-        entry = ScoredImage(name, (height, width), score, [], band_rows(width), [])
-        pairs: Counter[tuple[int, int]] = Counter()
-        for top in range(0, height, entry.band_rows):
-            runs = to_runs(truth[top : top + entry.band_rows], predicted[top : top + entry.band_rows])
-            entry.bands.append(self._append(pack_runs(runs)))
-            pairs.update(count_pairs(runs))
-        if isinstance(photo, Source):
-            entry.origin = _origin(photo)
-        else:
-            self._drawn[name] = photo
-        self._entries[name] = entry
-        return entry, pairs
-
     def _append(self, data: bytes) -> Span:
         return self._file.tell(), self._file.write(data)
 
@@ -177,11 +132,11 @@ class ReviewWriter:
         with contextlib.closing(Originals(self._index.intensity)) as originals:
             for entry in sorted(worst, key=_reading_order):
                 try:
-                    pixels = originals.overview(entry) if entry.origin else reduced(self._drawn[entry.name]())
+                    pixels = originals.overview(entry) if entry.origin else self._drawn[entry.name]()
                 except InputError:  # the scores stand, and the screen says why there is no photo
                     continue
-                encoded = io.BytesIO()
-                Image.fromarray(pixels).save(encoded, "JPEG", quality=90, subsampling=0)
+                picture, encoded = Image.fromarray(pixels).reduce(overview_factor(pixels.shape)), io.BytesIO()
+                picture.save(encoded, "JPEG", quality=90, subsampling=0)
                 copies[entry.name] = encoded.getvalue()
         end = self._file.tell() + COPY_BYTES
         for entry in worst:
@@ -198,14 +153,6 @@ def _background(classes: Sequence[Class]) -> int | None:
     """The class whose absence is "missed" and not "wrong class". A street scene has none."""
     named = [each.id for each in classes if is_background(each.name)]
     return named[0] if named else 0 if len(classes) == 2 and classes[0].id == 0 else None
-
-
-def _origin(source: Source) -> Origin:
-    path = source.path.absolute()
-    status = path.stat() if path.is_file() else None
-    size, modified = (status.st_size, int(status.st_mtime)) if status else (None, None)
-    more = tuple(str(other.absolute()) for other in source.more)
-    return Origin(str(path), size, modified, source.slice, source.frame, more, source.planes, source.series)
 
 
 def _class_ious(pairs: Counter[tuple[int, int]]) -> dict[int, float]:

@@ -12,7 +12,8 @@ from PIL import Image
 
 from segtui.data.classes import IGNORE, Class, default_colour
 from segtui.data.video import frame_files
-from segtui.review.writer import Photo, ReviewWriter, Source
+from segtui.review.index import Origin
+from segtui.review.writer import Photo, ReviewWriter
 from segtui.tracking.clip import Clip, TrueMasks
 from segtui.tracking.overlaps import Overlaps
 from segtui.tracking.score import Score
@@ -30,7 +31,7 @@ def write_review(job: Job, clip: Clip, truth: TrueMasks, score: Score, masks: Pa
     def photo(index: int) -> Photo:
         if clip.circles:
             return partial(clip.circles.frame, index)
-        return Source(files[index]) if files else Source(clip.path, frame=index)
+        return Origin.of_file(files[index]) if files else Origin.of_file(clip.path, frame=index)
 
     job.report.phase("review", total=len(score.frames), unit="frames")
     with ReviewWriter(job.artifacts, classes, score_name="IoU", noun="object") as review:

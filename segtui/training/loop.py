@@ -68,7 +68,10 @@ class Trainer(Generic[Batch]):
         progress = self._progress
         if progress.steps:
             print(f"resuming after step {progress.steps}", flush=True)
-        self._begin_phase()
+        if (total := self._schedule.total_steps) is not None:
+            self._job.report.phase("train", total, "steps", done=progress.steps)
+        else:
+            self._job.report.phase("train", 100, "%", done=self._percent)
         try:
             # Ranks must stop after the same step, so there a stop waits for them to agree on it.
             with self._job.uninterrupted() if self._ranks.count > 1 else contextlib.nullcontext():
@@ -108,12 +111,6 @@ class Trainer(Generic[Batch]):
     @property
     def _done(self) -> bool:
         return self._schedule.share(self._progress) >= 1
-
-    def _begin_phase(self) -> None:
-        if (total := self._schedule.total_steps) is not None:
-            self._job.report.phase("train", total, "steps", done=self._progress.steps)
-        else:
-            self._job.report.phase("train", 100, "%", done=self._percent)
 
     @property
     def _percent(self) -> int:

@@ -63,4 +63,4 @@ def test_more_slices_of_the_same_volumes_do_not_narrow_the_interval():
 def test_one_volume_has_no_interval_and_nor_has_a_class_seen_once():
     assert bootstrap.iou_intervals(as_images(population(1), slices=9))[0].low is None
     images = [*as_images(population(5)), ImageCounts("odd", "odd", "", [(9, 5, 10, 10)])]
-    assert bootstrap.iou_intervals(images)[1][9] == bootstrap.Interval(1 / 3)
+    assert bootstrap.iou_intervals(images)[1][9] == bootstrap.Estimate(1 / 3)

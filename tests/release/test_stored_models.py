@@ -111,7 +111,7 @@ def test_a_review_holds_each_images_truth_and_prediction_and_its_flags(project):
     review = read_review(folder / "artifacts")
     assert len(review.images) == 10
     for image in review.images:
-        truth, predicted = Maps(review.folder, image).sample(*map(np.arange, image.shape))
+        truth, predicted = Maps(review, image).sample(*map(np.arange, image.shape))
         np.testing.assert_array_equal(truth, ids_in(project.path / "plain/masks" / f"{image.name}.png"))
         ious = [((truth == n) & (predicted == n)).sum() / ((truth == n) | (predicted == n)).sum() for n in range(3)]
         assert image.score == pytest.approx(np.mean(ious))

@@ -43,7 +43,7 @@ def test_a_review_of_format_1_opens_whole(tmp_path):
     review = read_review(run.artifacts)
     assert [entry.name for entry in review.images] == ["bad", "fair", "good"]
     for entry in review.images:
-        stored = Maps(review.folder, entry).sample(*map(np.arange, entry.shape))
+        stored = Maps(review, entry).sample(*map(np.arange, entry.shape))
         np.testing.assert_array_equal(stored, scenes()[entry.name])
     bad = review.images[0]
     assert (bad.ious[1:], bad.region, bad.rank) == ([(1, 0.5854), (2, 0.6667)], (20, 20, 20, 60), 1)

@@ -15,10 +15,11 @@ from segtui.errors import InputError
 from segtui.metrics.confusion import Confusion
 from segtui.review import maps, writer
 from segtui.review.files import index_file, review_stamp
-from segtui.review.index import read_review
+from segtui.review.index import Origin, read_review
 from segtui.review.maps import Maps
+from segtui.review.objects import object_maps
 from segtui.review.originals import Originals
-from segtui.review.writer import ReviewWriter, Source
+from segtui.review.writer import ReviewWriter
 
 CLASSES = [Class(0, "background", (0, 0, 0)), Class(3, "leaf", (0, 200, 0)), Class(700, "stem", (200, 90, 0))]
 EMPTY = np.zeros((4, 6), np.int16)
@@ -36,7 +37,7 @@ def write(folder, scores, **options):
 
 
 def whole(review, entry):
-    return Maps(review.folder, entry).sample(*map(np.arange, entry.shape))
+    return Maps(review, entry).sample(*map(np.arange, entry.shape))
 
 
 @settings(max_examples=25)
@@ -100,7 +101,7 @@ def test_the_photo_of_a_series_is_that_series(tmp_path):
             file.write(np.full((4, 6), value, np.uint8))
     with ReviewWriter(tmp_path, [Class(0, "well", (1, 2, 3))]) as written:
         second = open_raster(tmp_path / "wells.ome.tif", series=1)
-        written.add("second", Source.of(second), np.zeros((4, 6), int), np.zeros((4, 6), int), 1)
+        written.add("second", Origin.of(second), np.zeros((4, 6), int), np.zeros((4, 6), int), 1)
     assert (Originals(None).overview(read_review(tmp_path).images[0]) == 200).all()
 
 
@@ -111,7 +112,9 @@ def test_of_overlapping_objects_the_smaller_and_the_wrong_stay_on_top(tmp_path):
     true = objects([0, 1, 0, 0, 0, 0], [1, 1, 1, 1, 0, 0], [0] * 6, [0, 0, 0, 1, 0, 0])
     found = objects([0, 1, 0, 0, 0, 0], [1, 1, 1, 0, 0, 0], [1, 0, 0, 0, 1, 0], [0] * 6)
     with ReviewWriter(tmp_path, CLASSES) as written:
-        written.add_objects("a", grey, true, found, np.arange(6)[None] == 5, 0.5)
+        written.add_objects(
+            "a", grey, object_maps(true, found, np.arange(6)[None] == 5), true.class_ids, [1, 0.75, 0, 0]
+        )
     review = read_review(tmp_path)
     (entry,) = review.images
     np.testing.assert_array_equal(whole(review, entry), [[[2, 1, 2, 4, 0, IGNORE]], [[3, 1, 2, 0, 3, 0]]])
@@ -135,6 +138,6 @@ def test_a_bad_index_is_named(tmp_path, change, said):
 )
 def test_a_bad_pack_is_named(tmp_path, content, said):
     review = write(tmp_path, {"a": 1})
-    shutil.rmtree(review.folder) if content is None else (review.folder / review.images[0].pack).write_bytes(content)
+    shutil.rmtree(review.folder) if content is None else (review.folder / review.pack).write_bytes(content)
     with pytest.raises(InputError, match=said):
         whole(review, review.images[0])

@@ -5,7 +5,8 @@ from PIL import Image
 
 from segtui.data.classes import IGNORE, Class
 from segtui.metrics.confusion import Confusion
-from segtui.review.writer import ReviewWriter, Source
+from segtui.review.index import Origin
+from segtui.review.writer import ReviewWriter
 from tests.tui.recorded import Recording
 
 CLASSES = [Class(0, "background", (0, 0, 0)), Class(1, "leaf", (0, 200, 0)), Class(2, "stem", (200, 90, 0))]
@@ -30,7 +31,7 @@ def write_review(artifacts, photos, caption=""):
     with ReviewWriter(artifacts, CLASSES, caption=caption) as review:
         for name, maps in scenes().items():
             Image.fromarray(np.dstack([columns, rows, np.full_like(rows, 77)])).save(photos / f"{name}.png")
-            review.add(name, Source(photos / f"{name}.png"), *maps, Confusion(CLASSES).add(*maps).miou)
+            review.add(name, Origin.of_file(photos / f"{name}.png"), *maps, Confusion(CLASSES).add(*maps).miou)
         review.note("fair", "Suspect: a speck", (7, 150, 1, 1))
         review.note("bad", "Suspect: half a leaf", (20, 20, 20, 60))
 

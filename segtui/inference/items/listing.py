@@ -6,7 +6,6 @@ import hashlib
 import os
 import unicodedata
 from pathlib import Path
-from typing import NamedTuple
 
 from segtui.data.images import IMAGE_SUFFIXES, is_hidden, is_predicted
 from segtui.data.video import VIDEO_SUFFIXES
@@ -21,17 +20,12 @@ OUTSIDE = "_outside"
 _OUR_PICTURES = tuple(media + ours for media in MEDIA_SUFFIXES for ours in (IDS_SUFFIX, OVERLAY_SUFFIX))
 
 
-class Item(NamedTuple):
-    name: str  # relative, and never leads out of the folder that it is joined to
-    source: Path
-
-
-def locate(entry: Entry, folder: Path) -> Item:
-    """`folder` is where the entry's path starts."""
+def locate(entry: Entry, folder: Path) -> tuple[str, Path]:
+    """The item's name, which is relative and never leads upwards, and its file. `folder` is where its path starts."""
     if entry.problem:
         raise InputError(entry.problem)
     source = joined(folder, entry.path)
-    return Item(item_name(source, folder), as_stored(source))
+    return item_name(source, folder), as_stored(source)
 
 
 def item_name(source: str, folder: Path) -> str:

@@ -33,37 +33,46 @@ def open_as_trained(options: EvaluateOptions, report: Reporter) -> tuple[Evaluat
         known = [Class(one["id"], one["name"], tuple(one["colour"])) for one in stored["classes"]]
     except (KeyError, TypeError):  # another kind of model, or a damaged checkpoint, which loading it will report
         return options, open_dataset(options, report)
-    labels = stored.get("labels") or {}
     run = (read_json(Path(model).parent.parent / "spec.json") or {}).get("options", {})
     options = _with_layout(options, run)
-    places = [Path(run.get("data") or "", run[name]) for name in ("data", *_FOLDERS) if run.get(name)]
-    given = {name: Path(options.data or "", path) for name in ("data", *_FOLDERS) if (path := getattr(options, name))}
-    inside = [any(map(path.is_relative_to, places)) for path in given.values()]
-    if not any(inside):
-        trained = {"ignore": labels.get("ignore")}
-    elif (options.data or options.images) == Path(run.get("data") or run["images"]):
-        trained = labels | {name: run.get(name) for name in _FOLDERS}
-    else:
-        trained = labels
+    ours, theirs = _places(dict(options)), _places(run).values()
+    inside = [any(map(path.is_relative_to, theirs)) for path in ours.values()]
     # Where some folders are the run's and others are not, no one reading is known to fit both.
-    if (all(inside) or not any(inside)) and (taken := _not_given(options, trained)):
-        inherited = options.model_copy(update=taken | {name: Path(taken[name]) for name in _FOLDERS if name in taken})
-        named_by_run = all(inside) and all(given[name] in places for name in ("masks", "val_masks") if name in given)
-        with contextlib.nullcontext() if named_by_run else contextlib.suppress(InputError):
-            dataset = read_dataset(list_splits(inherited), inherited, report, known=known)
-            samples = slices_of(dataset.cases)
-            present = class_pixels(samples).keys()
-            if named_by_run:  # unless its labels have since been replaced by another kind
-                is_same = len(present) > 1 or "ignore" not in taken
-            else:  # it must have the very classes that the model learnt, and a copy some of its images too
-                is_copy = not {sample.digest for sample in samples}.isdisjoint(stored.get("trained_on", ()))
-                is_same = present == {one.id for one in known} and (all(inside) or is_copy)
-            if is_same:
-                report.results(as_trained=" ".join(f"{name}={as_typed(value)}" for name, value in taken.items()))
-                for key, message in find_warnings(dataset).items():
-                    report.warn(key, message)
-                return inherited, dataset
+    is_mixed = any(inside) and not all(inside)
+    if is_mixed or not (taken := _not_given(options, _as_read(options, stored, run, any(inside)))):
+        return options, open_dataset(options, report, known=known)
+
+    inherited = options.model_copy(update=taken | {name: Path(taken[name]) for name in _FOLDERS if name in taken})
+    same_masks = all(inside) and all(ours[name] in theirs for name in ("masks", "val_masks") if name in ours)
+    with contextlib.nullcontext() if same_masks else contextlib.suppress(InputError):
+        dataset = read_dataset(list_splits(inherited), inherited, report, known=known)
+        samples = slices_of(dataset.cases)
+        present = class_pixels(samples).keys()
+        if same_masks:  # unless they have since been replaced by another kind
+            is_same = len(present) > 1 or "ignore" not in taken
+        else:  # it must have the very classes that the model learnt, and a copy some of its images too
+            is_copy = not {sample.digest for sample in samples}.isdisjoint(stored.get("trained_on", ()))
+            is_same = present == {one.id for one in known} and (all(inside) or is_copy)
+        if is_same:
+            report.results(as_trained=" ".join(f"{name}={as_typed(value)}" for name, value in taken.items()))
+            for key, message in find_warnings(dataset).items():
+                report.warn(key, message)
+            return inherited, dataset
     return options, open_dataset(options, report, known=known)
+
+
+def _places(options: dict[str, Any]) -> dict[str, Path]:
+    """The folders that these options name."""
+    return {name: Path(options.get("data") or "", options[name]) for name in ("data", *_FOLDERS) if options.get(name)}
+
+
+def _as_read(options: EvaluateOptions, stored: dict[str, Any], run: dict[str, Any], inside: bool) -> dict[str, Any]:
+    """The training's `ignore`; `inside` its data, all its label options; and on the whole of it, its folders too."""
+    labels = stored.get("labels") or {}
+    if not inside:
+        return {"ignore": labels.get("ignore")}
+    is_whole = (options.data or options.images) == Path(run.get("data") or run["images"])
+    return labels | {name: run.get(name) for name in _FOLDERS if is_whole}
 
 
 def _with_layout(options: EvaluateOptions, run: dict[str, Any]) -> EvaluateOptions:

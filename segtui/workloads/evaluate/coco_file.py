@@ -19,18 +19,19 @@ from segtui.data.labels.listing import Shape
 from segtui.data.labels.shapes import Shapes, compress, numbers
 from segtui.data.masks.coded import Marking
 from segtui.errors import InputError
+from segtui.inference.prediction import Prediction
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.class_match import match_classes
 from segtui.workloads.evaluate.file_names import match_names
 from segtui.workloads.evaluate.options import EvaluateOptions
-from segtui.workloads.evaluate.source import Predicted, Unusable, wrong_size
+from segtui.workloads.evaluate.source import Source, Unusable, wrong_size
 
 Entry = dict[str, Any]
 _ADVICE = "Each predicted object needs an image_id, a category_id and a segmentation."
 
 
-class CocoFile:
+class CocoFile(Source):
     has_objects = True
 
     def __init__(
@@ -109,7 +110,7 @@ class CocoFile:
         self, categories: dict[str, Entry], dataset: Dataset, options: EvaluateOptions, report: Reporter
     ) -> None:
         """A list of results has no names, so its ids are the labels' own category ids, or else class ids."""
-        self.classes: Sequence[Class] = dataset.classes
+        self.classes = dataset.classes
         self._categories = dataset.category_ids or {str(one.id): one.id for one in dataset.classes}
         self._names = {key: f'"{entry["name"]}"' for key, entry in categories.items() if entry.get("name")}
         if not self._names:
@@ -123,7 +124,7 @@ class CocoFile:
         self.classes, self._categories = match.classes, {numbered[number]: own for number, own in match.ids.items()}
         report.warn("predicted-classes", " ".join(match.notes))
 
-    def predict(self, sample: Slice) -> Predicted:
+    def predict(self, sample: Slice) -> tuple[Prediction, Sequence[str]]:
         key = self._ids.get(sample.path, "")
         shapes, strangers = Shapes(self._path, sample.shape), {}
         rles, class_ids, scores = [], [], []
@@ -159,7 +160,7 @@ class CocoFile:
             for code, marking in coded.markings.items()
         }
         objects = Instances.of_coco(rles, sample.shape, class_ids, scores)
-        return Predicted(coded.translated(ids, np.int16), objects=objects, strangers=list(strangers))
+        return Prediction(coded.translated(ids, np.int16), instances=objects), list(strangers)
 
 
 def _score(entry: Entry) -> float:

@@ -8,12 +8,13 @@ from segtui.data.classes import IGNORE
 from segtui.data.dataset import Slice
 from segtui.data.instances import Instances
 from segtui.errors import InputError
+from segtui.inference.prediction import Prediction
 from segtui.metrics.confusion import Confusion
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.class_match import listed
 from segtui.workloads.evaluate.options import EvaluateOptions
-from segtui.workloads.evaluate.source import Predicted, Source, Unusable
+from segtui.workloads.evaluate.source import Source, Unusable
 
 MOST_SHOWN = 6
 SAME_REGION_IOU = 0.5
@@ -30,23 +31,21 @@ class Faults:
         if self._unusable and options.unusable == "stop":
             self._stop()
 
-    def predict(self, sample: Slice, truth: np.ndarray) -> Predicted | None:
+    def predict(self, sample: Slice, truth: np.ndarray) -> Prediction | None:
         """None for an image that is not to be scored."""
         if sample.path not in self._source.missing:
             try:
-                predicted = self._source.predict(sample)
+                predicted, strangers = self._source.predict(sample)
             except Unusable as error:
                 if self._unusable.setdefault(sample.path, reason := str(error)) is reason:
                     print(reason)
             else:
                 # A mask may hold anything where nothing is scored.
-                if predicted.strangers and (
-                    predicted.objects or ((predicted.labels == IGNORE) & (truth != IGNORE)).any()
-                ):
-                    self._strangers = dict.fromkeys(predicted.strangers, sample.name) | self._strangers
+                if strangers and (predicted.instances or ((predicted.labels == IGNORE) & (truth != IGNORE)).any()):
+                    self._strangers = dict.fromkeys(strangers, sample.name) | self._strangers
                 return predicted
         if self._options.unusable == "wrong":
-            return Predicted(np.full(sample.shape, IGNORE, np.int16), objects=Instances.of_masks([], sample.shape))
+            return Prediction(np.full(sample.shape, IGNORE, np.int16), instances=Instances.of_masks([], sample.shape))
         return None
 
     def settle(self, report: Reporter) -> None:

@@ -21,15 +21,16 @@ from segtui.data.masks.reading import read_coded
 from segtui.data.rasters import Raster, list_rasters, open_raster
 from segtui.data.rasters.header import Planes
 from segtui.errors import InputError
+from segtui.inference.prediction import Prediction
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.class_match import match_model
 from segtui.workloads.evaluate.file_names import NameMatch, match_names
 from segtui.workloads.evaluate.options import EvaluateOptions
-from segtui.workloads.evaluate.source import Predicted, Unusable, wrong_size
+from segtui.workloads.evaluate.source import Source, Unusable, wrong_size
 
 
-class MaskFiles:
+class MaskFiles(Source):
     def __init__(
         self, path: Path, dataset: Dataset, samples: Sequence[Slice], options: EvaluateOptions, report: Reporter
     ) -> None:
@@ -50,7 +51,7 @@ class MaskFiles:
         if any(self._folder / match.names.get(one.path, "") == one.labels.path for one in samples):
             report.warn("own-labels", "The predictions are the label files themselves, so the scores mean nothing.")
         self._names, self.missing, self.advice = match.names, match.missing, match.advice
-        self._mapping, self._match, self.has_objects = dataset.mapping, None, False
+        self._mapping, self._match = dataset.mapping, None
         if own := own_classes(path):
             self._mapping, self._match = ClassMapping(own, {}), match_model(own, dataset, samples, options, report)
         elif options.class_map:
@@ -82,12 +83,12 @@ class MaskFiles:
                 with contextlib.suppress(Unusable):  # it is named when its turn comes
                     yield list(self._read(sample).markings.values())
 
-    def predict(self, sample: Slice) -> Predicted:
+    def predict(self, sample: Slice) -> tuple[Prediction, Sequence[str]]:
         coded = self._read(sample)
         labels, strangers = self._masks.read(coded)
         objects = self._objects(coded.codes, labels) if self._mapping.numbers_objects else None
         labels = self._match.translated(labels) if self._match else labels
-        return Predicted(labels, objects=objects, strangers=strangers)
+        return Prediction(labels, instances=objects), strangers
 
     def _objects(self, codes: np.ndarray, labels: np.ndarray) -> Instances:
         """Where the labels number their objects, the predictions may too. Black-and-white masks do not."""

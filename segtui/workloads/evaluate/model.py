@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -12,19 +11,17 @@ from segtui.data.dataset import Slice
 from segtui.inference.prediction import Prediction
 from segtui.inference.predictor import Predictor
 from segtui.workloads.evaluate.class_match import ClassMatch
-from segtui.workloads.evaluate.source import Predicted
+from segtui.workloads.evaluate.source import Source
 
 LEAST_SCORE = 0.05  # of the objects that a model is asked for, as AP rewards doubtful ones too
 
 
-class ModelSource:
+class ModelSource(Source):
     def __init__(self, predictor: Predictor, match: ClassMatch, min_score: float) -> None:
-        self.classes, self.has_objects = match.classes, False
-        self.missing: Mapping[Path, str] = {}
-        self.advice = ""
+        self.classes = match.classes
         self._predictor, self._match, self._min_score = predictor, match, min_score
 
-    def predict(self, sample: Slice) -> Predicted:
+    def predict(self, sample: Slice) -> tuple[Prediction, Sequence[str]]:
         prediction, objects, ids = self._predictor.predict(sample.read_raw, sample.shape), None, self._match.ids
         if (instances := prediction.instances) is not None:
             self.has_objects = True
@@ -32,4 +29,4 @@ class ModelSource:
             objects = replace(known, class_ids=np.array([ids[one.class_id] for one in known], np.int64))
             if instances.scores is not None:
                 prediction = Prediction.of_instances(instances.take(instances.scores >= self._min_score))
-        return Predicted(self._match.translated(prediction.labels), prediction.confidence, objects)
+        return Prediction(self._match.translated(prediction.labels), prediction.confidence, instances=objects), ()

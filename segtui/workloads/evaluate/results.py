@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from segtui.data.classes import Class
-from segtui.metrics.bootstrap import Interval, iou_intervals
+from segtui.metrics.bootstrap import iou_intervals
 from segtui.metrics.image_counts import ImageCounts
+from segtui.metrics.ratios import Estimate
 from segtui.metrics.suspects import Dispute, Suspect
 from segtui.workloads.evaluate.options import EvaluateOptions
 from segtui.workloads.evaluate.scores import Scores
@@ -38,7 +39,7 @@ def results_of(
 
     per_class = scores.confusion.per_class()
     for row in per_class:
-        interval = by_class.get(row["id"], Interval(0))
+        interval = by_class.get(row["id"], Estimate(0))
         row |= {"iou_low": interval.low, "iou_high": interval.high}
     if scores.boundaries:
         boundaries = scores.boundaries_by_class()

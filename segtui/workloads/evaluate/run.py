@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ from segtui.data.dataset import Dataset, Slice, open_dataset
 from segtui.errors import InputError
 from segtui.inference.predictor import check_model, open_predictor
 from segtui.metrics.suspects import rank_suspects
-from segtui.review import writer
+from segtui.review.index import Origin
+from segtui.review.writer import ReviewWriter
 from segtui.units import some_names
 from segtui.worker.job import Job
 from segtui.workloads.evaluate.as_trained import open_as_trained
@@ -39,7 +40,8 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     else:
         dataset = open_dataset(options, report, known=() if _is_coco(path) else own_classes(path))
     report.warn("untrainable", "")  # one image, or one class, can still be scored
-    split, samples, source, seen = _open_source(dataset, options, job)
+    split, samples, source, trained_on = _open_source(dataset, options, job)
+    seen = seen_cases(dataset, samples, trained_on)
     report.results(split=split)
     print(f"Scoring {len(samples):,} images: split={split}", flush=True)
 
@@ -48,14 +50,14 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     # Images that the model trained on would flatter the scores, so they count only where there are no others.
     apart = seen if any(sample.pixels and sample.case.name not in seen for sample in samples) else ()
     scores = Scores(source.classes, options.boundary_tolerance if options.boundaries else None, in_3d, apart)
-    with writer.ReviewWriter(job.artifacts, source.classes, dataset.intensity) as review:
+    with ReviewWriter(job.artifacts, source.classes, dataset.intensity) as review:
         report.phase("score", len(samples), "images")
         started = time.perf_counter()
         for sample in samples:
             truth = sample.read_labels()
             if predicted := faults.predict(sample, truth):
                 score = scores.add(sample, truth, predicted).miou
-                review.add(sample.name, writer.Source.of(sample.raster, sample.index), truth, predicted.labels, score)
+                review.add(sample.name, Origin.of(sample.raster, sample.index), truth, predicted.labels, score)
                 if score is not None and sample.case.name not in apart:
                     report.log(miou_so_far=scores.confusion.miou)
             report.step(items=1)
@@ -83,28 +85,18 @@ def _is_coco(predictions: Path) -> bool:
     return predictions.suffix.lower() == ".json"
 
 
-def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[str, list[Slice], Source, set[str]]:
-    """The split's name and samples, their predictions, and the images or volumes that the model trained on."""
+def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[str, list[Slice], Source, Set[str]]:
+    """The split's name and samples, their predictions, and the digests of the images that the model trained on."""
     if (path := options.predictions) is not None:
         trained_on = trained_on_by_receipts(path)
         split, samples = choose_split(dataset, options.split, trained_on)
         kind = CocoFile if _is_coco(path) else MaskFiles
-        return (
-            split,
-            samples,
-            kind(path, dataset, samples, options, job.report),
-            seen_cases(dataset, samples, trained_on),
-        )
+        return split, samples, kind(path, dataset, samples, options, job.report), trained_on
     job.report.phase("load model")
     predictor = open_predictor(str(options.model), job.device, conf=min(options.min_score, LEAST_SCORE))
     split, samples = choose_split(dataset, options.split, predictor.trained_on)
     match = match_model(predictor.classes, dataset, samples, options, job.report)
-    return (
-        split,
-        samples,
-        ModelSource(predictor, match, options.min_score),
-        seen_cases(dataset, samples, predictor.trained_on),
-    )
+    return split, samples, ModelSource(predictor, match, options.min_score), predictor.trained_on
 
 
 def _warn_of_gaps(scores: Scores, seen: Collection[str], job: Job) -> None:

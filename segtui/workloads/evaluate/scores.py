@@ -14,12 +14,12 @@ import numpy as np
 
 from segtui.data.classes import Class
 from segtui.data.dataset import Slice
+from segtui.inference.prediction import Prediction
 from segtui.metrics.average_precision import AveragePrecision
 from segtui.metrics.boundary import BoundaryScore, Outlines
 from segtui.metrics.confusion import Confusion
 from segtui.metrics.image_counts import ImageCounts
 from segtui.metrics.suspects import Dispute, find_disputes
-from segtui.workloads.evaluate.source import Predicted
 
 Boundaries = dict[int, BoundaryScore]  # by class id
 
@@ -50,7 +50,7 @@ class Scores:
             return [replace(image, group=image.case) for image in counted]
         return counted
 
-    def add(self, sample: Slice, truth: np.ndarray, predicted: Predicted) -> ImageCounts:
+    def add(self, sample: Slice, truth: np.ndarray, predicted: Prediction) -> ImageCounts:
         """The slices of a volume must come in order."""
         counts = sample.case.name not in self.apart
         own = (self.confusion if counts else Confusion(self.classes)).add(truth, predicted.labels)
@@ -60,9 +60,9 @@ class Scores:
         self.has_confidence |= predicted.confidence is not None
         if self.tolerance is not None:
             self._add_outlines(sample, truth, predicted.labels, self.tolerance)
-        if counts and predicted.objects is not None and (instances := sample.read_instances()) is not None:
+        if counts and predicted.instances is not None and (instances := sample.read_instances()) is not None:
             self.has_instances = True
-            self.objects.add(instances, predicted.objects)
+            self.objects.add(instances, predicted.instances)
         return self.images[-1]
 
     def _add_outlines(self, sample: Slice, truth: np.ndarray, labels: np.ndarray, tolerance: float) -> None:

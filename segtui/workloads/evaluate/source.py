@@ -2,45 +2,27 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
-
-import numpy as np
 
 from segtui.data.classes import Class
 from segtui.data.dataset import Slice
-from segtui.data.instances import Instances
+from segtui.inference.prediction import Prediction
 
 
-@dataclass(frozen=True, eq=False)
-class Predicted:
-    labels: np.ndarray  # int16 [H, W] of the dataset's class ids, and IGNORE for no class
-    confidence: np.ndarray | None = None
-    objects: Instances | None = None
-    strangers: Sequence[str] = field(default_factory=tuple)  # the values in it that are no class of the dataset
+class Source(ABC):
+    classes: Sequence[Class]  # those to score
+    missing: Mapping[Path, str] = {}  # by image file, what is known from the start to leave it without a prediction
+    advice = ""  # what would mend that
+    has_objects = False  # whether the predictions so far tell objects apart
 
+    @abstractmethod
+    def predict(self, sample: Slice) -> tuple[Prediction, Sequence[str]]:
+        """The prediction in the dataset's ids, with IGNORE for no class, and the values in it that were no class.
 
-class Source(Protocol):
-    @property
-    def classes(self) -> Sequence[Class]:
-        """Those to score."""
-
-    @property
-    def missing(self) -> Mapping[Path, str]:
-        """By image file, what is known from the start to leave it without a prediction."""
-
-    @property
-    def advice(self) -> str:
-        """What would mend that."""
-
-    @property
-    def has_objects(self) -> bool:
-        """Whether the predictions so far tell objects apart."""
-
-    def predict(self, sample: Slice) -> Predicted:
-        """Raises `Unusable` if this image has no prediction that can be scored."""
+        Raises `Unusable` if this image has no prediction that can be scored.
+        """
 
 
 class Unusable(Exception):

@@ -66,11 +66,8 @@ def _volume_rows(scores: Scores, classes: Sequence[Class], seen: Collection[str]
     yield ["volume", "trained_on", *_header(classes, outlined)]
     for name, own in sums.items():
         volume = ImageCounts(name, name, "", [(n, right, true, found) for n, (right, true, found) in own.items()])
-        yield [
-            name,
-            name in seen or None,
-            *_cells(volume, classes, (scores.boundaries.get(name) or {}) if outlined else None),
-        ]
+        boundaries = (scores.boundaries.get(name) or {}) if outlined else None
+        yield [name, name in seen or None, *_cells(volume, classes, boundaries)]
 
 
 def _header(classes: Sequence[Class], outlined: bool) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import nullcontext
 from typing import Any
 
@@ -14,6 +13,7 @@ from segtui.errors import InputError
 from segtui.models.sam2.image import input_size, load_sam2, sam2_config
 from segtui.models.sam2.training import TrainingStep
 from segtui.profiling.loader_memory.check import MemoryCheck
+from segtui.system.machine import usable_cores
 from segtui.training.checkpoints import finished_results
 from segtui.worker.job import Job
 from segtui.workloads.finetune.options import FinetuneOptions
@@ -64,5 +64,4 @@ def _workers(options: FinetuneOptions, device: torch.device) -> int:
     """On a CPU, workers would only take cores from the model."""
     if options.workers is not None:
         return options.workers
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return 0 if device.type == "cpu" else min(4, cores - 1)
+    return 0 if device.type == "cpu" else min(4, usable_cores() - 1)

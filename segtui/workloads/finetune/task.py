@@ -18,10 +18,9 @@ from segtui.training.loop import Trainer
 from segtui.training.progress import Progress, StepSchedule
 from segtui.worker.job import Job
 from segtui.worker.timing import summarize
-from segtui.workloads.finetune.embeddings import Embeddings, open_embedding_cache
+from segtui.workloads.finetune.embeddings import Embeddings
 from segtui.workloads.finetune.format_1 import stored_digest
 from segtui.workloads.finetune.options import FinetuneOptions
-from segtui.workloads.finetune.predictor import PromptPredictor
 from segtui.workloads.finetune.samples import EpochOrder, ObjectSamples
 from segtui.workloads.finetune.splits import Splits
 from segtui.workloads.finetune.validation import Validation
@@ -45,9 +44,8 @@ class PromptedTask:
         self.steps_per_epoch = math.ceil(len(samples) / options.batch_size)
         self._step, self._splits, self._samples, self._loader = step, splits, samples, loader
         self._options, self._job, self._report, self._after_epoch = options, job, job.report, after_epoch
-        self._embeddings = Embeddings(step, open_embedding_cache(step, options, job) if options.caches else None)
-        predictor = PromptPredictor(step.model, self._embeddings.of, options.prompt, step.precision)
-        self._validation = Validation(splits.val, predictor, options, job)
+        self._embeddings = Embeddings(step, options, job)
+        self._validation = Validation(splits.val, step, self._embeddings, options, job)
         self._results: dict[str, Any] = {}
 
     def run(self) -> dict[str, Any]:
@@ -55,8 +53,7 @@ class PromptedTask:
         resume_file = ResumeFile(self._job.artifacts, step.model, step.parameters, step.optimizer, step.scaler)
         progress = resume_file.restore(self._splits.digest(), lambda: stored_digest(self._splits, options.void))
         if options.caches:
-            images = self._splits.train + held_out
-            self._report.results(cache=self._embeddings.fill(images, self._loader.num_workers, self._report))
+            self._embeddings.fill(self._splits.train + held_out, self._loader.num_workers)
         if "iou_before" not in progress.scores:
             progress.scores["iou_before"] = self._validation.before() if held_out else None
             self._log_iou("before training", progress.scores["iou_before"])

@@ -12,12 +12,11 @@ import numpy as np
 import torch
 
 from segtui.models.sam2.image import stretch
-from segtui.models.sam2.prompt import Prompt
+from segtui.models.sam2.prompt import Prompt, checked_prompt
 from segtui.models.tracking import Tracker
 from segtui.tracking.clip import Clip
 from segtui.tracking.compile_review import compile_fault
 from segtui.tracking.loading import compiler_for, is_sam3, load_tracker, statistics_ms
-from segtui.tracking.prompts import checked_prompt
 from segtui.tracking.recorder import Recorder
 from segtui.worker.job import Job
 from segtui.worker.timing import timed

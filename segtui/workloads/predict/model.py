@@ -14,7 +14,7 @@ from segtui.inference.outputs.item import STYLE
 from segtui.inference.prediction import Prediction
 from segtui.inference.predictor import open_predictor
 from segtui.inference.weights import find_weights, fingerprint
-from segtui.tracking.prompts import checked_prompt
+from segtui.models.sam2.prompt import checked_prompt
 from segtui.worker.job import Job
 from segtui.workloads.predict.options import PredictOptions
 from segtui.workloads.predict.prompt_file import PromptFile

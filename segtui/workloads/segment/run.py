@@ -95,25 +95,25 @@ class Segmenting:
     segmenter: Segmenter | None = None
 
     def plan(self, entry: Entry) -> FirstFrame | str:
-        item, tracks = locate(entry, self.clips.folder), self.clips.track_file(entry)
+        (name, source), tracks = locate(entry, self.clips.folder), self.clips.track_file(entry)
         if tracks and not tracks.path.exists():
             return "no_tracks"
-        suffix = item.source.suffix.lower()
-        content = Content([item.source], CLIP_BYTES if suffix in VIDEO_SUFFIXES else None)
-        if tracks and self._is_labelled(tracks, item.name, content):
+        suffix = source.suffix.lower()
+        content = Content([source], CLIP_BYTES if suffix in VIDEO_SUFFIXES else None)
+        if tracks and self._is_labelled(tracks, name, content):
             tracks = None
         formats = ["masks", "overlays"] if self.options.overlays else ["masks"]
-        draft = self.folder.draft(item.name, content, formats) if self.folder else None
+        draft = self.folder.draft(name, content, formats) if self.folder else None
         if not (tracks or draft):
             return "skipped"
-        if item.source.is_dir():
-            raise InputError(f"{item.source} is a folder.", "List the images or clips in it.")
+        if source.is_dir():
+            raise InputError(f"{source} is a folder.", "List the images or clips in it.")
         pixels = 0  # no clip's frames are large enough to matter
         if suffix in IMAGE_SUFFIXES - VIDEO_SUFFIXES:
-            with opened(item.source) as picture:
+            with opened(source) as picture:
                 pixels = picture.width * picture.height
-        facts = content.record() if item.source.is_file() else {}  # or decoding says what is wrong
-        return FirstFrame(self, entry.path, item.source, pixels, facts, tracks, draft)
+        facts = content.record() if source.is_file() else {}  # or decoding says what is wrong
+        return FirstFrame(self, entry.path, source, pixels, facts, tracks, draft)
 
     def _is_labelled(self, tracks: TrackFile, name: str, content: Content) -> bool:
         record = tracks.record()

@@ -9,10 +9,9 @@ import numpy as np
 
 from segtui.data.masks.ids import border_value
 from segtui.errors import InputError
-from segtui.models.sam2.prompt import Prompt
+from segtui.models.sam2.prompt import Prompt, checked_prompt
 from segtui.tracking.clip import Clip, TrueMasks
 from segtui.tracking.prompt_fields import MOST_OBJECTS
-from segtui.tracking.prompts import checked_prompt
 from segtui.worker.job import Job
 from segtui.workloads.track.options import TrackOptions
 

@@ -12,7 +12,8 @@ from segtui.data.dataset import Slice
 from segtui.data.overlay import PREVIEW_SIDE, class_overlay, save_preview
 from segtui.errors import SegtuiError
 from segtui.models.semantic.checkpoint import save_checkpoint
-from segtui.review.writer import ReviewWriter, Source
+from segtui.review.index import Origin
+from segtui.review.writer import ReviewWriter
 from segtui.training.checkpoints import CHECKPOINT, whole_folder
 from segtui.training.loop import Trainer
 from segtui.training.progress import Progress, Schedule
@@ -49,7 +50,9 @@ class TrainTask:
                 self._rescue_best(progress)
             raise
         if ranks.leads:
-            resume_file.finish(results := self.conclude(progress))
+            if self._held_out:
+                self._review(f"step {progress.scores['best']['steps']}")
+            resume_file.finish(results := self._results(progress))
         ranks.gather(None)  # no rank is done before the model is safe, since a resume starts only those that are not
         return results
 
@@ -81,14 +84,6 @@ class TrainTask:
         with contextlib.nullcontext() if best is last else self._steps.best_weights():
             self._save(CHECKPOINT, best)
         self._report.results(**self._results(progress))
-
-    def conclude(self, progress: Progress) -> dict[str, Any]:
-        """Records the best checkpoint's masks for review, and gives the run's results."""
-        if self._held_out:
-            self._report.phase("review", len(self._held_out), "images")
-            with self._steps.best_weights():
-                self._review(f"step {progress.scores['best']['steps']}")
-        return self._results(progress)
 
     def _rescue_best(self, progress: Progress) -> None:
         """For a run that fails. One that has diverged would do so again on a resume, and never leave a model."""
@@ -122,18 +117,21 @@ class TrainTask:
         self._report.artifact(self._folder / name)
 
     def _review(self, caption: str) -> None:
+        """Records the best checkpoint's masks, and draws some of them."""
+        self._report.phase("review", len(self._held_out), "images")
         intensity, count = self._model.preprocessing.intensity, min(self._overlays, len(self._held_out))
         drawn = {self._held_out[place * len(self._held_out) // count].name: place for place in range(count)}
 
         def record(scored: Scored) -> None:
-            sample, source = scored.sample, Source.of(scored.sample.raster, scored.sample.index)
+            sample, source = scored.sample, Origin.of(scored.sample.raster, scored.sample.index)
             review.add(sample.name, source, scored.truth, scored.predicted, scored.score)
             if sample.name in drawn:
                 self._draw(scored, drawn[sample.name], "labels", "labels")
                 self._draw(scored, drawn[sample.name], "predicted", caption)
             self._report.step()
 
-        with ReviewWriter(self._folder, self._objective.classes, intensity, caption=caption) as review:
+        review = ReviewWriter(self._folder, self._objective.classes, intensity, caption=caption)
+        with review, self._steps.best_weights():
             score(self._model, self._held_out, record)
 
     def _draw(self, scored: Scored, place: int, kind: str, caption: str) -> None:

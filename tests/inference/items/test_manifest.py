@@ -89,7 +89,7 @@ def test_any_bytes_give_entries_or_a_clear_error(tmp_path, data, name):
 @given(st.lists(st.sampled_from(["..", ".", "/", "//", "\\", "~", "a", "C:"]), min_size=1).map("".join))
 @example("../../a")
 def test_no_path_gives_a_name_that_leads_out_of_the_output(tmp_path, path):
-    name = locate(read(tmp_path, json.dumps([path]))[0], tmp_path).name
+    name, _ = locate(read(tmp_path, json.dumps([path]))[0], tmp_path)
     assert not name.startswith("/")
     assert ".." not in name.split("/")
 
