@@ -72,7 +72,7 @@ def tuned_for(weights: Path | None) -> str | None:
     return str(facts["prompt"]) if facts and "prompt" in facts else None
 
 
-def fingerprint(model: str) -> str | None:
+def model_digest(model: str) -> str | None:
     """A digest of the weights and their settings, or a hub id and its revision. None until that is downloaded."""
     if (weights := find_weights(model, None)) is None:
         from huggingface_hub import try_to_load_from_cache

@@ -7,7 +7,7 @@ from pathlib import Path
 from segtui.data.images import is_predicted
 from segtui.errors import InputError
 from segtui.inference.items.receipts import Receipt
-from segtui.inference.weights import description_of, fingerprint
+from segtui.inference.weights import description_of, model_digest
 
 
 def trained_on_by_receipts(predictions: Path) -> frozenset[str]:
@@ -27,6 +27,6 @@ def trained_on_by_receipts(predictions: Path) -> frozenset[str]:
             "Run predict on all the images with overwrite=true, or give each model an output of its own.",
         )
     for (digest, _), header in made_by.items():
-        if (stored := description_of(header["model"])) and fingerprint(header["model"]) == digest:
+        if (stored := description_of(header["model"])) and model_digest(header["model"]) == digest:
             return frozenset(stored.get("trained_on", ()))
     return frozenset()

@@ -13,7 +13,7 @@ from segtui.inference.items.provenance import short_digest
 from segtui.inference.outputs.item import STYLE
 from segtui.inference.prediction import Prediction
 from segtui.inference.predictor import open_predictor
-from segtui.inference.weights import find_weights, fingerprint
+from segtui.inference.weights import find_weights, model_digest
 from segtui.models.sam2.prompt import checked_prompt
 from segtui.worker.job import Job
 from segtui.workloads.predict.options import PredictOptions
@@ -29,9 +29,9 @@ class Model:
     def settings(self) -> dict[str, Any]:
         """All that decides the files of every item."""
         options = self._options
-        if (digest := fingerprint(options.model)) is None:
+        if (digest := model_digest(options.model)) is None:
             _ = self.loaded  # which downloads it
-            digest = fingerprint(options.model) or options.model
+            digest = model_digest(options.model) or options.model
         classes = self._prompts and short_digest([one.name for one in self._prompts.classes])
         # segtui 0.1.0 sized a published model's input in another way, so its masks must not pass for these.
         weights = find_weights(options.model, None)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from segtui.inference.items.provenance import Provenance
-from segtui.inference.weights import find_weights, fingerprint, reading_weights
+from segtui.inference.weights import find_weights, model_digest, reading_weights
 from segtui.workloads.segment.options import SegmentOptions
 
 SETTINGS = {"imgsz", "points_per_side", "conf", "stability", "iou", "min_area_frac", "precision"}
@@ -19,13 +19,13 @@ class MaskProvenance(Provenance):
     @classmethod
     def of(cls, options: SegmentOptions, run: str) -> Self:
         weights = find_weights(options.model, options.weights_dir)
-        if (digest := fingerprint(str(weights or options.model))) is None:
+        if (digest := model_digest(str(weights or options.model))) is None:
             from transformers import AutoConfig
 
             from segtui.models.hub import load_pretrained
 
             load_pretrained(AutoConfig, options.model, trust_remote_code=False)  # which settles the revision
-            digest = fingerprint(options.model)
+            digest = model_digest(options.model)
         name = options.model if weights is None else f"{Path(options.model).name}@{_sampled(weights)}"
         settings = options.model_dump(include=SETTINGS) | {"max_masks": options.max_masks or None}
         return cls({"model": name, "model_digest": digest, **settings}, run)

@@ -57,7 +57,7 @@ def test_a_run_repeats_exactly_with_its_seed(train):
         (9, die),
         (2, Job.request_stop, TrainTask, "validate"),
         (3, die, TrainTask, "validate"),
-        (1, die, TrainTask, "conclude"),
+        (1, die, TrainTask, "_review"),
     ],
 )
 def test_a_resumed_run_ends_exactly_as_an_unbroken_one(train, interrupt, interruption):
