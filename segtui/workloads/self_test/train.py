@@ -49,6 +49,10 @@ def circles_dataset(folder: Path, side: int) -> Dataset:
     return open_dataset(LabelOptions.model_validate({"data": folder}), _Quiet())
 
 
+def _backbone() -> nn.Module:
+    return Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
+
+
 def _plain_loss(logits: Tensor, targets: Tensor) -> Tensor:
     """Cross-entropy plus Dice, for a batch that has every class and no ignored pixel."""
     logits, targets = logits.float(), targets.long()
@@ -67,8 +71,7 @@ def check(session: Session) -> None:
     *samples, held_out = slices_of(dataset.train)
     plan = make_plan(samples, 1, "head", device.type, 300, Wishes(scale=1))
     torch.manual_seed(0)
-    backbone = Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
-    network = HeadNetwork(backbone, 3, 2, plan.stride, plan.widths)
+    network = HeadNetwork(_backbone(), 3, 2, plan.stride, plan.widths)
     network.to(device, memory_format=torch.channels_last).eval()
     model = SemanticModel(plan.preprocessing(dataset), network, ClassObjective(dataset.classes))
 
