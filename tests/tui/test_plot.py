@@ -12,7 +12,8 @@ from segtui.report.charts.curves import Curve
 from segtui.report.charts.plot import Plot, Trace
 from segtui.tui.plot.chart import draw_chart
 from segtui.tui.plot.view import ChartOptions, Timeline
-from segtui.tui.text.styled import TRACES, width_of
+from segtui.tui.text.styled import width_of
+from segtui.tui.text.styles import TRACES
 from segtui.tui.widgets import charts
 
 

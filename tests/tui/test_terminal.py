@@ -19,7 +19,7 @@ from segtui.record.state.reader import read_run
 from segtui.record.storage.folder import find_run
 from segtui.tui.terminal.capabilities import Capabilities
 from segtui.tui.terminal.repaint import ShownCells
-from segtui.tui.text.styled import BAD, GOOD
+from segtui.tui.text.styles import BAD, GOOD
 from tests.tui import recorded
 
 SLEEPER = ["run", "--detach", "--", sys.executable, "-c", "import time; time.sleep(600)"]

@@ -14,14 +14,6 @@ from segtui.report.profile import profile_of, stall_words
 from segtui.report.summary import best_of
 from segtui.tui.state.snapshot import RunSnapshot
 from segtui.tui.text.styled import (
-    ACCENT,
-    BAD,
-    BOLD,
-    FAINT,
-    GOOD,
-    MUTED,
-    PLAIN,
-    WARN,
     Line,
     bar,
     boxed,
@@ -38,6 +30,7 @@ from segtui.tui.text.styled import (
     width_of,
     wrap,
 )
+from segtui.tui.text.styles import ACCENT, BAD, BOLD, FAINT, GOOD, MUTED, PLAIN, WARN
 from segtui.units import format_bytes, format_duration, format_number, format_value
 
 BRAND = clickable([ink(" segtui", ACCENT + BOLD)], "app.home")

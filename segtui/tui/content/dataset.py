@@ -11,7 +11,8 @@ from rich.style import Style
 from segtui.tui.content.banner import outcome, warning_lines
 from segtui.tui.state.snapshot import RunSnapshot
 from segtui.tui.text.grid import Column, lay_out
-from segtui.tui.text.styled import BOLD, GOOD, MUTED, PLAIN, WARN, Line, bar, hanging, ink, pairs, sections, wrap
+from segtui.tui.text.styled import Line, bar, hanging, ink, pairs, sections, wrap
+from segtui.tui.text.styles import BOLD, GOOD, MUTED, PLAIN, WARN
 from segtui.units import counted, format_number, some_names
 
 MOST_ROWS = 200

@@ -13,24 +13,8 @@ from segtui.tui.content.banner import WORKING, count_of
 from segtui.tui.content.usage import CPU_STYLE, GPU_STYLE, RAM_STYLE, percent, share_bar
 from segtui.tui.state.snapshot import RankRow, RunSnapshot
 from segtui.tui.text.grid import Column, lay_out
-from segtui.tui.text.styled import (
-    BAD,
-    BOLD,
-    MUTED,
-    WARN,
-    Line,
-    bar,
-    clickable,
-    fit,
-    flowed,
-    hanging,
-    ink,
-    joined,
-    sections,
-    status_mark,
-    status_word,
-    wrap,
-)
+from segtui.tui.text.styled import Line, bar, clickable, fit, flowed, hanging, ink, joined, sections, status_word, wrap
+from segtui.tui.text.styles import BAD, BOLD, MUTED, WARN, status_mark
 from segtui.units import MISSING, format_bytes, format_duration, format_number
 
 WIDEST_GAUGE = 72

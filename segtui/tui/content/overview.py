@@ -12,7 +12,8 @@ from segtui.tui.content.usage import free_gpus, strip
 from segtui.tui.state.catalogue import ListedPreset
 from segtui.tui.state.history import ListedRun
 from segtui.tui.state.usage import UsageSnapshot
-from segtui.tui.text.styled import ACCENT, BAD, BOLD, MUTED, WARN, Line, clickable, hanging, ink, pairs, sections, wrap
+from segtui.tui.text.styled import Line, clickable, hanging, ink, pairs, sections, wrap
+from segtui.tui.text.styles import ACCENT, BAD, BOLD, MUTED, WARN
 
 
 def home_heading(snapshot: UsageSnapshot | None, width: int) -> list[Line]:

@@ -14,7 +14,8 @@ from segtui.report.tables import Table
 from segtui.tui.content.banner import check_lines, outcome, warning_lines
 from segtui.tui.state.snapshot import RunSnapshot
 from segtui.tui.text.grid import Column, in_blocks, lay_out
-from segtui.tui.text.styled import BAD, BOLD, GOOD, MUTED, PLAIN, Line, ink, pairs, sections, wrap
+from segtui.tui.text.styled import Line, ink, pairs, sections, wrap
+from segtui.tui.text.styles import BAD, BOLD, GOOD, MUTED, PLAIN
 from segtui.units import format_number, format_value
 
 MOST_ROWS = 200

@@ -20,13 +20,6 @@ from segtui.tui.content.banner import warning_lines
 from segtui.tui.state.snapshot import RunSnapshot
 from segtui.tui.text.grid import Column, lay_out
 from segtui.tui.text.styled import (
-    ACCENT,
-    BOLD,
-    GOOD,
-    MUTED,
-    PLAIN,
-    TRACES,
-    WARN,
     Line,
     bar,
     beside,
@@ -41,6 +34,7 @@ from segtui.tui.text.styled import (
     width_of,
     wrap,
 )
+from segtui.tui.text.styles import ACCENT, BOLD, GOOD, MUTED, PLAIN, TRACES, WARN
 from segtui.units import format_duration
 
 TWO_COLUMNS, BETWEEN = 110, 6

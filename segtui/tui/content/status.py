@@ -19,7 +19,8 @@ from segtui.tui.content.metric_groups import metric_groups
 from segtui.tui.content.pages import flat_results, plain_results, setting
 from segtui.tui.plot.canvas import CURVE, Canvas
 from segtui.tui.state.snapshot import TREND_POINTS, RunSnapshot
-from segtui.tui.text.styled import ACCENT, BOLD, MUTED, TRACES, Line, bar, cut, fit, gap, ink, sections, spread, wrap
+from segtui.tui.text.styled import Line, bar, cut, fit, gap, ink, sections, spread, wrap
+from segtui.tui.text.styles import ACCENT, BOLD, MUTED, TRACES
 from segtui.units import format_number, format_value
 
 NAME_COLUMNS, VALUE_COLUMNS = 16, 9  # a longer name takes the room of its sparkline

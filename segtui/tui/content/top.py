@@ -25,21 +25,8 @@ from segtui.tui.content.usage import (
 )
 from segtui.tui.state.usage import CPU, RAM, UsageSnapshot
 from segtui.tui.text.grid import Column, lay_out
-from segtui.tui.text.styled import (
-    BOLD,
-    FAINT,
-    GOOD,
-    MUTED,
-    PLAIN,
-    Line,
-    beside,
-    fit,
-    gap,
-    ink,
-    joined,
-    width_of,
-    wrap,
-)
+from segtui.tui.text.styled import Line, beside, fit, gap, ink, joined, width_of, wrap
+from segtui.tui.text.styles import BOLD, FAINT, GOOD, MUTED, PLAIN
 from segtui.units import MISSING, format_bytes, format_duration
 
 WIDE = 120

@@ -7,23 +7,8 @@ import math
 from rich.style import Style
 
 from segtui.system.usage import Disk, GpuUsage, Usage
-from segtui.tui.text.styled import (
-    BAD,
-    BOLD,
-    GOOD,
-    MUTED,
-    PLAIN,
-    TRACES,
-    WARN,
-    Line,
-    bar,
-    first_that_fits,
-    fit,
-    gap,
-    ink,
-    joined,
-    width_of,
-)
+from segtui.tui.text.styled import Line, bar, first_that_fits, fit, gap, ink, joined, width_of
+from segtui.tui.text.styles import BAD, BOLD, GOOD, MUTED, PLAIN, TRACES, WARN
 from segtui.units import MISSING, format_bytes
 
 NEARLY_FULL = 0.9

@@ -8,7 +8,8 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from segtui.tui.text.styled import PLAIN, Line
+from segtui.tui.text.styled import Line
+from segtui.tui.text.styles import PLAIN
 
 PHASE, FILL, GUIDE, RANGE, CURVE, TEXT = range(1, 7)
 ROOMY = 5  # rows: in a lower chart, a label that moved by one row would seem to mark a very different value

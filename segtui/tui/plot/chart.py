@@ -18,21 +18,8 @@ from segtui.tui.plot.canvas import GUIDE, PHASE, RANGE, Canvas
 from segtui.tui.plot.figures import top_edge
 from segtui.tui.plot.trace import dot_column, dot_row, draw_trace, in_window
 from segtui.tui.plot.view import ChartOptions, Timeline
-from segtui.tui.text.styled import (
-    BOLD,
-    FAINT,
-    MUTED,
-    WARN,
-    Line,
-    boxed,
-    cut,
-    edge,
-    fit,
-    ink,
-    notice,
-    trace_style,
-    wrap,
-)
+from segtui.tui.text.styled import Line, boxed, cut, edge, fit, ink, notice, wrap
+from segtui.tui.text.styles import BOLD, FAINT, MUTED, WARN, trace_style
 
 LABEL_COLUMNS = 4
 LEAST_ROWS = 5

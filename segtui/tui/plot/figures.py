@@ -9,19 +9,8 @@ from rich.segment import Segment
 from segtui.report.charts.axes import position_label
 from segtui.report.charts.plot import Plot, Trace
 from segtui.tui.plot.view import ChartOptions, Timeline
-from segtui.tui.text.styled import (
-    BAD,
-    BOLD,
-    MUTED,
-    WARN,
-    Line,
-    edge,
-    first_that_fits,
-    ink,
-    joined,
-    trace_style,
-    width_of,
-)
+from segtui.tui.text.styled import Line, edge, first_that_fits, ink, joined, width_of
+from segtui.tui.text.styles import BAD, BOLD, MUTED, WARN, trace_style
 from segtui.units import MISSING
 
 SAMPLE_GAP_S = 1.0

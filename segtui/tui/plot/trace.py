@@ -11,7 +11,7 @@ from segtui.record.state.series import Point
 from segtui.report.charts.axes import LARGEST, Scale
 from segtui.report.charts.curves import Curve
 from segtui.tui.plot.canvas import CURVE, FILL, RANGE, Canvas
-from segtui.tui.text.styled import BAD, BOLD
+from segtui.tui.text.styles import BAD, BOLD
 
 _DIM = Style(dim=True)
 

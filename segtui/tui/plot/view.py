@@ -9,7 +9,7 @@ from rich.style import Style
 from segtui.record.state.training_axes import Axis
 from segtui.report.charts.axes import room_to_grow, shortest_span
 from segtui.report.charts.plot import Plot
-from segtui.tui.text.styled import FAINT
+from segtui.tui.text.styles import FAINT
 
 
 @dataclass(frozen=True)

@@ -12,21 +12,8 @@ from segtui.review.colours import ERROR_COLOURS, class_name, error_name, label_c
 from segtui.review.errors import Errors, Kind, share_text
 from segtui.review.layers import LAYERS, Layer
 from segtui.tui.review.painter import ERROR_LETTERS, Painting, Request
-from segtui.tui.text.styled import (
-    BOLD,
-    MUTED,
-    SELECTED,
-    WARN,
-    Line,
-    clickable,
-    cut,
-    first_that_fits,
-    gap,
-    ink,
-    joined,
-    width_of,
-    wrap,
-)
+from segtui.tui.text.styled import Line, clickable, cut, first_that_fits, gap, ink, joined, width_of, wrap
+from segtui.tui.text.styles import BOLD, MUTED, SELECTED, WARN
 
 
 def score_text(score: float | None) -> str:

@@ -23,7 +23,8 @@ from segtui.tui.graphics.encoding import Tile, encode
 from segtui.tui.graphics.support import Support
 from segtui.tui.review.view import Layout, View
 from segtui.tui.terminal.capabilities import Capabilities
-from segtui.tui.text.styled import PLAIN, Line
+from segtui.tui.text.styled import Line
+from segtui.tui.text.styles import PLAIN
 from segtui.tui.widgets.preview import RAMP, block_lines
 
 ERROR_LETTERS = {Kind.MISSED: "m", Kind.FALSE: "f", Kind.WRONG: "w"}

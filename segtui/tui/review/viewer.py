@@ -19,7 +19,8 @@ from segtui.tui.review.captions import class_legend, error_legend, layer_caption
 from segtui.tui.review.painter import Painter, Painting, Request
 from segtui.tui.review.view import Layout, View, lay_out, moved, zoomed
 from segtui.tui.state.feed import Feed
-from segtui.tui.text.styled import BOLD, MUTED, Line, boxed, centred, cut, fit, gap, ink, joined, notice
+from segtui.tui.text.styled import Line, boxed, centred, cut, fit, gap, ink, joined, notice
+from segtui.tui.text.styles import BOLD, MUTED
 from segtui.tui.widgets.panel import Panel
 
 FOLLOW_S = 0.5

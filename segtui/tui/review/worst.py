@@ -14,7 +14,8 @@ from segtui.review.index import Review
 from segtui.tui.review.captions import error_legend, score_text
 from segtui.tui.review.painter import Painter, Painting, Request
 from segtui.tui.review.view import View, lay_out
-from segtui.tui.text.styled import BOLD, MUTED, Line, boxed, centred, ink
+from segtui.tui.text.styled import Line, boxed, centred, ink
+from segtui.tui.text.styles import BOLD, MUTED
 from segtui.tui.widgets.panel import Panel
 
 

@@ -22,22 +22,8 @@ from segtui.tui.state.comparison import ComparisonSnapshot, ComparisonSource
 from segtui.tui.state.history import ListedRun
 from segtui.tui.state.snapshot import RunSnapshot
 from segtui.tui.text.grid import Column, in_blocks, lay_out
-from segtui.tui.text.styled import (
-    BAD,
-    BOLD,
-    GOOD,
-    MUTED,
-    PLAIN,
-    WARN,
-    Line,
-    hanging,
-    ink,
-    pairs,
-    sections,
-    status_mark,
-    status_word,
-    trace_style,
-)
+from segtui.tui.text.styled import Line, hanging, ink, pairs, sections, status_word
+from segtui.tui.text.styles import BAD, BOLD, GOOD, MUTED, PLAIN, WARN, status_mark, trace_style
 from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Document
 from segtui.units import MISSING, format_duration, format_value

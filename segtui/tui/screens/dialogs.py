@@ -19,7 +19,8 @@ from textual.widgets import Input
 from segtui.errors import SegtuiError
 from segtui.record.storage.output import clean
 from segtui.tui.text.grid import Column
-from segtui.tui.text.styled import ACCENT, BAD, BOLD, MUTED, Line, clickable, fit, flowed, ink, wrap
+from segtui.tui.text.styled import Line, clickable, fit, flowed, ink, wrap
+from segtui.tui.text.styles import ACCENT, BAD, BOLD, MUTED
 from segtui.tui.widgets.path_completion import PathSuggester
 from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import TextPanel

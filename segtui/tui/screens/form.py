@@ -24,7 +24,8 @@ from segtui.system import machine
 from segtui.tui.content.banner import heading, shortened
 from segtui.tui.screens.dialogs import KeyDialog, TextDialog, may_replace
 from segtui.tui.state.form_values import FormValues, preset_path
-from segtui.tui.text.styled import BAD, BOLD, GOOD, MUTED, Line, boxed, clickable, cut, gap, hanging, ink, wrap
+from segtui.tui.text.styled import Line, boxed, clickable, cut, gap, hanging, ink, wrap
+from segtui.tui.text.styles import BAD, BOLD, GOOD, MUTED
 from segtui.tui.widgets.fields import FieldRow
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.text import TextPanel

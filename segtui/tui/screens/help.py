@@ -9,7 +9,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from segtui.tui.screens.dialogs import Dialog
-from segtui.tui.text.styled import BOLD, MUTED, Line, beside, fit, hanging, ink, sections, wrap
+from segtui.tui.text.styled import Line, beside, fit, hanging, ink, sections, wrap
+from segtui.tui.text.styles import BOLD, MUTED
 from segtui.tui.widgets.text import Document
 
 TWO_COLUMNS = 72

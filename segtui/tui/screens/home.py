@@ -25,7 +25,8 @@ from segtui.tui.state.feed import Feed
 from segtui.tui.state.history import HistorySource, ListedRun
 from segtui.tui.state.usage import UsageSource
 from segtui.tui.text.grid import Column
-from segtui.tui.text.styled import ACCENT, BAD, BOLD, GOOD, MUTED, PLAIN, WARN, Line, bar, ink, joined, status_word
+from segtui.tui.text.styled import Line, bar, ink, joined, status_word
+from segtui.tui.text.styles import ACCENT, BAD, BOLD, GOOD, MUTED, PLAIN, WARN
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Document, TextPanel

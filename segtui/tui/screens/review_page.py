@@ -29,7 +29,8 @@ from segtui.tui.review.worst import WorstCase
 from segtui.tui.screens.dialogs import ListDialog, SaveDialog, TextDialog
 from segtui.tui.state.feed import Feed
 from segtui.tui.text.grid import Column
-from segtui.tui.text.styled import MUTED, WARN, Line, fit, gap, ink
+from segtui.tui.text.styled import Line, fit, gap, ink
+from segtui.tui.text.styles import MUTED, WARN
 from segtui.tui.widgets.table import Table
 
 if TYPE_CHECKING:

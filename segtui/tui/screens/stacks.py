@@ -13,7 +13,8 @@ from segtui.record.storage.folder import RunFolder
 from segtui.tui.content.profile import stacks_page
 from segtui.tui.screens.dialogs import Dialog
 from segtui.tui.state.feed import Feed
-from segtui.tui.text.styled import MUTED, WARN, Line, wrap
+from segtui.tui.text.styled import Line, wrap
+from segtui.tui.text.styles import MUTED, WARN
 from segtui.tui.widgets.text import Document
 
 

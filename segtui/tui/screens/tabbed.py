@@ -21,19 +21,8 @@ from segtui.tui.content.charts import chartable
 from segtui.tui.screens.base import FedScreen, Snapshot
 from segtui.tui.state.snapshot import RunSnapshot, RunSource
 from segtui.tui.terminal.textual_internals import screen_rows
-from segtui.tui.text.styled import (
-    ACCENT,
-    BOLD,
-    MUTED,
-    SELECTED,
-    Line,
-    clickable,
-    first_that_fits,
-    gap,
-    ink,
-    spread,
-    width_of,
-)
+from segtui.tui.text.styled import Line, clickable, first_that_fits, gap, ink, spread, width_of
+from segtui.tui.text.styles import ACCENT, BOLD, MUTED, SELECTED
 from segtui.tui.widgets.charts import Charts
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.log import Log

@@ -22,7 +22,8 @@ from segtui.tui.content.banner import heading
 from segtui.tui.content.usage import free_gpus
 from segtui.tui.screens.base import FedScreen
 from segtui.tui.state.usage import UsageSnapshot, UsageSource
-from segtui.tui.text.styled import MUTED, ink
+from segtui.tui.text.styled import ink
+from segtui.tui.text.styles import MUTED
 from segtui.tui.widgets.keys import KeyBar
 from segtui.tui.widgets.table import Table
 from segtui.tui.widgets.text import Document, TextPanel

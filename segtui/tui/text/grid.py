@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from segtui.report.tables import GAP, column_blocks
-from segtui.tui.text.styled import MUTED, Line, fit, gap, ink, width_of
+from segtui.tui.text.styled import Line, fit, gap, ink, width_of
+from segtui.tui.text.styles import MUTED
 
 
 @dataclass(frozen=True)

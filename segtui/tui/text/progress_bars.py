@@ -9,7 +9,8 @@ from functools import lru_cache
 
 from rich.segment import Segment
 
-from segtui.tui.text.styled import ACCENT, FAINT, Line
+from segtui.tui.text.styled import Line
+from segtui.tui.text.styles import ACCENT, FAINT
 
 CELLS = 16
 LOOKED_BACK = 400  # lines

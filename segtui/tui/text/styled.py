@@ -1,7 +1,4 @@
-"""Styled lines of text. Nothing here is ever parsed as markup, so a job may print what it likes.
-
-Styles name the 16 terminal colours. `CapabilityFilter` turns them into the theme's own where the terminal has more.
-"""
+"""Styled lines of text. Nothing here is ever parsed as markup, so a job may print what it likes."""
 
 from __future__ import annotations
 
@@ -15,46 +12,15 @@ from rich.segment import Segment
 from rich.style import Style
 
 from segtui.record.storage.output import clean
+from segtui.tui.text.styles import ACCENT, BOLD, FAINT, MUTED, PLAIN, status_mark
 
 Line = list[Segment]
 
-PLAIN = Style()
-BOLD = Style(bold=True)
-MUTED = Style(color="bright_black")
-FAINT = Style(color="bright_black", dim=True)
-ACCENT = Style(color="blue")
-GOOD = Style(color="green")
-WARN = Style(color="yellow")
-BAD = Style(color="red")
-SELECTED = Style(bgcolor="black")
-MATCH = Style(color="yellow", reverse=True)
-TRACES = tuple(
-    Style(color=name)
-    for name in ("cyan", "yellow", "magenta", "green", "blue", "red", "bright_cyan", "bright_yellow", "bright_magenta")
-)
-
-_STATUSES = {
-    "queued": ("○", MUTED),
-    "running": ("●", Style(color="cyan")),
-    "unsupervised": ("!", WARN),
-    "slow": ("!", WARN),
-    "stalled": ("!", WARN),
-    "ok": ("✓", GOOD),
-    "failed": ("✗", BAD),
-    "stopped": ("■", WARN),
-    "lost": ("?", BAD),
-    "unavailable": ("✗", WARN),
-    "deleted": ("✗", WARN),
-}
 LONGEST_NUMBER = 24
 _NUMBER_AT_END = re.compile(r"(?<![\w.])\d[\d.,]*(?:e[-+]?\d*)?$")
 _NUMBER_GOES_ON = re.compile(r"[.,]?\d|e?[-+]\d")
 # Terminals disagree on the width of emoji that these modify or join, as in the warnings of Ultralytics.
 _EMOJI_PARTS = re.compile("[\ufe0f\u200d\U0001f3fb-\U0001f3ff]")
-
-
-def trace_style(colour: int) -> Style:
-    return TRACES[colour % len(TRACES)]
 
 
 def steady(text: str) -> str:
@@ -66,10 +32,6 @@ def ink(text: object, style: Style = PLAIN) -> Segment:
     """Any text, from anyone, as part of one line."""
     shown = steady(str(text))
     return Segment(shown if shown.isprintable() else clean(shown).replace("\n", " "), style)
-
-
-def status_mark(status: str) -> Segment:
-    return Segment(*_STATUSES.get(status, ("?", MUTED)))
 
 
 def status_word(status: str) -> Segment:

@@ -15,22 +15,8 @@ from textual.widgets import Input
 from segtui.record.storage.output import clean
 from segtui.system.machine import Device, auto_device
 from segtui.tui.state.form_values import Field
-from segtui.tui.text.styled import (
-    ACCENT,
-    BAD,
-    BOLD,
-    MUTED,
-    PLAIN,
-    WARN,
-    Line,
-    clickable,
-    cut,
-    fit,
-    flowed,
-    gap,
-    hanging,
-    ink,
-)
+from segtui.tui.text.styled import Line, clickable, cut, fit, flowed, gap, hanging, ink
+from segtui.tui.text.styles import ACCENT, BAD, BOLD, MUTED, PLAIN, WARN
 from segtui.tui.widgets.panel import Panel
 from segtui.tui.widgets.path_completion import PathSuggester, complete_path
 from segtui.tui.widgets.text import TextPanel

@@ -10,7 +10,8 @@ from typing import Any
 from textual.binding import ActiveBinding, Binding
 from textual.screen import Screen
 
-from segtui.tui.text.styled import ACCENT, BOLD, MUTED, Line, clickable, ink, spread, width_of
+from segtui.tui.text.styled import Line, clickable, ink, spread, width_of
+from segtui.tui.text.styles import ACCENT, BOLD, MUTED
 from segtui.tui.widgets.panel import Panel
 
 ALWAYS = ("app.help", "app.quit")

@@ -11,21 +11,8 @@ from rich.segment import Segment
 from textual.binding import Binding, BindingType
 
 from segtui.tui.text.progress_bars import latest_drawings, narrowed, with_bar_coloured
-from segtui.tui.text.styled import (
-    ACCENT,
-    BAD,
-    BOLD,
-    MATCH,
-    MUTED,
-    PLAIN,
-    WARN,
-    Line,
-    boxed,
-    ink,
-    joined,
-    notice,
-    steady,
-)
+from segtui.tui.text.styled import Line, boxed, ink, joined, notice, steady
+from segtui.tui.text.styles import ACCENT, BAD, BOLD, MATCH, MUTED, PLAIN, WARN
 from segtui.tui.widgets.panel import ScrollingPanel
 
 _ERROR = re.compile(r"^Traceback|^[\w.]*(?:Error|Exception)\b|\b(?:ERROR|FATAL|CRITICAL)\b")

@@ -13,7 +13,8 @@ from textual.binding import Binding, BindingType
 from segtui.report.charts.plot import Plot
 from segtui.tui.plot.chart import draw_chart
 from segtui.tui.plot.view import Timeline
-from segtui.tui.text.styled import ACCENT, BOLD, FAINT, MUTED, WARN, Line, cut, fit, ink, joined, notice, width_of
+from segtui.tui.text.styled import Line, cut, fit, ink, joined, notice, width_of
+from segtui.tui.text.styles import ACCENT, BOLD, FAINT, MUTED, WARN
 from segtui.tui.widgets.charts import AXIS_KEY, ChartPanel
 
 NARROWEST = 38

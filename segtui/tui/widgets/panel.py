@@ -13,7 +13,8 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from segtui.tui.text.styled import ACCENT, BOLD, FAINT, MUTED, Line, boxed, ink
+from segtui.tui.text.styled import Line, boxed, ink
+from segtui.tui.text.styles import ACCENT, BOLD, FAINT, MUTED
 
 if TYPE_CHECKING:
     from segtui.report.picture.insets import Inset

@@ -15,7 +15,8 @@ from textual.binding import Binding, BindingType
 from textual.geometry import Size
 
 from segtui.tui.terminal.capabilities import Capabilities
-from segtui.tui.text.styled import BOLD, MUTED, PLAIN, Line, boxed, centred, clickable, ink, notice, wrap
+from segtui.tui.text.styled import Line, boxed, centred, clickable, ink, notice, wrap
+from segtui.tui.text.styles import BOLD, MUTED, PLAIN
 from segtui.tui.widgets.panel import Panel
 
 if TYPE_CHECKING:

@@ -12,18 +12,8 @@ from textual.geometry import Size
 from textual.message import Message
 
 from segtui.tui.text.grid import Column, lay_out
-from segtui.tui.text.styled import (
-    ACCENT,
-    MUTED,
-    SELECTED,
-    Line,
-    fit,
-    gap,
-    ink,
-    notice,
-    restyled,
-    width_of,
-)
+from segtui.tui.text.styled import Line, fit, gap, ink, notice, restyled, width_of
+from segtui.tui.text.styles import ACCENT, MUTED, SELECTED
 from segtui.tui.widgets.panel import ScrollingPanel
 
 Row = TypeVar("Row")
