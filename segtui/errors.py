@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping
+import errno
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Literal
 
@@ -94,3 +97,16 @@ def did_you_mean(word: str, choices: Iterable[str], likeness: float = 0.6) -> st
     """A question that offers the nearest choice, or "" when none is near."""
     nearest = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=likeness)
     return f'Did you mean "{nearest[0]}"?' if nearest else ""
+
+
+@contextmanager
+def full_disk_explained(what: object, run: str = "RUN") -> Iterator[None]:
+    """It goes by the text, as torch hides the OSError behind an error of its own, and safetensors keeps no more."""
+    try:
+        yield
+    except Exception as error:
+        for reason in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)):
+            if reason in f"{error} {error.__context__}":
+                advice = f"Make room, then run `segtui resume {run}`: what was saved is kept."
+                raise SegtuiError(f"{what} cannot be saved: {reason}.", advice, kind="disk-full") from None
+        raise

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +12,7 @@ from typing import Any
 
 import torch
 
-from segtui.errors import InputError, SegtuiError
+from segtui.errors import InputError, SegtuiError, full_disk_explained
 from segtui.models.embedding_cache import fingerprint
 from segtui.record.storage.files import atomic_write, read_json, sync_folder, temporary_name, write_json
 from segtui.training.progress import Progress
@@ -53,7 +52,7 @@ class ResumeFile:
             "scaler": self._scaler.state_dict(),
         }
         _remove_half_written(self.path)
-        with _naming_a_full_disk(self.path), atomic_write(self.path) as file:
+        with full_disk_explained(self.path), atomic_write(self.path) as file:
             torch.save(state, file)
 
     def restore(self, data: str, as_format_1: Callable[[], str] | None = None) -> Progress:
@@ -116,7 +115,7 @@ def whole_folder(folder: Path) -> Iterator[Path]:
     _remove_half_written(folder)
     staging = temporary_name(folder)
     try:
-        with _naming_a_full_disk(folder):
+        with full_disk_explained(folder):
             yield staging
             for path in staging.iterdir():
                 path.chmod(staging.stat().st_mode & 0o666)  # safetensors ignores the umask, and locks a team out
@@ -141,19 +140,6 @@ def _replace_folder(folder: Path, new: Path) -> None:
         raise
     sync_folder(folder.parent)
     shutil.rmtree(previous, ignore_errors=True)
-
-
-@contextlib.contextmanager
-def _naming_a_full_disk(path: Path) -> Iterator[None]:
-    """torch hides the OSError behind an error of its own, and safetensors keeps only its text."""
-    try:
-        yield
-    except Exception as error:
-        for reason in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)):
-            if reason in f"{error} {error.__context__}":
-                advice = "Make room, then `segtui resume` continues from the last save."
-                raise SegtuiError(f"{path} cannot be saved: {reason}.", advice, kind="disk-full") from None
-        raise
 
 
 def _remove_half_written(path: Path) -> None:

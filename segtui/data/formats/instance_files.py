@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +15,11 @@ from segtui.data.formats.pairing import files_of
 from segtui.data.formats.reader import Source, Splits
 from segtui.data.labels.listing import LabelledImage, Labels, Listing, NoLabels, Rle, Shape, check_size
 from segtui.data.labels.shapes import Shapes
-from segtui.data.masks.coded import CodedMask, Marking
+from segtui.data.masks.coded import Marking
 from segtui.data.masks.ids import object_ids
 from segtui.data.masks.reading import read_coded
 from segtui.data.names import fold_name
 from segtui.data.rasters import Raster, list_rasters, open_raster, raster_stem
-from segtui.data.rasters.recent import recent
 from segtui.errors import InputError
 
 _MOST_RATERS = 10
@@ -32,32 +31,19 @@ _NUMBERED = re.compile(r"[-_. ](?:mask|(?:[^\W\d_]+[-_ ]?)?[0-9]+)")  # after th
 class InstanceFiles:
     path: Path  # their folder, or the first of them
     files: tuple[tuple[Path, str], ...]  # each with the name of its class
-    image: Raster | None = None  # once it is fitted
 
     def fitted(self, image: Raster) -> tuple[Raster, Sequence[Labels]]:
-        image, _ = Shapes(self.path, image.shape).fitted(image)
-        return image, [replace(self, image=image)]
-
-    def coded(self, *, exact: bool = False) -> CodedMask:
-        return self._shapes().coded()
-
-    def instances(self) -> list[Shape]:
-        return self._shapes().instances()
-
-    def _shapes(self) -> Shapes:
-        return recent("instances", self.path, self, self._read)
-
-    def _read(self) -> Shapes:
-        assert self.image is not None
-        shapes = Shapes(self.path, self.image.shape)
+        """The files are decoded once, here, and kept as shapes."""
+        shapes = Shapes(self.path, image.shape)
+        fitted = shapes.fitted(image)
         for path, name in self.files:
             coded = read_coded(open_raster(path, slot="labels"))
-            check_size(self.image.path, shapes.shape, path, coded.codes.shape)
+            check_size(image.path, shapes.shape, path, coded.codes.shape)
             inside = coded.translated({code: number > 0 for code, number in object_ids(coded).items()}, np.uint8)
             if inside.any():
                 shapes.drawn.append(Shape(Marking(name=name), coco_mask.encode(np.asfortranarray(inside))))
         self._refuse_two_opinions([one.rle for one in shapes.drawn])
-        return shapes
+        return fitted
 
     def _refuse_two_opinions(self, masks: Sequence[Rle]) -> None:
         """Files that all mark much the same pixels are several people's labels of one object."""

@@ -16,9 +16,9 @@ from segtui.errors import InputError
 from segtui.units import some_names
 
 
-def stems_in(listed_in: Path) -> list[tuple[str, ...]]:
-    """The stems that each line may mean. It is a name, which may have spaces, or a name and further columns."""
-    return [(_stem(line.split()[0]), _stem(line)) for line in _lines(listed_in)]
+def stems_in(listed_in: Path) -> list[str]:
+    """The stems that its lines may mean. A line is a name, which may have spaces, or a name and further columns."""
+    return [_stem(name) for line in _lines(listed_in) for name in (line.split()[0], line)]
 
 
 def _lines(listed_in: Path) -> list[str]:

@@ -46,7 +46,7 @@ def read(source: Source) -> Splits | None:
     splits: Splits = {}
     passed: dict[Path, str] = {}
     for split, listed_in in chosen.items():
-        only = [stem for stems in stems_in(listed_in) for stem in stems] if listed_in else None
+        only = stems_in(listed_in) if listed_in else None
         with passing_over_test(split, listed_in or source.data, passed):
             listing = splits[split] = _paired(images, classes, objects, only)
             listing.format = "voc"

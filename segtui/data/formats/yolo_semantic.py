@@ -21,7 +21,7 @@ def describes_masks(described: DataYaml, images: Sequence[Path]) -> bool:
     """For a file that names no folder of masks. It may be left over from polygons, so masks/ must fit its classes."""
     try:
         found = list_masks(described, images[:1]).images if images else []
-        values = {marking.value for item in found for marking in item.labels.coded().markings.values()}
+        values = {marking.value for item in found for marking in MaskFile(item.labels.path).coded().markings.values()}
     except InputError:
         return bool(described.label_mapping())
     return bool(found) and (bool(described.label_mapping()) or values <= {0, 1, _VOID, *described.names()})

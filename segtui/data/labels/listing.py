@@ -26,8 +26,8 @@ class Shape(NamedTuple):
     crowd: bool = False  # several objects in one outline
 
 
-class Labels(Protocol):
-    """The labels of one image, which are read from their file whenever they are asked for."""
+class LabelFiles(Protocol):
+    """The labels of one image as a reader lists them, before anything is decoded."""
 
     @property
     def path(self) -> Path:
@@ -36,6 +36,8 @@ class Labels(Protocol):
     def fitted(self, image: Raster) -> tuple[Raster, Sequence[Labels]]:
         """The image as its labels see it, and labels for each of its slices."""
 
+
+class Labels(LabelFiles, Protocol):
     def coded(self, *, exact: bool = False) -> CodedMask:
         """What each pixel is marked with."""
 
@@ -46,7 +48,7 @@ class Labels(Protocol):
 @dataclass(frozen=True, slots=True)
 class LabelledImage:
     image: Path
-    labels: Labels
+    labels: LabelFiles
     channels: tuple[Path, ...] = ()  # files that hold further bands
     name: str | None = None  # where the format has a better one than the image's stem
     coco_id: str | None = None

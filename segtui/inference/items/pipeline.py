@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import gc
 import time
 from collections import deque
@@ -12,7 +11,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from segtui.errors import InputError, SegtuiError
+from segtui.errors import InputError, SegtuiError, full_disk_explained
 from segtui.inference.items.ledger import Ledger
 from segtui.inference.items.manifest import Entry
 from segtui.inference.items.provenance import OtherSettings
@@ -159,24 +158,13 @@ class Pipeline:
     @contextmanager
     def _saving(self, item: _Progress) -> Iterator[None]:
         try:
-            with full_disk_explained(item.name, self.job):
+            with full_disk_explained(item.name, self.job.folder.id):
                 yield
         except Exception as error:
             if isinstance(error, SegtuiError) and error.kind == "disk-full":
                 item.failure = ""  # the item is not at fault, and the list of failures may be on the same disk
                 raise
             item.failure = cause(error)
-
-
-@contextmanager
-def full_disk_explained(name: str, job: Job) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        advice = f"Make room, then run `segtui resume {job.folder.id}`: what is done is kept."
-        raise SegtuiError(f"{name} cannot be saved: {error.strerror}.", advice, kind="disk-full") from None
 
 
 @contextmanager

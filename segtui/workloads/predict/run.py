@@ -5,9 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from segtui.errors import full_disk_explained
 from segtui.inference.items.claim import writing
 from segtui.inference.items.ledger import Ledger
-from segtui.inference.items.pipeline import Pipeline, collector_paused, full_disk_explained
+from segtui.inference.items.pipeline import Pipeline, collector_paused
 from segtui.inference.items.provenance import Provenance
 from segtui.inference.items.receipts import Receipt
 from segtui.inference.outputs.folder import OutputFolder
@@ -68,7 +69,7 @@ def _warn_of_names(job: Job, images: Images, prompts: PromptFile | None) -> None
 def _sum_up(output: Path, job: Job, is_last: bool) -> list[str]:
     """Returns the names of the files that were edited."""
     try:
-        with full_disk_explained(f"The summary of {output}", job), writing(output, "/", job.folder.id):
+        with full_disk_explained(f"The summary of {output}", job.folder.id), writing(output, "/", job.folder.id):
             return write_folder_files(output, job)
     except MixedModels as mixed:
         if is_last:
