@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.classes import IGNORE, Class, is_background
+from segtui.data.instances import Instances
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.record.events.lines import FORMAT
@@ -165,3 +166,17 @@ def _class_ious(pairs: Counter[tuple[int, int]]) -> dict[int, float]:
 
 def _rounded(ious: dict[int, float]) -> list[tuple[int, float]]:
     return [(int(class_id), round(float(iou), 4)) for class_id, iou in sorted(ious.items())]
+
+
+def object_maps(true: Instances, found: Instances, ignored: np.ndarray | bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each found mask is the prediction for the true object of its index, and takes that object's number.
+
+    Where one object claims a pixel rightly and another wrongly, the wrong claim shows.
+    """
+    right, wrong = np.zeros((2, *true.shape), np.int32)
+    for index in true.painting_order():
+        box, pixels = found.masks[index].cropped()
+        inside = true.masks[index].to_array()[box]
+        right[box][pixels & inside] = wrong[box][pixels & ~inside] = index + 1
+    truth = true.id_map().astype(np.int32)
+    return np.where(ignored & (truth == 0), IGNORE, truth), np.where(wrong > 0, wrong, right)

@@ -17,9 +17,8 @@ from segtui.review import maps, writer
 from segtui.review.files import index_file, review_stamp
 from segtui.review.index import Origin, read_review
 from segtui.review.maps import Maps
-from segtui.review.objects import object_maps
 from segtui.review.originals import Originals
-from segtui.review.writer import ReviewWriter
+from segtui.review.writer import ReviewWriter, object_maps
 
 CLASSES = [Class(0, "background", (0, 0, 0)), Class(3, "leaf", (0, 200, 0)), Class(700, "stem", (200, 90, 0))]
 EMPTY = np.zeros((4, 6), np.int16)

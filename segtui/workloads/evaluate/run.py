@@ -22,11 +22,10 @@ from segtui.workloads.evaluate.faults import Faults, warn_of_other_ids
 from segtui.workloads.evaluate.mask_files import MaskFiles, own_classes
 from segtui.workloads.evaluate.model import LEAST_SCORE, ModelSource
 from segtui.workloads.evaluate.options import EvaluateOptions
-from segtui.workloads.evaluate.origin import trained_on_by_receipts
 from segtui.workloads.evaluate.results import describe_suspect, results_of, verdict
 from segtui.workloads.evaluate.scores import Scores
 from segtui.workloads.evaluate.source import Source
-from segtui.workloads.evaluate.splits import choose_split, seen_cases
+from segtui.workloads.evaluate.splits import choose_split, seen_cases, trained_on_by_receipts
 from segtui.workloads.evaluate.tables import write_tables
 
 

@@ -22,8 +22,7 @@ from segtui.models.sam2.image import input_size
 from segtui.models.sam2.training import TrainingStep, mask_logits
 from segtui.record.storage.files import atomic_write
 from segtui.review.index import Origin
-from segtui.review.objects import object_maps
-from segtui.review.writer import ReviewWriter
+from segtui.review.writer import ReviewWriter, object_maps
 from segtui.worker.job import Job
 from segtui.workloads.finetune.embeddings import Embeddings
 from segtui.workloads.finetune.images import ObjectImage

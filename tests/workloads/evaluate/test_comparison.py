@@ -15,7 +15,8 @@ def compared(*states):
     return comparison, [row["quality"] for row in comparison["rows"]]
 
 
-def test_evaluations_are_paired_by_image(evaluate, predict):
+def test_evaluations_are_paired_by_image(evaluate, predict, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     mixed = predict("mixed", shifted(2))
     save(mixed / "v1.png", scene(1))
     save(mixed / "v4.png", shifted(4)(scene(4)))
