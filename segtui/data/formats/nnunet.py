@@ -37,7 +37,7 @@ def read(source: Source) -> Splits | None:
         document = load_json(described, 100_000_000, _CORRECT, keep_keys_of="labels")
         table = _table(document.get("labels") if isinstance(document, dict) else None, described)
         for listing in splits.values():
-            listing.table = table
+            listing.table, listing.channel_names = table, _channel_names(document)
             listing.files.append(described)
     return splits
 
@@ -71,6 +71,14 @@ def _listing(images: Path, labels: Path) -> Listing:
     advice = "Add the image, or remove the labels."
     listing.problems += [InputError(f"{mask} has no image in {images}.", advice) for mask in masks.values()]
     return listing
+
+
+def _channel_names(document: dict[str, Any]) -> tuple[str, ...]:
+    """The Decathlon and nnU-Net's first version call them modalities."""
+    names = document.get("channel_names") or document.get("modality")
+    if isinstance(names, dict):
+        names = [names[key] for key in sorted(names, key=lambda key: whole_number(key) or 0)]
+    return tuple(str(name).strip() for name in names) if isinstance(names, list) else ()
 
 
 def _table(labels: Any, path: Path) -> ClassTable:

@@ -76,6 +76,7 @@ class Listing:
     notes: dict[str, str] = field(default_factory=dict)  # warnings by key
     table: ClassTable | None = None
     categories: dict[str, Marking] = field(default_factory=dict)  # by COCO's id
+    channel_names: tuple[str, ...] = ()  # what each band measures, such as CT or T2, where the format says
     numbers_objects: bool = False  # the masks' values are objects and not classes
     empty_annotations: int = 0
 
