@@ -32,6 +32,7 @@ class Header:
     is_colour: bool = False  # a TIFF says that its bands are RGB, or that the last is transparency
     is_on_map: bool = False  # it is a GeoTIFF
     value_step: float = 0  # between the values that a scaled NIfTI can hold
+    modality: str | None = None  # as DICOM names it, such as CT, MR or PT
 
 
 def check_claim(path: Path, claimed: int, held: float, at_once: int) -> None:
