@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.classes import IGNORE, Class, is_background
+from segtui.data.dataset import Slice
 from segtui.data.instances import Instances
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
@@ -106,6 +107,10 @@ class ReviewWriter:
             entry.origin = photo
         else:
             self._drawn[name] = photo
+
+    def add_slice(self, sample: Slice, truth: np.ndarray, predicted: np.ndarray, score: float | None) -> None:
+        """A photo, or the next slice of a volume on the file's own grid."""
+        self.add(sample.name, Origin.of(sample.raster, sample.index), truth, predicted, score)
 
     def add_objects(
         self, name: str, photo: Photo, maps: tuple[np.ndarray, np.ndarray], class_ids: np.ndarray, ious: Sequence[float]

@@ -11,7 +11,6 @@ from segtui.data.dataset import Dataset, Slice, open_dataset
 from segtui.errors import InputError
 from segtui.inference.predictor import check_model, open_predictor
 from segtui.metrics.suspects import rank_suspects
-from segtui.review.index import Origin
 from segtui.review.writer import ReviewWriter
 from segtui.units import some_names
 from segtui.worker.job import Job
@@ -56,7 +55,7 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
             truth = sample.read_labels()
             if predicted := faults.predict(sample, truth):
                 score = scores.add(sample, truth, predicted).miou
-                review.add(sample.name, Origin.of(sample.raster, sample.index), truth, predicted.labels, score)
+                review.add_slice(sample, truth, predicted.labels, score)
                 if score is not None and sample.case.name not in apart:
                     report.log(miou_so_far=scores.confusion.miou)
             report.step(items=1)

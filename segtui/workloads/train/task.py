@@ -12,7 +12,6 @@ from segtui.data.dataset import Slice
 from segtui.data.overlay import PREVIEW_SIDE, class_overlay, save_preview
 from segtui.errors import SegtuiError
 from segtui.models.semantic.checkpoint import save_checkpoint
-from segtui.review.index import Origin
 from segtui.review.writer import ReviewWriter
 from segtui.training.checkpoints import CHECKPOINT, whole_folder
 from segtui.training.loop import Trainer
@@ -123,8 +122,8 @@ class TrainTask:
         drawn = {self._held_out[place * len(self._held_out) // count].name: place for place in range(count)}
 
         def record(scored: Scored) -> None:
-            sample, source = scored.sample, Origin.of(scored.sample.raster, scored.sample.index)
-            review.add(sample.name, source, scored.truth, scored.predicted, scored.score)
+            sample = scored.sample
+            review.add_slice(sample, scored.truth, scored.predicted, scored.score)
             if sample.name in drawn:
                 self._draw(scored, drawn[sample.name], "labels", "labels")
                 self._draw(scored, drawn[sample.name], "predicted", caption)
