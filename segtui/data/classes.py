@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import colorsys
+import itertools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 IGNORE = -1  # in a map of class ids: a pixel that counts in neither loss nor score
@@ -22,10 +24,42 @@ class Class:
     id: int  # the masks' own value, so ids may have gaps
     name: str
     colour: Colour
+    regions: tuple[str, ...] = ()  # the unions of classes that it is part of, which are scored in its place
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """What is scored and measured: one class, or a union of them, such as a whole tumour with its core."""
+
+    id: int  # that of the class of the same name, and else one that no class has
+    name: str
+    members: tuple[int, ...]  # class ids
+
+
+def regions_of(classes: Sequence[Class]) -> list[Region]:
+    """In the order of the classes. Those that have no class of their name come last."""
+    members: dict[str, list[int]] = {}
+    for one in classes:
+        for name in one.regions:
+            members.setdefault(name, []).append(one.id)
+    regions = []
+    for one in classes:
+        if not one.regions:
+            regions.append(Region(one.id, one.name, (one.id,)))
+        elif one.name in one.regions and one.name in members:
+            regions.append(Region(one.id, one.name, tuple(members.pop(one.name))))
+    free = itertools.count(max((one.id for one in classes), default=0) + 1)
+    return regions + [Region(next(free), name, tuple(ids)) for name, ids in members.items()]
 
 
 def is_background(name: str) -> bool:
     return name.strip("_ ").casefold() in _BACKGROUND_NAMES
+
+
+def background_ids(classes: Sequence[Class] | Sequence[Region]) -> set[int]:
+    """The classes that are called background, or else a class 0 that nobody has named."""
+    named = {one.id for one in classes if is_background(one.name)}
+    return named or {one.id for one in classes if one.id == 0 and is_made_up(one.name)}
 
 
 def default_colour(number: int) -> Colour:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from segtui.data.classes import IGNORE, Class
-from segtui.metrics.overlap import Overlap, known
+from segtui.data.classes import IGNORE, Class, Region, background_ids, regions_of
+from segtui.metrics.overlap import Overlap, known, known_mean
 
 _PIXELS_AT_ONCE = 1 << 21  # bounds the temporary arrays, whatever the size of the image
 
@@ -17,6 +18,7 @@ class Confusion:
     """`matrix[i, j]` counts the pixels labelled `classes[i]` and predicted as `classes[j]`.
 
     A last column counts the pixels predicted as no class, which are misses. Pixels labelled IGNORE count nowhere.
+    Scores are of `regions`, which are the classes themselves unless these are parts of unions.
     To sum over processes, add up their matrices and give the sum to a new Confusion.
     """
 
@@ -41,10 +43,18 @@ class Confusion:
             raise ValueError("Counts of different classes cannot be added.")
         return Confusion(self.classes, self.matrix + other.matrix)
 
+    @cached_property
+    def regions(self) -> list[Region]:
+        return regions_of(self.classes)
+
     @property
     def counts(self) -> np.ndarray:
-        """[3, classes]: the pixels that are right, that are labelled and that are predicted, as Overlap takes them."""
-        return np.stack([self.matrix.diagonal(), self.matrix.sum(1), self.matrix.sum(0)[:-1]])
+        """[3, regions]: the pixels that are right, that are labelled and that are predicted, as Overlap takes them."""
+        square, labelled = self.matrix[:, :-1], self.matrix.sum(1)
+        if not any(one.regions for one in self.classes):
+            return np.stack([square.diagonal(), labelled, square.sum(0)])
+        inside = np.array([[one.id in region.members for one in self.classes] for region in self.regions], np.int64)
+        return np.stack([(inside @ square * inside).sum(1), inside @ labelled, inside @ square.sum(0)])
 
     @property
     def miou(self) -> float | None:
@@ -57,7 +67,7 @@ class Confusion:
         scores = {name: getattr(overlap, name) for name in ("iou", "dice", "precision", "recall")}
         return [
             {"id": one.id, "name": one.name} | {name: known(values[index]) for name, values in scores.items()}
-            for index, one in enumerate(self.classes)
+            for index, one in enumerate(self.regions)
         ]
 
     def to_json(self) -> dict[str, Any]:
@@ -76,6 +86,19 @@ class Confusion:
         if (strays := rows == len(self.classes)).any():
             raise ValueError(f"The labels hold {truth[starts][strays][0]}, which is not the id of a class.")
         np.add.at(self.matrix, (rows, columns), lengths)
+
+
+def case_dice(cases: Sequence[Confusion]) -> tuple[float | None, dict[int, float | None]]:
+    """The mean Dice over cases and then over classes, as nnU-Net reports it; and by id, that of each class.
+
+    A case counts for a class only if the class is labelled or predicted in it. The background has no score.
+    """
+    if not cases:
+        return None, {}
+    regions = cases[0].regions
+    means = known_mean(np.stack([Overlap(*case.counts).dice for case in cases], axis=1))
+    means[np.isin([one.id for one in regions], list(background_ids(regions)))] = np.nan
+    return known(known_mean(means)), {one.id: known(mean) for one, mean in zip(regions, means, strict=True)}
 
 
 def positions(classes: Sequence[Class], ids: np.ndarray) -> np.ndarray:

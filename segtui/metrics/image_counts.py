@@ -29,7 +29,7 @@ class ImageCounts:
 
     @classmethod
     def of(cls, image: str, group: str, labels: str, confusion: Confusion, case: str = "") -> ImageCounts:
-        rows = zip((one.id for one in confusion.classes), *confusion.counts.tolist(), strict=True)
+        rows = zip((one.id for one in confusion.regions), *confusion.counts.tolist(), strict=True)
         return cls(image, group, labels, [row for row in rows if any(row[1:])], case)
 
     @property

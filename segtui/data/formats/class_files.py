@@ -38,10 +38,19 @@ class _Row(NamedTuple):
     name: str
     id: int | None = None
     colour: Colour | None = None
+    regions: tuple[str, ...] = ()
 
 
 def classes_to_json(classes: Sequence[Class]) -> list[dict[str, Any]]:
-    return [{"id": one.id, "name": one.name, "colour": format_colour(one.colour)} for one in classes]
+    return [
+        {"id": one.id, "name": one.name, "colour": format_colour(one.colour)}
+        | ({"regions": list(one.regions)} if one.regions else {})
+        for one in classes
+    ]
+
+
+def classes_from_json(rows: Iterable[dict[str, Any]]) -> list[Class]:
+    return [Class(one["id"], one["name"], parse_colour(one["colour"]), tuple(one.get("regions", ()))) for one in rows]
 
 
 def write_class_file(path: Path, classes: Sequence[Class]) -> None:
@@ -81,8 +90,8 @@ def read_class_file(path: Path) -> ClassTable | None:
     for place, row in enumerate(rows):
         number = place if row.id is None else row.id
         colours = (row.colour,) if row.colour and distinct else ()
-        entries.append(NamedClass(row.name, number, row.colour, (number,), colours))
-    return ClassTable(str(path), tuple(entries), in_order=all(row[1:] == (None, None) for row in rows))
+        entries.append(NamedClass(row.name, number, row.colour, (number,), colours, row.regions))
+    return ClassTable(str(path), tuple(entries), in_order=all(row[1:3] == (None, None) for row in rows))
 
 
 def _json_rows(path: Path) -> list[_Row] | None:
@@ -108,7 +117,10 @@ def _json_row(item: Any) -> _Row | None:
         return _row(item, [])
     fields = {fold_name(key): value for key, value in item.items()}
     given = (fields.get("id"), fields.get("colour", fields.get("color")))
-    return _row(fields.get("name"), [part for value in given if value is not None for part in _listed(value)])
+    row = _row(fields.get("name"), [part for value in given if value is not None for part in _listed(value)])
+    regions = fields.get("regions")
+    is_names = isinstance(regions, list) and all(isinstance(name, str) and name.strip() for name in regions)
+    return row._replace(regions=tuple(fields["regions"])) if row and is_names else row
 
 
 def _listed(value: Any) -> list[Any]:
@@ -189,7 +201,7 @@ def _without_headings(lines: dict[int, str], is_table: bool) -> dict[int, _Row |
     names = [row.name for row in rows.values() if row]
     alike = len({row and (row.id is None, row.colour is None) for row in rows.values()}) == 1
     plain = not is_table and not any(re.search(r"[\t:=;]|,\s*\d|\d\s*,", line) for line in lines.values())
-    all_marked = all(row and row[1:] != (None, None) for row in rows.values())
+    all_marked = all(row and row[1:3] != (None, None) for row in rows.values())
     if plain and not (alike and len(set(names)) == len(lines) and all_marked):  # names such as "grade 1" and "grade 2"
         return {place: _Row(line.strip("\"', ") or line) for place, line in lines.items()}
     return {place: rows.get(place) for place in lines}

@@ -92,16 +92,20 @@ def _table(labels: Any, path: Path) -> ClassTable:
         numbers = [whole_number(value) for value in values]
         if None in numbers or not name.strip():
             raise InputError(f'{path}: the label "{name}" has no whole number from 0 to 32767.', _CORRECT)
-        regions.append((name.strip(), [number for number in numbers if number is not None]))
+        regions.append((name.strip(), sorted({number for number in numbers if number is not None})))
+    ignored = tuple(number for name, own in regions if fold_name(name) == "ignore" for number in own)
     names: dict[int, str] = {}
-    for name, numbers_of_region in sorted(regions, key=lambda region: len(region[1])):
-        left = [number for number in numbers_of_region if number not in names]
-        if not left and len(numbers_of_region) == 1:
-            raise InputError(f'{path}: "{names[numbers_of_region[0]]}" and "{name}" have the same value.', _CORRECT)
+    for name, own in sorted(regions, key=lambda region: len(region[1])):
+        left = [number for number in own if number not in names]
+        if not left and len(own) == 1:
+            raise InputError(f'{path}: "{names[own[0]]}" and "{name}" have the same value.', _CORRECT)
         # A value is named for the smallest region that holds it.
         names |= {number: name if len(left) == 1 else f"{name} {number}" for number in left}
-    ignored = tuple(number for number, name in names.items() if fold_name(name) == "ignore")
+    in_unions = {number for _, own in regions if len(own) > 1 for number in own}
+    holders = {number: tuple(name for name, own in regions if number in own) for number in in_unions}
     entries = (
-        NamedClass(name, number, values=(number,)) for number, name in sorted(names.items()) if number not in ignored
+        NamedClass(name, number, values=(number,), regions=holders.get(number, ()))
+        for number, name in sorted(names.items())
+        if number not in ignored
     )
     return ClassTable(str(path), tuple(entries), ignored=ignored)

@@ -10,7 +10,16 @@ from functools import cached_property
 from pathlib import Path
 
 from segtui.config.labels import HIGHEST_ID, Mark
-from segtui.data.classes import IGNORE, Class, Colour, default_colour, format_colour, is_background, is_made_up
+from segtui.data.classes import (
+    IGNORE,
+    Class,
+    Colour,
+    background_ids,
+    default_colour,
+    format_colour,
+    is_background,
+    is_made_up,
+)
 from segtui.data.labels.class_tables import ClassTable, NamedClass
 from segtui.data.labels.markings import marks_of
 from segtui.data.masks.coded import UNCOVERED, Marking
@@ -34,9 +43,7 @@ class ClassMapping:
 
     @cached_property
     def backgrounds(self) -> set[int]:
-        """The classes that are called background, or else a class 0 that nobody has named."""
-        named = {one.id for one in self.classes if is_background(one.name)}
-        return named or {one.id for one in self.classes if one.id == 0 and is_made_up(one.name)}
+        return background_ids(self.classes)
 
     def is_object(self, class_id: int) -> bool:
         return class_id != IGNORE and class_id not in self.backgrounds
@@ -102,7 +109,8 @@ class _Mapper:
             ids[marking]: marking.colour for marking in ids if marking.indexed and self.marks[marking] == marking.value
         }
         classes = tuple(
-            Class(n, self.entries[n].name, self.entries[n].colour or palette.get(n) or default_colour(n)) for n in kept
+            Class(n, one.name, one.colour or palette.get(n) or default_colour(n), one.regions)
+            for n, one in ((n, self.entries[n]) for n in kept)
         )
         if len({one.colour for one in classes}) < len(classes):  # a palette that was never filled in
             classes = tuple(replace(one, colour=default_colour(one.id)) for one in classes)

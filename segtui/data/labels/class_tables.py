@@ -21,9 +21,11 @@ class NamedClass:
     colour: Colour | None = None  # to draw it in
     values: tuple[int, ...] = ()  # that mark it in masks
     colours: tuple[Colour, ...] = ()  # that mark it in masks
+    regions: tuple[str, ...] = ()  # as `Class` has them
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", tidy_name(self.name) or f"class {self.id}")
+        object.__setattr__(self, "regions", tuple(dict.fromkeys(map(tidy_name, self.regions))))
 
 
 @dataclass(frozen=True, slots=True)

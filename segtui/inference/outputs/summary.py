@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from segtui.data.classes import Class, parse_colour
-from segtui.data.formats.class_files import OWN_FILE, write_class_file
+from segtui.data.classes import Class
+from segtui.data.formats.class_files import OWN_FILE, classes_from_json, write_class_file
 from segtui.errors import InputError
 from segtui.inference.items.receipts import Receipt, Staging
 from segtui.inference.outputs.objects import object_classes
@@ -64,7 +64,7 @@ def write_folder_files(output: Path, job: Job) -> list[str]:
             with_coco.append(receipt)
     if first is None:
         return []
-    classes = [Class(one["id"], one["name"], parse_colour(one["colour"])) for one in first["classes"]]
+    classes = classes_from_json(first["classes"])
     ranking.sort(key=lambda row: 1 if row.uncertainty is None else -row.uncertainty)
     with closing(Staging(output / Receipt.ROOT)) as staging:
         _write_ranking(staging.add("ranking", RANKING), ranking)

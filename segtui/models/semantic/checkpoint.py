@@ -84,7 +84,10 @@ def load_checkpoint(folder: Path, device: torch.device | str = "cpu") -> Semanti
     if not stored:
         raise InputError(f"{folder / DESCRIPTION} is missing or damaged.", advice)
     try:
-        classes = tuple(Class(int(each["id"]), str(each["name"]), tuple(each["colour"])) for each in stored["classes"])
+        classes = tuple(
+            Class(int(each["id"]), str(each["name"]), tuple(each["colour"]), tuple(each.get("regions", ())))
+            for each in stored["classes"]
+        )
         preprocessing, objective = Preprocessing.from_json(stored["preprocessing"]), ClassObjective(classes)
         with quiet_transformers(), torch.random.fork_rng(devices=[]):
             network = build_network(stored["architecture"], preprocessing.intensity.channels, len(objective.outputs))

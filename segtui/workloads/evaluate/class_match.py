@@ -64,7 +64,7 @@ def match_classes(predicted: Sequence[Class], labelled: Sequence[Class], pairs: 
     """By `pairs`, then by name, and by id only where one side has no name. Unlike names never match."""
     ids = {_find(a, predicted, "predicted").id: _find(b, labelled, "labelled").id for a, b in pairs.items()}
     by_name = {_key(one.name): one for one in labelled if _is_colour(one.name) or not is_made_up(one.name)}
-    moved, unchecked, names = [], [], {}
+    moved, unchecked, named = [], [], {}
     for one in predicted:
         if one.id not in ids and (twin := by_name.get(_key(one.name))):
             ids[one.id] = twin.id
@@ -76,15 +76,16 @@ def match_classes(predicted: Sequence[Class], labelled: Sequence[Class], pairs: 
         twin = free.get(theirs.id if theirs and one == ours else one.id)
         if twin and _may_be_one(one.name, twin.name, binary):
             ids[one.id] = twin.id
-            names[twin.id] = one.name if is_made_up(twin.name) and not is_made_up(one.name) else twin.name
+            better = one if is_made_up(twin.name) and not is_made_up(one.name) else twin
+            named[twin.id] = replace(twin, name=better.name, regions=better.regions)
             if not binary and is_made_up(one.name) != is_made_up(twin.name):
-                unchecked.append(f"{one.id} ({names[twin.id]})")
+                unchecked.append(f"{one.id} ({better.name})")
     notes = [f"Classes are matched by name, as their ids differ: {some_names(moved, MOST_NAMED)}."] * bool(moved)
     if unchecked:
         notes.append(
             f"Only one side names these classes, so they are matched by id alone: {some_names(unchecked, MOST_NAMED)}."
         )
-    classes = tuple(replace(one, name=names.get(one.id, one.name)) for one in labelled)
+    classes = tuple(named.get(one.id, one) for one in labelled)
     return ClassMatch(classes, ids, [one for one in predicted if one.id not in ids], notes)
 
 

@@ -101,9 +101,8 @@ def own_classes(masks: Path) -> tuple[Class, ...]:
     """What the masks' values stand for, if a file beside them says, as `predict` leaves one."""
     path = (masks if masks.is_dir() else masks.parent) / OWN_FILE
     table = read_class_file(path) if path.is_file() else None
-    return (
-        tuple(Class(one.id, one.name, one.colour or default_colour(one.id)) for one in table.entries) if table else ()
-    )
+    entries = table.entries if table else ()
+    return tuple(Class(one.id, one.name, one.colour or default_colour(one.id), one.regions) for one in entries)
 
 
 def _check_fit(raster: Raster, sample: Slice) -> None:
