@@ -105,7 +105,7 @@ Place = Annotated[Path, Located("in dataset"), BeforeValidator(_place)]
 
 
 class LabelOptions(Options):
-    stored_defaults: ClassVar[dict[str, Any]] = {"group_by": "none"}
+    stored_defaults: ClassVar[dict[str, Any]] = {"group_by": "none", "intensity": "dataset"}
 
     data: ExistingPath | None = Field(None, description="A labelled dataset: its folder, COCO file or data.yaml.")
     val_data: ExistingPath | None = Field(None, description="Held-out data, in any of the same forms.")
@@ -121,6 +121,9 @@ class LabelOptions(Options):
     )
     ignore: Marks = Field([], description="Mask values, colours or class names that count in neither loss nor score.")
     bands: list[int] | None = Field(None, description="The image bands to use, counted from 1. By default all.")
+    intensity: Literal["auto", "dataset", "each", "ct"] = Field(
+        "auto", description="Scale values by one range for the dataset, by each case's own, or by a CT window."
+    )
     skip_unlabelled: bool = Field(
         False, description="Leave out images that have no mask, which are otherwise an error."
     )

@@ -82,7 +82,7 @@ class Source:
     def _of_raster(self, raster: Raster, start: int) -> Generator[Frame, None, None]:
         deep, small = raster.dtype != np.uint8, self.pixels <= LARGE_PIXELS
         try:
-            stretch = self._intensity.for_raster(raster) if self._expected.stretches and deep else None
+            stretch = self._intensity.for_showing(raster) if self._expected.stretches and deep else None
             # A huge picture is decoded now, so that its class map can take the memory that the decoder frees.
             first = raster.read(0, None if small else (0, 0, 1, 1))
             self._check(raster, first if small and self.is_single else None)

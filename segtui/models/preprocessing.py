@@ -55,7 +55,7 @@ class Preprocessing:
     @property
     def stretches(self) -> bool:
         """Whether a deep image is first brought to 8 bits by its own percentiles."""
-        return self.familiar is None or (self.allow_unlike and not self.intensity.deep)
+        return self.familiar is None or (self.allow_unlike and not self.intensity.takes_deep)
 
     def refusal(self, name: object, sample: np.ndarray, deep: bool) -> InputError | None:
         """For an image of which `sample` holds some pixels, [n, bands], if it is unlike the training images."""

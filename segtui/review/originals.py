@@ -65,7 +65,7 @@ class Originals:
         raster = open_raster(Path(origin.path), more, planes=origin.planes, series=origin.series)
         if (origin.slice or 0) >= raster.slices:
             raise InputError(f"{origin.path} has no slice {origin.slice}.")
-        intensity = self._intensity.for_raster(raster)
+        intensity = self._intensity.for_showing(raster)
         return raster.shape, lambda box: intensity.to_rgb(raster.read(origin.slice, box))
 
     def _frame(self, origin: Origin) -> Opened:

@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from segtui.data.classes import IGNORE
 from segtui.data.dataset.case import LabelCounts
 from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.listing import Labels
-from segtui.data.masks.coded import Marking
+from segtui.data.masks.coded import CodedMask, Marking
 from segtui.data.masks.ids import border_value
 
 
@@ -41,8 +43,35 @@ class Contents:
         )
 
 
-def read_contents(labels: Labels) -> Contents:
-    coded, shapes = labels.coded(), labels.instances()
+@dataclass(frozen=True, slots=True)
+class Tissue:
+    """Some of an image's pixels with their markings, since which of those are foreground is known only later."""
+
+    values: np.ndarray  # [n, bands]
+    weights: np.ndarray  # the number of pixels that each stands for
+    markings: Sequence[Marking]
+
+    @classmethod
+    def of(cls, pixels: np.ndarray, coded: CodedMask, step: int, count: int, random: np.random.Generator) -> Tissue:
+        """From every `step`th pixel of a slice: `count` of its commonest marking, and as many of all others."""
+        codes = coded.codes[::step, ::step].ravel()
+        common = codes == max(coded.counts, key=coded.counts.__getitem__)
+        places, weights = [], []
+        for part in filter(len, (np.flatnonzero(common), np.flatnonzero(~common))):
+            places.append(part if len(part) <= count else part[random.integers(len(part), size=count)])
+            weights.append(np.full(len(places[-1]), len(part) * step**2 / len(places[-1]), np.float32))
+        chosen = np.concatenate(places)
+        markings = [coded.markings[code] for code in codes[chosen].tolist()]
+        return cls(pixels.reshape(len(codes), -1)[chosen], np.concatenate(weights), markings)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Tissue]) -> Tissue:
+        values, weights = np.concatenate([one.values for one in parts]), np.concatenate([one.weights for one in parts])
+        return cls(values, weights, [marking for one in parts for marking in one.markings])
+
+
+def read_contents(labels: Labels, coded: CodedMask) -> Contents:
+    shapes = labels.instances()
     objects = None if shapes is None else [(one.marking, one.crowd) for one in shapes]
     pixels = {marking: 0 for marking, crowd in objects or () if not crowd} | coded.pixels()
     border = border_value(coded.codes) if objects is None else None

@@ -27,6 +27,12 @@ class Dataset:
     copies: Sequence[Copies] = field(default_factory=list)
     familiar: Familiar | None = None  # what the training split's images look like
     grouping: Grouping | None = None  # how the names gave the cases their groups
+    intensity_reason: str = ""
+
+    @property
+    def scaling(self) -> str:
+        """How the images are scaled and why, for people."""
+        return f"{self.intensity.describe()} ({self.intensity_reason})"
 
     @property
     def format(self) -> str:

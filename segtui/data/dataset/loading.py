@@ -19,7 +19,8 @@ from segtui.data.dataset.dataset import Dataset
 from segtui.data.dataset.groups import find_groups
 from segtui.data.dataset.no_data import no_data_values
 from segtui.data.dataset.numbering import values_are
-from segtui.data.dataset.scan import ScannedFile, intensity_of, scan, with_planes_numbered
+from segtui.data.dataset.scaling import choose_intensity
+from segtui.data.dataset.scan import ScannedFile, scan, with_planes_numbered
 from segtui.data.formats.layouts import list_splits
 from segtui.data.formats.reader import Splits
 from segtui.data.labels.class_mapping import ClassMapping, map_classes
@@ -80,9 +81,9 @@ def read_dataset(
         for file, name, group in zip(files[split], names[split], groups[split], strict=True):
             counts = [one.counted(mapping) for one in file.contents]
             cases.append(Case(name, group, file.raster, file.digest, mapping, file.labels, counts, file.item.coco_id))
-    intensity = intensity_of(list(files.values()), options.bands)
+    intensity, why = choose_intensity(list(files.values()), listings["train"].channel_names, mapping, options)
     familiar = Familiar.of((file.look for file in files["train"]), intensity)
-    return Dataset(listings, mapping, intensity, splits, copies, familiar, grouping)
+    return Dataset(listings, mapping, intensity, splits, copies, familiar, grouping, why)
 
 
 def _map_classes(

@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from segtui.data.dataset.contents import Contents, read_contents
+from segtui.data.dataset.contents import Contents, Tissue, read_contents
 from segtui.data.dataset.duplicates import THUMBNAIL_SIDE, make_thumbnail
 from segtui.data.labels.listing import LabelledImage, Labels, Listing, check_size, refuse
 from segtui.data.labels.mask_files import ClassesAndObjects, MaskFile
 from segtui.data.masks.coded import grey
 from segtui.data.rasters import Raster, open_raster, pictures
 from segtui.data.rasters.familiar import Look, is_transparency
-from segtui.data.rasters.intensity import Intensity, fit_intensity, without_nodata
+from segtui.data.rasters.intensity import without_nodata
 from segtui.data.rasters.recent import forget_recent
 from segtui.errors import InputError
 
@@ -38,6 +38,7 @@ class ScannedFile:
     thumbnail: bytes  # of the middle slice
     deep_pixels: np.ndarray | None  # a sample, [n, bands], if they have more than 8 bits
     look: Look  # without a band that is only transparency
+    tissue: Tissue | None  # if the pixels have more than 8 bits
 
     @property
     def bands(self) -> int:
@@ -93,17 +94,10 @@ def _with_first_plane(file: ScannedFile, value: int) -> ScannedFile:
     if _first_plane(file) == value:
         return file
     labels = [replace(one, first_plane=value) for one in file.labels if isinstance(one, MaskFile)]
-    return replace(file, labels=labels, contents=[read_contents(one) for one in labels])
-
-
-def intensity_of(splits: Sequence[Sequence[ScannedFile]], bands: Sequence[int] | None) -> Intensity:
-    """Fitted to the first split, which is trained on. All must have the same bands, but grey may mix with colour."""
-    examples = {file.bands: file.raster.path for split in splits for file in split}
-    if len(examples) > 1 and examples.keys() != {1, 3}:
-        found = ", ".join(f"{path} has {count}" for count, path in sorted(examples.items()))
-        raise InputError(f"The images differ in their number of bands: {found}.", "Give them all the same bands.")
-    deep = ([file.deep_pixels for file in split if file.deep_pixels is not None] for split in splits)
-    return fit_intensity(max(examples, default=3), next(filter(None, deep), []), bands)
+    contents, tissue = [read_contents(one, one.coded()) for one in labels], file.tissue
+    if tissue and _first_plane(file) == 1:
+        tissue = replace(tissue, markings=[grey(max((one.value or 0) - 1, 0)) for one in tissue.markings])
+    return replace(file, labels=labels, contents=contents, tissue=tissue)
 
 
 class _Budget:
@@ -135,34 +129,39 @@ def _scan_file(item: LabelledImage, sampled: int, budget: _Budget) -> list[Scann
     for raster, labels in map(item.labels.fitted, series):
         held_slices = raster.slices if raster.header.kind == "nifti" else 1
         with budget.hold(raster.shape[0] * raster.shape[1] * held_slices):
-            thumbnail, deep_pixels, look = _look_at(raster, max(sampled // len(series), 1))
-            forget_recent()
-            contents = [read_contents(one) for one in labels]
-        check_size(raster.path, raster.shape, item.labels.path, contents[0].shape)
-        if raster.series:
-            digest.update(b"next series")
-        scanned.append(
-            ScannedFile(item, raster, digest.hexdigest()[:32], labels, contents, thumbnail, deep_pixels, look)
-        )
+            if raster.series:
+                digest.update(b"next series")
+            scanned.append(_decode(item, raster, digest.hexdigest()[:32], labels, max(sampled // len(series), 1)))
     return scanned
 
 
-def _look_at(raster: Raster, sampled: int) -> tuple[bytes, np.ndarray | None, Look]:
-    """Decodes all of the image, and keeps a thumbnail and some of its pixels."""
-    shallow = raster.dtype == np.uint8
+def _decode(item: LabelledImage, raster: Raster, digest: str, labels: Sequence[Labels], sampled: int) -> ScannedFile:
+    """Decodes all of an image and its labels, and keeps a thumbnail and some of its pixels."""
     if raster.is_photo:
         # Well above the thumbnail's size, so that a JPEG's blocks are averaged as any other file's pixels are.
         reduced = pictures.read_reduced(raster.path, (4 * THUMBNAIL_SIDE,) * 2)
-        return make_thumbnail(reduced), None, Look.of(reduced[::2, ::2].reshape(-1, raster.bands), deep=False)
-    random, parts, spread, thumbnail = np.random.default_rng(0), [], [], b""
-    transparent = shallow and raster.bands == 4
-    for index in range(raster.slices):
-        pixels = without_nodata(raster.read_every(raster.step_for(512), index), raster.geometry.nodata)
+        look = Look.of(reduced[::2, ::2].reshape(-1, raster.bands), deep=False)
+        contents = [read_contents(one, one.coded()) for one in labels]
+        check_size(raster.path, raster.shape, item.labels.path, contents[0].shape)
+        return ScannedFile(item, raster, digest, labels, contents, make_thumbnail(reduced), None, look, None)
+    deep, step, count = raster.dtype != np.uint8, raster.step_for(512), -(-sampled // raster.slices)
+    random, for_tissue = np.random.default_rng(0), np.random.default_rng(1)
+    parts, spread, tissues, contents, thumbnail = [], [], [], [], b""
+    transparent = not deep and raster.bands == 4
+    for index, one in enumerate(labels):
+        pixels = without_nodata(raster.read_every(step, index), raster.geometry.nodata)
+        if not raster.is_stack:
+            forget_recent()  # so that a huge image and its mask are not held at once
         if index == raster.slices // 2:
             thumbnail = make_thumbnail(pixels)
         transparent = transparent and is_transparency(pixels[..., 3])
-        flat, count = pixels.reshape(-1, raster.bands), -(-sampled // raster.slices)
+        flat = pixels.reshape(-1, raster.bands)
         parts.append(flat if len(flat) <= count else flat[random.integers(len(flat), size=count)])
         spread.append(flat[:: raster.slices | 1].copy())  # an odd step does not keep to the same columns
-    look = Look.of(np.concatenate(spread)[:, : 3 if transparent else None], deep=not shallow)
-    return thumbnail, None if shallow else np.concatenate(parts), look
+        contents.append(read_contents(one, coded := one.coded()))
+        check_size(raster.path, raster.shape, item.labels.path, contents[-1].shape)
+        if deep:
+            tissues.append(Tissue.of(pixels, coded, step, -(-count // 4), for_tissue))
+    look = Look.of(np.concatenate(spread)[:, : 3 if transparent else None], deep)
+    deep_pixels, tissue = (np.concatenate(parts), Tissue.joined(tissues)) if deep else (None, None)
+    return ScannedFile(item, raster, digest, labels, contents, thumbnail, deep_pixels, look, tissue)

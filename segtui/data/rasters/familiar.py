@@ -7,10 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from segtui.data.rasters.hounsfield import Units, units_of
 from segtui.data.rasters.intensity import Intensity
 
 TOP_PERCENTILE = 99.9
@@ -30,6 +32,8 @@ class Look:
     median: tuple[float, ...]  # of each band
     top: tuple[float, ...]
     chroma: float | None  # None for a picture that is blank, or whose bands are not colours
+    bottom: tuple[float, ...]  # zeros included
+    units: tuple[Units, ...]
 
     @classmethod
     def of(cls, pixels: np.ndarray, deep: bool) -> Look:
@@ -37,17 +41,26 @@ class Look:
 
         Zeros are left out too. They are mostly padding or a background that was taken away, and no scaling moves them.
         """
-        known = pixels[(np.abs(pixels) < 1e30).all(1) & pixels.any(1)].astype(np.float32)
+        measured = pixels[(np.abs(pixels.astype(np.float64)) < 1e30).all(1)].astype(np.float32)
+        known = measured[measured.any(1)]
         known = known if len(known) else np.zeros((1, pixels.shape[1]), np.float32)
         median, top = np.percentile(known, (50, TOP_PERCENTILE), axis=0)
         chroma = None
         if not deep and known.shape[1] in (1, 3) and np.ptp(pixels[:, :3]) > COLOURED_CHROMA:
             chroma = float(np.percentile(np.ptp(known, axis=1), TOP_PERCENTILE))
-        return cls(deep, tuple(median.tolist()), tuple(top.tolist()), chroma)
+        bottom = np.percentile(measured if len(measured) else known, 100 - TOP_PERCENTILE, axis=0)
+        units = tuple(units_of(band) if deep else "other" for band in measured.T)
+        return cls(deep, tuple(median.tolist()), tuple(top.tolist()), chroma, tuple(bottom.tolist()), units)
+
+    def units_of(self, band: int) -> Units:
+        return self.units[band % len(self.units)]  # a grey image stands for all three colours
 
     def levels(self, intensity: Intensity) -> Range:
-        """The median and the top, as means over the bands that a model sees."""
-        bands = list(intensity.bands) if len(self.median) == intensity.source_bands else slice(None)
+        """The median and the top, as means over the bands that a model sees and scales alike in all cases."""
+        fixed = [band for band, way in zip(intensity.bands, intensity.ways, strict=True) if way != "each"]
+        if not fixed:
+            return 0, 0
+        bands = fixed if len(self.median) == intensity.source_bands else slice(None)
         return float(np.mean(np.array(self.median)[bands])), float(np.mean(np.array(self.top)[bands]))
 
 
@@ -58,6 +71,7 @@ class Extremes:
     median: Range
     top: Range
     chroma: Range | None
+    units: Sequence[Sequence[Units]] = ()  # all that each of the model's bands looked like
 
 
 @dataclass(frozen=True)
@@ -80,9 +94,12 @@ class Familiar:
 
     def why_unlike(self, look: Look, intensity: Intensity) -> str | None:
         """The rest of a sentence that begins with the image's name, or None if the model knows such images."""
-        window = float(np.mean(intensity.low)), float(np.mean(intensity.high))
-        known = self.extremes or {_depth(intensity.deep): _assumed(look, intensity, window)}
-        if (own := known.get(_depth(look.deep))) is None:
+        fixed = np.array(intensity.ways) != "each"
+        low, high = (float(np.mean(one, where=fixed)) if fixed.any() else 0 for one in (intensity.low, intensity.high))
+        known = self.extremes or {_depth(intensity.deep): _assumed(look, intensity, (low, high))}
+        if reason := self._why_other_units(look, intensity):
+            return reason
+        if (own := known.get(_depth(look.deep)) or (None if fixed.any() else next(iter(known.values())))) is None:
             theirs, ours = ("more than 8", "8-bit") if look.deep else ("8", "deeper")
             learnt = "learnt from" if look.deep or self.extremes else "is scaled for"  # and may have seen both depths
             return f"has {theirs} bits a pixel, but the model {learnt} {ours} images"
@@ -91,12 +108,26 @@ class Familiar:
                 return "is grey, but the model learnt from colour images"
             if look.chroma > COLOURED_CHROMA and own.chroma[1] <= GREY_CHROMA:
                 return "is in colour, but the model learnt from grey images"
+        if any(intensity.ct):
+            if any("ct" in seen or "other" not in seen for seen in compress(own.units, intensity.ct)):
+                return None  # Hounsfield units are alike everywhere, and a median only tells how much air is in view
+            low, high = min(low, own.median[0]), max(high, own.top[1])  # the window shows only a part of the range
         median, top = look.levels(intensity)
-        if (median, top) != (0, 0) and _out_of_range(median, top, own, window if look.deep else (0, 255)):
+        if (median, top) != (0, 0) and _out_of_range(median, top, own, (low, high) if look.deep else (0, 255)):
             return (
                 f"has a median of {median:.6g} and reaches {top:.6g}, but the training images have medians of "
                 f"{own.median[0]:.6g} to {own.median[1]:.6g} and reach {own.top[1]:.6g}"
             )
+        return None
+
+    def _why_other_units(self, look: Look, intensity: Intensity) -> str | None:
+        for channel, (band, way) in enumerate(zip(intensity.bands, intensity.ways, strict=True)):
+            seen = {units for own in self.extremes.values() if own.units for units in own.units[channel]}
+            where = f" in band {band + 1}" * (len(look.units) > 1)
+            if way == "each" and look.units_of(band) == "ct" and seen and not seen & {"ct", "cropped"}:
+                return f"looks like CT{where}, but the model learnt from images that are not in Hounsfield units"
+            if way == "ct" and look.units_of(band) == "other" and seen and "other" not in seen:
+                return f"is not in Hounsfield units{where}, but the model learnt from CT"
         return None
 
 
@@ -134,4 +165,5 @@ def _extremes(looks: Sequence[Look], intensity: Intensity) -> Extremes:
     medians, tops = zip(*(look.levels(intensity) for look in looks), strict=True)
     chromas = [look.chroma for look in looks if look.chroma is not None]
     chroma = (min(chromas), max(chromas)) if chromas else None
-    return Extremes((min(medians), max(medians)), (min(tops), max(tops)), chroma)
+    units = [sorted({look.units_of(band) for look in looks}) for band in intensity.bands]
+    return Extremes((min(medians), max(medians)), (min(tops), max(tops)), chroma, units)

@@ -56,7 +56,8 @@ def _sizes(results: Mapping[str, Any], width: int) -> list[Line]:
     for row in results["sizes"]:
         kind = f"{counted(row['images'], 'image')}, {counted(row['bands'], 'band')} of {row['type']}"
         found.append((f"{row['width']}×{row['height']}", kind))
-    for row in results.get("intensity", ()):
+    found += [("intensity", results["scaling"])] if "scaling" in results else []
+    for row in (row for row in results.get("intensity", ()) if row.get("scaled", "dataset") == "dataset"):
         scale = f"scaled from {format_number(row['low'])} to {format_number(row['high'])}"
         found.append((f"band {row['band']}", scale))
     return pairs(found, width)

@@ -56,9 +56,10 @@ def _drawn(sample: Slice, dataset: Dataset) -> np.ndarray:
         raw = pictures.read_reduced(raster.path, (labels.shape[1], labels.shape[0]))
     else:
         raw = raster.read_every(step, sample.index)
+    intensity = dataset.intensity.for_raster(raster)
     forget_recent()
     zoom = math.ceil(_SMALLEST_SIDE / max(labels.shape))
-    photo, labels = (part.repeat(zoom, 0).repeat(zoom, 1) for part in (dataset.intensity.to_rgb(raw), labels))
+    photo, labels = (part.repeat(zoom, 0).repeat(zoom, 1) for part in (intensity.to_rgb(raw), labels))
     drawn = class_overlay(photo, labels, dataset.classes) if dataset.classes else photo
     stripes = np.add.outer(*map(np.arange, labels.shape)) % 8 < 2
     drawn[(labels == IGNORE) & stripes] = 160

@@ -25,9 +25,12 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     if len(dataset.splits) > 1:
         results["splits"] = [{"split": name, **_counts(split)} for name, split in dataset.splits.items()]
     results["sizes"] = _sizes(samples)
-    if (intensity := dataset.intensity).deep:
-        limits = zip(intensity.bands, intensity.low, intensity.high, strict=True)
-        results["intensity"] = [{"band": band + 1, "low": low, "high": high} for band, low, high in limits]
+    results["scaling"] = dataset.scaling
+    if (intensity := dataset.intensity).deep or any(intensity.each):
+        results["intensity"] = [
+            {"band": band + 1, "scaled": way} | ({} if way == "each" else {"low": low, "high": high})
+            for band, way, low, high in zip(intensity.bands, intensity.ways, intensity.low, intensity.high, strict=True)
+        ]
     results["duplicates"] = [
         {
             "kind": "exact" if copies.exact else "near",

@@ -33,13 +33,14 @@ class ObjectImage:
     def pixels_digest(self) -> str:
         """Changes with anything that `read_rgb` depends on."""
         raster, digest = self.slice.raster, self.slice.digest
-        if raster.dtype == np.uint8 and self.intensity.bands in ((0, 1, 2), tuple(range(raster.bands))):
+        all_bands = self.intensity.bands in ((0, 1, 2), tuple(range(raster.bands)))
+        if raster.dtype == np.uint8 and all_bands and not any(self.intensity.each):
             return digest
         return hashlib.sha256(f"{digest} {self.intensity}".encode()).hexdigest()[:32]
 
     def read_rgb(self) -> np.ndarray:
         """uint8 [H, W, 3], scaled like the rest of its dataset."""
-        return self.intensity.to_rgb(self.slice.read_raw())
+        return self.intensity.for_showing(self.slice.raster).to_rgb(self.slice.read_raw())
 
     def masks(self, places: Sequence[int] | None = None) -> Iterator[np.ndarray]:
         """For these objects, or all, an int8 [H, W] map: 1 on the object, 0 off it, and VOID where nobody said."""

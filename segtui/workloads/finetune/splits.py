@@ -13,6 +13,7 @@ from segtui.data.dataset.loading import read_dataset
 from segtui.data.formats.layouts import list_splits
 from segtui.data.labels.listing import Listing
 from segtui.data.labels.mask_files import MaskFile
+from segtui.data.rasters.intensity import fit_intensity
 from segtui.errors import InputError
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
@@ -57,9 +58,13 @@ def list_data(options: FinetuneOptions, job: Job) -> dict[str, Listing]:
 
 def check_and_split(listings: dict[str, Listing], options: FinetuneOptions, report: Reporter) -> Splits:
     dataset = _read(listings, options, report)
+    intensity = dataset.intensity
+    if options.intensity == "auto" and set(intensity.ways) != {"dataset"}:
+        # SAM2's checkpoint stores no scaling, so it learns from 8-bit files as they are, and deep ones by their own.
+        intensity = fit_intensity(intensity.source_bands, [], options.bands)
 
     def images(cases: Sequence[Case]) -> list[ObjectImage]:
-        found = (ObjectImage(one, dataset.intensity, not options.skip_crowds) for one in slices_of(cases))
+        found = (ObjectImage(one, intensity, not options.skip_crowds) for one in slices_of(cases))
         return [image for image in found if image.count]
 
     usable = {split: [case for case in cases if images([case])] for split, cases in dataset.splits.items()}
