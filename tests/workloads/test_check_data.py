@@ -52,7 +52,7 @@ def test_each_slice_of_a_deep_stack_is_an_image(tmp_path, run_workload):
     stack = {"images/{}.tif": lambda name: photo(name)[..., :2].transpose(2, 0, 1) * np.uint16(4)}
     results = run_workload("check-data", data=write(tmp_path, stack | {"masks/{}.tif": np.stack([WHITE] * 2)})).results
     assert (results["images"], results["volumes"], results["objects"]) == (4, 2, 4)
-    assert results["intensity"][0]["high"] > 255
+    assert results["intensity"] == [{"band": 1, "scaled": "each"}] and "each case" in results["scaling"]
 
 
 @pytest.mark.parametrize(

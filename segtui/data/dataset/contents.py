@@ -69,6 +69,12 @@ class Tissue:
         values, weights = np.concatenate([one.values for one in parts]), np.concatenate([one.weights for one in parts])
         return cls(values, weights, [marking for one in parts for marking in one.markings])
 
+    def of_band(self, band: int, mapping: ClassMapping) -> np.ndarray:
+        """[3, n]: the values that were measured, their weights and their class ids."""
+        ids = [mapping.ids.get(marking, IGNORE) for marking in self.markings]
+        values = self.values[:, band % self.values.shape[1]]
+        return np.array([values, self.weights, ids], np.float32)[:, np.abs(values) < 1e30]
+
 
 def read_contents(labels: Labels, coded: CodedMask) -> Contents:
     shapes = labels.instances()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.rasters.familiar import GREY_CHROMA
 from segtui.data.rasters.hounsfield import PADDING
 from segtui.data.rasters.intensity import Intensity, fit_intensity
+from segtui.data.rasters.tails import ONE_IN, ONE_IN_SPARSE
 from segtui.errors import InputError
 
 _WINDOW_SHARES = (0.005, 0.995)
@@ -52,7 +55,9 @@ def choose_intensity(
     ]
     each, ct = (tuple(way == one for way in ways) if one in ways else () for one in ("each", "ct"))
     lows, highs = zip(*limits, strict=True)
-    return replace(fitted, low=lows, high=highs, each=each, ct=ct), "; ".join(dict.fromkeys(reasons))
+    is_sparse = any(_would_clip_a_class(files, band, mapping) for band in compress(fitted.bands, each))
+    chosen = replace(fitted, low=lows, high=highs, each=each, ct=ct, one_in=ONE_IN_SPARSE if is_sparse else ONE_IN)
+    return chosen, "; ".join(dict.fromkeys(reasons))
 
 
 def _choose(files: Sequence[ScannedFile], band: int, name: str, mapping: ClassMapping) -> tuple[str, str]:
@@ -77,7 +82,7 @@ def _choose(files: Sequence[ScannedFile], band: int, name: str, mapping: ClassMa
         return "each", "the images are scans, and not in Hounsfield units"
     if _unlike_gain(files, band, mapping):
         return "each", "the images differ in gain"
-    return "dataset", "the images show no difference in gain"
+    return "dataset", "no sign of scans or of unlike gain"
 
 
 def _is_scan(file: ScannedFile) -> bool:
@@ -115,20 +120,41 @@ def _spread(values: np.ndarray) -> float:
     return float(high / low)
 
 
+def _would_clip_a_class(files: Sequence[ScannedFile], band: int, mapping: ClassMapping) -> bool:
+    """Whether much of some class is among the brightest pixels of its images, as spots, vessels and PET lesions are."""
+    pixels: Counter[int] = Counter()
+    clipped: Counter[int] = Counter()
+    shares = []
+    for file in files:
+        if file.tissue is None:  # a picture, whose objects are taken to be bright
+            counts = file.contents[0].counted(mapping).pixels
+            shares.append(sum(counts[one] for one in counts if mapping.is_object(one)) / math.prod(file.raster.shape))
+        elif (sample := file.tissue.of_band(band, mapping))[0].any():
+            values, weights, ids = sample[:, sample[0] != 0]
+            beyond = values > _quantiles(values, weights, [1 - 1 / ONE_IN])[0]
+            for number in filter(mapping.is_object, np.unique(ids).astype(int).tolist()):
+                pixels[number] += int(weights[ids == number].sum())
+                clipped[number] += int(weights[(ids == number) & beyond].sum())
+    are_small = any(shares) and np.median([share for share in shares if share]) < 2 / ONE_IN
+    return bool(are_small) or any(clipped[number] > pixels[number] / 4 for number in pixels)
+
+
 def _window(files: Sequence[ScannedFile], band: int, mapping: ClassMapping) -> tuple[float, float]:
     """Nearly all of the labelled voxels lie in it."""
-    samples = [file.tissue for file in files if file.tissue]
-    values = np.concatenate([one.values[:, band % one.values.shape[1]] for one in samples])
-    weights = np.concatenate([one.weights for one in samples])
-    ids = np.array([mapping.ids.get(marking, IGNORE) for one in samples for marking in one.markings])
-    in_hounsfield = any(file.look.units_of(band) == "ct" for file in files)
-    known = (values > (PADDING if in_hounsfield else -1e30)) & (values < 1e30)
-    labelled = known & ~np.isin(ids, [IGNORE, *(mapping.backgrounds or [0])])
-    if not (chosen := labelled if labelled.any() else known).any():
+    sample = np.hstack([file.tissue.of_band(band, mapping) for file in files if file.tissue and file.look.deep])
+    if any(file.look.units_of(band) == "ct" for file in files):
+        sample = sample[:, sample[0] > PADDING]
+    if not sample.size:
         return 0.0, 1.0
-    order = np.argsort(values[chosen])
-    reached = np.cumsum(weights[chosen][order], dtype=np.float64)
-    low, high = values[chosen][order][np.searchsorted(reached, np.multiply(_WINDOW_SHARES, reached[-1]))].tolist()
+    labelled = ~np.isin(sample[2], [IGNORE, *(mapping.backgrounds or [0])])
+    values, weights, _ = sample[:, labelled] if labelled.any() else sample
+    low, high = _quantiles(values, weights, _WINDOW_SHARES)
     # Tissue of nearly one value must still differ from what is darker and from what is brighter.
-    margin = max((min(_NARROWEST_HU, float(np.ptp(values[known])) / 10) or 1) - (high - low), 0) / 2
+    margin = max((min(_NARROWEST_HU, float(np.ptp(sample[0])) / 10) or 1) - (high - low), 0) / 2
     return low - margin, high + margin
+
+
+def _quantiles(values: np.ndarray, weights: np.ndarray, shares: Sequence[float]) -> list[float]:
+    order = np.argsort(values)
+    reached = np.cumsum(weights[order], dtype=np.float64)
+    return values[order][np.searchsorted(reached, np.multiply(shares, reached[-1]))].tolist()

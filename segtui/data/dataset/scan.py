@@ -38,7 +38,7 @@ class ScannedFile:
     thumbnail: bytes  # of the middle slice
     deep_pixels: np.ndarray | None  # a sample, [n, bands], if they have more than 8 bits
     look: Look  # without a band that is only transparency
-    tissue: Tissue | None  # if the pixels have more than 8 bits
+    tissue: Tissue | None  # of any image but an ordinary picture
 
     @property
     def bands(self) -> int:
@@ -160,8 +160,7 @@ def _decode(item: LabelledImage, raster: Raster, digest: str, labels: Sequence[L
         spread.append(flat[:: raster.slices | 1].copy())  # an odd step does not keep to the same columns
         contents.append(read_contents(one, coded := one.coded()))
         check_size(raster.path, raster.shape, item.labels.path, contents[-1].shape)
-        if deep:
-            tissues.append(Tissue.of(pixels, coded, step, -(-count // 4), for_tissue))
+        tissues.append(Tissue.of(pixels, coded, step, -(-count // 4), for_tissue))
     look = Look.of(np.concatenate(spread)[:, : 3 if transparent else None], deep)
-    deep_pixels, tissue = (np.concatenate(parts), Tissue.joined(tissues)) if deep else (None, None)
+    deep_pixels, tissue = np.concatenate(parts) if deep else None, Tissue.joined(tissues)
     return ScannedFile(item, raster, digest, labels, contents, thumbnail, deep_pixels, look, tissue)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from segtui.data.rasters.header import strips
 from segtui.data.rasters.raster import Raster
-from segtui.data.rasters.tails import Tails
+from segtui.data.rasters.tails import ONE_IN, Tails
 from segtui.errors import InputError
 
 PERCENTILES = (0.1, 99.9)  # hot pixels fall outside, and sparse bright objects mostly inside
@@ -31,9 +31,15 @@ class Intensity:
     high: tuple[float, ...] = (255.0, 255.0, 255.0)
     source_bands: int = 3  # in the files that it was fitted to
     deep: bool = False  # those files had more than 8 bits
-    # These mark some of `bands`, or are empty. They are not in the repr, by which older runs and caches know theirs.
-    each: tuple[bool, ...] = field(default=(), repr=False)  # scaled case by case. Until then, low and high are 0.
-    ct: tuple[bool, ...] = field(default=(), repr=False)  # low and high are a window on the labelled tissue
+    # These two mark some of `bands`, or are empty.
+    each: tuple[bool, ...] = ()  # scaled case by case. Until a case is given, low and high are 0.
+    ct: tuple[bool, ...] = ()  # low and high are a window on the labelled tissue
+    one_in: int = ONE_IN  # of a case's values lie beyond each of its own limits
+
+    def __repr__(self) -> str:
+        """Resume files and caches go by this, so it names the later fields only where they change the pixels."""
+        names = ("bands", "low", "high", "source_bands", "deep", *(("each", "one_in") if any(self.each) else ()))
+        return f"Intensity({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
     @property
     def channels(self) -> int:
@@ -51,11 +57,11 @@ class Intensity:
         return self.deep or set(self.ways) == {"each"}
 
     def describe(self) -> str:
-        phrases = []
+        phrases, tail = [], 100 / self.one_in
         for way, low, high in zip(self.ways, self.low, self.high, strict=True):
             limits = " to ".join(f"{one:,.0f}" if high - low >= 20 else f"{one:.4g}" for one in (low, high))
             if way == "each":
-                phrases.append("each case scaled by its own 0.5th to 99.5th percentile")
+                phrases.append(f"each case scaled by its own {tail:g}th to {100 - tail:g}th percentile")
             elif way == "ct":
                 phrases.append(f"CT window {limits} HU, from the labelled tissue")
             else:
@@ -120,16 +126,17 @@ class Intensity:
 
     def to_json(self) -> dict[str, Any]:
         lists = {name: list(own) for name in ("bands", "low", "high", "each", "ct") if (own := getattr(self, name))}
-        return {**lists, "source_bands": self.source_bands, "deep": self.deep}
+        tail = {"one_in": self.one_in} if any(self.each) else {}
+        return {**lists, "source_bands": self.source_bands, "deep": self.deep, **tail}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Intensity:
         bands, low, high = (tuple(stored[name]) for name in ("bands", "low", "high"))
         each, ct = (tuple(stored.get(name, ())) for name in ("each", "ct"))
-        return cls(bands, low, high, stored["source_bands"], stored["deep"], each, ct)
+        return cls(bands, low, high, stored["source_bands"], stored["deep"], each, ct, stored.get("one_in", ONE_IN))
 
     def _for_parts(self, parts: Iterable[np.ndarray], count: int, nodata: float | None) -> Intensity:
-        tails = {channel: Tails(count) for channel, own in enumerate(self.each) if own}
+        tails = {channel: Tails(count, self.one_in) for channel, own in enumerate(self.each) if own}
         for part in parts:
             values = without_nodata(self._chosen(part.reshape(1, -1, part.shape[-1]))[0], nodata)
             for channel, own in tails.items():

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-ONE_IN = 200  # of the values lie beyond each limit. With fewer, bright vessels would set the scale of an MRI.
+# One value in so many lies beyond each limit. With fewer, bright vessels would set the scale of an MRI.
+ONE_IN = 200
+ONE_IN_SPARSE = 10_000  # for data whose labelled objects are its few brightest pixels
 
 
 class Tails:
     """Is given the values of one band part by part, and holds only the most extreme of them."""
 
-    def __init__(self, total: int) -> None:
-        kept, self._nonzero = max(1, total // ONE_IN), 0
+    def __init__(self, total: int, one_in: int) -> None:
+        kept, self._one_in, self._nonzero = max(1, total // one_in), one_in, 0
         self._dark, self._bright = _Smallest(kept), _Smallest(kept)
 
     def add(self, values: np.ndarray) -> None:
@@ -28,7 +30,7 @@ class Tails:
         dark, bright = np.sort(self._dark.values()), -np.sort(self._bright.values())
         if not len(dark):
             return 0.0, 1.0
-        place = max(1, self._nonzero // ONE_IN) - 1
+        place = max(1, self._nonzero // self._one_in) - 1
         if dark[place] == bright[place]:  # nearly all of one value, so the rest is what there is to see
             place = 0
         low, high = float(dark[place]) + 0, float(bright[place]) + 0  # adding 0 makes -0.0 plain

@@ -6,6 +6,7 @@ On other data they would hide a mismatch: the `ignore=0` of scribbles would drop
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from segtui.data.dataset.loading import read_dataset
 from segtui.data.formats import patterns
 from segtui.data.formats.layouts import list_splits
 from segtui.errors import InputError
+from segtui.inference.predictor import preprocessing_of
 from segtui.inference.weights import description_of
 from segtui.record.storage.files import read_json
 from segtui.worker.reporter import Reporter
@@ -27,6 +29,15 @@ _FOLDERS = ("images", "masks", "val_data", "val_images", "val_masks")
 
 
 def open_as_trained(options: EvaluateOptions, report: Reporter) -> tuple[EvaluateOptions, Dataset]:
+    """The dataset has the model's scaling, so that a review shows what the model saw."""
+    options, dataset = _open(options, report)
+    expected = preprocessing_of(options.model or "")
+    if expected.familiar and expected.intensity.source_bands == dataset.intensity.source_bands:
+        dataset = replace(dataset, intensity=expected.intensity)
+    return options, dataset
+
+
+def _open(options: EvaluateOptions, report: Reporter) -> tuple[EvaluateOptions, Dataset]:
     model = options.model or ""
     stored = description_of(model)
     try:

@@ -70,7 +70,7 @@ def test_a_hot_pixel_does_not_darken_its_image_and_a_dim_image_stays_dim(tmp_pat
     glint[0, 0] = 65535
     for name, pixels in enumerate((plain, glint, plain // 2)):
         write(tmp_path, {f"images/{name}.png": pixels, f"masks/{name}.png": WHITE})
-    dataset = opened(tmp_path)
+    dataset = opened(tmp_path, intensity="dataset")
     intensity = Intensity.from_json(dataset.intensity.to_json())
     means = [intensity.apply(sample.read_raw()).mean() for sample in slices(dataset)]
     assert means == pytest.approx([0.5, 0.5, 0.25], abs=0.04)
