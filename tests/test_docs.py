@@ -62,7 +62,11 @@ def test_the_reference_has_each_workload_with_its_options_and_results(name):
     workload, text = get_workload(name), section("workloads.md", name)
     text += "".join(section("workloads.md", f"{group} options") for group in re.findall(r"#(\w+)-options", text))
     assert set(workload.options.model_fields) <= first_column(text, "option").keys()
-    named = {path.partition(".")[0] for path in (*workload.headline, workload.speed, workload.quality) if path}
+    named = {
+        path.partition(".")[0]
+        for paths in filter(None, (*workload.headline, workload.speed, workload.quality))
+        for path in paths.split("|")
+    }
     assert named <= described_results(name).keys()
 
 

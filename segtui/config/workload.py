@@ -55,7 +55,7 @@ class Workload:
     review: str | None = None  # (variants: Sequence[Variant]) -> Review, in a comparison, without torch
     # Dotted paths into `results`:
     speed: str | None = None  # a rate, so higher is faster; or a time, if its name ends in _s or _ms but not _per_s
-    quality: str | None = None
+    quality: str | None = None  # here and in `headline`, "a|b" is the first of these that the run has
     headline: tuple[str, ...] = ()  # shown in lists of runs
     summed: tuple[str, ...] = ()  # added up over ranks; lists are joined
     shardable: bool = False  # it honours job.shard, so it can run as several ranks

@@ -30,7 +30,7 @@ def iou_intervals(images: Sequence[ImageCounts]) -> tuple[Estimate, dict[int, Es
     ious = _resampled_ious(table)
     occurs = (table[:, len(ids) : 2 * len(ids)] + table[:, 2 * len(ids) :] > 0).sum(axis=0)
     by_class = {one: _interval(ious[:, place], occurs[place], 0) for place, one in enumerate(ids)}
-    return _interval(known_mean(ious), table.shape[0], 0), by_class
+    return _interval(known_mean(ious), _scored_groups(table), 0), by_class
 
 
 def miou_gain(ours: Sequence[Sequence[ImageCounts]], theirs: Sequence[Sequence[ImageCounts]]) -> Estimate:
@@ -42,7 +42,11 @@ def miou_gain(ours: Sequence[Sequence[ImageCounts]], theirs: Sequence[Sequence[I
     sides = [[[replace(one, group=groups[one.image]) for one in images] for images in side] for side in (ours, theirs)]
     tables = [[by_group(images, _ids(images)) for images in side] for side in sides]
     means = [np.mean([known_mean(_resampled_ious(table)) for table in side], axis=0) for side in tables]
-    return _interval(means[0] - means[1], tables[0][0].shape[0], -1)
+    return _interval(means[0] - means[1], min(_scored_groups(table) for side in tables for table in side), -1)
+
+
+def _scored_groups(table: sparse.csr_array) -> int:
+    return int(np.count_nonzero(table.sum(axis=1)))
 
 
 def _ids(images: Sequence[ImageCounts]) -> list[int]:

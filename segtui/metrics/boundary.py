@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from segtui.data.classes import IGNORE
+from segtui.data.classes import IGNORE, Region
 
 MOST_POINTS = 20_000_000  # on the outlines of one image or volume; a search tree of them takes about 1 GB
 _PIXELS_AT_ONCE = 1 << 22
@@ -34,17 +34,25 @@ class Outlines:
     A volume is added a slice at a time, in order, and only three of its slices are held.
     """
 
-    def __init__(self, spacing: Sequence[float] = (1, 1)) -> None:
-        self._spacing = spacing
-        self._sides = _Side(in_3d=len(spacing) == 3), _Side(in_3d=len(spacing) == 3)
+    def __init__(self, spacing: Sequence[float] = (1, 1), regions: Sequence[Region] = ()) -> None:
+        self._spacing, self._shape = spacing, (0, 0)
+        self._unions = [one for one in regions if one.members != (one.id,)]
+        self._parts = {part for one in self._unions for part in one.members} - {one.id for one in regions}
+        # For the labels and for the prediction: the classes, and then each union, as unions may overlap.
+        self._sides = [[_Side(in_3d=len(spacing) == 3) for _ in range(1 + len(self._unions))] for _ in range(2)]
 
     def add(self, truth: np.ndarray, predicted: np.ndarray, index: int = 0) -> None:
-        self._sides[0].add(truth, index)
-        self._sides[1].add(np.where(truth == IGNORE, np.int16(IGNORE), predicted), index)
+        self._shape, nothing = truth.shape, np.int16(IGNORE)
+        for (classes, *unions), ids in zip(
+            self._sides, (truth, np.where(truth == IGNORE, nothing, predicted)), strict=True
+        ):
+            classes.add(ids, index)
+            for side, one in zip(unions, self._unions, strict=True):
+                side.add(np.where(np.isin(ids, one.members), np.int32(one.id), nothing), index)
 
     def scores(self, tolerance: float) -> dict[int, BoundaryScore] | None:
         """By class id, for the classes that are labelled or predicted. None if the outlines are too long to measure."""
-        true, predicted = (side.finish() for side in self._sides)
+        true, predicted = map(self._points, self._sides)
         if true is None or predicted is None:
             return None
         scores = dict.fromkeys(true.keys() | predicted.keys(), BoundaryScore(0, 0, math.inf))
@@ -58,6 +66,14 @@ class Outlines:
             )
         return scores
 
+    def _points(self, sides: Sequence[_Side]) -> dict[int, np.ndarray] | None:
+        points: dict[int, np.ndarray] = {}
+        for side in sides:
+            if (own := side.finish()) is None:
+                return None
+            points |= own
+        return {one: own for one, own in points.items() if one not in self._parts}
+
     def _distances(self, points: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """From each point to the nearest target. Both are sorted, which finds the shared ones without a search."""
         distances = np.zeros(len(points), np.float32)
@@ -68,7 +84,7 @@ class Outlines:
         return distances
 
     def _places(self, points: np.ndarray) -> np.ndarray:
-        height, width = self._sides[0].shape
+        height, width = self._shape
         axes = points // (height * width), points // width % height, points % width
         return np.column_stack(axes[-len(self._spacing) :]) * np.array(self._spacing, float)
 

@@ -48,6 +48,12 @@ class Confusion:
         return regions_of(self.classes)
 
     @property
+    def names(self) -> list[str]:
+        """Of the matrix's rows. A class that is named for a union holds only what no smaller region does."""
+        unions = {one.id for one in self.regions if len(one.members) > 1}
+        return [f"{one.name} only" if one.id in unions else one.name for one in self.classes]
+
+    @property
     def counts(self) -> np.ndarray:
         """[3, regions]: the pixels that are right, that are labelled and that are predicted, as Overlap takes them."""
         square, labelled = self.matrix[:, :-1], self.matrix.sum(1)
@@ -72,8 +78,7 @@ class Confusion:
 
     def to_json(self) -> dict[str, Any]:
         """As a run's results hold it, under the name `confusion`."""
-        ids, names = [one.id for one in self.classes], [one.name for one in self.classes]
-        return {"ids": ids, "names": names, "pixels": self.matrix.tolist()}
+        return {"ids": [one.id for one in self.classes], "names": self.names, "pixels": self.matrix.tolist()}
 
     def _count(self, truth: np.ndarray, predicted: np.ndarray) -> None:
         # Masks are mostly long runs of one value, so counting runs is many times quicker than counting pixels.

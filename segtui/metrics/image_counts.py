@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -24,7 +24,7 @@ class ImageCounts:
     image: str
     group: str  # the patient, video or volume, whose images are resampled together
     labels: str  # a digest of the image and its class map: equal only where two runs scored the same thing
-    counts: list[tuple[int, int, int, int]]  # class id, then pixels right, labelled and predicted; no empty classes
+    counts: list[tuple[int, float, float, float]]  # for each id that occurs: pixels right, labelled and predicted
     case: str = ""  # the slices of a volume share it. Format 1 has none.
 
     @classmethod
@@ -34,11 +34,36 @@ class ImageCounts:
 
     @property
     def overlap(self) -> Overlap:
-        return Overlap(*np.array(self.counts, np.int64).reshape(-1, 4).T[1:])
+        return Overlap(*np.array(self.counts, float).reshape(-1, 4).T[1:])
 
     @property
     def miou(self) -> float | None:
         return known(self.overlap.miou)
+
+
+def by_case(images: Sequence[ImageCounts]) -> list[ImageCounts]:
+    """The slices of each volume, added up."""
+    sums: dict[tuple[str, str], dict[int, np.ndarray]] = {}
+    for image in images:
+        own = sums.setdefault((image.case, image.group), {})
+        for number, *counts in image.counts:
+            own[number] = np.add(own.get(number, 0), counts)
+    return [
+        ImageCounts(case, group, "", [(number, *counts.tolist()) for number, counts in own.items()], case)
+        for (case, group), own in sums.items()
+    ]
+
+
+def as_case_dice(images: Sequence[ImageCounts], ids: Collection[int]) -> list[ImageCounts]:
+    """One for each case, counted so that an IoU over any of them is their mean Dice, and can be resampled as one.
+
+    In each case that has it, a class of `ids` is one labelled pixel, of which the share that was found is its Dice.
+    """
+    cases = []
+    for case in by_case(images):
+        scores = zip((counts[0] for counts in case.counts), case.overlap.dice.tolist(), strict=True)
+        cases.append(replace(case, counts=[(n, dice, 1, dice) if n in ids else (n, 0, 0, 0) for n, dice in scores]))
+    return cases
 
 
 def by_group(images: Sequence[ImageCounts], ids: Sequence[int]) -> sparse.csr_array:
@@ -46,10 +71,11 @@ def by_group(images: Sequence[ImageCounts], ids: Sequence[int]) -> sparse.csr_ar
     groups = {name: row for row, name in enumerate(sorted({image.group for image in images if image.counts}))}
     places = {one: place for place, one in enumerate(ids)}
     entries = np.array(
-        [(groups[image.group], places[one], *counts) for image in images for one, *counts in image.counts], np.int64
+        [(groups[image.group], places[one], *counts) for image in images for one, *counts in image.counts], float
     ).reshape(-1, 5)
-    rows, columns = entries[:, 0].repeat(3), (entries[:, 1:2] + np.arange(3) * len(ids)).ravel()
-    return sparse.csr_array((entries[:, 2:].ravel().astype(float), (rows, columns)), shape=(len(groups), 3 * len(ids)))
+    keys = entries[:, :2].astype(int)
+    rows, columns = keys[:, 0].repeat(3), (keys[:, 1:] + np.arange(3) * len(ids)).ravel()
+    return sparse.csr_array((entries[:, 2:].ravel(), (rows, columns)), shape=(len(groups), 3 * len(ids)))
 
 
 def write_counts(path: Path, images: Sequence[ImageCounts]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from segtui.record.events.names import LEADING_SCORES
 from segtui.report.tables import Table
 from segtui.units import format_value
 
@@ -13,7 +14,7 @@ MOST_MIXED_UP = 20
 NO_CLASS = "no class"
 
 # These are shares of 1, and the same number of decimals keeps their columns easy to scan.
-_SHARES = {"iou", "iou_low", "iou_high", "dice", "precision", "recall", "boundary_f", "surface_dice", "ap"}
+_SHARES = {"iou", "dice", "precision", "recall", "boundary_f", "surface_dice", "ap", *LEADING_SCORES}
 
 
 def result_tables(results: Mapping[str, Any], most_rows: int, most_images: int | None = None) -> dict[str, Table]:
@@ -28,6 +29,11 @@ def result_tables(results: Mapping[str, Any], most_rows: int, most_images: int |
     return tables
 
 
+def leading_first(figures: Mapping[str, Any]) -> dict[str, Any]:
+    """A score such as `case_dice` and its interval, and then the rest in their order."""
+    return dict(sorted(figures.items(), key=lambda figure: not figure[0].startswith(LEADING_SCORES)))
+
+
 def is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, dict) and item for item in value)
 
@@ -38,13 +44,14 @@ def records_table(name: str, records: Sequence[Mapping[str, Any]], most_rows: in
     keys = list(dict.fromkeys(key for record in shown for key in record))
     keys = [key for key in keys if not any(is_records(record.get(key)) for record in shown)] or keys
     if keys[:2] == ["id", "name"]:  # a table that is too wide repeats its first column
-        keys[:2] = ["name", "id"]
+        keys = ["name", "id", *leading_first(dict.fromkeys(keys[2:]))]
     rows = [[_cell(name, key, record.get(key)) for key in keys] for record in shown]
     return Table(keys, rows, [f"The JSON has {len(records) - most_rows:,} more."] if len(records) > most_rows else [])
 
 
 def _cell(name: str, key: str, value: Any) -> str:
-    return f"{value:.3f}" if key in _SHARES and isinstance(value, float) else format_value(f"{name}.{key}", value)
+    is_share = key.removesuffix("_low").removesuffix("_high") in _SHARES
+    return f"{value:.3f}" if is_share and isinstance(value, float) else format_value(f"{name}.{key}", value)
 
 
 def _confusion(ids: Sequence[int], classes: Sequence[str], pixels: Sequence[Sequence[int]]) -> Table:

@@ -12,7 +12,7 @@ from segtui.record.storage.output import clean
 from segtui.record.storage.spec import states_results
 from segtui.report.comparison.table import comparison_text, sweep_verdict
 from segtui.report.profile import profile_of, profile_rows, stall_words
-from segtui.report.result_tables import result_tables
+from segtui.report.result_tables import leading_first, result_tables
 from segtui.report.tables import columns, table_text
 from segtui.units import format_bytes, format_duration, format_number, format_value
 
@@ -120,7 +120,7 @@ def summary(result: Result) -> str:
         if cause["last"] and result["status"] != "unavailable" and cause["kind"] != "bad-input":
             rows.append(("last seen", last_seen(cause["last"])))
     rows += _measured(result)
-    stated = dict(result["results"]) if states_results(result["workload"]) else {}
+    stated = leading_first(result["results"]) if states_results(result["workload"]) else {}
     if profile := profile_of(result["workload"], result["results"]):
         rows += profile_rows(profile, stalled=bool(result.get("stall")))
         stated.pop("profile", None)

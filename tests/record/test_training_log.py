@@ -173,3 +173,8 @@ def test_a_run_of_an_older_release_has_a_best_but_only_a_time_axis():
     for iou in (0.6, 0.4):
         job.writer.emit("metrics", values={"val_iou": iou}, done=3)
     assert (axes_of(job.state), job.best) == (("time",), (0.6, None, None))
+
+
+def test_the_dice_over_cases_comes_before_the_mean_iou():
+    assert names.main_score(["val_miou", "val_dice/a", "val_dice/b", "val_case_dice"]) == "val_case_dice"
+    assert names.is_essential("val_case_dice")

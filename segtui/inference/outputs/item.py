@@ -29,6 +29,7 @@ from segtui.inference.outputs.objects import (
     outlined,
     yolo_text,
 )
+from segtui.inference.outputs.sizes import Sizes
 from segtui.inference.prediction import Prediction
 
 _COMMON_PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # LabelMe and ultralytics open these
@@ -44,9 +45,10 @@ class ItemFiles:
         self._classes: Sequence[Class] = ()
         self._video: VideoWriter | None = None
         self._frames: list[dict[str, Any]] = []  # what the ranking needs of each
+        self._sizes = Sizes(source.series) if "table" in self._formats else None
         index = None if source.is_single else 0
         # The files of the first frame, so that one that is in the way is found before the model runs.
-        names = [self._file(kind, index) for kind in self._formats if kind != "coco"]
+        names = [self._file(kind, index) for kind in self._formats if kind not in ("coco", "table")]
         draft.receipt.refuse_strangers(names + [self._picture(kind, index) for kind in self._picture_formats(index)])
 
     def write(self, frame: Frame, prediction: Prediction, classes: Sequence[Class]) -> int:
@@ -59,6 +61,8 @@ class ItemFiles:
         if OBJECT_FORMATS.intersection(self._formats):
             self._write_objects(frame, prediction)
             self._write_pictures(frame)
+        if self._sizes is not None:
+            self._sizes.add(frame.index or 0, prediction.labels, classes)
         self._frames.append({"index": frame.index, "uncertainty": prediction.uncertainty})
         return len(classes_in(prediction.labels, classes) if prediction.instances is None else prediction.instances)
 
@@ -69,6 +73,8 @@ class ItemFiles:
         if "png" in self._formats and self._source.series and not self._source.is_single:
             write_class_maps(self._add("png", 0), self._slices(), self._classes, self._source.series)
         facts = facts | {"classes": classes_to_json(self._classes), "frames": self._frames}
+        if self._sizes is not None:
+            facts["sizes"] = self._sizes.rows
         self._draft.commit(self._stem, facts, self._staging.scratch("coco"))
 
     def close(self) -> None:

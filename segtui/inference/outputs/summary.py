@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import itertools
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +17,11 @@ from segtui.data.formats.class_files import OWN_FILE, classes_from_json, write_c
 from segtui.errors import InputError
 from segtui.inference.items.receipts import Receipt, Staging
 from segtui.inference.outputs.objects import object_classes
+from segtui.inference.outputs.sizes import size_table
 from segtui.record.storage.output import spreadsheet_text
 from segtui.worker.job import Job
 
-RANKING, COCO, YOLO_YAML = "uncertainty.csv", "coco.json", "yolo/data.yaml"
+RANKING, COCO, YOLO_YAML, SIZES = "uncertainty.csv", "coco.json", "yolo/data.yaml", "images.csv"
 MODEL_SETTINGS = ("model", "input", "classes", "conf")
 LISTED_UNCERTAIN = 10
 
@@ -36,7 +37,7 @@ class MixedModels(InputError):
 
 
 def folder_names(formats: Collection[str]) -> list[str]:
-    listings = (name for kind, name in (("coco", COCO), ("yolo", YOLO_YAML)) if kind in formats)
+    listings = (name for kind, name in (("coco", COCO), ("yolo", YOLO_YAML), ("table", SIZES)) if kind in formats)
     return [RANKING, *listings, *_class_files(formats)]
 
 
@@ -48,7 +49,7 @@ def _class_files(formats: Collection[str]) -> list[str]:
 def write_folder_files(output: Path, job: Job) -> list[str]:
     """Returns the names of those that were edited. An item whose files were all deleted is left out."""
     first: dict[str, Any] | None = None
-    ranking, with_coco, formats = [], [], set()
+    ranking, with_coco, formats, sizes = [], [], set(), {}
     for receipt in Receipt.of_every_item(output):
         if not (header := receipt.header()) or receipt.was_deleted(header):
             continue
@@ -60,6 +61,7 @@ def write_folder_files(output: Path, job: Job) -> list[str]:
             )
         ranking += [Ranked(header["source"], frame["index"], frame["uncertainty"]) for frame in header["frames"]]
         formats.update(header["formats"])
+        sizes[header["source"]] = header.get("sizes")
         if "coco" in header["formats"]:
             with_coco.append(receipt)
     if first is None:
@@ -67,7 +69,10 @@ def write_folder_files(output: Path, job: Job) -> list[str]:
     classes = classes_from_json(first["classes"])
     ranking.sort(key=lambda row: 1 if row.uncertainty is None else -row.uncertainty)
     with closing(Staging(output / Receipt.ROOT)) as staging:
-        _write_ranking(staging.add("ranking", RANKING), ranking)
+        _write_csv(staging.add("ranking", RANKING), _ranking_rows(ranking))
+        if "table" in formats:
+            _write_csv(staging.add("table", SIZES), size_table(sizes, classes))
+            job.report.results(table=str(output / SIZES))
         for name in _class_files(formats):
             write_class_file(staging.add("classes", name), classes)
         if with_coco:
@@ -96,13 +101,17 @@ def _yolo_yaml(classes: Sequence[Class]) -> str:
     return yaml.safe_dump(dataset, sort_keys=False, allow_unicode=True)
 
 
-def _write_ranking(path: Path, ranking: Sequence[Ranked]) -> None:
+def _ranking_rows(ranking: Sequence[Ranked]) -> Iterator[Sequence[object]]:
+    yield "image", "index", "uncertainty"
+    for row in ranking:
+        yield row.image, row.frame, None if row.uncertainty is None else f"{row.uncertainty:.6f}"
+
+
+def _write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        writer = csv.writer(file)
-        writer.writerow(("image", "index", "uncertainty"))
-        for row in ranking:
-            doubt = None if row.uncertainty is None else f"{row.uncertainty:.6f}"
-            writer.writerow((spreadsheet_text(row.image), row.frame, doubt))
+        csv.writer(file).writerows(
+            [spreadsheet_text(one) if isinstance(one, str) else one for one in row] for row in rows
+        )
 
 
 def _coco(receipts: Sequence[Receipt], classes: Sequence[Class]) -> Iterator[str]:

@@ -42,6 +42,9 @@ _PER_STEP = TRAINING | {"total", "all", "losses", "step", "batch", "iter"}
 AVERAGED = frozenset({"epoch", "avg", "average", "mean"})
 EXTREMES = frozenset({"best", "lowest", "previous", "prev", "min", "max", "checkpoint"})
 
+# Where a run has one of these, the first that it has says more than its mean IoU.
+LEADING_SCORES = ("case_dice",)
+MAIN_SCORE = "|".join([*LEADING_SCORES, "miou"])  # for a workload's `quality` and `headline`
 # Kinds of score, from the one that says most about a mask. A validation loss stands in where there is none.
 _SCORES = tuple(
     re.compile(rf"m?(?:{kind})\d*")
@@ -145,7 +148,7 @@ def is_essential(name: str) -> bool:
     if rank is None or loss_rank(without_split(name)):
         return loss_rank(without_split(name)) is not None
     extra = rank[2] - sum(word in ("m", "b", "coco", "segm", "macro", "micro") for word in words(name))
-    return extra <= 1 and not _NUMBERED_CLASS.search(name)
+    return without_split(name) in LEADING_SCORES or (extra <= 1 and not _NUMBERED_CLASS.search(name))
 
 
 def class_scores(names: Iterable[str]) -> set[str]:
@@ -161,9 +164,12 @@ def main_score(names: Iterable[str]) -> str | None:
     """The score by which a run is judged. A Dice over all classes says more than the IoU of one."""
     ranks = {name: rank for name in names if (rank := score_rank(name))}
     partial = class_scores(ranks)
-    return min(
-        ranks, key=lambda name: (not higher_is_better(name), ranks[name][0], name in partial, ranks[name]), default=None
-    )
+
+    def order(name: str) -> tuple[object, ...]:
+        lead = [without_split(name) != leading for leading in LEADING_SCORES]
+        return not higher_is_better(name), ranks[name][0], name in partial, lead, ranks[name]
+
+    return min(ranks, key=order, default=None)
 
 
 @lru_cache(maxsize=NAMES_CACHED)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, cast
 
@@ -16,7 +17,7 @@ from segtui.record.state.run import RunState
 from segtui.record.state.score import chosen_metric, score_of
 from segtui.record.storage.files import read_json, write_json
 from segtui.record.storage.folder import RunFolder, list_runs
-from segtui.record.storage.spec import states_results
+from segtui.record.storage.spec import Spec, states_results
 
 SCHEMA = 1
 
@@ -51,7 +52,7 @@ def build_result(state: RunState) -> Result:
         "gpu_scope": None if peak["gpu_bytes"] is None else state.gpu_memory[1],
         "metrics": {"loss": {}, "fps": {}, **metrics},
         "results": state.results,
-        "headline": {key: value for key in spec.headline if (value := lookup(state.results, key)) is not None},
+        "headline": headline_of(spec, state.results),
         "score": score,
         "checks": [_check(check) for check in state.checks],
         "warnings": state.warnings,
@@ -86,6 +87,12 @@ def lookup(table: Any, path: str) -> Any:
     for key in path.split("."):
         table = table.get(key) if isinstance(table, dict) else None
     return table
+
+
+def headline_of(spec: Spec, results: Mapping[str, Any]) -> dict[str, Any]:
+    """The results that the workload shows first. Of paths that `|` joins, the first that the run has is taken."""
+    found = ([path for path in paths.split("|") if lookup(results, path) is not None] for paths in spec.headline)
+    return {paths[0]: lookup(results, paths[0]) for paths in found if paths}
 
 
 def cache_result(folder: RunFolder) -> None:

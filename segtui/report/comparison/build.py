@@ -48,7 +48,8 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None, metric: st
                 gain = stats.ratio(speed.rates(arm.ok), speed.rates(baseline))
                 row.update({"ratio": gain.value, "low": gain.low, "high": gain.high, "verdict": stats.verdict(gain)})
         evaluations = baseline and arm.ok and all("image_counts" in run["results"] for run in (*arm.ok, *baseline))
-        if evaluations and quality.name == "miou" and (reason := _pair(row["quality"], arm.ok, baseline)):
+        pairs = evaluations and quality.name in ("miou", "case_dice") and row["quality"]["verdict"]
+        if pairs and (reason := _pair(row["quality"], arm.ok, baseline, by_case=quality.name == "case_dice")):
             unpaired.append(f"The masks of {arm.label} are not compared with the baseline's. {reason}")
         rows.append(row)
     seen = list(dict.fromkeys(unit for own in units for unit in own))
@@ -139,14 +140,14 @@ def _quality(measure: Measure, arm: Arm, baseline: Sequence[Result]) -> Quality:
     return {**figure, "verdict": stats.quality_verdict(gain.low, gain.high, 0, measure.higher_is_better)}
 
 
-def _pair(quality: Quality, runs: Sequence[Result], baseline: Sequence[Result]) -> str:
-    """Compares evaluations image by image, since repeats give the same score. Returns why it can't, or ""."""
+def _pair(quality: Quality, runs: Sequence[Result], baseline: Sequence[Result], *, by_case: bool) -> str:
+    """Compares evaluations image by image or case by case, as repeats score alike. Returns why it can't, or ""."""
     quality.update({"low": None, "high": None})
     try:
         require_complete("Pairing evaluations")
         from segtui.report.comparison.pairing import pair  # other comparisons are spared importing SciPy
 
-        paired = pair(runs, baseline)
+        paired = pair(runs, baseline, by_case)
     except SegtuiError as error:
         quality.update({"ratio": None, "verdict": None})
         return error.message

@@ -62,17 +62,20 @@ PEAK_RAM = Measure("ram_bytes", "peak.ram_bytes")
 PEAK_GPU = Measure("gpu_bytes", "peak.gpu_bytes")
 
 
-def _declared(paths: Iterable[str | None]) -> Measure | None:
-    """The figure that every arm's workload names, if they agree."""
-    named = set(paths)
-    path = named.pop() if len(named) == 1 else None
-    return Measure(path, f"results.{path}") if path else None
+def _declared(declared: Iterable[str | None], runs: Sequence[Result]) -> Measure | None:
+    """A figure that every arm's workload names. Of several, the first that the runs with any of them all have."""
+    named = [paths.split("|") if paths else [] for paths in declared]
+    shared = [path for paths in named[:1] for path in paths if all(path in others for others in named)]
+    measures = [Measure(path, f"results.{path}") for path in shared]
+    scored = [run for run in runs if any(measure.values([run]) for measure in measures)]
+    held = [measure for measure in measures if scored and len(measure.values(scored)) == len(scored)]
+    return next(iter(held or measures[-1:]), None)
 
 
 def speed_measure(arms: Sequence[Arm]) -> Measure:
     """The workload's own figure. Unlike workloads share only FPS, and a silent command has only its duration."""
     runs = [run for arm in arms for run in arm.finished]
-    if (declared := _declared(arm.spec.speed for arm in arms)) and (declared.rates(runs) or not runs):
+    if (declared := _declared((arm.spec.speed for arm in arms), runs)) and (declared.rates(runs) or not runs):
         return declared
     return FPS if len(FPS.rates(runs)) == len(runs) else DURATION
 
@@ -90,7 +93,7 @@ def quality_measure(arms: Sequence[Arm], metric: str | None = None) -> Measure:
         shared = [name for name in logged[0] if all(name in names for names in logged)]
         if name := next((name for name in stated if name in shared), None) or main_score(shared):
             return Measure(name, series=True, higher=stated.get(name))
-    return _declared(arm.spec.quality for arm in arms) or LAST_LOSS
+    return _declared((arm.spec.quality for arm in arms), runs) or LAST_LOSS
 
 
 def _asked_for(metric: str, runs: Sequence[Result], logged: Sequence[Sequence[str]]) -> Measure:

@@ -60,10 +60,15 @@ def paired_scores(comparison: Comparison) -> Table | None:
         gain = _with_interval(paired["gain"], paired, "{:+.3f}".format) if paired else ""
         counts = [f"{paired['images_better']:,}", f"{paired['images_worse']:,}"] if paired else ["", ""]
         rows.append([_one_line(row["label"]), format_number(quality["value"]), gain, verdict, *counts])
-    notes = [f"Masks are paired on {pairs[0]['images']:,} images. Up and down count those that gained and lost."]
+    count = counted(pairs[0]["images"], _paired_by(comparison))
+    notes = [f"Masks are paired on {count}. Up and down count those that gained and lost."]
     if pairs[0]["low"] is None:
         notes.append("One image or volume can't tell a difference from luck.")
-    return Table(["variant", "miou", "gain (95%)", "masks", "up", "down"], rows, notes)
+    return Table(["variant", comparison["quality"]["name"], "gain (95%)", "masks", "up", "down"], rows, notes)
+
+
+def _paired_by(comparison: Comparison) -> str:
+    return "case" if comparison["quality"]["name"] == "case_dice" else "image"
 
 
 def image_changes(comparison: Comparison, most: int | None = None) -> dict[str, Table]:
@@ -78,7 +83,9 @@ def image_changes(comparison: Comparison, most: int | None = None) -> dict[str, 
             ]
             if rows:
                 title = _one_line(f"{word} most: {row['label']}")
-                tables[title] = Table(["image", "baseline", "miou", "gain"], rows, [])
+                tables[title] = Table(
+                    [_paired_by(comparison), "baseline", comparison["quality"]["name"], "gain"], rows, []
+                )
     return tables
 
 

@@ -18,7 +18,7 @@ from segtui.report.comparison.table import image_changes, paired_scores, tabulat
 from segtui.report.comparison.variants import setting_text
 from segtui.report.export.subject import Member, Subject
 from segtui.report.profile import profile_of, profile_rows
-from segtui.report.result_tables import result_tables
+from segtui.report.result_tables import leading_first, result_tables
 from segtui.report.summary import GPU_SCOPES, headline, status_word
 from segtui.report.tables import Table
 from segtui.units import MISSING, counted, format_bytes, format_duration, format_number, format_value
@@ -192,7 +192,7 @@ def _add_run(outline: Outline, result: Result, state: RunState) -> None:
         rows = profile_rows(profile, stalled=bool(result.get("stall")))
         outline.results += [(name, line.strip()) for name, text in rows for line in text.splitlines()]
     if states_results(result["workload"]):
-        _add_results(outline, results)
+        _add_results(outline, leading_first(results))
     named = [*result["results"].values(), *(str(path) for path, _ in state.previews)]
     artifacts = _relative([path for path in result["artifacts"] if path not in named], result["dir"])
     if artifacts:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from segtui.record.state.attempt import Check
-from segtui.record.state.result import lookup
+from segtui.record.state.result import headline_of
 from segtui.record.state.run import Progress
 from segtui.record.storage.spec import states_results
 from segtui.report.comparison.table import sweep_verdict
@@ -114,7 +114,7 @@ def figures(named: Sequence[tuple[str, object]], width: int) -> list[Line]:
 
 
 def headline(run: RunSnapshot) -> list[tuple[str, object]]:
-    found = [(name, value) for name in run.spec.headline if (value := lookup(run.results, name)) is not None]
+    found = list(headline_of(run.spec, run.results).items())
     if run.score and not states_results(run.spec.workload):
         score = run.score
         said = format_value(score["name"], score["last"]) + f" ({best_of(score)})" * (score["best"] is not None)

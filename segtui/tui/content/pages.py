@@ -9,7 +9,7 @@ from typing import Any
 from segtui.record.state.attempt import SAMPLED
 from segtui.record.state.code import code_facts
 from segtui.report.profile import profile_of
-from segtui.report.result_tables import result_tables
+from segtui.report.result_tables import leading_first, result_tables
 from segtui.report.tables import Table
 from segtui.tui.content.banner import check_lines, outcome, warning_lines
 from segtui.tui.state.snapshot import RunSnapshot
@@ -88,7 +88,7 @@ def _inside(run: RunSnapshot, path: Path) -> str:
 def plain_results(run: RunSnapshot) -> Mapping[str, Any]:
     """Without a script's profile, which has a page of its own."""
     profiled = profile_of(run.spec.workload, run.results) is not None
-    return {name: value for name, value in run.results.items() if not (profiled and name == "profile")}
+    return {name: value for name, value in leading_first(run.results).items() if not (profiled and name == "profile")}
 
 
 def results_page(run: RunSnapshot, width: int) -> list[Line]:

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from segtui.record.events.names import LEADING_SCORES
+from segtui.record.state.result import headline_of
 from segtui.record.storage.spec import states_results
 from segtui.report.charts.axes import without_outliers
 from segtui.report.charts.curves import GPU
@@ -65,15 +67,17 @@ def _score(run: RunSnapshot, width: int) -> list[Line]:
     return [last, *(wrap(best_of(score) + also, width, MUTED) if score["best"] is not None else [])]
 
 
-def class_bars(results: Mapping[str, Any], width: int) -> list[Line]:
-    """A bar for each class's IoU, the weakest first."""
+def class_bars(results: Mapping[str, Any], width: int) -> tuple[str, list[Line]]:
+    """A title, and a bar for each class's score, the weakest first."""
     rows = results["per_class"] if is_records(results.get("per_class")) else []
-    scored = sorted((row["iou"], str(row.get("name"))) for row in rows if isinstance(row.get("iou"), float))
-    shown = [(iou, ink(name, MUTED)) for iou, name in scored[:MOST_CLASSES] if 0 <= iou <= 1]
+    key = next((key for key in LEADING_SCORES if any(row.get(key) is not None for row in rows)), "iou")
+    scored = sorted((row[key], str(row.get("name"))) for row in rows if isinstance(row.get(key), float))
+    shown = [(score, ink(name, MUTED)) for score, name in scored[:MOST_CLASSES] if 0 <= score <= 1]
     room = min(max((name.cell_length for _, name in shown), default=0), width // 2)
     cells = max(width - room - 7, 0)
-    lines = [[*fit([name], room), gap(1), *bar(iou, cells), ink(f" {iou:.3f}", BOLD)] for iou, name in shown]
-    return lines + [[ink(f"and {len(scored) - MOST_CLASSES:,} more", MUTED)]] * (len(scored) > MOST_CLASSES)
+    lines = [[*fit([name], room), gap(1), *bar(score, cells), ink(f" {score:.3f}", BOLD)] for score, name in shown]
+    lines += [[ink(f"and {len(scored) - MOST_CLASSES:,} more", MUTED)]] * (len(scored) > MOST_CLASSES)
+    return f"{'IoU' if key == 'iou' else key} of each class", lines
 
 
 def _totals(run: RunSnapshot, width: int) -> list[Line]:
@@ -95,7 +99,7 @@ def status_column(run: RunSnapshot, width: int) -> list[Line]:
     own = states_results(run.spec.workload)
     stated = (item for item in flat_results(plain_results(run)) if own or item[0] not in ("loss", "items_per_s"))
     results = {name: value for name, value in stated if type(value) in (int, float)}
-    results = {name: results[name] for name in run.spec.headline if name in results} | results
+    results = {name: results[name] for name in headline_of(run.spec, run.results) if name in results} | results
     told = own and run.status == "ok" and bool(results)  # then the results say it all
     groups = metric_groups([name for name in run.trends if name not in results], paired=False)
     names = [name for group in groups.values() for name in group]
@@ -103,7 +107,7 @@ def status_column(run: RunSnapshot, width: int) -> list[Line]:
         ("", rank_map(run, width)),
         ("", _score(run, width)),
         ("", check_lines(run.checks, width)),
-        ("IoU of each class", class_bars(run.results, width)),
+        class_bars(run.results, width),
         ("", [] if told else gauges(run, width, titled=True)),
         ("", [] if own else _totals(run, width)),
         ("", [] if told else _metrics(run, names, width)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from segtui.config.workload import KEEP_FREED_MEMORY, Workload
+from segtui.record.events.names import MAIN_SCORE
 from segtui.workloads.evaluate.options import EvaluateOptions
 
 WORKLOAD = Workload(
@@ -11,8 +12,8 @@ WORKLOAD = Workload(
     options=EvaluateOptions,
     run="segtui.workloads.evaluate.run:run",
     speed="images_per_s",
-    quality="miou",
-    headline=("miou", "images"),
+    quality=MAIN_SCORE,
+    headline=(MAIN_SCORE, "images"),
     environment=lambda options: KEEP_FREED_MEMORY if options.model else {},
     own_model=True,
 )

@@ -82,9 +82,10 @@ class Faults:
 
 def warn_of_other_ids(confusion: Confusion, report: Reporter) -> None:
     """A program that numbers the classes in its own way may still write only values that are classes."""
-    matrix, names = confusion.matrix, [*(one.name for one in confusion.classes), "no class"]
+    matrix, names = confusion.matrix, [*confusion.names, "no class"]
     ious = matrix / np.maximum(matrix.sum(1)[:, None] + matrix.sum(0) - matrix, 1)
-    np.fill_diagonal(ious, 0)
+    parts = [one.regions or one.id for one in confusion.classes]  # those of the same regions are scored as one
+    ious[:, :-1][np.array([[ours == theirs for theirs in parts] for ours in parts])] = 0
     if pairs := [f"{names[true]} as {names[found]}" for true, found in np.argwhere(ious > SAME_REGION_IOU)]:
         report.warn(
             "other-ids",

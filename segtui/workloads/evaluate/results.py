@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from segtui.data.classes import Class
 from segtui.metrics.bootstrap import iou_intervals
 from segtui.metrics.image_counts import ImageCounts
+from segtui.metrics.overlap import known
 from segtui.metrics.ratios import Estimate
 from segtui.metrics.suspects import Dispute, Suspect
 from segtui.workloads.evaluate.options import EvaluateOptions
@@ -26,8 +28,15 @@ def results_of(
     scores: Scores, suspects: Sequence[Suspect], seen: Collection[str], options: EvaluateOptions, *, with_objects: bool
 ) -> dict[str, Any]:
     names = {one.id: one.name for one in scores.classes}
-    mean, by_class = iou_intervals(counted := scores.counted)
-    results: dict[str, Any] = {"miou": scores.confusion.miou, "miou_low": mean.low, "miou_high": mean.high}
+    counted, per_class = scores.counted, scores.confusion.per_class()
+    results: dict[str, Any] = {}
+    if scores.has_volumes:
+        mean, by_class = iou_intervals(scores.case_dice(counted))
+        results |= _figures("case_dice", mean)
+        per_class = [row | _figures("case_dice", by_class.get(row["id"])) for row in per_class]
+    mean, by_class = iou_intervals(counted)
+    results |= _figures("miou", mean) | {"miou": scores.confusion.miou}
+    per_class = [row | _figures("iou", by_class.get(row["id"])) for row in per_class]
     if scores.apart:
         results |= {"miou_unseen": scores.confusion.miou, "miou_all": iou_intervals(scores.images)[0].value}
     results["images"] = len(counted)
@@ -37,10 +46,6 @@ def results_of(
         results["volumes"] = volumes
     results["groups"] = len({image.group for image in scores.images if image.case not in scores.apart})
 
-    per_class = scores.confusion.per_class()
-    for row in per_class:
-        interval = by_class.get(row["id"], Estimate(0))
-        row |= {"iou_low": interval.low, "iou_high": interval.high}
     if scores.boundaries:
         boundaries = scores.boundaries_by_class()
         per_class = [row | boundaries[row["id"]] for row in per_class]
@@ -53,17 +58,26 @@ def results_of(
     if len(names) <= MOST_CLASSES:
         results["confusion"] = scores.confusion.to_json()
 
-    worst = sorted((image for image in scores.images if image.counts), key=lambda image: image.miou or 0)
+    listed = scores.images if results.get("case_dice") is None else scores.case_dice(scores.images)
+    worst = sorted((one for one in listed if one.miou is not None), key=lambda one: one.miou or 0)
+    regions = {one.id: one.name for one in scores.confusion.regions}
     return results | {
-        "worst": [_worst(image, names) for image in worst[: options.listed]],
+        "worst": [_worst(one, regions) for one in worst[: options.listed]],
         "suspects": [_suspect(suspect, names) for suspect in suspects[: options.listed]],
         "suspects_by": _BY_CONFIDENCE if scores.has_confidence else _BY_AREA,
     }
 
 
+def _figures(name: str, estimate: Estimate | None) -> dict[str, float | None]:
+    estimate = estimate or Estimate(math.nan)
+    return {name: known(estimate.value), f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+
+
 def verdict(results: Mapping[str, Any]) -> str:
     """The results in two sentences."""
-    low, high = results["miou_low"], results["miou_high"]
+    by_case = results.get("case_dice") is not None
+    title, main, key = ("Mean Dice per case", "case_dice", "case_dice") if by_case else ("Mean IoU", "miou", "iou")
+    low, high = results[f"{main}_low"], results[f"{main}_high"]
     interval = "too few to give an interval" if low is None else f"95% interval {low:.3f} to {high:.3f}"
     count, noun = (results["volumes"], "volume") if "volumes" in results else (results["images"], "image")
     if results["groups"] < count:
@@ -71,9 +85,9 @@ def verdict(results: Mapping[str, Any]) -> str:
     which = ""
     if "images_trained_on" in results:
         which = " that the model did not train on" if "miou_unseen" in results else " that the model trained on"
-    text = f"Mean IoU {results['miou']:.3f} on {count:,} {noun}{'s' * (count > 1)}{which} ({interval})."
-    scored = sorted((row for row in results["per_class"] if row["iou"] is not None), key=lambda row: row["iou"])
-    weak = [f"{row['name']} {row['iou']:.2f}" for row in scored[:MOST_WEAK] if row["iou"] < results["miou"]]
+    text = f"{title} {results[main]:.3f} on {count:,} {noun}{'s' * (count > 1)}{which} ({interval})."
+    scored = sorted((row for row in results["per_class"] if row[key] is not None), key=lambda row: row[key])
+    weak = [f"{row['name']} {row[key]:.2f}" for row in scored[:MOST_WEAK] if row[key] < results[main]]
     return f"{text} Weakest: {', '.join(weak)}." if weak else text
 
 

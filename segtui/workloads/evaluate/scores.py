@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from segtui.data.classes import Class
+from segtui.data.classes import Class, background_ids
 from segtui.data.dataset import Slice
 from segtui.inference.prediction import Prediction
 from segtui.metrics.average_precision import AveragePrecision
 from segtui.metrics.boundary import BoundaryScore, Outlines
 from segtui.metrics.confusion import Confusion
-from segtui.metrics.image_counts import ImageCounts
+from segtui.metrics.image_counts import ImageCounts, as_case_dice
 from segtui.metrics.suspects import Dispute, find_disputes
 
 Boundaries = dict[int, BoundaryScore]  # by class id
@@ -50,6 +50,15 @@ class Scores:
             return [replace(image, group=image.case) for image in counted]
         return counted
 
+    @property
+    def has_volumes(self) -> bool:
+        return any(image.image != image.case for image in self.images)
+
+    def case_dice(self, images: Sequence[ImageCounts]) -> list[ImageCounts]:
+        """See `as_case_dice`. The background is left out."""
+        regions = self.confusion.regions
+        return as_case_dice(images, {one.id for one in regions} - background_ids(regions))
+
     def add(self, sample: Slice, truth: np.ndarray, predicted: Prediction) -> ImageCounts:
         """The slices of a volume must come in order."""
         counts = sample.case.name not in self.apart
@@ -69,7 +78,7 @@ class Scores:
         index = (sample.index or 0) if self.in_3d else 0
         if self._outlines is None or index == 0:
             voxel_size = sample.case.geometry.voxel_size
-            self._outlines = Outlines(voxel_size) if self.in_3d and voxel_size else Outlines()
+            self._outlines = Outlines(voxel_size if self.in_3d and voxel_size else (1, 1), self.confusion.regions)
         self._outlines.add(truth, labels, index)
         if not self.in_3d or index == sample.raster.slices - 1:
             self.boundaries[sample.case.name if self.in_3d else sample.name] = own = self._outlines.scores(tolerance)
@@ -81,7 +90,7 @@ class Scores:
         for own in self._counted_outlines:
             for number, score in own.items():
                 found[number].append(score)
-        return {one.id: mean_boundary(found[one.id]) for one in self.classes}
+        return {one.id: mean_boundary(found[one.id]) for one in self.confusion.regions}
 
 
 def mean_boundary(scores: Sequence[BoundaryScore]) -> dict[str, Any]:

@@ -5,16 +5,13 @@ from __future__ import annotations
 import csv
 import io
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from segtui.data.classes import Class
+from segtui.data.classes import Region
 from segtui.data.dataset import Slice
-from segtui.metrics.image_counts import COUNTS_FILE, ImageCounts, write_counts
+from segtui.metrics.image_counts import COUNTS_FILE, ImageCounts, by_case, write_counts
 from segtui.metrics.suspects import Suspect
 from segtui.record.storage.files import atomic_write
 from segtui.record.storage.output import spreadsheet_text
@@ -29,12 +26,12 @@ def write_tables(
     """The paths, by their names in the results."""
     files = {"table": folder / "images.csv", "confusion_table": folder / "confusion.csv"}
     ids = {counts[0] for image in scores.images for counts in image.counts}
-    occurring = [one for one in scores.classes if one.id in ids]
+    occurring = [one for one in scores.confusion.regions if one.id in ids]
     _write(files["table"], _image_rows(scores, occurring, samples, suspects, seen))
-    if any(image.image != image.case for image in scores.images):
+    if scores.has_volumes:
         files["volume_table"] = folder / "volumes.csv"
         _write(files["volume_table"], _volume_rows(scores, occurring, seen))
-    names = [one.name for one in scores.classes]
+    names = scores.confusion.names
     rows = ([name, *counts] for name, counts in zip(names, scores.confusion.matrix.tolist(), strict=True))
     _write(files["confusion_table"], [["labelled", *names, "no class"], *rows])
     write_counts(folder / COUNTS_FILE, scores.counted)
@@ -43,7 +40,7 @@ def write_tables(
 
 def _image_rows(
     scores: Scores,
-    classes: Sequence[Class],
+    classes: Sequence[Region],
     samples: Sequence[Slice],
     suspects: Sequence[Suspect],
     seen: Collection[str],
@@ -56,26 +53,20 @@ def _image_rows(
         yield about + _cells(image, classes, (scores.boundaries.get(image.image) or {}) if outlined else None)
 
 
-def _volume_rows(scores: Scores, classes: Sequence[Class], seen: Collection[str]) -> Iterator[Row]:
+def _volume_rows(scores: Scores, classes: Sequence[Region], seen: Collection[str]) -> Iterator[Row]:
     outlined = bool(scores.boundaries) and scores.in_3d
-    sums: defaultdict[str, dict[int, np.ndarray]] = defaultdict(dict)
-    for image in scores.images:
-        own = sums[image.case]
-        for number, *counts in image.counts:
-            own[number] = np.add(own.get(number, 0), counts)
-    yield ["volume", "trained_on", *_header(classes, outlined)]
-    for name, own in sums.items():
-        volume = ImageCounts(name, name, "", [(n, right, true, found) for n, (right, true, found) in own.items()])
-        boundaries = (scores.boundaries.get(name) or {}) if outlined else None
-        yield [name, name in seen or None, *_cells(volume, classes, boundaries)]
+    yield ["volume", "trained_on", "case_dice", *_header(classes, outlined)]
+    for volume, dice in zip(by_case(scores.images), scores.case_dice(scores.images), strict=True):
+        boundaries = (scores.boundaries.get(volume.case) or {}) if outlined else None
+        yield [volume.case, volume.case in seen or None, dice.miou, *_cells(volume, classes, boundaries)]
 
 
-def _header(classes: Sequence[Class], outlined: bool) -> list[str]:
+def _header(classes: Sequence[Region], outlined: bool) -> list[str]:
     boundary = ("boundary_f", "hd95") if outlined else ()
     return ["miou", *boundary, *(f"{score} {one.name}" for score in ("iou", "dice", *boundary) for one in classes)]
 
 
-def _cells(image: ImageCounts, classes: Sequence[Class], boundaries: Boundaries | None) -> list[float | None]:
+def _cells(image: ImageCounts, classes: Sequence[Region], boundaries: Boundaries | None) -> list[float | None]:
     """A class that is neither labelled nor predicted has empty cells."""
     ids, overlap = [counts[0] for counts in image.counts], image.overlap
     means = [image.miou]

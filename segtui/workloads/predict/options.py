@@ -10,7 +10,7 @@ from segtui.config.options import AnyPath, ExistingPath, Options
 from segtui.errors import InputError, did_you_mean
 from segtui.inference.weights import check_model, find_weights, is_ultralytics, needs_prompts
 
-Format = Literal["png", "coco", "yolo", "labelme", "overlays"]
+Format = Literal["png", "coco", "yolo", "labelme", "overlays", "table"]
 FORMATS = get_args(Format)
 
 
@@ -22,7 +22,9 @@ class PredictOptions(Options):
     output: AnyPath | None = Field(
         None, description="The folder for the masks. By default the run's own, where a later run will not look."
     )
-    formats: list[Format] = Field(["png"], description="Any of `png`, `coco`, `yolo`, `labelme` and `overlays`.")
+    formats: list[Format] = Field(
+        ["png"], description="Any of `png`, `coco`, `yolo`, `labelme`, `overlays` and `table`."
+    )
     prompts: ExistingPath | None = Field(
         None, description="For a SAM2 model: a CSV, JSON or COCO file with a box or points for each object."
     )

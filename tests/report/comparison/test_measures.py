@@ -88,3 +88,19 @@ def test_the_news_of_a_sweep_has_its_verdict():
         "results": {},
     }
     assert news_of(ended | {"comparison": compare([GOOD, POOR])}).endswith("val/IoU@0.5 is worse.")
+
+
+@pytest.mark.parametrize(
+    ("declared", "results", "name"),
+    [
+        ("case_dice|miou", {"case_dice": 0.8, "miou": 0.7}, "case_dice"),
+        ("case_dice|miou", {"miou": 0.7}, "miou"),
+        ("miou", {"miou": 0.7}, "miou"),
+    ],
+)
+def test_the_quality_is_the_first_of_the_workloads_figures_that_all_runs_have(declared, results, name):
+    def arm(declared, results):
+        return Arm("a", {}, Spec("train", quality=declared), [GOOD.runs[0] | {"results": results}])
+
+    arms = [arm("case_dice|miou", {"case_dice": 0.9, "miou": 0.8}), arm(declared, results)]
+    assert compare(arms)["quality"]["name"] == name
