@@ -7,7 +7,7 @@ import os
 import re
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -183,13 +183,23 @@ def list_images(folder: str | Path, recursive: bool = False) -> list[Path]:
     return list_files(folder, tuple(IMAGE_SUFFIXES), recursive)
 
 
-def list_files(folder: str | Path, suffixes: tuple[str, ...], recursive: bool = False) -> list[Path]:
-    """The files with one of these lower-case endings, in natural order, without hidden ones or outputs of `predict`."""
-    found = _files(Path(folder), suffixes, recursive, seen=set())
+def list_files(
+    folder: str | Path,
+    suffixes: tuple[str, ...],
+    recursive: bool = False,
+    is_item: Callable[[Path], bool] | None = None,
+) -> list[Path]:
+    """The files with one of these lower-case endings, in natural order, without hidden ones or outputs of `predict`.
+
+    `is_item` picks the sub-folders that are listed as if they were files.
+    """
+    found = _files(Path(folder), suffixes, recursive, is_item, seen=set())
     return sorted(found, key=lambda path: natural_key(str(path)))
 
 
-def _files(folder: Path, suffixes: tuple[str, ...], recursive: bool, seen: set[Path]) -> list[Path]:
+def _files(
+    folder: Path, suffixes: tuple[str, ...], recursive: bool, is_item: Callable[[Path], bool] | None, seen: set[Path]
+) -> list[Path]:
     try:
         entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
     except OSError as error:
@@ -201,6 +211,9 @@ def _files(folder: Path, suffixes: tuple[str, ...], recursive: bool, seen: set[P
         if not entry.is_dir():
             if entry.name.lower().endswith(suffixes):
                 found.append(path)
-        elif recursive and path.resolve() not in seen and not is_predicted(path):
-            found += _files(path, suffixes, recursive, seen)
+        elif path.resolve() not in seen and not is_predicted(path):
+            if is_item and is_item(path):
+                found.append(path)
+            if recursive:
+                found += _files(path, suffixes, recursive, is_item, seen)
     return found

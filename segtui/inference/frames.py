@@ -16,6 +16,7 @@ from segtui.data.rasters import Raster, open_raster
 from segtui.data.rasters.header import Window
 from segtui.data.rasters.intensity import Intensity, sample_of, without_nodata
 from segtui.data.rasters.recent import forget_recent
+from segtui.data.rasters.storage import dicom_files
 from segtui.data.read_ahead import read_ahead
 from segtui.data.video import VIDEO_SUFFIXES, read_frames, video_info
 from segtui.errors import InputError
@@ -44,7 +45,7 @@ class Source:
     def __init__(self, files: Sequence[Path], expected: Preprocessing) -> None:
         self.path, self._expected, self._intensity = files[0], expected, expected.intensity
         self.series: list[Raster] = []  # the separate images of the file, of which most have one and a clip none
-        if self.path.is_dir():
+        if self.path.is_dir() and not dicom_files(self.path, 1):
             raise InputError(f"{self.path} is a folder.", "List the images or clips in it.")
         if _is_clip(self.path):
             self.video = video_info(self.path)

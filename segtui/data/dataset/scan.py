@@ -20,6 +20,7 @@ from segtui.data.rasters import Raster, open_raster, pictures
 from segtui.data.rasters.familiar import Look, is_transparency
 from segtui.data.rasters.intensity import without_nodata
 from segtui.data.rasters.recent import forget_recent
+from segtui.data.rasters.storage import stored_files
 from segtui.errors import InputError
 
 _THREADS = 4  # the decoders work outside the interpreter lock
@@ -123,11 +124,11 @@ class _Budget:
 
 def _scan_file(item: LabelledImage, sampled: int, budget: _Budget) -> list[ScannedFile]:
     series, digest, scanned = open_raster(item.image, item.channels).all_series(), hashlib.sha256(), []
-    for path in (item.image, *item.channels):
+    for path in (file for image in (item.image, *item.channels) for file in stored_files(image)):
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
     for raster, labels in map(item.labels.fitted, series):
-        held_slices = raster.slices if raster.header.kind == "nifti" else 1
+        held_slices = raster.slices if raster.header.is_scan else 1
         with budget.hold(raster.shape[0] * raster.shape[1] * held_slices):
             if raster.series:
                 digest.update(b"next series")

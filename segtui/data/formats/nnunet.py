@@ -56,7 +56,7 @@ def _listing(images: Path, labels: Path) -> Listing:
     image_files, masks = list_rasters(images), {fold_name(raster_stem(path)): path for path in list_rasters(labels)}
     if not image_files:
         raise unreadable_format(images) or InputError(
-            f"{images} holds no images.", "They should be NIfTI, TIFF or PNG."
+            f"{images} holds no images.", "They should be NIfTI, NRRD, MHA, TIFF or PNG."
         )
     # The Decathlon keeps all channels in one file, whose own number may look like a channel's.
     whole = all(fold_name(raster_stem(path)) in masks for path in image_files)

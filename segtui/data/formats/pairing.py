@@ -20,6 +20,7 @@ _IMAGE_WORDS = "image|img|rgb|sat|volume"
 _MASK_AFFIX = re.compile(rf"[-_. ]({_MASK_WORDS})$|^({_MASK_WORDS})[-_ ]")
 _NUMBERED_MASK = re.compile(rf"[-_. ]({_MASK_WORDS})[-_ ]?[0-9]+$")
 _IMAGE_AFFIX = re.compile(rf"[-_. ]({_IMAGE_WORDS})$|^({_IMAGE_WORDS})[-_ ]")
+_READABLE = "They should be PNG, JPEG, TIFF, BMP, WebP, NIfTI, NRRD or MHA files, or a folder for each DICOM series."
 
 Key = tuple[str, str]  # the folder below the root, and the stem
 
@@ -58,9 +59,7 @@ def pair_folders(images: Path, masks: Path, only: Collection[str] | None = None)
     image_files, mask_files = files_of(images, masks)
     for folder, files, what in ((images, image_files, "images"), (masks, mask_files, "masks")):
         if not files:
-            raise unreadable_format(folder) or UnknownLayout(
-                f"{folder} holds no {what}.", "They should be PNG, JPEG, TIFF, BMP, WebP or NIfTI files."
-            )
+            raise unreadable_format(folder) or UnknownLayout(f"{folder} holds no {what}.", _READABLE)
     if only is not None:
         wanted = {fold_name(stem) for stem in only}
         image_files = [path for path in image_files if fold_name(path.stem) in wanted]

@@ -15,6 +15,7 @@ from segtui.data.labels.listing import LabelledImage, Listing, NoLabels
 from segtui.data.labels.mask_files import MaskFile
 from segtui.data.names import fold_name
 from segtui.data.rasters import RASTER_SUFFIXES, raster_stem
+from segtui.data.rasters.storage import dicom_files
 from segtui.errors import InputError
 
 Marks = Mapping[str, str]
@@ -46,13 +47,17 @@ def find(pattern: Path, children_of: Children = children) -> Found:
             for path in children_of(folder):
                 name = raster_stem(path) if files and any_suffix else path.name
                 fits: list[Marks] = [marks for known in ways for marks in readings(part, name, known)]
-                if fits and (path.name.lower().endswith(RASTER_SUFFIXES) if files else not is_predicted(path)):
+                if fits and (_is_image(path) if files else not is_predicted(path)):
                     yield path, fits
 
     found: Found = {root: [{}]}
     for part in folders:
         found = dict(inside(found, part, files=False))
     return dict(inside(found, last.removesuffix(".*"), files=True))
+
+
+def _is_image(path: Path) -> bool:
+    return path.name.lower().endswith(RASTER_SUFFIXES) or bool(dicom_files(path, 1))
 
 
 def pair(images: Path, masks: Path, children_of: Children = children) -> Splits:

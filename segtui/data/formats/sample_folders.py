@@ -12,7 +12,7 @@ from segtui.data.formats.reader import Source, Splits
 from segtui.data.labels.listing import LabelledImage, Listing, NoLabels
 from segtui.data.labels.mask_files import MaskFile
 from segtui.data.names import fold_name
-from segtui.data.rasters import NIFTI_SUFFIXES, list_rasters, raster_stem
+from segtui.data.rasters import SCAN_SUFFIXES, is_series, list_rasters, raster_stem
 from segtui.errors import InputError
 
 
@@ -52,8 +52,8 @@ def read_cases(source: Source) -> Splits | None:
     for folder in subfolders(source.data).values():
         files = list_rasters(folder, recursive=False)
         masks = [path for path in files if is_named_as_mask(path) or is_only_called_mask(path)]
-        images = [path for path in files if path not in masks]
-        volumes = all(path.name.lower().endswith(NIFTI_SUFFIXES) for path in files)
+        images = [path for path in files if path not in masks] + [folder] * is_series(folder)
+        volumes = all(path.name.lower().endswith(SCAN_SUFFIXES) or path.is_dir() for path in files)
         if len(masks) > 1 or (masks and not images) or (len(images) > 1 and not volumes):
             return None
         if masks and len(images) > 1 and not channels and any(map(looks_like_labels, images)):

@@ -24,7 +24,7 @@ from segtui.data.formats.patterns import Children, find, pair
 from segtui.data.formats.unreadable import BRUSH_EXPORT
 from segtui.data.images import is_predicted
 from segtui.data.labels.listing import NoLabels
-from segtui.data.rasters import RASTER_SUFFIXES, open_raster, raster_stem
+from segtui.data.rasters import RASTER_SUFFIXES, is_series, open_raster, raster_stem
 from segtui.errors import InputError
 
 _MOST_SHOWN = 3
@@ -72,6 +72,7 @@ def _walk(folder: Path, sampled: Children, depth: int) -> Iterator[Path]:
         if path.name.lower().endswith(RASTER_SUFFIXES):
             yield path
         elif not is_predicted(path) and not holds_results(path.name.lower()):
+            yield from [path] * is_series(path)
             yield from _walk(path, sampled, depth - 1)
 
 
@@ -123,7 +124,9 @@ def _generalised(data: Path, image: Path, mask: Path, sampled: Children) -> Patt
 
 def _size(path: Path) -> tuple[int, ...] | None:
     with contextlib.suppress(InputError):
-        return (raster := open_raster(path)).header.kind == "nifti", *raster.shape
+        return (raster := open_raster(path)).header.is_scan and raster.is_stack, *sorted(
+            (*raster.shape, raster.slices)[: 2 + raster.header.is_scan * raster.is_stack]
+        )
     return None
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from segtui.data.formats.folders import children
 from segtui.data.formats.json_files import mentions
+from segtui.data.rasters.storage import DICOM_SUFFIXES
 from segtui.errors import InputError
 
 _EXPORT = "Export the labels as COCO with polygons, or as PNG masks."
-_TO_NIFTI = "Convert them to NIfTI (.nii.gz) or TIFF."
 _SAVE = "Save the images and the masks as PNG or TIFF files."
 BRUSH_EXPORT = re.compile(r"task-\d+-annotation-\d+-by-")
 
@@ -28,9 +28,6 @@ _KNOWN = (
     ((".shp", ".gpkg"), (), "vector map layers", "Burn them into masks, as gdal_rasterize does."),
     ((".csv",), ("encodedpixels",), "Kaggle's run lengths in CSV", _EXPORT),
     ((".csv",), ("xmin",), "boxes in CSV", f"A box has no outline. {_EXPORT}"),
-    ((".dcm",), (), "DICOM files", _TO_NIFTI),
-    ((".nrrd",), (), "NRRD volumes", _TO_NIFTI),
-    ((".mha", ".mhd"), (), "MetaImage volumes", _TO_NIFTI),
     ((".svs", ".ndpi", ".czi", ".nd2", ".lif"), (), "a microscope's own files", _SAVE),
     ((".npy", ".npz"), (), "NumPy arrays", _SAVE),
     ((".h5", ".hdf5"), (), "HDF5 files", _SAVE),
@@ -57,6 +54,11 @@ def unreadable_format(place: Path) -> InputError | None:
                 example = f" ({path.relative_to(place)})" if path != place else ""
                 verb = "is" if path == place and name == "an archive" else "holds"
                 return InputError(f"{place} {verb} {name}{example}, which segtui can't read.", advice)
+    if any(path.suffix.lower() in DICOM_SUFFIXES for path in files):
+        return InputError(
+            f"{place} holds DICOM files, but no series that is paired with a mask. RTSTRUCT and SEG are not read.",
+            "Give each series a folder, and its labels as NIfTI or NRRD, as in images/a/*.dcm and masks/a.nii.gz.",
+        )
     return None
 
 

@@ -34,7 +34,7 @@ class MaskFile:
 
     def fitted(self, image: Raster) -> tuple[Raster, Sequence[MaskFile]]:
         """The image and the mask each say what the other's planes are, and must lie on one grid."""
-        mask = open_raster(self.path, slot="labels")
+        mask = open_raster(self.path, slot="labels").onto(image)
         if mask.header.series != image.header.series:
             pages = _as_slices(mask)
             if image.is_stack or mask.header.series > 1 or pages.slices != image.header.series:

@@ -13,8 +13,9 @@ import numpy as np
 
 from segtui.data.classes import IGNORE, format_colour
 from segtui.data.labels.class_mapping import ClassMapping
-from segtui.data.masks.coded import CodedMask, Marking
+from segtui.data.masks.coded import UNCOVERED, CodedMask, Marking
 from segtui.data.masks.palette import VOC_IDS
+from segtui.data.names import fold_name
 from segtui.errors import InputError
 
 Palette = Literal["auto", "index", "colour"]
@@ -35,6 +36,7 @@ class PredictedMasks:
             s.value: n for s, n in own.items() if not s.indexed or n == IGNORE
         }
         self._values.update({n: n for n in self._ids})
+        self._names = {fold_name(one.name): one.id for one in mapping.classes}
         objects = [number for number in self._ids if number not in mapping.backgrounds]
         self._in_colour = any(marking.value is None for markings in files for marking in markings)
         palettes = [markings for markings in files if all(marking.indexed for marking in markings)]
@@ -100,6 +102,8 @@ class PredictedMasks:
         )
 
     def _id(self, marking: Marking, by_colour: bool) -> int | None:
+        if marking.name is not None:  # a segment of 3D Slicer
+            return self._values.get(0) if marking == UNCOVERED else self._names.get(fold_name(marking.name))
         if not by_colour:
             return self._by_value(marking)
         if (number := self._by_colour(marking)) is not None:

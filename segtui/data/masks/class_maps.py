@@ -16,9 +16,10 @@ from segtui.record.storage.files import atomic_write
 
 
 def suffix_like(source: Raster) -> str:
-    """.nii.gz for NIfTI, .tif for a TIFF stack, a TIFF of several series or a GeoTIFF, and otherwise .png."""
-    if source.header.kind == "nifti":
-        return ".nii.gz"
+    """A scan's own format, or NIfTI for DICOM; .tif for a TIFF stack, several series or a GeoTIFF; and else .png."""
+    is_radiograph = source.header.kind == "dicom" and not (source.is_stack or source.geometry.affine)
+    if source.header.is_scan and not is_radiograph:
+        return {"nrrd": ".nrrd", "metaimage": ".mha"}.get(source.header.kind, ".nii.gz")
     return ".tif" if source.is_stack or source.header.series > 1 or source.header.is_on_map else ".png"
 
 
@@ -28,8 +29,8 @@ def write_class_maps(
     """Writes an [H, W] map for each slice of `like` on its grid, whole or not at all.
 
     `like` is an image, or all the series of one file, whose slices then follow one another in `maps`. The suffix of
-    `path` chooses the format. NIfTI keeps the source's header, and TIFF its series, axes, voxel size and geo-tags.
-    A TIFF takes the maps one at a time, so they may be made as they are asked for. IGNORE is stored as the highest
+    `path` chooses the format. A scan keeps the source's place, and TIFF its series, axes, voxel size and geo-tags.
+    The maps are taken one at a time, so they may be made as they are asked for. IGNORE is stored as the highest
     value of the file's type.
     """
     sources = [like] if isinstance(like, Raster) else like
@@ -39,7 +40,11 @@ def write_class_maps(
         if name.endswith(NIFTI_SUFFIXES):
             from segtui.data.rasters import nifti
 
-            nifti.write_volume(file, np.stack(list(stored)), source.path, compress=name.endswith(".gz"))
+            nifti.write_volume(file, stored, dtype, source.path, source.header, compress=name.endswith(".gz"))
+        elif name.endswith((".nrrd", ".mha")):
+            from segtui.data.rasters import itk
+
+            itk.write_volume(file, stored, dtype, source.path, source.header.kind, path.parent)
         elif name.endswith((".tif", ".tiff")):
             from segtui.data.rasters import tiff
 

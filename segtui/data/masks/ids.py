@@ -55,7 +55,7 @@ def object_ids(coded: CodedMask, void: bool = True, inverted: bool = False) -> d
     if coded.recovered:
         last = max(code for code in (0, *markings) if code != 255)
         return {code: code if code != 255 else VOID if void else last + 1 for code in markings}
-    if any(marking.value is None for marking in markings.values()):
+    if any(marking.value is None and marking.name is None for marking in markings.values()):
         return _colour_ids(markings, void)
     ids = {code: max(marking.value or 0, VOID) for code, marking in markings.items()}
     top = 65535 if coded.deep and not (inverted and max(ids.values()) <= 255) else 255

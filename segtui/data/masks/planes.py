@@ -27,7 +27,7 @@ def has_class_planes(mask: Raster) -> bool:
     """Whether the bands of a mask are meant as classes, and not as colours or transparency."""
     if mask.bands == 1 or mask.header.kind == "picture":
         return False
-    if mask.header.kind == "nifti" or mask.dtype.kind != "u" or not (mask.header.is_colour or mask.bands == 3):
+    if mask.header.is_scan or mask.dtype.kind != "u" or not (mask.header.is_colour or mask.bands == 3):
         return True
     pixels = mask.read()
     if mask.bands == 2 or (pixels[..., 1:3] == pixels[..., :1]).all():  # grey

@@ -10,8 +10,9 @@ from PIL import ExifTags, Image, ImageChops
 
 from segtui.data.images import deep_colours, open_upright
 from segtui.data.masks.blur import looks_blurred, sharpened
-from segtui.data.masks.coded import CodedMask, Marking, coloured, count_codes, grey
+from segtui.data.masks.coded import UNCOVERED, CodedMask, Marking, coloured, count_codes, grey
 from segtui.data.masks.palette import PALETTE, pack
+from segtui.data.names import tidy_name
 from segtui.data.rasters import Raster
 from segtui.data.rasters.header import strips
 from segtui.data.rasters.pictures import to_array
@@ -26,6 +27,9 @@ def read_coded(raster: Raster, index: int | None = None, *, exact: bool = False)
     if is_picture(raster):
         return from_picture(open_upright(raster.path), raster.path, exact=exact)
     pixels = raster.read(index)
+    if segments := raster.header.segments:  # by name, as their values only tell in which order they were drawn
+        named = [UNCOVERED, *(Marking(one.value, name=tidy_name(one.name) or f"class {one.value}") for one in segments)]
+        return CodedMask.counted(pixels[..., 0], dict(enumerate(named)))
     is_rgb = raster.bands == 3 or (raster.bands == 4 and raster.header.is_colour)
     if raster.bands != 1 and not (is_rgb and raster.header.kind == "tiff" and pixels.dtype.kind == "u"):
         message = f"{raster.path} has {raster.bands} bands, but a mask has one."

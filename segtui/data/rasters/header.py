@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from segtui.data.rasters.geometry import Geometry
 from segtui.errors import InputError
@@ -18,9 +18,17 @@ MAX_BYTES = 16_000_000_000  # of a volume, or of a strip of a TIFF, that can onl
 _STRIP_PIXELS = 1 << 21
 
 
+class Segment(NamedTuple):
+    """One named structure of a 3D Slicer segmentation."""
+
+    name: str
+    value: int
+    layer: int
+
+
 @dataclass(frozen=True, slots=True)
 class Header:
-    kind: Literal["picture", "tiff", "nifti"]  # a picture is whatever Pillow decodes
+    kind: Literal["picture", "tiff", "nifti", "nrrd", "metaimage", "dicom"]  # a picture is whatever Pillow decodes
     shape: tuple[int, int]
     bands: int
     dtype: str
@@ -33,6 +41,14 @@ class Header:
     is_on_map: bool = False  # it is a GeoTIFF
     value_step: float = 0  # between the values that a scaled NIfTI can hold
     modality: str | None = None  # as DICOM names it, such as CT, MR or PT
+    frames: tuple[tuple[Path, int], ...] = field(default=(), repr=False)  # each DICOM slice's file, and its place there
+    segments: tuple[Segment, ...] = ()  # what the values 1, 2 and so on stand for, where the file names them
+    is_cropped: bool = False  # labels that may cover only a part of their image, and leave the rest background
+
+    @property
+    def is_scan(self) -> bool:
+        """It is in one of the medical formats, which are decoded whole."""
+        return self.kind not in ("picture", "tiff")
 
 
 def check_claim(path: Path, claimed: int, held: float, at_once: int) -> None:

@@ -1,4 +1,4 @@
-"""One image file or a stack of slices, in the file's own number type: pictures, TIFF and NIfTI alike."""
+"""One image file or a stack of slices, in the file's own number type: pictures, TIFF and scans alike."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,10 +15,22 @@ from segtui.data.rasters import pictures
 from segtui.data.rasters.geometry import Geometry, grid_difference
 from segtui.data.rasters.header import Header, Planes, Window, strips, within
 from segtui.data.rasters.recent import recent
+from segtui.data.rasters.storage import (
+    DICOM_SUFFIXES,
+    METAIMAGE_SUFFIXES,
+    NRRD_SUFFIXES,
+    dicom_files,
+    is_dicom_image,
+    may_be_dicom,
+)
 from segtui.errors import InputError
 
+if TYPE_CHECKING:
+    from segtui.data.rasters.grids import Turn
+
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
-RASTER_SUFFIXES = (*sorted(IMAGE_SUFFIXES), *NIFTI_SUFFIXES)
+SCAN_SUFFIXES = (*NIFTI_SUFFIXES, *NRRD_SUFFIXES, *METAIMAGE_SUFFIXES, *DICOM_SUFFIXES)
+RASTER_SUFFIXES = (*sorted(IMAGE_SUFFIXES), *SCAN_SUFFIXES)
 
 _PREDICTED_PICTURES = ("overlays", "yolo", "labelme", "coco-frames")
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -27,12 +40,13 @@ _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 class Raster:
     """Made by `open_raster`. It holds no open file, so it can be pickled."""
 
-    path: Path
+    path: Path  # a file, or the folder of a DICOM series
     header: Header
     planes: Planes = "auto"
     slot: str = "image"  # of `recent`
     more: tuple[Raster, ...] = ()  # files that hold further bands, as nnU-Net keeps them
     series: int | None = None  # which of the file's images it is, where the file has several
+    turn: Turn | None = None  # from the file's own grid to the header's
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -78,15 +92,27 @@ class Raster:
             from segtui.data.rasters import tiff
 
             pixels = tiff.read_pixels(self.path, self.planes, self.slot, self.series or 0, index, rows, columns)
-        elif self.header.kind == "nifti":
-            from segtui.data.rasters import nifti
-
-            pixels = nifti.read_pixels(self.path, self.slot, index, rows, columns)
+        elif self.header.is_scan:
+            voxels, slope, offset = recent(self.slot, self.path, (self.header, self.turn), self._decode_scan)
+            pixels = voxels[index, rows, columns].astype(self.header.dtype, order="C")
+            if (slope, offset) != (1, 0):
+                pixels = pixels * np.float32(slope) + np.float32(offset)
         elif window is None:
             pixels = pictures.read_pixels(self.path)
         else:
             pixels = recent(self.slot, self.path, None, lambda: pictures.read_pixels(self.path))[rows, columns].copy()
         return np.dstack([pixels, *(part.read(index, window) for part in self.more)]) if self.more else pixels
+
+    def _decode_scan(self) -> tuple[np.ndarray, float, float]:
+        """[slices, H, W, bands], with the slope and offset of its values. Compressed files can't seek."""
+        from segtui.data.rasters import dicom, itk, nifti
+
+        stored, slope, offset = self.turn.stored if self.turn else self.header, 1.0, 0.0
+        if stored.kind == "nifti":
+            voxels, slope, offset = nifti.load(self.path)
+        else:
+            voxels = dicom.load(stored) if stored.kind == "dicom" else itk.load(self.path, stored)
+        return self.turn.apply(voxels) if self.turn else voxels, slope, offset
 
     def read_every(self, step: int, slice: int | None = 0) -> np.ndarray:
         """Every `step`th pixel of every `step`th row. A TIFF is never held whole."""
@@ -121,6 +147,15 @@ class Raster:
             return self.with_planes("slices")
         return self
 
+    def onto(self, image: Raster) -> Raster:
+        """This scan with its axes permuted and flipped to the image's, if it then has the same voxels. Else itself."""
+        if self.turn or not (self.header.is_scan and image.header.is_scan):
+            return self
+        from segtui.data.rasters.grids import turned_onto
+
+        turned = turned_onto(image.header, self.header)
+        return replace(self, header=turned[0], turn=turned[1]) if turned else self
+
     def grid_difference(self, other: Raster) -> str | None:
         """How the pixels of `other` lie elsewhere than this image's, as in "the origin (30, 0, 0) against (0, 0, 0)".
 
@@ -138,9 +173,10 @@ def open_raster(
 
     A file of several series gives no pixels until one is chosen, here or from `all_series`.
     """
+    raster = Raster(path, _read_header(path, planes, slot, series or 0), planes, slot, series=series)
     others = [open_raster(file, planes=planes, slot=f"{slot} {n}", series=series) for n, file in enumerate(more)]
-    raster = Raster(path, _read_header(path, planes, slot, series or 0), planes, slot, tuple(others), series)
-    for other in others:
+    raster = replace(raster, more=tuple(other.onto(raster) for other in others))
+    for other in raster.more:
         if difference := raster.grid_difference(other):
             message = f"{path} and {other.path.name} are channels of one image, but the latter has {difference}."
             raise InputError(message, "Resample it onto the first, or copy that one's header if they do line up.")
@@ -152,8 +188,17 @@ def _size(raster: Raster) -> str:
 
 
 def _read_header(path: Path, planes: Planes, slot: str, series: int) -> Header:
-    # tifffile and nibabel take a while to import, and most datasets need neither.
-    if path.name.lower().endswith(NIFTI_SUFFIXES):
+    # tifffile, nibabel and SimpleITK take a while to import, and most datasets need none of them.
+    name = path.name.lower()
+    if path.is_dir() or name.endswith(DICOM_SUFFIXES) or (may_be_dicom(name) and is_dicom_image(path)):
+        from segtui.data.rasters import dicom
+
+        return dicom.read_header(path)
+    if name.endswith((*NRRD_SUFFIXES, *METAIMAGE_SUFFIXES)):
+        from segtui.data.rasters import itk
+
+        return itk.read_header(path, "nrrd" if name.endswith(NRRD_SUFFIXES) else "metaimage")
+    if name.endswith(NIFTI_SUFFIXES):
         from segtui.data.rasters import nifti
 
         return nifti.read_header(path)
@@ -172,14 +217,28 @@ def _is_tiff(path: Path) -> bool:
         return False  # reading it as a picture names the problem
 
 
+def is_series(path: Path) -> bool:
+    """Whether it is a folder of DICOM slices, which stands wherever a volume's file may."""
+    if not dicom_files(path, 1):
+        return False
+    from segtui.data.rasters import dicom
+
+    return dicom.is_series(path)
+
+
 def list_rasters(folder: str | Path, recursive: bool = True) -> list[Path]:
     """The folder's images and volumes in natural order, without hidden ones. Of an output of `predict`, its masks."""
-    files = list_files(folder, RASTER_SUFFIXES, recursive)
+    files = list_files(folder, RASTER_SUFFIXES, recursive, is_series)
+    dicom = {file for file in files if file.name.lower().endswith(DICOM_SUFFIXES)}
+    series = set(filter(is_series, {file.parent for file in dicom}))
+    files = [file for file in files if file not in dicom or (file.parent not in series and is_dicom_image(file))]
     if not is_predicted(folder):
         return files
     return [file for file in files if file.relative_to(folder).parts[0] not in _PREDICTED_PICTURES]
 
 
 def raster_stem(path: Path) -> str:
-    """The name without its suffix, which for .nii.gz has two parts."""
-    return path.name[:-7] if path.name.lower().endswith(".nii.gz") else path.stem
+    """The name without its suffix, which for .nii.gz has two parts. The folder of a series keeps its dots."""
+    if (name := path.name.lower()).endswith(".nii.gz"):
+        return path.name[:-7]
+    return path.stem if name.endswith(RASTER_SUFFIXES) or not path.is_dir() else path.name

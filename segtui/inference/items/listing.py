@@ -8,6 +8,8 @@ import unicodedata
 from pathlib import Path
 
 from segtui.data.images import IMAGE_SUFFIXES, is_hidden, is_predicted
+from segtui.data.rasters import is_series
+from segtui.data.rasters.storage import DICOM_SUFFIXES, is_dicom_image, may_be_dicom
 from segtui.data.video import VIDEO_SUFFIXES
 from segtui.errors import InputError
 from segtui.inference.items.manifest import Entry
@@ -62,7 +64,7 @@ def list_entries(data: Path, suffixes: tuple[str, ...] = MEDIA_SUFFIXES) -> list
 
 
 def inputs_in(data: Path, suffixes: tuple[str, ...]) -> list[Entry]:
-    """A folder's files at any depth, less those that `predict` and `segment` wrote."""
+    """A folder's files at any depth, less those that `predict` and `segment` wrote. A DICOM series is one entry."""
     entries: list[Entry] = []
     seen: dict[str, str] = {}  # each folder's real path, and what the names of its files start with
 
@@ -80,6 +82,10 @@ def inputs_in(data: Path, suffixes: tuple[str, ...]) -> list[Entry]:
             continue
         folders[:] = sorted(name for name in folders if not is_hidden(name))
         seen[real] = "" if folder == str(data) else os.path.relpath(folder, data) + "/"
+        if DICOM_SUFFIXES[0] in suffixes and (dicom := set(filter(may_be_dicom, files))):
+            if whole := is_series(Path(folder)):
+                entries.append(Entry(seen[real].rstrip("/") or "."))
+            files = [name for name in files if name not in dicom or (not whole and is_dicom_image(Path(folder, name)))]
         entries += [Entry(seen[real] + name) for name in sorted(files) if is_input(name.lower())]
     # A receipt is written before its files, so those that another worker has just added are known by now.
     ours = {

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from segtui.data.rasters.storage import stored_files
 from segtui.errors import InputError
 
 BLOCK_BYTES = 1 << 20
@@ -69,15 +70,18 @@ class Content:
             return True
         return bool(record["source_sha256"] == self._digest())
 
+    def _stored(self) -> list[Path]:
+        return [file for path in self.files for file in stored_files(path)]
+
     def _stat(self) -> dict[str, Any]:
-        stats = [path.stat() for path in self.files]
+        stats = [path.stat() for path in self._stored()]
         # Archives and `cp -p` set the time of modification, but nothing sets the time of change.
         signature = ",".join(f"{stat.st_ino}:{stat.st_mtime_ns}:{stat.st_ctime_ns}" for stat in stats)
         return {"source_bytes": sum(stat.st_size for stat in stats), "source_stat": signature}
 
     def _digest(self) -> str:
         digest = hashlib.sha256()
-        for path in self.files:
+        for path in self._stored():
             with path.open("rb") as file:
                 while (self.most_bytes is None or file.tell() < self.most_bytes) and (block := file.read(BLOCK_BYTES)):
                     digest.update(block)

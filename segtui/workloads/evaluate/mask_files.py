@@ -39,7 +39,11 @@ class MaskFiles(Source):
             if inner := next(filter(is_predicted, children(path)), None):
                 raise InputError(f"{path} holds no masks of its own.", f"Name one output of predict, such as {inner}.")
             found = next((file for file in path.glob("*.json") if file.name != OWN_FILE), None)
-            advice = f"If {found.name} is their COCO file, give that." if found else "Masks are PNG, TIFF or NIfTI."
+            advice = (
+                f"If {found.name} is their COCO file, give that."
+                if found
+                else "Masks are PNG, TIFF, NIfTI, NRRD or MHA."
+            )
             raise InputError(f"{path} holds no masks.", advice)
         names = [file.relative_to(self._folder).as_posix() for file in files]
         if path.is_file() and len({sample.path for sample in samples}) == 1:
@@ -67,7 +71,7 @@ class MaskFiles(Source):
         try:
             planes: Planes = "auto" if sample.index is None else "slices"
             path, image = self._folder / self._names[sample.path], sample.raster
-            raster = open_raster(path, planes=planes, slot="predicted")
+            raster = open_raster(path, planes=planes, slot="predicted").onto(image)
             if raster.header.series != image.header.series:
                 raise Unusable(f"{path} has {raster.header.series} series, but {image.path} has {image.header.series}.")
             if image.series is not None:

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from segtui.config.items import is_manifest
 from segtui.data.images import is_predicted
-from segtui.data.rasters import NIFTI_SUFFIXES
+from segtui.data.rasters import SCAN_SUFFIXES, is_series
 from segtui.errors import InputError
 from segtui.inference.items.listing import MEDIA_SUFFIXES, as_stored, inputs_in, item_name, joined, list_entries, locate
 from segtui.inference.items.manifest import Entry, read_manifest
 
-SUFFIXES = (*MEDIA_SUFFIXES, *NIFTI_SUFFIXES)
+SUFFIXES = (*MEDIA_SUFFIXES, *SCAN_SUFFIXES)
 
-_CHANNEL = re.compile(r"(.+)_(\d{4})\.nii(?:\.gz)?", re.I)
+_CHANNEL = re.compile(r"(.+)_(\d{4})\.(?:nii(?:\.gz)?|nrrd|nhdr|mha|mhd)", re.I)
 
 
 class Images:
@@ -24,6 +24,9 @@ class Images:
         """`bands` is what the model takes, or 1 if it takes no image that is spread over several files."""
         self._folder = data if data.is_dir() else data.parent
         listed = read_manifest(data) if is_manifest(data) else list_entries(data, SUFFIXES)
+        if is_series(data):  # it is an item itself, so names start above it
+            data = Path(os.path.normpath(data.absolute()))
+            self._folder, listed = data.parent, [one._replace(path=f"{data.name}/{one.path}") for one in listed]
         # By name, as a manifest may spell one file in two ways, and two ranks would then do it at once.
         self.by_name = {self._name(entry): entry for entry in listed}
         self.repeated = len(listed) - len(self.by_name)
@@ -63,6 +66,8 @@ class Images:
     def _stem(self, name: str) -> str:
         if name in self._channels:
             return name[: name.rindex("_")]
+        if not name.lower().endswith(SUFFIXES) and Path(joined(self._folder, self.by_name[name].path)).is_dir():
+            return name
         return name[:-7] if name.lower().endswith(".nii.gz") else os.path.splitext(name)[0]  # noqa: PTH122 (faster)
 
 
