@@ -49,7 +49,7 @@ def by_case(images: Sequence[ImageCounts]) -> list[ImageCounts]:
         for number, *counts in image.counts:
             own[number] = np.add(own.get(number, 0), counts)
     return [
-        ImageCounts(case, group, "", [(number, *counts.tolist()) for number, counts in own.items()], case)
+        ImageCounts(case, group, "", [(n, right, true, found) for n, (right, true, found) in own.items()], case)
         for (case, group), own in sums.items()
     ]
 

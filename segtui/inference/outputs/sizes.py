@@ -16,11 +16,11 @@ from segtui.metrics.confusion import Confusion
 
 _CENTIMETRES = {"nm": 1e-7, "um": 1e-4, "mm": 0.1, "cm": 1.0, "m": 100.0, "inch": 2.54}
 _WEB_MERCATOR = 3857
-_NOT_MEASURED = {"place": {}, "units": {}, "pixels": {}, "note": "Predict it again with formats=table to measure it."}
 
 # As receipts hold it: its `place` in the file, the size of one pixel in each of `units`, the `pixels` of each
 # region by its id, and a `note` on the units.
 Row = dict[str, Any]
+_NOT_MEASURED: Row = {"place": {}, "units": {}, "pixels": {}, "note": "To measure it, predict it with formats=table."}
 
 
 class Sizes:
@@ -54,6 +54,7 @@ class Sizes:
 
 def _row(place: dict[str, int], geometry: Geometry, is_volume: bool) -> Row:
     unit, (size, note) = geometry.unit, _pixel_size(geometry, 3 if is_volume else 2)
+    units: dict[str, float | None]
     if not is_volume:
         units = {"pixels": 1} | ({f"{unit}2": size} if size else {})
         note = note if geometry.spacing else ""  # nobody expects a photo to have a scale
