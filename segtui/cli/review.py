@@ -45,16 +45,16 @@ def flags(run: RunFolder, output: Path | None, force: bool, as_json: bool) -> No
     from segtui.review.index import read_review
 
     stored = Flags(run)
-    if not (names := stored.read()):
+    if not stored.read():
         require_review(run)
         click.echo(f"segtui: no image is flagged. In `segtui review {clean(run.id)}`, f flags one.", err=True)
     scored = read_review(run.artifacts)
     if output:
         write_flagged(scored, stored, expand_home(output), force)
     if as_json:
-        print_json(flagged_images(scored, names))
+        print_json(flagged_images(scored, stored))
     elif output:
         click.echo(clean(str(expand_home(output))))
     else:
-        for row in flagged_images(scored, names):
+        for row in flagged_images(scored, stored):
             click.echo(clean(row["image"]).replace("\n", " "))

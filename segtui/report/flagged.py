@@ -6,7 +6,6 @@ import csv
 import io
 import json
 import os
-from collections.abc import Collection
 from pathlib import Path
 from typing import TypedDict
 
@@ -26,14 +25,15 @@ class Flagged(TypedDict):
     note: str
 
 
-def flagged_images(review: Review | None, names: Collection[str]) -> list[Flagged]:
+def flagged_images(review: Review | None, flags: Flags) -> list[Flagged]:
     """Worst first. A flag outlives the review that it was set in, and then only its name is known."""
+    names = flags.read()
     rows = {
         entry.name: Flagged(
             image=entry.name,
             score=entry.score,
             path=entry.origin.path if entry.origin else None,
-            slice=entry.origin.slice if entry.origin else None,
+            slice=flags.slices.get(entry.name) if entry.volume else entry.origin.slice if entry.origin else None,
             frame=entry.origin.frame if entry.origin else None,
             note=entry.note,
         )
@@ -73,6 +73,6 @@ def flagged_format(path: Path) -> str:
 
 
 def write_flagged(review: Review | None, flags: Flags, path: Path, overwrite: bool) -> None:
-    content = _FORMATS[flagged_format(path)](flagged_images(review, flags.read()))
+    content = _FORMATS[flagged_format(path)](flagged_images(review, flags))
     with open_destination(path, overwrite=overwrite) as file:
         file.write(content)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from segtui.config.install import require_complete
 from segtui.data.classes import IGNORE
-from segtui.review.index import Box, Review, ScoredImage
-from segtui.review.maps import Maps
+from segtui.review.index import Box, Review, ScoredImage, Voxel
+from segtui.review.maps import Maps, PlaneMaps, maps_of, slice_maps
+from segtui.review.planes import Plane, planes_through
 
 MOST_PATCHES = 50
 _GRID_SIDE = 2048
@@ -39,26 +41,35 @@ class Patch:
     point: tuple[int, int]  # the row and column of one of them, well inside
 
 
-def share_text(counts: Counter[Kind], kind: Kind) -> str:
-    """Of the scored pixels. A few wrong pixels never read as none."""
+def amount_text(entry: ScoredImage, counts: Counter[Kind], kind: Kind) -> str:
+    """A share of the scored pixels, where a few never read as none. A scan is mostly air, so there it is a count."""
+    if entry.volume:
+        return f"{counts[kind]:,}"
     if not (scored := counts.total() - counts[Kind.IGNORED]):
         return "n/a"
     return "<0.1%" if 0 < counts[kind] < scored / 1000 else f"{counts[kind] / scored:.1%}"
 
 
 class Errors:
-    """With a class, only that class is of interest: the rest counts as background."""
+    """With a class, only that class is of interest: the rest counts as background. A volume is seen in one plane."""
 
-    def __init__(self, review: Review, entry: ScoredImage, class_id: int | None = None) -> None:
-        self.review, self.entry, self.class_id = review, entry, class_id
-        self.maps = Maps(review, entry)
+    def __init__(
+        self, review: Review, entry: ScoredImage, class_id: int | None = None, plane: Plane | None = None
+    ) -> None:
+        self.review, self.entry, self.class_id, self.plane = review, entry, class_id, plane
+        self.shape = plane.shape if plane else entry.shape
+        self._union = review.classes[class_id].members if class_id in review.classes else ()
+
+    @cached_property
+    def maps(self) -> Maps | PlaneMaps:
+        return maps_of(self.review, self.entry, self.plane)
 
     def of_interest(self, labels: np.ndarray) -> np.ndarray:
         if (objects := self.entry.objects) is not None:
             chosen = [number for number, each in enumerate(objects, 1) if each == self.class_id]
             return labels > 0 if self.class_id is None else np.isin(labels, chosen)
         if self.class_id is not None:
-            return labels == self.class_id
+            return np.isin(labels, self._union) if self._union else labels == self.class_id
         return (labels != IGNORE) & (labels != self.review.background)
 
     def kinds(self, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -67,7 +78,7 @@ class Errors:
             true |= predicted == IGNORE  # to give a pixel no class at all misses even the background
         cases = {
             Kind.IGNORED: truth == IGNORE,
-            Kind.FOUND: true & (truth == predicted),
+            Kind.FOUND: true & (found if self._union else truth == predicted),
             Kind.WRONG: true & found,
             Kind.MISSED: true,
             Kind.FALSE: found,
@@ -88,7 +99,7 @@ class Errors:
         require_complete("Finding the largest error")
         from scipy import ndimage  # it takes a while to import, and only a jump needs it
 
-        step = -(-max(self.entry.shape) // _GRID_SIDE)
+        step = -(-max(self.shape) // _GRID_SIDE)
         grids, found = self._grids(step), []
         for kind, grid in grids.items():
             numbers, _ = ndimage.label(grid, np.ones((3, 3)))
@@ -101,14 +112,14 @@ class Errors:
             deepest = np.argwhere(depth == depth.max())
             row, column = deepest[len(deepest) // 2] + [place[0].start, place[1].start]
             top, left = (side.start * step for side in place)
-            bottom, right = (min(side.stop * step, end) for side, end in zip(place, self.entry.shape, strict=True))
+            bottom, right = (min(side.stop * step, end) for side, end in zip(place, self.shape, strict=True))
             point = self._pixel_in_cell(kind, row * step, column * step, step)
             patches.append(Patch(kind, pixels, (top, left, bottom - top, right - left), point))
         return patches
 
     def _grids(self, step: int) -> dict[Kind, np.ndarray]:
         """For each kind of error, its pixels in each cell."""
-        height, width = self.entry.shape
+        height, width = self.shape
         grids = {kind: np.zeros((-(-height // step), -(-width // step)), np.int32) for kind in ERRORS}
         for top, runs in self.maps.bands():
             kinds = np.repeat(self.kinds(*runs[1:]), runs[0]).reshape(-1, width)
@@ -118,7 +129,43 @@ class Errors:
         return grids
 
     def _pixel_in_cell(self, kind: Kind, top: int, left: int, step: int) -> tuple[int, int]:
-        height, width = self.entry.shape
+        height, width = self.shape
         rows, columns = np.arange(top, min(top + step, height)), np.arange(left, min(left + step, width))
         row, column = np.argwhere(self.kinds(*self.maps.sample(rows, columns)) == kind)[0]
         return int(rows[row]), int(columns[column])
+
+
+@lru_cache(2)
+def errors_along(review: Review, entry: ScoredImage, class_id: int | None, kinds: tuple[Kind, ...]) -> list[np.ndarray]:
+    """For each of a volume's axes, [positions, all kinds]: how many voxels of these kinds lie at each position."""
+    errors, slices = Errors(review, entry, class_id), slice_maps(review, entry)
+    counts = [np.zeros((length, len(Kind)), np.int64) for length in (len(slices), *entry.shape)]
+    is_wanted = np.isin(list(Kind), kinds)
+    for index, maps in enumerate(slices):
+        for top, runs in maps.bands():
+            found = errors.kinds(*runs[1:])
+            lengths, ends, found = (each[is_wanted[found]] for each in (runs[0], np.cumsum(runs[0]), found))
+            places = np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
+            found = np.repeat(found, lengths).astype(np.int64)
+            for own, at in zip(counts, (index, *np.divmod(places + top * entry.shape[1], entry.shape[1])), strict=True):
+                own += np.bincount(at * len(Kind) + found, minlength=own.size).reshape(own.shape)
+    return counts
+
+
+def worst_voxel(review: Review, entry: ScoredImage, class_id: int | None = None, plane_number: int = 0) -> Voxel:
+    """A wrong voxel on the slice that has most of them. Where none is wrong, a right one on the fullest slice."""
+    plane = planes_through(entry)[plane_number]
+    for kinds in (ERRORS, (Kind.FOUND,), (Kind.NOTHING,)):
+        counts = errors_along(review, entry, class_id, kinds)[plane.axes[0]].sum(axis=1)
+        if counts.any():
+            break
+    plane = plane.at(_middle_of_largest(counts))
+    errors = Errors(review, entry, class_id, plane)
+    runs = np.concatenate([runs for _, runs in errors.maps.bands()], axis=1)
+    run = _middle_of_largest(runs[0] * np.isin(errors.kinds(*runs[1:]), kinds))
+    return plane.voxel(divmod(int(runs[0, :run].sum() + runs[0, run] // 2), plane.shape[1]))
+
+
+def _middle_of_largest(counts: np.ndarray) -> int:
+    largest = np.flatnonzero(counts == counts.max())
+    return int(largest[len(largest) // 2])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -24,12 +25,15 @@ Side = Annotated[int, msgspec.Meta(gt=0)]
 Byte = Annotated[int, msgspec.Meta(ge=0, le=255)]
 Span = tuple[Count, Count]  # an offset and a length in the pack
 Box = tuple[int, int, int, int]  # top, left, height, width
+Voxel = tuple[Count, Count, Count]  # the file's own slice, row and column
+Length = Annotated[float, msgspec.Meta(gt=0)]
 
 
-class Label(msgspec.Struct, frozen=True):
+class Label(msgspec.Struct, frozen=True, omit_defaults=True):
     id: int
     name: str
     colour: tuple[Byte, Byte, Byte]
+    members: tuple[int, ...] = ()  # the classes that are scored as one under this name
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -57,7 +61,40 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return cls.of_file(raster.path, slice=slice, more=more, planes=raster.planes, series=raster.series)
 
 
+class Note(msgspec.Struct, frozen=True):
+    slice: Count
+    text: str
+    region: Box | None
+
+
+class Volume(msgspec.Struct, omit_defaults=True):
+    """What a stack has besides the fields of a flat image. Nothing here grows with the number of its slices."""
+
+    axes: Annotated[list[tuple[str, Side]], msgspec.Meta(min_length=1)]  # along which slices follow, such as Z or T
+    table: Span  # of the spans of every slice's bands
+    runs: Count  # in all of them
+    spacing: tuple[Length, Length, Length] | None = None  # between slices, rows and columns
+    unit: str = ""
+    towards: str = ""  # the sides of the patient to which slices, rows and columns lead, such as SAR
+    worst: Voxel = (0, 0, 0)  # a wrong voxel on the slice that has most of them
+    notes: list[Note] = []
+
+    def __post_init__(self) -> None:
+        if self.towards and not is_orientation(self.towards):
+            raise ValueError(f"{self.towards} is no orientation")
+
+    @property
+    def slices(self) -> int:
+        return math.prod(length for _, length in self.axes)
+
+
+def is_orientation(letters: str) -> bool:
+    return sorted(letters.translate(str.maketrans("LPI", "RAS"))) == ["A", "R", "S"]
+
+
 class ScoredImage(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
+    """A photo, a frame, or a whole volume."""
+
     name: str
     shape: tuple[Side, Side]
     score: float | None
@@ -65,11 +102,24 @@ class ScoredImage(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
     band_rows: Side
     bands: list[Span]
     origin: Origin | None = None
-    copy: Span | None = None  # a JPEG of the photo
+    copy: Span | None = None  # a JPEG of the photo, or of a volume's worst slice
     objects: list[int] | None = None  # where the maps number objects from 1, the class of each
     note: str = ""
     region: Box | None = None  # what the note is about
     rank: Count | None = None  # of the note: 0 is the one to look at first
+    volume: Volume | None = None
+
+    @property
+    def voxels(self) -> int:
+        return math.prod(self.shape) * (self.volume.slices if self.volume else 1)
+
+    @property
+    def class_score_name(self) -> str:
+        return "Dice" if self.volume else "IoU"
+
+    @property
+    def class_scores(self) -> list[tuple[int, float]]:
+        return [(class_id, 2 * iou / (1 + iou)) for class_id, iou in self.ious] if self.volume else self.ious
 
 
 class Review(msgspec.Struct, eq=False, dict=True):
@@ -92,16 +142,19 @@ class Review(msgspec.Struct, eq=False, dict=True):
     def classes(self) -> dict[int, Label]:
         return {label.id: label for label in self.labels}
 
+    def score_name_of(self, entry: ScoredImage) -> str:
+        return "Dice" if entry.volume else self.score_name
+
     def worst_classes(self, entry: ScoredImage) -> list[tuple[int, float]]:
         """Without the background, unless it is a class of objects."""
-        shown = (pair for pair in entry.ious if entry.objects or pair[0] != self.background)
+        shown = (pair for pair in entry.class_scores if entry.objects or pair[0] != self.background)
         return sorted(shown, key=lambda pair: pair[1])
 
     def ranked(self, class_id: int | None = None) -> Sequence[tuple[ScoredImage, float | None]]:
-        """Images and their scores, worst first. With a class, those that have it, by the IoU of that class."""
+        """Images and their scores, worst first. With a class, those that have it, by the score of that class."""
         if class_id is None:
             return [(entry, entry.score) for entry in self.images]
-        having = [(entry, iou) for entry in self.images for of, iou in entry.ious if of == class_id]
+        having = [(entry, score) for entry in self.images for of, score in entry.class_scores if of == class_id]
         return sorted(having, key=lambda pair: pair[1])
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from segtui.data.classes import IGNORE
 from segtui.review.colours import ERROR_COLOURS, label_colour
@@ -18,6 +18,7 @@ Layer = Literal["photo", "truth", "prediction", "errors"]
 LAYERS: tuple[Layer, ...] = ("photo", "truth", "prediction", "errors")
 
 OUTLINED_FROM = 200  # in a narrower picture, outlines would be all that there is of a mask
+SIDE_COLOUR = (150, 235, 190)
 _MOST_SAMPLES = 2_000_000
 _TINT, _ERROR_TINT, _LEAST_ERROR_TINT, _FOUND_TINT = 0.5, 0.8, 0.2, 0.22
 _HATCH = 8
@@ -58,13 +59,34 @@ def outline(picture: Image.Image, window: Window, box: Sequence[float]) -> None:
         ImageDraw.Draw(picture).rectangle((left - out, top - out, right + out, bottom + out), outline=colour)
 
 
+def mark_sides(picture: Image.Image, sides: str, size: int) -> None:
+    """A letter in the middle of the top, the bottom, the left and the right edge."""
+    (width, height), draw, font = picture.size, ImageDraw.Draw(picture), ImageFont.load_default(size)
+    inset = size * 0.75
+    places = (width / 2, inset), (width / 2, height - inset), (inset, height / 2), (width - inset, height / 2)
+    for letter, place in zip(sides, places, strict=False):
+        draw.text(place, letter, SIDE_COLOUR, font, "mm", stroke_width=size // 12, stroke_fill="black")
+
+
+def crosshair(picture: Image.Image, window: Window, pixel: tuple[int, int], is_fine: bool) -> None:
+    """It leaves a gap, so that it hides nothing of what it points at. Among blocks it is grey, as a hue is an error."""
+    y = int((pixel[0] + 0.5 - window[0]) / window[2] * picture.height)
+    x = int((pixel[1] + 0.5 - window[1]) / window[3] * picture.width)
+    reach = max(picture.size)
+    colour, gap = ((*SIDE_COLOUR, 170), reach // 28) if is_fine else ((255, 255, 255, 56), 3)
+    for across, down in ((1, 0), (-1, 0), (0, 1), (0, -1)):
+        line = [(x + across * far, y + down * far) for far in (gap, reach)]
+        ImageDraw.Draw(picture, "RGBA").line(line, colour, 1 + is_fine)
+
+
 def _sample(errors: Errors, window: Window, size: Size) -> tuple[np.ndarray, np.ndarray, int]:
     """Several labels each way for a pixel of a reduced picture, so that thin things are not skipped."""
     top, left, height, width = window
-    finer = max(min(math.ceil(width / size[0]), math.isqrt(_MOST_SAMPLES // (size[0] * size[1]))), 1)
+    reduced = width / size[0] if errors.plane is None else max(width / size[0], height / size[1])
+    finer = max(min(math.ceil(reduced), math.isqrt(_MOST_SAMPLES // (size[0] * size[1]))), 1)
     rows, columns = (
         np.minimum(start + (np.arange(count * finer) + 0.5) * extent / (count * finer), end - 1).astype(np.int64)
-        for start, extent, count, end in zip((top, left), (height, width), size[::-1], errors.entry.shape, strict=True)
+        for start, extent, count, end in zip((top, left), (height, width), size[::-1], errors.shape, strict=True)
     )
     return *errors.maps.sample(rows, columns), finer
 

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from segtui.errors import InputError
 from segtui.review.index import Review, ScoredImage, Span
+from segtui.review.planes import Plane
 
 BAND_PIXELS = 1 << 22
-_STORED = np.dtype("<i4")
+KEPT_RUNS = 6_000_000  # of 12 bytes each
+_STORED, _OFFSETS = np.dtype("<i4"), np.dtype("<u8")
 _AGAIN = "Copy the run again, or score it again."
 
 
@@ -25,6 +29,11 @@ def to_runs(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     truth, predicted = truth.ravel(), predicted.ravel()
     ends = np.append(np.flatnonzero((truth[1:] != truth[:-1]) | (predicted[1:] != predicted[:-1])), truth.size - 1)
     return np.stack([np.diff(ends, prepend=-1), truth[ends], predicted[ends]]).astype(_STORED)
+
+
+def runs_in_bands(truth: np.ndarray, predicted: np.ndarray) -> Iterator[np.ndarray]:
+    rows = band_rows(truth.shape[1])
+    return (to_runs(truth[top : top + rows], predicted[top : top + rows]) for top in range(0, len(truth), rows))
 
 
 def pack_runs(runs: np.ndarray) -> bytes:
@@ -50,10 +59,13 @@ def read_span(pack: Path, span: Span) -> bytes:
 
 
 class Maps:
-    def __init__(self, review: Review, entry: ScoredImage) -> None:
-        self._pack, self._entry = review.folder / review.pack, entry
+    """With `keep`, each band is unpacked only once."""
+
+    def __init__(self, review: Review, entry: ScoredImage, keep: bool = False) -> None:
+        self._pack, self._entry, self.shape = review.folder / review.pack, entry, entry.shape
+        self._kept: dict[int, np.ndarray] | None = {} if keep else None
         if len(entry.bands) != -(-entry.shape[0] // entry.band_rows):
-            raise self._damaged()
+            raise _damaged(self._pack, entry)
 
     def sample(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The true and predicted labels where these rising rows and columns cross."""
@@ -71,15 +83,65 @@ class Maps:
             yield number * self._entry.band_rows, self._runs(number)
 
     def _runs(self, number: int) -> np.ndarray:
+        if self._kept and number in self._kept:
+            return self._kept[number]
         (height, width), rows = self._entry.shape, self._entry.band_rows
         try:
             packed = read_span(self._pack, self._entry.bands[number])
             runs = np.frombuffer(zlib.decompress(packed), _STORED).reshape(3, -1)
         except (zlib.error, ValueError):
-            raise self._damaged() from None
+            raise _damaged(self._pack, self._entry) from None
         if runs[0].sum() != min(rows, height - number * rows) * width:
-            raise self._damaged()
+            raise _damaged(self._pack, self._entry)
+        if self._kept is not None:
+            self._kept[number] = runs
         return runs
 
-    def _damaged(self) -> InputError:
-        return InputError(f"The masks of {self._entry.name} in {self._pack} are damaged.", _AGAIN)
+
+class PlaneMaps:
+    """Like `Maps`, for a plane that is not stored as it is shown."""
+
+    def __init__(self, slices: list[Maps], plane: Plane) -> None:
+        size = (len(slices), *slices[0].shape)
+        indices, rows, columns = (
+            np.array([plane.position]) if axis == plane.axes[0] else np.arange(size[axis]) for axis in range(3)
+        )
+        cut = np.array([slices[index].sample(rows, columns) for index in indices])
+        self._labels, self.shape = np.moveaxis(plane.turned(np.moveaxis(cut, 1, 3)), 2, 0).copy(), plane.shape
+
+    def sample(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        truth, predicted = self._labels.take(rows, 1).take(columns, 2)
+        return truth, predicted
+
+    def bands(self) -> Iterator[tuple[int, np.ndarray]]:
+        yield 0, to_runs(*self._labels)
+
+
+def pack_table(spans: list[list[Span]]) -> bytes:
+    return zlib.compress(np.array(spans, _OFFSETS).tobytes())
+
+
+@lru_cache(2)
+def slice_maps(review: Review, entry: ScoredImage) -> list[Maps]:
+    """Of each slice of a volume. A plane across the slices needs them all, so they stay unpacked if they are small."""
+    assert entry.volume
+    volume, pack = entry.volume, review.folder / review.pack
+    try:
+        table = np.frombuffer(zlib.decompress(read_span(pack, volume.table)), _OFFSETS).reshape(volume.slices, -1, 2)
+    except (zlib.error, ValueError):
+        raise _damaged(pack, entry) from None
+    if np.any(np.array(volume.worst) >= (volume.slices, *entry.shape)):
+        raise _damaged(pack, entry)
+    return [Maps(review, replace(entry, bands=bands), volume.runs <= KEPT_RUNS) for bands in table.tolist()]
+
+
+@lru_cache(4)
+def maps_of(review: Review, entry: ScoredImage, plane: Plane | None) -> Maps | PlaneMaps:
+    if plane is None:
+        return Maps(review, entry)
+    slices = slice_maps(review, entry)
+    return slices[plane.position] if plane.is_stored else PlaneMaps(slices, plane)
+
+
+def _damaged(pack: Path, entry: ScoredImage) -> InputError:
+    return InputError(f"The masks of {entry.name} in {pack} are damaged.", _AGAIN)

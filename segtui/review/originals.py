@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from segtui.data.rasters import open_raster
+from segtui.data.rasters import Raster, open_raster
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.review.index import Box, Origin, ScoredImage
+from segtui.review.planes import Plane, planes_through
+from segtui.review.scan import AT_FIRST, Contrast, Scan
 
 if TYPE_CHECKING:
     from segtui.data.video import FrameReader
@@ -36,20 +39,28 @@ class Originals:
         except (KeyError, TypeError):
             raise InputError("The review's record of how to show the photos is damaged.", "Score it again.") from None
         self._opened: tuple[Origin, Opened] | None = None
+        self._scan: tuple[Origin, Scan] | None = None
         self._video: FrameReader | None = None
 
     def overview(self, entry: ScoredImage) -> np.ndarray:
-        return self.read(entry, (0, 0, *entry.shape), overview_factor(entry.shape))
+        """Of a volume, its worst slice."""
+        plane = planes_through(entry)[0] if entry.volume else None
+        shape = plane.shape if plane else entry.shape
+        return self.read(entry, (0, 0, *shape), overview_factor(shape), plane)
 
-    def read(self, entry: ScoredImage, box: Box, factor: int) -> np.ndarray:
+    def scan(self, entry: ScoredImage) -> Scan:
+        assert entry.origin and entry.volume
+        if not self._scan or self._scan[0] != entry.origin:
+            self._scan, raster = None, _open(entry.origin)
+            _check_size(entry, (raster.slices, *raster.shape), (entry.volume.slices, *entry.shape))
+            self._scan = entry.origin, Scan(raster, self._intensity)
+        return self._scan[1]
+
+    def read(
+        self, entry: ScoredImage, box: Box, factor: int, plane: Plane | None = None, contrast: Contrast = AT_FIRST
+    ) -> np.ndarray:
         """uint8 RGB, where a pixel is the mean of `factor` by `factor` of the photo's."""
-        assert entry.origin
-        if not self._opened or self._opened[0] != entry.origin:
-            self._opened = entry.origin, (self._raster if entry.origin.frame is None else self._frame)(entry.origin)
-        shape, window = self._opened[1]
-        if tuple(shape) != entry.shape:
-            sizes = f"is {shape[1]}x{shape[0]}, but was {entry.shape[1]}x{entry.shape[0]} when it was scored"
-            raise InputError(f"{entry.origin.path} {sizes}.")
+        window = partial(self.scan(entry).rgb, plane, contrast=contrast) if plane else self._flat(entry)
         top, left, height, width = box
         rows = max(_STRIP_PIXELS // width // factor, 1) * factor
         strips = (window((top + row, left, min(rows, height - row), width)) for row in range(0, height, rows))
@@ -58,11 +69,18 @@ class Originals:
     def close(self) -> None:
         if self._video:
             self._video.close()
-        self._opened = self._video = None
+        self._opened = self._scan = self._video = None
+
+    def _flat(self, entry: ScoredImage) -> Callable[[Box], np.ndarray]:
+        assert entry.origin
+        if not self._opened or self._opened[0] != entry.origin:
+            self._opened = entry.origin, (self._raster if entry.origin.frame is None else self._frame)(entry.origin)
+        shape, window = self._opened[1]
+        _check_size(entry, tuple(shape), entry.shape)
+        return window
 
     def _raster(self, origin: Origin) -> Opened:
-        more = [Path(path) for path in origin.more]
-        raster = open_raster(Path(origin.path), more, planes=origin.planes, series=origin.series)
+        raster = _open(origin)
         if (origin.slice or 0) >= raster.slices:
             raise InputError(f"{origin.path} has no slice {origin.slice}.")
         intensity = self._intensity.for_showing(raster)
@@ -76,3 +94,14 @@ class Originals:
             self._video = FrameReader(Path(origin.path))
         frame = self._video.read(origin.frame or 0)
         return frame.shape[:2], lambda box: frame[box[0] : box[0] + box[2], box[1] : box[1] + box[3]]
+
+
+def _open(origin: Origin) -> Raster:
+    more = [Path(path) for path in origin.more]
+    return open_raster(Path(origin.path), more, planes=origin.planes, series=origin.series)
+
+
+def _check_size(entry: ScoredImage, now: tuple[int, ...], then: tuple[int, ...]) -> None:
+    if now != then and entry.origin:
+        sizes = ("x".join(map(str, size[::-1])) for size in (now, then))
+        raise InputError("{} is {}, but was {} when it was scored.".format(entry.origin.path, *sizes))

@@ -15,19 +15,23 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from segtui.data.classes import IGNORE, Class, is_background
+from segtui.data.classes import IGNORE, Class, background_ids, is_background, regions_of
 from segtui.data.dataset import Slice
 from segtui.data.instances import Instances
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
+from segtui.metrics.confusion import Confusion
 from segtui.record.events.lines import FORMAT
+from segtui.review.errors import worst_voxel
 from segtui.review.files import FOLDER, index_file
-from segtui.review.index import Box, Label, Origin, Review, ScoredImage, Span, worst_first, write_index
-from segtui.review.maps import band_rows, count_pairs, pack_runs, to_runs
+from segtui.review.index import Box, Label, Note, Origin, Review, ScoredImage, Span, worst_first, write_index
+from segtui.review.maps import band_rows, count_pairs, pack_runs, runs_in_bands
 from segtui.review.originals import Originals, overview_factor
+from segtui.review.volume_writer import VolumeWriter
 
 COPIES = 50
 COPY_BYTES = 32 << 20
+COPY_VOXELS = 1_200_000_000
 
 # A function gives uint8 RGB for a photo that is in no file. It is called at the end, and only for the worst images.
 Photo = Origin | Callable[[], np.ndarray]
@@ -59,11 +63,13 @@ class ReviewWriter:
             noun=noun,
             about=caption,
             background=_background(classes),
-            labels=[Label(each.id, each.name, each.colour) for each in classes],
+            labels=_labels(classes),
             intensity=intensity.to_json() if intensity else None,
             images=[],
         )
         self._entries: dict[str, ScoredImage] = {}
+        self._index.folder, self._classes = self._pack.parent, classes
+        self._volume: VolumeWriter | None = None
         self._ranks = itertools.count()
         self._drawn: dict[str, Callable[[], np.ndarray]] = {}
         self._pack.parent.mkdir(parents=True, exist_ok=True)
@@ -75,6 +81,7 @@ class ReviewWriter:
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         try:
             if error is None:
+                self._finish_volume()
                 self._index.images = list(self._entries.values())
                 self._copy_worst()
                 self._file.close()
@@ -92,14 +99,12 @@ class ReviewWriter:
         """Two maps of class ids at the photo's size. IGNORE is unscored in the truth, and no class in a prediction."""
         if truth.ndim != 2 or truth.shape != predicted.shape:
             raise ValueError(f"The truth of {name} has shape {truth.shape}, and its prediction {predicted.shape}.")
-        if name in self._entries:
-            raise ValueError(f"Two images of one review are both named {name}.")
+        self._check_new(name)
         height, width = truth.shape
         score = None if score is None or not math.isfinite(score) else float(score)
         self._entries[name] = entry = ScoredImage(name, (height, width), score, [], band_rows(width), [])
         pairs: Counter[tuple[int, int]] = Counter()
-        for top in range(0, height, entry.band_rows):
-            runs = to_runs(truth[top : top + entry.band_rows], predicted[top : top + entry.band_rows])
+        for runs in runs_in_bands(truth, predicted):
             entry.bands.append(self._append(pack_runs(runs)))
             pairs.update(count_pairs(runs))
         entry.ious = _rounded(_class_ious(pairs))
@@ -109,8 +114,18 @@ class ReviewWriter:
             self._drawn[name] = photo
 
     def add_slice(self, sample: Slice, truth: np.ndarray, predicted: np.ndarray, score: float | None) -> None:
-        """A photo, or the next slice of a volume on the file's own grid."""
-        self.add(sample.name, Origin.of(sample.raster, sample.index), truth, predicted, score)
+        """A photo with its score, or the next slice of a volume on the file's own grid, which scores its mean Dice."""
+        if self._volume and self._volume.name != sample.case.name:
+            self._finish_volume()
+        if sample.index is None:
+            self.add(sample.name, Origin.of(sample.raster), truth, predicted, score)
+            if any(one.regions for one in self._classes):
+                self._entries[sample.name].ious = _region_ious(Confusion(self._classes).add(truth, predicted))
+            return
+        if self._volume is None:
+            self._check_new(sample.case.name)
+            self._volume = VolumeWriter(sample.case.name, sample.raster, self._classes, self._append)
+        self._volume.add(sample.index, truth, predicted)
 
     def add_objects(
         self, name: str, photo: Photo, maps: tuple[np.ndarray, np.ndarray], class_ids: np.ndarray, ious: Sequence[float]
@@ -121,19 +136,46 @@ class ReviewWriter:
         self._entries[name].objects, self._entries[name].ious = class_ids.tolist(), _rounded(by_class)
 
     def note(self, name: str, text: str, region: Box | None = None) -> None:
-        """A remark to show with an image that was added, and the (top, left, height, width) that it is about.
+        """A remark to show with an image or a slice ("case:7"), and the (top, left, height, width) that it is about.
 
         The screen lists images with notes in the order of these calls.
         """
-        entry = self._entries[name]
-        entry.note, entry.rank = text, next(self._ranks)
-        entry.region = (int(region[0]), int(region[1]), int(region[2]), int(region[3])) if region else None
+        self._finish_volume()
+        box = (int(region[0]), int(region[1]), int(region[2]), int(region[3])) if region else None
+        if name in self._entries:
+            entry = self._entries[name]
+            entry.note, entry.rank, entry.region = text, next(self._ranks), box
+            return
+        case, _, index = name.rpartition(":")
+        entry = self._entries[case]
+        assert entry.volume
+        entry.volume.notes.append(Note(int(index), text, box))
+        if not entry.note:
+            entry.note, entry.rank = f"{text}, on slice {index}", next(self._ranks)
+
+    def _check_new(self, name: str) -> None:
+        if name in self._entries:
+            raise ValueError(f"Two images of one review are both named {name}.")
+
+    def _finish_volume(self) -> None:
+        if self._volume is None:
+            return
+        entry = self._entries[self._volume.name] = self._volume.finish()
+        entry.ious, self._volume = _region_ious(self._volume.confusion), None
+        if self._index.background is None:  # the class that the volume's score leaves out
+            self._index.background = min(background_ids(self._classes), default=None)
+        self._file.flush()
+        assert entry.volume
+        entry.volume.worst = worst_voxel(self._index, entry)
 
     def _append(self, data: bytes) -> Span:
         return self._file.tell(), self._file.write(data)
 
     def _copy_worst(self) -> None:
         worst = sorted(self._entries.values(), key=worst_first)[:COPIES]
+        # A volume is read whole for the one slice that is copied, which takes seconds if it is large.
+        read = itertools.accumulate((entry.voxels if entry.volume else 0 for entry in worst), initial=0)
+        worst = [entry for entry, voxels in zip(worst, read, strict=False) if voxels < COPY_VOXELS]
         copies: dict[str, bytes] = {}
         with contextlib.closing(Originals(self._index.intensity)) as originals:
             for entry in sorted(worst, key=_reading_order):
@@ -153,6 +195,20 @@ class ReviewWriter:
 def _reading_order(entry: ScoredImage) -> tuple[str, int]:
     """A stack or a video is then opened once, and read forwards."""
     return (entry.origin.path, entry.origin.frame or entry.origin.slice or 0) if entry.origin else ("", 0)
+
+
+def _labels(classes: Sequence[Class]) -> list[Label]:
+    """The classes, and the unions of them that have no class of their name."""
+    labels = {one.id: Label(one.id, one.name, one.colour) for one in classes}
+    for region in regions_of(classes):
+        if region.members != (region.id,):
+            colour = labels.get(region.id, labels[region.members[0]]).colour
+            labels[region.id] = Label(region.id, region.name, colour, region.members)
+    return list(labels.values())
+
+
+def _region_ious(confusion: Confusion) -> list[tuple[int, float]]:
+    return _rounded({row["id"]: row["iou"] for row in confusion.per_class() if row["iou"] is not None})
 
 
 def _background(classes: Sequence[Class]) -> int | None:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from segtui.data.classes import Colour
 from segtui.errors import InputError
 from segtui.record.storage.folder import RunFolder
 from segtui.report.picture.insets import data_address
 from segtui.review.colours import ERROR_COLOURS, class_name, error_name, label_colour
-from segtui.review.errors import Errors, share_text
+from segtui.review.errors import Errors, amount_text
 from segtui.review.flags import Flags
 from segtui.review.index import Review, ScoredImage, read_review
-from segtui.review.layers import LAYERS, draw_layers, outline
+from segtui.review.layers import LAYERS, draw_layers, mark_sides, outline
 from segtui.review.photo import Photo
+from segtui.review.planes import planes_through, position_text, suspect_box
 
 MOST_CASES = 8
 MOST_CLASSES = 12
@@ -34,8 +37,7 @@ class Case:
     flagged: bool
     note: str
     pictures: dict[str, str]  # a data: address for each layer
-    errors: list[Key]
-    classes: list[Key]
+    legends: dict[str, list[Key]]
 
 
 @dataclass(frozen=True)
@@ -53,27 +55,33 @@ def worst_cases(run: RunFolder) -> WorstCases | None:
         cases = [_case(review, entry, entry.name in flagged) for entry in review.images[:MOST_CASES]]
     except InputError as error:  # the rest of the report stands
         return WorstCases(str(error), [])
-    about = f"{len(cases)} of {len(review.images):,} scored images, by {review.score_name}"
+    noun = "cases" if review.images[0].volume else "images"
+    about = f"{len(cases)} of {len(review.images):,} scored {noun}, by {review.score_name_of(review.images[0])}"
     return WorstCases(", ".join(filter(None, (about, review.about))) + ".", cases)
 
 
 def _case(review: Review, entry: ScoredImage, flagged: bool) -> Case:
-    window, errors = (0, 0, *entry.shape), Errors(review, entry)
-    height, width = (max(round(side * SIDE / max(entry.shape)), 1) for side in entry.shape)
-    pictures: dict[str, str] = {}
-    photo = Photo(review, entry, None).crop(window, (width, height))
+    plane = planes_through(entry)[0] if entry.volume else None
+    errors, pictures = Errors(review, entry, None, plane), {}
+    window, extents = (0, 0, *errors.shape), np.multiply(errors.shape, plane.pixel_size if plane else 1)
+    height, width = (max(round(side * SIDE / max(extents)), 1) for side in extents)
+    photo = Photo(review, entry, None, plane).crop(window, (width, height))
     for layer, picture in zip(LAYERS, draw_layers(errors, photo, window, LAYERS), strict=True):
-        if entry.region:
-            outline(picture, window, entry.region)
+        if box := suspect_box(entry, plane):
+            outline(picture, window, box)
+        if plane:
+            mark_sides(picture, plane.sides, SIDE // 20)
         pictures[layer] = data_address(picture, "JPEG", quality=85, subsampling=0)
     counts = errors.counts()
     kinds = [
-        Key(ERROR_COLOURS[kind], error_name(review, entry, kind), share_text(counts, kind))
+        Key(ERROR_COLOURS[kind], error_name(review, entry, kind), amount_text(entry, counts, kind))
         for kind in errors.possible(counts)
     ]
     classes = [
-        Key(None if entry.objects else label_colour(review, entry, each), class_name(review, each), f"{iou:.2f}")
-        for each, iou in review.worst_classes(entry)[:MOST_CLASSES]
+        Key(None if entry.objects else label_colour(review, entry, each), class_name(review, each), f"{own:.2f}")
+        for each, own in review.worst_classes(entry)[:MOST_CLASSES]
     ]
     score = "n/a" if entry.score is None else f"{entry.score:.3f}"
-    return Case(entry.name, f"{review.score_name} {score}", flagged, entry.note, pictures, kinds, classes)
+    score = f"{review.score_name_of(entry)} {score}"
+    amount = f"Voxels on {position_text(entry.volume, plane)}" if entry.volume and plane else "Share of scored pixels"
+    return Case(entry.name, score, flagged, entry.note, pictures, {amount: kinds, entry.class_score_name: classes})

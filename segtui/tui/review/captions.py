@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 
 from rich.color import Color
@@ -9,40 +10,57 @@ from rich.style import Style
 
 from segtui.data.classes import Colour
 from segtui.review.colours import ERROR_COLOURS, class_name, error_name, label_colour, label_name
-from segtui.review.errors import Errors, Kind, share_text
+from segtui.review.errors import Errors, Kind, amount_text
+from segtui.review.index import Review, ScoredImage
 from segtui.review.layers import LAYERS, Layer
+from segtui.review.planes import note_on
+from segtui.review.scan import Levels
 from segtui.tui.review.painter import ERROR_LETTERS, Painting, Request
 from segtui.tui.text.styled import Line, clickable, cut, first_that_fits, gap, ink, joined, width_of, wrap
-from segtui.tui.text.styles import BOLD, MUTED, SELECTED, WARN
+from segtui.tui.text.styles import BOLD, MUTED, PLAIN, SELECTED, WARN
 
 
 def score_text(score: float | None) -> str:
     return "n/a" if score is None else f"{score:.3f}"
 
 
+def named_score(request: Request, style: Style = PLAIN) -> Line:
+    return [ink(f"{request.review.score_name_of(request.entry)} ", MUTED), ink(score_text(request.entry.score), style)]
+
+
+def worst_classes(review: Review, entry: ScoredImage, width: int) -> Line:
+    """For a row of the list: the two worst classes, the worst, or only its colour."""
+    worst = [class_id for class_id, score in review.worst_classes(entry)[:2] if score < 1]
+    parts = [[*_swatch(label_colour(review, entry, each)), ink(class_name(review, each), MUTED)] for each in worst]
+    if parts and width < 7:
+        return [ink("■", parts[0][0].style or PLAIN)]
+    return first_that_fits([joined(parts, " "), joined(parts[:1])], width)
+
+
 def _swatch(colour: Colour) -> Line:
     return [ink("■ ", Style(color=Color.from_rgb(*colour)))]
 
 
-def layer_caption(layer: Layer, as_tabs: bool) -> Line:
+def layer_caption(entry: ScoredImage, layer: Layer, as_tabs: bool) -> Line:
     """Where only one picture is shown, its caption names all four layers, as tabs to click."""
 
     def name(each: Layer) -> Line:
-        label = ink(f" {each.capitalize()} ", SELECTED + BOLD if each == layer else MUTED)
-        return clickable([label if as_tabs else ink(each.capitalize(), MUTED)], f"layer({each!r})")
+        title = "Scan" if entry.volume and each == "photo" else each.capitalize()
+        label = ink(f" {title} ", SELECTED + BOLD if each == layer else MUTED)
+        return clickable([label if as_tabs else ink(title, MUTED)], f"layer({each!r})")
 
     return [part for each in LAYERS if as_tabs or each == layer for part in name(each)]
 
 
 def error_legend(request: Request, counts: Counter[Kind], width: int) -> Line:
-    """With each kind's share of the scored pixels, where there is room."""
+    """With each kind's share of the scored pixels, or its voxels on the slice in view, where there is room."""
 
     def legend(shares: bool, ignored: bool) -> Line:
         parts = []
         for kind in Errors(request.review, request.entry, request.class_id).possible(counts):
             coloured = request.capabilities.colours
             mark = _swatch(ERROR_COLOURS[kind]) if coloured else [ink(f"{ERROR_LETTERS[kind]} ", BOLD)]
-            share = [ink(f" {share_text(counts, kind)}", MUTED)] * shares
+            share = [ink(f" {amount_text(request.entry, counts, kind)}", MUTED)] * shares
             parts.append([*mark, ink(error_name(request.review, request.entry, kind)), *share])
         parts += [[ink("black: not scored", MUTED)]] * (ignored and counts[Kind.IGNORED] > 0)
         return joined(parts, "  ")
@@ -51,13 +69,13 @@ def error_legend(request: Request, counts: Counter[Kind], width: int) -> Line:
 
 
 def class_legend(request: Request, width: int, rows: int) -> list[Line]:
-    """The image's classes with their IoU, worst first, as many as fit."""
+    """The image's classes with their scores, worst first, as many as fit."""
     review, entry = request.review, request.entry
-    shown = [pair for pair in entry.ious if pair[0] == request.class_id] or review.worst_classes(entry)
-    lines: list[Line] = [[ink("IoU", MUTED)]] if shown else [[]]
-    for place, (class_id, iou) in enumerate(shown):
+    shown = [pair for pair in entry.class_scores if pair[0] == request.class_id] or review.worst_classes(entry)
+    lines: list[Line] = [[ink(entry.class_score_name, MUTED)]] if shown else [[]]
+    for place, (class_id, score) in enumerate(shown):
         swatch = _swatch(label_colour(review, entry, class_id)) if entry.objects is None else []
-        part = [gap(2), *swatch, *cut([ink(class_name(review, class_id))], 20), ink(f" {iou:.2f}", MUTED)]
+        part = [gap(2), *swatch, *cut([ink(class_name(review, class_id))], 20), ink(f" {score:.2f}", MUTED)]
         last_line, left = len(lines) == rows, len(shown) - place
         if width_of(lines[-1] + part) + len(f"  +{left}") * (last_line and left > 1) <= width:
             lines[-1] += part
@@ -72,16 +90,42 @@ def class_legend(request: Request, width: int, rows: int) -> list[Line]:
 def remarks(painting: Painting, width: int) -> list[Line]:
     """What is most worth saying first, as there may be room for only one line."""
     review, entry, view = painting.request.review, painting.request.entry, painting.request.view
-    lines = []
+    plane, lines = painting.request.layout.plane, []
     if view.cursor and painting.labels:
         truth, predicted = painting.labels
         names = label_name(review, entry, truth, "not scored"), label_name(review, entry, predicted)
-        place = [ink(f"x {view.cursor[1]} y {view.cursor[0]}", MUTED)]
+        indices = (plane.voxel(view.cursor) if plane else view.cursor)[::-1]
+        place = [ink(" ".join(f"{axis} {index}" for axis, index in zip("xyz", indices, strict=False)), MUTED)]
         labels = [ink("truth ", MUTED), ink(names[0]), ink("  predicted ", MUTED), ink(names[1])]
-        colour = [ink("RGB {} {} {}".format(*painting.colour), MUTED)] if painting.colour else []
+        value = [ink(painting.value, MUTED)] * bool(painting.value)
         short = [ink(names[0]), ink(" → ", MUTED), ink(names[1])]
-        choices = ([place, labels, colour], [place, labels], [place, short])
+        # A scan's value says more than the words around the labels do.
+        choices = ([place, labels, value], [place, short, value] if plane else [place, labels], [place, short])
         lines.append(first_that_fits([joined(parts, "  ") for parts in choices], width))
-    for text in filter(None, (entry.note, painting.remark)):
+    for text in filter(None, (note_on(entry, plane), painting.remark)):
         lines += wrap(text, width, WARN)
     return lines
+
+
+def frame_note(painting: Painting, is_reading: bool, width: int) -> Line:
+    """For the bottom of the frame. What comes first gives way where there is no room."""
+    request, shown = painting.request, painting.shown
+    entry, layout, patch = request.entry, request.layout, request.view.patch
+    parts = [request.review.about] * (not request.view.cursor)
+    size = (entry.volume.slices, *entry.shape) if entry.volume else entry.shape
+    parts.append("×".join(map(str, size[::-1])))
+    if entry.volume and entry.volume.spacing and entry.volume.unit:
+        parts.append("×".join(f"{length:.3g}" for length in entry.volume.spacing[::-1]) + f" {entry.volume.unit}")
+    if patch:
+        parts = [f"{patch.pixels:,} px {error_name(request.review, entry, patch.kind)}"]
+    if shown:
+        parts += [shown.band, levels_text(shown.levels) + " HU" * shown.is_ct]
+    parts += [f"zoom {layout.fit / layout.step:.1f}×"] * (layout.step < layout.fit) + ["reading…"] * is_reading
+    lines = [joined([ink(part, MUTED)] for part in parts[start:] if part) for start in range(len(parts))]
+    return first_that_fits(lines, width)
+
+
+def levels_text(levels: Levels) -> str:
+    """To three digits of the width, whatever the units."""
+    decimals = max(2 - math.floor(math.log10(levels[0])), 0)
+    return "window {} level {}".format(*(f"{round(each, decimals) + 0:.10g}" for each in levels))

@@ -11,14 +11,17 @@ from PIL import Image
 from rich.segment import Segment
 from rich.style import Style
 
+from segtui.data.classes import format_colour
 from segtui.errors import InputError
 from segtui.report.picture.insets import INSET_CELL, Inset
 from segtui.review.colours import ERROR_COLOURS
-from segtui.review.errors import Errors, Kind
+from segtui.review.errors import ERRORS, Errors, Kind, errors_along
 from segtui.review.index import Review, ScoredImage
-from segtui.review.layers import Layer, draw_layers, outline
+from segtui.review.layers import SIDE_COLOUR, Layer, crosshair, draw_layers, mark_sides, outline
 from segtui.review.originals import Originals
 from segtui.review.photo import Photo
+from segtui.review.planes import Plane, suspect_box
+from segtui.review.scan import Shown
 from segtui.tui.graphics.encoding import Tile, encode
 from segtui.tui.graphics.support import Support
 from segtui.tui.review.view import Layout, View
@@ -28,7 +31,9 @@ from segtui.tui.text.styles import PLAIN
 from segtui.tui.widgets.preview import RAMP, block_lines
 
 ERROR_LETTERS = {Kind.MISSED: "m", Kind.FALSE: "f", Kind.WRONG: "w"}
+DRAFT_FROM = 20_000_000  # voxels
 _CURSOR = Style(color="#ffffff", bgcolor="#000000", bold=True)
+_SIDE = Style(color=format_colour(SIDE_COLOUR), bold=True)
 _CURSOR_PIXELS = 7
 
 
@@ -38,11 +43,20 @@ class Request:
     entry: ScoredImage
     class_id: int | None
     view: View
-    layout: Layout
+    layouts: tuple[Layout, ...]  # one, or one for each of a volume's planes
     capabilities: Capabilities
     support: Support = field(default_factory=Support)
     corner: tuple[int, int] = (0, 0)  # the screen's column and row from which the layout counts
     for_export: bool = False
+
+    @property
+    def layout(self) -> Layout:
+        """The one that keys and the cursor act on."""
+        return self.layouts[self.view.plane % len(self.layouts)]
+
+    @property
+    def places(self) -> list[tuple[Layout, Layer, int, int]]:
+        return [(layout, *place) for layout in self.layouts for place in layout.places]
 
 
 @dataclass(frozen=True)
@@ -51,11 +65,14 @@ class Painting:
     problem: str = ""  # why there are no pictures
     remark: str = ""
     counts: Counter[Kind] = field(default_factory=Counter)
-    blocks: list[list[Line]] = field(default_factory=list)  # for each place of the layout
+    blocks: list[list[Line]] = field(default_factory=list)  # for each place
     tiles: list[Tile] = field(default_factory=list)
     insets: list[Inset] = field(default_factory=list)  # for an export
     labels: tuple[int, int] | None = None  # true and predicted, under the cursor
-    colour: tuple[int, ...] | None = None
+    value: str = ""  # of the photo, under the cursor
+    shown: Shown | None = None  # a volume's window
+    wrong: np.ndarray | None = None  # [positions, kinds] along the axis through a volume's plane
+    is_draft: bool = False  # drawn from what the run holds, while the volume's own file is still to be read
 
 
 class Painter:
@@ -64,60 +81,100 @@ class Painter:
     def __init__(self, *, copies_only: bool = False) -> None:
         self.wanted: Request | None = None
         self._painted: Request | None = None
+        self._copies_only = copies_only
+        self._opened: ScoredImage | None = None
         # Panning and zooming ask for the same image again and again.
-        originals = lru_cache(1)(lambda review: None if copies_only else Originals(review.intensity))
-        self._photo = lru_cache(1)(lambda review, entry: Photo(review, entry, originals(review)))
-        self._counts = lru_cache(1)(lambda review, entry, class_id: Errors(review, entry, class_id).counts())
+        originals = lru_cache(1)(lambda review: Originals(review.intensity))
+        self._photo = lru_cache(3)(lambda review, entry, *how: Photo(review, entry, originals(review), *how))
+        self._counts = lru_cache(1)(lambda *subject: Errors(*subject).counts())
 
     def read(self) -> Painting | None:
+        """A large volume takes seconds to read, so a draft comes first, and the painting with the next call."""
         if (request := self.wanted) is None or request == self._painted:
             return None
+        entry = request.entry
+        is_draft = bool(entry.volume and entry is not self._opened and entry.voxels > DRAFT_FROM)
+        self._opened = entry
         try:
-            painting = self.paint(request)
+            painting = self.paint(request, is_draft)
         except InputError as error:
             painting = Painting(request, problem=str(error))
         if painting.tiles and request != self.wanted:
             return None  # a key is held down, and sending every picture would choke a slow link
-        self._painted = request
+        self._painted = None if painting.is_draft else request
         return painting
 
-    def paint(self, request: Request) -> Painting:
-        view, layout, capabilities = request.view, request.layout, request.capabilities
-        subject = request.review, request.entry, request.class_id
-        errors, photo = Errors(*subject), self._photo(request.review, request.entry)
+    def paint(self, request: Request, is_draft: bool = False) -> Painting:
+        review, entry, view, capabilities = request.review, request.entry, request.view, request.capabilities
+        own_only, (left, top) = self._copies_only or is_draft, request.corner
 
-        def placed(cell: tuple[int, int]) -> list[tuple[Layer, int, int, Image.Image]]:
-            drawn = zip(layout.places, _pictures(request, errors, photo, cell), strict=True)
-            return [(layer, request.corner[0] + x, request.corner[1] + y, each) for (layer, x, y), each in drawn]
+        def photo_of(plane: Plane | None) -> Photo:
+            return Photo(review, entry, None, plane) if own_only else self._photo(review, entry, plane, view.contrast)
+
+        def placed(cell: tuple[int, int]) -> list[tuple[Layout, Layer, int, int, Image.Image]]:
+            drawn = (each for one in request.layouts for each in _pictures(request, one, photo_of(one.plane), cell))
+            return [(*place, each) for place, each in zip(request.places, drawn, strict=True)]
 
         blocks = [
-            (_error_blocks if layer == "errors" else block_lines)(each, capabilities)
-            for layer, _, _, each in placed((1, capabilities.block_rows))
+            _marked((_error_blocks if layer == "errors" else block_lines)(each, capabilities), request, layout)
+            for layout, layer, _, _, each in placed((1, capabilities.block_rows))
         ]
         real = placed(request.support.cell) if request.support.protocol != "blocks" else []
-        tiles = [tile for _, x, y, each in real for tile in encode(each, x, y, request.support)]
+        tiles = [tile for _, _, x, y, each in real for tile in encode(each, left + x, top + y, request.support)]
         exported = placed(INSET_CELL) if request.for_export else []
-        insets = [Inset(x, y, layout.columns, layout.rows, each) for _, x, y, each in exported]
-        labels = colour = None
+        insets = [Inset(left + x, top + y, layout.columns, layout.rows, each) for layout, _, x, y, each in exported]
+        plane = request.layout.plane
+        subject, photo = (review, entry, request.class_id, plane), photo_of(plane)
+        labels, value, wrong, shown = None, "", None, photo.shown()
         if view.cursor:
-            truth, predicted = errors.maps.sample(np.array(view.cursor[:1]), np.array(view.cursor[1:]))
-            labels, colour = (truth.item(), predicted.item()), photo.colour_at(*view.cursor)
-            blocks = [_with_cursor(lines, *layout.cell_of(view.cursor)) for lines in blocks]
-        return Painting(request, "", photo.remark, self._counts(*subject), blocks, tiles, insets, labels, colour)
+            truth, predicted = Errors(*subject).maps.sample(np.array(view.cursor[:1]), np.array(view.cursor[1:]))
+            labels, value = (truth.item(), predicted.item()), photo.value_at(*view.cursor)
+        if plane and not own_only:
+            wrong = errors_along(review, entry, request.class_id, ERRORS)[plane.axes[0]]
+        remark, counts = "" if is_draft else photo.remark, self._counts(*subject)
+        return Painting(request, "", remark, counts, blocks, tiles, insets, labels, value, shown, wrong, is_draft)
 
 
-def _pictures(request: Request, errors: Errors, photo: Photo, cell: tuple[int, int]) -> list[Image.Image]:
+def _pictures(request: Request, layout: Layout, photo: Photo, cell: tuple[int, int]) -> list[Image.Image]:
     """One for each place of the layout, with so many pixels to a cell."""
-    view, layout = request.view, request.layout
+    view, plane, point = request.view, layout.plane, _point(request, layout)
+    errors = Errors(request.review, request.entry, request.class_id, plane)
     cropped = photo.crop(layout.window, (layout.columns * cell[0], layout.rows * cell[1]))
     pictures = draw_layers(errors, cropped, layout.window, [layer for layer, _, _ in layout.places])
     for picture in pictures:
-        if box := view.patch.box if view.patch else request.entry.region:
+        if box := view.patch.box if view.patch and layout is request.layout else suspect_box(request.entry, plane):
             outline(picture, layout.window, box)
-        if view.cursor and cell[0] > 1:
-            side = max(_CURSOR_PIXELS * layout.window[3] / picture.width, 1)
-            outline(picture, layout.window, (*(at + (1 - side) / 2 for at in view.cursor), side, side))
+        if point and len(request.layouts) > 1:
+            crosshair(picture, layout.window, point, cell[0] > 1)
+        elif point and cell[0] > 1:
+            sides = [max(_CURSOR_PIXELS * layout.window[2 + n] / picture.size[1 - n], 1) for n in (0, 1)]
+            outline(picture, layout.window, (*(point[n] + (1 - sides[n]) / 2 for n in (0, 1)), *sides))
+        if plane and cell[0] > 1 and _has_room_for_sides(layout):
+            mark_sides(picture, plane.sides, cell[1] * 3 // 4)
     return pictures
+
+
+def _point(request: Request, layout: Layout) -> tuple[int, int] | None:
+    """The cursor, or where three planes cross."""
+    return layout.focus if len(request.layouts) > 1 else request.view.cursor
+
+
+def _has_room_for_sides(layout: Layout) -> bool:
+    return layout.rows >= 3 and layout.columns >= 5
+
+
+def _marked(lines: list[Line], request: Request, layout: Layout) -> list[Line]:
+    """Blocks with the letters of the patient's sides, and the cursor."""
+    right, bottom = layout.columns - 1, layout.rows - 1
+    cells = (right // 2, 0), (right // 2, bottom), (0, bottom // 2), (right, bottom // 2)
+    sides = layout.plane.sides if layout.plane and _has_room_for_sides(layout) else ""
+    for letter, cell in zip(sides, cells, strict=False):
+        lines = _with_mark(lines, *cell, letter, _SIDE)
+    if point := _point(request, layout):
+        column, row = layout.cell_of(point)
+        if 0 <= column <= right and 0 <= row <= bottom:
+            lines = _with_mark(lines, column, row, "+", _CURSOR)
+    return lines
 
 
 def _error_blocks(picture: Image.Image, capabilities: Capabilities) -> list[Line]:
@@ -138,10 +195,10 @@ def _error_blocks(picture: Image.Image, capabilities: Capabilities) -> list[Line
     return [[Segment("".join(row), PLAIN)] for row in letters]
 
 
-def _with_cursor(lines: list[Line], column: int, row: int) -> list[Line]:
-    """The cursor leaves the cell's lower pixel showing."""
+def _with_mark(lines: list[Line], column: int, row: int, mark: str, style: Style) -> list[Line]:
+    """The mark leaves the cell's lower pixel showing."""
     before, (under, *_), after = Segment.divide(lines[row], [column, column + 1, 1 << 16])
     paper = under.style.bgcolor if under.style else None
     light = paper is not None and sum(paper.get_truecolor()) > 420
-    style = _CURSOR + Style(color="#000000" if light else None, bgcolor=paper)
-    return [*lines[:row], [*before, Segment("+", style), *after], *lines[row + 1 :]]
+    style += Style(color="#000000" if light else None, bgcolor=paper)
+    return [*lines[:row], [*before, Segment(mark, style), *after], *lines[row + 1 :]]

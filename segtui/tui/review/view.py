@@ -6,9 +6,11 @@ import math
 from dataclasses import dataclass, replace
 
 from segtui.review.errors import Patch
-from segtui.review.index import Box
+from segtui.review.index import Box, Voxel
 from segtui.review.layers import LAYERS, Layer
 from segtui.review.photo import Window
+from segtui.review.planes import Plane
+from segtui.review.scan import AT_FIRST, Contrast
 
 FINEST_STEP = 0.25
 GUTTER = 2
@@ -24,6 +26,10 @@ class View:
     step: float | None = None  # the image's pixels in one column of cells; None fits the whole image
     cursor: tuple[int, int] | None = None  # a row and a column of the image, which a zoomed window is centred on
     patch: Patch | None = None  # the error that was jumped to
+    plane: int = 0  # of a volume's `planes_through`
+    three_planes: bool = False
+    voxel: Voxel | None = None  # where the planes cross, which is under the cursor if there is one. None is the worst.
+    contrast: Contrast = AT_FIRST
 
     def whole(self) -> View:
         return replace(self, step=None, cursor=None, patch=None)
@@ -32,7 +38,7 @@ class View:
 @dataclass(frozen=True)
 class Layout:
     shape: tuple[int, int]
-    aspect: float  # a cell's height over its width
+    aspect: float  # the image's rows in a cell, over its columns in a cell
     room: tuple[int, int]  # the columns and rows that a picture may take
     fit: float  # the step at which the whole image fits
     step: float
@@ -40,6 +46,8 @@ class Layout:
     columns: int
     rows: int
     places: tuple[tuple[Layer, int, int], ...]  # each picture's first column and row; its caption is the row above
+    plane: Plane | None = None
+    focus: tuple[int, int] | None = None  # where a cursor first appears, if not in the middle
 
     def pixel_at(self, column: int, row: int) -> tuple[int, int] | None:
         top, left, height, width = self.window
@@ -83,17 +91,18 @@ def _start(centre: int, extent: float, end: int) -> float:
 
 def zoomed(view: View, layout: Layout, closer: bool) -> View:
     """Steps are powers of two, so that close up every pixel is the same number of cells."""
-    cursor = view.cursor or (layout.shape[0] // 2, layout.shape[1] // 2)
+    cursor = view.cursor or layout.focus or (layout.shape[0] // 2, layout.shape[1] // 2)
     if closer:
         step = 2.0 ** math.floor(math.log2(layout.step / _LEAST_ZOOM))
-        return replace(view, step=max(step, FINEST_STEP), cursor=cursor)
+        finest = min(FINEST_STEP, 2.0 ** math.floor(math.log2(layout.fit / 4)))  # for a plane of a few thick slices
+        return replace(view, step=max(step, finest), cursor=cursor)
     step = layout.step * 2
     return replace(view, step=step, cursor=cursor) if step * _LEAST_ZOOM <= layout.fit else view.whole()
 
 
 def moved(view: View, layout: Layout, down: float, across: float) -> View:
     height, width = layout.shape
-    row, column = view.cursor or (height // 2, width // 2)
+    row, column = view.cursor or layout.focus or (height // 2, width // 2)
     row, column = min(max(row + round(down), 0), height - 1), min(max(column + round(across), 0), width - 1)
     return replace(view, cursor=(row, column))
 

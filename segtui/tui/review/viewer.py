@@ -9,21 +9,25 @@ from dataclasses import replace
 from textual import events, work
 from textual.geometry import Offset, Region
 
-from segtui.report.picture.insets import Inset
-from segtui.review.colours import error_name
+from segtui.report.picture.insets import INSET_CELL, Inset
 from segtui.review.index import Review, ScoredImage
 from segtui.review.layers import Layer
+from segtui.review.planes import position_text
+from segtui.review.scan import Shown
 from segtui.tui.graphics.canvas import Canvas
 from segtui.tui.graphics.support import Support
-from segtui.tui.review.captions import class_legend, error_legend, layer_caption, remarks, score_text
+from segtui.tui.review.captions import class_legend, error_legend, frame_note, layer_caption, named_score, remarks
 from segtui.tui.review.painter import Painter, Painting, Request
-from segtui.tui.review.view import Layout, View, lay_out, moved, zoomed
+from segtui.tui.review.position_bar import position_bar
+from segtui.tui.review.slicing import at_position, in_plane, lay_out_entry, plane_of
+from segtui.tui.review.view import Layout, View, moved, zoomed
 from segtui.tui.state.feed import Feed
 from segtui.tui.text.styled import Line, boxed, centred, cut, fit, gap, ink, joined, notice
 from segtui.tui.text.styles import BOLD, MUTED
 from segtui.tui.widgets.panel import Panel
 
 FOLLOW_S = 0.5
+DRAFT_S = 0.3  # someone who moves on within this time does not wait for a volume to be read
 INSIDE = Offset(2, 1)  # past the frame
 ROOMY = 28  # rows
 
@@ -58,22 +62,34 @@ class Viewer(Panel):
     def on_feed_updated(self) -> None:
         self.redraw()
         self.call_after_refresh(self._place_pictures)
+        if self.feed.latest and self.feed.latest.is_draft:
+            self.set_timer(DRAFT_S, self.feed.wake)
 
     def show(self, subject: tuple[Review, ScoredImage, int | None] | None) -> None:
-        """Another image of the same size is shown at the same place, as the next frame or slice should be."""
+        """Another image of the same size is shown at the same place, as the next frame should be.
+
+        Another volume opens at its worst slice. Only CT has the same units in every file, so only its window is kept.
+        """
         before, self._subject = self._subject, subject
-        same_size = before and subject and before[1].shape == subject[1].shape and not self.view.patch
-        self.show_view(self.view if same_size or subject == before else self.view.whole())
+        view, old, new = self.view, before and before[1], self.entry
+        if new is not old:
+            if not (old and new and old.shape == new.shape) or old.volume or new.volume or view.patch:
+                view = view.whole()
+            contrast = view.contrast if view.contrast.in_hu else replace(view.contrast, levels=None)
+            view = replace(view, plane=0, voxel=None, contrast=contrast)
+        self.show_view(view)
 
     def show_view(self, view: View, *, for_export: bool = False) -> None:
+        if view.cursor and self.entry and (plane := plane_of(self.entry, view)):
+            view = replace(view, voxel=plane.voxel(view.cursor))
         self.view, request = view, None
         if self._subject and self.size:
             support = Support() if self.blocks_only else self.canvas.support
             room = self.size.width - 2 * INSIDE.x, self.size.height - 2 * INSIDE.y - self._rows_below
-            aspect = support.cell[1] / support.cell[0]
-            layout = lay_out(view, self._subject[1].shape, *room, aspect)
+            cell = INSET_CELL if for_export else support.cell  # an export's cells are taller than most terminals'
+            layouts = lay_out_entry(self._subject[1], view, *room, cell[1] / cell[0])
             corner = self.region.offset + INSIDE
-            request = Request(*self._subject, view, layout, self.app.capabilities, support, corner, for_export)
+            request = Request(*self._subject, view, layouts, self.app.capabilities, support, corner, for_export)
         self._painter.wanted = request
         self.feed.wake()
         self.redraw()
@@ -82,10 +98,23 @@ class Viewer(Panel):
     def placing(self) -> Layout | None:
         return self._painter.wanted.layout if self._painter.wanted else None
 
+    @property
+    def entry(self) -> ScoredImage | None:
+        return self._subject[1] if self._subject else None
+
+    @property
+    def shows_three(self) -> bool:
+        return bool(self._painter.wanted and len(self._painter.wanted.layouts) > 1)
+
+    @property
+    def shown(self) -> Shown | None:
+        """The window of the volume that was drawn last."""
+        return self.feed.latest.shown if self.feed.latest else None
+
     async def insets(self) -> list[Inset]:
         while self._subject and not self.feed.error:
             self.show_view(self.view, for_export=True)  # each time, as a live run may replace the image meanwhile
-            if self.feed.latest and self.feed.latest.request == self._painter.wanted:
+            if (latest := self.feed.latest) and latest.request == self._painter.wanted and not latest.is_draft:
                 break
             await asyncio.sleep(0.02)
         return self._painting.insets if self._painting else []
@@ -100,8 +129,8 @@ class Viewer(Panel):
 
     @property
     def _rows_below(self) -> int:
-        """For legends and remarks."""
-        return 4 if self.size.height >= ROOMY else 2
+        """For legends and remarks, and a volume's position bar."""
+        return (4 if self.size.height >= ROOMY else 2) + bool(self.entry and self.entry.volume)
 
     def draw(self, width: int, height: int) -> list[Line]:
         inner = width - 2 * INSIDE.x, height - 2 * INSIDE.y
@@ -109,23 +138,33 @@ class Viewer(Panel):
             return boxed(notice(self.empty if self._subject is None else "", *inner), width, height, [])
         request = painting.request
         body = notice(painting.problem, *inner) if painting.problem else self._body(painting, *inner)
-        score = [ink(f"{request.review.score_name} ", MUTED), ink(score_text(request.entry.score), BOLD)]
-        corner, title = joined([self.marks, score]), [ink(request.entry.name, BOLD)]
-        return boxed(body, width, height, title, corner=corner, note=self._note(request))
+        corner, title = joined([self.marks, named_score(request, BOLD)]), [ink(request.entry.name, BOLD)]
+        note = frame_note(painting, painting.is_draft or request.entry is not self.entry, width - 4)
+        return boxed(body, width, height, title, corner=corner, note=note)
 
     def _body(self, painting: Painting, width: int, height: int) -> list[Line]:
-        request = painting.request
-        layout, view = request.layout, request.view
+        request, volume = painting.request, painting.request.entry.volume
+        view, is_single = request.view, len(request.places) == 1
         rows: list[Line] = [[] for _ in range(max(height - self._rows_below, 0))]
-        for (layer, x, y), blocks in zip(layout.places, painting.blocks, strict=True):
+        pictures = sorted(zip(request.places, painting.blocks, strict=True), key=lambda pair: pair[0][2])
+        for (layout, layer, x, y), blocks in pictures:
             lines = [[gap(layout.columns)]] * layout.rows if self._real else blocks
-            caption = layer_caption(layer, not view.side_by_side)
+            caption = layer_caption(request.entry, layer, is_single)
+            if volume and layout.plane and len(request.layouts) > 1:
+                caption = [ink(position_text(volume, layout.plane), BOLD if layout is request.layout else MUTED)]
             for row, line in enumerate([cut(caption, layout.columns), *lines], y - 1):
                 if row < len(rows):
                     rows[row] = [*fit(rows[row], x), *line]
-            if not view.side_by_side and y <= len(rows):
+            if is_single and y <= len(rows):
                 rows[y - 1] = centred(caption, width)
-        legend = [error_legend(request, painting.counts, width)] * (view.side_by_side or view.layer == "errors")
+        legend: list[Line] = []
+        if volume and (plane := request.layout.plane):
+            coloured, wrong = request.capabilities.colours > 0, painting.wrong
+            legend.append([] if wrong is None else position_bar(volume, plane, wrong, width, coloured))
+        if any(layer == "errors" for _, layer, _, _ in request.places):
+            legend.append(error_legend(request, painting.counts, width))
+        elif len(request.layouts) > 1:
+            legend.append(layer_caption(request.entry, view.layer, as_tabs=True))
         said, room = remarks(painting, width), self._rows_below - len(legend)
         if len(said) > room:
             said = [*said[: room - 1], cut([*said[room - 1], gap(2), *said[room], gap(width)], width)]
@@ -133,19 +172,9 @@ class Viewer(Panel):
             legend += class_legend(request, width, room - len(said))
         return rows + [centred(line, width) for line in legend + said]
 
-    def _note(self, request: Request) -> Line:
-        layout, patch = request.layout, request.view.patch
-        parts = [f"{layout.shape[1]}×{layout.shape[0]}"]
-        if request.review.about and not request.view.cursor:
-            parts.insert(0, request.review.about)
-        if patch:
-            parts = [f"{patch.pixels:,} px {error_name(request.review, request.entry, patch.kind)}"]
-        parts += [f"zoom {layout.fit / layout.step:.1f}×"] * (layout.step < layout.fit)
-        wanted = self._painter.wanted
-        parts += ["reading…"] * (wanted is not None and wanted.entry is not request.entry)
-        return joined([ink(part, MUTED)] for part in parts)
-
     def _follow_terminal(self) -> None:
+        if self._painter.wanted and self._painter.wanted.for_export and not self._on_top:
+            self.show_view(self.view)  # the picture was taken, and a dialog asks where to save it
         if self._on_top and not (self._following or self.app.is_headless):
             self._following = True
             self._follow()
@@ -173,25 +202,45 @@ class Viewer(Panel):
 
     def _clear(self, request: Request) -> bool:
         """Whether the pictures lie within this panel, which may have shrunk, and under no notice."""
-        layout, (x, y) = request.layout, request.corner
-        regions = [Region(x + left, y + top, layout.columns, layout.rows) for _, left, top in layout.places]
+        x, y = request.corner
+        regions = [Region(x + left, y + top, layout.columns, layout.rows) for layout, _, left, top in request.places]
         notices = [toast.region for toast in self.screen.query("Toast")]
         return all(region in self.region and not any(map(region.overlaps, notices)) for region in regions)
 
     def action_layer(self, layer: Layer) -> None:
         self.show_view(replace(self.view, layer=layer, side_by_side=False))
 
+    def action_slice(self, position: int) -> None:
+        if self.entry and self.entry.volume:
+            self.show_view(at_position(self.entry, self.view, position))
+
+    def scroll_slices(self, count: int) -> None:
+        if self.entry and (plane := plane_of(self.entry, self.view)):
+            self.action_slice(plane.position + count)
+
     def _point(self, event: events.MouseEvent) -> tuple[int, int] | None:
-        return self.placing.pixel_at(*(event.offset - INSIDE)) if self.placing else None
+        """The pixel under the pointer. Of three planes, the one that holds it becomes the one that is acted on."""
+        layouts = self._painter.wanted.layouts if self._painter.wanted else ()
+        for number, layout in enumerate(layouts):
+            if pixel := layout.pixel_at(*(event.offset - INSIDE)):
+                if self.entry and layout is not self.placing:
+                    self.show_view(in_plane(self.entry, self.view, number))
+                return pixel
+        return None
+
+    def _turn_wheel(self, event: events.MouseEvent, up: bool) -> None:
+        point = self._point(event)
+        if self.entry and self.entry.volume and not event.ctrl:
+            self.scroll_slices(1 if up else -1)
+        elif self.placing:
+            view = replace(self.view, cursor=self.view.cursor or point) if up else self.view
+            self.show_view(zoomed(view, self.placing, up))
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
-        if self.placing:
-            view = replace(self.view, cursor=self.view.cursor or self._point(event))
-            self.show_view(zoomed(view, self.placing, True))
+        self._turn_wheel(event, up=True)
 
-    def on_mouse_scroll_down(self) -> None:
-        if self.placing:
-            self.show_view(zoomed(self.view, self.placing, False))
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        self._turn_wheel(event, up=False)
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         self._grip = (event.offset, self.view) if self._point(event) else None

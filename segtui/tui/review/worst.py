@@ -11,9 +11,10 @@ from textual.geometry import Size
 from segtui.errors import InputError
 from segtui.report.picture.insets import Inset
 from segtui.review.index import Review
-from segtui.tui.review.captions import error_legend, score_text
+from segtui.tui.review.captions import error_legend, named_score
 from segtui.tui.review.painter import Painter, Painting, Request
-from segtui.tui.review.view import View, lay_out
+from segtui.tui.review.slicing import lay_out_entry
+from segtui.tui.review.view import View
 from segtui.tui.text.styled import Line, boxed, centred, ink
 from segtui.tui.text.styles import BOLD, MUTED
 from segtui.tui.widgets.panel import Panel
@@ -38,8 +39,8 @@ class WorstCase(Panel):
         if not (self._review and self._review.images):
             return None
         entry = self._review.images[0]
-        layout = lay_out(View(), entry.shape, width - 4, self.app.size.height // 2 - 3, 2)
-        return Request(self._review, entry, None, View(), layout, self.app.capabilities)
+        layouts = lay_out_entry(entry, View(), width - 4, self.app.size.height // 2 - 3, 2)
+        return Request(self._review, entry, None, View(), layouts, self.app.capabilities)
 
     async def _paint(self, for_export: bool = False) -> Painting | None:
         if not (self.size.width and (request := self._request(self.size.width))):
@@ -66,9 +67,10 @@ class WorstCase(Panel):
         if painting := self._painting:
             request = painting.request
             body = [*painting.blocks[0], error_legend(request, painting.counts, width - 4)]
-            corner = [ink(f"{request.review.score_name} ", MUTED), ink(score_text(request.entry.score))]
+            corner = named_score(request)
         lines = [centred(line, width - 4) for line in body]
-        return boxed(lines, width, height, [ink("Worst image", BOLD)], corner=corner, note=[ink("2 review", MUTED)])
+        title = "Worst case" if painting and painting.request.entry.volume else "Worst image"
+        return boxed(lines, width, height, [ink(title, BOLD)], corner=corner, note=[ink("2 review", MUTED)])
 
     async def on_click(self, event: events.Click) -> None:
         await self.run_action("screen.page('review')")

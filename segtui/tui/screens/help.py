@@ -69,6 +69,16 @@ REVIEW_KEYS = {
     "f  F": "flag, export the flagged",
     "b": "blocks or real pixels",
 }
+VOLUME_KEYS = {
+    ",  .": "slices; or ← →, or the wheel",
+    "<  >": "ten slices at a time",
+    "w": "the worst slice",
+    "p  t": "next plane, all three",
+    "{  }": "narrower or wider window",
+    "(  )": "lower or higher level",
+    "W": "reset the window; CT presets",
+    "i": "another band or sequence",
+}
 
 
 def _rows(keys: dict[str, str], width: int) -> list[Line]:
@@ -79,17 +89,23 @@ def _column(names: list[str], width: int) -> list[Line]:
     return sections(*((name, _rows(KEYS[name], width)) for name in names))
 
 
+def _halves(keys: dict[str, str], width: int) -> list[Line]:
+    if width < TWO_COLUMNS:
+        return _rows(keys, width)
+    rows = _rows(keys, width // 2 - 1)
+    return beside(rows[: len(rows) // 2], rows[len(rows) // 2 :], width // 2)
+
+
 def help_page(width: int, reviewing: bool = False) -> list[Line]:
     """The keys of the Review tab come first while it is open, as a small terminal has no room for all."""
     names, half = list(KEYS), width // 2
-    lines, review = _column(names, width), _rows(REVIEW_KEYS, width)
+    lines = _column(names, width)
     if width >= TWO_COLUMNS:
         lines = beside(_column(names[:3], half - 2), _column(names[3:], half), half)
-        review = _rows(REVIEW_KEYS, half - 1)
-        review = beside(review[: len(review) // 2], review[len(review) // 2 :], half)
-    parts = [("", lines), ("Review", review)]
+    parts = [("Review", _halves(REVIEW_KEYS, width)), ("Review of a volume", _halves(VOLUME_KEYS, width))]
+    parts.insert(len(parts) * reviewing, ("", lines))
     clicks = wrap("Tabs, rows and footer keys can be clicked. Hold shift to select text.", width, MUTED)
-    return sections(*(parts[::-1] if reviewing else parts), ("", clicks))
+    return sections(*parts, ("", clicks))
 
 
 class Help(Dialog[None]):

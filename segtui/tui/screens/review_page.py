@@ -6,7 +6,7 @@ import asyncio
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rich.cells import cell_len
 from rich.style import Style
@@ -17,11 +17,14 @@ from textual.containers import Horizontal
 from segtui.errors import InputError
 from segtui.record.storage.folder import RunFolder
 from segtui.report.flagged import flagged_format, write_flagged
-from segtui.review.errors import Errors
-from segtui.review.index import Review, ScoredImage
+from segtui.review.errors import Errors, worst_voxel
+from segtui.review.index import Note, Review, ScoredImage
 from segtui.review.layers import LAYERS
-from segtui.tui.review.captions import score_text
+from segtui.review.planes import planes_through, suspect_box
+from segtui.review.scan import ALL_VALUES, Shown
+from segtui.tui.review.captions import levels_text, score_text, worst_classes
 from segtui.tui.review.selection import Row, Selection, choices
+from segtui.tui.review.slicing import at_position, at_voxel, in_plane, plane_of
 from segtui.tui.review.source import ReviewSource
 from segtui.tui.review.view import framing, moved, zoomed
 from segtui.tui.review.viewer import Viewer
@@ -39,13 +42,19 @@ if TYPE_CHECKING:
 FLAGGED = Style(color="magenta", bold=True)
 SIDE_BY_SIDE_FROM = 110  # columns
 PAN_SHARE = 0.2
+WIDER, LEVEL_SHARE = 1.25, 0.1  # of one key press
 _ARROWS = {"left": "0, -1", "right": "0, 1", "up": "-1, 0", "down": "1, 0"}
 
 
 class ReviewPage(Horizontal, can_focus=True):
     app: Dashboard
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("comma", "slices(-1)", "slice", key_display=", .", tooltip="The previous slice"),
+        Binding("w", "to_worst", "worst", tooltip="Jump to the slice with the most wrong voxels"),
+        Binding("t", "three_planes", "3 planes", tooltip="All three planes together, or one"),
+        Binding("W", "choose_window", "window", tooltip="Reset the window and level, or choose a preset"),
         Binding("space", "flip(1)", "flip", tooltip="The photo, the truth, the prediction or the errors"),
+        Binding("p", "next_plane", "plane", tooltip="The next plane through the volume"),
         Binding("v", "side_by_side", "view", tooltip="All four pictures side by side, or one"),
         Binding("n", "next_error(1)", "error", tooltip="Jump to the largest error, and then to the next"),
         Binding("plus,equals_sign", "zoom(True)", "zoom", key_display="+ -", tooltip="Zoom in"),
@@ -56,9 +65,17 @@ class ReviewPage(Horizontal, can_focus=True):
         Binding("m,enter", "maximise", "maximise", show=False, tooltip="Hide the list of images, or show it"),
         Binding("b", "blocks", "blocks or pixels", show=False, tooltip="Draw with blocks, or with real pixels"),
         Binding("slash", "find", "find an image", show=False, tooltip="List the images whose name holds some text"),
+        Binding("i", "next_band", "next band", show=False, tooltip="Show another band of the volume"),
+        Binding("full_stop", "slices(1)", show=False),
+        Binding("less_than_sign", "slices(-10)", show=False),
+        Binding("greater_than_sign", "slices(10)", show=False),
+        Binding("left_curly_bracket", "window(-1, 0)", show=False),
+        Binding("right_curly_bracket", "window(1, 0)", show=False),
+        Binding("left_parenthesis", "window(0, -1)", show=False),
+        Binding("right_parenthesis", "window(0, 1)", show=False),
         Binding("N", "next_error(-1)", show=False),
         Binding("minus", "zoom(False)", show=False),
-        Binding("0", "whole", show=False),
+        Binding("0", "reset", show=False),
         Binding("escape", "undo", show=False),
         Binding("left_square_bracket,k", "step(-1)", show=False),
         Binding("right_square_bracket,j", "step(1)", show=False),
@@ -82,6 +99,7 @@ class ReviewPage(Horizontal, can_focus=True):
         self._flagged: frozenset[str] = frozenset()
         self._patches = lru_cache(1)(lambda *subject: Errors(*subject).patches())
         self._told_unsaved = False
+        self._longest_name = 0  # of the volumes
 
     def on_mount(self) -> None:
         self.viewer.view = replace(self.viewer.view, side_by_side=self.app.size.width >= SIDE_BY_SIDE_FROM)
@@ -112,15 +130,25 @@ class ReviewPage(Horizontal, can_focus=True):
         entry, score = row
         mark = ink("● ", FLAGGED) if entry.name in self._flagged else ink("? ", WARN) if entry.note else gap(2)
         room, name = self.images.size.width - 15, ink(entry.name).text
-        if cell_len(name) > room:  # the end of a name is kept, as that is where names differ
-            name = "…" + next(name[start:] for start in range(len(name) + 1) if cell_len(name[start:]) < max(room, 1))
-        return [fit([mark, ink(name)], room + 2), [ink(score_text(score))]]
+        has_classes = entry.volume and self.selection.class_id is None
+        name_room = min(self._longest_name, room - 2) if has_classes else room
+        if cell_len(name) > name_room:  # the end of a name is kept, as that is where names differ
+            ends = (name[start:] for start in range(len(name) + 1))
+            name = "…" + next(end for end in ends if cell_len(end) < max(name_room, 1))
+        line = fit([mark, ink(name)], name_room + 2)
+        if self.review and has_classes:
+            line += [gap(1), *worst_classes(self.review, entry, room - name_room - 1)]
+        return [fit(line, room + 2), [ink(score_text(score))]]
 
     def _list(self) -> None:
         rows = self.selection.rows(self.review, self._flagged) if self.review else []
         self.images.title = (self.review and self.selection.title(self.review)) or "Worst first"
-        by_class = self.selection.class_id is not None
-        self.images.corner = [ink("IoU" if by_class else self.review.score_name, MUTED)] if self.review else []
+        self._longest_name = max((cell_len(ink(entry.name).text) for entry, _ in rows if entry.volume), default=0)
+        self.images.set_class(self._longest_name > 0, "cases")
+        self.images.corner = []
+        if self.review and rows:
+            first, by_class = rows[0][0], self.selection.class_id is not None
+            self.images.corner = [ink(first.class_score_name if by_class else self.review.score_name_of(first), MUTED)]
         self.images.show(rows)
 
     def _show(self) -> None:
@@ -128,7 +156,10 @@ class ReviewPage(Horizontal, can_focus=True):
         problem = self.feed.latest.problem if self.feed.latest else ""
         self.viewer.empty = problem or ("No image matches." if review and review.images else "No image was scored.")
         self.viewer.marks = [ink("● flagged", FLAGGED)] if entry and entry.name in self._flagged else []
+        is_other = entry is not self.viewer.entry
         self.viewer.show((review, entry, self.selection.class_id) if review and entry else None)
+        if is_other:
+            self._lead_to_selected()
         self.images.redraw()
         self.refresh_bindings()
 
@@ -137,12 +168,26 @@ class ReviewPage(Horizontal, can_focus=True):
         self.viewer.view = self.viewer.view.whole()
         self._list()
         self._show()
+        self._lead_to_selected()
+
+    def _lead_to_selected(self) -> None:
+        """A volume opens where its class is worst, or at its suspect, if that is what the list is of."""
+        if (entry := self._entry) and entry.volume:
+            if self.selection.only == "suspect":
+                self._to_note(entry, entry.volume.notes[0])
+            elif self.selection.class_id is not None:
+                self.action_to_worst()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        entry, shown = self._entry, self.viewer.shown
+        planes = len(planes_through(entry)) if entry else 0
         offered = {
             "save_flags": bool(self._flagged),
-            "to_suspect": bool(self._entry and self._entry.region),
+            "to_suspect": bool(entry and (entry.region or (entry.volume and entry.volume.notes))),
             "undo": bool(self.viewer.view.cursor) or not self.images.display or self.selection != Selection(),
+            "next_band": bool(shown and shown.band),
+            **dict.fromkeys(("slices", "to_worst", "window", "choose_window"), planes > 0),
+            **dict.fromkeys(("next_plane", "three_planes"), planes > 1),
         }
         return offered.get(action, self.review is not None)
 
@@ -160,12 +205,14 @@ class ReviewPage(Horizontal, can_focus=True):
         self.action_step(pages * self.images.page)
 
     def action_arrow(self, down: int, across: int) -> None:
-        """Zoomed in, the arrows pan. Otherwise they choose the image and the layer."""
+        """Zoomed in, the arrows pan. Otherwise they choose the image, and its slice or else the layer."""
         if (layout := self.viewer.placing) and layout.step < layout.fit:
-            distance = max(min(layout.window[2:]) * PAN_SHARE, 1)
-            self.viewer.show_view(moved(self.viewer.view, layout, down * distance, across * distance))
+            height, width = (max(side * PAN_SHARE, 1) for side in layout.window[2:])
+            self.viewer.show_view(moved(self.viewer.view, layout, down * height, across * width))
+        elif down:
+            self.action_step(down)
         else:
-            self.action_step(down) if down else self.action_flip(across)
+            self.action_slices(across) if layout and layout.plane else self.action_flip(across)
 
     def action_nudge(self, down: int, across: int) -> None:
         if layout := self.viewer.placing:
@@ -173,10 +220,64 @@ class ReviewPage(Horizontal, can_focus=True):
 
     def action_flip(self, step: int) -> None:
         view = self.viewer.view
-        self.viewer.action_layer(LAYERS[(LAYERS.index(view.layer) + step * (not view.side_by_side)) % len(LAYERS)])
+        step *= not view.side_by_side or self.viewer.shows_three
+        self.viewer.action_layer(LAYERS[(LAYERS.index(view.layer) + step) % len(LAYERS)])
 
     def action_side_by_side(self) -> None:
-        self.viewer.show_view(replace(self.viewer.view, side_by_side=not self.viewer.view.side_by_side))
+        view = self.viewer.view
+        wanted = self.viewer.shows_three or not view.side_by_side
+        self.viewer.show_view(replace(view, side_by_side=wanted, three_planes=False))
+
+    def action_slices(self, count: int) -> None:
+        self.viewer.scroll_slices(count)
+
+    def action_three_planes(self) -> None:
+        view = self.viewer.view
+        self.viewer.show_view(replace(view, three_planes=not view.three_planes, side_by_side=False))
+
+    def action_next_plane(self) -> None:
+        if entry := self._entry:
+            self.viewer.show_view(in_plane(entry, self.viewer.view, (self.viewer.view.plane + 1) % 3))
+
+    @work(exclusive=True, group="errors")
+    async def action_to_worst(self) -> None:
+        if self.review and (entry := self._entry):
+            with self.app.reporting_errors():
+                number = self.viewer.view.plane
+                voxel = await asyncio.to_thread(worst_voxel, self.review, entry, self.selection.class_id, number)
+                if self._entry is entry:
+                    self.viewer.show_view(at_voxel(entry, self.viewer.view, voxel))
+
+    def action_window(self, wider: int, higher: int) -> None:
+        if shown := self._window():
+            width, level = self.viewer.view.contrast.levels or shown.levels
+            whole = shown.presets[ALL_VALUES][0]
+            width = min(max(width * WIDER**wider, whole / 10_000), whole * 100)
+            self._set_contrast(levels=(width, level + higher * width * LEVEL_SHARE), in_hu=shown.is_ct)
+
+    @work
+    async def action_choose_window(self) -> None:
+        if shown := self._window():
+            rows = [[[ink(name)], [ink(levels_text(levels), MUTED)]] for name, levels in shown.presets.items()]
+            offered = list(shown.presets.values())
+            current = offered.index(shown.levels) if shown.levels in offered else 0
+            if (place := await ListDialog("Window and level", rows, current).ask()) is not None:
+                self._set_contrast(levels=offered[place] if place else None, in_hu=shown.is_ct)
+
+    def action_next_band(self) -> None:
+        self._set_contrast(levels=None, band=self.viewer.view.contrast.band + 1)
+
+    def _window(self) -> Shown | None:
+        if self.viewer.shown is None:
+            self.app.tell("The window needs the volume's own file, which has not been read.")
+        return self.viewer.shown
+
+    def _set_contrast(self, **changes: Any) -> None:
+        self.viewer.show_view(replace(self.viewer.view, contrast=replace(self.viewer.view.contrast, **changes)))
+
+    def action_reset(self) -> None:
+        self.viewer.view = self.viewer.view.whole()
+        self._set_contrast(levels=None)
 
     def action_zoom(self, closer: bool) -> None:
         if layout := self.viewer.placing:
@@ -196,19 +297,32 @@ class ReviewPage(Horizontal, can_focus=True):
             self.viewer.show_view(self.viewer.view)
 
     def action_to_suspect(self) -> None:
-        if (layout := self.viewer.placing) and self._entry and (box := self._entry.region):
+        """In a volume, each press goes on to its next suspect."""
+        if not ((entry := self._entry) and (layout := self.viewer.placing)):
+            return
+        if entry.volume and (plane := layout.plane):
+            notes, is_framed = entry.volume.notes, self.viewer.view.cursor is not None
+            here = (n + is_framed for n, note in enumerate(notes) if (0, note.slice) == (plane.axes[0], plane.position))
+            self._to_note(entry, notes[next(here, 0) % len(notes)])
+        if (layout := self.viewer.placing) and (box := suspect_box(entry, layout.plane)):
             self.viewer.show_view(framing(self.viewer.view, layout, box, (box[0] + box[2] // 2, box[1] + box[3] // 2)))
+
+    def _to_note(self, entry: ScoredImage, note: Note) -> None:
+        """Notes are about the file's own slices."""
+        number = [plane.axes[0] for plane in planes_through(entry)].index(0)
+        self.viewer.show_view(at_position(entry, in_plane(entry, self.viewer.view, number), note.slice))
 
     @work(exclusive=True, group="errors")
     async def action_next_error(self, step: int) -> None:
         if not (self.review and (entry := self._entry)):
             return
         with self.app.reporting_errors():
-            patches = await asyncio.to_thread(self._patches, self.review, entry, self.selection.class_id)
+            plane = plane_of(entry, self.viewer.view)
+            patches = await asyncio.to_thread(self._patches, self.review, entry, self.selection.class_id, plane)
             view = self.viewer.view
             if not patches:
                 self.app.tell("No pixel is wrong here.")
-            elif (layout := self.viewer.placing) and self._entry is entry:
+            elif (layout := self.viewer.placing) and self._entry is entry and layout.plane == plane:
                 patch = patches[(patches.index(view.patch) + step) % len(patches) if view.patch in patches else 0]
                 self.viewer.show_view(replace(framing(view, layout, patch.box, patch.point), patch=patch))
 
@@ -229,8 +343,9 @@ class ReviewPage(Horizontal, can_focus=True):
 
     async def action_flag(self) -> None:
         if entry := self._entry:
+            index = (self.viewer.view.voxel or entry.volume.worst)[0] if entry.volume else None
             try:
-                await asyncio.to_thread(self.source.flags.set, entry.name, entry.name not in self._flagged)
+                await asyncio.to_thread(self.source.flags.set, entry.name, entry.name not in self._flagged, index)
             except InputError as error:
                 if not self._told_unsaved:
                     self.app.complain(error)

@@ -33,7 +33,7 @@ _ROLES = ("background", "foreground", "panel", "error", "success", "warning", "p
 
 _ASCII = dict(
     zip("╭╮╰╯┌┐└┘┬┴├┤─━═╌│┃┊▌▊▎▔▁█▀▄·…●○■✓✗×▸›→←↑↓▼▲±", "++++++++++++-=--||:>||-_#  |~*o#vxx>>><^vv^~", strict=True)
-)
+) | dict(zip("▂▃▅▆▇", ".:=*#", strict=True))
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
