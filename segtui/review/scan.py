@@ -58,7 +58,7 @@ class Scan:
             if way == "ct" or raster.header.modality == "CT":
                 self._ct.add(band)
         # The sequences of a medical scan are read one at a time. Three bands of anything else are its colours.
-        in_colour = len(self._limits) >= 3 and not raster.geometry.orientation
+        in_colour = len(self._limits) >= 3 and (raster.header.is_colour or not raster.geometry.orientation)
         self.showings = [list(self._limits)[:3]] * in_colour + [[band] for band in self._limits]
         self._slabs: dict[int, tuple[range, np.ndarray]] = {}
         sample = sample_of(raster, 128)
