@@ -57,7 +57,8 @@ def is_series(folder: Path) -> bool:
         return True
     for file in files:
         with contextlib.suppress(InputError):  # reading it names the problem
-            if (frame := _frames(file)[0]).is_placed and frame.series in seen:
+            frame = _frames(file)[0]
+            if frame.series in seen and (frame.is_placed or frame.modality in ("CT", "MR", "PT")):
                 return True
             seen.add(frame.series)
     return False

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -87,8 +89,6 @@ def read_header(path: Path, kind: Any) -> Header:
     if len(size) < 2 or min(size) < 1:
         raise InputError(f"{path} is no image: its header gives the size {size}.", "Replace or remove it.")
     claimed = math.prod(size) * components * dtype.itemsize
-    if (packed := fields.get("compresseddatasize", "")).isdigit():
-        check_claim(path, int(packed), held, claimed)  # MetaImage's reader would complain on the console
     plain = fields.get("encoding", "raw") == "raw" and fields.get("compresseddata", "false").lower() in ("false", "0")
     check_claim(
         path, claimed, held if plain and fields.get("binarydata") != "False" else held * _MOST_ZLIB_RATIO, claimed
@@ -138,8 +138,25 @@ def _as_segmentation(path: Path, header: Header, fields: dict[str, str]) -> Head
     return replace(header, bands=1, dtype="uint16", geometry=geometry, segments=tuple(segments))
 
 
+@functools.lru_cache(4096)
+def _check_stream(path: Path, start: int, _version: object) -> None:
+    """ITK tests no checksum, and returns whatever a damaged stream unpacks to."""
+    stream = zlib.decompressobj(wbits=47)  # zlib or gzip
+    with naming_damage(path), path.open("rb") as file:
+        file.seek(start)
+        while not stream.eof and (block := file.read(1 << 14)):
+            stream.decompress(block)
+        if not stream.eof:
+            raise EOFError("its compressed voxels end too soon")
+
+
 def load(path: Path, header: Header) -> np.ndarray:
     """[slices, H, W, bands]. Segments are numbered from 1, and where two overlap the smaller wins."""
+    with naming_damage(path):
+        fields, start = text_header(path)
+    if fields.get("compresseddata") == "True" or fields.get("encoding") in ("gz", "gzip"):
+        for file in data_files(path) or [path]:
+            _check_stream(file, start if file == path else 0, version(file))
     voxels = decode(path, header.kind)
     if not header.segments:
         return voxels

@@ -72,6 +72,8 @@ def load(path: Path) -> tuple[np.ndarray, float, float]:
         while part := file.read(min(claimed - len(data), 1 << 24)):
             data += part
         check_claim(path, claimed, len(data), claimed)
+        while file.read(1 << 20):  # gzip tests its checksum only at the end
+            pass
         stored = np.frombuffer(data, proxy.dtype).reshape((*(*proxy.shape, 1)[:3], -1), order="F")
         return stored.transpose(2, 1, 0, 3), proxy.slope, proxy.inter
 

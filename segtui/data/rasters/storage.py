@@ -16,6 +16,7 @@ METAIMAGE_SUFFIXES = (".mha", ".mhd")
 _MOST_HEADER_BYTES = 1 << 22
 _DICOM_NAME = re.compile(r"(^[^.]*|\.\d+|\.dcm|\.dicom|\.ima)$", re.I)  # scanners also name files by number or UID
 _STORED_CLASS = re.compile(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.(\d+)")
+_DICOMDIR = b"1.2.840.10008.1.3.10"
 # Waveforms, presentation states, segmentations and raw data, reports, documents, and radiotherapy.
 _NO_SCANS = (b"9", b"11", b"66", b"88", b"104", b"481")
 
@@ -77,6 +78,8 @@ def is_dicom_image(path: Path) -> bool:
                 head = file.read(1024)
         elif path.exists():
             return False
+    if _DICOMDIR in head:
+        return False
     has_mark = head[128:132] == b"DICM"
     if (stored := _STORED_CLASS.search(head)) and (has_mark or head[:2] in (b"\2\0", b"\x08\0")):
         return stored[1] not in _NO_SCANS

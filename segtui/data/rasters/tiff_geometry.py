@@ -114,6 +114,7 @@ def _unit(name: object) -> str:
 
 def _converted(size: Any, unit: str, wanted: str) -> float | None:
     try:
-        return abs(float(size)) * (1 if unit == wanted else _METRES[unit] / _METRES[wanted])
+        size = abs(float(size)) * (1 if unit == wanted else _METRES[unit] / _METRES[wanted])
     except (TypeError, ValueError, KeyError):
         return None
+    return size if 0 < size < np.inf else None

@@ -71,6 +71,8 @@ def match_names(names: Iterable[str], dataset: Dataset, scored: Sequence[Slice],
 
 def _stem(name: str) -> str:
     path = Path(fold_name(name).replace("\\", "/"))
+    if path.name.endswith(".seg.nrrd"):  # as 3D Slicer saves its labels
+        return path.name.removesuffix(".seg.nrrd")
     return raster_stem(path) if path.name.endswith(RASTER_SUFFIXES) else path.name
 
 

@@ -12,6 +12,7 @@ from segtui.data.rasters import list_rasters, open_raster, raster_stem
 from segtui.errors import InputError
 from tests.scans import (
     AXIAL,
+    CT,
     OBLIQUE,
     PATIENT,
     RTSTRUCT,
@@ -68,7 +69,7 @@ def test_what_is_no_slice_is_passed_over(tmp_path):
     save_series(folder, SCAN[:1], SAGITTAL, name="reference.dcm")
     save_dicom(folder / "dose-report.dcm", SCAN[0], {0x0020000E: ("UI", "1.2.5")})
     save_dicom(folder / "RS.dcm", SCAN[0], {0x7FE00010: None}, RTSTRUCT)
-    save_dicom(folder / "DICOMDIR", SCAN[0], {0x7FE00010: None}, "1.2.840.10008.1.3.10")
+    save_dicom(folder / "DICOMDIR", SCAN[0], {0x7FE00010: None, 0x00041510: ("UI", CT)}, "1.2.840.10008.1.3.10")
     save_dicom(tmp_path / "contours/seg.dcm", SCAN[0], {}, SEG)
     for name in ("VERSION", "notes.txt", "._0.dcm"):
         (folder / name).write_text("stray")
@@ -105,8 +106,8 @@ def test_two_series_in_one_folder_are_refused(tmp_path):
 
 
 def test_slices_without_positions_are_refused(tmp_path):
-    save_series(tmp_path, SCAN, name="IM{}", tags=lambda _: {0x00200032: None})
-    assert "no usable geometry" in refusal(tmp_path)
+    save_series(tmp_path, SCAN, tags=lambda _: {0x00200032: None})
+    assert list_rasters(tmp_path) == [] and "no usable geometry" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize("kept", [0, 200, -20])
@@ -139,7 +140,8 @@ def test_frames_of_one_file_are_ordered_and_checked_as_slices_are(tmp_path):
 
 
 def test_radiographs_are_separate_pictures(tmp_path):
-    paths = [save_dicom(tmp_path / f"x/{name}.dcm", SCAN[0] + 1024, {0x0020000E: ("UI", "1.2")}) for name in "ab"]
+    tags = {0x0020000E: ("UI", "1.2"), 0x00080060: ("CS", "DX")}
+    paths = [save_dicom(tmp_path / f"x/{name}.dcm", SCAN[0] + 1024, tags) for name in "ab"]
     assert list_rasters(tmp_path) == paths
     raster = open_raster(paths[0])
     assert (raster.slices, raster.geometry.affine, raster.geometry.spacing) == (1, None, None)

@@ -80,9 +80,17 @@ def test_each_slice_may_have_a_data_file(tmp_path, name, key, files):
 def test_a_file_that_is_cut_short_is_named_and_nothing_is_printed(tmp_path, name, compress, capfd):
     data = stored_files(path := save(tmp_path / name, SCAN, compress=compress))[-1]
     data.write_bytes(data.read_bytes()[:-100])
-    with pytest.raises(InputError, match=name):
+    with pytest.raises(InputError, match=f"{name}|{data.name}"):
         whole(open_raster(path))
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", [*FILES, "a.nii.gz"])
+def test_damage_within_compressed_voxels_is_noticed(tmp_path, name):
+    data = stored_files(path := save(tmp_path / name, SCAN, compress=True))[-1]
+    data.write_bytes((stored := data.read_bytes())[:-100] + bytes(20) + stored[-80:])
+    with pytest.raises(InputError, match=data.name):
+        whole(open_raster(path))
 
 
 @pytest.mark.parametrize(
@@ -192,3 +200,18 @@ def test_a_flipped_file_that_covers_other_voxels_is_not_turned(tmp_path, shift, 
         open_raster(save(tmp_path / "b.nii", SCAN, OBLIQUE @ move)),
     )
     assert "the orientation RPS against LPS" in image.grid_difference(other.onto(image))
+
+
+@pytest.mark.parametrize("axes", ["ZYX", "ZCYX", "TZYX", "TZCYX"])
+@pytest.mark.parametrize("kind", ["imagej", "ome"])
+@pytest.mark.parametrize("depth", [2.5, 0, float("nan")])
+def test_the_mask_of_a_microscope_s_stack_keeps_its_axes_and_voxel_size(tmp_path, kind, axes, depth):
+    shape = [{"T": 2, "Z": 3, "C": 2, "Y": 10, "X": 12}[axis] for axis in axes]
+    sizes = {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.5, "PhysicalSizeZ": depth}
+    metadata = {"axes": axes} | (sizes if kind == "ome" else {"unit": "um", "spacing": depth})
+    tifffile.imwrite(tmp_path / "a.tif", voxels(shape=shape), resolution=(4, 2), metadata=metadata, **{kind: True})
+    image = open_raster(tmp_path / "a.tif")
+    write_class_maps(tmp_path / "mask.tif", labels()[: image.slices], CLASSES, image)
+    mask = open_raster(tmp_path / "mask.tif").geometry
+    assert "".join(axis.name for axis in mask.axes) == axes[:-2].replace("C", "")
+    assert (mask.spacing, mask.slice_spacing, mask.unit) == ((0.5, 0.25), depth if depth > 0 else None, "um")

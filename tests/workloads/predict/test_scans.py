@@ -49,3 +49,13 @@ def test_masks_of_series_are_scored_in_any_orientation(predict, run_workload, tm
         turned = nibabel.Nifti1Image(labels().T, OBLIQUE).as_reoriented([[1, -1], [2, 1], [0, -1]])
         nibabel.save(turned, output / f"{name}.nii.gz")
     assert run_workload("evaluate", data=tmp_path / "set", predictions=output).results["miou"] == 1
+
+
+def test_segments_are_scored_by_their_names(run_workload, tmp_path):
+    save(tmp_path / "set/images/a.nrrd", voxels())
+    save(tmp_path / "set/masks/a.nrrd", labels())
+    fields = {"Segment0_Name": "dog", "Segment0_LabelValue": 1, "Segment1_Name": "cat", "Segment1_LabelValue": 2}
+    fields |= {"Segment0_Layer": 0, "Segment1_Layer": 0}
+    save(tmp_path / "drawn/a.seg.nrrd", np.uint8([0, 2, 1])[labels()], fields=fields)
+    options = {"data": tmp_path / "set", "predictions": tmp_path / "drawn", "classes": "background,cat,dog"}
+    assert run_workload("evaluate", **options).results["miou"] == 1
