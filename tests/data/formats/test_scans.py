@@ -96,3 +96,11 @@ def test_a_cropped_mask_that_is_not_slicer_s_is_refused(tmp_path):
         save(tmp_path / f"images/{seed}.nrrd", voxels(seed))
         save(tmp_path / f"masks/{seed}.nrrd", labels()[:5])
     assert "has 6 slices" in refusal(tmp_path)
+
+
+def test_series_may_be_the_channels_of_a_case(tmp_path):
+    for seed, name in enumerate(["a/t1", "a/t2", "b/t1", "b/t2"]):
+        save(tmp_path / name, voxels(seed))
+        save_turned(tmp_path / name[0] / "mask.nii.gz", labels())
+    for options in ({}, {"images": "{case}/{channel}", "masks": "{case}/mask.nii.gz"}):
+        assert np.array_equal(whole(opened(tmp_path, **options).cases[1].raster)[..., 1], voxels(3))

@@ -4,6 +4,7 @@ import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import tifffile
 
 from segtui.data.classes import Class
 from segtui.data.masks.class_maps import suffix_like, write_class_maps
