@@ -172,6 +172,7 @@ NEW = {
     "a wide field of view": (ct, np.pad(ct(9, -1000), ((0, 0), (60, 60), (60, 60)), constant_values=-1000), None),
     "only the organ": (ct, ct(9)[:, 24:40, 22:38], None),
     "a lung": (ct, rings(9, 40, -850, -850, -850, -850).astype(np.int16), None),
+    "a vertebra": (ct, rings(9, 300, 300, 700, 40, 40, noise=30).astype(np.int16), None),
     "metal": (ct, ct(9, organ=3000), None),
     "CT that was never in Hounsfield units": (lambda seed: ct(seed, -1024) + 1024, ct(9, -1024) + 1024, None),
 }
