@@ -9,7 +9,10 @@ import pytest
 from segtui.data.rasters import open_raster
 from segtui.data.rasters.intensity import Intensity, sample_of
 from segtui.models.preprocessing import Preprocessing
-from tests.data.made import for_finetune, opened, refusal, write
+from segtui.workloads.evaluate.as_trained import open_as_trained
+from segtui.workloads.evaluate.options import EvaluateOptions
+from tests.data.made import Warnings, for_finetune, opened, refusal, write
+from tests.predictions import save_model
 
 ROWS, COLUMNS = np.ogrid[:64, :64]
 RADIUS = np.broadcast_to(np.hypot(ROWS - 32, COLUMNS - 30), (6, 64, 64))
@@ -214,3 +217,10 @@ def test_limits_and_samples_are_the_same_in_every_orientation(tmp_path):
 def test_stripped_unmeasured_and_blank_cases_have_usable_limits(values, limits):
     own = Intensity((0,), (0,), (0,), 1, True, (True,)).for_pixels(np.float32(values)[:, None], nodata=-9999)
     assert (*own.low, *own.high) == limits
+
+
+def test_evaluate_takes_the_scaling_of_its_model(tmp_path):
+    trained = opened(folder(tmp_path / "a", ct))
+    model = save_model(tmp_path / "model", trained.classes, intensity=trained.intensity, familiar=trained.familiar)
+    options = EvaluateOptions(model=str(model), data=folder(tmp_path / "b", lambda seed: ct(seed, organ=300)))
+    assert open_as_trained(options, Warnings())[1].intensity == trained.intensity != opened(tmp_path / "b").intensity
