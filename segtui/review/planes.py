@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -45,12 +46,13 @@ class Plane:
     def box(self, stored: Box) -> Box:
         """Where a box on one of the file's own slices lies in this plane, which must be such a slice."""
         top, left, height, width = stored
-        rows, columns = zip(self.pixel((0, top, left)), self.pixel((0, top + height - 1, left + width - 1)))  # noqa: B905
+        corners = self.pixel((0, top, left)), self.pixel((0, top + height - 1, left + width - 1))
+        rows, columns = zip(*corners, strict=True)
         return min(rows), min(columns), max(rows) - min(rows) + 1, max(columns) - min(columns) + 1
 
     def turned(self, cut: np.ndarray) -> np.ndarray:
         """[height, width, n] from [slices, rows, columns, n], of which the axis through the plane has length 1."""
-        return np.flip(cut.transpose(*self.axes, 3)[0], [axis for axis in (0, 1) if self.flips[axis]])
+        return np.flip(cut.transpose(*self.axes, 3)[0], tuple(axis for axis in (0, 1) if self.flips[axis]))
 
     def _flipped(self, row: int, column: int) -> tuple[int, int]:
         height, width = self.shape
@@ -63,10 +65,10 @@ def planes_through(entry: ScoredImage, voxel: Voxel | None = None) -> list[Plane
         return []
     size, spacing, at = (volume.slices, *entry.shape), volume.spacing or (1, 1, 1), voxel or volume.worst
 
-    def plane(name: str, axes: tuple[int, ...], *turning: object) -> Plane:
+    def plane(name: str, axes: Sequence[int]) -> Plane:
         through, down, across = axes
         sizes = (size[down], size[across]), (spacing[down], spacing[across])
-        return Plane(name, (through, down, across), at[through], *sizes, *turning)  # type: ignore[arg-type]
+        return Plane(name, (through, down, across), at[through], *sizes)
 
     if len(volume.axes) > 1 or volume.axes[0][0] == "T":
         return [plane("", (0, 1, 2))]
@@ -77,7 +79,7 @@ def planes_through(entry: ScoredImage, voxel: Voxel | None = None) -> list[Plane
         axes = tuple(max(towards.find(way), towards.find(_OPPOSITE[way])) for way in ways)
         flips = towards[axes[1]] != ways[1], towards[axes[2]] != ways[2]
         sides, ends = ("".join(_OPPOSITE[way] + way for way in some) for some in (ways[1:], towards[axes[0]]))
-        planes.append(plane(name, axes, flips, sides, ends))
+        planes.append(replace(plane(name, axes), flips=flips, sides=sides, ends=ends))
     return sorted(planes, key=lambda each: spacing[each.axes[0]] < _THICK * max(each.pixel_size))
 
 

@@ -62,7 +62,8 @@ def worst_cases(run: RunFolder) -> WorstCases | None:
 
 def _case(review: Review, entry: ScoredImage, flagged: bool) -> Case:
     plane = planes_through(entry)[0] if entry.volume else None
-    errors, pictures = Errors(review, entry, None, plane), {}
+    errors = Errors(review, entry, None, plane)
+    pictures: dict[str, str] = {}
     window, extents = (0, 0, *errors.shape), np.multiply(errors.shape, plane.pixel_size if plane else 1)
     height, width = (max(round(side * SIDE / max(extents)), 1) for side in extents)
     photo = Photo(review, entry, None, plane).crop(window, (width, height))

@@ -24,7 +24,7 @@ def position_bar(volume: Volume, plane: Plane, wrong: np.ndarray, width: int, co
     """`wrong` is [positions, kinds]. A cell shows the worst of its slices, and a click on it goes there."""
     count, totals = len(wrong), wrong.sum(axis=1)
     name = fit([ink(position_text(volume, plane), BOLD)], len(position_text(volume, plane.at(count - 1))) + 2)
-    first, last = plane.ends or ("", "")
+    first, last = plane.ends[:1], plane.ends[1:]
     before, after = [*name, ink(f"{first} 0 ".lstrip(), MUTED)], [ink(f" {count - 1} {last}".rstrip(), MUTED)]
     room = max(min(width - width_of(before + after), LONGEST), 1)
     cells, each = min(count, room), min(max(room // count, 1), 4)

@@ -102,8 +102,8 @@ def help_page(width: int, reviewing: bool = False) -> list[Line]:
     lines = _column(names, width)
     if width >= TWO_COLUMNS:
         lines = beside(_column(names[:3], half - 2), _column(names[3:], half), half)
-    parts = [("Review", _halves(REVIEW_KEYS, width)), ("Review of a volume", _halves(VOLUME_KEYS, width))]
-    parts.insert(len(parts) * reviewing, ("", lines))
+    review, volume = ("Review", _halves(REVIEW_KEYS, width)), ("Review of a volume", _halves(VOLUME_KEYS, width))
+    parts = [review, volume, ("", lines)] if reviewing else [("", lines), review]
     clicks = wrap("Tabs, rows and footer keys can be clicked. Hold shift to select text.", width, MUTED)
     return sections(*parts, ("", clicks))
 
