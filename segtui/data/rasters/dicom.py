@@ -24,6 +24,7 @@ from segtui.errors import InputError
 _FILES_TRIED = 16  # to tell the slices of a series from separate pictures
 _MOST_OFFSET = 0.2  # of a step between slices. Scanners may round positions to a tenth of a millimetre.
 _CONVERT = "Convert it to NIfTI, as dcm2niix does."
+_RUN_LENGTHS = b"1.2.840.10008.1.2.5"
 # Each value's tag, and that of the sequence which holds it in a file of many frames.
 _POSITION, _DIRECTIONS, _SPACING = (0x0020, 0x0032, 0x9113), (0x0020, 0x0037, 0x9116), (0x0028, 0x0030, 0x9110)
 _INTERCEPT, _SLOPE = (0x0028, 0x1052, 0x9145), (0x0028, 0x1053, 0x9145)
@@ -115,6 +116,8 @@ def _frames(path: Path) -> list[_Frame]:
     if len({*zip(values(_INTERCEPT, 1), values(_SLOPE, 1), strict=True)}) > 1:
         raise InputError(f"{path} rescales each of its frames differently, which segtui can't read.", _CONVERT)
     layout = rows, columns, reader.GetNumberOfComponents()
+    if layout[2] > 1 and dtype.itemsize > 1 and _RUN_LENGTHS in (raw or path.read_bytes())[:1024]:  # GDCM misreads it
+        raise InputError(f"{path} has deep colours in run lengths, which segtui can't read.", "Save it uncompressed.")
     about = text("0020|000e"), text("0008|0060"), "LOCALIZER" in text("0008|0008"), layout, dtype
     grids = zip(values(_POSITION, 3), values(_DIRECTIONS, 6), values(_SPACING, 2), strict=True)
     return [_Frame(path, number, *about, *grid) for number, grid in enumerate(grids)]
