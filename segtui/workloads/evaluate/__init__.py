@@ -13,7 +13,7 @@ WORKLOAD = Workload(
     run="segtui.workloads.evaluate.run:run",
     speed="images_per_s",
     quality=MAIN_SCORE,
-    headline=(MAIN_SCORE, "images"),
+    headline=(MAIN_SCORE, "volumes|images"),
     environment=lambda options: KEEP_FREED_MEMORY if options.model else {},
     own_model=True,
 )
