@@ -11,12 +11,18 @@ from segtui.errors import InputError
 
 @click.command("sample-data")
 @click.argument("folder", type=click.Path(path_type=Path))
-def sample_data(folder: Path) -> None:
+@click.option("--kind", type=click.Choice(["photos", "scans"]), default="photos", help="Photos, or MRI-like volumes.")
+def sample_data(folder: Path, kind: str) -> None:
     """Generate a small labelled dataset to try things on."""
-    from segtui.data.field import COUNTS, write_field
+    if kind == "scans":
+        from segtui.data.phantoms import COUNTS
+        from segtui.data.phantoms import write_phantoms as write
+    else:
+        from segtui.data.field import COUNTS
+        from segtui.data.field import write_field as write
 
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists, and is not an empty folder.", "Name a new one.")
-    write_field(folder)
-    click.echo(f"{folder / 'labelled'} has {COUNTS['train'] + COUNTS['val']} generated photos with their labels.")
+    write(folder)
+    click.echo(f"{folder / 'labelled'} has {COUNTS['train'] + COUNTS['val']} generated {kind} with their labels.")
     click.echo(f"{folder / 'new'} has {COUNTS['new']} more, with none.")
