@@ -17,6 +17,7 @@ from segtui.review.originals import Originals
 from segtui.review.photo import Photo
 from segtui.review.planes import planes_through, position_text
 from segtui.review.scan import Contrast
+from tests import scans
 from tests.review.volumes import patient, reviewed, stored
 
 ORIENTATIONS = [
@@ -128,3 +129,13 @@ def test_a_damaged_volume_is_named(tmp_path, change):
     with pytest.raises(InputError, match="damaged"):
         review = read_review(tmp_path)
         labels(review, review.images[0], planes_through(review.images[0])[0])
+
+
+@pytest.mark.parametrize("name", ["a.nrrd", "a.mha", "series"])
+def test_every_format_of_scan_opens_again_in_its_planes(tmp_path, name):
+    raster = open_raster(scans.save(tmp_path / name, scans.voxels(), scans.AXIAL))
+    review, entry = reviewed(tmp_path, raster, scans.labels(), scans.labels().clip(0, 1))
+    coronal = planes_through(entry)[1]
+    values = Originals(review.intensity).scan(entry).values(coronal, (0, 0, *coronal.shape))
+    np.testing.assert_array_equal(values[..., 0], scans.voxels()[::-1, coronal.position])
+    assert coronal.pixel_size == pytest.approx((2.5, 0.7))
