@@ -167,7 +167,7 @@ class Viewer(Panel):
             legend.append(layer_caption(request.entry, view.layer, as_tabs=True))
         said, room = remarks(painting, width), self._rows_below - len(legend)
         if len(said) > room:
-            said = [*said[: room - 1], cut([*said[room - 1], gap(2), *said[room], gap(width)], width)]
+            said = [*said[: room - 1], cut([*said[room - 1], gap(1), *said[room], gap(width)], width)]
         if room > len(said):
             legend += class_legend(request, width, room - len(said))
         return rows + [centred(line, width) for line in legend + said]

@@ -250,7 +250,8 @@ class ReviewPage(Horizontal, can_focus=True):
 
     def action_window(self, wider: int, higher: int) -> None:
         if shown := self._window():
-            width, level = self.viewer.view.contrast.levels or shown.levels
+            chosen = self.viewer.view.contrast  # ahead of what is shown, while a key is held down
+            width, level = chosen.levels if chosen.levels and chosen.in_hu == shown.is_ct else shown.levels
             whole = shown.presets[ALL_VALUES][0]
             width = min(max(width * WIDER**wider, whole / 10_000), whole * 100)
             self._set_contrast(levels=(width, level + higher * width * LEVEL_SHARE), in_hu=shown.is_ct)
