@@ -105,7 +105,11 @@ Place = Annotated[Path, Located("in dataset"), BeforeValidator(_place)]
 
 
 class LabelOptions(Options):
-    stored_defaults: ClassVar[dict[str, Any]] = {"group_by": "none", "intensity": "dataset"}
+    stored_defaults: ClassVar[dict[str, Any]] = {
+        "group_by": "none",
+        "intensity": "dataset",
+        "empty_slices": "background",
+    }
 
     data: ExistingPath | None = Field(None, description="A labelled dataset: its folder, COCO file or data.yaml.")
     val_data: ExistingPath | None = Field(None, description="Held-out data, in any of the same forms.")
@@ -129,6 +133,9 @@ class LabelOptions(Options):
     )
     mask_values: Literal["auto", "classes", "objects"] = Field(
         "auto", description="Whether a mask's values are classes, or number the objects of one class."
+    )
+    empty_slices: Literal["auto", "background", "unlabelled"] = Field(
+        "auto", description="Whether the slices of a volume that nobody painted on are background, or unlabelled."
     )
 
     @field_validator("bands")

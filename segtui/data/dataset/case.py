@@ -16,10 +16,10 @@ from segtui.data.classes import IGNORE
 from segtui.data.instances import Instances
 from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.listing import Labels
-from segtui.data.masks.coded import CodedMask
+from segtui.data.masks.coded import CodedMask, is_blank
 from segtui.data.rasters import Raster
 from segtui.data.rasters.geometry import Geometry
-from segtui.data.rasters.header import Window
+from segtui.data.rasters.header import Window, within
 from segtui.data.rasters.recent import recent
 from segtui.errors import InputError
 
@@ -48,6 +48,7 @@ class Case:
     labels: Sequence[Labels]  # of each slice
     counts: Sequence[LabelCounts]  # of each slice
     coco_id: str | None = None
+    painted: Sequence[np.ndarray] | None = None  # whether each slice, row and column is labelled, if only some are
 
     @property
     def path(self) -> Path:
@@ -117,7 +118,15 @@ class Slice:
     def read_labels(self, window: Window | None = None) -> np.ndarray:
         """int16 [h, w] of class ids and IGNORE."""
         coded = self._coded() if window is None else recent("coded", self.labels.path, self.labels, self._coded)
-        return coded.translated(self._class_ids(coded), np.int16, window)
+        ids = self._class_ids(coded)
+        labels = coded.translated(ids, np.int16, window)
+        if (painted := self.case.painted) and not painted[0][self.index]:
+            rows, columns = within(window, self.shape)
+            ids |= {code: IGNORE for code, marking in coded.markings.items() if is_blank(marking)}
+            return np.where(
+                painted[1][rows, None] | painted[2][columns], labels, coded.translated(ids, np.int16, window)
+            )
+        return labels
 
     def read_instances(self, *, or_classes: bool = False) -> Instances | None:
         """None where the labels do not tell objects apart, unless each class is then to count as one object."""

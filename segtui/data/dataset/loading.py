@@ -16,6 +16,7 @@ from segtui.data.dataset.case import Case
 from segtui.data.dataset.checks import find_warnings
 from segtui.data.dataset.copies import find_copies
 from segtui.data.dataset.dataset import Dataset
+from segtui.data.dataset.empty_slices import find_sparse, only_painted
 from segtui.data.dataset.groups import find_groups
 from segtui.data.dataset.no_data import no_data_values
 from segtui.data.dataset.numbering import values_are
@@ -69,7 +70,8 @@ def read_dataset(
             files[split] = scan(listing, lambda: report.step(advance=1))
     listings = {split: listings[split] for split in files}
     files = with_planes_numbered(files)
-    mapping = _map_classes(listings, [file for own in files.values() for file in own], options, known, void)
+    every = [file for own in files.values() for file in own]
+    sparse, mapping = find_sparse(every, _map_classes(listings, every, options, known, void), options.empty_slices)
     if strict and mapping.problems:
         raise next(iter(mapping.problems.values()))
 
@@ -80,7 +82,8 @@ def read_dataset(
     for split, cases in splits.items():
         for file, name, group in zip(files[split], names[split], groups[split], strict=True):
             counts = [one.counted(mapping) for one in file.contents]
-            cases.append(Case(name, group, file.raster, file.digest, mapping, file.labels, counts, file.item.coco_id))
+            case = Case(name, group, file.raster, file.digest, mapping, file.labels, counts, file.item.coco_id)
+            cases.append(only_painted(case, file) if id(file) in sparse else case)
     intensity, why = choose_intensity(list(files.values()), listings["train"].channel_names, mapping, options)
     familiar = Familiar.of((file.look for file in files["train"]), intensity)
     return Dataset(listings, mapping, intensity, splits, copies, familiar, grouping, why)

@@ -13,6 +13,7 @@ import numpy as np
 
 from segtui.data.dataset.contents import Contents, Tissue, read_contents
 from segtui.data.dataset.duplicates import THUMBNAIL_SIDE, make_thumbnail
+from segtui.data.dataset.sparse import Painting, Profiles
 from segtui.data.labels.listing import LabelledImage, Labels, Listing, check_size, refuse
 from segtui.data.labels.mask_files import ClassesAndObjects, MaskFile
 from segtui.data.masks.coded import grey
@@ -40,6 +41,7 @@ class ScannedFile:
     deep_pixels: np.ndarray | None  # a sample, [n, bands], if they have more than 8 bits
     look: Look  # without a band that is only transparency
     tissue: Tissue | None  # of any image but an ordinary picture
+    painting: Painting | None = None  # of a stack
 
     @property
     def bands(self) -> int:
@@ -148,7 +150,7 @@ def _decode(item: LabelledImage, raster: Raster, digest: str, labels: Sequence[L
     deep, step, count = raster.dtype != np.uint8, raster.step_for(512), -(-sampled // raster.slices)
     random, for_tissue = np.random.default_rng(0), np.random.default_rng(1)
     parts, spread, tissues, contents, thumbnail = [], [], [], [], b""
-    transparent = not deep and raster.bands == 4
+    transparent, profiles = not deep and raster.bands == 4, Profiles(raster) if raster.is_stack else None
     for index, one in enumerate(labels):
         pixels = without_nodata(raster.read_every(step, index), raster.geometry.nodata)
         if not raster.is_stack:
@@ -162,6 +164,9 @@ def _decode(item: LabelledImage, raster: Raster, digest: str, labels: Sequence[L
         contents.append(read_contents(one, coded := one.coded()))
         check_size(raster.path, raster.shape, item.labels.path, contents[-1].shape)
         tissues.append(Tissue.of(pixels, coded, step, -(-count // 4), for_tissue))
+        if profiles:
+            profiles.add(index, coded)
     look = Look.of(np.concatenate(spread)[:, : 3 if transparent else None], deep)
     deep_pixels, tissue = np.concatenate(parts) if deep else None, Tissue.joined(tissues)
-    return ScannedFile(item, raster, digest, labels, contents, thumbnail, deep_pixels, look, tissue)
+    painting = profiles.painting(labels) if profiles else None
+    return ScannedFile(item, raster, digest, labels, contents, thumbnail, deep_pixels, look, tissue, painting)

@@ -86,6 +86,7 @@ class _Mapper:
         self.marks = marks_of([marking for marking in self.files if marking.name is None], table)
         self.objects = objects if self.marks else False  # drawn shapes have names, and no values to read
         self.masks = [(path, {self.marks[one] for one in markings if one in self.marks}) for path, markings in masks]
+        self.counts = masks
         self.pixels: Counter[int | Colour] = Counter()
         for _, markings in masks:
             for marking in markings.keys() & self.marks.keys():
@@ -232,7 +233,7 @@ class _Mapper:
         rare = 2 * len(with_others) <= len(with_top) and pixels < white
         specks = 4 * pixels < white and 10 * pixels < self.pixels[0]  # scribbles have about as much of each class
         apart = len(others) == 1 and with_top.isdisjoint(with_others)
-        if not (apart or ((rare or specks) and len(self.entries) <= 2)):
+        if not (apart or ((rare or specks) and len(self.entries) <= 2)) or self._fills_a_volume(top, others):
             return False
         first, other = (self.masks[min(places)][0] for places in (with_top, with_others))
         shown = ", ".join(map(str, others[:20]))
@@ -243,6 +244,16 @@ class _Mapper:
             f"ignore={shown.replace(' ', '')} if those are slips, or ignore={top} if it is unlabelled.",
         )
         return True
+
+    def _fills_a_volume(self, top: int, others: Sequence[int | Colour]) -> bool:
+        """Whether it takes whole slices or most of a volume that has other labels, as between painted slices."""
+        for _, own in itertools.groupby(self.counts, key=lambda mask: mask[0]):
+            slices = [Counter({self.marks.get(one): n for one, n in pixels.items()}) for _, pixels in own]
+            total = sum(slices, Counter())
+            fills = 2 * total[top] >= total.total() or any(one.keys() == {top} for one in slices)
+            if len(slices) > 1 and fills and total[0] and not total.keys().isdisjoint(others):
+                return True
+        return False
 
     def _colours(self, colours: list[Colour]) -> dict[int | Colour, int]:
         entries = self.table.entries

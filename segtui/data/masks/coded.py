@@ -77,6 +77,13 @@ class CodedMask:
         return out
 
 
+def is_blank(marking: Marking) -> bool:
+    """Whether it is what labels hold before anybody paints on them."""
+    return marking == UNCOVERED or (
+        marking.name is None and (marking.value == 0 or marking == Marking(None, (0, 0, 0)))
+    )
+
+
 def grey(value: int) -> Marking:
     return Marking(value, (value, value, value) if 0 <= value <= 255 else None)
 

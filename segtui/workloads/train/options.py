@@ -48,5 +48,7 @@ class TrainOptions(LabelOptions):
             yield "random-weights", "The encoder's weights are random, so scores are far below what it can reach."
 
     def checkpoint_facts(self) -> dict[str, Any]:
-        labels = self.model_dump(mode="json", include={"classes", "ignore", "bands", "mask_values", "group_by"})
+        labels = self.model_dump(
+            mode="json", include={"classes", "ignore", "bands", "mask_values", "group_by", "empty_slices"}
+        )
         return {"training": {"model": self.model, "weights": self.weights, "seed": self.seed}, "labels": labels}
