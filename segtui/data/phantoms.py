@@ -53,7 +53,7 @@ def draw_phantom(rng: np.random.Generator, *, with_lesion: bool) -> tuple[np.nda
     lesion = [(5, rng.normal(_PARTS[3][1], 0.07), (0.12, 0.14, 0.14), 0.95)] * with_lesion
     image, labels = np.zeros(_SHAPE), np.zeros(_SHAPE, np.uint8)
     for label, centre, radii, brightness in (*_PARTS, *lesion):
-        moved = bent - centre - rng.normal(0, 0.025 if label else 0.008, 3)
+        moved = bent - np.asarray(centre) - rng.normal(0, 0.025 if label else 0.008, 3)
         distance = np.linalg.norm(moved / radii, axis=-1) / (rng.uniform(0.88, 1.1) if label else 1)
         cover = np.clip(0.5 + (1 - distance) * min(radii) / 0.05, 0, 1)  # edges are soft, as in a scan
         image += cover * (brightness * rng.uniform(0.95, 1.05) - image)

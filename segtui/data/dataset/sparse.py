@@ -47,7 +47,7 @@ class Profiles:
         in_space = len(axes) <= 1 and axes != ["T"]
         if in_space and (found := self._sheets(labels)):
             return found
-        extents = [np.count_nonzero(areas) for areas in self.areas] * self.spacing
+        extents = self.spacing * [np.count_nonzero(areas) for areas in self.areas]
         thinnest = extents.argmin() if in_space else 0
         planes = [(areas > 0) & (axis == thinnest) for axis, areas in enumerate(self.areas)]
         return Painting(planes, np.zeros_like(self.areas[0]))
