@@ -34,8 +34,8 @@ from segtui.models.semantic.loading import load_semantic
 
 torch.set_num_threads(int(sys.argv[1]))
 model = load_semantic(sys.argv[2])
-images = [Tiles(model, *as_reader(read_image(path), None)) for path in sys.argv[3:]]
-tensors = [image.pixels(*place) for image in images for place in image.places()]
+images = [Tiles(model, *as_reader(read_image(path), None), model.preprocessing.intensity) for path in sys.argv[3:]]
+tensors = [image.pixels(place) for image in images for place in image.places()]
 start = time.perf_counter()
 with torch.inference_mode():
     for tensor in tensors:

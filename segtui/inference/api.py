@@ -23,18 +23,21 @@ Given = str | os.PathLike[str] | np.ndarray | Image.Image
 
 
 class Model:
-    """An image is a path, a Pillow image, or an array [H, W] or [H, W, bands] in the type that its file would have."""
+    """An image is a path, a Pillow image, or an array [H, W] or [H, W, bands] in the type that its file would have.
+
+    For a model of volumes, an array may also be [D, H, W] or [D, H, W, bands].
+    """
 
     def __init__(self, name: str, device: str, allow_unlike: bool = False) -> None:
         self._expected = preprocessing_of(name, allow_unlike)
-        self._predictor = open_predictor(name, select_device(parse_device(device)))
+        self._predictor = open_predictor(name, select_device(parse_device(device)), allow_unlike=allow_unlike)
         self.classes: tuple[Class, ...] = self._predictor.classes
 
     def predict(self, image: Given) -> np.ndarray:
         """int16 class ids: [H, W], or [frames, H, W] for the path of a stack or a clip."""
         maps, single = [], True
         for frame in self._frames(image):
-            labels = self._predictor.predict(frame.read, frame.shape, confidence=False).labels
+            labels = self._predictor.predict(frame, confidence=False).labels
             maps.append(labels.astype(np.int16, copy=False))
             single = frame.index is None
         if len({one.shape for one in maps}) > 1:
@@ -45,7 +48,7 @@ class Model:
 
     def predictions(self, image: Given) -> Iterator[Prediction]:
         """Each frame's `labels`, with its `confidence`, `uncertainty` and `instances` where the model has them."""
-        return (self._predictor.predict(frame.read, frame.shape) for frame in self._frames(image))
+        return (self._predictor.predict(frame) for frame in self._frames(image))
 
     def _frames(self, image: Given) -> Iterator[Frame]:
         if isinstance(image, str | os.PathLike):
@@ -54,16 +57,22 @@ class Model:
             plain = image.mode.startswith(("I", "F")) or image.mode == "L"
             image = ImageOps.exif_transpose(image if plain else image.convert("RGB"))
         pixels = np.asarray(image)
-        if pixels.ndim not in (2, 3) or not pixels.size or pixels.dtype.kind not in "uif":
+        expected = self._expected
+        if pixels.ndim not in (2, 3, 4 if expected.grid else 3) or not pixels.size or pixels.dtype.kind not in "uif":
             raise InputError(
                 f"An array of {pixels.dtype} and shape {list(pixels.shape)} is not an image.",
                 "Give one image as numbers of shape [H, W] or [H, W, bands].",
             )
-        pixels = np.atleast_3d(pixels)
-        if refusal := self._expected.refusal("The image", every_few(pixels), deep=pixels.dtype != np.uint8):
+        expected.require_no_geometry("An array")
+        is_grey = pixels.ndim == 2 or (
+            expected.grid and pixels.ndim == 3 and pixels.shape[2] != expected.intensity.source_bands
+        )
+        pixels = pixels[..., None] if is_grey else pixels
+        sample = every_few(pixels.reshape(-1, *pixels.shape[-2:]))
+        if refusal := expected.refusal("The image", sample, deep=pixels.dtype != np.uint8):
             raise refusal
         read, shape = as_reader(pixels, None)
-        return iter([Frame(None, shape, read, self._expected.intensity)])
+        return iter([Frame(None, shape, read, expected.intensity.for_pixels(pixels))])
 
 
 def load_model(model: str | os.PathLike[str], device: str = "auto", *, allow_unlike: bool = False) -> Model:

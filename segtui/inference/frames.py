@@ -30,9 +30,11 @@ MOST_PIXELS = 1_000_000_000  # its class map is held whole
 @dataclass(frozen=True)
 class Frame:
     index: int | None  # counted on through all the series of a file; None for an image that stands alone
-    shape: tuple[int, int]
+    shape: tuple[int, int]  # with a depth before these, for an array that holds a volume
     read: Reader
-    intensity: Intensity
+    intensity: Intensity  # of its own case
+    raster: Raster | None = None  # for a model that needs the slices around it
+    slice: int = 0
 
     def photo(self, most_pixels: int = MOST_PIXELS) -> tuple[np.ndarray, int]:
         """uint8 RGB for people, and the factor by which it is smaller than the frame."""
@@ -48,6 +50,7 @@ class Source:
         if self.path.is_dir() and not dicom_files(self.path, 1):
             raise InputError(f"{self.path} is a folder.", "List the images or clips in it.")
         if _is_clip(self.path):
+            expected.require_no_geometry(self.path)
             self.video = video_info(self.path)
             self.count, self.pixels = self.video.frames or 1, 0
             return
@@ -57,6 +60,10 @@ class Source:
         self.count, self.pixels = sum(one.slices for one in self.series), height * width
         if self.pixels > MOST_PIXELS:
             raise InputError(f"{self.path} is {width}x{height} pixels.", "The limit is a billion: cut it into tiles.")
+        self._held = self.pixels  # of one frame
+        if expected.grid:  # a volume is held whole
+            volumes = [each for one in self.series for each in expected.grid.volumes(one, expected.allow_unlike)]
+            self.pixels = max(math.prod(volume.shape) for volume in volumes)
 
     @property
     def is_single(self) -> bool:
@@ -76,17 +83,18 @@ class Source:
             if all(refusals):  # one familiar frame is enough, as a clip may open on a title or a fade
                 refusals.append(self._expected.refusal(self.path, every_few(pixels, 128), deep=False))
             read, shape = as_reader(pixels, None)
-            yield Frame(index, shape, read, self._intensity)
+            yield Frame(index, shape, read, self._intensity.for_pixels(pixels))
         if all(refusals) and (refusal := next(iter(refusals), None)):
             raise refusal
 
     def _of_raster(self, raster: Raster, start: int) -> Generator[Frame, None, None]:
-        deep, small = raster.dtype != np.uint8, self.pixels <= LARGE_PIXELS
+        deep, small = raster.dtype != np.uint8, self._held <= LARGE_PIXELS
         try:
             stretch = self._intensity.for_showing(raster) if self._expected.stretches and deep else None
             # A huge picture is decoded now, so that its class map can take the memory that the decoder frees.
             first = raster.read(0, None if small else (0, 0, 1, 1))
             self._check(raster, first if small and self.is_single else None)
+            intensity = self._intensity.for_raster(raster)
 
             def read(index: int, window: Window | None = None) -> np.ndarray:
                 raw = first if small and not index else raster.read(index, window)
@@ -94,7 +102,7 @@ class Source:
 
             for index in range(raster.slices):
                 reader = as_reader(read(index), None)[0] if small else partial(read, index)
-                yield Frame(None if self.is_single else start + index, raster.shape, reader, self._intensity)
+                yield Frame(None if self.is_single else start + index, raster.shape, reader, intensity, raster, index)
         finally:
             forget_recent()
 

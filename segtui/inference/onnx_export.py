@@ -48,7 +48,7 @@ class Whole(nn.Module):
         if steps.scale == 1 and not to_own_size:
             return self._objective.decode_in_graph(self.network(pixels))
         shape, mode = pixels.shape[2:], "bicubic" if steps.cubic else "bilinear"
-        scaled = functional.interpolate(pixels, steps.scaled_shape(*shape), mode=mode, antialias=True)
+        scaled = functional.interpolate(pixels, steps.scaled_shape(shape), mode=mode, antialias=True)
         outputs = self.network(scaled.clamp(0, 1))
         # Antialiasing matters only where the outputs shrink, which with a fixed scale is known beforehand.
         outputs = functional.interpolate(outputs, shape, mode="bilinear", antialias=steps.scale > 1 or to_own_size)
@@ -135,7 +135,7 @@ def _difference(model: SemanticModel, session: Any, image: np.ndarray) -> float:
         expected[:, *place] = model.objective.decode_in_graph(outputs[None])[1][0].numpy()
 
     steps = model.preprocessing
-    untiled = replace(model, preprocessing=replace(steps, tile=max(steps.scaled_shape(*image.shape[:2])) + steps.tile))
+    untiled = replace(model, preprocessing=replace(steps, tile=max(steps.scaled_shape(image.shape[:2])) + steps.tile))
     ours, ranked = predict(untiled, image, on_outputs=keep).labels, np.sort(expected, 0)
     difference = float(np.abs(probabilities - expected).max())
     if not difference <= MOST_DIFFERENCE or (labels != ours)[ranked[-1] - ranked[-2] > 2 * MOST_DIFFERENCE].any():

@@ -5,28 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from segtui.data.instances import Instances
-from segtui.data.rasters.header import Window, strips
+from segtui.data.rasters.header import strips
 from segtui.data.rasters.intensity import Intensity
+from segtui.data.volume import within_box
 
-Reader = Callable[[Window], np.ndarray]
-Pixels = np.ndarray | Reader  # [H, W, bands] in the file's own type, or a way to read any window of that
+Reader = Callable[[Any], np.ndarray]  # of a `Window`, or of a volume's `Box`
+Pixels = np.ndarray | Reader  # [H, W, bands] or [D, H, W, bands] in the file's own type, or a way to read any part
 
 
-def as_reader(raw: Pixels, shape: tuple[int, int] | None) -> tuple[Reader, tuple[int, int]]:
+def as_reader(raw: Pixels, shape: tuple[int, ...] | None) -> tuple[Reader, Any]:
+    """Also gives the shape without the bands."""
     if callable(raw):
         assert shape is not None, "A reader needs the image's shape."
         return raw, shape
-
-    def read(window: Window) -> np.ndarray:
-        top, left, height, width = window
-        return raw[top : top + height, left : left + width]
-
-    return read, (raw.shape[0], raw.shape[1])
+    return lambda box: raw[within_box(box)], raw.shape[: 3 if raw.ndim == 4 else 2]
 
 
 def reduced_photo(
@@ -47,7 +45,7 @@ def reduced_photo(
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    labels: np.ndarray  # int16 [H, W] of class ids. It may be uint8 if no confidence was asked for.
+    labels: np.ndarray  # int16 [H, W] or [D, H, W] of class ids. It may be uint8 if there is no confidence.
     confidence: np.ndarray | None = None  # float16 [H, W], of the winning class. None if not asked for, or not known.
     uncertainty: float | None = None  # from 0 to 1, for ranking the images of one model
     instances: Instances | None = None  # None from a model that does not tell objects apart

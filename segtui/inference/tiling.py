@@ -6,22 +6,33 @@ does not grow with channels times pixels, as it does in MONAI's sliding window.
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
+from segtui.data.classes import IGNORE
+from segtui.data.rasters.intensity import Intensity
+from segtui.data.volume import Triple
 from segtui.inference.prediction import Pixels, Prediction, Reader, as_reader
 from segtui.inference.resampling import Resampler
 from segtui.models.precision import autocast, choose_precision
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.objective import Place
 
-OVERLAP_SHARE = 1 / 8
-CARRIED_BYTES = 128 << 20  # of overlaps that wait for the next row of tiles
+if TYPE_CHECKING:
+    from segtui.data.dataset import Sample
+
+OVERLAP_SHARE, OVERLAP_SHARE_3D = 1 / 8, 1 / 4
+CARRIED_BYTES = 128 << 20  # of overlaps that wait for the next row or layer of tiles
 STRIP_VALUES = {"cpu": 1 << 22, "cuda": 1 << 26, "mps": 1 << 24}  # full-size pixels or outputs at a time
+
+Extent = Sequence[range]  # the rows and columns of a part of an image, after the depth if it is a volume
+OnOutputs = Callable[[Place, torch.Tensor], None]
 
 
 @dataclass(frozen=True)
@@ -34,8 +45,8 @@ class Axis:
     overlap: int
 
     @classmethod
-    def cut(cls, size: int, tile: int) -> Axis:
-        overlap = max(round(tile * OVERLAP_SHARE), 2)
+    def cut(cls, size: int, tile: int, overlap_share: float = OVERLAP_SHARE) -> Axis:
+        overlap = max(round(tile * overlap_share), 2)
         count = max(math.ceil((size - overlap) / (tile - overlap)), 1)
         stride = max(math.ceil((size - overlap) / count), 1)
         return cls(size, count, stride, overlap)
@@ -52,108 +63,167 @@ class Axis:
         return ((torch.linspace(0, 1, self.overlap, device=device) - 1 / 8) * 4 / 3).clamp(0, 1)
 
 
-@torch.no_grad()
 def predict(
     model: SemanticModel,
     raw: Pixels,
-    shape: tuple[int, int] | None = None,
+    shape: tuple[int, ...] | None = None,
     *,
     confidence: bool = True,
-    on_outputs: Callable[[Place, torch.Tensor], None] | None = None,
+    on_outputs: OnOutputs | None = None,
 ) -> Prediction:
-    """`raw` is [H, W, bands] in the file's own type, or a reader of windows of an image of this `shape`.
-
-    `confidence=False` saves memory. `on_outputs` is shown each part of the image with the network's outputs there.
-    """
-    read, shape = as_reader(raw, shape)
-    return Prediction(*model.objective.decode(Tiles(model, read, shape).outputs(on_outputs), shape, confidence))
+    """For pixels that come with no file. See `Tiles.predict`."""
+    intensity = model.preprocessing.intensity
+    intensity = intensity if callable(raw) else intensity.for_pixels(np.atleast_3d(raw))
+    return Tiles(model, *as_reader(raw, shape), intensity).predict(confidence, on_outputs)
 
 
 class Tiles:
-    """One image's way through the network. Tiles are counted in pixels of the scaled image."""
+    """The way of one image or volume through the network. Tiles are counted in pixels of the scaled image.
 
-    def __init__(self, model: SemanticModel, read: Reader, shape: tuple[int, int]) -> None:
-        self._model, self._read, self._shape = model, read, shape
-        self._preprocessing, self._device = model.preprocessing, model.device
+    `intensity` is that of this case. A volume comes with its axes turned to the model's, and with its `spacing`. For a
+    network of slices, its tiles are one slice deep, and have no axis of depth once they are read.
+    """
+
+    def __init__(
+        self,
+        model: SemanticModel,
+        read: Reader,
+        shape: tuple[int, ...],
+        intensity: Intensity,
+        spacing: Triple | None = None,
+    ) -> None:
+        self._model, self._read, self._shape, self._intensity = model, read, shape, intensity
+        self._preprocessing, self._device, grid = model.preprocessing, model.device, model.preprocessing.grid
         self._strip_values = STRIP_VALUES.get(self._device.type, STRIP_VALUES["cpu"])
-        self._scaled_shape = model.preprocessing.scaled_shape(*shape)
-        self._rows, self._columns = (Axis.cut(side, model.preprocessing.tile) for side in self._scaled_shape)
+        self.scaled_shape = model.preprocessing.scaled_shape(shape, spacing)
+        self._offsets = grid.neighbour_offsets(spacing) if grid and grid.neighbours is not None else None
+        self._axes = self._cut(model.preprocessing.tile)
 
-    def places(self) -> list[tuple[range, range]]:
-        """The rows and columns of each tile."""
-        rows, columns = self._rows, self._columns
-        return [(rows.tile(row), columns.tile(column)) for row in range(rows.count) for column in range(columns.count)]
+    @classmethod
+    def of(cls, model: SemanticModel, sample: Sample) -> Tiles:
+        intensity = model.preprocessing.intensity.for_raster(sample.raster)
+        return cls(model, sample.read_raw, sample.shape, intensity, sample.spacing)
 
-    def pixels(self, rows: range, columns: range) -> torch.Tensor:
-        """float32 [1, bands, rows, columns]. A large image that shrinks to one tile is never held whole as floats."""
+    @torch.no_grad()
+    def predict(self, confidence: bool = True, on_outputs: OnOutputs | None = None) -> Prediction:
+        """`confidence=False` saves memory. `on_outputs` is shown each part of the image with the outputs there."""
+        return Prediction(*self._model.objective.decode(self._outputs(on_outputs), self._shape, confidence))
+
+    def places(self, tile: int | None = None) -> list[Extent]:
+        axes = self._cut(tile) if tile else self._axes
+        return list(itertools.product(*([axis.tile(index) for index in range(axis.count)] for axis in axes)))
+
+    def pixels(self, place: Extent) -> torch.Tensor:
+        """float32 [1, channels, ...]."""
+        if self._offsets is None:
+            return self._resized(place)
+        depths = (min(max(place[0].start + offset, 0), self._shape[0] - 1) for offset in self._offsets)
+        return torch.cat([self._resized([range(depth, depth + 1), *place[1:]])[:, :, 0] for depth in depths], 1)
+
+    def labels(self, read_labels: Reader, place: Extent) -> np.ndarray:
+        """The label under the centre of each of a tile's pixels."""
+        under = [
+            ((np.arange(part.start, part.stop) + 0.5) * full / scaled).astype(np.int64)
+            for part, full, scaled in zip(place, self._shape, self.scaled_shape, strict=True)
+        ]
+        labels = read_labels(_box([range(one[0], one[-1] + 1) for one in under]))
+        under = [one - one[0] for one in under]
+        if labels.ndim == 3 and labels.min() == IGNORE:
+            under = [_to_labelled(one, np.moveaxis(labels, dim, 0)) for dim, one in enumerate(under)]
+        labels = labels[np.ix_(*under)]
+        return labels if self._offsets is None else labels[0]
+
+    def _cut(self, tile: int) -> list[Axis]:
+        if self._offsets is not None:
+            depth, *sides = self.scaled_shape
+            return [Axis(depth, depth, 1, 0), *(Axis.cut(side, tile) for side in sides)]
+        share = OVERLAP_SHARE_3D if len(self._shape) == 3 else OVERLAP_SHARE
+        return [Axis.cut(side, tile, share) for side in self.scaled_shape]
+
+    def _resized(self, place: Extent) -> torch.Tensor:
+        """A large image that shrinks to one tile is never held whole as floats."""
         cubic = self._preprocessing.cubic
-        down, across = (Resampler(*sides, cubic) for sides in zip(self._shape, self._scaled_shape, strict=True))
-        wide, parts = across.sources(columns), []
-        for strip in _parts(rows, int(self._strip_values / len(wide) * min(down.new_size / down.size, 1))):
-            high = down.sources(strip)
-            pixels = self._preprocessing.intensity.apply(self._read((high.start, wide.start, len(high), len(wide))))
-            image = torch.from_numpy(pixels).to(self._device)
-            parts.append(across(down(image, 0, high.start, strip), 1, wide.start, columns))
-        scaled = torch.cat(parts).permute(2, 0, 1)[None]
+        first, *others = (Resampler(*sides, cubic) for sides in zip(self._shape, self.scaled_shape, strict=True))
+        wide, parts = [one.sources(part) for one, part in zip(others, place[1:], strict=True)], []
+        at_once = self._strip_values / math.prod(map(len, wide)) * min(first.new_size / first.size, 1)
+        for strip in _parts(place[0], int(at_once)):
+            sources = [first.sources(strip), *wide]
+            raw = self._read(_box(sources))
+            pixels = self._intensity.apply(raw.reshape(len(raw), math.prod(map(len, wide)), -1))
+            image = torch.from_numpy(pixels).to(self._device).unflatten(1, [len(part) for part in wide])
+            for dim, (resample, wanted) in enumerate(zip((first, *others), (strip, *place[1:]), strict=True)):
+                image = resample(image, dim, sources[dim].start, wanted)
+            parts.append(image)
+        scaled = torch.cat(parts).movedim(-1, 0)[None]
         return scaled.clamp_(0, 1) if cubic else scaled
 
-    def labels(self, read_labels: Reader, rows: range, columns: range) -> np.ndarray:
-        """The label under the centre of each of a tile's pixels."""
-        down, across = (
-            ((np.arange(part.start, part.stop) + 0.5) * full / scaled).astype(np.int64)
-            for part, full, scaled in zip((rows, columns), self._shape, self._scaled_shape, strict=True)
-        )
-        window = int(down[0]), int(across[0]), int(down[-1] - down[0] + 1), int(across[-1] - across[0] + 1)
-        return read_labels(window)[np.ix_(down - down[0], across - across[0])]
-
-    def outputs(self, show: Callable[[Place, torch.Tensor], None] | None) -> Iterator[tuple[Place, torch.Tensor]]:
+    def _outputs(self, show: OnOutputs | None) -> Iterator[tuple[Place, torch.Tensor]]:
         """Strips of the image with the network's outputs at full size, for every pixel once."""
-        parts, (height, width) = self._blended(), self._scaled_shape
+        parts, shape = self._blended(), self.scaled_shape
         if self._preprocessing.size:
-            whole = self._of_tile(0, 0)
-            height, width = whole.shape[1:]
-            parts = iter([(range(height), range(width), whole)])
-        down, across = Resampler(height, self._shape[0]), Resampler(width, self._shape[1])
-        for own_rows, own_columns, values in parts:
-            rows = range(down.first_from(own_rows.start), down.first_from(own_rows.stop))
-            columns = range(across.first_from(own_columns.start), across.first_from(own_columns.stop))
-            for strip in _parts(rows, self._strip_values // (len(values) * max(len(columns), 1))) if columns else ():
-                needed = down.sources(strip)
-                first = max(needed.start, own_rows.start)
-                part = values[:, first - own_rows.start : needed.stop - own_rows.start]
+            whole = self._of_tile((0, 0))
+            parts, shape = iter([([range(side) for side in whole.shape[1:]], whole)]), whole.shape[1:]
+        axes = [Resampler(*sides) for sides in zip(shape, self._shape, strict=True)]
+        order = (1, 0) if len(axes) == 2 else (0, 2, 1)  # a strip of a volume is few slices, so those come first
+        for own, values in parts:
+            ends = zip(axes, own, strict=True)
+            first, *others = (range(axis.first_from(part.start), axis.first_from(part.stop)) for axis, part in ends)
+            if not all(others):
+                continue
+            for strip in _parts(first, self._strip_values // (len(values) * math.prod(map(len, others)))):
+                needed, wanted = axes[0].sources(strip), (strip, *others)
+                starts = [max(needed.start, own[0].start), *(part.start for part in own[1:])]
+                part = values[:, starts[0] - own[0].start : needed.stop - own[0].start]
+                for dim in order:
+                    part = axes[dim](part, dim + 1, starts[dim], wanted[dim])
                 # Contiguous, since reducing over channels takes longer when they are the innermost axis.
-                part = down(across(part, 2, own_columns.start, columns), 1, first, strip).contiguous()
-                place = np.s_[strip.start : strip.stop, columns.start : columns.stop]
+                place, part = tuple(slice(one.start, one.stop) for one in wanted), part.contiguous()
                 if show:
                     show(place, part)
                 yield place, part
 
-    def _blended(self) -> Iterator[tuple[range, range, torch.Tensor]]:
-        """Each tile's own part, with one more row and column to interpolate towards, which the fade leaves alone."""
-        rows, columns = self._rows, self._columns
-        fade_down, fade_across = rows.fade(self._device)[:, None], columns.fade(self._device)
-        carried = 4 * len(self._model.objective.outputs) * rows.overlap * columns.stride
+    def _blended(self) -> Iterator[tuple[Extent, torch.Tensor]]:
+        """Each tile's own part, with one more pixel each way to interpolate towards, which the fade leaves alone."""
+        *leading, last = axes = self._axes
+        fades = [axis.fade(self._device).view(-1, *[1] * (len(leading) - dim)) for dim, axis in enumerate(axes)]
+        overlaps = max(axis.overlap * math.prod(one.size for one in leading[n + 1 :]) for n, axis in enumerate(leading))
+        carried = 4 * len(self._model.objective.outputs) * overlaps * last.stride
         # With many channels a wide image goes in upright panels, each of which repeats the tiles to its left.
-        for panel in _parts(range(columns.count), max(CARRIED_BYTES // carried, 4)):
-            above: dict[int, torch.Tensor] = {}
-            for row in range(rows.count):
-                left = self._of_tile(row, panel.start - 1)[:, :, columns.stride :].clone() if panel.start else None
-                for column in panel:
-                    values = self._of_tile(row, column)
-                    if left is not None:
-                        values[:, :, : columns.overlap].lerp_(left, 1 - fade_across)
-                    left = values[:, :, columns.stride :].clone()
-                    values = values[:, :, : len(columns.own(column)) + 1]
-                    if row:
-                        values[:, : rows.overlap].lerp_(above.pop(column), 1 - fade_down)
-                    if row + 1 < rows.count:
-                        above[column] = values[:, rows.stride :].clone()
-                    yield rows.own(row), columns.own(column), values[:, : len(rows.own(row)) + 1]
+        for panel in _parts(range(last.count), max(CARRIED_BYTES // carried, 4)):
+            waiting: dict[tuple[int, ...], torch.Tensor] = {}  # by axis, and by the tile's place along later axes
+            columns = range(max(panel.start - 1, 0), panel.stop)
+            for tile in itertools.product(*(range(axis.count) for axis in leading), columns):
+                values = self._of_tile(tile)
+                if tile[-1] not in panel:
+                    waiting[len(leading),] = values[..., last.stride :].clone()
+                    continue
+                for dim in reversed(range(len(axes))):
+                    axis, index, key = axes[dim], tile[dim], (dim, *tile[dim + 1 :])
+                    if index and axis.overlap:
+                        values.narrow(dim + 1, 0, axis.overlap).lerp_(waiting.pop(key), 1 - fades[dim])
+                    if index + 1 < axis.count and axis.overlap:
+                        waiting[key] = values.narrow(dim + 1, axis.stride, axis.overlap).clone()
+                    values = values.narrow(dim + 1, 0, min(len(axis.own(index)) + 1, values.shape[dim + 1]))
+                yield [axis.own(index) for axis, index in zip(axes, tile, strict=True)], values
 
-    def _of_tile(self, row: int, column: int) -> torch.Tensor:
-        pixels = self.pixels(self._rows.tile(row), self._columns.tile(column))
+    def _of_tile(self, tile: Sequence[int]) -> torch.Tensor:
+        pixels = self.pixels([axis.tile(index) for axis, index in zip(self._axes, tile, strict=True)])
         with autocast(choose_precision("auto", self._device), self._device):
-            return self._model.network(pixels)[0].float()
+            values = self._model.network(pixels)[0].float()
+        return values if self._offsets is None else values[:, None]
+
+
+def _to_labelled(under: np.ndarray, planes: np.ndarray) -> np.ndarray:
+    """A volume that is labelled in a few planes must keep them as it shrinks, so each is taken for its nearest."""
+    counts, chosen = np.array([np.count_nonzero(plane != IGNORE) for plane in planes]), under.copy()
+    for plane in np.setdiff1d(np.flatnonzero(counts), under).tolist():
+        if counts[plane] > 2 * counts[chosen[nearest := np.abs(under - plane).argmin()]]:
+            chosen[nearest] = plane
+    return chosen
+
+
+def _box(extent: Extent) -> tuple[int, ...]:
+    return (*(part.start for part in extent), *map(len, extent))
 
 
 def _parts(whole: range, length: int) -> list[range]:

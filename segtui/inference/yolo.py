@@ -14,7 +14,8 @@ from segtui.data.instances import Instances
 from segtui.data.rasters.header import strips
 from segtui.data.rasters.intensity import Intensity
 from segtui.data.rle import RunMask
-from segtui.inference.prediction import Pixels, Prediction, as_reader, reduced_photo
+from segtui.inference.frames import Frame
+from segtui.inference.prediction import Prediction, reduced_photo
 from segtui.models.yolo.library import load_segmentation_model
 
 DEFAULT_CONF = 0.25
@@ -37,9 +38,8 @@ class YoloPredictor:
         self._arguments |= {"retina_masks": True, "verbose": False, "save": False}
 
     @torch.inference_mode()
-    def predict(self, raw: Pixels, shape: tuple[int, int] | None = None, *, confidence: bool = True) -> Prediction:
-        read, shape = as_reader(raw, shape)
-        photo, step = reduced_photo(read, shape, Intensity(), MOST_PIXELS)
+    def predict(self, frame: Frame, *, confidence: bool = True, progress: object = None) -> Prediction:
+        (photo, step), shape = reduced_photo(frame.read, frame.shape, Intensity(), MOST_PIXELS), frame.shape
         result = self._model.predict(source=np.ascontiguousarray(photo[..., ::-1]), **self._arguments)[0]
         if self._model.task == "segment":
             return Prediction.of_instances(_instances(result, step, shape))

@@ -131,7 +131,7 @@ class EmbeddingCache:
     def put(self, digest: str, embeddings: Sequence[torch.Tensor]) -> bool:
         """Whether there was room."""
         # Channels last, which is how the decoder reads them.
-        stored = [level.permute(0, 2, 3, 1).contiguous().cpu() for level in embeddings]
+        stored = [level.movedim(1, -1).contiguous().cpu() for level in embeddings]
         written = self._disk.write(self._name(digest), stored)
         if not self._hold(digest, stored) and written:
             self._spill(digest)

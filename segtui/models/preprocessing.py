@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from segtui.data.rasters.familiar import Familiar, Look, is_transparency
 from segtui.data.rasters.intensity import Intensity
+from segtui.data.volume import Grid, Triple
 from segtui.errors import InputError
 
 
@@ -24,7 +25,8 @@ class Preprocessing:
     familiar: Familiar | None = None  # the training images. None for a published model, which takes any photograph.
     tile: int = 768  # the longest side, after resizing, that the network is given at once
 
-    # The first of these four that is set decides the size.
+    # The first of these five that is set decides the size.
+    grid: Grid | None = None  # for a model of volumes, which it also turns
     size: tuple[int, int] | None = None  # a height and width to stretch to. The network's output may be of any other.
     shortest: int | None = None  # the length of the shorter side
     side: int | None = None  # the side of a square with the same area
@@ -37,15 +39,30 @@ class Preprocessing:
         """Without `size`, `shortest` and `cubic`, which only published models have."""
         sizing = {"scale": self.scale, "side": self.side, "tile": self.tile}
         familiar = self.familiar.to_json() if self.familiar else {}
-        return {"intensity": self.intensity.to_json(), **sizing, "familiar": familiar}
+        grid = {"grid": self.grid.to_json()} if self.grid else {}
+        return {"intensity": self.intensity.to_json(), **grid, **sizing, "familiar": familiar}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Preprocessing:
         intensity, familiar = Intensity.from_json(stored["intensity"]), Familiar.from_json(stored.get("familiar", {}))
-        return cls(intensity, familiar, int(stored["tile"]), side=stored["side"], scale=float(stored["scale"]))
+        grid = Grid.from_json(stored["grid"]) if "grid" in stored else None
+        return cls(intensity, familiar, int(stored["tile"]), grid, side=stored["side"], scale=float(stored["scale"]))
 
-    def scaled_shape(self, height: int, width: int) -> tuple[int, int]:
+    @property
+    def neighbours(self) -> int | None:
+        """How many slices on each side a network of slices is shown. None for any other."""
+        return self.grid.neighbours if self.grid else None
+
+    @property
+    def channels(self) -> int:
+        """Of the network's input: a slice's own bands, and then those of its neighbours."""
+        return self.intensity.channels * (1 + 2 * (self.neighbours or 0))
+
+    def scaled_shape(self, shape: Sequence[int], spacing: Triple | None = None) -> tuple[int, ...]:
         """The ONNX exporter traces this with sides that it does not know, which `math.sqrt` would not allow."""
+        if self.grid:
+            return self.grid.scaled_shape(shape, spacing)
+        height, width = shape
         if self.shortest:
             scale = self.shortest / min(height, width)
         else:
@@ -56,6 +73,14 @@ class Preprocessing:
     def stretches(self) -> bool:
         """Whether a deep image is first brought to 8 bits by its own percentiles."""
         return self.familiar is None or (self.allow_unlike and not self.intensity.takes_deep)
+
+    def require_no_geometry(self, name: object) -> None:
+        """For pixels that come with no header, as those of an array or a clip do."""
+        if self.grid and self.grid.needs_geometry and not self.allow_unlike:
+            raise InputError(
+                f"{name} has no voxel size or orientation, but the model learnt from volumes that have.",
+                "Give the path of a scan, or set allow_unlike=true to take it to be on the model's own grid.",
+            )
 
     def refusal(self, name: object, sample: np.ndarray, deep: bool) -> InputError | None:
         """For an image of which `sample` holds some pixels, [n, bands], if it is unlike the training images."""

@@ -27,7 +27,7 @@ from segtui.workloads.self_test.train import circles_dataset
     ],
 )
 def test_each_way_to_size_an_image(sizing, shape):
-    assert Preprocessing(**sizing).scaled_shape(100, 400) == shape
+    assert Preprocessing(**sizing).scaled_shape((100, 400)) == shape
 
 
 def test_it_still_knows_unlike_images_after_it_is_stored():

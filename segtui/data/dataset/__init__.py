@@ -3,5 +3,6 @@
 from segtui.data.dataset.case import Case, Slice, class_pixels, hold_out, slices_of
 from segtui.data.dataset.dataset import Dataset
 from segtui.data.dataset.loading import open_dataset
+from segtui.data.dataset.volumes import Sample
 
-__all__ = ["Case", "Dataset", "Slice", "class_pixels", "hold_out", "open_dataset", "slices_of"]
+__all__ = ["Case", "Dataset", "Sample", "Slice", "class_pixels", "hold_out", "open_dataset", "slices_of"]

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -75,6 +76,7 @@ class Slice:
 
     case: Case
     index: int | None
+    spacing = None  # flat images are not resized by the size of their pixels
 
     @property
     def name(self) -> str:
@@ -110,6 +112,13 @@ class Slice:
     @property
     def pixels(self) -> Mapping[int, int]:
         return self.counts.pixels
+
+    @property
+    def slices(self) -> list[Slice]:
+        return [self]
+
+    def by_slice(self, values: np.ndarray) -> np.ndarray:
+        return values[None]
 
     def read_raw(self, window: Window | None = None) -> np.ndarray:
         """[h, w, bands] in the file's own number type."""
@@ -151,11 +160,16 @@ class Slice:
             raise InputError(f"{self.labels.path} has changed since it was checked.", "Start the run again.") from None
 
 
+class Counted(Protocol):
+    @property
+    def pixels(self) -> Mapping[int, int]: ...
+
+
 def slices_of(cases: Iterable[Case]) -> list[Slice]:
     return [one for case in cases for one in case.slices]
 
 
-def class_pixels(labelled: Iterable[Case | Slice | LabelCounts]) -> Counter[int]:
+def class_pixels(labelled: Iterable[Counted]) -> Counter[int]:
     totals: Counter[int] = Counter()
     for one in labelled:
         totals.update(one.pixels)

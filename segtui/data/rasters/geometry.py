@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "mm": 1.0, "cm": 10.0, "inch": 25.4, "m": 1000.0}  # in each unit
+
 _MOST_OFFSET = 0.25  # pixels, which is far more than rounding in a header comes to
 
 

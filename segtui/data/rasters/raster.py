@@ -93,15 +93,25 @@ class Raster:
 
             pixels = tiff.read_pixels(self.path, self.planes, self.slot, self.series or 0, index, rows, columns)
         elif self.header.is_scan:
-            voxels, slope, offset = recent(self.slot, self.path, (self.header, self.turn), self._decode_scan)
-            pixels = voxels[index, rows, columns].astype(self.header.dtype, order="C")
-            if (slope, offset) != (1, 0):
-                pixels = pixels * np.float32(slope) + np.float32(offset)
+            pixels = self._of_scan(index, rows, columns)
         elif window is None:
             pixels = pictures.read_pixels(self.path)
         else:
             pixels = recent(self.slot, self.path, None, lambda: pictures.read_pixels(self.path))[rows, columns].copy()
         return np.dstack([pixels, *(part.read(index, window) for part in self.more)]) if self.more else pixels
+
+    def read_slices(self, slices: range, window: Window) -> np.ndarray:
+        """[slices, h, w, bands]."""
+        if not self.header.is_scan:
+            return np.stack([self.read(index, window) for index in slices])
+        pixels = self._of_scan(slice(slices.start, slices.stop), *within(window, self.shape))
+        more = [part.read_slices(slices, window) for part in self.more]
+        return np.concatenate([pixels, *more], -1) if more else pixels
+
+    def _of_scan(self, *place: int | slice) -> np.ndarray:
+        voxels, slope, offset = recent(self.slot, self.path, (self.header, self.turn), self._decode_scan)
+        pixels = voxels[place].astype(self.header.dtype, order="C")
+        return pixels if (slope, offset) == (1, 0) else pixels * np.float32(slope) + np.float32(offset)
 
     def _decode_scan(self) -> tuple[np.ndarray, float, float]:
         """[slices, H, W, bands], with the slope and offset of its values. Compressed files can't seek."""

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from segtui.data.rasters.geometry import Axis, Geometry
+from segtui.data.rasters.geometry import MILLIMETRES, Axis, Geometry
 
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _GEO_KEYS, _NODATA = 33550, 33922, 34264, 34735, 42113
 _GEO_TAGS = (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _GEO_KEYS, 34736, 34737, 50844)
@@ -17,7 +17,6 @@ _MODEL_KEY, _RASTER_KEY, _GEOGRAPHIC_KEY, _PROJECTED_KEY, _UNIT_KEY = 1024, 1025
 _USER_DEFINED = 32767
 _IMAGEJ_KEYS = ("spacing", "unit", "yunit", "zunit", "finterval", "tunit", "xorigin", "yorigin", "zorigin")
 _MICRONS = ("µm", "μm", "\\u00b5m", "micron", "microns", "micrometer")
-_METRES = {"nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0}
 
 
 def read_geometry(series: Any, axes: tuple[Axis, ...]) -> Geometry:
@@ -114,7 +113,7 @@ def _unit(name: object) -> str:
 
 def _converted(size: Any, unit: str, wanted: str) -> float | None:
     try:
-        size = abs(float(size)) * (1 if unit == wanted else _METRES[unit] / _METRES[wanted])
+        size = abs(float(size)) * (1 if unit == wanted else MILLIMETRES[unit] / MILLIMETRES[wanted])
     except (TypeError, ValueError, KeyError):
         return None
     return size if 0 < size < np.inf else None

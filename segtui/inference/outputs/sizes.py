@@ -11,10 +11,9 @@ import numpy as np
 
 from segtui.data.classes import Class, background_ids, regions_of
 from segtui.data.rasters import Raster
-from segtui.data.rasters.geometry import Geometry
+from segtui.data.rasters.geometry import MILLIMETRES, Geometry
 from segtui.metrics.confusion import Confusion
 
-_CENTIMETRES = {"nm": 1e-7, "um": 1e-4, "mm": 0.1, "cm": 1.0, "m": 100.0, "inch": 2.54}
 _WEB_MERCATOR = 3857
 
 # As receipts hold it: its `place` in the file, the size of one pixel in each of `units`, the `pixels` of each
@@ -58,10 +57,10 @@ def _row(place: dict[str, int], geometry: Geometry, is_volume: bool) -> Row:
     if not is_volume:
         units = {"pixels": 1} | ({f"{unit}2": size} if size else {})
         note = note if geometry.spacing else ""  # nobody expects a photo to have a scale
-    elif size and unit not in _CENTIMETRES:
+    elif size and unit not in MILLIMETRES:
         units, note = {"voxels": 1, "ml": None, f"{unit}3": size}, f'The unit "{unit}" is not known.'
     else:
-        units = {"voxels": 1, "ml": size and size * _CENTIMETRES[str(unit)] ** 3}
+        units = {"voxels": 1, "ml": size and size * MILLIMETRES[str(unit)] ** 3 / 1000}
         units |= {f"{unit}3": size} if size and unit in ("um", "nm") else {}
     return {"place": place, "units": units, "pixels": Counter(), "note": note}
 

@@ -24,7 +24,7 @@ from segtui.models.semantic.networks import build_network
 from segtui.models.semantic.objective import ClassObjective
 from segtui.record.storage.files import read_json
 
-FORMAT = 1
+FORMAT = 2  # 1 has no volumes, no scaling case by case and no regions
 DESCRIPTION, WEIGHTS = "segtui.json", "model.safetensors"
 
 
@@ -90,11 +90,11 @@ def load_checkpoint(folder: Path, device: torch.device | str = "cpu") -> Semanti
         )
         preprocessing, objective = Preprocessing.from_json(stored["preprocessing"]), ClassObjective(classes)
         with quiet_transformers(), torch.random.fork_rng(devices=[]):
-            network = build_network(stored["architecture"], preprocessing.intensity.channels, len(objective.outputs))
+            network = build_network(stored["architecture"], preprocessing.channels, len(objective.outputs))
             network.load_state_dict(_renamed(network, safetensors.torch.load_file(folder / WEIGHTS), _as_installed))
     except MemoryError:
         raise
     except Exception as error:  # JSON fields, safetensors and shapes each raise their own
         raise InputError(f"The checkpoint {folder} is damaged: {first_line(error)}", advice) from None
-    network.to(device, memory_format=torch.channels_last).eval()
+    network.to(device, memory_format=network.layout).eval()
     return SemanticModel(preprocessing, network, objective, frozenset(stored.get("trained_on", ())))

@@ -24,9 +24,13 @@ class Head(nn.Module):
 
     Its finest level works at half resolution but gives each output four times, once a pixel. Thin objects then
     have a trained path to full resolution, for a quarter of the cost of convolving there.
+
+    With `context`, cells look at those around them. The encoder has seen few scans, and says less about them.
     """
 
-    def __init__(self, bands: int, features: int, outputs: int, stride: int, widths: Sequence[int]) -> None:
+    def __init__(
+        self, bands: int, features: int, outputs: int, stride: int, widths: Sequence[int], context: bool = False
+    ) -> None:
         super().__init__()
         half, quarter, cell = widths
         self._cell_factor = stride // 4
@@ -40,9 +44,11 @@ class Head(nn.Module):
         self.cell_logits = nn.Conv2d(cell, outputs, 1)
         self.quarter_logits = nn.Conv2d(quarter, outputs, 1)
         self.pixel_logits = nn.Conv2d(half, 4 * outputs, 1)
+        self.context = nn.Sequential(_convolution(cell, cell), _convolution(cell, cell)) if context else None
 
     def forward(self, pixels: Tensor, features: Tensor) -> Tensor:
         half, cells = self.down_to_half(pixels - 0.5), self.cells(features)
+        cells = cells + self.context(cells) if self.context else cells
         quarter = self.down_to_quarter(half) + _enlarge(self.cells_to_quarter(cells), self._cell_factor)
         quarter = self.merge_quarter(quarter)
         half = self.merge_half(half + _enlarge(self.quarter_to_half(quarter), 2))

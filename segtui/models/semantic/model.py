@@ -13,7 +13,7 @@ from segtui.models.semantic.objective import Objective
 @dataclass(frozen=True)
 class SemanticModel:
     preprocessing: Preprocessing
-    network: torch.nn.Module  # [B, bands, h, w] in 0..1, of any size, to [B, len(objective.outputs), h, w]
+    network: torch.nn.Module  # [B, channels, ...] in 0..1, of any size, to [B, len(objective.outputs), ...]
     objective: Objective
     trained_on: frozenset[str] = frozenset()  # the digests of its training images
 

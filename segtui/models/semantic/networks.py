@@ -1,4 +1,4 @@
-"""The three kinds of network. Each takes [B, bands, h, w] in 0..1, of any size, and gives logits of that size.
+"""The kinds of network. Each takes [B, bands, h, w] or a volume in 0..1, of any size, and gives logits of that size.
 
 Each also describes itself as JSON in `architecture`, from which `build_network` makes it again with no download.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -15,30 +16,36 @@ from transformers import AutoConfig, AutoModel, AutoModelForSemanticSegmentation
 
 from segtui.models.semantic.encoders import ENCODERS, MEAN, STD, PhotoLayer
 from segtui.models.semantic.head import Head
+from segtui.models.semantic.unet3d import UNet3d
 
 _DEEPEST_STRIDE = 32
 
 
-def pad_to_multiple(pixels: Tensor, multiple: int) -> Tensor:
-    """Repeats the last row and column. Black padding would look like an edge."""
-    height, width = pixels.shape[-2:]
-    right, below = ((side + multiple - 1) // multiple * multiple - side for side in (width, height))
-    return functional.pad(pixels, (0, right, 0, below), mode="replicate")
+def pad_to_multiple(pixels: Tensor, multiple: int | Sequence[int]) -> Tensor:
+    """Repeats the last row, column and slice. Black padding would look like an edge."""
+    steps = [multiple] * 2 if isinstance(multiple, int) else multiple
+    after = [(side + step - 1) // step * step - side for side, step in zip(pixels.shape[2:], steps, strict=True)]
+    return functional.pad(pixels, [side for length in reversed(after) for side in (0, length)], mode="replicate")
 
 
 class Network(nn.Module):
     architecture: dict[str, Any]
+    layout = torch.channels_last  # of its weights, in which convolutions are quickest
 
 
 class HeadNetwork(Network):
-    """A frozen encoder and a trained head."""
+    """A frozen encoder and a trained head. Of a slice and its `neighbours`, the encoder sees only the slice."""
 
-    def __init__(self, backbone: Any, bands: int, outputs: int, stride: int, widths: Sequence[int]) -> None:
+    def __init__(
+        self, backbone: Any, bands: int, outputs: int, stride: int, widths: Sequence[int], neighbours: int = 0
+    ) -> None:
         super().__init__()
         self.encoder = ENCODERS[backbone.config.model_type](backbone, stride)
-        self.head = Head(bands, self.encoder.width, outputs, stride, widths)
+        self.head = Head(bands, self.encoder.width, outputs, stride, widths, context=bool(neighbours))
+        self._own_bands = bands // (1 + 2 * neighbours)
         self.cached_encoder: Callable[[Tensor], Tensor] | None = None  # training sets it, to validate cheaply
         self.architecture = {"kind": "head", "config": _stored(backbone), "stride": stride, "widths": list(widths)}
+        self.architecture |= {"neighbours": neighbours} if neighbours else {}
 
     def forward(self, pixels: Tensor) -> Tensor:
         padded = pad_to_multiple(pixels, self.encoder.stride).contiguous(memory_format=torch.channels_last)
@@ -47,7 +54,22 @@ class HeadNetwork(Network):
 
     def encode(self, padded: Tensor) -> Tensor:
         """In the 16 bits in which they are cached, so that a checkpoint gives the very masks that were scored."""
-        return self.encoder(padded).half()
+        return self.encoder(padded[:, : self._own_bands]).half()
+
+
+class VolumeNetwork(Network):
+    """A 3D U-Net that learns from nothing."""
+
+    layout = torch.channels_last_3d
+
+    def __init__(self, bands: int, outputs: int, widths: Sequence[int], strides: Sequence[Sequence[int]]) -> None:
+        super().__init__()
+        self.unet, self._multiple = UNet3d(bands, outputs, widths, strides), np.prod(strides, axis=0).tolist()
+        self.architecture = {"kind": "volume", "widths": list(widths), "strides": [list(one) for one in strides]}
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        depth, height, width = pixels.shape[2:]
+        return self.unet(pad_to_multiple(pixels, self._multiple))[:, :, :depth, :height, :width]
 
 
 class SmpNetwork(Network):
@@ -111,6 +133,8 @@ def build_network(architecture: dict[str, Any], bands: int, outputs: int) -> Net
     """With random weights."""
     settings = dict(architecture)
     kind = settings.pop("kind")
+    if kind == "volume":
+        return VolumeNetwork(bands, outputs, **settings)
     if kind == "smp":
         return SmpNetwork(settings["name"], settings["encoder"], bands, outputs)
     config = AutoConfig.for_model(**settings.pop("config"))

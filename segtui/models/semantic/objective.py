@@ -13,9 +13,9 @@ from torch import Tensor
 
 from segtui.data.classes import IGNORE, Class
 from segtui.errors import SegtuiError
-from segtui.metrics.confusion import Confusion, positions
+from segtui.metrics.confusion import Confusion, case_dice, positions
 
-Place = tuple[slice, slice]  # rows and columns of an image
+Place = tuple[slice, ...]  # a part of an image or a volume
 Decoded = tuple[np.ndarray, np.ndarray | None, float]  # a prediction's labels, confidence and uncertainty
 
 
@@ -26,24 +26,24 @@ class Objective(Protocol):
     main_title: str
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
-        """[h, w] for a class map. Negative values do not count."""
+        """Of the shape of a class map. Negative values do not count."""
 
     def loss_sums(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """For outputs [B, channels, h, w]. The sums of the strips of a large image add up to those of the whole."""
+        """For outputs [B, channels, ...]. The sums of the strips of a large image add up to those of the whole."""
 
     def loss(self, sums: Tensor) -> Tensor: ...
 
-    def decode(self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, int], confidence: bool) -> Decoded:
-        """From outputs [channels, h, w] that cover an image once, and are too large to be held together."""
+    def decode(self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, ...], confidence: bool) -> Decoded:
+        """From outputs [channels, ...] that cover an image once, and are too large to be held together."""
 
     def decode_in_graph(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """A batch's labels and probabilities, in operations that ONNX has."""
 
     def count(self, truth: np.ndarray, predicted: np.ndarray) -> Any:
-        """What `scores` needs to know of one image. The counts of images add up with `+`."""
+        """What `scores` needs to know of one image or volume. Those of a case's slices add up with `+`."""
 
-    def scores(self, counts: Any) -> dict[str, Any]:
-        """As results and checkpoints hold them. Each is None if `counts` is."""
+    def scores(self, cases: Sequence[Any]) -> dict[str, Any]:
+        """From the counts of each case, as results and checkpoints hold them. Each is None if there is no case."""
 
     def curves(self, scores: dict[str, Any]) -> dict[str, float]:
         """The figures to chart while training."""
@@ -54,9 +54,10 @@ class ClassObjective:
     """One class for each pixel. The network gives a logit for each class, in the order of `classes`."""
 
     classes: tuple[Class, ...]
-    main_score, main_title = "miou", "mIoU"
+    by_case: bool = False  # volumes are judged by the mean over cases
 
     def __post_init__(self) -> None:
+        self.main_score, self.main_title = ("case_dice", "Dice") if self.by_case else ("miou", "mIoU")
         self.outputs: Sequence[str] = [each.name for each in self.classes]
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
@@ -64,6 +65,7 @@ class ClassObjective:
 
     def loss_sums(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """[4, classes]: each one's pixels, their log-probability, their probability, and its own over all pixels."""
+        outputs, targets = outputs.flatten(2, -2), targets.flatten(1, -2)  # a volume's slices, as more rows
         log_probabilities = outputs.float().contiguous().log_softmax(1)
         counted, places = (targets >= 0)[:, None], targets.clamp(min=0)[:, None].long()
         of_truth = log_probabilities.gather(1, places)
@@ -85,7 +87,7 @@ class ClassObjective:
         dice = 1 - 2 * shared / (pixels + predicted + 1)
         return -log_probability.sum() / pixels.sum().clamp(min=1) + (dice * present).sum() / present.sum().clamp(min=1)
 
-    def decode(self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, int], confidence: bool) -> Decoded:
+    def decode(self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, ...], confidence: bool) -> Decoded:
         """Without `confidence`, labels are uint8 if their ids fit. The uncertainty is one less the mean confidence."""
         ids = np.array([each.id for each in self.classes], np.int16)
         labels = np.empty(shape, np.int16 if confidence or ids.max() > 255 else np.uint8)
@@ -110,9 +112,16 @@ class ClassObjective:
     def count(self, truth: np.ndarray, predicted: np.ndarray) -> Confusion:
         return Confusion(self.classes).add(truth, predicted)
 
-    def scores(self, counts: Confusion | None) -> dict[str, Any]:
-        return {"miou": counts and counts.miou, "per_class": counts and counts.per_class()}
+    def scores(self, cases: Sequence[Confusion]) -> dict[str, Any]:
+        total = sum(cases[1:], cases[0]) if cases else None
+        scores = {"miou": total and total.miou, "per_class": total and total.per_class()}
+        if not self.by_case:
+            return scores
+        mean, by_id = case_dice(cases)
+        rows = total and [row | {"case_dice": by_id[row["id"]]} for row in total.per_class()]
+        return {"case_dice": mean, **scores, "per_class": rows}
 
     def curves(self, scores: dict[str, Any]) -> dict[str, float]:
-        ious = {f"iou/{each['name']}": each["iou"] for each in scores["per_class"] if each["iou"] is not None}
-        return {"miou": scores["miou"], **ious}
+        key, name = ("case_dice", "dice") if self.by_case else ("iou", "iou")
+        each = {f"{name}/{row['name']}": row[key] for row in scores["per_class"] if row[key] is not None}
+        return {self.main_score: scores[self.main_score], "miou": scores["miou"], **each}

@@ -26,9 +26,11 @@ from segtui.models.semantic.encoders import ENCODERS, PhotoLayer
 from segtui.models.semantic.loading import fixed_size, is_bgr, is_semantic, load_processor, normalisation
 from segtui.models.semantic.networks import HeadNetwork, Network, SmpNetwork, TransformersNetwork
 
+USUAL_ENCODER, UNET_3D = "facebook/dinov2-small", "unet3d"
+
 _CHOICES = (
     'Choose a frozen encoder ("facebook/dinov2-small" or SAM2), an architecture and a timm encoder ("unet:resnet18"), '
-    "or a semantic-segmentation model of transformers."
+    "a semantic-segmentation model of transformers, or for volumes unet3d."
 )
 # Their processors are known, so a cache that holds only their weights needs no network.
 _WITH_IMAGENET_MEANS = ("facebook/dinov2-", "facebook/sam2")
@@ -40,12 +42,14 @@ class BaseModel:
     """A model that has been found, and not yet loaded."""
 
     name: str
-    kind: Literal["head", "smp", "transformers"]
+    kind: Literal["head", "smp", "transformers", "volume"]
     pretrained: bool
     config: Any = None
 
     @classmethod
     def find(cls, name: str, pretrained: bool) -> BaseModel:
+        if name == UNET_3D:
+            return cls(name, "volume", False)
         if _SMP_NAME.fullmatch(name):
             _smp_parts(name)
             return cls(name, "smp", pretrained)
@@ -53,7 +57,7 @@ class BaseModel:
             raise InputError(
                 f"{name} is a checkpoint of `train`, which always starts from a published model.", _CHOICES
             )
-        if name == "facebook/dinov2-small" and not pretrained:  # so that random weights need no network
+        if name == USUAL_ENCODER and not pretrained:  # so that random weights need no network
             return cls(name, "head", False, Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
         if name.startswith("facebook/sam2"):
             return cls(name, "head", pretrained, sam2_config(name))
@@ -72,12 +76,14 @@ class BaseModel:
         size = fixed_size(self.config) if self.kind == "transformers" else None
         return size[0] if size else None
 
-    def load(self, bands: int, outputs: Sequence[str], stride: int, widths: Sequence[int]) -> Network:
-        """New layers follow torch's global seed."""
+    def load(
+        self, bands: int, outputs: Sequence[str], stride: int, widths: Sequence[int], neighbours: int = 0
+    ) -> Network:
+        """A network of flat images. New layers follow torch's global seed."""
         with quiet_transformers():
             if self.kind != "head":
                 return self._smp(bands, len(outputs)) if self.kind == "smp" else self._transformers(outputs)
-            network = HeadNetwork(self._backbone(), bands, len(outputs), stride, widths)
+            network = HeadNetwork(self._backbone(), bands, len(outputs), stride, widths, neighbours)
             if self.pretrained and not self.name.startswith(_WITH_IMAGENET_MEANS):
                 network.encoder.as_photo = PhotoLayer(*normalisation(load_processor(self.name)))
             return network

@@ -7,16 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import resize
 
+from segtui.data.volume import THICK
 from segtui.training.semantic.tiles import TileStore
+from segtui.training.semantic.warps import warped
 
 ON_A_CLASS = 0.5
 RARITY_POWER = 0.25  # a class with 16 times fewer pixels is chosen twice as often
 LIGHT_JITTER = 0.25
 ZOOM = 1.4  # in and out, for a model that trains whole
+WARPED, PATCH_ANGLE, PATCH_ZOOM = 0.5, 0.2, 1.15  # the share of patches, the most radians about each axis, and a factor
+OVERHANG = 0.1  # of a patch
+MIRRORED = {"all": (True, True, True), "mirror": (False, False, True), "none": (False, False, False)}
 
 
 class Crops(NamedTuple):
@@ -26,6 +32,8 @@ class Crops(NamedTuple):
 
 
 class CropSampler:
+    """`flips` is all, mirror or none."""
+
     def __init__(self, store: TileStore, flips: str) -> None:
         self._store, self._plan, self._flips, self._device = store, store.plan, flips, store.model.device
         pixels: Counter[int] = Counter()
@@ -66,14 +74,13 @@ class CropSampler:
             return [part.permute(0, 2, 3, 1) for part in resized]
         return parts
 
-    def _spot(self, rng: np.random.Generator) -> tuple[int, int, int]:
+    def _spot(self, rng: np.random.Generator) -> tuple[int, ...]:
         """A tile, and a pixel in it that the crop must hold."""
         if rng.random() < ON_A_CLASS:
             spots = self._spots[_draw(self._class_odds, rng)]
             return tuple(spots[rng.integers(len(spots))].tolist())
         number = _draw(self._tile_odds, rng)
-        tile = self._store.tiles[number]
-        return number, int(rng.integers(len(tile.rows))), int(rng.integers(len(tile.columns)))
+        return number, *(int(rng.integers(length)) for length in self._store.tiles[number].shape)
 
     def _flipped(self, parts: list[Tensor], rng: np.random.Generator) -> list[Tensor]:
         mirror, upend, transpose = rng.random(3) < 0.5
@@ -84,7 +91,9 @@ class CropSampler:
     def _relit(self, pixels: Tensor, rng: np.random.Generator) -> Tensor:
         """Contrast, tint and brightness for any number of bands. ColorJitter takes only one or three."""
         count, bands = pixels.shape[:2]
-        noise = rng.uniform(-LIGHT_JITTER, LIGHT_JITTER, (count, bands + 2, 1, 1)).astype(np.float32)
+        noise = rng.uniform(-LIGHT_JITTER, LIGHT_JITTER, (count, bands + 2, *[1] * (pixels.ndim - 2))).astype(
+            np.float32
+        )
         contrast, brightness, tint = self._on_device(torch.from_numpy(noise)).split([1, 1, bands], 1)
         return (pixels - 0.5) * (1 + contrast + tint / 4) + 0.5 + brightness / 2
 
@@ -92,6 +101,36 @@ class CropSampler:
         if self._device.type == "cuda" and not values.is_cuda:  # a copy from ordinary memory would wait for the device
             return values.contiguous().pin_memory().to(self._device, non_blocking=True)
         return values.to(self._device)
+
+
+class PatchSampler(CropSampler):
+    """Crops of volumes. Some are turned and zoomed a little, and the rest keep their voxels as sharp as they are."""
+
+    def batch(self, rng: np.random.Generator) -> Crops:
+        pixels, targets = map(torch.cat, zip(*(self._crop(rng) for _ in range(self._plan.batch_size)), strict=True))
+        return Crops(self._relit(pixels, rng), targets[:, 0])
+
+    def _crop(self, rng: np.random.Generator) -> list[Tensor]:
+        number, *spot = self._spot(rng)
+        pixels, targets = (part.movedim(-1, 1) for part in self._store.tensors(number))
+        size, lengths = np.array(self._plan.patch), np.array(pixels.shape[2:])
+        # It may hang over the border a little, or a volume as small as a patch would always be seen in one place.
+        nearest = np.minimum(size, lengths) / 2 - OVERHANG * size
+        low, high = (np.clip(spot + side * size, nearest, lengths - nearest) for side in (-0.45, 0.45))
+        low, high = np.where(high - low < 1, nearest, low), np.where(high - low < 1, lengths - nearest, high)
+        centre = np.round(rng.uniform(low, high) - size / 2) + size / 2
+        mirrored = (rng.random(3) < 0.5) & MIRRORED[self._flips]
+        matrix = (self._turn(rng) if rng.random() < WARPED else np.eye(3)) * np.where(mirrored, -1, 1)
+        return [self._on_device(part) for part in warped(pixels, targets, centre, matrix, self._plan.patch)]
+
+    def _turn(self, rng: np.random.Generator) -> np.ndarray:
+        """Thick slices turn and zoom only in their own plane."""
+        assert self._plan.grid
+        sides = np.array(self._plan.grid.voxel)
+        angles, zooms = rng.uniform(-PATCH_ANGLE, PATCH_ANGLE, 3), np.full(3, PATCH_ZOOM ** rng.uniform(-1, 1))
+        if sides[0] >= THICK * sides[1:].max():
+            angles[1:], zooms[0] = 0, 1
+        return Rotation.from_rotvec(angles).as_matrix() * zooms * sides / sides[:, None]
 
 
 def _draw(cumulative_odds: np.ndarray, rng: np.random.Generator) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,9 +12,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from segtui.data.classes import IGNORE
-from segtui.data.dataset import Dataset, Slice
+from segtui.data.classes import IGNORE, Class
+from segtui.data.dataset import Dataset, Sample, Slice
 from segtui.data.rasters.header import Window
+from segtui.data.volume import Grid
 from segtui.models.preprocessing import Preprocessing
 from segtui.training.semantic.order import rare_classes_first
 
@@ -25,6 +27,8 @@ LEAST_STEPS = 50  # in an epoch, however small the dataset
 
 # The peak of a step's tensors in fp32, for each pixel of a batch: of the head, of unet:resnet18, and for each output.
 _HEAD_BYTES, _WHOLE_BYTES, _OUTPUT_BYTES = 650, 1400, 20
+_VOXEL_BYTES = 300  # the same for the 3D network
+_SIDES = ({"left", "right"}, {"l", "r"}, {"lt", "rt"})
 _MEASURED_IMAGES = 12
 _MEASURED_SIDE = 2048
 
@@ -38,6 +42,9 @@ class Recipe:
     head_batch: int
     whole_crop: int
     whole_batch: int
+
+    def cells(self, seconds: float) -> float:
+        return self.cells_per_s * seconds * ENCODE_SHARE
 
 
 _RECIPES = {
@@ -70,45 +77,84 @@ class Plan:
     lr: float
     pixels_in_time: float  # how many, after scaling, can be encoded in their share of the time
 
+    # For volumes.
+    grid: Grid | None = None
+    views: int = 0  # of each slice, to encode after the slices themselves
+    patch: tuple[int, ...] = ()  # a 3D network's crop
+    strides: tuple[tuple[int, ...], ...] = ()  # of its levels
+
     def preprocessing(self, dataset: Dataset) -> Preprocessing:
-        return Preprocessing(dataset.intensity, dataset.familiar, self.tile, side=self.side, scale=self.scale)
+        return Preprocessing(
+            dataset.intensity, dataset.familiar, self.tile, self.grid, side=self.side, scale=self.scale
+        )
 
     def steps_per_epoch(self, pixels: int, ranks: int) -> int:
         """An epoch's crops have as many pixels as the data."""
-        return max(math.ceil(pixels / (self.crop**2 * self.batch_size * ranks)), LEAST_STEPS)
+        return max(math.ceil(pixels / (self._crop_pixels * self.batch_size * ranks)), LEAST_STEPS)
+
+    def tile_share(self, samples: Sequence[Sample]) -> int | None:
+        """The most tiles to take of one, so that the first of several huge images does not use up the time of all."""
+        if self.patch:
+            return None
+        if self.grid is None:
+            return max(math.ceil(4 * self.pixels_in_time / self.tile**2 / len(samples)), 4)
+        areas = [math.prod(self.grid.scaled_shape(one.shape, one.spacing)[1:]) for one in samples]
+        return max(math.ceil(2 * self.pixels_in_time / sum(min(area, self.tile**2) for area in areas)), 4)
 
     def within(self, room_bytes: float, outputs: int) -> Plan:
         """With the batch halved until a step should fit. Batch norm needs two crops."""
-        crop_bytes = self.crop**2 * ((_HEAD_BYTES if self.stride > 1 else _WHOLE_BYTES) + outputs * _OUTPUT_BYTES)
+        own = _VOXEL_BYTES if self.patch else _HEAD_BYTES if self.stride > 1 else _WHOLE_BYTES
         batch_size = self.batch_size
-        while batch_size >= 4 and batch_size * crop_bytes > room_bytes:
+        while batch_size >= 4 and batch_size * self._crop_pixels * (own + outputs * _OUTPUT_BYTES) > room_bytes:
             batch_size //= 2
         return replace(self, batch_size=batch_size)
 
     def describe(self) -> str:
         size = f"images resized to the area of {self.side} px squared" if self.side else f"scale {self.scale:g}"
         cells = f", features every {self.stride} px" if self.stride > 1 else ""
-        return f"{size}, tiles to {self.tile} px{cells}, crop {self.crop}, batch {self.batch_size}, lr {self.lr:g}"
+        crop = f"tiles to {self.tile} px{cells}, crop {self.crop}"
+        if self.patch:
+            crop = f"patches of {' x '.join(map(str, reversed(self.patch)))}"
+        return f"{self.grid.describe() if self.grid else size}, {crop}, batch {self.batch_size}, lr {self.lr:g}"
+
+    @property
+    def _crop_pixels(self) -> int:
+        return math.prod(self.patch) if self.patch else self.crop**2
+
+
+def choose_flips(wish: str, classes: Sequence[Class], grid: Grid | None) -> str:
+    """Mirroring would teach that a left thing is a right one. Where anything lies in a body says what it is."""
+    if wish != "auto":
+        return wish
+    if grid and (grid.directions or len(classes) > 2):
+        return "none"
+    words = {word.casefold() for one in classes for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", one.name)}
+    return "none" if any(pair <= words for pair in _SIDES) else "all"
 
 
 def make_plan(samples: Sequence[Slice], held_out: int, kind: str, device: str, seconds: float, wishes: Wishes) -> Plan:
-    """`seconds` is the time to train, times the number of cores or GPUs."""
-    recipe, frozen = _RECIPES[device], kind == "head"
-    cells = recipe.cells_per_s * seconds * ENCODE_SHARE
+    """For flat images. `seconds` is the time to train, times the number of cores or GPUs."""
+    recipe = _RECIPES[device]
     sides = sorted(math.sqrt(math.prod(sample.shape)) for sample in samples)
     usual = statistics.median(sides)
-    scale = wishes.scale or _scale(samples, usual, cells * recipe.strides[-1] ** 2)
+    scale = wishes.scale or _scale(samples, usual, recipe.cells(seconds) * recipe.strides[-1] ** 2)
     side = round(usual * scale) if wishes.scale is None and _are_mixed_photos(samples, sides) else None
-
     area = (usual * scale) ** 2 * (len(samples) + held_out)
+    shortest = statistics.median(min(sample.shape) for sample in samples) * scale
+    return replace(plan_flat(area, shortest, kind, device, seconds, wishes), scale=1.0 if side else scale, side=side)
+
+
+def plan_flat(area: float, shortest: float, kind: str, device: str, seconds: float, wishes: Wishes) -> Plan:
+    """For images or slices that have been scaled: `area` is that of all, and `shortest` the side of a usual one."""
+    recipe, frozen = _RECIPES[device], kind == "head"
+    cells = recipe.cells(seconds)
     stride = next((each for each in recipe.strides if area / each**2 <= cells), recipe.strides[-1])
     unit = stride if frozen else 32
-    shortest = statistics.median(min(sample.shape) for sample in samples) * scale
     crop = wishes.crop or min(recipe.head_crop if frozen else recipe.whole_crop, shortest)
     crop = max(round(crop / unit), 2) * unit
     return Plan(
-        scale=1.0 if side else scale,
-        side=side,
+        scale=1.0,
+        side=None,
         tile=max(48 * stride if frozen else 768, USUAL_SIDE, crop),
         stride=stride if frozen else 1,
         widths=recipe.widths,
@@ -123,7 +169,7 @@ def _scale(samples: Sequence[Slice], side: float, pixels_in_time: float) -> floa
     """Small images are enlarged. Large ones shrink to save time, but never so far that a thin class is lost."""
     if side <= USUAL_SIDE:
         return round(max(SMALLEST_SIDE / side, 1), 3)
-    thickness = thinnest_class(samples)
+    thickness = thinnest_class(rare_classes_first(samples, seed=0)[:_MEASURED_IMAGES])
     useful = max(USUAL_SIDE / side, THICK_ENOUGH / thickness)
     in_time = math.sqrt(pixels_in_time / min(len(samples), ENOUGH_IMAGES)) / side
     scale = max(min(useful, in_time), THINNEST / thickness, 2 * SMALLEST_SIDE / side)
@@ -140,7 +186,7 @@ def thinnest_class(samples: Sequence[Slice]) -> float:
     """Twice the area over the outline, in pixels: the width of a line, or the radius of a disc."""
     areas: Counter[int] = Counter()
     outlines: Counter[int] = Counter()
-    for sample in rare_classes_first(samples, seed=0)[:_MEASURED_IMAGES]:
+    for sample in samples:
         for number, window in enumerate(_windows(sample.shape)):
             if number and (len(sample.pixels) < 2 or sample.pixels.keys() <= outlines.keys()):
                 break

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segtui.data.dataset import Slice
-from segtui.inference.tiling import predict
+from segtui.data.dataset import Case, Sample
+from segtui.inference.tiling import Tiles
 from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.objective import Place
@@ -24,38 +24,39 @@ HELD_OUT_ROOM = 0.5  # of the cache, at most: the rest is for the training image
 
 @dataclass(frozen=True)
 class Scored:
-    sample: Slice
+    sample: Sample
     truth: np.ndarray
     predicted: np.ndarray
     score: float | None  # the objective's main one
 
 
 def score(
-    model: SemanticModel, samples: Sequence[Slice], each: Callable[[Scored], None] | None = None
+    model: SemanticModel, samples: Sequence[Sample], each: Callable[[Scored], None] | None = None
 ) -> tuple[dict[str, Any], float | None]:
     """The objective's scores, and the mean loss of the images that have a labelled pixel."""
     model.network.eval()
-    objective, total, losses = model.objective, None, []
+    objective, losses = model.objective, []
+    cases: dict[Case, Any] = {}
     for sample in samples:
         truth = sample.read_labels()
         predicted, loss = _predict(model, sample, truth)
         counts = objective.count(truth, predicted)
-        total = counts if total is None else total + counts
-        if (own := objective.scores(counts)[objective.main_score]) is not None:
+        cases[sample.case] = cases[sample.case] + counts if sample.case in cases else counts
+        if sample.pixels:
             losses.append(loss)
         if each:
-            each(Scored(sample, truth, predicted, own))
-    return objective.scores(total), statistics.fmean(losses) if losses else None
+            each(Scored(sample, truth, predicted, objective.scores([counts])[objective.main_score]))
+    return objective.scores(list(cases.values())), statistics.fmean(losses) if losses else None
 
 
-def _predict(model: SemanticModel, sample: Slice, truth: np.ndarray) -> tuple[np.ndarray, float]:
+def _predict(model: SemanticModel, sample: Sample, truth: np.ndarray) -> tuple[np.ndarray, float]:
     objective, sums = model.objective, []
 
     def add_loss(place: Place, outputs: Tensor) -> None:
         targets = torch.from_numpy(objective.targets(truth[place])).to(outputs.device)
         sums.append(objective.loss_sums(outputs[None], targets[None]))
 
-    labels = predict(model, sample.read_raw, sample.shape, confidence=False, on_outputs=add_loss).labels
+    labels = Tiles.of(model, sample).predict(confidence=False, on_outputs=add_loss).labels
     return labels.astype(np.int16, copy=False), float(objective.loss(torch.stack(sums).sum(0)))
 
 

@@ -8,6 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from segtui.data.dataset import Slice
+from segtui.data.rasters.intensity import Intensity
+from segtui.inference.frames import Frame
 from segtui.inference.prediction import Prediction
 from segtui.inference.predictor import Predictor
 from segtui.workloads.evaluate.class_match import ClassMatch
@@ -17,12 +19,14 @@ LEAST_SCORE = 0.05  # of the objects that a model is asked for, as AP rewards do
 
 
 class ModelSource(Source):
-    def __init__(self, predictor: Predictor, match: ClassMatch, min_score: float) -> None:
+    def __init__(self, predictor: Predictor, intensity: Intensity, match: ClassMatch, min_score: float) -> None:
         self.classes = match.classes
-        self._predictor, self._match, self._min_score = predictor, match, min_score
+        self._predictor, self._intensity, self._match, self._min_score = predictor, intensity, match, min_score
 
     def predict(self, sample: Slice) -> tuple[Prediction, Sequence[str]]:
-        prediction, objects, ids = self._predictor.predict(sample.read_raw, sample.shape), None, self._match.ids
+        intensity = self._intensity.for_raster(sample.raster)
+        frame = Frame(sample.index, sample.shape, sample.read_raw, intensity, sample.raster, sample.index or 0)
+        prediction, objects, ids = self._predictor.predict(frame), None, self._match.ids
         if (instances := prediction.instances) is not None:
             self.has_objects = True
             known = instances.take(np.isin(instances.class_ids, list(ids)))

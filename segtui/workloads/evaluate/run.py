@@ -9,7 +9,7 @@ from typing import Any
 
 from segtui.data.dataset import Dataset, Slice, open_dataset
 from segtui.errors import InputError
-from segtui.inference.predictor import check_model, open_predictor
+from segtui.inference.predictor import check_model, open_predictor, preprocessing_of
 from segtui.metrics.suspects import rank_suspects
 from segtui.review.writer import ReviewWriter
 from segtui.units import some_names
@@ -94,7 +94,8 @@ def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[
     predictor = open_predictor(str(options.model), job.device, conf=min(options.min_score, LEAST_SCORE))
     split, samples = choose_split(dataset, options.split, predictor.trained_on)
     match = match_model(predictor.classes, dataset, samples, options, job.report)
-    return split, samples, ModelSource(predictor, match, options.min_score), predictor.trained_on
+    source = ModelSource(predictor, preprocessing_of(str(options.model)).intensity, match, options.min_score)
+    return split, samples, source, predictor.trained_on
 
 
 def _warn_of_gaps(scores: Scores, seen: Collection[str], job: Job) -> None:

@@ -12,14 +12,14 @@ from segtui.inference.items.pipeline import LARGE_PIXELS
 from segtui.inference.items.provenance import short_digest
 from segtui.inference.outputs.item import STYLE
 from segtui.inference.prediction import Prediction
-from segtui.inference.predictor import open_predictor
+from segtui.inference.predictor import Progress, open_predictor
 from segtui.inference.weights import find_weights, model_digest
 from segtui.models.sam2.prompt import checked_prompt
 from segtui.worker.job import Job
 from segtui.workloads.predict.options import PredictOptions
 from segtui.workloads.predict.prompt_file import PromptFile
 
-Predict = Callable[[str, Frame], Prediction]  # from an item's name and one of its frames
+Predict = Callable[[str, Frame, Progress | None], Prediction]  # from an item's name and one of its frames
 
 
 class Model:
@@ -43,11 +43,13 @@ class Model:
     def loaded(self) -> tuple[Predict, Sequence[Class]]:
         options, prompts = self._options, self._prompts
         if prompts is None:
-            predictor = open_predictor(options.model, self._job.device, conf=options.conf)
+            predictor = open_predictor(
+                options.model, self._job.device, conf=options.conf, allow_unlike=options.allow_unlike
+            )
 
-            def predict(name: str, frame: Frame) -> Prediction:
+            def predict(name: str, frame: Frame, progress: Progress | None) -> Prediction:
                 scored = frame.shape[0] * frame.shape[1] <= LARGE_PIXELS  # COCO's scores cost two bytes a pixel
-                return predictor.predict(frame.read, frame.shape, confidence=scored)
+                return predictor.predict(frame, confidence=scored, progress=progress)
 
             return predict, predictor.classes
 
@@ -55,7 +57,7 @@ class Model:
 
         sam2 = PromptedPredictor(options.model, self._job.device)
 
-        def predict_shown(name: str, frame: Frame) -> Prediction:
+        def predict_shown(name: str, frame: Frame, progress: Progress | None) -> Prediction:
             objects = [
                 (one.class_id, checked_prompt(one.clicks, one.box, frame.shape)) for one in prompts.objects[name]
             ]

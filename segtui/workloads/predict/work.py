@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from segtui.data.overlay import PREVIEW_PIXELS
-from segtui.data.rasters.header import Window
 from segtui.errors import InputError
 from segtui.inference.frames import Frame, Source
 from segtui.inference.items.ledger import Ledger
@@ -24,8 +21,6 @@ from segtui.workloads.predict.images import Images
 from segtui.workloads.predict.model import Model
 from segtui.workloads.predict.options import PredictOptions
 from segtui.workloads.predict.prompt_file import PromptFile
-
-PROGRESS_CELLS = 256  # along each side of a frame
 
 
 @dataclass
@@ -54,7 +49,7 @@ class Predicting:
 class Task:
     def __init__(self, work: Predicting, name: str, paths: list[Path], source: Source, files: ItemFiles) -> None:
         self._work, self._name, self._source, self._files = work, name, source, files
-        self.pixels = source.pixels
+        self.pixels, self._reached = source.pixels, 0.0
         self._facts = {"model": work.options.model} | Content(paths).record()
 
     def frames(self) -> Generator[Frame, None, None]:
@@ -62,22 +57,16 @@ class Task:
 
     def predict(self, frame: Frame) -> Prediction:
         predict, _ = self._work.model.loaded
-        is_quick = self._source.is_single and self.pixels <= LARGE_PIXELS
-        return predict(self._name, frame if is_quick else self._watched(frame))
+        if self._source.is_single and self.pixels <= LARGE_PIXELS:
+            return predict(self._name, frame, None)
 
-    def _watched(self, frame: Frame) -> Frame:
-        """Moves the progress bar as a long or large item is read."""
-        seen = np.zeros((PROGRESS_CELLS, PROGRESS_CELLS), bool)  # windows overlap, and come in any order
-        down, across = (PROGRESS_CELLS / side for side in frame.shape)
+        def advance(frames: float) -> None:
+            """Moves the progress bar through a long or large item. A volume is ahead of the slice that it began at."""
+            self._reached = max(self._reached, min(((frame.index or 0) + frames) / self._source.count, 0.999))
+            self._work.ledger.advance(self._reached)
 
-        def read(window: Window) -> np.ndarray:
-            self._work.ledger.advance(min(((frame.index or 0) + float(seen.mean())) / self._source.count, 0.999))
-            top, left, height, width = window
-            rows = slice(round(top * down), round((top + height) * down))
-            seen[rows, round(left * across) : round((left + width) * across)] = True
-            return frame.read(window)
-
-        return replace(frame, read=read)
+        advance(0)
+        return predict(self._name, frame, advance)
 
     def write(self, frame: Frame, prediction: Prediction) -> int:
         ledger, (_, classes) = self._work.ledger, self._work.model.loaded

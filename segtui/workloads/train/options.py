@@ -9,14 +9,16 @@ from segtui.config.labels import LabelOptions
 from segtui.config.options import Bytes, ModelName, Seconds
 
 USUAL_TIME_S = 300
+AUTO = "auto"
 
 
 class TrainOptions(LabelOptions):
     val_fraction: float = Field(0.2, ge=0, lt=1, description="The share of images held out when the data has none.")
     model: ModelName = Field(
-        "facebook/dinov2-small",
+        AUTO,
         min_length=1,
-        description="A frozen encoder (DINOv2 or SAM2), a pair such as unet:resnet18, or a transformers model.",
+        description="A frozen encoder (DINOv2 or SAM2), a pair such as unet:resnet18, a transformers model, or unet3d. "
+        "auto is facebook/dinov2-small, or unet3d for volumes of thin slices.",
     )
     train_time: Seconds = Field(USUAL_TIME_S, ge=1, description="The time for encoding, training and scoring.")
     epochs: int | None = Field(None, ge=1, le=100_000, description="Train this many epochs instead, however long.")
@@ -28,11 +30,12 @@ class TrainOptions(LabelOptions):
     crop: int | None = Field(None, ge=32, le=4096, description="The side of training crops. By default chosen.")
     batch_size: int | None = Field(None, ge=2, le=4096, description="Crops a step, in each process. By default chosen.")
     lr: float | None = Field(None, gt=0, le=1e30, description="AdamW's highest learning rate. By default chosen.")
-    flips: Literal["all", "mirror", "none"] = Field(
-        "all", description="Turn and mirror crops, only mirror them, or neither, as left and right classes need."
+    flips: Literal["auto", "all", "mirror", "none"] = Field(
+        "auto",
+        description="Turn and mirror crops, only mirror them, or neither. auto is none where classes have sides.",
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
-        "auto", description="Autocast type. auto is bf16 on CUDA devices that have it, otherwise fp32."
+        "auto", description="Autocast type. auto is bf16 on CUDA, and for unet3d on CPUs, if they have it."
     )
     weights: Literal["pretrained", "random"] = Field("pretrained", description="Random weights need no download.")
 
@@ -47,8 +50,8 @@ class TrainOptions(LabelOptions):
         if self.weights == "random":
             yield "random-weights", "The encoder's weights are random, so scores are far below what it can reach."
 
-    def checkpoint_facts(self) -> dict[str, Any]:
+    def checkpoint_facts(self, model: str) -> dict[str, Any]:
         labels = self.model_dump(
             mode="json", include={"classes", "ignore", "bands", "mask_values", "group_by", "empty_slices"}
         )
-        return {"training": {"model": self.model, "weights": self.weights, "seed": self.seed}, "labels": labels}
+        return {"training": {"model": model, "weights": self.weights, "seed": self.seed}, "labels": labels}

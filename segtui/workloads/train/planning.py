@@ -5,26 +5,32 @@ from __future__ import annotations
 import math
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import cast
 
+import msgspec
 import torch
 import transformers
 
-from segtui.data.dataset import Dataset
+from segtui.data.dataset import Dataset, Slice
+from segtui.data.dataset.volumes import are_volumes
+from segtui.data.volume import Grid
+from segtui.errors import InputError
 from segtui.models.embedding_cache import EmbeddingCache, fingerprint
-from segtui.models.precision import choose_precision
+from segtui.models.precision import choose_precision, is_native
 from segtui.models.semantic.model import SemanticModel
-from segtui.models.semantic.networks import HeadNetwork, TransformersNetwork
+from segtui.models.semantic.networks import HeadNetwork, Network, TransformersNetwork, VolumeNetwork
 from segtui.models.semantic.objective import Objective
-from segtui.models.semantic.pretrained import BaseModel
+from segtui.models.semantic.pretrained import UNET_3D, USUAL_ENCODER, BaseModel
 from segtui.record.storage.files import read_json, write_json
 from segtui.training.cache import open_cache
 from segtui.training.checkpoints import ResumeFile
 from segtui.training.ranks import Ranks
 from segtui.training.semantic.plan import Plan, Wishes, make_plan
+from segtui.training.semantic.volume_plan import choose_grid, plan_volumes
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
 from segtui.workloads.train.budget import Budget
-from segtui.workloads.train.options import USUAL_TIME_S
+from segtui.workloads.train.options import AUTO, USUAL_TIME_S
 from segtui.workloads.train.selection import Selection
 from segtui.workloads.train.splits import Splits
 
@@ -33,10 +39,12 @@ STEP_GPU_SHARE, CACHE_GPU_SHARE = 1 / 2, 1 / 3  # of the GPU's memory
 _PLAN_FILE = "plan.json"
 
 
-def set_up_device(device: torch.device, precision: str, budget: Budget) -> str:
-    """Gives the precision to train in."""
+def set_up_device(device: torch.device, precision: str, budget: Budget, grid: Grid | None) -> str:
+    """Gives the precision to train in. 3D convolutions gain from bf16 even on a CPU, if it has that in AVX-512."""
     if budget.epochs and device.type == "cuda":
         torch.use_deterministic_algorithms(True, warn_only=True)
+    if precision == "auto" and device.type == "cpu" and grid and grid.neighbours is None:
+        return "bf16" if torch.backends.cpu.get_cpu_capability() == "AVX512" and is_native("bf16", device) else "fp32"
     return choose_precision(precision, device)
 
 
@@ -51,36 +59,64 @@ def gpu_room(job: Job, free: bool) -> float:
 def read_plan(folder: Path, ranks: Ranks) -> tuple[Plan | None, Selection | None]:
     """What an earlier attempt chose, if it is to be resumed."""
     stored = ranks.gather(read_json(folder / _PLAN_FILE) if (folder / ResumeFile.NAME).exists() else None)[0]
-    return (Plan(**stored["plan"]), Selection(**stored["selection"])) if stored else (None, None)
+    return (msgspec.convert(stored["plan"], Plan), Selection(**stored["selection"])) if stored else (None, None)
 
 
-def record_plan(folder: Path, plan: Plan, selection: Selection, report: Reporter) -> None:
+def record_plan(folder: Path, plan: Plan, selection: Selection, choices: dict[str, str], report: Reporter) -> None:
     write_json(folder / _PLAN_FILE, {"plan": asdict(plan), "selection": asdict(selection)}, sync=True)
+    chosen = {key: getattr(plan, key) for key in ("scale", "side", "tile", "crop", "batch_size", "lr")}
     report.results(
         **{key: getattr(selection, key) for key in ("train_images", "val_images", "encode_s")},
-        chosen={key: getattr(plan, key) for key in ("scale", "side", "tile", "crop", "batch_size", "lr")},
+        chosen=chosen | choices | ({"grid": plan.grid.describe()} if plan.grid else {}),
     )
+
+
+def plan_grid(
+    splits: Splits, model: str, scale: float | None, budget: Budget, device: str, ranks: Ranks
+) -> Grid | None:
+    """None unless the cases are volumes."""
+    cases = [list(dict.fromkeys(each.case for each in part)) for part in (splits.train, splits.val)]
+    if not are_volumes([*cases[0], *cases[1]]):
+        if model == UNET_3D:
+            raise InputError(
+                f"{UNET_3D} learns from volumes, and these images are not all volumes.", "Leave model out."
+            )
+        return None
+    in_3d = None if model == AUTO else model == UNET_3D
+    return ranks.gather(choose_grid(cases[0], in_3d, device, _work_s(budget, device, ranks), scale), Grid)[0]
+
+
+def find_base(model: str, grid: Grid | None, pretrained: bool) -> BaseModel:
+    if model == AUTO:
+        model = UNET_3D if grid and grid.neighbours is None else USUAL_ENCODER
+    return BaseModel.find(model, pretrained)
 
 
 def choose_plan(
     splits: Splits,
+    grid: Grid | None,
     base: BaseModel,
-    objective: Objective,
+    outputs: int,
     wishes: Wishes,
     budget: Budget,
     device: str,
     gpu_bytes: float,
     ranks: Ranks,
 ) -> Plan:
-    if budget.epochs:  # the same plan on any number of cores, so that the run repeats
-        seconds = USUAL_TIME_S * (2.0 if device == "cpu" else 1.0)
+    seconds, wishes = _work_s(budget, device, ranks), replace(wishes, crop=wishes.crop or base.fixed_side)
+    if grid:
+        plan = plan_volumes(splits.train, len(splits.val), grid, base.kind, device, seconds, wishes)
     else:
-        seconds = budget.seconds * ranks.count * (torch.get_num_threads() if device == "cpu" else 1)
-    wishes = replace(wishes, crop=wishes.crop or base.fixed_side)
-    plan = make_plan(splits.train, len(splits.val), base.kind, device, seconds, wishes)
+        plan = make_plan(cast("list[Slice]", splits.train), len(splits.val), base.kind, device, seconds, wishes)
     if device == "cuda" and not wishes.batch_size:
-        plan = plan.within(STEP_GPU_SHARE * gpu_bytes, len(objective.outputs))
+        plan = plan.within(STEP_GPU_SHARE * gpu_bytes, outputs)
     return ranks.gather(replace(plan, tile=plan.crop) if base.fixed_side else plan, Plan)[0]
+
+
+def _work_s(budget: Budget, device: str, ranks: Ranks) -> float:
+    if budget.epochs:  # the same plan on any number of cores, so that the run repeats
+        return USUAL_TIME_S * (2.0 if device == "cpu" else 1.0)
+    return budget.seconds * ranks.count * (torch.get_num_threads() if device == "cpu" else 1)
 
 
 def build_model(
@@ -93,14 +129,18 @@ def build_model(
     report: Reporter,
 ) -> SemanticModel:
     torch.manual_seed(seed)
-    bands = dataset.intensity.channels
-    network = base.load(bands, objective.outputs, plan.stride, plan.widths)
+    preprocessing, bands = plan.preprocessing(dataset), dataset.intensity.channels
+    channels = preprocessing.channels
+    if plan.patch:
+        network: Network = VolumeNetwork(channels, len(objective.outputs), plan.widths, plan.strides)
+    else:
+        network = base.load(channels, objective.outputs, plan.stride, plan.widths, preprocessing.neighbours or 0)
     if bands > 3 and isinstance(network, TransformersNetwork):
         report.warn("bands", f"This model sees only the first 3 of the {bands} bands. Choose them with bands.")
-    network.to(device, memory_format=torch.channels_last).eval()
-    if base.kind != "head":
-        base.try_out(network, bands, plan.crop)
-    return SemanticModel(plan.preprocessing(dataset), network, objective)
+    network.to(device, memory_format=network.layout).eval()
+    if base.kind in ("smp", "transformers"):
+        base.try_out(network, channels, plan.crop)
+    return SemanticModel(preprocessing, network, objective)
 
 
 def open_tile_cache(model: SemanticModel, stride: int, ram_bytes: int, disk_bytes: int, job: Job) -> EmbeddingCache:

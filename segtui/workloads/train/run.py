@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from segtui.data.dataset import open_dataset
-from segtui.training.semantic.plan import Wishes
+from segtui.training.semantic.plan import Wishes, choose_flips
 from segtui.worker.job import Job
 from segtui.workloads.train.budget import Budget
 from segtui.workloads.train.options import TrainOptions
@@ -28,7 +28,6 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
     splits = split(open_dataset(options, report), options.val_fraction, seed, report)
     report.phase("import torch")
     from segtui.models.semantic.objective import ClassObjective
-    from segtui.models.semantic.pretrained import BaseModel
     from segtui.training.checkpoints import finished_results
     from segtui.training.ranks import join_ranks
     from segtui.training.semantic import crops, steps, tiles
@@ -36,17 +35,23 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
 
     if finished := finished_results(folder):
         return {} if job.shard else finished
-    device, objective = job.device, ClassObjective(splits.dataset.classes)
-    precision = planning.set_up_device(device, options.precision, budget)
+    device, dataset = job.device, splits.dataset
     report.phase("load model")
-    base = BaseModel.find(options.model, options.weights == "pretrained")
     with join_ranks(job) as ranks:
         # Plan. A resume keeps what the first attempt chose, whatever its own device or speed.
         plan, earlier = planning.read_plan(folder, ranks)
-        room = planning.gpu_room(job, free=not budget.epochs)  # what is free would not repeat
-        plan = plan or planning.choose_plan(splits, base, objective, wishes, budget, device.type, room, ranks)
-        print(f"chosen: {plan.describe()}, {precision}", flush=True)
-        model = planning.build_model(base, objective, plan, splits.dataset, seed, device, report)
+        grid = (
+            plan.grid if plan else planning.plan_grid(splits, options.model, wishes.scale, budget, device.type, ranks)
+        )
+        splits, objective = splits.on(grid, report), ClassObjective(dataset.classes, by_case=grid is not None)
+        precision = planning.set_up_device(device, options.precision, budget, grid)
+        base = planning.find_base(options.model, grid, options.weights == "pretrained")
+        room, outputs = planning.gpu_room(job, free=not budget.epochs), len(objective.outputs)  # free would not repeat
+        plan = plan or planning.choose_plan(splits, grid, base, outputs, wishes, budget, device.type, room, ranks)
+        flips = choose_flips(options.flips, dataset.classes, grid)
+        print(f"intensity: {dataset.scaling}", flush=True)
+        print(f"chosen: {base.name}, {plan.describe()}, flips {flips}, {precision}", flush=True)
+        model = planning.build_model(base, objective, plan, dataset, seed, device, report)
 
         # Preprocess. In a timed sweep, features that one run left would give the later ones more time to train.
         began = time.monotonic()
@@ -55,13 +60,13 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
         store = tiles.TileStore(model, plan, cache, seed, rereads=bool(budget.epochs) and base.kind != "head")
         chosen, held_out, digests = selection.select_and_encode(store, splits, budget, began, earlier, ranks, report)
         if ranks.leads:
-            planning.record_plan(folder, plan, chosen, report)
-            report.results(groups=splits.groups, precision=precision, cache=cache.counts())
+            planning.record_plan(folder, plan, chosen, {"model": base.name, "flips": flips}, report)
+            report.results(groups=splits.groups, scaling=dataset.scaling, precision=precision, cache=cache.counts())
 
         # Learn, score the held-out images now and then, and save the best weights and the last.
         model, per_epoch = replace(model, trained_on=digests), plan.steps_per_epoch(chosen.pixels, ranks.count)
-        sampler = crops.CropSampler(store, options.flips)
+        sampler = (crops.PatchSampler if plan.patch else crops.CropSampler)(store, flips)
         learner = steps.SemanticSteps(model, sampler, ranks, per_epoch, plan.lr, precision, seed)
-        training = task.TrainTask(learner, held_out, options.overlays, options.checkpoint_facts(), job)
+        training = task.TrainTask(learner, held_out, options.overlays, options.checkpoint_facts(base.name), job)
         schedule = budget.schedule(per_epoch, chosen.encode_s, chosen.scoring_s, report)
         return training.run(schedule, splits.digest(), options.checkpoint_every, ranks)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from segtui.data.dataset import Slice, class_pixels
+from segtui.data.dataset import Sample, class_pixels
 from segtui.errors import InputError
 from segtui.models.semantic.networks import HeadNetwork
 from segtui.training.ranks import Ranks
@@ -43,8 +43,9 @@ class _Part:
     """What one rank has encoded."""
 
     tiles: int
+    views: int  # of those tiles
     tiles_found: int
-    images: dict[str, str]  # the digest of each, by name
+    images: dict[str, list[str]]  # the digests of the slices of each, by name
     class_ids: set[int]
     pixels: int
     lack: Lack | None
@@ -58,21 +59,22 @@ def select_and_encode(
     earlier: Selection | None,
     ranks: Ranks,
     report: Reporter,
-) -> tuple[Selection, list[Slice], frozenset[str]]:
+) -> tuple[Selection, list[Sample], frozenset[str]]:
     """Also gives the held-out images to score, and the digests of those that all ranks train on."""
     clock = Budget(math.inf) if earlier else budget  # a resume takes as long as it needs for the same images
     train = [each for each in rare_classes_first(splits.train, store.seed) if each.pixels]
     shared = len(train) >= _LEAST_IMAGES_A_RANK * ranks.count
     train = train[ranks.rank :: ranks.count] if shared else train
     val = fair_order(splits.val, store.seed)[: earlier.val_images if earlier else None]
-    # So that the first of several huge images does not use up the time of all.
-    tile_share = max(math.ceil(4 * store.plan.pixels_in_time / store.plan.tile**2 / len(splits.train)), 4)
+    tile_share = store.plan.tile_share(splits.train)
 
     report.info(filling_cache=True)  # RAM grows steadily now, and that is no leak
-    report.phase("encode", len(train) + len(val) * ranks.leads, "images")
+    report.phase("encode", len(train) + len(val) * ranks.leads, splits.noun)
     val_images, scoring_s = _encode_held_out(store, val if ranks.leads else [], clock.held_out_s, report)
     seconds, most_tiles = clock.encoding_s(time.monotonic() - began), earlier.tiles[ranks.rank] if earlier else None
     lack = _encode_training(store, train, seconds, None if budget.epochs else tile_share, most_tiles, report)
+    if lack is None:
+        _encode_views(store, began + clock.views_s, most_tiles, report)
     store.cache.trim()
     report.info(filling_cache=False)
 
@@ -92,10 +94,12 @@ def select_and_encode(
         chosen = earlier
     _warn(chosen, parts if shared else parts[:1], splits, report)
     taken = {sample.name for sample in val[: chosen.val_images]}
-    return earlier or chosen, [each for each in splits.val if each.name in taken], frozenset(used.values())
+    return earlier or chosen, [each for each in splits.val if each.name in taken], frozenset().union(*used.values())
 
 
-def _encode_held_out(store: TileStore, samples: Sequence[Slice], seconds: float, report: Reporter) -> tuple[int, float]:
+def _encode_held_out(
+    store: TileStore, samples: Sequence[Sample], seconds: float, report: Reporter
+) -> tuple[int, float]:
     """Scores the untrained model, which caches the features. Gives how many images, and the time to score them."""
     network, cached = store.model.network, None
     if isinstance(network, HeadNetwork):
@@ -112,7 +116,7 @@ def _encode_held_out(store: TileStore, samples: Sequence[Slice], seconds: float,
 
 
 def _encode_training(
-    store: TileStore, samples: Sequence[Slice], seconds: float, share: int | None, most: int | None, report: Reporter
+    store: TileStore, samples: Sequence[Sample], seconds: float, share: int | None, most: int | None, report: Reporter
 ) -> Lack | None:
     """Adds up to `share` tiles of each image, and `most` in all. Gives what ran out first, if anything did."""
     deadline = time.monotonic() + seconds
@@ -137,11 +141,19 @@ def _encode_training(
     return None
 
 
+def _encode_views(store: TileStore, deadline: float, most: int | None, report: Reporter) -> None:
+    for tile in store.views():
+        if len(store.tiles) == most or time.monotonic() > deadline or not store.add(tile):
+            return
+        report.step(advance=0)
+
+
 def _part(store: TileStore, lack: Lack | None) -> _Part:
     return _Part(
         tiles=len(store.tiles),
+        views=sum(tile.view is not None for tile in store.tiles),
         tiles_found=store.found,
-        images={tile.sample.name: tile.sample.digest for tile in store.tiles},
+        images={each.name: [one.digest for one in each.slices] for each in {tile.sample for tile in store.tiles}},
         class_ids={class_id for tile in store.tiles for class_id in tile.pixels},
         pixels=sum(sum(tile.pixels.values()) for tile in store.tiles),
         lack=lack,
@@ -150,12 +162,12 @@ def _part(store: TileStore, lack: Lack | None) -> _Part:
 
 def _warn(chosen: Selection, parts: list[_Part], splits: Splits, report: Reporter) -> None:
     labelled = sum(bool(sample.pixels) for sample in splits.train)
-    tiles, found = sum(part.tiles for part in parts), sum(part.tiles_found for part in parts)
+    tiles, found = sum(part.tiles - part.views for part in parts), sum(part.tiles_found for part in parts)
     lack, mend = ("room in the cache", "cache_disk or cache_ram") if chosen.lack == "room" else ("time", "train_time")
     if chosen.lack and chosen.train_images < labelled:
-        message = f"There was {lack} for {chosen.train_images} of the {labelled} training images."
+        message = f"There was {lack} for {chosen.train_images} of the {labelled} training {splits.noun}."
     elif tiles < found:
-        message = f"There was {lack} for {tiles} of the {found} tiles that the training images are cut into."
+        message = f"There was {lack} for {tiles} of the {found} tiles that the training {splits.noun} are cut into."
     else:
         message, mend = "", "scale"
     if message:
@@ -166,5 +178,5 @@ def _warn(chosen: Selection, parts: list[_Part], splits: Splits, report: Reporte
         message = f"Classes that are in none of the resized tiles, so they can't be learnt: {some_names(names)}."
         report.warn("unmet-classes", f"{message} Raise {mend}.")
     if chosen.val_images < len(splits.val):
-        message = f"There was time to score {chosen.val_images} of the {len(splits.val)} held-out images."
+        message = f"There was time to score {chosen.val_images} of the {len(splits.val)} held-out {splits.noun}."
         report.warn("some-held-out", f"{message} `segtui evaluate` scores them all.")

@@ -5,8 +5,10 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 
-from segtui.data.dataset import Dataset, Slice, class_pixels, hold_out, slices_of
+from segtui.data.dataset import Dataset, Sample, Slice, class_pixels, hold_out
 from segtui.data.dataset.checks import why_untrainable
+from segtui.data.dataset.volumes import samples_of
+from segtui.data.volume import Grid
 from segtui.errors import InputError
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
@@ -15,8 +17,28 @@ from segtui.worker.reporter import Reporter
 @dataclass(frozen=True)
 class Splits:
     dataset: Dataset
-    train: list[Slice]
-    val: list[Slice]
+    train: list[Sample]
+    val: list[Sample]
+
+    def on(self, grid: Grid | None, report: Reporter) -> Splits:
+        """As a model of that grid takes them."""
+        cases = (list(dict.fromkeys(each.case for each in part)) for part in (self.train, self.val))
+        new = Splits(self.dataset, *(samples_of(part, grid) for part in cases))
+        counts = f"{len(new.train)} {new.noun} to train on, {len(new.val)} held out"
+        print(f"{counts}, {len(self.dataset.classes)} classes", flush=True)
+        if grid and not grid.spacing:
+            message = (
+                "The volumes have no usable voxel size, so they are not resampled, and new ones must be like them."
+            )
+            report.warn("no-spacing", f"{message} Save them with it, or set model=unet3d if their voxels are cubes.")
+        if grid and not grid.directions and new.train[0].raster.header.is_scan:
+            message = "The scans have no usable orientation, so their axes are taken as they are stored."
+            report.warn("no-orientation", f"{message} Mend their headers, unless all scans will be stored alike.")
+        return new
+
+    @property
+    def noun(self) -> str:
+        return "images" if isinstance(self.train[0], Slice) else "volumes"
 
     @property
     def groups(self) -> int:
@@ -24,7 +46,9 @@ class Splits:
 
     def digest(self) -> str:
         """Changes when an image, its labels or the classes do. Resume files store it, `Intensity`'s repr and all."""
-        listed = [[(each.digest, each.counts.digest) for each in part] for part in (self.train, self.val)]
+        listed = [
+            [(one.digest, one.counts.digest) for each in part for one in each.slices] for part in (self.train, self.val)
+        ]
         classes = [each.id for each in self.dataset.classes]
         return hashlib.sha256(repr((listed, classes, self.dataset.intensity)).encode()).hexdigest()
 
@@ -34,7 +58,7 @@ def split(dataset: Dataset, val_fraction: float, seed: int, report: Reporter) ->
     if (fault := why_untrainable(dataset)) and (val_fraction or len(class_pixels(dataset.train)) < 2):
         raise fault
     parts = (dataset.train, dataset.val) if dataset.val else hold_out(dataset.train, val_fraction, seed)
-    train, val = map(slices_of, parts)
+    train, val = (samples_of(part, None) for part in parts)
     learnt, scored = _class_names(dataset, train), _class_names(dataset, val)
     if len(learnt) < 2:
         raise InputError(
@@ -47,10 +71,9 @@ def split(dataset: Dataset, val_fraction: float, seed: int, report: Reporter) ->
             report.warn("unlearnt-classes", f"{message} Label more of them, or try another seed.")
         if missing := [name for name in learnt if name not in scored]:
             report.warn("unscored-classes", f"Classes that no held-out image has: {some_names(missing)}.")
-    print(f"{len(train)} images to train on, {len(val)} held out, {len(dataset.classes)} classes", flush=True)
     return Splits(dataset, train, val)
 
 
-def _class_names(dataset: Dataset, samples: list[Slice]) -> list[str]:
+def _class_names(dataset: Dataset, samples: list[Sample]) -> list[str]:
     present = class_pixels(samples)
     return [each.name for each in dataset.classes if each.id in present]

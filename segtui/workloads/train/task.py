@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from segtui.data.dataset import Slice
+from segtui.data.classes import IGNORE, background_ids
+from segtui.data.dataset import Sample, Slice
 from segtui.data.overlay import PREVIEW_SIDE, class_overlay, save_preview
 from segtui.errors import SegtuiError
 from segtui.models.semantic.checkpoint import save_checkpoint
@@ -28,7 +29,7 @@ class TrainTask:
     forward_changes_state = True
 
     def __init__(
-        self, steps: SemanticSteps, held_out: Sequence[Slice], overlays: int, facts: dict[str, Any], job: Job
+        self, steps: SemanticSteps, held_out: Sequence[Sample], overlays: int, facts: dict[str, Any], job: Job
     ) -> None:
         self.steps_per_epoch, self.batches = steps.per_epoch, steps.batches
         self.backward, self.update = steps.backward, steps.update
@@ -59,8 +60,11 @@ class TrainTask:
         if not self._held_out:
             return
 
+        background = background_ids(self._objective.classes)
+        drawn = next((each for each in self._held_out if each.pixels.keys() - background), self._held_out[0])
+
         def draw_first(scored: Scored) -> None:
-            if scored.sample is self._held_out[0] and self._overlays:
+            if scored.sample is drawn and self._overlays:
                 self._draw(scored, 0, "predicted", f"step {progress.steps}")
 
         scores, loss = score(self._model, self._held_out, draw_first)
@@ -96,7 +100,7 @@ class TrainTask:
         """Of the best weights and of the latest. After a stop, the latest may have no score, and none be best yet."""
         last = progress.scores.get("last")
         if not last or last["steps"] != progress.steps:
-            last = {**self._objective.scores(None), "steps": progress.steps}
+            last = {**self._objective.scores([]), "steps": progress.steps}
         return progress.scores.get("best", last), last
 
     def _of_best(self, best: dict[str, Any], progress: Progress) -> dict[str, Any]:
@@ -123,7 +127,8 @@ class TrainTask:
 
         def record(scored: Scored) -> None:
             sample = scored.sample
-            review.add_slice(sample, scored.truth, scored.predicted, scored.score)
+            for one, *maps in zip(sample.slices, *map(sample.by_slice, (scored.truth, scored.predicted)), strict=True):
+                review.add_slice(one, maps[0], maps[1], scored.score)
             if sample.name in drawn:
                 self._draw(scored, drawn[sample.name], "labels", "labels")
                 self._draw(scored, drawn[sample.name], "predicted", caption)
@@ -134,10 +139,16 @@ class TrainTask:
             score(self._model, self._held_out, record)
 
     def _draw(self, scored: Scored, place: int, kind: str, caption: str) -> None:
-        sample = scored.sample
-        every = np.s_[:: max(max(sample.shape) // PREVIEW_SIDE, 1)]
-        photo = self._model.preprocessing.intensity.to_rgb(sample.read_raw()[every, every])
-        labels = scored.truth if kind == "labels" else scored.predicted
+        sample, labels = scored.sample, scored.truth if kind == "labels" else scored.predicted
+        if isinstance(sample, Slice):
+            raw = sample.read_raw()
+        else:  # the slice with the most labels, with the patient's right on the left and the front or the head on top
+            unmarked = [IGNORE, *background_ids(self._objective.classes)]
+            depth = int(np.argmax([np.isin(one, unmarked, invert=True).sum() for one in scored.truth]))
+            upright = np.s_[::-1, ::-1] if sample.volume.directions else np.s_[:]
+            raw, labels = sample.read_raw((depth, 0, 0, 1, *sample.shape[1:]))[0][upright], labels[depth][upright]
+        every = np.s_[:: max(max(labels.shape) // PREVIEW_SIDE, 1)]
+        photo = self._model.preprocessing.intensity.for_raster(sample.raster).to_rgb(raw[every, every])
         path = self._folder / "overlays" / f"{place + 1:02}.{kind}.jpg"
         save_preview(path, class_overlay(photo, labels[every, every], self._objective.classes))
         if kind != "labels" and scored.score is not None:

@@ -1,0 +1,67 @@
+"""A semantic model as a `Predictor`. One of volumes labels a whole volume at once, and then hands out its slices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from segtui.data.volume import Grid, Volume
+from segtui.inference.frames import Frame
+from segtui.inference.prediction import Prediction, as_reader
+from segtui.inference.tiling import OnOutputs, Tiles
+from segtui.models.semantic.model import SemanticModel
+from segtui.models.semantic.objective import Place
+
+
+class SemanticPredictor:
+    def __init__(self, model: SemanticModel, allow_unlike: bool = False) -> None:
+        self.model, self.classes, self.trained_on = model, model.objective.classes, model.trained_on
+        self._allow_unlike = allow_unlike
+        self._held: tuple[Volume, Prediction] | None = None
+
+    def predict(
+        self, frame: Frame, *, confidence: bool = True, progress: Callable[[float], None] | None = None
+    ) -> Prediction:
+        if (grid := self.model.preprocessing.grid) is None or len(frame.shape) == 3:
+            tiles = Tiles(self.model, frame.read, frame.shape, frame.intensity)
+            return tiles.predict(confidence, _counting(progress, frame.shape))
+        if frame.raster is None:  # a flat image is a volume of one slice
+            tiles = Tiles(self.model, *as_reader(frame.read((0, 0, *frame.shape))[None], None), frame.intensity)
+            return _slice_of(tiles.predict(confidence), 0, lambda values: values)
+        volume, found = self._of_volume(grid, frame, confidence, progress)
+        self._held = None if frame.slice == volume.slices[-1] else (volume, found)
+        return _slice_of(found, frame.slice - volume.slices.start, volume.to_stored)
+
+    def _of_volume(
+        self, grid: Grid, frame: Frame, confidence: bool, progress: Callable[[float], None] | None
+    ) -> tuple[Volume, Prediction]:
+        assert frame.raster
+        if self._held and self._held[0].raster is frame.raster and frame.slice in self._held[0].slices[1:]:
+            return self._held
+        self._held = None
+        volume = next(one for one in grid.volumes(frame.raster, self._allow_unlike) if frame.slice in one.slices)
+        intensity = self.model.preprocessing.intensity.for_showing(frame.raster)
+        tiles = Tiles(self.model, volume.read, volume.shape, intensity, volume.spacing)
+        return volume, tiles.predict(confidence, _counting(progress, frame.shape))
+
+
+def _counting(progress: Callable[[float], None] | None, shape: tuple[int, ...]) -> OnOutputs | None:
+    done = 0
+
+    def count(place: Place, outputs: torch.Tensor) -> None:
+        nonlocal done
+        done += outputs[0].numel()
+        assert progress
+        progress(done / (shape[-2] * shape[-1]))
+
+    return count if progress else None
+
+
+def _slice_of(found: Prediction, index: int, to_stored: Callable[[np.ndarray], np.ndarray]) -> Prediction:
+    labels = to_stored(found.labels)[index].copy()
+    if found.confidence is None:
+        return Prediction(labels, None, found.uncertainty)
+    confidence = to_stored(found.confidence)[index].copy()
+    return Prediction(labels, confidence, max(1 - float(torch.from_numpy(confidence).float().mean()), 0.0))
