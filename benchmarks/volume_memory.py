@@ -25,6 +25,7 @@ Spacing = tuple[float, float, float]
 
 TARGET_GB = 4
 CT_SPACING, COARSE_SPACING, THICK_MM = (0.8, 0.8, 1.0), (3.0, 3.0, 3.0), 10.0
+SIDE = 96  # of a training volume: `train` would coarsen a larger one in so short a run
 SPLITS = {"train": 4, "val": 2}
 # The organs are ellipsoids in a body whose axes each run from -1 to 1.
 CENTRES = np.array(list(itertools.product((-0.35, 0.35), (-0.3, 0.3), (-0.8, -0.4, 0, 0.4, 0.8))))
@@ -93,9 +94,9 @@ def main() -> None:
     )
     parser.add_argument("--thick", action="store_true", help=f"Train on slices {THICK_MM:g} mm thick.")
     arguments = parser.parse_args()
-    shape, spacing = (128, 128, 128), CT_SPACING if arguments.own_spacing else COARSE_SPACING
+    shape, spacing = (SIDE, SIDE, SIDE), CT_SPACING if arguments.own_spacing else COARSE_SPACING
     if arguments.thick:
-        shape, spacing = (128, 128, 15), (spacing[0], spacing[1], THICK_MM)
+        shape, spacing = (SIDE, SIDE, 15), (spacing[0], spacing[1], THICK_MM)
     with tempfile.TemporaryDirectory() as folder:
         home, data, ct, output = (Path(folder, name) for name in ("home", "data", "ct.nii.gz", "output"))
         save_dataset(data, shape, spacing)
