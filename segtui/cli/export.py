@@ -37,7 +37,7 @@ def _size(text: str) -> tuple[int, int]:
 @click.option(
     "--size",
     metavar="COLUMNSxROWS",
-    help="The dashboard's size in a .png or .svg. Default: 120x36. For .onnx, the one image size that it is to take.",
+    help="The dashboard's size in a .png or .svg. Default: 120x36. For .onnx, the one size to take, WxH or WxHxD.",
 )
 @click.option("--review", is_flag=True, help="In a .png or .svg, show the Review tab with the worst image.")
 def export(names: tuple[str, ...], output: Path, force: bool, size: str | None, review: bool) -> None:

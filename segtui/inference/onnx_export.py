@@ -1,11 +1,12 @@
 """A whole semantic model as one ONNX file. `segtui export` runs this module in a process of its own.
 
-Arguments: the model, the file to write, and perhaps a fixed height and width. The last line printed is JSON.
+Arguments: the model, the file to write, and perhaps fixed sides, the width last. The last line printed is JSON.
 """
 
 from __future__ import annotations
 
 import json
+import math
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,12 +14,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 import segtui
 from segtui.data.formats.class_files import classes_to_json
-from segtui.errors import SegtuiError, first_line
+from segtui.data.volume import MOST_VOXELS, Grid
+from segtui.errors import InputError, SegtuiError, first_line
+from segtui.inference.onnx_graph import Whole
 from segtui.inference.tiling import predict
 from segtui.models.semantic.loading import load_semantic
 from segtui.models.semantic.model import SemanticModel
@@ -26,50 +29,30 @@ from segtui.models.semantic.objective import Place
 
 MOST_DIFFERENCE = 0.02  # between probabilities. Frozen features are rounded to 16 bits, not always the same way.
 TRACED_SHAPE, CHECKED_SHAPES = (203, 277), ((256, 256), (331, 190))
-FIXED_SHAPE = (512, 512)
+TRACED_VOLUME, CHECKED_VOLUMES = (37, 70, 85), ((6, 64, 96), (35, 75, 41))  # in the network's voxels
+FIXED_SHAPE, FIXED_VOLUME = (512, 512), (32, 256, 256)
 
-
-class Whole(nn.Module):
-    """From pixels as their file holds them, [batch, height, width, bands], to class ids and probabilities.
-
-    `Tiles` reads strips with numpy, which cannot be traced, so each export is checked against what it gives.
-    """
-
-    def __init__(self, model: SemanticModel) -> None:
-        super().__init__()
-        self.network, self._preprocessing, self._objective = model.network, model.preprocessing, model.objective
-
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        steps, intensity = self._preprocessing, self._preprocessing.intensity
-        low, high = torch.tensor([intensity.low, intensity.high], dtype=torch.float32)
-        values = (image.float().index_select(3, torch.tensor(intensity.bands)) - low) / (high - low)
-        pixels = values.masked_fill(values.isnan(), 0).clamp(0, 1).permute(0, 3, 1, 2)
-        to_own_size = bool(steps.size or steps.shortest or steps.side)
-        if steps.scale == 1 and not to_own_size:
-            return self._objective.decode_in_graph(self.network(pixels))
-        shape, mode = pixels.shape[2:], "bicubic" if steps.cubic else "bilinear"
-        scaled = functional.interpolate(pixels, steps.scaled_shape(shape), mode=mode, antialias=True)
-        outputs = self.network(scaled.clamp(0, 1))
-        # Antialiasing matters only where the outputs shrink, which with a fixed scale is known beforehand.
-        outputs = functional.interpolate(outputs, shape, mode="bilinear", antialias=steps.scale > 1 or to_own_size)
-        return self._objective.decode_in_graph(outputs)
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Exported:
-    shape: tuple[int, int] | None  # the one size of image that it takes, if it does not take any
+    shape: Shape | None  # the one size of image that it takes, if it does not take any
     difference: float  # the largest between its probabilities and those of `predict`
     why_fixed: str | None = None
 
 
-def export_onnx(model: SemanticModel, path: Path, shape: tuple[int, int] | None = None) -> Exported:
+def export_onnx(model: SemanticModel, path: Path, shape: Shape | None = None) -> Exported:
     """Without a `shape` it takes any size, if the architecture can be exported so."""
-    why_fixed = None
+    why_fixed, fixed = None, FIXED_VOLUME if model.preprocessing.grid else FIXED_SHAPE
+    if shape and (len(shape) != len(fixed) or math.prod(shape) > MOST_VOXELS):
+        wanted = "three sides, with up to a billion voxels" if model.preprocessing.grid else "two sides"
+        raise InputError(f"For this model --size must have {wanted}, such as {'x'.join(map(str, fixed[::-1]))}.")
     if shape is None:
         try:
             return Exported(None, _write_and_check(model, path, None))
         except Exception as error:  # the exporter and onnxruntime each raise their own
-            shape, why_fixed = FIXED_SHAPE, _reason(error)
+            shape, why_fixed = fixed, _reason(error)
     try:
         return Exported(shape, _write_and_check(model, path, shape), why_fixed)
     except Exception as error:
@@ -77,14 +60,17 @@ def export_onnx(model: SemanticModel, path: Path, shape: tuple[int, int] | None 
         raise SegtuiError(f"This model cannot be exported to ONNX: {_reason(error)}.", advice) from None
 
 
-def _write_and_check(model: SemanticModel, path: Path, shape: tuple[int, int] | None) -> float:
+def _write_and_check(model: SemanticModel, path: Path, shape: Shape | None) -> float:
     import onnx
     import onnxruntime
 
-    free = {0: "batch"} if shape else {0: "batch", 1: "height", 2: "width"}
+    intensity, grid = model.preprocessing.intensity, model.preprocessing.grid
+    traced, *checked = [shape, shape] if shape else _test_shapes(grid)
+    free = dict(enumerate(["batch", *([] if shape else ["depth", "height", "width"][-len(traced) :])]))
+    example = np.zeros((2, *traced, intensity.source_bands), np.float32 if intensity.takes_deep else np.uint8)
     program = torch.onnx.export(
         Whole(model).to(memory_format=torch.contiguous_format).eval(),
-        (torch.from_numpy(np.stack([_test_image(model, shape or TRACED_SHAPE)] * 2)),),
+        (torch.from_numpy(example),),
         input_names=["image"],
         output_names=["labels", "probabilities"],
         dynamic_shapes=(free,),
@@ -101,12 +87,12 @@ def _write_and_check(model: SemanticModel, path: Path, shape: tuple[int, int] | 
             del node.attribute[:]
             node.attribute.extend([*others, onnx.helper.make_attribute("exclude_outside", 1)])
     facts = {"classes": json.dumps(classes_to_json(model.objective.classes)), "segtui": segtui.__version__}
-    onnx.helper.set_model_props(graph, facts)
+    onnx.helper.set_model_props(graph, facts | ({"grid": json.dumps(grid.to_json())} if grid else {}))
     path.write_bytes(graph.SerializeToString())
 
     onnxruntime.set_default_logger_severity(4)
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-    return max(_difference(model, session, _test_image(model, one)) for one in ([shape] if shape else CHECKED_SHAPES))
+    return max(_difference(model, session, _test_image(model, one).astype(example.dtype)) for one in checked)
 
 
 def _round(size: Any, digits: None = None) -> Any:
@@ -116,15 +102,25 @@ def _round(size: Any, digits: None = None) -> Any:
     return opset18.Cast(opset18.Round(size), to=INT64.dtype)
 
 
-def _test_image(model: SemanticModel, shape: tuple[int, int]) -> np.ndarray:
+def _test_shapes(grid: Grid | None) -> list[Shape]:
+    """One to trace, and then those to check. Those are held in memory, so they make up for only so much shrinking."""
+    if grid is None:
+        return [TRACED_SHAPE, *CHECKED_SHAPES]
+    sides = [np.divide(TRACED_VOLUME, grid.scales), *np.divide(CHECKED_VOLUMES, np.maximum(grid.scales, 0.4))]
+    return [tuple(map(math.ceil, one)) for one in sides]
+
+
+def _test_image(model: SemanticModel, shape: Shape) -> np.ndarray:
     """Blotches with some grain, across the range of values that the model learnt from."""
     intensity, generator = model.preprocessing.intensity, torch.Generator().manual_seed(0)
-    coarse = torch.rand(1, intensity.source_bands, 5, 6, generator=generator)
-    shares = 0.9 * functional.interpolate(coarse, shape, mode="bilinear")[0].permute(1, 2, 0)
+    coarse = torch.rand(1, intensity.source_bands, *(4, 5, 6)[-len(shape) :], generator=generator)
+    mode = "bilinear" if len(shape) == 2 else "trilinear"
+    shares = 0.9 * functional.interpolate(coarse, shape, mode=mode)[0].movedim(0, -1)
     shares += 0.1 * torch.rand(shares.shape, generator=generator)
     low, high = np.zeros(intensity.source_bands), np.ones(intensity.source_bands)
-    low[list(intensity.bands)], high[list(intensity.bands)] = intensity.low, intensity.high
-    return (low + shares.numpy() * (high - low)).astype(np.float32 if intensity.deep else np.uint8, order="C")
+    low[list(intensity.bands)] = intensity.low
+    high[list(intensity.bands)] = np.where(intensity.each or False, 255, intensity.high)
+    return np.ascontiguousarray(low + shares.numpy() * (high - low))
 
 
 def _difference(model: SemanticModel, session: Any, image: np.ndarray) -> float:
@@ -135,7 +131,7 @@ def _difference(model: SemanticModel, session: Any, image: np.ndarray) -> float:
         expected[:, *place] = model.objective.decode_in_graph(outputs[None])[1][0].numpy()
 
     steps = model.preprocessing
-    untiled = replace(model, preprocessing=replace(steps, tile=max(steps.scaled_shape(image.shape[:2])) + steps.tile))
+    untiled = replace(model, preprocessing=replace(steps, tile=max(steps.scaled_shape(image.shape[:-1])) + steps.tile))
     ours, ranked = predict(untiled, image, on_outputs=keep).labels, np.sort(expected, 0)
     difference = float(np.abs(probabilities - expected).max())
     if not difference <= MOST_DIFFERENCE or (labels != ours)[ranked[-1] - ranked[-2] > 2 * MOST_DIFFERENCE].any():
@@ -151,11 +147,12 @@ def _reason(error: BaseException) -> str:
 
 def main(model: str, path: str, *sides: str) -> int:
     try:
-        exported = export_onnx(load_semantic(model), Path(path), (int(sides[0]), int(sides[1])) if sides else None)
+        loaded = load_semantic(model)
+        exported, grid = export_onnx(loaded, Path(path), tuple(map(int, sides)) or None), loaded.preprocessing.grid
     except SegtuiError as error:
         print(json.dumps({"error": str(error)}))
         return error.exit_code
-    print(json.dumps(vars(exported)))
+    print(json.dumps({**vars(exported), "grid": grid and grid.to_json()}))
     return 0
 
 

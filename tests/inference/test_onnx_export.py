@@ -1,9 +1,12 @@
 import importlib.util
 import json
+import re
 import subprocess
 from contextlib import redirect_stdout
 from io import StringIO
+from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
 import torch
@@ -12,11 +15,15 @@ from click.testing import CliRunner
 import segtui
 from segtui.cli.export import export
 from segtui.data.rasters.intensity import Intensity
+from segtui.data.volume import UPRIGHT, Grid
 from segtui.errors import InputError, SegtuiError
 from segtui.inference import onnx_export
+from segtui.inference.onnx_graph import Whole, to_shares
 from segtui.inference.tiling import predict
 from segtui.models.preprocessing import Preprocessing
+from segtui.models.semantic.checkpoint import save_checkpoint
 from segtui.models.semantic.model import SemanticModel
+from segtui.models.semantic.networks import VolumeNetwork
 from segtui.models.semantic.objective import ClassObjective
 from tests.predictions import CLASSES, save_model, scene
 from tests.tiny import save_tiny_sam2
@@ -119,3 +126,96 @@ def test_what_cannot_be_exported_is_refused_at_once(tmp_path, monkeypatch):
 def test_a_model_that_brings_images_to_its_own_size_takes_any(tmp_path, sizing):
     exported = onnx_export.export_onnx(one_convolution(0, scale=1, **sizing), tmp_path / "model.onnx")
     assert exported.shape is None and exported.difference < 0.002, exported.why_fixed
+
+
+EACH = Intensity((0,), (0.0,), (0.0,), 1, each=(True,))
+
+
+def blotches(seed, shape, bands=1):
+    coarse = torch.rand(1, bands, 3, 4, 5, generator=torch.Generator().manual_seed(seed))
+    return torch.nn.functional.interpolate(coarse, shape, mode="trilinear")[0].movedim(0, -1).numpy() * 900
+
+
+def awkward_cases():
+    """With unlike gains, padding, a few spots on one value, no data, one value alone, and nothing known."""
+    plain = blotches(0, (1, 40, 50), 3)[0]
+    padded, spots, holed = plain.copy(), np.full_like(plain, 7), plain.copy()
+    padded[:30], spots[3, 4:6], holed[:5], holed[5:9] = 0, 90, np.nan, -3e38
+    return np.stack([plain, plain * 30 - 500, padded, spots, holed, plain * 0 - 4, plain * np.nan])
+
+
+def test_each_item_of_a_batch_is_scaled_by_its_own_values(tmp_path):
+    intensity = Intensity((2, 0), (0.0, 100.0), (0.0, 800.0), 3, deep=True, each=(True, False))
+    cases, plain = awkward_cases(), one_convolution(0)
+    expected = np.stack([intensity.for_pixels(case).apply(case) for case in cases])
+    assert np.allclose(to_shares(torch.from_numpy(cases), intensity).movedim(1, -1), expected, atol=1e-6)
+
+    model = SemanticModel(Preprocessing(intensity), plain.network, plain.objective)
+    exported = onnx_export.export_onnx(model, tmp_path / "model.onnx")
+    assert exported.shape is None, exported.why_fixed
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for images in (cases, cases[:, :3, :5]):
+        in_torch = Whole(model)(torch.from_numpy(images))[1].detach()
+        assert np.allclose(session.run(None, {"image": images})[1], in_torch, atol=1e-4)
+
+
+def test_slices_are_shown_their_neighbours_at_any_depth(tmp_path):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        network = torch.nn.Conv2d(6, 3, 3, padding=1).eval()
+    network.weight.data *= 10
+    grid = Grid(None, None, scales=(1.0, 1.6, 0.98), neighbours=1)
+    steps = Preprocessing(Intensity((0, 1), (0.0, 0.0), (255.0, 255.0), 2), grid=grid)
+    model, path = SemanticModel(steps, network, ClassObjective(CLASSES)), tmp_path / "model.onnx"
+    exported = onnx_export.export_onnx(model, path)
+    assert exported.shape is None and exported.difference < 0.002, exported.why_fixed
+    session = onnxruntime.InferenceSession(path)
+    for shape in [(1, 30, 51), (7, 44, 20)]:
+        volumes = np.stack([blotches(seed, shape, 2) / 4 for seed in range(3)]).astype(np.uint8)
+        labels, _ = session.run(None, {"image": volumes})
+        assert len(np.unique(labels)) > 1
+        assert (labels == np.stack([predict(model, volume).labels for volume in volumes])).mean() > 0.999
+
+
+def save_volume_model(folder):
+    """A random 3D U-Net that gives the same output to each voxel of a cell, so that its masks are blobs."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        network = VolumeNetwork(1, 3, (4, 4), ((1, 2, 2), (2, 2, 2))).eval()
+    last = network.unet.up[0]
+    last.weight.data[:] = 100 * last.weight.data[..., :1, :1].clone()
+    last.bias.data -= network(torch.from_numpy(blotches(0, (12, 16, 16)) / 900).movedim(-1, 0)[None]).mean((0, 2, 3, 4))
+    steps = Preprocessing(EACH, grid=Grid((2.0, 1.0, 1.0), UPRIGHT, scales=(0.8, 0.5, 1.0)))
+    save_checkpoint(SemanticModel(steps, network, ClassObjective(CLASSES)), folder, {})
+    return folder
+
+
+def test_the_manual_takes_a_scan_to_its_mask_through_an_exported_3d_model(tmp_path, monkeypatch):
+    checkpoint = save_volume_model(tmp_path / "model")
+    said = run(checkpoint, "-o", tmp_path / "model.onnx").stderr
+    assert "volumes of any size" in said, said
+    assert "towards the head, the front and the right, in steps of 2, 1 and 1 mm" in said
+    manual = (Path(__file__).parents[2] / "docs/exports.md").read_text()
+    snippet = re.search(r"### Volumes in ONNX.*?```python\n(.*?)```", manual, re.DOTALL)[1]
+    monkeypatch.chdir(tmp_path)
+    for shape, spacing, agreement in [((21, 46, 37), (1, 1, 2), 0.999), ((30, 60, 31), (1.2, 0.8, 1.5), 0.9)]:
+        scan = nibabel.Nifti1Image(blotches(1, shape)[..., 0].T.astype(np.int16), np.diag([*spacing, 1]))
+        scan.header.set_xyzt_units("mm")
+        nibabel.save(scan := scan.as_reoriented([[2, -1], [0, 1], [1, -1]]), "scan.nii.gz")
+        exec(snippet, {})
+        mask, expected = nibabel.load("mask.nii.gz"), segtui.load_model(checkpoint, "cpu")("scan.nii.gz")
+        assert np.allclose(mask.affine, scan.affine) and np.bincount(expected.ravel()).max() < 0.7 * expected.size
+        assert (expected == mask.get_fdata().T).mean() > agreement
+
+
+def test_a_model_of_volumes_takes_a_size_of_three_sides(tmp_path):
+    checkpoint, path = save_volume_model(tmp_path / "model"), tmp_path / "model.onnx"
+    for model, size, message in [
+        (checkpoint, "64x64", "three sides"),
+        (checkpoint, "4000x4000x4000", "a billion voxels"),
+        (save_model(tmp_path / "flat"), "64x64x8", "two sides"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            run(model, "-o", path, "--size", size)
+    assert "volumes of 30x20x9 voxels" in run(checkpoint, "-o", path, "--size", "30x20x9").stderr
+    assert onnxruntime.InferenceSession(path).get_inputs()[0].shape == ["batch", 9, 20, 30, 1]
