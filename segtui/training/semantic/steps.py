@@ -12,10 +12,11 @@ from torch import Tensor
 
 from segtui.models.precision import autocast
 from segtui.models.semantic.model import SemanticModel
-from segtui.models.semantic.networks import HeadNetwork
+from segtui.models.semantic.networks import HeadNetwork, VolumeNetwork
 from segtui.training.checkpoints import ResumeFile
 from segtui.training.ranks import Ranks
 from segtui.training.semantic.crops import Crops, CropSampler
+from segtui.training.semantic.muon import Muon
 
 WEIGHT_DECAY = 0.05
 WARM_UP, DECAY = 0.04, 0.7  # the shares of the training in which the rate rises, and in which it falls to zero
@@ -40,10 +41,15 @@ class SemanticSteps:
     ) -> None:
         self.model, self.per_epoch, self._device, network = model, per_epoch, model.device, model.network
         self._trained = network.head if isinstance(network, HeadNetwork) else network
-        self._forward = ranks.synchronised(self._trained, find_unused=self._trained is network)
+        self._forward = ranks.synchronised(
+            self._trained, find_unused=not isinstance(network, HeadNetwork | VolumeNetwork)
+        )
         self._sampler, self._lr, self._precision, self._seeds = sampler, lr, precision, [seed, ranks.rank]
-        fused = self._device.type in ("cuda", "cpu")
-        self.optimizer = torch.optim.AdamW(self._trained.parameters(), lr, weight_decay=WEIGHT_DECAY, fused=fused)
+        if isinstance(network, VolumeNetwork):
+            self.optimizer: torch.optim.AdamW = Muon(network, lr, WEIGHT_DECAY)
+        else:
+            fused = self._device.type in ("cuda", "cpu")
+            self.optimizer = torch.optim.AdamW(self._trained.parameters(), lr, weight_decay=WEIGHT_DECAY, fused=fused)
         self.scaler = torch.amp.GradScaler(self._device.type, enabled=precision == "fp16")
         self._latest = self._trained.state_dict()
         self._best = {name: tensor.clone() for name, tensor in self._latest.items()}
