@@ -122,6 +122,7 @@ class Grid:
     thick: bool = False  # a volume's thick axis, if it has one, becomes the depth
     scales: Triple = (1.0, 1.0, 1.0)  # from that spacing to the network's voxels
     neighbours: int | None = None  # on each side of a slice, for a network that takes slices. None for one in 3D.
+    window: tuple[int, ...] = ()  # the patches that a 3D network learns from, and then predicts in
 
     @classmethod
     def of(cls, volumes: Sequence[Volume]) -> Grid:
@@ -149,7 +150,9 @@ class Grid:
     def from_json(cls, stored: Mapping[str, Any]) -> Grid:
         spacing, directions = stored["spacing"], stored["directions"]
         spacing, directions = spacing and tuple(spacing), directions and tuple(map(tuple, directions))
-        return cls(spacing, directions, stored["thick"], tuple(stored["scales"]), stored["neighbours"])
+        return cls(
+            spacing, directions, stored["thick"], tuple(stored["scales"]), stored["neighbours"], tuple(stored["window"])
+        )
 
     @property
     def needs_geometry(self) -> bool:

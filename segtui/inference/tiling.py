@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from segtui.data.classes import IGNORE
 from segtui.data.rasters.intensity import Intensity
@@ -27,8 +28,9 @@ from segtui.models.semantic.objective import Place
 if TYPE_CHECKING:
     from segtui.data.dataset import Sample
 
-OVERLAP_SHARE, OVERLAP_SHARE_3D = 1 / 8, 1 / 4
+OVERLAP_SHARE, WINDOW_OVERLAP_SHARE = 1 / 8, 0.4
 CARRIED_BYTES = 128 << 20  # of overlaps that wait for the next row or layer of tiles
+BATCH_VALUES = 1 << 22  # outputs of the windows that run at once. Two always do, as one takes torch's slow convolution.
 STRIP_VALUES = {"cpu": 1 << 22, "cuda": 1 << 26, "mps": 1 << 24}  # full-size pixels or outputs at a time
 
 Extent = Sequence[range]  # the rows and columns of a part of an image, after the depth if it is a volume
@@ -45,11 +47,20 @@ class Axis:
     overlap: int
 
     @classmethod
-    def cut(cls, size: int, tile: int, overlap_share: float = OVERLAP_SHARE) -> Axis:
-        overlap = max(round(tile * overlap_share), 2)
+    def cut(cls, size: int, tile: int) -> Axis:
+        overlap = max(round(tile * OVERLAP_SHARE), 2)
         count = max(math.ceil((size - overlap) / (tile - overlap)), 1)
         stride = max(math.ceil((size - overlap) / count), 1)
         return cls(size, count, stride, overlap)
+
+    @classmethod
+    def sliding(cls, size: int, window: int) -> Axis:
+        """Tiles that are all as long as the window, but for a little that the last may lack."""
+        if size <= window:
+            return cls(size, 1, size, 0)
+        longest = max(int(window * (1 - WINDOW_OVERLAP_SHARE)), 1)
+        stride = math.ceil((size - window) / math.ceil((size - window) / longest))
+        return cls(size, math.ceil((size - window) / stride) + 1, stride, window - stride)
 
     def tile(self, index: int) -> range:
         return range(index * self.stride, min((index + 1) * self.stride + self.overlap, self.size))
@@ -97,7 +108,9 @@ class Tiles:
         self._strip_values = STRIP_VALUES.get(self._device.type, STRIP_VALUES["cpu"])
         self.scaled_shape = model.preprocessing.scaled_shape(shape, spacing)
         self._offsets = grid.neighbour_offsets(spacing) if grid and grid.neighbours is not None else None
-        self._axes = self._cut(model.preprocessing.tile)
+        self._window = grid.window if grid else ()
+        sliding = list(map(Axis.sliding, self.scaled_shape, self._window))
+        self._axes = sliding or self._cut(model.preprocessing.tile)
 
     @classmethod
     def of(cls, model: SemanticModel, sample: Sample) -> Tiles:
@@ -137,8 +150,7 @@ class Tiles:
         if self._offsets is not None:
             depth, *sides = self.scaled_shape
             return [Axis(depth, depth, 1, 0), *(Axis.cut(side, tile) for side in sides)]
-        share = OVERLAP_SHARE_3D if len(self._shape) == 3 else OVERLAP_SHARE
-        return [Axis.cut(side, tile, share) for side in self.scaled_shape]
+        return [Axis.cut(side, tile) for side in self.scaled_shape]
 
     def _resized(self, place: Extent) -> torch.Tensor:
         """A large image that shrinks to one tile is never held whole as floats."""
@@ -161,7 +173,7 @@ class Tiles:
         """Strips of the image with the network's outputs at full size, for every pixel once."""
         parts, shape = self._blended(), self.scaled_shape
         if self._preprocessing.size:
-            whole = self._of_tile((0, 0))
+            whole = next(self._of_tiles([(0, 0)]))
             parts, shape = iter([([range(side) for side in whole.shape[1:]], whole)]), whole.shape[1:]
         axes = [Resampler(*sides) for sides in zip(shape, self._shape, strict=True)]
         order = (1, 0) if len(axes) == 2 else (0, 2, 1)  # a strip of a volume is few slices, so those come first
@@ -189,11 +201,11 @@ class Tiles:
         overlaps = max(axis.overlap * math.prod(one.size for one in leading[n + 1 :]) for n, axis in enumerate(leading))
         carried = 4 * len(self._model.objective.outputs) * overlaps * last.stride
         # With many channels a wide image goes in upright panels, each of which repeats the tiles to its left.
-        for panel in _parts(range(last.count), max(CARRIED_BYTES // carried, 4)):
+        for panel in _parts(range(last.count), max(CARRIED_BYTES // max(carried, 1), 4)):
             waiting: dict[tuple[int, ...], torch.Tensor] = {}  # by axis, and by the tile's place along later axes
             columns = range(max(panel.start - 1, 0), panel.stop)
-            for tile in itertools.product(*(range(axis.count) for axis in leading), columns):
-                values = self._of_tile(tile)
+            tiles = list(itertools.product(*(range(axis.count) for axis in leading), columns))
+            for tile, values in zip(tiles, self._of_tiles(tiles), strict=True):
                 if tile[-1] not in panel:
                     waiting[len(leading),] = values[..., last.stride :].clone()
                     continue
@@ -206,11 +218,25 @@ class Tiles:
                     values = values.narrow(dim + 1, 0, min(len(axis.own(index)) + 1, values.shape[dim + 1]))
                 yield [axis.own(index) for axis, index in zip(axes, tile, strict=True)], values
 
-    def _of_tile(self, tile: Sequence[int]) -> torch.Tensor:
-        pixels = self.pixels([axis.tile(index) for axis, index in zip(self._axes, tile, strict=True)])
-        with autocast(choose_precision("auto", self._device), self._device):
-            values = self._model.network(pixels)[0].float()
-        return values if self._offsets is None else values[:, None]
+    def _of_tiles(self, tiles: Sequence[tuple[int, ...]]) -> Iterator[torch.Tensor]:
+        """The network's outputs. A 3D network is always given its whole window, as it has learnt where that ends."""
+        window, values_each = self._window, len(self._model.objective.outputs) * math.prod(self._window)
+        for batch in _parts(range(len(tiles)), max(BATCH_VALUES // values_each, 2) if window else 1):
+            parts = [self.pixels(list(map(Axis.tile, self._axes, tiles[number]))) for number in batch]
+            padded, places = zip(*(_centred(part, window) for part in parts), strict=True)
+            with autocast(choose_precision("auto", self._device), self._device):
+                outputs = self._model.network(torch.cat(padded) if window else padded[0]).float()
+            for values, place in zip(outputs, places, strict=True):
+                yield values[:, *place] if self._offsets is None else values[:, None]
+
+
+def _centred(pixels: torch.Tensor, window: Sequence[int]) -> tuple[torch.Tensor, Place]:
+    """Padded to the window, if there is one, with where the pixels then lie."""
+    margins = [((side - own) // 2, (side - own + 1) // 2) for side, own in zip(window, pixels.shape[2:], strict=False)]
+    place = tuple(slice(before, side - after) for side, (before, after) in zip(window, margins, strict=True))
+    if not np.any(margins):
+        return pixels, place
+    return functional.pad(pixels, [side for pair in reversed(margins) for side in pair], mode="replicate"), place
 
 
 def _to_labelled(under: np.ndarray, planes: np.ndarray) -> np.ndarray:

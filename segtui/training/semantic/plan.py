@@ -80,8 +80,12 @@ class Plan:
     # For volumes.
     grid: Grid | None = None
     views: int = 0  # of each slice, to encode after the slices themselves
-    patch: tuple[int, ...] = ()  # a 3D network's crop
-    strides: tuple[tuple[int, ...], ...] = ()  # of its levels
+    strides: tuple[tuple[int, ...], ...] = ()  # of a 3D network's levels
+
+    @property
+    def patch(self) -> tuple[int, ...]:
+        """A 3D network's crop."""
+        return self.grid.window if self.grid else ()
 
     def preprocessing(self, dataset: Dataset) -> Preprocessing:
         return Preprocessing(

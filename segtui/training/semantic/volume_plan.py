@@ -17,7 +17,7 @@ from segtui.training.semantic.plan import SMALLEST_SIDE, Plan, Wishes, plan_flat
 USUAL_S = 600  # five minutes of two cores, for which the CPU's recipe is made
 FEWEST_SLICES = 12  # with fewer, a 3D network has little to look along
 THINNEST = 1.5  # voxels across a class's objects, after scaling
-LARGEST_PATCH, WINDOW = 128**3, 128
+LARGEST_PATCH = 128**3
 MOST_VIEWS, VIEW_CELLS = 4, 200
 RATE = 1e-2
 
@@ -115,15 +115,14 @@ def _plan_patches(shape: np.ndarray, grid: Grid, recipe: Recipe, seconds: float,
     return Plan(
         scale=1.0,
         side=None,
-        tile=max(WINDOW, *patch),
+        tile=max(patch),
         stride=1,
         widths=recipe.widths[: len(strides)],
         crop=max(patch),
         batch_size=wishes.batch_size or recipe.batch_size,
         lr=wishes.lr or RATE,
         pixels_in_time=0,
-        grid=grid,
-        patch=tuple(patch),
+        grid=replace(grid, window=tuple(patch)),
         strides=tuple(strides),
     )
 
