@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 import torch
 
+from segtui.data import volume
 from segtui.data.circles import Circles
+from segtui.data.dataset.volumes import samples_of
 from segtui.inference.tiling import predict
 from segtui.inject.clocks import CudaClock
 from segtui.inject.observer import Observer
@@ -25,19 +27,21 @@ from segtui.models.sam2.prompt import Prompt
 from segtui.models.sam2.video import Sam2Tracker, load_sam2_video
 from segtui.models.semantic.loading import load_semantic
 from segtui.models.semantic.model import SemanticModel
-from segtui.models.semantic.networks import HeadNetwork
+from segtui.models.semantic.networks import HeadNetwork, VolumeNetwork
 from segtui.models.semantic.objective import ClassObjective
 from segtui.training.ranks import Ranks
-from segtui.training.semantic.crops import CropSampler
+from segtui.training.semantic.crops import CropSampler, PatchSampler
 from segtui.training.semantic.plan import Wishes, make_plan
 from segtui.training.semantic.steps import SemanticSteps
 from segtui.training.semantic.tiles import TileStore
+from segtui.training.semantic.volume_plan import choose_grid, plan_volumes
 from segtui.workloads.self_test.train import circles_dataset
-from tests.data.made import slices
+from tests.data.made import opened, slices
 from tests.pretend_cuda import CPU, CUDA, Pretend, pretend_cuda
 from tests.tiny import save_tiny_sam2
 from tests.tiny_semantic import save_tiny_checkpoint, tiny_dino
 from tests.tiny_video import save_tiny_sam2_video
+from tests.tiny_volumes import clouds, volume_model, write_scans
 
 VIDEO = Circles((90, 150), 3, 14, 3, seed=0)
 
@@ -131,11 +135,16 @@ def test_train_waits_six_times_to_encode_a_tile_and_never_in_a_step(waits, gpu_b
         assert within(6, waits, lambda sample=sample: store.add(*store.cut(sample, None)))
     sampler = CropSampler(store, "all")
     steps = SemanticSteps(model, sampler, Ranks(), per_epoch=2, lr=0.01, precision="bf16", seed=0)
-    before = network.head.pixel_logits.weight.detach().clone()
+
+    assert_learns_without_waiting(waits, steps, network.head, monkeypatch)
+
+
+def assert_learns_without_waiting(waits, steps, trained, monkeypatch):
+    before = next(trained.parameters()).detach().clone()
 
     def backward(loss):
         assert loss.requires_grad
-        for parameter in network.head.parameters():
+        for parameter in trained.parameters():
             parameter.grad = torch.ones_like(parameter)
 
     if isinstance(before, Pretend):  # torch's autograd engine needs the driver
@@ -147,7 +156,35 @@ def test_train_waits_six_times_to_encode_a_tile_and_never_in_a_step(waits, gpu_b
     losses = torch.stack(within(0, waits, epoch))
 
     assert losses.is_cuda and losses.isfinite().all()
-    assert not torch.equal(before, network.head.pixel_logits.weight)
+    assert not torch.equal(before, next(trained.parameters()))
+
+
+@pytest.mark.parametrize(("neighbours", "tiles"), [(None, 2), (1, 6)], ids=["3d", "slices"])
+def test_predict_waits_a_few_times_for_a_window_of_a_volume(waits, neighbours, tiles):
+    model = volume_model(volume.Grid(None, None, scales=(1.0, 0.8, 0.8), neighbours=neighbours))
+    voxels = clouds(0, (3, 18, 30))[..., None]
+    expected = predict(model, voxels)
+    model.network.to(CUDA)
+
+    found = within((4 + 2 * (neighbours or 0)) * tiles, waits, lambda: predict(model, voxels))
+
+    assert (found.labels == expected.labels).mean() > 0.95
+
+
+@pytest.mark.parametrize("gpu_bytes", [0, 1 << 30], ids=["cache-in-ram", "cache-on-gpu"])
+def test_a_step_of_the_3d_network_never_waits(waits, gpu_bytes, tmp_path, monkeypatch):
+    dataset = opened(write_scans(tmp_path / "scans", 2))
+    samples = samples_of(dataset.train, grid := choose_grid(dataset.train, True, "cuda", 300, None))
+    plan = plan_volumes(samples, 0, grid, "volume", "cuda", 300, Wishes(crop=16))
+    network = VolumeNetwork(1, 3, [4] * len(plan.strides), plan.strides)
+    network.to(CUDA, memory_format=network.layout)
+    model = SemanticModel(plan.preprocessing(dataset), network, ClassObjective(dataset.classes))
+    store = TileStore(model, plan, EmbeddingCache("", 1 << 30, DiskCache(tmp_path, 0), CUDA, gpu_bytes), 0)
+    for sample in samples:
+        assert within(6, waits, lambda sample=sample: store.add(*store.cut(sample, None)))
+    steps = SemanticSteps(model, PatchSampler(store, "all"), Ranks(), per_epoch=3, lr=0.01, precision="bf16", seed=0)
+
+    assert_learns_without_waiting(waits, steps, network, monkeypatch)
 
 
 def test_the_hooks_time_steps_and_read_losses_without_waiting(waits, tmp_path):

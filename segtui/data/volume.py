@@ -21,7 +21,9 @@ MOST_VOXELS = 1_000_000_000  # its class map is held whole
 THICK = 2.5  # times the other sides of a voxel
 UPRIGHT = ((0.0, 0.0, 1.0), (0.0, 1.0, 0.0), (1.0, 0.0, 0.0))  # depth runs up, rows forward and columns to the right
 
-_MOST_FINER, _MOST_COARSER = 40, 15  # times a model's own voxels. Further off, a unit must be wrong.
+# How many times finer or coarser than a model's a voxel may be: along any one axis, and as a whole. Thick slices and
+# thin ones differ widely, but centimetres taken for millimetres make every side ten times off.
+_MOST_FINER, _MOST_COARSER, _MOST_OVERALL = 40, 15, 7
 _AS_STORED = "Mend its header, or set allow_unlike=true to have predict take it as it is stored."
 
 
@@ -99,7 +101,8 @@ class Volume:
         for axis, step, size, part in zip(self.order, self.steps, self.shape, within_box(box), strict=True):
             starts[axis], lengths[axis] = part.start if step > 0 else size - part.stop, part.stop - part.start
         slices = self.slices[starts[0] : starts[0] + lengths[0]]
-        return self.from_stored(self.raster.read_slices(slices, (starts[1], starts[2], lengths[1], lengths[2])))
+        stored = self.raster.read_slices(slices, (starts[1], starts[2], lengths[1], lengths[2]))
+        return np.ascontiguousarray(self.from_stored(stored))  # so that even rounding is alike for any way of storing
 
     def from_stored(self, values: np.ndarray) -> np.ndarray:
         """A view of [slices, H, W, ...] with this volume's axes."""
@@ -170,7 +173,9 @@ class Grid:
             raise InputError(f"{raster.path} has over a billion voxels, which is the limit.", "Cut it into parts.")
         if (reason := self._why_not(found[0])) and not as_stored:
             raise InputError(f"{raster.path} {reason}.", _AS_STORED)
-        return [self._turned(replace(one, spacing=None) if reason else one) for one in found]
+        first = found[0] if self._is_near(found[0]) else replace(found[0], spacing=None)
+        turned = self._turned(first)
+        return [replace(turned, slices=one.slices) for one in found]
 
     def scaled_shape(self, shape: Sequence[int], spacing: Triple | None) -> tuple[int, ...]:
         """For a volume that has been turned. Without a spacing it is taken to have the typical one."""
@@ -202,6 +207,13 @@ class Grid:
         first = 0 if len(volume.slices) == 1 and self.neighbours else volume.thick_axis if self.thick else None
         return volume.turned(self.directions, first)
 
+    def _is_near(self, volume: Volume) -> bool:
+        """If it is not, a unit must be wrong."""
+        ratios = self._ratios(self._turned(volume).spacing)
+        overall = math.prod(ratios) ** (1 / 3)
+        each = all(1 / _MOST_FINER <= ratio <= _MOST_COARSER for ratio in ratios)
+        return each and 1 / _MOST_OVERALL <= overall <= _MOST_OVERALL
+
     def _why_not(self, volume: Volume) -> str | None:
         if len(volume.slices) == 1 and (self.neighbours is None or (self.needs_geometry and not volume.spacing)):
             kind = "a series of flat images" if volume.raster.is_stack else "a flat image"
@@ -210,8 +222,7 @@ class Grid:
             return "has no usable voxel size, so it can't be brought to that of the model"
         if self.directions and not volume.directions:
             return "has no usable orientation, so its left can't be told from its right"
-        ratios = self._ratios(self._turned(volume).spacing)
-        if not all(1 / _MOST_FINER <= ratio <= _MOST_COARSER for ratio in ratios):
+        if not self._is_near(volume):
             own, typical = (" x ".join(f"{side:.3g}" for side in sorted(one.spacing or ())) for one in (volume, self))
-            return f"has voxels of {own} mm, but the model learnt from voxels of {typical} mm"
+            return f"has voxels of {own} mm, far from the {typical} mm of the training volumes"
         return None

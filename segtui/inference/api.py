@@ -63,11 +63,9 @@ class Model:
                 f"An array of {pixels.dtype} and shape {list(pixels.shape)} is not an image.",
                 "Give one image as numbers of shape [H, W] or [H, W, bands].",
             )
-        expected.require_no_geometry("An array")
-        is_grey = pixels.ndim == 2 or (
-            expected.grid and pixels.ndim == 3 and pixels.shape[2] != expected.intensity.source_bands
-        )
-        pixels = pixels[..., None] if is_grey else pixels
+        has_bands = pixels.ndim == 4 or pixels.shape[-1] in (1, 3, 4, expected.intensity.source_bands)
+        pixels = pixels[..., None] if pixels.ndim == 2 or (expected.grid and not has_bands) else pixels
+        expected.check_bare("An array", flat=pixels.ndim == 3)
         sample = every_few(pixels.reshape(-1, *pixels.shape[-2:]))
         if refusal := expected.refusal("The image", sample, deep=pixels.dtype != np.uint8):
             raise refusal

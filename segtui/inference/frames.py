@@ -50,7 +50,7 @@ class Source:
         if self.path.is_dir() and not dicom_files(self.path, 1):
             raise InputError(f"{self.path} is a folder.", "List the images or clips in it.")
         if _is_clip(self.path):
-            expected.require_no_geometry(self.path)
+            expected.check_bare(self.path, flat=True)
             self.video = video_info(self.path)
             self.count, self.pixels = self.video.frames or 1, 0
             return

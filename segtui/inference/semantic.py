@@ -19,6 +19,7 @@ class SemanticPredictor:
     def __init__(self, model: SemanticModel, allow_unlike: bool = False) -> None:
         self.model, self.classes, self.trained_on = model, model.objective.classes, model.trained_on
         self._allow_unlike = allow_unlike
+        self._volumes: list[Volume] = []  # of the latest file
         self._held: tuple[Volume, Prediction] | None = None
 
     def predict(
@@ -41,8 +42,10 @@ class SemanticPredictor:
         if self._held and self._held[0].raster is frame.raster and frame.slice in self._held[0].slices[1:]:
             return self._held
         self._held = None
-        volume = next(one for one in grid.volumes(frame.raster, self._allow_unlike) if frame.slice in one.slices)
-        intensity = self.model.preprocessing.intensity.for_showing(frame.raster)
+        if not self._volumes or self._volumes[0].raster is not frame.raster:
+            self._volumes = grid.volumes(frame.raster, self._allow_unlike)
+        volume, scaling = self._volumes[frame.slice // len(self._volumes[0].slices)], self.model.preprocessing.intensity
+        intensity = scaling.for_showing(frame.raster) if self._allow_unlike else scaling.for_raster(frame.raster)
         tiles = Tiles(self.model, volume.read, volume.shape, intensity, volume.spacing)
         return volume, tiles.predict(confidence, _counting(progress, frame.shape))
 

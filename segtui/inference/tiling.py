@@ -135,12 +135,11 @@ class Tiles:
 
     def labels(self, read_labels: Reader, place: Extent) -> np.ndarray:
         """The label under the centre of each of a tile's pixels."""
-        under = [
-            ((np.arange(part.start, part.stop) + 0.5) * full / scaled).astype(np.int64)
-            for part, full, scaled in zip(place, self._shape, self.scaled_shape, strict=True)
-        ]
-        labels = read_labels(_box([range(one[0], one[-1] + 1) for one in under]))
-        under = [one - one[0] for one in under]
+        under, covered = [], []
+        for part, full, scaled in zip(place, self._shape, self.scaled_shape, strict=True):
+            covered.append(range(part.start * full // scaled, -(-part.stop * full // scaled)))
+            under.append(((np.arange(part.start, part.stop) + 0.5) * full / scaled).astype(np.int64) - covered[-1][0])
+        labels = read_labels(_box(covered))
         if labels.ndim == 3 and labels.min() == IGNORE:
             under = [_to_labelled(one, np.moveaxis(labels, dim, 0)) for dim, one in enumerate(under)]
         labels = labels[np.ix_(*under)]

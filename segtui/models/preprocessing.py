@@ -74,12 +74,19 @@ class Preprocessing:
         """Whether a deep image is first brought to 8 bits by its own percentiles."""
         return self.familiar is None or (self.allow_unlike and not self.intensity.takes_deep)
 
-    def require_no_geometry(self, name: object) -> None:
-        """For pixels that come with no header, as those of an array or a clip do."""
-        if self.grid and self.grid.needs_geometry and not self.allow_unlike:
+    def check_bare(self, name: object, *, flat: bool) -> None:
+        """Refuses pixels that come with no header, as those of an array or a clip do, if the model needs one."""
+        if self.grid is None or self.allow_unlike:
+            return
+        if self.grid.needs_geometry:
             raise InputError(
                 f"{name} has no voxel size or orientation, but the model learnt from volumes that have.",
                 "Give the path of a scan, or set allow_unlike=true to take it to be on the model's own grid.",
+            )
+        if flat and self.grid.neighbours is None:
+            raise InputError(
+                f"{name} is flat, but the model learnt from volumes.",
+                "Give it a volume, or set allow_unlike=true to take each image as a volume of one slice.",
             )
 
     def refusal(self, name: object, sample: np.ndarray, deep: bool) -> InputError | None:

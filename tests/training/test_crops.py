@@ -17,7 +17,7 @@ def sampler(frozen, flips="all"):
     spots = {place: np.argwhere(full[0, :, :, 0].numpy() == place)[::50] for place in range(3)}
     pixels = {place: int((full == place).sum()) for place in range(3)}
     store = SimpleNamespace(
-        tiles=[SimpleNamespace(rows=range(480), columns=range(480), pixels=pixels, spots=spots)],
+        tiles=[SimpleNamespace(shape=(480, 480), pixels=pixels, spots=spots)],
         tensors=lambda number: [full.half(), full.short(), cells.half()][: 3 if frozen else 2],
     )
     store.model = SimpleNamespace(device=torch.device("cpu"))

@@ -76,11 +76,11 @@ def test_more_time_or_a_gpu_buys_finer_features():
 def test_a_gpus_batch_shrinks_for_many_classes_or_little_memory(free, classes, options, batch_size, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, 80e9))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    splits, objective = Splits(None, [sample((360, 480))] * 80, []), SimpleNamespace(outputs=range(classes))
+    splits = Splits(None, [sample((360, 480))] * 80, [])
     wishes, budget = Wishes(batch_size=options.get("batch_size")), Budget(300, options.get("epochs"))
     room = planning.gpu_room(SimpleNamespace(device=torch.device("cuda"), num_shards=1, limits={}), not budget.epochs)
     chosen = planning.choose_plan(
-        splits, BaseModel("dino", "head", True), objective, wishes, budget, "cuda", room, Ranks()
+        splits, None, BaseModel("dino", "head", True), classes, wishes, budget, "cuda", room, Ranks()
     )
     assert chosen.batch_size == batch_size
 

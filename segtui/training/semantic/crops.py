@@ -117,7 +117,6 @@ class PatchSampler(CropSampler):
         # It may hang over the border a little, or a volume as small as a patch would always be seen in one place.
         nearest = np.minimum(size, lengths) / 2 - OVERHANG * size
         low, high = (np.clip(spot + side * size, nearest, lengths - nearest) for side in (-0.45, 0.45))
-        low, high = np.where(high - low < 1, nearest, low), np.where(high - low < 1, lengths - nearest, high)
         centre = np.round(rng.uniform(low, high) - size / 2) + size / 2
         mirrored = (rng.random(3) < 0.5) & MIRRORED[self._flips]
         matrix = (self._turn(rng) if rng.random() < WARPED else np.eye(3)) * np.where(mirrored, -1, 1)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from segtui.data.dataset import Dataset, Sample, Slice, class_pixels, hold_out
 from segtui.data.dataset.checks import why_untrainable
 from segtui.data.dataset.volumes import samples_of
-from segtui.data.volume import Grid
+from segtui.data.volume import Grid, Volume
 from segtui.errors import InputError
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
@@ -22,8 +22,13 @@ class Splits:
 
     def on(self, grid: Grid | None, report: Reporter) -> Splits:
         """As a model of that grid takes them."""
-        cases = (list(dict.fromkeys(each.case for each in part)) for part in (self.train, self.val))
-        new = Splits(self.dataset, *(samples_of(part, grid) for part in cases))
+        train, val = (list(dict.fromkeys(each.case for each in part)) for part in (self.train, self.val))
+        try:
+            if grid:  # so that a volume is refused whichever side it was drawn for
+                Grid.of([Volume.all_of(case.raster)[0] for case in (*train, *val)])
+            new = Splits(self.dataset, samples_of(train, grid), samples_of(val, grid))
+        except InputError as error:  # its own advice is for `predict`
+            raise InputError(error.message, "Mend its header, or leave it out.") from None
         counts = f"{len(new.train)} {new.noun} to train on, {len(new.val)} held out"
         print(f"{counts}, {len(self.dataset.classes)} classes", flush=True)
         if grid and not grid.spacing:

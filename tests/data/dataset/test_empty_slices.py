@@ -138,6 +138,6 @@ def test_evaluate_reads_empty_slices_as_training_did(tmp_path):
     write(tmp_path / "run", {"spec.json": {"options": trained.model_dump(mode="json")}})
     save_model(model)
     stored = json.loads((model / "segtui.json").read_text())
-    write(model, {"segtui.json": stored | {"labels": trained.checkpoint_facts()["labels"]}})
+    write(model, {"segtui.json": stored | {"labels": trained.checkpoint_facts("auto")["labels"]}})
     _, dataset = open_as_trained(EvaluateOptions(data=data, model=str(model)), Warnings())
     assert np.array_equal(labels(dataset.train[0]), only(Z == 15))

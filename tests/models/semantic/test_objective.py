@@ -48,6 +48,6 @@ def test_outputs_that_match_the_targets_decode_to_the_labels():
 
 def test_scores_are_of_all_pixels_together_and_unknown_without_any():
     first = OBJECTIVE.count(np.array([0, 3, IGNORE]), np.array([0, 3, 7]))
-    scores = OBJECTIVE.scores(first + OBJECTIVE.count(np.array([3, 3]), np.array([0, 3])))
+    scores = OBJECTIVE.scores([first, OBJECTIVE.count(np.array([3, 3]), np.array([0, 3]))])
     assert OBJECTIVE.curves(scores) == pytest.approx({"miou": 7 / 12, "iou/background": 1 / 2, "iou/café": 2 / 3})
-    assert OBJECTIVE.scores(None) == dict.fromkeys(scores)
+    assert OBJECTIVE.scores([]) == dict.fromkeys(scores)

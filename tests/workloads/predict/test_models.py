@@ -10,8 +10,11 @@ from pycocotools.coco import COCO
 
 import segtui
 from segtui.config.models import resolve_model
+from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.inference import yolo
+from segtui.inference.frames import Frame
+from segtui.inference.prediction import as_reader
 from segtui.inference.predictor import open_predictor
 from segtui.models.sam2.image import load_sam2, sam2_processor
 from segtui.models.yolo.library import import_ultralytics
@@ -104,7 +107,8 @@ def test_yolo_keeps_its_classes_objects_and_scores(predict, data, output, tmp_pa
     np.testing.assert_array_equal(ids_in(output / "b.v2.png") > 0, theirs.masks.data.any(0))
 
     monkeypatch.setattr(yolo, "MOST_PIXELS", HEIGHT * WIDTH)
-    large = open_predictor(str(weights), torch.device("cpu"), conf=1e-5).predict(scene(1).repeat(3, 0).repeat(3, 1))
+    read, shape = as_reader(scene(1).repeat(3, 0).repeat(3, 1), None)
+    large = open_predictor(str(weights), torch.device("cpu"), conf=1e-5).predict(Frame(None, shape, read, Intensity()))
     assert (large.labels[1::3, 1::3] == ids_in(output / "b.v2.png")).mean() > 0.99
     nothing = predict(model=str(weights), output=tmp_path / "none", conf=1)
     assert "only background" in nothing.warnings[0] and nothing.results["most_uncertain"] == []

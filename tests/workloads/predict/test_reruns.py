@@ -9,7 +9,7 @@ from transformers import SegformerImageProcessor
 
 from segtui.errors import InputError, Stopped
 from segtui.inference.items.receipts import STAGING
-from segtui.inference.predictor import SemanticPredictor
+from segtui.inference.semantic import SemanticPredictor
 from tests.predictions import files_in, ids_in, leftovers, outcomes, save_model, save_scene
 from tests.tiny_semantic import save_tiny_segformer
 

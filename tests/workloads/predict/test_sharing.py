@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 
 from segtui.inference.items.claim import PREFIX
 from segtui.inference.items.receipts import STAGING
-from segtui.inference.predictor import SemanticPredictor
+from segtui.inference.semantic import SemanticPredictor
 from segtui.record.storage.claim import Owner
 from segtui.record.storage.identity import Identity
 from tests.predictions import files_in, leftovers, outcomes, save_scene

@@ -1,8 +1,13 @@
+import itertools
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from segtui.training.semantic import plan
+from segtui.training.semantic.steps import SemanticSteps
+from segtui.worker.job import Job
 from tests.tiny_semantic import save_tiny_dino
 
 COLOURS = {0: (40, 40, 40), 3: (220, 40, 40), 7: (40, 60, 220)}
@@ -47,3 +52,28 @@ def train(run_workload, tiny_encoder, write_shapes, monkeypatch):
         return run_workload("train", data=str(data), **{**usual, **options})
 
     return run
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """`interrupt(n, how)` calls `how(job)` once, at the start of the nth call of a method."""
+    jobs, init = [], Job.__init__
+    monkeypatch.setattr(Job, "__init__", lambda job, *args: init(job, *args) or jobs.append(job))
+
+    def arrange(call, how, owner=SemanticSteps, name="update"):
+        count, method = itertools.count(1), getattr(owner, name)
+
+        def interrupted(*args, **keywords):
+            if next(count) == call:
+                how(jobs[-1])
+            return method(*args, **keywords)
+
+        monkeypatch.setattr(owner, name, interrupted)
+
+    return arrange
+
+
+def weights(state):
+    return [
+        (Path(state.results[name]) / "model.safetensors").read_bytes() for name in ("checkpoint", "last_checkpoint")
+    ]

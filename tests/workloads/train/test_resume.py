@@ -1,5 +1,4 @@
 import errno
-import itertools
 import os
 from pathlib import Path
 
@@ -10,39 +9,14 @@ from PIL import Image
 
 from segtui.models.semantic.loading import load_semantic
 from segtui.models.semantic.objective import ClassObjective
-from segtui.training.semantic.steps import SemanticSteps
 from segtui.worker.job import Job
 from segtui.workloads.train.task import TrainTask
 from tests.tiny_semantic import save_tiny_dino
-
-
-@pytest.fixture
-def interrupt(monkeypatch):
-    """`interrupt(n, how)` calls `how(job)` once, at the start of the nth call of a method."""
-    jobs, init = [], Job.__init__
-    monkeypatch.setattr(Job, "__init__", lambda job, *args: init(job, *args) or jobs.append(job))
-
-    def arrange(call, how, owner=SemanticSteps, name="update"):
-        count, method = itertools.count(1), getattr(owner, name)
-
-        def interrupted(*args, **keywords):
-            if next(count) == call:
-                how(jobs[-1])
-            return method(*args, **keywords)
-
-        monkeypatch.setattr(owner, name, interrupted)
-
-    return arrange
+from tests.workloads.train.conftest import weights
 
 
 def die(job):
     raise RuntimeError("no chance to save")
-
-
-def weights(state):
-    return [
-        (Path(state.results[name]) / "model.safetensors").read_bytes() for name in ("checkpoint", "last_checkpoint")
-    ]
 
 
 def test_a_run_repeats_exactly_with_its_seed(train):

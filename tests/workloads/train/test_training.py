@@ -123,7 +123,7 @@ def test_a_volume_is_trained_on_or_held_out_whole(train, tmp_path):
             (tmp_path / "scans" / part).mkdir(parents=True, exist_ok=True)
             nibabel.save(nibabel.Nifti1Image(stack, np.eye(4)), tmp_path / "scans" / part / f"{volume}.nii.gz")
     results = train(data=tmp_path / "scans", epochs=1).results
-    assert (results["train_images"], results["val_images"], results["groups"]) == (8, 4, 3)
+    assert (results["train_images"], results["val_images"], results["groups"]) == (2, 1, 3)
 
 
 def test_named_groups_are_held_out_whole_and_the_checkpoint_records_them(train, write_shapes):
