@@ -24,8 +24,8 @@ def round_trip(run_workload, monkeypatch, tmp_path):
         dataset = open_dataset(LabelOptions(data=data), Silent())
         answers = {one.read_raw().tobytes(): one.read_labels() for case in dataset.cases for one in case.slices}
 
-        def predict(read, shape, confidence):
-            return Prediction(answers[read((0, 0, *shape)).tobytes()])
+        def predict(frame, **_):
+            return Prediction(answers[frame.read((0, 0, *frame.shape)).tobytes()])
 
         model = SimpleNamespace(classes=dataset.classes, predict=predict)
         monkeypatch.setattr("segtui.workloads.predict.model.open_predictor", lambda *_, **__: model)
