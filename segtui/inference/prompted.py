@@ -40,7 +40,7 @@ class PromptedPredictor:
                 prompts = self._tensors([prompt for _, prompt in batch], shape)
                 output = self._model(image_embeddings=embeddings, **prompts, multimask_output=False)
                 for (class_id, _), logits, score in zip(batch, output.pred_masks[0], output.iou_scores[0], strict=True):
-                    masks = stable_masks(logits, score, *shape, stability=0)
+                    masks = stable_masks(logits, score, shape[0], shape[1], stability=0)
                     found.append(replace(masks, class_ids=np.full(len(masks), class_id)))
         return Prediction.of_instances(Instances.joined(found, shape))
 

@@ -22,7 +22,7 @@ MOST_VIEWS, VIEW_CELLS = 4, 200
 RATE = 1e-2
 
 _MEASURED_CASES = 3
-_LEAST_SIDE = 4  # of the coarsest level
+_LEAST_SIDE = 4  # of the coarsest level. At a depth of 2, oneDNN gives wrong gradients in bf16.
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def _plan_patches(shape: np.ndarray, grid: Grid, recipe: Recipe, seconds: float,
     patch = np.minimum(shape, length / sides)
     strides = _strides(patch, grid.voxel)[: len(recipe.widths)]
     multiple = np.prod(strides, axis=0)
-    patch = (np.maximum(np.round(patch / multiple), 1) * multiple).astype(int).tolist()
+    patch = (np.maximum(np.round(patch / multiple), _LEAST_SIDE) * multiple).astype(int).tolist()
     return Plan(
         scale=1.0,
         side=None,
