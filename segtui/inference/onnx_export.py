@@ -30,6 +30,7 @@ from segtui.models.semantic.objective import Place
 MOST_DIFFERENCE = 0.02  # between probabilities. Frozen features are rounded to 16 bits, not always the same way.
 TRACED_SHAPE, CHECKED_SHAPES = (203, 277), ((256, 256), (331, 190))
 TRACED_VOLUME, CHECKED_VOLUMES = (37, 70, 85), ((6, 64, 96), (35, 75, 41))  # in the network's voxels
+TRACED_WINDOWS, CHECKED_WINDOWS = (2.1, 2.9, 3.6), ((0.5, 1.2, 1), (1.3, 0.7, 1.9))  # in lengths of a window
 FIXED_SHAPE, FIXED_VOLUME = (512, 512), (32, 256, 256)
 
 Shape = tuple[int, ...]
@@ -106,7 +107,12 @@ def _test_shapes(grid: Grid | None) -> list[Shape]:
     """One to trace, and then those to check. Those are held in memory, so they make up for only so much shrinking."""
     if grid is None:
         return [TRACED_SHAPE, *CHECKED_SHAPES]
-    sides = [np.divide(TRACED_VOLUME, grid.scales), *np.divide(CHECKED_VOLUMES, np.maximum(grid.scales, 0.4))]
+    traced, *checked = (
+        np.multiply([TRACED_WINDOWS, *CHECKED_WINDOWS], grid.window)
+        if grid.window
+        else [TRACED_VOLUME, *CHECKED_VOLUMES]
+    )
+    sides = [np.divide(traced, grid.scales), *np.divide(checked, np.maximum(grid.scales, 0.4))]
     return [tuple(map(math.ceil, one)) for one in sides]
 
 

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from segtui.data.rasters.intensity import Intensity
 from segtui.data.volume import Grid
+from segtui.inference.tiling import WINDOW_OVERLAP_SHARE
 from segtui.models.semantic.model import SemanticModel
 
 
@@ -44,12 +45,39 @@ class Whole(nn.Module):
         resized = [side != 1000 for side in grid.scaled_shape((1000,) * 3, None)]
         scaled = _resize(voxels, grid.scaled_shape(shape, None), resized, antialias=min(grid.scales) < 1)
         if grid.neighbours is None:
-            outputs = self.network(scaled)
+            outputs = self._in_windows(scaled, grid.window) if grid.window else self.network(scaled)
         else:
             depths = [(torch.arange(shape[0]) + step).clamp(0, shape[0] - 1) for step in grid.neighbour_offsets(None)]
             slices = torch.cat([scaled.index_select(2, one) for one in depths], 1).transpose(1, 2)
             outputs = self.network(slices.flatten(0, 1)).unflatten(0, (batch, shape[0])).transpose(1, 2)
         return _resize(outputs, shape, resized, antialias=max(grid.scales) > 1)
+
+    def _in_windows(self, voxels: Tensor, window: Sequence[int]) -> Tensor:
+        """All windows run as one batch."""
+        places, weights = zip(*map(_sliding, voxels.shape[2:], window), strict=True)
+        for dim in (4, 3, 2):
+            voxels = voxels.index_select(dim, places[dim - 2].flatten()).unflatten(dim, places[dim - 2].shape)
+        windows = voxels.permute(0, 2, 4, 6, 1, 3, 5, 7)
+        outputs = self.network(windows.flatten(0, 3)).unflatten(0, windows.shape[:4]).permute(0, 4, 1, 5, 2, 6, 3, 7)
+        for one in weights:
+            outputs = outputs.flatten(2, 3).movedim(2, -1) @ one.flatten(0, 1)
+        return outputs
+
+
+def _sliding(size: int, window: int) -> tuple[Tensor, Tensor]:
+    """`Axis.sliding` as tables: the voxels of each window, [count, window], and weights, [count, window, size]."""
+    longest, extra = max(int(window * (1 - WINDOW_OVERLAP_SHARE)), 1), torch.sym_max(size, window) - window
+    numbers = torch.arange((extra + longest - 1) // longest + 1)[:, None]
+    stride = (torch.full((), extra) / numbers.max().clamp(min=1)).ceil().long()
+    starts, along = numbers * stride, torch.arange(size)
+    lengths = (size - starts).clamp(max=window)
+    places = starts + torch.arange(window) - (window - lengths) // 2
+    # Each window fades in over the blend of those before it.
+    fades = (((along - starts) / (window - stride - 1).clamp(min=1) - 1 / 8) * 4 / 3).clamp(0, 1)
+    fades = fades.masked_fill(numbers == 0, 1)
+    left = (1 - fades * (numbers > numbers[:, None])).prod(1)
+    weights = (places[..., None] == along) * (fades * left)[:, None]
+    return places.maximum(starts).minimum(starts + lengths - 1), weights
 
 
 def to_shares(image: Tensor, intensity: Intensity) -> Tensor:

@@ -185,7 +185,7 @@ def save_volume_model(folder):
     last = network.unet.up[0]
     last.weight.data[:] = 100 * last.weight.data[..., :1, :1].clone()
     last.bias.data -= network(torch.from_numpy(blotches(0, (12, 16, 16)) / 900).movedim(-1, 0)[None]).mean((0, 2, 3, 4))
-    steps = Preprocessing(EACH, grid=Grid((2.0, 1.0, 1.0), UPRIGHT, scales=(0.8, 0.5, 1.0)))
+    steps = Preprocessing(EACH, grid=Grid((2.0, 1.0, 1.0), UPRIGHT, scales=(0.8, 0.5, 1.0), window=(8, 12, 16)))
     save_checkpoint(SemanticModel(steps, network, ClassObjective(CLASSES)), folder, {})
     return folder
 
@@ -219,3 +219,22 @@ def test_a_model_of_volumes_takes_a_size_of_three_sides(tmp_path):
             run(model, "-o", path, "--size", size)
     assert "volumes of 30x20x9 voxels" in run(checkpoint, "-o", path, "--size", "30x20x9").stderr
     assert onnxruntime.InferenceSession(path).get_inputs()[0].shape == ["batch", 9, 20, 30, 1]
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 16), (9, 13, 17), (13, 31, 27), (30, 12, 53)])
+def test_the_graph_blends_windows_as_predict_does(shape):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        network = VolumeNetwork(1, 3, (4, 4), ((1, 2, 2), (2, 2, 2))).eval()
+    steps = Preprocessing(EACH, grid=Grid(None, None, window=(8, 12, 16)))
+    model, volume, expected = (
+        SemanticModel(steps, network, ClassObjective(CLASSES)),
+        blotches(0, shape),
+        torch.zeros(3, *shape),
+    )
+
+    def keep(place, outputs):
+        expected[:, *place] = outputs.softmax(0)
+
+    predict(model, volume, on_outputs=keep)
+    assert torch.allclose(Whole(model)(torch.from_numpy(volume)[None])[1][0], expected, atol=1e-5)
