@@ -1,6 +1,7 @@
 """Small labelled volumes, and random models of volumes whose masks follow the image."""
 
 import itertools
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -76,7 +77,9 @@ def write_scans(folder, count=4, shape=(16, 24, 20), spacing=(1, 1, 1), suffix="
 
 
 def volume_model(grid, intensity=CASE_BY_CASE, tile=16):
-    preprocessing, in_3d = Preprocessing(intensity, tile=tile, grid=grid), grid.neighbours is None
+    if in_3d := grid.neighbours is None:
+        grid = replace(grid, window=grid.window or (tile,) * 3)
+    preprocessing = Preprocessing(intensity, tile=tile, grid=grid)
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         if in_3d:

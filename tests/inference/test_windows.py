@@ -15,17 +15,18 @@ from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.objective import ClassObjective
 from tests.predictions import CLASSES
 
-GREY, TILE = Intensity((0,), (0.0,), (255.0,), 1), 32
+GREY, WINDOW = Intensity((0,), (0.0,), (255.0,), 1), (16, 24, 32)
 
 
 def tiles_of(raw, spacing, neighbours=None):
     """Its network sees one voxel around, so windows that hide their own edges must give just what the whole gives."""
     torch.manual_seed(0)
-    network = torch.nn.Conv3d(1, 3, 3, padding=1) if neighbours is None else torch.nn.Conv2d(3, 3, 3, padding=1)
+    layer, channels, window = (torch.nn.Conv3d, 1, WINDOW) if neighbours is None else (torch.nn.Conv2d, 3, ())
+    network = layer(channels, 3, 3, padding=1, padding_mode="replicate")
     network.weight.data *= 8
-    network.sides = []
-    network.register_forward_pre_hook(lambda _, given: network.sides.extend(given[0].shape[2:]))
-    preprocessing = Preprocessing(GREY, tile=TILE, grid=Grid((1.0, 1.0, 1.0), None, neighbours=neighbours))
+    network.shapes = set()
+    network.register_forward_pre_hook(lambda _, given: network.shapes.add(tuple(given[0].shape[2:])))
+    preprocessing = Preprocessing(GREY, tile=32, grid=Grid((1.0,) * 3, None, neighbours=neighbours, window=window))
     model = SemanticModel(preprocessing, network, ClassObjective(CLASSES))
     return tiling.Tiles(model, *as_reader(raw[..., None], None), GREY, spacing), network
 
@@ -42,6 +43,7 @@ def resized(values, shape):
         ((9, 20, 30), (1, 1, 1)),
         ((33, 60, 150), (1, 1, 1)),
         ((1, 3, 200), (1, 1, 1)),
+        ((17, 39, 92), (1, 1, 1)),  # windows that overlap by more than half
         ((70, 45, 290), (0.6, 0.9, 0.5)),
         ((7, 90, 40), (4, 0.5, 1)),
     ],
@@ -50,11 +52,12 @@ def resized(values, shape):
 def test_windows_give_what_the_whole_volume_gives(shape, spacing, tight, monkeypatch):
     if tight:
         monkeypatch.setattr(tiling, "CARRIED_BYTES", 1)
+        monkeypatch.setattr(tiling, "BATCH_VALUES", 1)
         monkeypatch.setitem(tiling.STRIP_VALUES, "cpu", 20000)
     raw = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     tiles, network = tiles_of(raw, spacing)
     found = tiles.predict()
-    assert max(network.sides) <= TILE
+    assert network.shapes == {WINDOW}
     with torch.no_grad():
         logits = network(resized(torch.from_numpy(raw)[None] / 255, tiles.scaled_shape)[None])[0]
     sure, winners = resized(logits, shape).softmax(0).max(0)
@@ -90,4 +93,4 @@ def test_a_labelled_plane_is_kept_as_a_volume_shrinks_wherever_it_lies(axis):
         labels = np.full(shape, IGNORE, np.int16)
         np.moveaxis(labels, axis, 0)[plane] = 3
         read, _ = as_reader(labels, None)
-        assert any((tiles.labels(read, place) == 3).any() for place in tiles.places())
+        assert any((tiles.labels(read, place) == 3).any() for place in tiles.places(32))

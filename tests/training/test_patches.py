@@ -63,7 +63,9 @@ def store_of(folder, labels, grid, **planned):
 
 
 def patches(folder, labels, flips="none", grid=CUBES, patch=(8, 12, 12)):
-    return crops.PatchSampler(store_of(folder, labels, grid, patch=patch), flips).batch(np.random.default_rng(0))
+    return crops.PatchSampler(store_of(folder, labels, replace(grid, window=patch)), flips).batch(
+        np.random.default_rng(0)
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -57,7 +57,7 @@ def test_it_learns_and_evaluate_and_the_review_agree_with_its_score(train, optio
 def test_a_resumed_run_ends_exactly_as_an_unbroken_one(train, options, interrupt):
     unbroken = train(**options, epochs=2)
     chosen = json.loads((unbroken.folder.artifacts / "plan.json").read_text())["plan"]
-    assert chosen["patch"] or chosen["views"]
+    assert chosen["grid"]["window"] or chosen["views"]
     interrupt(8, Job.request_stop)
     stopped = train(**options, epochs=2)
     resumed = train(resume=stopped)
