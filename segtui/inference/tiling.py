@@ -74,6 +74,14 @@ class Axis:
         return ((torch.linspace(0, 1, self.overlap, device=device) - 1 / 8) * 4 / 3).clamp(0, 1)
 
 
+class _AtCentres(Resampler):
+    """For outputs that go back to thicker slices. A mean over a slice's thickness would reach beyond a window."""
+
+    @property
+    def _reach(self) -> float:
+        return 1.0
+
+
 def predict(
     model: SemanticModel,
     raw: Pixels,
@@ -109,6 +117,7 @@ class Tiles:
         self.scaled_shape = model.preprocessing.scaled_shape(shape, spacing)
         self._offsets = grid.neighbour_offsets(spacing) if grid and grid.neighbours is not None else None
         self._window = grid.window if grid else ()
+        self._back = _AtCentres if grid and grid.window and max(grid.scales) <= 1 else Resampler  # as in ONNX
         sliding = list(map(Axis.sliding, self.scaled_shape, self._window))
         self._axes = sliding or self._cut(model.preprocessing.tile)
 
@@ -174,7 +183,7 @@ class Tiles:
         if self._preprocessing.size:
             whole = next(self._of_tiles([(0, 0)]))
             parts, shape = iter([([range(side) for side in whole.shape[1:]], whole)]), whole.shape[1:]
-        axes = [Resampler(*sides) for sides in zip(shape, self._shape, strict=True)]
+        axes = list(map(self._back, shape, self._shape))
         order = (1, 0) if len(axes) == 2 else (0, 2, 1)  # a strip of a volume is few slices, so those come first
         for own, values in parts:
             ends = zip(axes, own, strict=True)

@@ -60,7 +60,7 @@ def test_windows_give_what_the_whole_volume_gives(shape, spacing, tight, monkeyp
     assert network.shapes == {WINDOW}
     with torch.no_grad():
         logits = network(resized(torch.from_numpy(raw)[None] / 255, tiles.scaled_shape)[None])[0]
-    sure, winners = resized(logits, shape).softmax(0).max(0)
+    sure, winners = interpolate(logits[None], shape, mode="trilinear")[0].softmax(0).max(0)
     assert (found.labels != np.array([one.id for one in CLASSES])[winners]).mean() < 1e-4
     np.testing.assert_allclose(found.confidence, sure, atol=2e-3)
 
