@@ -103,7 +103,8 @@ def plan_volumes(
 def _plan_patches(shape: np.ndarray, grid: Grid, recipe: Recipe, seconds: float, wishes: Wishes) -> Plan:
     """A patch is a cube in millimetres, as far as the volumes reach."""
     sides = np.array(grid.voxel)
-    voxels = min(recipe.patch_voxels * max(seconds / USUAL_S, 1 / 4) ** 0.5, LARGEST_PATCH, shape.prod() * 0.999)
+    room = min(recipe.patch_voxels * max(seconds / USUAL_S, 1 / 4) ** 0.5, LARGEST_PATCH)
+    voxels = min(room, shape.prod() * 0.999)
     if wishes.crop:
         length = wishes.crop * sides.min()
     else:
@@ -112,12 +113,13 @@ def _plan_patches(shape: np.ndarray, grid: Grid, recipe: Recipe, seconds: float,
     strides = _strides(patch, grid.voxel)[: len(recipe.widths)]
     multiple = np.prod(strides, axis=0)
     patch = (np.maximum(np.round(patch / multiple), _LEAST_SIDE) * multiple).astype(int).tolist()
+    widening = 2 if 3 * math.prod(patch) <= room and seconds >= USUAL_S else 1  # small volumes leave time for it
     return Plan(
         scale=1.0,
         side=None,
         tile=max(patch),
         stride=1,
-        widths=recipe.widths[: len(strides)],
+        widths=tuple(min(width * widening, max(recipe.widths)) for width in recipe.widths[: len(strides)]),
         crop=max(patch),
         batch_size=wishes.batch_size or recipe.batch_size,
         lr=wishes.lr or RATE,
