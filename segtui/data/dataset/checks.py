@@ -110,7 +110,7 @@ def _specks(dataset: Dataset) -> Iterator[tuple[str, str]]:
 
 def _depths(dataset: Dataset) -> Iterator[tuple[str, str]]:
     examples = {case.raster.dtype == "uint8": case.path.name for case in dataset.cases}
-    if len(examples) > 1:
+    if len(examples) > 1 and set(dataset.intensity.ways) != {"each"}:
         found = f"Some images have 8 bits, as {examples[True]} does, and others more, as {examples[False]} does."
         yield "depths", f"{found} The two kinds are scaled separately, so the same thing may differ in brightness."
 

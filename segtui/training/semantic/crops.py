@@ -20,7 +20,7 @@ ON_A_CLASS = 0.5
 RARITY_POWER = 0.25  # a class with 16 times fewer pixels is chosen twice as often
 LIGHT_JITTER = 0.25
 ZOOM = 1.4  # in and out, for a model that trains whole
-WARPED, PATCH_ANGLE, PATCH_ZOOM = 0.35, 0.2, 1.15  # the share of patches, the most radians about each axis, and a factor
+WARPED, PATCH_ANGLE, PATCH_ZOOM = 0.35, 0.2, 1.15  # a share of patches, radians about each axis, and a factor
 OVERHANG = 0.1  # of a patch
 MIRRORED = {"all": (True, True, True), "mirror": (False, False, True), "none": (False, False, False)}
 
@@ -49,7 +49,9 @@ class CropSampler:
     def batch(self, rng: np.random.Generator) -> Crops:
         crops = [self._flipped(self._crop(rng), rng) for _ in range(self._plan.batch_size)]
         pixels, targets, *features = (torch.cat(part).permute(0, 3, 1, 2) for part in zip(*crops, strict=True))
-        return Crops(self._relit(pixels.float(), rng, LIGHT_JITTER), targets[:, 0], *(part.float() for part in features))
+        return Crops(
+            self._relit(pixels.float(), rng, LIGHT_JITTER), targets[:, 0], *(part.float() for part in features)
+        )
 
     def _crop(self, rng: np.random.Generator) -> list[Tensor]:
         """Crops begin on whole cells, so that the cached features line up with them."""
@@ -91,9 +93,8 @@ class CropSampler:
     def _relit(self, pixels: Tensor, rng: np.random.Generator, jitter: float) -> Tensor:
         """Contrast, tint and brightness for any number of bands. ColorJitter takes only one or three."""
         count, bands = pixels.shape[:2]
-        noise = rng.uniform(-jitter, jitter, (count, bands + 2, *[1] * (pixels.ndim - 2))).astype(
-            np.float32
-        )
+        shape = count, bands + 2, *[1] * (pixels.ndim - 2)
+        noise = rng.uniform(-jitter, jitter, shape).astype(np.float32)
         contrast, brightness, tint = self._on_device(torch.from_numpy(noise)).split([1, 1, bands], 1)
         return (pixels - 0.5) * (1 + contrast + tint / 4) + 0.5 + brightness / 2
 

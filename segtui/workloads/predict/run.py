@@ -52,7 +52,9 @@ def run(options: PredictOptions, job: Job) -> dict[str, Any]:
     folder.warn_of_edits()
     if ledger.frames and not ledger.masks:
         advice = "Check that they are like the images that it learnt from."
-        job.report.warn("no-masks", f"The model found only background in all {ledger.frames:,} images. {advice}")
+        job.report.warn(
+            "no-masks", f"The model found only background in all {ledger.frames:,} images or slices. {advice}"
+        )
     return ledger.results() | {"frames": ledger.frames}
 
 
