@@ -1,6 +1,6 @@
 """Draws the manual's pictures (docs/images/) from real runs, which it makes in a temporary folder.
 
-    python scripts/pictures.py [--sweep RUN_FOLDER]
+    python scripts/pictures.py [--sweep RUN_FOLDER] [--only-scans]
 
 It takes a few minutes, and less when it is given a finished sweep to use.
 """
@@ -22,6 +22,7 @@ from pathlib import Path
 from PIL import Image
 
 from segtui.data.field import write_field
+from segtui.data.phantoms import write_phantoms
 from segtui.record.storage.folder import RunFolder, runs_folder
 from segtui.report.picture import render_png
 from segtui.tui.screenshot import capture
@@ -68,31 +69,44 @@ def draw(name: str, title: str, folders: Sequence[RunFolder], size: tuple[int, i
         sys.exit(f"{name}.png would show {private[0].strip()}, which belongs to this machine.")
     picture = Image.open(io.BytesIO(render_png(rows, title, insets))).convert("RGBA")
     picture = picture.resize((WIDTH, picture.height * WIDTH // picture.width), Image.Resampling.LANCZOS)
-    picture.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(
-        IMAGES / f"{name}.png", optimize=True
-    )
+    if name != "scans":  # the octree leaves too few greys for a scan
+        picture = picture.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
+    picture.save(IMAGES / f"{name}.png", optimize=True)
+
+
+def draw_runs(given_sweep: Path | None) -> None:
+    Path("train.py").write_text(LEAKY_TRAINING)
+    leak = run(["run", "--max-ram", "1GB", "--", "python", "train.py"], "failed")
+    sweep = run(SWEEP, "ok", given_sweep)
+    write_field(Path("field"))
+    trained = run(["train", "field/labelled", "--set", "train_time=90s"], "ok")
+    scored = run(["evaluate", "last", "field/labelled"], "ok")
+    draw("dashboard", "segtui train field/labelled --tui", [trained], (120, 36))
+    draw("review", "segtui review", [scored], (120, 36), ["2"])
+    draw("death", "segtui run --max-ram 1GB --tui -- python train.py", [leak], (120, 32))
+    draw("sweep", f"segtui attach {sweep.id}", [sweep], (120, 36))
+    draw("launcher", "segtui", [], (120, 28), ["tab"])
+
+
+def draw_scans() -> None:
+    write_phantoms(Path("body"))
+    trained = run(["train", "body/labelled", "--set", "train_time=60s"], "ok")
+    draw("scans", "segtui review", [trained], (140, 26), ["2", "t"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sweep", type=lambda text: Path(text).resolve(), metavar="RUN_FOLDER")
+    parser.add_argument("--only-scans", action="store_true")
     given = parser.parse_args()
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as home:
         path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])  # so `python` is this one
         os.environ |= {"SEGTUI_HOME": home, "XDG_CONFIG_HOME": home, "PATH": path}
         os.chdir(home)
-        Path("train.py").write_text(LEAKY_TRAINING)
-        leak = run(["run", "--max-ram", "1GB", "--", "python", "train.py"], "failed")
-        sweep = run(SWEEP, "ok", given.sweep)
-        write_field(Path("field"))
-        trained = run(["train", "field/labelled", "--set", "train_time=90s"], "ok")
-        scored = run(["evaluate", "last", "field/labelled"], "ok")
-        draw("dashboard", "segtui train field/labelled --tui", [trained], (120, 36))
-        draw("review", "segtui review", [scored], (120, 36), ["2"])
-        draw("death", "segtui run --max-ram 1GB --tui -- python train.py", [leak], (120, 32))
-        draw("sweep", f"segtui attach {sweep.id}", [sweep], (120, 36))
-        draw("launcher", "segtui", [], (120, 28), ["tab"])
+        if not given.only_scans:
+            draw_runs(given.sweep)
+        draw_scans()
 
 
 if __name__ == "__main__":

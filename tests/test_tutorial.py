@@ -1,33 +1,54 @@
-"""The tutorial's commands, in order, with a tiny encoder in place of the real one."""
+"""The commands of the tutorial and of the page on scans, in order, with a tiny encoder and little training."""
 
+import csv
 import re
 import shlex
 from pathlib import Path
 
+import nibabel
+import numpy as np
+
+from segtui.review.index import read_review
 from tests.manual import assert_results_are_as_described
 from tests.tiny_semantic import save_tiny_dino
 
-PAGE = Path(__file__).parent.parent / "docs/tutorial.md"
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def follow(page, segtui, folder, quick):
+    workloads = {"check-data": ["--json"], "train": [*quick, "--json"], "predict": ["--json"], "evaluate": ["--json"]}
+    changes = {**workloads, "review": None}  # the review needs a terminal
+    done = {}
+    for block in re.findall(r"^```sh\n(.*?)^```", (DOCS / page).read_text(), re.S | re.M):
+        for _, *words in map(shlex.split, block.splitlines()):
+            if (more := changes.get(words[0], [])) is not None:
+                done[words[0]] = segtui(*words, *more, cwd=folder)
+    assert {name: run.code for name, run in done.items()} == dict.fromkeys(done, 0)
+    for name in workloads.keys() & done:
+        assert_results_are_as_described(name, done[name].json["results"])
+    return done
 
 
 def test_the_tutorial_runs_and_finds_the_wrong_label(segtui, tmp_path):
     tiny = f"model={save_tiny_dino(tmp_path / 'tiny')}"
     quick = ["--set", tiny, "--set", "epochs=4", "--set", "crop=48", "--set", "scale=0.5"]
-    workloads = {"check-data": ["--json"], "train": [*quick, "--json"], "predict": ["--json"], "evaluate": ["--json"]}
-    changes = {**workloads, "review": None}  # the review needs a terminal
-    done = {}
-    for line in re.findall(r"^segtui (.*)", PAGE.read_text(), re.M):
-        words = shlex.split(line)
-        if (more := changes.get(words[0], [])) is not None:
-            done[words[0]] = segtui(*words, *more, cwd=tmp_path)
-    assert {name: run.code for name, run in done.items()} == dict.fromkeys(done, 0)
+    done = follow("tutorial.md", segtui, tmp_path, quick)
     results = done["evaluate"].json["results"]
     assert [each["name"] for each in results["per_class"]] == ["soil", "crop", "weed"]
     assert "val-04" in results["worst"][0]["image"]
     assert len(list((tmp_path / "masks").glob("new-*.png"))) == 6
     assert "val-04" in (tmp_path / "report.html").read_text()
-    for name in workloads:
-        assert_results_are_as_described(name, done[name].json["results"])
+
+
+def test_the_page_on_scans_runs_and_finds_the_wrong_label(segtui, tmp_path):
+    trained = follow("scans.md", segtui, tmp_path, ["--set", "epochs=1", "--set", "scale=0.6"])["train"].json
+    assert trained["results"]["chosen"]["model"] == "unet3d"
+    cases = read_review(Path(trained["dir"]) / "artifacts").images
+    assert min(cases, key=lambda case: dict(case.ious)[1]).name == "val-03"  # class 1 is the liver
+    scan, mask = (nibabel.load(tmp_path / folder / "new-01.nii.gz") for folder in ("body/new", "masks"))
+    assert mask.shape == scan.shape and np.allclose(mask.affine, scan.affine)
+    with (tmp_path / "masks/images.csv").open() as table:
+        assert [float(row["liver ml"]) > 0 for row in csv.DictReader(table)] == [True] * 3
 
 
 def test_sample_data_keeps_what_a_folder_holds(segtui, tmp_path):
