@@ -20,7 +20,8 @@ ON_A_CLASS = 0.5
 RARITY_POWER = 0.25  # a class with 16 times fewer pixels is chosen twice as often
 LIGHT_JITTER = 0.25
 ZOOM = 1.4  # in and out, for a model that trains whole
-WARPED, PATCH_ANGLE, PATCH_ZOOM = 0.35, 0.2, 1.15  # a share of patches, radians about each axis, and a factor
+PATCH_ANGLE, PATCH_ZOOM = 0.2, 1.15  # the most radians about each axis, and a factor
+WARPED, FEW_VOLUMES = (0.35, 0.85), 20  # the least and most share of patches that are turned: the most for few volumes
 OVERHANG = 0.1  # of a patch
 MIRRORED = {"all": (True, True, True), "mirror": (False, False, True), "none": (False, False, False)}
 
@@ -120,7 +121,8 @@ class PatchSampler(CropSampler):
         low, high = (np.clip(spot + side * size, nearest, lengths - nearest) for side in (-0.45, 0.45))
         centre = np.round(rng.uniform(low, high) - size / 2) + size / 2
         mirrored = (rng.random(3) < 0.5) & MIRRORED[self._flips]
-        matrix = (self._turn(rng) if rng.random() < WARPED else np.eye(3)) * np.where(mirrored, -1, 1)
+        share = np.clip(FEW_VOLUMES / len(self._store.tiles), *WARPED)
+        matrix = (self._turn(rng) if rng.random() < share else np.eye(3)) * np.where(mirrored, -1, 1)
         return [self._on_device(part) for part in warped(pixels, targets, centre, matrix, self._plan.patch)]
 
     def _turn(self, rng: np.random.Generator) -> np.ndarray:
