@@ -24,7 +24,8 @@ UPRIGHT = ((0.0, 0.0, 1.0), (0.0, 1.0, 0.0), (1.0, 0.0, 0.0))  # depth runs up, 
 # How many times finer or coarser than a model's a voxel may be: along any one axis, and as a whole. Thick slices and
 # thin ones differ widely, but centimetres taken for millimetres make every side ten times off.
 _MOST_FINER, _MOST_COARSER, _MOST_OVERALL = 40, 15, 7
-_AS_STORED = "Mend its header, or set allow_unlike=true to have predict take it as it is stored."
+_SAME_PLANE = 0.55  # the cosine of 57 degrees, which leaves oblique slices to any plane that they lie between
+_AS_STORED = "Mend its header if that is wrong, or set allow_unlike=true to have predict take it as it is stored."
 
 
 def within_box(box: Box) -> tuple[slice, ...]:
@@ -126,6 +127,7 @@ class Grid:
     scales: Triple = (1.0, 1.0, 1.0)  # from that spacing to the network's voxels
     neighbours: int | None = None  # on each side of a slice, for a network that takes slices. None for one in 3D.
     window: tuple[int, ...] = ()  # the patches that a 3D network learns from, and then predicts in
+    planes: tuple[Triple, ...] = ()  # the directions in which thick slices were stacked in training. Empty for any.
 
     @classmethod
     def of(cls, volumes: Sequence[Volume]) -> Grid:
@@ -153,9 +155,8 @@ class Grid:
     def from_json(cls, stored: Mapping[str, Any]) -> Grid:
         spacing, directions = stored["spacing"], stored["directions"]
         spacing, directions = spacing and tuple(spacing), directions and tuple(map(tuple, directions))
-        return cls(
-            spacing, directions, stored["thick"], tuple(stored["scales"]), stored["neighbours"], tuple(stored["window"])
-        )
+        scales, window, planes = tuple(stored["scales"]), tuple(stored["window"]), tuple(map(tuple, stored["planes"]))
+        return cls(spacing, directions, stored["thick"], scales, stored["neighbours"], window, planes)
 
     @property
     def needs_geometry(self) -> bool:
@@ -192,9 +193,8 @@ class Grid:
         return [0, *(sign * step * count for count in range(1, (self.neighbours or 0) + 1) for sign in (-1, 1))]
 
     def describe(self) -> str:
-        size = " x ".join(f"{side:.3g}" for side in reversed(self.voxel)) + (
-            " mm" if self.spacing else " stored voxels"
-        )
+        size = " x ".join(f"{side:.3g}" for side in reversed(self.voxel))
+        size += " mm" if self.spacing else " stored voxels"
         kind = "3D" if self.neighbours is None else "slices with their neighbours"
         return f"{kind}, {'turned to one orientation' if self.directions else 'axes as stored'}, voxels of {size}"
 
@@ -204,8 +204,16 @@ class Grid:
         return [own / typical for own, typical in zip(spacing, self.spacing, strict=True)]
 
     def _turned(self, volume: Volume) -> Volume:
-        first = 0 if len(volume.slices) == 1 and self.neighbours else volume.thick_axis if self.thick else None
-        return volume.turned(self.directions, first)
+        """Slices of another plane are resliced for a 3D network, which would otherwise see the body on its side."""
+        if self.neighbours and len(volume.slices) == 1:
+            return volume.turned(self.directions, 0)
+        keeps_plane = self.thick and (self.neighbours or self._knows_plane(volume))
+        return volume.turned(self.directions, volume.thick_axis if keeps_plane else None)
+
+    def _knows_plane(self, volume: Volume) -> bool:
+        if not (self.planes and volume.directions) or volume.thick_axis is None:
+            return True
+        return bool(np.abs(np.array(self.planes) @ volume.directions[volume.thick_axis]).max() >= _SAME_PLANE)
 
     def _is_near(self, volume: Volume) -> bool:
         """If it is not, a unit must be wrong."""
@@ -222,6 +230,8 @@ class Grid:
             return "has no usable voxel size, so it can't be brought to that of the model"
         if self.directions and not volume.directions:
             return "has no usable orientation, so its left can't be told from its right"
+        if self.neighbours and not self._knows_plane(volume):
+            return "has thick slices in another plane than any that the model learnt from"
         if not self._is_near(volume):
             own, typical = (" x ".join(f"{side:.3g}" for side in sorted(one.spacing or ())) for one in (volume, self))
             return f"has voxels of {own} mm, far from the {typical} mm of the training volumes"

@@ -5,6 +5,7 @@ import pytest
 
 from segtui.data.classes import Class
 from segtui.data.volume import UPRIGHT, Grid
+from segtui.errors import InputError
 from segtui.training.semantic import volume_plan
 from segtui.training.semantic.plan import choose_flips
 from segtui.training.semantic.volume_plan import choose_grid
@@ -66,3 +67,16 @@ def test_a_tiff_stack_is_taken_in_3d_only_if_it_says_that_its_slices_are_thin(tm
 def test_scans_and_classes_with_sides_are_not_mirrored_unless_asked(names, grid, flips):
     classes = [Class(number, name, (0, 0, 0)) for number, name in enumerate(names)]
     assert choose_flips("auto", classes, grid) == flips and choose_flips("mirror", classes, grid) == "mirror"
+
+
+def test_thick_slices_of_another_plane_are_resliced_in_3d_and_refused_as_slices(tmp_path):
+    axial = write_scans(tmp_path / "axial", 2, (14, 30, 28), (6, 1, 1))
+    sagittal = opened(write_scans(tmp_path / "sagittal", 2, (30, 28, 14), (1, 1, 6))).train
+    (volume,) = grid_of(axial, in_3d=True).volumes(sagittal[0].raster)
+    assert volume.directions == UPRIGHT and volume.spacing == (1, 1, 6)
+
+    with pytest.raises(InputError, match="thick slices in another plane"):
+        grid_of(axial).volumes(sagittal[0].raster)
+    assert grid_of(axial).volumes(sagittal[0].raster, as_stored=True)[0].spacing == (6, 1, 1)
+    of_both = choose_grid(opened(axial).train, None, "cpu", 600, None, held_out=sagittal)
+    assert of_both.volumes(sagittal[0].raster)[0].spacing == (6, 1, 1)

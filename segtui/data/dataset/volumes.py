@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -67,13 +68,14 @@ class LabelledVolume:
 Sample = Slice | LabelledVolume  # what a model labels at once
 
 
-def are_volumes(cases: Sequence[Case]) -> bool:
-    """A scan of one slice does not count against the rest."""
+def not_a_volume(cases: Sequence[Case]) -> Case | None:
+    """The first case that keeps these from being learnt as volumes. Scans of one slice do so only if all are such."""
     depths = [depth_of(case.raster) for case in cases]
-    return max(depths) > 1 and all(
-        (depth > 1 or case.raster.header.is_scan) and depth * case.raster.shape[0] * case.raster.shape[1] <= MOST_VOXELS
-        for case, depth in zip(cases, depths, strict=True)
-    )
+    for case, depth in zip(cases, depths, strict=True):
+        is_flat = depth == 1 and not (case.raster.header.is_scan and max(depths) > 1)
+        if is_flat or depth * math.prod(case.raster.shape) > MOST_VOXELS:
+            return case
+    return None
 
 
 def samples_of(cases: Sequence[Case], grid: Grid | None) -> list[Sample]:

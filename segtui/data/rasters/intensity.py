@@ -88,8 +88,9 @@ class Intensity:
                 "Convert it in the way that the training images were converted.",
             )
         with np.errstate(over="ignore", invalid="ignore"):  # for no-data values such as -3e38
-            scaled = (values.astype(np.float32) - low) / (high - low)
-        return np.nan_to_num(scaled, copy=False).clip(0, 1, out=scaled)
+            scaled = np.subtract(values, low, dtype=np.float32)
+            scaled /= high - low
+        return np.fmax(scaled, 0, out=scaled).clip(0, 1, out=scaled)  # fmax makes NaN 0
 
     def to_rgb(self, raw: np.ndarray) -> np.ndarray:
         """uint8 [H, W, 3] for people: the first three channels, or the first as grey if there are fewer."""

@@ -40,10 +40,17 @@ _RECIPES = {  # those for GPUs are cautious guesses
 }
 
 
-def choose_grid(cases: Sequence[Case], in_3d: bool | None, device: str, seconds: float, scale: float | None) -> Grid:
+def choose_grid(
+    cases: Sequence[Case],
+    in_3d: bool | None,
+    device: str,
+    seconds: float,
+    scale: float | None,
+    held_out: Sequence[Case] = (),
+) -> Grid:
     """`in_3d` is None unless the user's model settles it. `seconds` is as for `make_plan`."""
-    stored = [volume for case in cases for volume in Volume.all_of(case.raster)]
-    grid = Grid.of(stored)
+    grid = Grid.of([volume for case in cases for volume in Volume.all_of(case.raster)])
+    stored = [Volume.all_of(case.raster)[0] for case in (*cases, *held_out)]  # the model must take all of these
     turned = [volume for case in cases for volume in grid.volumes(case.raster, as_stored=True)]
     shape = np.median([grid.scaled_shape(one.shape, one.spacing) for one in turned], axis=0)
     sides = np.array(grid.voxel)
@@ -54,11 +61,14 @@ def choose_grid(cases: Sequence[Case], in_3d: bool | None, device: str, seconds:
         are_thick = grid.spacing is None or sides[0] >= THICK * max(sides[1:].max(), finest)
         in_3d = not (are_thick or shape[0] < FEWEST_SLICES or min(len(one.slices) for one in stored) == 1)
     if in_3d:
-        return replace(grid, scales=tuple(scales.round(4).tolist()))
+        planes = grid.directions[:1] if grid.directions else ()
+        return replace(grid, scales=tuple(scales.round(4).tolist()), planes=planes)
     scales = np.full(3, scale) if scale else sides / max(sides[1:].min(), finest)  # square pixels
     if not scale:
         scales *= max(SMALLEST_SIDE / math.sqrt((shape * scales)[1:].prod()), 1)
-    return replace(grid, scales=(1.0, *scales[1:].round(4).tolist()), neighbours=1)
+    stacked = (one.directions[one.thick_axis] for one in stored if one.directions and one.thick_axis is not None)
+    planes = tuple(sorted({tuple(round(part, 1) + 0 for part in one) for one in stacked})) if grid.thick else ()
+    return replace(grid, scales=(1.0, *scales[1:].round(4).tolist()), neighbours=1, planes=planes)
 
 
 def _finest_side(cases: Sequence[Case], grid: Grid, shape: np.ndarray, recipe: Recipe, seconds: float) -> float:

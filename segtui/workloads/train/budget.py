@@ -37,9 +37,12 @@ class Budget:
     def views_s(self) -> float:
         return VIEWS_SHARE * self.seconds
 
-    def encoding_s(self, spent_s: float) -> float:
-        """What is left for the training images, once the held-out ones have taken `spent_s`."""
-        return max(LATEST_SHARE * self.seconds - spent_s, LEAST_SHARE * self.seconds)
+    def encoding_s(self, spent_s: float, from_nothing: bool = False) -> float:
+        """What is left for the training images, once the held-out ones have taken `spent_s`.
+
+        A network that learns `from_nothing` needs steps more than it needs further images.
+        """
+        return max(0 if from_nothing else LATEST_SHARE * self.seconds - spent_s, LEAST_SHARE * self.seconds)
 
     def schedule(self, epoch_steps: int, encode_s: float, scoring_s: float, report: Reporter) -> Schedule:
         if self.epochs:

@@ -32,7 +32,7 @@ class TrainOptions(LabelOptions):
     lr: float | None = Field(None, gt=0, le=1e30, description="AdamW's highest learning rate. By default chosen.")
     flips: Literal["auto", "all", "mirror", "none"] = Field(
         "auto",
-        description="Turn and mirror crops, only mirror them, or neither. auto is none where classes have sides.",
+        description="Turn and mirror crops, only mirror them, or neither. auto is none for scans and sided classes.",
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
         "auto", description="Autocast type. auto is bf16 on CUDA, and for unet3d on CPUs, if they have it."

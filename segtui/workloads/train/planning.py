@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from segtui.data.dataset import Dataset, Slice
-from segtui.data.dataset.volumes import are_volumes
+from segtui.data.dataset.volumes import not_a_volume
 from segtui.data.volume import Grid
 from segtui.errors import InputError
 from segtui.models.embedding_cache import EmbeddingCache, fingerprint
@@ -64,10 +64,10 @@ def read_plan(folder: Path, ranks: Ranks) -> tuple[Plan | None, Selection | None
 
 def record_plan(folder: Path, plan: Plan, selection: Selection, choices: dict[str, str], report: Reporter) -> None:
     write_json(folder / _PLAN_FILE, {"plan": asdict(plan), "selection": asdict(selection)}, sync=True)
-    chosen = {key: getattr(plan, key) for key in ("scale", "side", "tile", "crop", "batch_size", "lr")}
+    sizing = {"grid": plan.grid.describe()} if plan.grid else {"scale": plan.scale, "side": plan.side}
     report.results(
         **{key: getattr(selection, key) for key in ("train_images", "val_images", "encode_s")},
-        chosen=chosen | choices | ({"grid": plan.grid.describe()} if plan.grid else {}),
+        chosen={**sizing, **{key: getattr(plan, key) for key in ("tile", "crop", "batch_size", "lr")}, **choices},
     )
 
 
@@ -75,15 +75,16 @@ def plan_grid(
     splits: Splits, model: str, scale: float | None, budget: Budget, device: str, ranks: Ranks
 ) -> Grid | None:
     """None unless the cases are volumes."""
-    cases = [list(dict.fromkeys(each.case for each in part)) for part in (splits.train, splits.val)]
-    if not are_volumes([*cases[0], *cases[1]]):
-        if model == UNET_3D:
-            raise InputError(
-                f"{UNET_3D} learns from volumes, and these images are not all volumes.", "Leave model out."
-            )
-        return None
-    in_3d = None if model == AUTO else model == UNET_3D
-    return ranks.gather(choose_grid(cases[0], in_3d, device, _work_s(budget, device, ranks), scale), Grid)[0]
+    train, val = splits.cases
+    if (odd := not_a_volume([*train, *val])) is None:
+        in_3d, seconds = None if model == AUTO else model == UNET_3D, _work_s(budget, device, ranks)
+        return ranks.gather(choose_grid(train, in_3d, device, seconds, scale, val), Grid)[0]
+    # Flat images are not turned, so a scan among them could have its sides swapped.
+    if model == UNET_3D or any(case.raster.is_stack and case.geometry.orientation for case in (*train, *val)):
+        why = f"{UNET_3D} learns from volumes" if model == UNET_3D else "Scans are learnt as volumes"
+        message = f"{why}, but {odd.path} is a flat image, a series of them, or has over a billion voxels."
+        raise InputError(message, "Leave model out." if model == UNET_3D else "Leave it out, or cut it into parts.")
+    return None
 
 
 def find_base(model: str, grid: Grid | None, pretrained: bool) -> BaseModel:

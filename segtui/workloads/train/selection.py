@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import time
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 from segtui.data.dataset import Sample, class_pixels
@@ -21,6 +23,7 @@ from segtui.workloads.train.budget import Budget
 from segtui.workloads.train.splits import Splits
 
 _LEAST_IMAGES_A_RANK = 4  # with fewer, every rank takes all the images
+_TIMING_S, _LEAST_PASSES = 2.0, 3  # the held-out volumes are scored half-way, at the end and for the review
 
 Lack = Literal["time", "room"]
 
@@ -70,8 +73,14 @@ def select_and_encode(
 
     report.info(filling_cache=True)  # RAM grows steadily now, and that is no leak
     report.phase("encode", len(train) + len(val) * ranks.leads, splits.noun)
-    val_images, scoring_s = _encode_held_out(store, val if ranks.leads else [], clock.held_out_s, report)
-    seconds, most_tiles = clock.encoding_s(time.monotonic() - began), earlier.tiles[ranks.rank] if earlier else None
+    in_3d = bool(store.plan.patch)
+    val_images, scoring_s = (_time_held_out if in_3d else _encode_held_out)(
+        store, val if ranks.leads else [], clock.held_out_s, report
+    )
+    seconds, most_tiles = (
+        clock.encoding_s(time.monotonic() - began, in_3d),
+        earlier.tiles[ranks.rank] if earlier else None,
+    )
     lack = _encode_training(store, train, seconds, None if budget.epochs else tile_share, most_tiles, report)
     if lack is None:
         _encode_views(store, began + clock.views_s, most_tiles, report)
@@ -113,6 +122,21 @@ def _encode_held_out(
         if saved_s + 4 * scoring_s > seconds:
             break
     return count, scoring_s
+
+
+def _time_held_out(store: TileStore, samples: Sequence[Sample], seconds: float, report: Reporter) -> tuple[int, float]:
+    """The same where nothing is cached: the first few give the time for a voxel, and the rest are not scored yet."""
+    began, timed = time.monotonic(), 0
+    while timed < len(samples) and time.monotonic() - began < _TIMING_S:
+        score(store.model, [samples[timed]])
+        timed += 1
+    if not timed:
+        return 0, 0.0
+    voxels = list(accumulate(math.prod(sample.shape) for sample in samples))
+    voxel_s = (time.monotonic() - began) / voxels[timed - 1]
+    count = max(bisect_right(voxels, seconds / _LEAST_PASSES / voxel_s), 1)
+    report.step(advance=len(samples))
+    return count, voxels[count - 1] * voxel_s
 
 
 def _encode_training(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 
-from segtui.data.dataset import Dataset, Sample, Slice, class_pixels, hold_out
+from segtui.data.dataset import Case, Dataset, Sample, Slice, class_pixels, hold_out
 from segtui.data.dataset.checks import why_untrainable
 from segtui.data.dataset.volumes import samples_of
 from segtui.data.volume import Grid, Volume
@@ -22,7 +22,7 @@ class Splits:
 
     def on(self, grid: Grid | None, report: Reporter) -> Splits:
         """As a model of that grid takes them."""
-        train, val = (list(dict.fromkeys(each.case for each in part)) for part in (self.train, self.val))
+        train, val = self.cases
         try:
             if grid:  # so that a volume is refused whichever side it was drawn for
                 Grid.of([Volume.all_of(case.raster)[0] for case in (*train, *val)])
@@ -32,14 +32,18 @@ class Splits:
         counts = f"{len(new.train)} {new.noun} to train on, {len(new.val)} held out"
         print(f"{counts}, {len(self.dataset.classes)} classes", flush=True)
         if grid and not grid.spacing:
-            message = (
-                "The volumes have no usable voxel size, so they are not resampled, and new ones must be like them."
-            )
-            report.warn("no-spacing", f"{message} Save them with it, or set model=unet3d if their voxels are cubes.")
+            message = "The volumes have no usable voxel size, so they are not resampled. New ones must be like them."
+            cubes = ", or set model=unet3d if their voxels are cubes" if grid.neighbours else ""
+            report.warn("no-spacing", f"{message} Save them with it{cubes}.")
         if grid and not grid.directions and new.train[0].raster.header.is_scan:
             message = "The scans have no usable orientation, so their axes are taken as they are stored."
             report.warn("no-orientation", f"{message} Mend their headers, unless all scans will be stored alike.")
         return new
+
+    @property
+    def cases(self) -> list[list[Case]]:
+        """Those to train on, and those that are held out."""
+        return [list(dict.fromkeys(each.case for each in part)) for part in (self.train, self.val)]
 
     @property
     def noun(self) -> str:

@@ -94,7 +94,14 @@ def test_a_model_that_is_named_settles_the_kind(train, tmp_path, tiny_encoder, w
     thick = train(data=write_scans(tmp_path / "thick", 2, **THICK), model="unet3d")
     thin = train(data=write_scans(tmp_path / "thin", 2, (14, 32, 32)), model=tiny_encoder, scale=1, batch_size=2)
     assert [stored(state)["preprocessing"]["grid"]["neighbours"] for state in (thick, thin)] == [None, 1]
-    assert "not all volumes" in train(data=write_shapes(), model="unet3d").cause.message
+    assert "is a flat image" in train(data=write_shapes(), model="unet3d").cause.message
+
+
+def test_a_flat_image_among_scans_is_named(train, tmp_path):
+    write_scans(tmp_path, 2)
+    for folder, stack in zip(("images", "masks"), boxes(5), strict=True):
+        Image.fromarray(stack[len(stack) // 2].astype(np.uint8)).save(tmp_path / folder / "flat.png")
+    assert "flat.png is a flat image" in train(data=tmp_path).cause.message
 
 
 def test_dicom_series_are_trained_on_and_predicted(train, run_workload, tmp_path):
