@@ -70,7 +70,7 @@ def patches(folder, labels, flips="none", grid=CUBES, patch=(8, 12, 12)):
 
 @pytest.fixture(autouse=True)
 def steady_light(monkeypatch):
-    monkeypatch.setattr(crops.PatchSampler, "_relit", lambda self, pixels, rng: pixels)
+    monkeypatch.setattr(crops.PatchSampler, "_relit", lambda self, pixels, rng, jitter: pixels)
 
 
 @pytest.mark.parametrize("flips", ["all", "none"])

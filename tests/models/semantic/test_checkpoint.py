@@ -36,7 +36,7 @@ def test_opening_one_leaves_the_callers_random_numbers_alone(folder):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda folder: edit(folder, format=2), "format 2"),
+        (lambda folder: edit(folder, format=3), "format 3"),
         (lambda folder: edit(folder, classes=[{"id": 0, "name": "only", "colour": [0, 0, 0]}]), "damaged"),
         (lambda folder: edit(folder, preprocessing={"scale": 1}), "damaged"),
         (lambda folder: (folder / "segtui.json").write_text("{"), "missing or damaged"),
