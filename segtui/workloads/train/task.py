@@ -111,7 +111,7 @@ class TrainTask:
 
     def _results(self, progress: Progress) -> dict[str, Any]:
         (best, last), main = self._scores(progress), self._objective.main_score
-        of_last = {f"last_{main}": last[main], "last_checkpoint": str(self._folder / LAST)}
+        of_last = {f"last_{key}": last[key] for key in (main, "miou")} | {"last_checkpoint": str(self._folder / LAST)}
         return {**self._of_best(best, progress), **of_last, "samples_per_s": progress.samples_per_s}
 
     def _save(self, name: str, scores: dict[str, Any]) -> None:
