@@ -28,7 +28,7 @@ SIDE = 12_000
 FORWARD = """
 import sys, time, torch
 from segtui.data.images import read_image
-from segtui.inference.prediction import as_reader
+from segtui.inference.pixels import as_reader
 from segtui.inference.tiling import Tiles
 from segtui.models.semantic.loading import load_semantic
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -114,6 +114,35 @@ class Instances:
             **{name: np.concatenate([part.properties[name] for part in parts]) for name in parts[0].properties},
         )
 
+    @classmethod
+    def stacked(cls, slices: Sequence[Instances]) -> Instances:
+        """The objects of a volume, from their cuts through each slice. Those with one "value" are one object.
+
+        It has the class and the score of its largest cut.
+        """
+        cuts, shape = cls.joined(slices, slices[0].shape), (len(slices), *slices[0].shape)
+        if not cuts:
+            return cls.of_masks([], shape, scores=None if slices[0].scores is None else [], value=[])
+        values, order = cuts.properties["value"], np.argsort(-cuts.areas, kind="stable")
+        known, firsts = np.unique(values[order], return_index=True)
+        numbers = np.zeros(shape, np.min_scalar_type(len(known)))
+        for plane, one in zip(numbers, slices, strict=True):
+            if one:
+                plane[:] = one.painted(np.searchsorted(known, one.properties["value"]) + 1)
+        masks = _masks_by_value(numbers, None, shape)
+        return replace(cuts.take(order[firsts][np.array(list(masks)) - 1]), shape=shape, masks=tuple(masks.values()))
+
+    def with_numbers(self, numbers: np.ndarray) -> Instances:
+        """These objects as a label image shows them, which holds what `id_map` gives: turned, say, or one slice of it.
+
+        The property "value" is each one's number there.
+        """
+        masks = _masks_by_value(numbers, None, numbers.shape)
+        values = np.array(list(masks), np.int64)
+        shown = self.take(values - 1)
+        properties = {**shown.properties, "value": values}
+        return replace(shown, shape=numbers.shape, masks=tuple(masks.values()), properties=properties)
+
     def __len__(self) -> int:
         return len(self.masks)
 
@@ -147,13 +176,14 @@ class Instances:
 
     def id_map(self) -> np.ndarray:
         """One more than the index of the smallest object at each pixel, or 0, in the smallest type that holds them."""
-        return self._painted(np.arange(1, len(self) + 1, dtype=np.min_scalar_type(len(self))))
+        return self.painted(np.arange(1, len(self) + 1, dtype=np.min_scalar_type(len(self))))
 
     def class_map(self) -> np.ndarray:
         """int16: the class of the smallest object at each pixel, or 0."""
-        return self._painted(self.class_ids.astype(np.int16))
+        return self.painted(self.class_ids.astype(np.int16))
 
-    def _painted(self, values: np.ndarray) -> np.ndarray:
+    def painted(self, values: np.ndarray) -> np.ndarray:
+        """Each object's own one of these values where it is the smallest, and else 0."""
         painted = np.zeros(self.shape, values.dtype)
         for index in self.painting_order():
             box, pixels = self.masks[index].cropped()

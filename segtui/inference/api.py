@@ -12,9 +12,10 @@ from PIL import Image, ImageOps
 from segtui.config.device import parse_device
 from segtui.config.models import parse_model
 from segtui.data.classes import Class
+from segtui.data.prediction import Prediction
 from segtui.errors import InputError
 from segtui.inference.frames import Frame, Source
-from segtui.inference.prediction import Prediction, as_reader
+from segtui.inference.pixels import as_reader
 from segtui.inference.predictor import open_predictor, preprocessing_of
 from segtui.models.preprocessing import every_few
 from segtui.worker.device import select_device

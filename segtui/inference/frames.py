@@ -21,7 +21,7 @@ from segtui.data.read_ahead import read_ahead
 from segtui.data.video import VIDEO_SUFFIXES, read_frames, video_info
 from segtui.errors import InputError
 from segtui.inference.items.pipeline import LARGE_PIXELS
-from segtui.inference.prediction import Reader, as_reader, reduced_photo
+from segtui.inference.pixels import Reader, as_reader, reduced_photo
 from segtui.models.preprocessing import Preprocessing, every_few
 
 MOST_PIXELS = 1_000_000_000  # its class map is held whole

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
 from segtui.data.classes import Class
+from segtui.data.prediction import Prediction
 from segtui.inference.frames import Frame
-from segtui.inference.prediction import Prediction
 from segtui.inference.weights import check_model, description_of, find_weights, is_ultralytics
 from segtui.models.preprocessing import Preprocessing
 

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from segtui.data.instances import Instances
+from segtui.data.prediction import Prediction
 from segtui.data.rasters.intensity import Intensity
-from segtui.inference.prediction import Pixels, Prediction, as_reader, reduced_photo
+from segtui.inference.pixels import Pixels, as_reader, reduced_photo
 from segtui.models.mask_filter import stable_masks
 from segtui.models.sam2.image import input_size, load_sam2, to_pixel_values
 from segtui.models.sam2.prompt import Prompt

@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from segtui.data.prediction import Prediction
 from segtui.data.volume import Grid, Volume
 from segtui.inference.frames import Frame
-from segtui.inference.prediction import Prediction, as_reader
+from segtui.inference.pixels import as_reader
 from segtui.inference.tiling import OnOutputs, Tiles
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.objective import Place

@@ -17,9 +17,10 @@ import torch
 from torch.nn import functional
 
 from segtui.data.classes import IGNORE
+from segtui.data.prediction import Prediction
 from segtui.data.rasters.intensity import Intensity
 from segtui.data.volume import Triple
-from segtui.inference.prediction import Pixels, Prediction, Reader, as_reader
+from segtui.inference.pixels import Pixels, Reader, as_reader
 from segtui.inference.resampling import Resampler
 from segtui.models.precision import autocast, choose_precision
 from segtui.models.semantic.model import SemanticModel

@@ -11,11 +11,12 @@ from PIL import Image
 
 from segtui.data.classes import Class, default_colour
 from segtui.data.instances import Instances
+from segtui.data.prediction import Prediction
 from segtui.data.rasters.header import strips
 from segtui.data.rasters.intensity import Intensity
 from segtui.data.rle import RunMask
 from segtui.inference.frames import Frame
-from segtui.inference.prediction import Prediction, reduced_photo
+from segtui.inference.pixels import reduced_photo
 from segtui.models.yolo.library import load_segmentation_model
 
 DEFAULT_CONF = 0.25

@@ -60,3 +60,13 @@ def test_choosing_and_joining_keep_all_that_is_known_of_each_object():
         (5, 2, 0.2, True),
     ]
     assert found.take(found.areas < 3).properties["stability"].tolist() == [8]
+
+
+def test_the_cuts_of_a_volume_stack_to_its_objects():
+    numbers = np.random.default_rng(0).integers(0, 6, (4, 5, 7))
+    numbers[1] = 0
+    volume = Instances.of_masks(Instances.of_labels(numbers).masks, numbers.shape, [3, 1, 1, 2, 3], np.arange(5) / 5)
+    again = Instances.stacked([volume.with_numbers(plane) for plane in volume.id_map()])
+    assert np.array_equal(again.id_map(), numbers)
+    assert (again.class_ids.tolist(), again.scores.tolist()) == ([3, 1, 1, 2, 3], volume.scores.tolist())
+    assert Instances.stacked([volume.with_numbers(numbers[1])] * 2).shape == (2, 5, 7)

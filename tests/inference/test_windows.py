@@ -9,7 +9,7 @@ from segtui.data.classes import IGNORE
 from segtui.data.rasters.intensity import Intensity
 from segtui.data.volume import Grid
 from segtui.inference import tiling
-from segtui.inference.prediction import as_reader
+from segtui.inference.pixels import as_reader
 from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.objective import ClassObjective

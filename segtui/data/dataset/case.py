@@ -22,6 +22,7 @@ from segtui.data.rasters import Raster
 from segtui.data.rasters.geometry import Geometry
 from segtui.data.rasters.header import Window, within
 from segtui.data.rasters.recent import recent
+from segtui.data.rle import RunMask
 from segtui.errors import InputError
 
 
@@ -143,12 +144,13 @@ class Slice:
         if (shapes := self.labels.instances()) is not None:
             kept = [one for one in shapes if mapping.is_object(mapping.ids.get(one.marking, IGNORE))]
             class_ids, crowd = [mapping.ids[one.marking] for one in kept], [one.crowd for one in kept]
-            return Instances.of_coco([one.rle for one in kept], self.shape, class_ids, crowd=crowd)
+            masks, values = [RunMask.from_coco(one.rle) for one in kept], [one.value for one in kept]
+            return Instances.of_masks(masks, self.shape, class_ids, crowd=crowd, value=values)
         if not (mapping.numbers_objects or or_classes):
             return None
         coded = self._coded()
         objects = {code: number for code, number in self._class_ids(coded).items() if mapping.is_object(number)}
-        return Instances.of_labels(coded.codes, objects)
+        return coded.instances(objects)
 
     def _coded(self) -> CodedMask:
         return self.labels.coded(exact=not self.counts.recovered)

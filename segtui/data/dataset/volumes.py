@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from segtui.data.dataset.case import Case, Slice, class_pixels
+from segtui.data.instances import Instances
 from segtui.data.rasters import Raster
 from segtui.data.rasters.recent import recent
 from segtui.data.volume import MOST_VOXELS, Box, Grid, Triple, Volume, depth_of, within_box
@@ -53,6 +54,14 @@ class LabelledVolume:
         """int16 class ids and IGNORE. They are shared between calls, so they must not be changed."""
         labels = self.volume.from_stored(recent("volume", self.slices[0].labels.path, self, self._stored_labels))
         return labels if box is None else labels[within_box(box)]
+
+    def read_instances(self) -> Instances | None:
+        """None where the labels do not tell objects apart."""
+        cuts = [found for one in self.slices if (found := one.read_instances()) is not None]
+        if not cuts:
+            return None
+        stored = Instances.stacked(cuts)
+        return stored.with_numbers(self.volume.from_stored(stored.id_map()))
 
     def by_slice(self, values: np.ndarray) -> np.ndarray:
         """Values of this volume's shape, as a map for each of `slices`."""

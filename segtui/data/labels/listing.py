@@ -24,6 +24,7 @@ class Shape(NamedTuple):
     marking: Marking
     rle: Rle
     crowd: bool = False  # several objects in one outline
+    value: int = 0  # its number, if a mask gave it one
 
 
 class LabelFiles(Protocol):

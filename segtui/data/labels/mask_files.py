@@ -106,7 +106,8 @@ class ClassesAndObjects:
         pairs, counts = np.unique(ids[inside].astype(np.int64) << 16 | coded.codes[inside], return_counts=True)
         commonest = {pair >> 16: coded.markings[pair & 0xFFFF] for pair in pairs[np.argsort(counts)].tolist()}
         masks = Instances.of_labels(ids, dict.fromkeys(commonest, 1)).masks
-        return [Shape(commonest[number], packed(mask)) for number, mask in zip(sorted(commonest), masks, strict=True)]
+        numbered = zip(sorted(commonest), masks, strict=True)
+        return [Shape(commonest[number], packed(mask), value=number) for number, mask in numbered]
 
 
 def _settle_planes(image: Raster, mask: Raster) -> tuple[Raster, Raster]:

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from segtui.data.classes import Colour, format_colour
+from segtui.data.instances import Instances
 from segtui.data.rasters.header import Window, strips, within
 
 
@@ -58,6 +59,13 @@ class CodedMask:
         for code, marking in self.markings.items():
             totals[marking] = totals.get(marking, 0) + self.counts[code]
         return totals
+
+    def instances(self, class_ids: Mapping[int, int]) -> Instances:
+        """An object for each of these codes. Its "value" comes from its marking, so it is the same in every slice."""
+        objects = Instances.of_labels(self.codes, class_ids)
+        markings = (self.markings[code] for code in objects.properties["value"].tolist())
+        values = [int.from_bytes(bytes(one.colour or ())) << 32 if one.value is None else one.value for one in markings]
+        return replace(objects, properties={"value": np.array(values, np.int64)})
 
     def checksum(self) -> int:
         # Stopped runs hold this checksum, and with it the name that the type had when they began.

@@ -18,6 +18,7 @@ from segtui.data.classes import Class
 from segtui.data.formats.class_files import classes_to_json, is_class_file
 from segtui.data.masks.class_maps import suffix_like, write_class_maps, write_class_png
 from segtui.data.overlay import OVERLAY_PIXELS, class_overlay
+from segtui.data.prediction import Prediction
 from segtui.data.video_writer import VideoWriter
 from segtui.inference.frames import Frame, Source
 from segtui.inference.outputs.folder import Draft
@@ -30,7 +31,6 @@ from segtui.inference.outputs.objects import (
     yolo_text,
 )
 from segtui.inference.outputs.sizes import Sizes
-from segtui.inference.prediction import Prediction
 
 _COMMON_PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # LabelMe and ultralytics open these
 _PICTURE_FOLDERS = {"coco": "coco-frames", "yolo": "yolo/images", "labelme": "labelme"}

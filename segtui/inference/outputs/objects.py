@@ -9,8 +9,8 @@ import numpy as np
 
 from segtui.data.classes import Class, is_background
 from segtui.data.instances import Instance, Instances
+from segtui.data.prediction import Prediction
 from segtui.inference.outputs.polygons import joined, outlines
-from segtui.inference.prediction import Prediction
 
 # Numbering the regions takes four bytes a pixel, so a larger image is cut into squares, and its regions with it.
 WHOLE_PIXELS, BLOCK_SIDE = 50_000_000, 4096

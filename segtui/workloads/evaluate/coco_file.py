@@ -18,8 +18,8 @@ from segtui.data.instances import Instances
 from segtui.data.labels.listing import Shape
 from segtui.data.labels.shapes import Shapes, compress, numbers
 from segtui.data.masks.coded import Marking
+from segtui.data.prediction import Prediction
 from segtui.errors import InputError
-from segtui.inference.prediction import Prediction
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.class_match import match_classes

@@ -7,8 +7,8 @@ import numpy as np
 from segtui.data.classes import IGNORE
 from segtui.data.dataset import Slice
 from segtui.data.instances import Instances
+from segtui.data.prediction import Prediction
 from segtui.errors import InputError
-from segtui.inference.prediction import Prediction
 from segtui.metrics.confusion import Confusion
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter

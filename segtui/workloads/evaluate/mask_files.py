@@ -18,10 +18,10 @@ from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.predicted import PredictedMasks
 from segtui.data.masks.coded import CodedMask, Marking
 from segtui.data.masks.reading import read_coded
+from segtui.data.prediction import Prediction
 from segtui.data.rasters import Raster, list_rasters, open_raster
 from segtui.data.rasters.header import Planes
 from segtui.errors import InputError
-from segtui.inference.prediction import Prediction
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.class_match import match_model

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from segtui.data.dataset import Slice
+from segtui.data.prediction import Prediction
 from segtui.data.rasters.intensity import Intensity
 from segtui.inference.frames import Frame
-from segtui.inference.prediction import Prediction
 from segtui.inference.predictor import Predictor
 from segtui.workloads.evaluate.class_match import ClassMatch
 from segtui.workloads.evaluate.source import Source

@@ -14,7 +14,7 @@ import numpy as np
 
 from segtui.data.classes import Class, background_ids
 from segtui.data.dataset import Slice
-from segtui.inference.prediction import Prediction
+from segtui.data.prediction import Prediction
 from segtui.metrics.average_precision import AveragePrecision
 from segtui.metrics.boundary import BoundaryScore, Outlines
 from segtui.metrics.confusion import Confusion

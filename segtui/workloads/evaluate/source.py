@@ -8,7 +8,7 @@ from pathlib import Path
 
 from segtui.data.classes import Class
 from segtui.data.dataset import Slice
-from segtui.inference.prediction import Prediction
+from segtui.data.prediction import Prediction
 
 
 class Source(ABC):

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from segtui.data.classes import Class
+from segtui.data.prediction import Prediction
 from segtui.inference.frames import Frame
 from segtui.inference.items.pipeline import LARGE_PIXELS
 from segtui.inference.items.provenance import short_digest
 from segtui.inference.outputs.item import STYLE
-from segtui.inference.prediction import Prediction
 from segtui.inference.predictor import Progress, open_predictor
 from segtui.inference.weights import find_weights, model_digest
 from segtui.models.sam2.prompt import checked_prompt

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segtui.data.overlay import PREVIEW_PIXELS
+from segtui.data.prediction import Prediction
 from segtui.errors import InputError
 from segtui.inference.frames import Frame, Source
 from segtui.inference.items.ledger import Ledger
@@ -15,7 +16,6 @@ from segtui.inference.items.pipeline import LARGE_PIXELS
 from segtui.inference.items.provenance import Content, short_digest
 from segtui.inference.outputs.folder import OutputFolder
 from segtui.inference.outputs.item import ItemFiles, drawn
-from segtui.inference.prediction import Prediction
 from segtui.models.preprocessing import Preprocessing
 from segtui.workloads.predict.images import Images
 from segtui.workloads.predict.model import Model

@@ -10,8 +10,8 @@ from PIL import Image
 from segtui.config.labels import LabelOptions
 from segtui.data.dataset import open_dataset
 from segtui.data.labels.shapes import packed
+from segtui.data.prediction import Prediction
 from segtui.data.rle import RunMask
-from segtui.inference.prediction import Prediction
 from tests.predictions import Silent
 from tests.workloads.evaluate.conftest import photo, save, scene
 

@@ -14,7 +14,7 @@ from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.inference import yolo
 from segtui.inference.frames import Frame
-from segtui.inference.prediction import as_reader
+from segtui.inference.pixels import as_reader
 from segtui.inference.predictor import open_predictor
 from segtui.models.sam2.image import load_sam2, sam2_processor
 from segtui.models.yolo.library import import_ultralytics

@@ -1,16 +1,14 @@
-"""What a model is given, and what it says of it."""
+"""The pixels that a model is given: an array, or a way to read any part of one."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from segtui.data.instances import Instances
 from segtui.data.rasters.header import strips
 from segtui.data.rasters.intensity import Intensity
 from segtui.data.volume import within_box
@@ -41,17 +39,3 @@ def reduced_photo(
         rgb = raw if is_photo else intensity.to_rgb(raw)
         parts.append(rgb if step == 1 else np.asarray(Image.fromarray(rgb).reduce(step)))
     return np.concatenate(parts), step
-
-
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    labels: np.ndarray  # int16 [H, W] or [D, H, W] of class ids. It may be uint8 if there is no confidence.
-    confidence: np.ndarray | None = None  # float16 [H, W], of the winning class. None if not asked for, or not known.
-    uncertainty: float | None = None  # from 0 to 1, for ranking the images of one model
-    instances: Instances | None = None  # None from a model that does not tell objects apart
-
-    @classmethod
-    def of_instances(cls, instances: Instances) -> Prediction:
-        """Class 0 is the background. The uncertainty is one less the mean score, and is unknown without objects."""
-        doubt = 1 - float(instances.scores.mean().clip(0, 1)) if instances and instances.scores is not None else None
-        return cls(instances.class_map(), None, doubt, instances)
