@@ -113,7 +113,14 @@ class ReviewWriter:
         else:
             self._drawn[name] = photo
 
-    def add_slice(self, sample: Slice, truth: np.ndarray, predicted: np.ndarray, score: float | None) -> None:
+    def add_slice(
+        self,
+        sample: Slice,
+        truth: np.ndarray,
+        predicted: np.ndarray,
+        score: float | None,
+        objects: tuple[Instances, Instances] | None = None,
+    ) -> None:
         """A photo with its score, or the next slice of a volume on the file's own grid, which scores its mean Dice."""
         if self._volume and self._volume.name != sample.case.name:
             self._finish_volume()
