@@ -45,28 +45,41 @@ def object_overlay(image: np.ndarray, ids: np.ndarray, most_pixels: int = OVERLA
     return overlay(image[::step, ::step], ids[::step, ::step])
 
 
-def class_overlay(image: np.ndarray, labels: np.ndarray, classes: Sequence[Class]) -> np.ndarray:
-    """The same for a map of class ids, in the classes' own colours. The background and ignored pixels stay clear."""
+def class_overlay(
+    photo: np.ndarray, labels: np.ndarray, classes: Sequence[Class], numbers: np.ndarray | None = None
+) -> np.ndarray:
+    """The same for a map of class ids, in the classes' own colours. The background and ignored pixels stay clear.
+
+    With `numbers`, an id map of the same shape, each object is outlined in place of each class.
+    """
     drawn = [each for each in classes if not is_background(each.name)]
-    colours = np.zeros((max(each.id for each in classes) + 1, 3), np.uint8)
+    colours = np.full((max(each.id for each in classes) + 1, 3), 255, np.uint8)
     for each in drawn:
         colours[each.id] = each.colour
-    return _tinted(image, labels, colours, lambda part: np.isin(part, [each.id for each in drawn]))
+    return _tinted(photo, labels, colours, lambda part: np.isin(part, [each.id for each in drawn]), numbers)
 
 
 def _tinted(
-    image: np.ndarray, ids: np.ndarray, palette: np.ndarray, is_drawn: Callable[[np.ndarray], np.ndarray]
+    image: np.ndarray,
+    ids: np.ndarray,
+    palette: np.ndarray,
+    is_drawn: Callable[[np.ndarray], np.ndarray],
+    numbers: np.ndarray | None = None,
 ) -> np.ndarray:
     """In strips, so that the memory stays small however large the image is."""
-    if ids.shape != image.shape[:2]:
+    outlined = ids if numbers is None else numbers
+    if not ids.shape == outlined.shape == image.shape[:2]:
         raise ValueError(f"A mask of shape {ids.shape} does not fit an image of shape {image.shape}.")
-    picture, padded = image.copy(), np.pad(ids, 1, mode="edge")
+    # An object's outline is paler than its class, or it would be lost between two objects that touch.
+    lines = palette if numbers is None else palette // 2 + 128
+    picture, padded = image.copy(), np.pad(outlined, 1, mode="edge")
     for rows in strips(ids.shape):
-        part, around, inside = ids[rows], padded[rows.start : rows.stop + 2], is_drawn(ids[rows])
+        part, around, inside = outlined[rows], padded[rows.start : rows.stop + 2], is_drawn(ids[rows])
         edge = (around[:-2, 1:-1] != part) | (around[2:, 1:-1] != part) | (around[1:-1, :-2] != part)
         edge |= around[1:-1, 2:] != part
-        colours = palette[part[inside].astype(np.int64) % len(palette)]
-        picture[rows][inside] = np.where(edge[inside][:, None], colours, image[rows][inside] // 2 + colours // 2)
+        edge &= inside if numbers is None else part > 0
+        picture[rows][inside] = image[rows][inside] // 2 + palette[ids[rows][inside].astype(int) % len(palette)] // 2
+        picture[rows][edge] = lines[ids[rows][edge].astype(int) % len(lines)]
     return picture
 
 
