@@ -1,67 +1,99 @@
-"""COCO's mask AP, computed by pycocotools."""
+"""COCO's mask AP as pycocotools computes it, but from sparse pairs, so for volumes and any number of objects too."""
 
 from __future__ import annotations
 
-import contextlib
-import io
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from segtui.data.instances import Instances
-from segtui.metrics.overlap import known, known_mean
+from segtui.metrics.matching import Pairs
+from segtui.metrics.outcomes import shared_pixels
+
+THRESHOLDS = np.linspace(0.5, 0.95, 10)
+_RECALLS = np.linspace(0, 1, 101)
+_ALL = (1 << len(THRESHOLDS)) - 1
 
 
-@dataclass(frozen=True)
-class MaskAP:
-    """None stands where there is no labelled object to find."""
+@dataclass(frozen=True, slots=True)
+class Detections:
+    """The found objects of one image, best first. `right` and `wrong` have a bit for each IoU threshold."""
 
-    ap: float | None  # averaged over IoU thresholds from 0.5 to 0.95
-    ap50: float | None
-    ap75: float | None
-    by_class: dict[int, float | None]
+    class_ids: list[int]
+    scores: list[float]
+    right: list[int]
+    wrong: list[int]
+
+    @classmethod
+    def of(
+        cls, true: Instances, found: Instances, pairs: Pairs, ignored: np.ndarray, most: int | None = None
+    ) -> Detections:
+        """An object with no score counts as certain. With `most`, only that many of each class count.
+
+        Those that are `ignored` may be right, but are never wrong.
+        """
+        scores = np.ones(len(found)) if found.scores is None else found.scores
+        order = np.argsort(-scores, kind="stable")
+        pairs = pairs.take(true.class_ids[pairs.true] == found.class_ids[pairs.found])
+        crowds = pairs.take(true.crowd[pairs.true])
+        excused = np.where(ignored, _ALL, 0)
+        inside = shared_pixels(crowds, true, found) / found.areas[crowds.found]
+        np.maximum.at(excused, crowds.found, _passed(inside))
+
+        # Each found object in turn takes the closest true one that is still free, or the last of equally close ones.
+        pairs = pairs.take(~true.crowd[pairs.true] & (pairs.ious >= THRESHOLDS[0]))
+        pairs = pairs.take(np.lexsort((-pairs.true, -pairs.ious, np.argsort(order)[pairs.found])))
+        taken, hits = [0] * len(true), [0] * len(found)
+        for one, other, passed in np.stack([pairs.true, pairs.found, _passed(pairs.ious)], axis=1).tolist():
+            free = passed & ~taken[one] & ~hits[other]
+            taken[one] |= free
+            hits[other] |= free
+        if most is not None:
+            classes = found.class_ids[order]
+            order = np.delete(order, [at for one in set(classes) for at in np.flatnonzero(classes == one)[most:]])
+        right = np.array(hits, np.int64)
+        return cls(*(values[order].tolist() for values in (found.class_ids, scores, right, _ALL & ~right & ~excused)))
 
 
-class AveragePrecision:
-    """Gathers labelled and predicted objects an image at a time. A prediction with no score counts as certain."""
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """The found objects of one class in all images, best first."""
 
-    def __init__(self) -> None:
-        self._images = 0
-        self._sides: tuple[list[dict[str, Any]], list[dict[str, Any]]] = [], []
+    images: np.ndarray
+    right: np.ndarray  # bool [thresholds, objects]
+    wrong: np.ndarray
 
-    def add(self, true: Instances, predicted: Instances) -> None:
-        self._images += 1
-        for side, objects in zip(self._sides, (true, predicted), strict=True):
-            for one in objects:
-                about = {"id": len(side) + 1, "image_id": self._images, "category_id": one.class_id}
-                score = 1.0 if one.score is None else one.score
-                side.append(about | one.mask.to_coco() | {"score": score, "iscrowd": one.crowd})
+    def average_precision(self, true: int) -> np.ndarray:
+        """At each threshold. NaN if there is no true object to find."""
+        if not true:
+            return np.full(len(THRESHOLDS), np.nan)
+        means = []
+        for right, wrong in zip(self.right, self.wrong, strict=True):
+            best = np.append(best_precision(right, wrong), 0)
+            means.append(best[np.searchsorted(right.cumsum() / true, _RECALLS)].mean())
+        return np.array(means)
 
-    def average_precision(self, most_objects: int | None = None) -> MaskAP:
-        """With `most_objects`, only that many of the best predictions of each class in each image count."""
-        most_objects = most_objects or len(self._sides[1]) or 1
-        with contextlib.redirect_stdout(io.StringIO()):
-            evaluation = COCOeval(*map(self._as_coco, self._sides), "segm")
-            params = evaluation.params
-            params.maxDets, params.areaRng, params.areaRngLbl = [most_objects], params.areaRng[:1], ["all"]
-            if not params.catIds:
-                return MaskAP(None, None, None, {})
-            evaluation.evaluate()
-            evaluation.accumulate()
-        precision = evaluation.eval["precision"][..., 0, 0].mean(axis=1)  # [thresholds, classes]
-        precision[precision < 0] = np.nan
-        by_class = precision.mean(axis=0)
-        ap, ap50, ap75 = (known(known_mean(values)) for values in (by_class, precision[0], precision[5]))
-        return MaskAP(ap, ap50, ap75, dict(zip(map(int, params.catIds), map(known, by_class), strict=True)))
 
-    def _as_coco(self, annotations: list[dict[str, Any]]) -> COCO:
-        coco = COCO()
-        # The size of an image is read only to draw polygons, and these objects are all RLE.
-        images = [{"id": number + 1, "height": 0, "width": 0} for number in range(self._images)]
-        categories = [{"id": one} for one in {annotation["category_id"] for annotation in annotations}]
-        coco.dataset = {"images": images, "categories": categories, "annotations": annotations}
-        coco.createIndex()
-        return coco
+def rankings(images: Sequence[Detections], class_ids: Sequence[int]) -> list[Ranking]:
+    """One for each class. Equal scores stay in the order of their images."""
+    classes, scores, right, wrong = (
+        np.array([value for image in images for value in getattr(image, name)], kind)
+        for name, kind in (("class_ids", int), ("scores", float), ("right", np.uint16), ("wrong", np.uint16))
+    )
+    owners = np.repeat(np.arange(len(images)), [len(image.scores) for image in images])
+    order, bits = np.lexsort((-scores, classes)), 1 << np.arange(len(THRESHOLDS), dtype=np.uint16)[:, None]
+    starts, stops = (np.searchsorted(classes[order], class_ids, side) for side in ("left", "right"))
+    parts = (order[start:stop] for start, stop in zip(starts, stops, strict=True))
+    return [Ranking(owners[own], right[own] & bits > 0, wrong[own] & bits > 0) for own in parts]
+
+
+def best_precision(right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+    """Along the last axis, of counts in order of score: the highest precision at that recall or a greater one."""
+    hits = right.cumsum(-1)
+    precision = hits / np.maximum(hits + wrong.cumsum(-1), 1)
+    return np.maximum.accumulate(precision[..., ::-1], -1)[..., ::-1]
+
+
+def _passed(ious: np.ndarray) -> np.ndarray:
+    return np.asarray((1 << np.searchsorted(THRESHOLDS, ious, "right")) - 1)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from segtui.metrics import bootstrap
+from segtui.metrics import bootstrap, resampling
 from segtui.metrics.image_counts import ImageCounts
 from segtui.metrics.overlap import Overlap
 
@@ -10,7 +10,7 @@ TRIALS = 400
 
 @pytest.fixture(autouse=True)
 def fewer_resamples(monkeypatch):
-    monkeypatch.setattr(bootstrap, "RESAMPLES", 300)
+    monkeypatch.setattr(resampling, "RESAMPLES", 300)
 
 
 def population(size, model=1):

@@ -11,6 +11,7 @@ import numpy as np
 from segtui.data.classes import Class
 from segtui.metrics.bootstrap import iou_intervals
 from segtui.metrics.image_counts import ImageCounts
+from segtui.metrics.objects import object_scores, object_scores_by_class
 from segtui.metrics.overlap import known
 from segtui.metrics.ratios import Estimate
 from segtui.metrics.suspects import Dispute, Suspect
@@ -51,9 +52,9 @@ def results_of(
         per_class = [row | boundaries[row["id"]] for row in per_class]
         results["distance_unit"] = "mm" if scores.in_3d else "px"
     if scores.has_instances and with_objects:
-        found = scores.objects.average_precision(options.max_objects)
-        per_class = [row | {"ap": found.by_class.get(row["id"])} for row in per_class]
-        results |= {"mask_ap": found.ap, "mask_ap50": found.ap50, "mask_ap75": found.ap75}
+        found, rows = object_scores(scores.objects), object_scores_by_class(scores.objects)
+        per_class = [row | {"ap": rows.get(row["id"], {}).get("ap")} for row in per_class]
+        results |= {name: found[name] for name in ("mask_ap", "mask_ap50", "mask_ap75")}
     results["per_class"] = per_class
     if len(names) <= MOST_CLASSES:
         results["confusion"] = scores.confusion.to_json()

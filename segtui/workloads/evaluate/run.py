@@ -48,6 +48,7 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     # Images that the model trained on would flatter the scores, so they count only where there are no others.
     apart = seen if any(sample.pixels and sample.case.name not in seen for sample in samples) else ()
     scores = Scores(source.classes, options.boundary_tolerance if options.boundaries else None, in_3d, apart)
+    scores.most_objects = options.max_objects
     with ReviewWriter(job.artifacts, source.classes, dataset.intensity) as review:
         report.phase("score", len(samples), "images")
         started = time.perf_counter()

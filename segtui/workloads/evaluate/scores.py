@@ -15,10 +15,10 @@ import numpy as np
 from segtui.data.classes import Class, background_ids
 from segtui.data.dataset import Slice
 from segtui.data.prediction import Prediction
-from segtui.metrics.average_precision import AveragePrecision
 from segtui.metrics.boundary import BoundaryScore, Outlines
 from segtui.metrics.confusion import Confusion
 from segtui.metrics.image_counts import ImageCounts, as_case_dice
+from segtui.metrics.objects import ObjectCounts
 from segtui.metrics.suspects import Dispute, find_disputes
 
 Boundaries = dict[int, BoundaryScore]  # by class id
@@ -33,7 +33,8 @@ class Scores:
     images: list[ImageCounts] = field(default_factory=list)
     boundaries: dict[str, Boundaries | None] = field(default_factory=dict)  # by image, or by volume if in_3d
     disputes: dict[str, list[Dispute]] = field(default_factory=dict)
-    objects: AveragePrecision = field(default_factory=AveragePrecision)
+    objects: list[ObjectCounts] = field(default_factory=list)
+    most_objects: int | None = None
     has_instances: bool = False  # in the labels
     has_confidence: bool = False
 
@@ -71,7 +72,7 @@ class Scores:
             self._add_outlines(sample, truth, predicted.labels, self.tolerance)
         if counts and predicted.instances is not None and (instances := sample.read_instances()) is not None:
             self.has_instances = True
-            self.objects.add(instances, predicted.instances)
+            self.objects.append(ObjectCounts.of(instances, predicted.instances, truth, 0, self.most_objects))
         return self.images[-1]
 
     def _add_outlines(self, sample: Slice, truth: np.ndarray, labels: np.ndarray, tolerance: float) -> None:
