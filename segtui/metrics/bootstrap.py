@@ -26,14 +26,16 @@ def iou_intervals(images: Sequence[ImageCounts]) -> tuple[Estimate, dict[int, Es
 
 def miou_gain(ours: Sequence[Sequence[ImageCounts]], theirs: Sequence[Sequence[ImageCounts]]) -> Estimate:
     """The mean IoU of some evaluations less that of others, all of the same images, which are drawn alike for all."""
-    # Evaluations may differ in group_by. The one with the fewest groups claims the least.
-    groups = min(
-        ({one.image: one.group for one in images} for images in (*ours, *theirs)), key=lambda of: len({*of.values()})
-    )
+    groups = fewest_groups([*ours, *theirs])
     sides = [[[replace(one, group=groups[one.image]) for one in images] for images in side] for side in (ours, theirs)]
     tables = [[by_group(images, _ids(images)) for images in side] for side in sides]
     means = [np.mean([known_mean(resampled(table, _ious)) for table in side], axis=0) for side in tables]
     return interval(means[0] - means[1], min(_scored_groups(table) for side in tables for table in side), -1)
+
+
+def fewest_groups(evaluations: Sequence[Sequence[ImageCounts]]) -> dict[str, str]:
+    """The group of each image. Evaluations may differ in group_by, and the one with the fewest claims the least."""
+    return min(({one.image: one.group for one in images} for images in evaluations), key=lambda of: len({*of.values()}))
 
 
 def _scored_groups(table: sparse.csr_array) -> int:

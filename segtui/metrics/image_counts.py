@@ -1,4 +1,4 @@
-"""Pixel counts image by image, which an evaluation saves so that it can be resampled and paired with another."""
+"""Counts image by image, which an evaluation saves so that it can be resampled and paired with another."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from scipy import sparse
 
 from segtui.errors import InputError
 from segtui.metrics.confusion import Confusion
+from segtui.metrics.objects import ObjectCounts
 from segtui.metrics.overlap import Overlap, known
 from segtui.record.storage.files import atomic_write
 
@@ -26,6 +27,7 @@ class ImageCounts:
     labels: str  # a digest of the image and its class map: equal only where two runs scored the same thing
     counts: list[tuple[int, float, float, float]]  # for each id that occurs: pixels right, labelled and predicted
     case: str = ""  # the slices of a volume share it. Format 1 has none.
+    objects: ObjectCounts | None = None  # if the labels have them. Those of a volume are with its last slice.
 
     @classmethod
     def of(cls, image: str, group: str, labels: str, confusion: Confusion, case: str = "") -> ImageCounts:
@@ -52,6 +54,15 @@ def by_case(images: Sequence[ImageCounts]) -> list[ImageCounts]:
         ImageCounts(case, group, "", [(n, right, true, found) for n, (right, true, found) in own.items()], case)
         for (case, group), own in sums.items()
     ]
+
+
+def objects_by_case(images: Sequence[ImageCounts]) -> dict[str, list[ObjectCounts]]:
+    """A case has several where it is a series in time, or was scored slice by slice."""
+    cases: dict[str, list[ObjectCounts]] = {}
+    for image in images:
+        if image.objects:
+            cases.setdefault(image.case, []).append(image.objects)
+    return cases
 
 
 def as_case_dice(images: Sequence[ImageCounts], ids: Collection[int]) -> list[ImageCounts]:

@@ -17,7 +17,16 @@ from segtui.metrics.overlap import Overlap, known, known_mean, share
 from segtui.metrics.ratios import Estimate
 from segtui.metrics.resampling import interval, resampled
 
-__all__ = ["ObjectCounts", "Outcome", "Outcomes", "object_gains", "object_scores", "object_scores_by_class", "outcomes"]
+__all__ = [
+    "ObjectCounts",
+    "Outcome",
+    "Outcomes",
+    "object_gains",
+    "object_scores",
+    "object_scores_by_class",
+    "object_totals",
+    "outcomes",
+]
 
 LEADING = {"object_f1": 1.0, "count_error": np.inf, "mask_ap": 1.0}  # and the most that each can be
 TOTALS = ("true", "found", "matched", "missed", "false", "merged", "split", "wrong_class")
@@ -97,13 +106,19 @@ class ObjectCounts:
         return abs(self.found - self.true) / max(self.true, 1)
 
 
+def object_totals(counts: Sequence[ObjectCounts]) -> dict[str, Any]:
+    """The numbers in `TOTALS`, and their `object_f1`."""
+    totals = {name: sum(getattr(one, name) for one in counts) for name in TOTALS}
+    return {"object_f1": known(Overlap(totals["matched"], totals["true"], totals["found"]).dice), **totals}
+
+
 def object_scores(counts: Sequence[ObjectCounts], groups: Sequence[Hashable] | None = None) -> dict[str, Any]:
     """With the group of each image, the leading scores get intervals. A score that would be 0 / 0 is None."""
-    totals = {name: sum(getattr(one, name) for one in counts) for name in TOTALS}
+    totals = object_totals(counts)
     pooled = Overlap(totals["matched"], totals["true"], totals["found"])
     at_threshold = known_mean(_average_precisions(counts, *_by_class(counts)).T)
     scores: dict[str, Any] = {
-        "object_f1": known(pooled.dice),
+        "object_f1": totals["object_f1"],
         "count_error": known(share(sum(one.count_error for one in counts), len(counts))),
         "mask_ap": known(at_threshold.mean()),
         "mask_ap50": known(at_threshold[0]),
@@ -111,7 +126,7 @@ def object_scores(counts: Sequence[ObjectCounts], groups: Sequence[Hashable] | N
         "object_precision": known(pooled.precision),
         "object_recall": known(pooled.recall),
     }
-    scores |= {f"objects_{name}": total if counts else None for name, total in totals.items()}
+    scores |= {f"objects_{name}": totals[name] if counts else None for name in TOTALS}
     if groups is not None:
         scores |= {f"{name}_{end}": None for name in LEADING for end in ("low", "high")}
         for name, values in _resampled(counts, groups, scores).items():

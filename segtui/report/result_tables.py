@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from segtui.record.events.names import LEADING_SCORES
+from segtui.record.events.names import LEADING_SCORES, OBJECT_SCORES
 from segtui.report.tables import Table
 from segtui.units import format_value
 
@@ -30,8 +30,9 @@ def result_tables(results: Mapping[str, Any], most_rows: int, most_images: int |
 
 
 def leading_first(figures: Mapping[str, Any]) -> dict[str, Any]:
-    """A score such as `case_dice` and its interval, and then the rest in their order."""
-    return dict(sorted(figures.items(), key=lambda figure: not figure[0].startswith(LEADING_SCORES)))
+    """Scores such as `object_f1` and their intervals, and then the rest in their order."""
+    leading = (*OBJECT_SCORES, *LEADING_SCORES)
+    return dict(sorted(figures.items(), key=lambda figure: [not figure[0].startswith(name) for name in leading]))
 
 
 def is_records(value: Any) -> bool:

@@ -51,6 +51,11 @@ class PredictedMasks:
 
     def read(self, coded: CodedMask) -> tuple[np.ndarray, list[str]]:
         """int16 [H, W] of class ids, with IGNORE for no class, and the values or colours that the dataset lacks."""
+        ids, strangers = self.ids(coded)
+        return coded.translated(ids, np.int16), strangers
+
+    def ids(self, coded: CodedMask) -> tuple[dict[int, int], list[str]]:
+        """The same, as the class id of each code."""
         markings = coded.markings.values()
         if all(marking.indexed for marking in markings):
             by_colour = self._by_palette
@@ -60,7 +65,7 @@ class PredictedMasks:
         ids = {code: self._id(marking, by_colour) for code, marking in coded.markings.items()}
         strange = [coded.markings[code] for code, number in ids.items() if number is None]
         strangers = [format_colour(one.colour) if by_colour and one.colour else str(one) for one in strange]
-        return coded.translated({code: IGNORE if n is None else n for code, n in ids.items()}, np.int16), strangers
+        return {code: IGNORE if n is None else n for code, n in ids.items()}, strangers
 
     def _read_white(
         self, thing: int, background: int, mapping: ClassMapping, files: Iterable[Collection[Marking]]

@@ -37,7 +37,7 @@ UNCOVERED = Marking(name="")  # where no shape was drawn
 
 @dataclass(frozen=True)
 class CodedMask:
-    codes: np.ndarray  # uint8 or uint16 [H, W]
+    codes: np.ndarray  # uint8 or uint16 [H, W], and uint32 only for more codes than that holds
     markings: Mapping[int, Marking]  # of each code that occurs
     counts: Mapping[int, int]
     deep: bool = False  # stored as numbers of more than 8 bits
@@ -102,7 +102,7 @@ def coloured(colour: list[int]) -> Marking:
 
 
 def count_codes(codes: np.ndarray) -> dict[int, int]:
-    totals = np.zeros(256 if codes.dtype == np.uint8 else 65536, np.int64)
+    totals = np.zeros(256 if codes.dtype == np.uint8 else int(codes.max(initial=0)) + 1, np.int64)
     for rows in strips(codes.shape):
         totals += np.bincount(codes[rows].ravel(), minlength=len(totals))
     return {int(code): int(totals[code]) for code in np.flatnonzero(totals)}

@@ -19,6 +19,7 @@ from segtui.data.rasters.pictures import to_array
 from segtui.errors import InputError
 
 _MOST_CODES = 65535
+_LEAST_OBJECT_PIXELS = 32  # of the image for each value, in a mask that numbers more objects than that
 _LOSSY = ("JPEG", "MPO")
 
 
@@ -156,9 +157,9 @@ def _from_numbers(values: np.ndarray, path: Path) -> CodedMask:
         if not 0 <= distinct[0] <= distinct[-1] <= 1:
             raise InputError(f"{path} holds fractions, not object ids.", "Save the mask with whole numbers.")
         return _from_numbers((values >= 0.5).view(np.uint8), path)
-    if len(distinct) > _MOST_CODES:
+    if len(distinct) > max(_MOST_CODES, values.size // _LEAST_OBJECT_PIXELS):
         raise InputError(f"{path} has {len(distinct):,} different values.", "A mask has one value for each class.")
-    codes = np.empty(values.shape, np.uint8 if len(distinct) <= 256 else np.uint16)
+    codes = np.empty(values.shape, np.min_scalar_type(len(distinct) - 1))
     for rows in strips(values.shape):
         codes[rows] = np.searchsorted(distinct, values[rows])
     return replace(CodedMask.counted(codes, {code: grey(int(one)) for code, one in enumerate(distinct)}), deep=deep)

@@ -43,8 +43,10 @@ AVERAGED = frozenset({"epoch", "avg", "average", "mean"})
 EXTREMES = frozenset({"best", "lowest", "previous", "prev", "min", "max", "checkpoint"})
 
 # Where a run has one of these, the first that it has says more than its mean IoU.
-LEADING_SCORES = ("case_dice",)
-MAIN_SCORE = "|".join([*LEADING_SCORES, "miou"])  # for a workload's `quality` and `headline`
+LEADING_SCORES = ("object_f1", "case_dice")
+MAIN_SCORE = "|".join([*LEADING_SCORES, "miou"])  # for a workload's `quality`
+OBJECT_SCORES = ("object_f1", "count_error", "mask_ap")  # these are always shown together
+HEADLINE_SCORES = (MAIN_SCORE, *OBJECT_SCORES[1:])
 # Kinds of score, from the one that says most about a mask. A validation loss stands in where there is none.
 _SCORES = tuple(
     re.compile(rf"m?(?:{kind})\d*")
@@ -148,7 +150,8 @@ def is_essential(name: str) -> bool:
     if rank is None or loss_rank(without_split(name)):
         return loss_rank(without_split(name)) is not None
     extra = rank[2] - sum(word in ("m", "b", "coco", "segm", "macro", "micro") for word in words(name))
-    return without_split(name) in LEADING_SCORES or (extra <= 1 and not _NUMBERED_CLASS.search(name))
+    is_known = without_split(name) in (*LEADING_SCORES, *OBJECT_SCORES)
+    return is_known or (extra <= 1 and not _NUMBERED_CLASS.search(name))
 
 
 def class_scores(names: Iterable[str]) -> set[str]:

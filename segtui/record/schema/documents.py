@@ -95,12 +95,23 @@ class ImageChange(TypedDict):
     gain: float
 
 
-class Paired(TypedDict):
-    """An evaluation's mean IoU less the baseline's, on the same images, with the ends of its 95% interval."""
+class Gain(TypedDict):
+    """An evaluation's score less the baseline's, on the same images, with the ends of its 95% interval."""
 
     gain: float
     low: float | None
     high: float | None
+
+
+class ObjectGain(Gain):
+    baseline: float
+    score: float
+    verdict: QualityVerdict
+
+
+class Paired(Gain):
+    objects: NotRequired[dict[str, ObjectGain]]  # by the name of each leading score of objects
+    by: NotRequired[str]  # "image", or "case" where those are volumes
     images: int
     images_better: int
     images_worse: int

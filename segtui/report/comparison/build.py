@@ -15,6 +15,7 @@ from segtui.config.workload import Review, Variant, load_named
 from segtui.errors import SegtuiError
 from segtui.metrics import ratios as stats
 from segtui.record.events.lines import plain
+from segtui.record.events.names import LEADING_SCORES, OBJECT_SCORES
 from segtui.record.schema.documents import ComparedFigure, Comparison, ComparisonRow, Failure, Gate, Quality, Result
 from segtui.record.state.run import LIVE
 from segtui.record.storage.folder import RunFolder
@@ -48,8 +49,8 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None, metric: st
                 gain = stats.ratio(speed.rates(arm.ok), speed.rates(baseline))
                 row.update({"ratio": gain.value, "low": gain.low, "high": gain.high, "verdict": stats.verdict(gain)})
         evaluations = baseline and arm.ok and all("image_counts" in run["results"] for run in (*arm.ok, *baseline))
-        pairs = evaluations and quality.name in ("miou", "case_dice") and row["quality"]["verdict"]
-        if pairs and (reason := _pair(row["quality"], arm.ok, baseline, by_case=quality.name == "case_dice")):
+        pairs = evaluations and quality.name in ("miou", *LEADING_SCORES, *OBJECT_SCORES) and row["quality"]["verdict"]
+        if pairs and (reason := _pair(row["quality"], arm.ok, baseline, quality)):
             unpaired.append(f"The masks of {arm.label} are not compared with the baseline's. {reason}")
         rows.append(row)
     seen = list(dict.fromkeys(unit for own in units for unit in own))
@@ -140,18 +141,19 @@ def _quality(measure: Measure, arm: Arm, baseline: Sequence[Result]) -> Quality:
     return {**figure, "verdict": stats.quality_verdict(gain.low, gain.high, 0, measure.higher_is_better)}
 
 
-def _pair(quality: Quality, runs: Sequence[Result], baseline: Sequence[Result], *, by_case: bool) -> str:
+def _pair(quality: Quality, runs: Sequence[Result], baseline: Sequence[Result], measure: Measure) -> str:
     """Compares evaluations image by image or case by case, as repeats score alike. Returns why it can't, or ""."""
     quality.update({"low": None, "high": None})
     try:
         require_complete("Pairing evaluations")
         from segtui.report.comparison.pairing import pair  # other comparisons are spared importing SciPy
 
-        paired = pair(runs, baseline, by_case)
+        paired = pair(runs, baseline, measure.name)
     except SegtuiError as error:
         quality.update({"ratio": None, "verdict": None})
         return error.message
-    quality.update({"paired": paired, "verdict": stats.quality_verdict(paired["low"], paired["high"], 0)})
+    verdict = stats.quality_verdict(paired["low"], paired["high"], 0, measure.higher_is_better)
+    quality.update({"paired": paired, "verdict": verdict})
     return ""
 
 

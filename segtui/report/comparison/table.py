@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal
 
-from segtui.record.schema.documents import Comparison, ComparisonRow, Paired, Ratio, Speed
+from segtui.record.schema.documents import Comparison, ComparisonRow, Gain, Ratio, Speed
 from segtui.record.storage.output import clean
 from segtui.report.tables import Table, table_text
 from segtui.units import MISSING, counted, format_number, format_value
@@ -57,7 +57,7 @@ def paired_scores(comparison: Comparison) -> Table | None:
     for index, row in enumerate(comparison["rows"]):
         quality, paired = row["quality"], row["quality"].get("paired")
         verdict = "baseline" if index == comparison["baseline"] else quality.get("verdict") or MISSING
-        gain = _with_interval(paired["gain"], paired, "{:+.3f}".format) if paired else ""
+        gain = _gain(paired) if paired else ""
         counts = [f"{paired['images_better']:,}", f"{paired['images_worse']:,}"] if paired else ["", ""]
         rows.append([_one_line(row["label"]), format_number(quality["value"]), gain, verdict, *counts])
     count = counted(pairs[0]["images"], _paired_by(comparison))
@@ -68,12 +68,34 @@ def paired_scores(comparison: Comparison) -> Table | None:
 
 
 def _paired_by(comparison: Comparison) -> str:
-    return "case" if comparison["quality"]["name"] == "case_dice" else "image"
+    stated = (paired.get("by") for row in comparison["rows"] if (paired := row["quality"].get("paired")))
+    return next(stated, None) or ("case" if comparison["quality"]["name"] == "case_dice" else "image")
+
+
+def _object_changes(comparison: Comparison) -> dict[str, Table]:
+    """The three scores of objects, of each evaluation that was paired on them."""
+    tables = {}
+    for row in comparison["rows"]:
+        gains = paired.get("objects", {}) if (paired := row["quality"].get("paired")) else {}
+        rows = [
+            [name, f"{one['baseline']:.3f}", f"{one['score']:.3f}", _gain(one), one["verdict"]]
+            for name, one in gains.items()
+        ]
+        if rows:
+            regions = comparison["quality"]["name"] not in gains
+            notes = ["Where predictions do not tell objects apart, their connected regions are counted."] * regions
+            header = ["score", "baseline", "this", "change (95%)", "verdict"]
+            tables[_one_line(f"Objects: {row['label']}")] = Table(header, rows, notes)
+    return tables
+
+
+def _gain(gain: Gain) -> str:
+    return _with_interval(gain["gain"], gain, "{:+.3f}".format)
 
 
 def image_changes(comparison: Comparison, most: int | None = None) -> dict[str, Table]:
-    """By title: the images on which each paired evaluation gained and lost most."""
-    tables = {}
+    """By title: how each paired evaluation's objects changed, and the images on which it gained and lost most."""
+    tables = _object_changes(comparison)
     for row in comparison["rows"]:
         paired = row["quality"].get("paired")
         for word, changes in (("Gained", paired["gained"]), ("Lost", paired["lost"])) if paired else ():
@@ -143,7 +165,7 @@ def _speed(name: str, speed: Speed) -> str:
 
 
 def _with_interval(
-    value: float | None, ends: Ratio | Paired, shown: Callable[[float], str], unit: str = "", between: str = " to "
+    value: float | None, ends: Ratio | Gain, shown: Callable[[float], str], unit: str = "", between: str = " to "
 ) -> str:
     if value is None:
         return ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from segtui.config.workload import KEEP_FREED_MEMORY, Workload
-from segtui.record.events.names import MAIN_SCORE
+from segtui.record.events.names import HEADLINE_SCORES, MAIN_SCORE
 from segtui.workloads.evaluate.options import EvaluateOptions
 
 WORKLOAD = Workload(
@@ -13,7 +13,7 @@ WORKLOAD = Workload(
     run="segtui.workloads.evaluate.run:run",
     speed="images_per_s",
     quality=MAIN_SCORE,
-    headline=(MAIN_SCORE, "volumes|images"),
+    headline=(*HEADLINE_SCORES, "volumes|images"),
     environment=lambda options: KEEP_FREED_MEMORY if options.model else {},
     own_model=True,
 )

@@ -10,6 +10,7 @@ import numpy as np
 
 from segtui.data.classes import IGNORE, Class, is_background, is_made_up
 from segtui.data.dataset import Dataset, Slice
+from segtui.data.instances import Instances
 from segtui.data.names import fold_name
 from segtui.data.rasters.header import strips
 from segtui.errors import InputError, did_you_mean
@@ -34,6 +35,11 @@ class ClassMatch:
         for rows in strips(labels.shape):
             labels[rows] = table[labels[rows]]
         return labels
+
+    def objects(self, found: Instances) -> Instances:
+        """Those of a class that the labels have, with its labelled id."""
+        known = found.take(np.isin(found.class_ids, list(self.ids)))
+        return replace(known, class_ids=np.array([self.ids[one] for one in known.class_ids.tolist()], np.int64))
 
 
 def match_model(

@@ -63,7 +63,8 @@ class Faults:
                 raise InputError(
                     f"{message} Its classes are {listed(self._source.classes)}.",
                     "Save them with the dataset's ids or colours, name the missing classes with classes, pair names "
-                    "with class_map, or count such pixels as wrong with unmatched=wrong.",
+                    "with class_map, or count such pixels as wrong with unmatched=wrong. If the values number "
+                    "objects, set predicted_values=objects.",
                 )
             report.warn("no-class", f"{message} Such pixels count as wrong.")
 

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from segtui.data.dataset import Slice
 from segtui.data.prediction import Prediction
@@ -26,11 +23,10 @@ class ModelSource(Source):
     def predict(self, sample: Slice) -> tuple[Prediction, Sequence[str]]:
         intensity = self._intensity.for_raster(sample.raster)
         frame = Frame(sample.index, sample.shape, sample.read_raw, intensity, sample.raster, sample.index or 0)
-        prediction, objects, ids = self._predictor.predict(frame), None, self._match.ids
-        if (instances := prediction.instances) is not None:
-            self.has_objects = True
-            known = instances.take(np.isin(instances.class_ids, list(ids)))
-            objects = replace(known, class_ids=np.array([ids[one.class_id] for one in known], np.int64))
-            if instances.scores is not None:
-                prediction = Prediction.of_instances(instances.take(instances.scores >= self._min_score))
+        prediction, objects = self._predictor.predict(frame), None
+        if (found := prediction.instances) is not None:
+            self.has_objects, objects = True, self._match.objects(found)
+            # A class map without a confidence of its own was painted from the objects, the doubtful ones too.
+            if prediction.confidence is None and found.scores is not None and (found.scores < self._min_score).any():
+                prediction = Prediction.of_instances(found.take(found.scores >= self._min_score))
         return Prediction(self._match.translated(prediction.labels), prediction.confidence, instances=objects), ()

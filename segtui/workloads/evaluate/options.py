@@ -33,6 +33,9 @@ class EvaluateOptions(LabelOptions):
         True, description="On the dataset that the model trained on, read the labels as its training did."
     )
     name_suffix: str = Field("", description="What the predictions' names add to those of the images, such as _pred.")
+    predicted_values: Literal["auto", "classes", "objects"] = Field(
+        "auto", description="Whether the values in the predictions' masks are classes, or number the objects."
+    )
     palette: Literal["auto", "index", "colour"] = Field(
         "auto", description="Whether the numbers or the colours of palette predictions give their classes."
     )

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Set
+from collections.abc import Collection, Iterator, Sequence, Set
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from segtui.data.dataset import Dataset, Slice, open_dataset
+from segtui.data.prediction import Prediction
 from segtui.errors import InputError
 from segtui.inference.predictor import check_model, open_predictor, preprocessing_of
 from segtui.metrics.suspects import rank_suspects
 from segtui.review.writer import ReviewWriter
 from segtui.units import some_names
 from segtui.worker.job import Job
+from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.as_trained import open_as_trained
 from segtui.workloads.evaluate.class_match import match_model
 from segtui.workloads.evaluate.coco_file import CocoFile
 from segtui.workloads.evaluate.faults import Faults, warn_of_other_ids
+from segtui.workloads.evaluate.label_images import LabelImages, numbers_objects
 from segtui.workloads.evaluate.mask_files import MaskFiles, own_classes
+from segtui.workloads.evaluate.mask_folder import MaskFolder
 from segtui.workloads.evaluate.model import LEAST_SCORE, ModelSource
+from segtui.workloads.evaluate.objects import ObjectTally
 from segtui.workloads.evaluate.options import EvaluateOptions
 from segtui.workloads.evaluate.results import describe_suspect, results_of, verdict
 from segtui.workloads.evaluate.scores import Scores
@@ -49,15 +57,23 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     apart = seen if any(sample.pixels and sample.case.name not in seen for sample in samples) else ()
     scores = Scores(source.classes, options.boundary_tolerance if options.boundaries else None, in_3d, apart)
     scores.most_objects = options.max_objects
-    with ReviewWriter(job.artifacts, source.classes, dataset.intensity) as review:
-        report.phase("score", len(samples), "images")
-        started = time.perf_counter()
-        for sample in samples:
-            truth = sample.read_labels()
-            if predicted := faults.predict(sample, truth):
-                score = scores.add(sample, truth, predicted).miou
-                review.add_slice(sample, truth, predicted.labels, score)
-                if score is not None and sample.case.name not in apart:
+    report.phase("score", len(samples), "images")
+    started, tally = time.perf_counter(), ObjectTally(source, samples, options)
+    truths = ((sample, source.true_labels(sample)) for sample in samples)
+    predictions: Iterator[tuple[Slice, np.ndarray, Prediction | None]]
+    predictions = ((sample, truth, faults.predict(sample, truth)) for sample, truth in truths)
+    # Only its first prediction says whether a model tells objects apart.
+    predictions = chain(iter([next(predictions)]), predictions)
+    with_objects = source.has_objects and any(source.true_instances(sample) is not None for sample in samples)
+    score_name = "object F1" if with_objects else "mIoU"
+    with ReviewWriter(job.artifacts, source.classes, dataset.intensity, score_name=score_name) as review:
+        for sample, truth, predicted in predictions:
+            if predicted:
+                miou, objects = scores.add(sample, truth, predicted).miou, tally.add(sample, truth, predicted)
+                counts = tally.counts.get(sample.name)
+                score = (counts.f1 if counts else None) if with_objects else miou
+                review.add_slice(sample, truth, predicted.labels, score, objects)
+                if miou is not None and sample.case.name not in apart:
                     report.log(miou_so_far=scores.confusion.miou)
             report.step(items=1)
         speed = len(samples) / (time.perf_counter() - started)
@@ -66,16 +82,19 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
             raise InputError("No pixel is left to score.", "Check ignore, and that the predictions are of this split.")
 
         report.phase("sum up")
+        scores.add_objects(tally.counts)
         suspects = rank_suspects(scores.disputes)
         for suspect in suspects[: options.listed]:
             review.note(suspect.image, *describe_suspect(suspect, source.classes))
     _warn_of_gaps(scores, seen, job)
+    if tally.by_slice:
+        report.warn("by-slice", "The predictions do not join objects across slices, so each slice is counted alone.")
     if options.predictions:
         warn_of_other_ids(scores.confusion, report)
-    files = write_tables(job.artifacts, scores, samples, suspects, seen)
+    files = write_tables(job.artifacts, scores, samples, suspects, seen, tally.volumes)
     for path in files.values():
         report.artifact(path)
-    results = results_of(scores, suspects, seen, options, with_objects=source.has_objects)
+    results = results_of(scores, suspects, seen, options, with_objects=with_objects)
     paths = {name: str(path) for name, path in files.items()}
     return results | {"images_per_s": speed} | paths | {"verdict": verdict(results)}
 
@@ -89,14 +108,25 @@ def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[
     if (path := options.predictions) is not None:
         trained_on = trained_on_by_receipts(path)
         split, samples = choose_split(dataset, options.split, trained_on)
-        kind = CocoFile if _is_coco(path) else MaskFiles
-        return split, samples, kind(path, dataset, samples, options, job.report), trained_on
+        return split, samples, _open_files(path, dataset, samples, options, job.report), trained_on
     job.report.phase("load model")
     predictor = open_predictor(str(options.model), job.device, conf=min(options.min_score, LEAST_SCORE))
     split, samples = choose_split(dataset, options.split, predictor.trained_on)
     match = match_model(predictor.classes, dataset, samples, options, job.report)
     source = ModelSource(predictor, preprocessing_of(str(options.model)).intensity, match, options.min_score)
     return split, samples, source, predictor.trained_on
+
+
+def _open_files(
+    path: Path, dataset: Dataset, samples: Sequence[Slice], options: EvaluateOptions, report: Reporter
+) -> Source:
+    if _is_coco(path):
+        return CocoFile(path, dataset, samples, options, report)
+    report.phase("check predictions")
+    files, values = MaskFolder(path, dataset, samples, options.name_suffix, report), options.predicted_values
+    if values == "objects" or (values == "auto" and not own_classes(path) and numbers_objects(files, dataset)):
+        return LabelImages(files, dataset, report)
+    return MaskFiles(files, dataset, samples, options, report)
 
 
 def _warn_of_gaps(scores: Scores, seen: Collection[str], job: Job) -> None:

@@ -6,7 +6,7 @@ import math
 import statistics
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -33,9 +33,6 @@ class Scores:
     images: list[ImageCounts] = field(default_factory=list)
     boundaries: dict[str, Boundaries | None] = field(default_factory=dict)  # by image, or by volume if in_3d
     disputes: dict[str, list[Dispute]] = field(default_factory=dict)
-    objects: list[ObjectCounts] = field(default_factory=list)
-    most_objects: int | None = None
-    has_instances: bool = False  # in the labels
     has_confidence: bool = False
 
     def __post_init__(self) -> None:
@@ -70,10 +67,11 @@ class Scores:
         self.has_confidence |= predicted.confidence is not None
         if self.tolerance is not None:
             self._add_outlines(sample, truth, predicted.labels, self.tolerance)
-        if counts and predicted.instances is not None and (instances := sample.read_instances()) is not None:
-            self.has_instances = True
-            self.objects.append(ObjectCounts.of(instances, predicted.instances, truth, 0, self.most_objects))
         return self.images[-1]
+
+    def add_objects(self, counts: Mapping[str, ObjectCounts]) -> None:
+        """By the name of the image."""
+        self.images = [replace(image, objects=counts.get(image.image)) for image in self.images]
 
     def _add_outlines(self, sample: Slice, truth: np.ndarray, labels: np.ndarray, tolerance: float) -> None:
         index = (sample.index or 0) if self.in_3d else 0

@@ -6,8 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from segtui.data.classes import Class
 from segtui.data.dataset import Slice
+from segtui.data.instances import Instances
 from segtui.data.prediction import Prediction
 
 
@@ -15,7 +18,14 @@ class Source(ABC):
     classes: Sequence[Class]  # those to score
     missing: Mapping[Path, str] = {}  # by image file, what is known from the start to leave it without a prediction
     advice = ""  # what would mend that
-    has_objects = False  # whether the predictions so far tell objects apart
+    has_objects = False  # whether the predictions tell objects apart. Of a model, that is known from its first.
+
+    def true_labels(self, sample: Slice) -> np.ndarray:
+        """The labels, in the ids of `classes`."""
+        return sample.read_labels()
+
+    def true_instances(self, sample: Slice) -> Instances | None:
+        return sample.read_instances()
 
     @abstractmethod
     def predict(self, sample: Slice) -> tuple[Prediction, Sequence[str]]:

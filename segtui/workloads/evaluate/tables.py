@@ -5,32 +5,42 @@ from __future__ import annotations
 import csv
 import io
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from segtui.data.classes import Region
 from segtui.data.dataset import Slice
-from segtui.metrics.image_counts import COUNTS_FILE, ImageCounts, by_case, write_counts
+from segtui.metrics.image_counts import COUNTS_FILE, ImageCounts, by_case, objects_by_case, write_counts
+from segtui.metrics.objects import ObjectCounts, object_totals
 from segtui.metrics.suspects import Suspect
 from segtui.record.storage.files import atomic_write
 from segtui.record.storage.output import spreadsheet_text
 from segtui.workloads.evaluate.scores import Boundaries, Scores, mean_boundary
 
 Row = Sequence[Any]
+_OBJECT_COLUMNS = {name: name if name == "object_f1" else f"objects_{name}" for name in object_totals([])}
 
 
 def write_tables(
-    folder: Path, scores: Scores, samples: Sequence[Slice], suspects: Sequence[Suspect], seen: Collection[str]
+    folder: Path,
+    scores: Scores,
+    samples: Sequence[Slice],
+    suspects: Sequence[Suspect],
+    seen: Collection[str],
+    volumes: Collection[str],
 ) -> dict[str, Path]:
-    """The paths, by their names in the results."""
+    """The paths, by their names in the results. `volumes` names the slices that hold a whole volume's objects."""
     files = {"table": folder / "images.csv", "confusion_table": folder / "confusion.csv"}
     ids = {counts[0] for image in scores.images for counts in image.counts}
     occurring = [one for one in scores.confusion.regions if one.id in ids]
-    _write(files["table"], _image_rows(scores, occurring, samples, suspects, seen))
+    flat = {one.image: [one.objects] for one in scores.images if one.objects and one.image not in volumes}
+    _write(files["table"], _with_objects(_image_rows(scores, occurring, samples, suspects, seen), flat))
     if scores.has_volumes:
         files["volume_table"] = folder / "volumes.csv"
-        _write(files["volume_table"], _volume_rows(scores, occurring, seen))
+        _write(
+            files["volume_table"], _with_objects(_volume_rows(scores, occurring, seen), objects_by_case(scores.images))
+        )
     names = scores.confusion.names
     rows = ([name, *counts] for name, counts in zip(names, scores.confusion.matrix.tolist(), strict=True))
     _write(files["confusion_table"], [["labelled", *names, "no class"], *rows])
@@ -59,6 +69,15 @@ def _volume_rows(scores: Scores, classes: Sequence[Region], seen: Collection[str
     for volume, dice in zip(by_case(scores.images), scores.case_dice(scores.images), strict=True):
         boundaries = (scores.boundaries.get(volume.case) or {}) if outlined else None
         yield [volume.case, volume.case in seen or None, dice.miou, *_cells(volume, classes, boundaries)]
+
+
+def _with_objects(rows: Iterator[Row], objects: Mapping[str, Sequence[ObjectCounts]]) -> Iterator[Row]:
+    """Further columns, for the image or volume that starts each row."""
+    columns = _OBJECT_COLUMNS if objects else {}
+    yield [*next(rows), *columns.values()]
+    for row in rows:
+        totals = object_totals(objects[row[0]]) if row[0] in objects else {}
+        yield [*row, *map(totals.get, columns)]
 
 
 def _header(classes: Sequence[Region], outlined: bool) -> list[str]:
