@@ -22,7 +22,7 @@ from segtui.units import some_names
 MOST_CHANGES = 10
 
 
-def pair(runs: Sequence[Result], baseline: Sequence[Result], name: str) -> Paired:
+def pair(runs: Sequence[Result], baseline: Sequence[Result], name: str = "miou") -> Paired:
     """By the score of that name. Raises InputError, with the reason, unless all scored the same images and labels."""
     # By each run's folder as it is now, in case it was moved.
     ours, theirs = (
