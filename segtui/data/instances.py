@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -142,6 +142,10 @@ class Instances:
         shown = self.take(values - 1)
         properties = {**shown.properties, "value": values}
         return replace(shown, shape=numbers.shape, masks=tuple(masks.values()), properties=properties)
+
+    def cuts(self, by_slice: Callable[[np.ndarray], np.ndarray]) -> list[Instances]:
+        """The reverse of `stacked`. `by_slice` turns an array of this shape to the file's slices."""
+        return [self.with_numbers(plane) for plane in by_slice(self.id_map())]
 
     def __len__(self) -> int:
         return len(self.masks)

@@ -73,7 +73,7 @@ def _write_and_check(model: SemanticModel, path: Path, shape: Shape | None) -> f
         Whole(model).to(memory_format=torch.contiguous_format).eval(),
         (torch.from_numpy(example),),
         input_names=["image"],
-        output_names=["labels", "probabilities"],
+        output_names=list(model.objective.graph_outputs),
         dynamic_shapes=(free,),
         custom_translation_table={round: _round},
         dynamo=True,
@@ -130,15 +130,16 @@ def _test_image(model: SemanticModel, shape: Shape) -> np.ndarray:
 
 
 def _difference(model: SemanticModel, session: Any, image: np.ndarray) -> float:
-    labels, probabilities = (output[0] for output in session.run(None, {"image": image[None]}))
+    labels, *others = (output[0] for output in session.run(None, {"image": image[None]}))
+    probabilities = np.concatenate(others)  # with the cues of objects
     expected = np.empty_like(probabilities)
 
     def keep(place: Place, outputs: Tensor) -> None:
-        expected[:, *place] = model.objective.decode_in_graph(outputs[None])[1][0].numpy()
+        expected[:, *place] = torch.cat(model.objective.decode_in_graph(outputs[None])[1:], 1)[0].numpy()
 
     steps = model.preprocessing
     untiled = replace(model, preprocessing=replace(steps, tile=max(steps.scaled_shape(image.shape[:-1])) + steps.tile))
-    ours, ranked = predict(untiled, image, on_outputs=keep).labels, np.sort(expected, 0)
+    ours, ranked = predict(untiled, image, on_outputs=keep).labels, np.sort(expected[: len(others[0])], 0)
     difference = float(np.abs(probabilities - expected).max())
     if not difference <= MOST_DIFFERENCE or (labels != ours)[ranked[-1] - ranked[-2] > 2 * MOST_DIFFERENCE].any():
         raise ValueError(f"onnxruntime gives other masks than torch, with probabilities up to {difference:.3f} apart")

@@ -24,7 +24,7 @@ class Whole(nn.Module):
         super().__init__()
         self.network, self._preprocessing, self._objective = model.network, model.preprocessing, model.objective
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         pixels, grid = to_shares(image, self._preprocessing.intensity), self._preprocessing.grid
         return self._objective.decode_in_graph(self._of_volumes(pixels, grid) if grid else self._of_images(pixels))
 

@@ -21,7 +21,7 @@ class SemanticPredictor:
         self.model, self.classes, self.trained_on = model, model.objective.classes, model.trained_on
         self._allow_unlike = allow_unlike
         self._volumes: list[Volume] = []  # of the latest file
-        self._held: tuple[Volume, Prediction] | None = None
+        self._held: tuple[Volume, _Slices] | None = None
 
     def predict(
         self, frame: Frame, *, confidence: bool = True, progress: Callable[[float], None] | None = None
@@ -31,14 +31,14 @@ class SemanticPredictor:
             return tiles.predict(confidence, _counting(progress, frame.shape))
         if frame.raster is None:  # a flat image is a volume of one slice
             tiles = Tiles(self.model, *as_reader(frame.read((0, 0, *frame.shape))[None], None), frame.intensity)
-            return _slice_of(tiles.predict(confidence), 0, lambda values: values)
+            return _Slices(tiles.predict(confidence), lambda values: values)[0]
         volume, found = self._of_volume(grid, frame, confidence, progress)
         self._held = None if frame.slice == volume.slices[-1] else (volume, found)
-        return _slice_of(found, frame.slice - volume.slices.start, volume.to_stored)
+        return found[frame.slice - volume.slices.start]
 
     def _of_volume(
         self, grid: Grid, frame: Frame, confidence: bool, progress: Callable[[float], None] | None
-    ) -> tuple[Volume, Prediction]:
+    ) -> tuple[Volume, _Slices]:
         assert frame.raster
         if self._held and self._held[0].raster is frame.raster and frame.slice in self._held[0].slices[1:]:
             return self._held
@@ -48,7 +48,7 @@ class SemanticPredictor:
         volume, scaling = self._volumes[frame.slice // len(self._volumes[0].slices)], self.model.preprocessing.intensity
         intensity = scaling.for_showing(frame.raster) if self._allow_unlike else scaling.for_raster(frame.raster)
         tiles = Tiles(self.model, volume.read, volume.shape, intensity, volume.spacing)
-        return volume, tiles.predict(confidence, _counting(progress, frame.shape))
+        return volume, _Slices(tiles.predict(confidence, _counting(progress, frame.shape)), volume.to_stored)
 
 
 def _counting(progress: Callable[[float], None] | None, shape: tuple[int, ...]) -> OnOutputs | None:
@@ -63,9 +63,17 @@ def _counting(progress: Callable[[float], None] | None, shape: tuple[int, ...]) 
     return count if progress else None
 
 
-def _slice_of(found: Prediction, index: int, to_stored: Callable[[np.ndarray], np.ndarray]) -> Prediction:
-    labels = to_stored(found.labels)[index].copy()
-    if found.confidence is None:
-        return Prediction(labels, None, found.uncertainty)
-    confidence = to_stored(found.confidence)[index].copy()
-    return Prediction(labels, confidence, max(1 - float(torch.from_numpy(confidence).float().mean()), 0.0))
+class _Slices:
+    """A volume's prediction, for each slice that its file stores."""
+
+    def __init__(self, found: Prediction, to_stored: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._found, self._to_stored = found, to_stored
+        self._cuts = None if found.instances is None else found.instances.cuts(to_stored)
+
+    def __getitem__(self, index: int) -> Prediction:
+        found, objects = self._found, self._cuts[index] if self._cuts else None
+        labels = self._to_stored(found.labels)[index].copy()
+        if found.confidence is None:
+            return Prediction(labels, None, found.uncertainty, objects)
+        confidence = self._to_stored(found.confidence)[index].copy()
+        return Prediction(labels, confidence, max(1 - float(torch.from_numpy(confidence).float().mean()), 0.0), objects)

@@ -116,6 +116,7 @@ class Tiles:
         self._preprocessing, self._device, grid = model.preprocessing, model.device, model.preprocessing.grid
         self._strip_values = STRIP_VALUES.get(self._device.type, STRIP_VALUES["cpu"])
         self.scaled_shape = model.preprocessing.scaled_shape(shape, spacing)
+        self.scales = [scaled / side for scaled, side in zip(self.scaled_shape, shape, strict=True)]
         self._offsets = grid.neighbour_offsets(spacing) if grid and grid.neighbours is not None else None
         self._window = grid.window if grid else ()
         self._back = _AtCentres if grid and grid.window and max(grid.scales) <= 1 else Resampler  # as in ONNX
@@ -130,7 +131,7 @@ class Tiles:
     @torch.no_grad()
     def predict(self, confidence: bool = True, on_outputs: OnOutputs | None = None) -> Prediction:
         """`confidence=False` saves memory. `on_outputs` is shown each part of the image with the outputs there."""
-        return Prediction(*self._model.objective.decode(self._outputs(on_outputs), self._shape, confidence))
+        return self._model.objective.decode(self._outputs(on_outputs), self._shape, self.scales, confidence)
 
     def places(self, tile: int | None = None) -> list[Extent]:
         axes = self._cut(tile) if tile else self._axes

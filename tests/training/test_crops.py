@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from segtui.models.semantic.objective import ClassObjective
 from segtui.training.semantic import crops
 from segtui.training.semantic.plan import Plan
 
@@ -20,7 +21,7 @@ def sampler(frozen, flips="all"):
         tiles=[SimpleNamespace(shape=(480, 480), pixels=pixels, spots=spots)],
         tensors=lambda number: [full.half(), full.short(), cells.half()][: 3 if frozen else 2],
     )
-    store.model = SimpleNamespace(device=torch.device("cpu"))
+    store.model = SimpleNamespace(device=torch.device("cpu"), objective=ClassObjective(()))
     store.plan = Plan(1, None, 576, 12 if frozen else 1, (), crop=48, batch_size=200, lr=1, pixels_in_time=0)
     return crops.CropSampler(store, flips).batch(np.random.default_rng(0))
 
@@ -33,13 +34,13 @@ def steady_light(monkeypatch):
 @pytest.mark.parametrize("flips", ["all", "mirror", "none"])
 def test_pixels_targets_and_features_stay_aligned(flips):
     batch = sampler(frozen=True, flips=flips)
-    assert batch.pixels[:, 0].equal(batch.targets.float())
+    assert batch.pixels[:, :1].equal(batch.targets.float())
     assert functional.interpolate(batch.features, scale_factor=12).equal(batch.pixels)
 
 
 def test_zoomed_crops_stay_aligned():
     batch = sampler(frozen=False)
-    assert batch.features is None and (batch.pixels[:, 0].round() == batch.targets).float().mean() > 0.97
+    assert batch.features is None and (batch.pixels[:, :1].round() == batch.targets).float().mean() > 0.97
 
 
 def test_a_rare_class_is_in_many_crops():

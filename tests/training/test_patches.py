@@ -78,7 +78,7 @@ def test_patches_keep_pixels_and_targets_aligned(tmp_path, flips):
     batch = patches(tmp_path, boxes(0, (24, 30, 30))[1], flips)
     labelled = batch.targets != IGNORE
     assert batch.pixels.shape == (150, 1, 8, 12, 12) and labelled.float().mean() > 0.5
-    assert ((batch.pixels[:, 0] * 2.55).round() == batch.targets)[labelled].float().mean() > 0.97
+    assert ((batch.pixels[:, :1] * 2.55).round() == batch.targets)[labelled].float().mean() > 0.97
 
 
 @pytest.mark.parametrize("depth", [0, 30, 59])
@@ -92,7 +92,7 @@ def test_a_rare_class_is_in_many_patches_wherever_it_lies(tmp_path, depth):
 def test_left_and_right_change_places_only_if_flips_allow_it(tmp_path, flips, mirrored):
     labels = np.zeros((8, 12, 12), np.uint8)
     labels[2:6, 3:9, 2:6], labels[2:6, 3:9, 6:10] = 1, 2
-    targets, columns = patches(tmp_path, labels, flips).targets, torch.arange(12.0).expand(8, 12, 12)
+    targets, columns = patches(tmp_path, labels, flips).targets[:, 0], torch.arange(12.0).expand(8, 12, 12)
     assert any(columns[one == 1].mean() > columns[one == 2].mean() for one in targets) == mirrored
 
 

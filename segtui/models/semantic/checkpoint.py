@@ -22,9 +22,10 @@ from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import build_network
 from segtui.models.semantic.objective import ClassObjective
+from segtui.models.semantic.objects.objective import ObjectObjective
 from segtui.record.storage.files import read_json
 
-FORMAT = 2  # 1 has no volumes, no scaling case by case and no regions
+FORMAT = 2  # 1 has no volumes, no scaling case by case, no regions and no objects
 DESCRIPTION, WEIGHTS = "segtui.json", "model.safetensors"
 
 
@@ -66,9 +67,11 @@ def save_checkpoint(model: SemanticModel, folder: Path, facts: Mapping[str, Any]
     description = {
         "format": FORMAT,
         "segtui": segtui.__version__,
+        "task": model.objective.task,
         "classes": [asdict(each) for each in model.objective.classes],
         "preprocessing": model.preprocessing.to_json(),
         **facts,
+        **model.objective.to_json(),
         "architecture": model.network.architecture,
         "trained_on": sorted(model.trained_on),
     }
@@ -88,7 +91,8 @@ def load_checkpoint(folder: Path, device: torch.device | str = "cpu") -> Semanti
             Class(int(each["id"]), str(each["name"]), tuple(each["colour"]), tuple(each.get("regions", ())))
             for each in stored["classes"]
         )
-        preprocessing, objective = Preprocessing.from_json(stored["preprocessing"]), ClassObjective(classes)
+        preprocessing, of_objects = Preprocessing.from_json(stored["preprocessing"]), stored.get("task") == "objects"
+        objective = ObjectObjective.from_json(classes, stored["objects"]) if of_objects else ClassObjective(classes)
         with quiet_transformers(), torch.random.fork_rng(devices=[]):
             network = build_network(stored["architecture"], preprocessing.channels, len(objective.outputs))
             network.load_state_dict(_renamed(network, safetensors.torch.load_file(folder / WEIGHTS), _as_installed))

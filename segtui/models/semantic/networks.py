@@ -37,15 +37,22 @@ class HeadNetwork(Network):
     """A frozen encoder and a trained head. Of a slice and its `neighbours`, the encoder sees only the slice."""
 
     def __init__(
-        self, backbone: Any, bands: int, outputs: int, stride: int, widths: Sequence[int], neighbours: int = 0
+        self,
+        backbone: Any,
+        bands: int,
+        outputs: int,
+        stride: int,
+        widths: Sequence[int],
+        neighbours: int = 0,
+        context: bool = False,
     ) -> None:
         super().__init__()
         self.encoder = ENCODERS[backbone.config.model_type](backbone, stride)
-        self.head = Head(bands, self.encoder.width, outputs, stride, widths, context=bool(neighbours))
+        self.head = Head(bands, self.encoder.width, outputs, stride, widths, context or bool(neighbours))
         self._own_bands = bands // (1 + 2 * neighbours)
         self.cached_encoder: Callable[[Tensor], Tensor] | None = None  # training sets it, to validate cheaply
         self.architecture = {"kind": "head", "config": _stored(backbone), "stride": stride, "widths": list(widths)}
-        self.architecture |= {"neighbours": neighbours} if neighbours else {}
+        self.architecture |= {key: one for key, one in (("neighbours", neighbours), ("context", context)) if one}
 
     def forward(self, pixels: Tensor) -> Tensor:
         padded = pad_to_multiple(pixels, self.encoder.stride).contiguous(memory_format=torch.channels_last)

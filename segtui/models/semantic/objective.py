@@ -5,48 +5,124 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from segtui.data.classes import IGNORE, Class
+from segtui.data.instances import Instances
+from segtui.data.prediction import Prediction
 from segtui.errors import SegtuiError
 from segtui.metrics.confusion import Confusion, case_dice, positions
 
+if TYPE_CHECKING:
+    from segtui.data.dataset import Sample
+
 Place = tuple[slice, ...]  # a part of an image or a volume
-Decoded = tuple[np.ndarray, np.ndarray | None, float]  # a prediction's labels, confidence and uncertainty
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """The labels of one image or volume."""
+
+    labels: np.ndarray
+    instances: Instances | None = None  # only for a model of objects
+
+    @classmethod
+    def of(cls, sample: Sample, objective: Objective) -> Truth:
+        return cls(sample.read_labels(), sample.read_instances() if objective.task == "objects" else None)
+
+    @cached_property
+    def numbers(self) -> np.ndarray | None:
+        """int32: each object's own from 1, 0 for a crowd or no object, and IGNORE as in the labels."""
+        if self.instances is None:
+            return None
+        numbers = self.instances.painted(
+            (np.arange(1, len(self.instances) + 1) * ~self.instances.crowd).astype(np.int32)
+        )
+        numbers[self.labels == IGNORE] = IGNORE
+        return numbers
 
 
 class Objective(Protocol):
+    task: str
     classes: tuple[Class, ...]
     outputs: Sequence[str]  # a name for each of the network's channels
-    main_score: str  # the key, in `scores`, of the one that chooses the best weights
+    graph_outputs: Sequence[str]  # and for each result of `decode_in_graph`
+    leading: Sequence[str]  # the keys of the chief `scores`. The first chooses the best weights.
     main_title: str
+    fitted: dict[str, Any]  # what `fit` chose, as JSON. It belongs with the weights that it was chosen for.
 
-    def targets(self, labels: np.ndarray) -> np.ndarray:
-        """Of the shape of a class map. Negative values do not count."""
+    def to_json(self) -> dict[str, Any]:
+        """What a checkpoint must hold beside the task and the classes."""
+
+    def targets(
+        self, labels: np.ndarray, numbers: np.ndarray | None = None, scales: Sequence[float] = ()
+    ) -> np.ndarray:
+        """int16 [channels, ...] for a part of a `Truth`. Where all are IGNORE, a pixel does not count.
+
+        `scales` are the network's pixels to one of the labels, along each axis, if those differ.
+        """
+
+    def turned(self, targets: Tensor, matrices: Tensor) -> Tensor:
+        """For crops that were turned or zoomed. Each matrix takes a step in the source to one in its crop."""
 
     def loss_sums(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """For outputs [B, channels, ...]. The sums of the strips of a large image add up to those of the whole."""
+        """Both are [B, channels, ...]. The sums of the strips of a large image add up to those of the whole."""
 
     def loss(self, sums: Tensor) -> Tensor: ...
 
-    def decode(self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, ...], confidence: bool) -> Decoded:
+    def fit(self, examples: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Chooses what gradients can't, from the outputs and the targets of some training images."""
+
+    def decode(
+        self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, ...], scales: Sequence[float], confidence: bool
+    ) -> Prediction:
         """From outputs [channels, ...] that cover an image once, and are too large to be held together."""
 
-    def decode_in_graph(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """A batch's labels and probabilities, in operations that ONNX has."""
+    def decode_in_graph(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        """A batch's labels, its probabilities and whatever else there is, in operations that ONNX has."""
 
-    def count(self, truth: np.ndarray, predicted: np.ndarray) -> Any:
+    def count(self, truth: Truth, predicted: Prediction) -> Any:
         """What `scores` needs to know of one image or volume. Those of a case's slices add up with `+`."""
 
-    def scores(self, cases: Sequence[Any]) -> dict[str, Any]:
-        """From the counts of each case, as results and checkpoints hold them. Each is None if there is no case."""
+    def scores(self, cases: Sequence[Any], groups: Sequence[str] = ()) -> dict[str, Any]:
+        """From the counts of each case, as results and checkpoints hold them. Each is None if there is no case.
+
+        Intervals need the cases' `groups`.
+        """
 
     def curves(self, scores: dict[str, Any]) -> dict[str, float]:
         """The figures to chart while training."""
+
+
+class ClassMap:
+    """Gathers the likeliest class of each pixel. Without `confidence`, labels are uint8 if their ids fit."""
+
+    def __init__(self, classes: Sequence[Class], shape: tuple[int, ...], confidence: bool) -> None:
+        self._ids, self._total = np.array([each.id for each in classes], np.int16), 0.0
+        self._labels = np.empty(shape, np.int16 if confidence or self._ids.max() > 255 else np.uint8)
+        self._confidences = np.empty(shape, np.float16) if confidence else None
+
+    def add(self, place: Place, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Gives the position of each pixel's class, and its probability."""
+        highest, winners = logits.max(0)
+        sure = (logits - highest).exp_().sum(0).reciprocal_()
+        self._labels[place] = self._ids[winners.cpu().numpy()]
+        self._total += float(sure.sum())
+        if not math.isfinite(self._total):
+            advice = "Its training has probably diverged: train it again with a lower learning rate."
+            raise SegtuiError("The model's output holds NaN or infinity.", advice)
+        if self._confidences is not None:
+            self._confidences[place] = sure.half().cpu().numpy()
+        return winners, sure
+
+    def prediction(self) -> Prediction:
+        """The uncertainty is one less the mean confidence."""
+        return Prediction(self._labels, self._confidences, max(1 - self._total / self._labels.size, 0.0))
 
 
 @dataclass
@@ -56,16 +132,29 @@ class ClassObjective:
     classes: tuple[Class, ...]
     by_case: bool = False  # volumes are judged by the mean over cases
 
-    def __post_init__(self) -> None:
-        self.main_score, self.main_title = ("case_dice", "Dice") if self.by_case else ("miou", "mIoU")
-        self.outputs: Sequence[str] = [each.name for each in self.classes]
+    task = "classes"
 
-    def targets(self, labels: np.ndarray) -> np.ndarray:
-        return np.where(labels == IGNORE, IGNORE, positions(self.classes, labels)).astype(np.int16)
+    def __post_init__(self) -> None:
+        self.leading: Sequence[str] = ["case_dice" if self.by_case else "miou"]
+        self.main_title = "Dice" if self.by_case else "mIoU"
+        self.outputs: Sequence[str] = [each.name for each in self.classes]
+        self.graph_outputs: Sequence[str] = ["labels", "probabilities"]
+        self.fitted: dict[str, Any] = {}
+
+    def to_json(self) -> dict[str, Any]:
+        return {}
+
+    def targets(
+        self, labels: np.ndarray, numbers: np.ndarray | None = None, scales: Sequence[float] = ()
+    ) -> np.ndarray:
+        return np.where(labels == IGNORE, IGNORE, positions(self.classes, labels)).astype(np.int16)[None]
+
+    def turned(self, targets: Tensor, matrices: Tensor) -> Tensor:
+        return targets
 
     def loss_sums(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """[4, classes]: each one's pixels, their log-probability, their probability, and its own over all pixels."""
-        outputs, targets = outputs.flatten(2, -2), targets.flatten(1, -2)  # a volume's slices, as more rows
+        outputs, targets = outputs.flatten(2, -2), targets[:, 0].flatten(1, -2)  # a volume's slices, as more rows
         log_probabilities = outputs.float().contiguous().log_softmax(1)
         counted, places = (targets >= 0)[:, None], targets.clamp(min=0)[:, None].long()
         of_truth = log_probabilities.gather(1, places)
@@ -87,32 +176,25 @@ class ClassObjective:
         dice = 1 - 2 * shared / (pixels + predicted + 1)
         return -log_probability.sum() / pixels.sum().clamp(min=1) + (dice * present).sum() / present.sum().clamp(min=1)
 
-    def decode(self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, ...], confidence: bool) -> Decoded:
-        """Without `confidence`, labels are uint8 if their ids fit. The uncertainty is one less the mean confidence."""
-        ids = np.array([each.id for each in self.classes], np.int16)
-        labels = np.empty(shape, np.int16 if confidence or ids.max() > 255 else np.uint8)
-        confidences = np.empty(shape, np.float16) if confidence else None
-        total = 0.0
-        for place, logits in parts:
-            highest, winners = logits.max(0)
-            sure = (logits - highest).exp_().sum(0).reciprocal_()
-            labels[place] = ids[winners.cpu().numpy()]
-            total += float(sure.sum())
-            if confidences is not None:
-                confidences[place] = sure.half().cpu().numpy()
-        if not math.isfinite(total):
-            advice = "Its training has probably diverged: train it again with a lower learning rate."
-            raise SegtuiError("The model's output holds NaN or infinity.", advice)
-        return labels, confidences, max(1 - total / labels.size, 0.0)
+    def fit(self, examples: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """The likeliest class needs no threshold."""
 
-    def decode_in_graph(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def decode(
+        self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, ...], scales: Sequence[float], confidence: bool
+    ) -> Prediction:
+        class_map = ClassMap(self.classes, shape, confidence)
+        for place, logits in parts:
+            class_map.add(place, logits)
+        return class_map.prediction()
+
+    def decode_in_graph(self, outputs: Tensor) -> tuple[Tensor, ...]:
         ids = torch.tensor([each.id for each in self.classes], dtype=torch.int32)
         return ids[outputs.argmax(1)], outputs.softmax(1)
 
-    def count(self, truth: np.ndarray, predicted: np.ndarray) -> Confusion:
-        return Confusion(self.classes).add(truth, predicted)
+    def count(self, truth: Truth, predicted: Prediction) -> Confusion:
+        return Confusion(self.classes).add(truth.labels, predicted.labels)
 
-    def scores(self, cases: Sequence[Confusion]) -> dict[str, Any]:
+    def scores(self, cases: Sequence[Confusion], groups: Sequence[str] = ()) -> dict[str, Any]:
         total = sum(cases[1:], cases[0]) if cases else None
         scores = {"miou": total and total.miou, "per_class": total and total.per_class()}
         if not self.by_case:
@@ -124,4 +206,4 @@ class ClassObjective:
     def curves(self, scores: dict[str, Any]) -> dict[str, float]:
         key, name = ("case_dice", "dice") if self.by_case else ("iou", "iou")
         each = {f"{name}/{row['name']}": row[key] for row in scores["per_class"] if row[key] is not None}
-        return {self.main_score: scores[self.main_score], "miou": scores["miou"], **each}
+        return {self.leading[0]: scores[self.leading[0]], "miou": scores["miou"], **each}

@@ -77,13 +77,19 @@ class BaseModel:
         return size[0] if size else None
 
     def load(
-        self, bands: int, outputs: Sequence[str], stride: int, widths: Sequence[int], neighbours: int = 0
+        self,
+        bands: int,
+        outputs: Sequence[str],
+        stride: int,
+        widths: Sequence[int],
+        neighbours: int = 0,
+        context: bool = False,
     ) -> Network:
         """A network of flat images. New layers follow torch's global seed."""
         with quiet_transformers():
             if self.kind != "head":
                 return self._smp(bands, len(outputs)) if self.kind == "smp" else self._transformers(outputs)
-            network = HeadNetwork(self._backbone(), bands, len(outputs), stride, widths, neighbours)
+            network = HeadNetwork(self._backbone(), bands, len(outputs), stride, widths, neighbours, context)
             if self.pretrained and not self.name.startswith(_WITH_IMAGENET_MEANS):
                 network.encoder.as_photo = PhotoLayer(*normalisation(load_processor(self.name)))
             return network

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +30,12 @@ MIRRORED = {"all": (True, True, True), "mirror": (False, False, True), "none": (
 
 class Crops(NamedTuple):
     pixels: Tensor  # [B, bands, crop, crop]
-    targets: Tensor  # [B, crop, crop]
+    targets: Tensor  # [B, channels, crop, crop]
     features: Tensor | None = None  # [B, width, crop / stride, crop / stride]
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (self.pixels,) if self.features is None else (self.pixels, self.features)
 
 
 class CropSampler:
@@ -48,14 +54,27 @@ class CropSampler:
         self._tile_odds = np.cumsum([sum(tile.pixels.values()) for tile in store.tiles], dtype=float)
 
     def batch(self, rng: np.random.Generator) -> Crops:
-        crops = [self._flipped(self._crop(rng), rng) for _ in range(self._plan.batch_size)]
-        pixels, targets, *features = (torch.cat(part).permute(0, 3, 1, 2) for part in zip(*crops, strict=True))
-        return Crops(
-            self._relit(pixels.float(), rng, LIGHT_JITTER), targets[:, 0], *(part.float() for part in features)
+        crops, matrices = zip(
+            *(self._flipped(*self._crop(rng), rng) for _ in range(self._plan.batch_size)), strict=True
         )
+        pixels, targets, *features = (torch.cat(part).permute(0, 3, 1, 2) for part in zip(*crops, strict=True))
+        pixels = self._relit(pixels.float(), rng, LIGHT_JITTER)
+        return Crops(pixels, self._turned(targets, matrices), *(part.float() for part in features))
 
-    def _crop(self, rng: np.random.Generator) -> list[Tensor]:
-        """Crops begin on whole cells, so that the cached features line up with them."""
+    def wholes(self, rng: np.random.Generator) -> Iterator[Crops]:
+        """As much as the network is given at once when it predicts: each tile once, as it is."""
+        for number in rng.permutation(len(self._store.tiles)):
+            pixels, targets, *features = (self._on_device(one).movedim(-1, 1) for one in self._store.tensors(number))
+            yield Crops(pixels.float(), targets, *(part.float() for part in features))
+
+    def _turned(self, targets: Tensor, matrices: Sequence[np.ndarray]) -> Tensor:
+        return self._store.model.objective.turned(targets, torch.from_numpy(np.array(matrices, np.float32)))
+
+    def _crop(self, rng: np.random.Generator) -> tuple[list[Tensor], np.ndarray]:
+        """Crops begin on whole cells, so that the cached features line up with them.
+
+        The matrix takes a step in the tile to one in the crop.
+        """
         number, row, column = self._spot(rng)
         pixels, targets, *features = self._store.tensors(number)
         crop, stride = self._plan.crop, self._plan.stride
@@ -74,8 +93,8 @@ class CropSampler:
                 resize(part.permute(0, 3, 1, 2).float(), [crop, crop], mode).to(part.dtype)
                 for part, mode in zip(parts, modes, strict=True)
             ]
-            return [part.permute(0, 2, 3, 1) for part in resized]
-        return parts
+            parts = [part.permute(0, 2, 3, 1) for part in resized]
+        return parts, np.eye(2) * crop / side
 
     def _spot(self, rng: np.random.Generator) -> tuple[int, ...]:
         """A tile, and a pixel in it that the crop must hold."""
@@ -85,11 +104,16 @@ class CropSampler:
         number = _draw(self._tile_odds, rng)
         return number, *(int(rng.integers(length)) for length in self._store.tiles[number].shape)
 
-    def _flipped(self, parts: list[Tensor], rng: np.random.Generator) -> list[Tensor]:
+    def _flipped(
+        self, parts: list[Tensor], matrix: np.ndarray, rng: np.random.Generator
+    ) -> tuple[list[Tensor], np.ndarray]:
         mirror, upend, transpose = rng.random(3) < 0.5
         axes = [2] * bool(mirror and self._flips != "none") + [1] * bool(upend and self._flips == "all")
         parts = [part.flip(axes) for part in parts] if axes else parts
-        return [part.transpose(1, 2) for part in parts] if transpose and self._flips == "all" else parts
+        matrix = matrix * [[-1 if axis in axes else 1] for axis in (1, 2)]
+        if transpose and self._flips == "all":
+            return [part.transpose(1, 2) for part in parts], matrix[::-1]
+        return parts, matrix
 
     def _relit(self, pixels: Tensor, rng: np.random.Generator, jitter: float) -> Tensor:
         """Contrast, tint and brightness for any number of bands. ColorJitter takes only one or three."""
@@ -109,10 +133,16 @@ class PatchSampler(CropSampler):
     """Crops of volumes. Some are turned and zoomed a little, and the rest keep their voxels as sharp as they are."""
 
     def batch(self, rng: np.random.Generator) -> Crops:
-        pixels, targets = map(torch.cat, zip(*(self._crop(rng) for _ in range(self._plan.batch_size)), strict=True))
-        return Crops(self._relit(pixels, rng, LIGHT_JITTER / 2), targets[:, 0])
+        crops, matrices = zip(*(self._crop(rng) for _ in range(self._plan.batch_size)), strict=True)
+        pixels, targets = map(torch.cat, zip(*crops, strict=True))
+        return Crops(self._relit(pixels, rng, LIGHT_JITTER / 2), self._turned(targets, matrices))
 
-    def _crop(self, rng: np.random.Generator) -> list[Tensor]:
+    def wholes(self, rng: np.random.Generator) -> Iterator[Crops]:
+        voxels = sum(math.prod(tile.shape) for tile in self._store.tiles)
+        for _ in range(math.ceil(voxels / math.prod(self._plan.patch) / self._plan.batch_size)):
+            yield self.batch(rng)
+
+    def _crop(self, rng: np.random.Generator) -> tuple[list[Tensor], np.ndarray]:
         number, *spot = self._spot(rng)
         pixels, targets = (part.movedim(-1, 1) for part in self._store.tensors(number))
         size, lengths = np.array(self._plan.patch), np.array(pixels.shape[2:])
@@ -123,7 +153,8 @@ class PatchSampler(CropSampler):
         mirrored = (rng.random(3) < 0.5) & MIRRORED[self._flips]
         share = np.clip(FEW_VOLUMES / len(self._store.tiles), *WARPED)
         matrix = (self._turn(rng) if rng.random() < share else np.eye(3)) * np.where(mirrored, -1, 1)
-        return [self._on_device(part) for part in warped(pixels, targets, centre, matrix, self._plan.patch)]
+        parts = warped(pixels, targets, centre, matrix, self._plan.patch)
+        return [self._on_device(part) for part in parts], np.linalg.inv(matrix)
 
     def _turn(self, rng: np.random.Generator) -> np.ndarray:
         """Thick slices turn and zoom only in their own plane."""

@@ -17,6 +17,7 @@ from segtui.data.dataset import Dataset, Sample, Slice
 from segtui.data.rasters.header import Window
 from segtui.data.volume import Grid
 from segtui.models.preprocessing import Preprocessing
+from segtui.training.semantic.object_survey import ObjectSurvey
 from segtui.training.semantic.order import rare_classes_first
 
 SMALLEST_SIDE, USUAL_SIDE = 224, 512  # pretrained encoders have seen whole scenes between these sizes
@@ -76,6 +77,7 @@ class Plan:
     batch_size: int
     lr: float
     pixels_in_time: float  # how many, after scaling, can be encoded in their share of the time
+    context: bool = False  # the head's cells look at those around them
 
     # For volumes.
     grid: Grid | None = None
@@ -136,7 +138,15 @@ def choose_flips(wish: str, classes: Sequence[Class], grid: Grid | None) -> str:
     return "none" if any(pair <= words for pair in _SIDES) else "all"
 
 
-def make_plan(samples: Sequence[Slice], held_out: int, kind: str, device: str, seconds: float, wishes: Wishes) -> Plan:
+def make_plan(
+    samples: Sequence[Slice],
+    held_out: int,
+    kind: str,
+    device: str,
+    seconds: float,
+    wishes: Wishes,
+    objects: ObjectSurvey | None = None,
+) -> Plan:
     """For flat images. `seconds` is the time to train, times the number of cores or GPUs."""
     recipe = _RECIPES[device]
     sides = sorted(math.sqrt(math.prod(sample.shape)) for sample in samples)

@@ -6,7 +6,7 @@ import hashlib
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ import torch
 from torch import Tensor
 
 from segtui.data.dataset import Case, Sample
+from segtui.data.prediction import Prediction
 from segtui.inference.tiling import Tiles
 from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.semantic.model import SemanticModel
-from segtui.models.semantic.objective import Place
+from segtui.models.semantic.objective import Place, Truth
 
 HELD_OUT_ROOM = 0.5  # of the cache, at most: the rest is for the training images
 
@@ -25,8 +26,8 @@ HELD_OUT_ROOM = 0.5  # of the cache, at most: the rest is for the training image
 @dataclass(frozen=True)
 class Scored:
     sample: Sample
-    truth: np.ndarray
-    predicted: np.ndarray
+    truth: Truth
+    predicted: Prediction
     score: float | None  # the objective's main one
 
 
@@ -38,26 +39,30 @@ def score(
     objective, losses = model.objective, []
     cases: dict[Case, Any] = {}
     for sample in samples:
-        truth = sample.read_labels()
+        truth = Truth.of(sample, objective)
         predicted, loss = _predict(model, sample, truth)
         counts = objective.count(truth, predicted)
         cases[sample.case] = cases[sample.case] + counts if sample.case in cases else counts
         if sample.pixels:
             losses.append(loss)
         if each:
-            each(Scored(sample, truth, predicted, objective.scores([counts])[objective.main_score]))
-    return objective.scores(list(cases.values())), statistics.fmean(losses) if losses else None
+            each(Scored(sample, truth, predicted, objective.scores([counts])[objective.leading[0]]))
+    return objective.scores(list(cases.values()), [case.group for case in cases]), statistics.fmean(
+        losses
+    ) if losses else None
 
 
-def _predict(model: SemanticModel, sample: Sample, truth: np.ndarray) -> tuple[np.ndarray, float]:
-    objective, sums = model.objective, []
+def _predict(model: SemanticModel, sample: Sample, truth: Truth) -> tuple[Prediction, float]:
+    objective, tiles, sums = model.objective, Tiles.of(model, sample), []
 
     def add_loss(place: Place, outputs: Tensor) -> None:
-        targets = torch.from_numpy(objective.targets(truth[place])).to(outputs.device)
+        numbers = None if truth.numbers is None else truth.numbers[place]
+        targets = torch.from_numpy(objective.targets(truth.labels[place], numbers, tiles.scales)).to(outputs.device)
         sums.append(objective.loss_sums(outputs[None], targets[None]))
 
-    labels = Tiles.of(model, sample).predict(confidence=False, on_outputs=add_loss).labels
-    return labels.astype(np.int16, copy=False), float(objective.loss(torch.stack(sums).sum(0)))
+    found = tiles.predict(confidence=False, on_outputs=add_loss)
+    found = replace(found, labels=found.labels.astype(np.int16, copy=False))
+    return found, float(objective.loss(torch.stack(sums).sum(0)))
 
 
 class CachedEncoder:

@@ -69,12 +69,26 @@ class SemanticSteps:
         if not self._trained.training:
             self._trained.train()
         self.optimizer.zero_grad()
-        inputs = (batch.pixels,) if batch.features is None else (batch.pixels, batch.features)
         with autocast(self._precision, self._device):
-            outputs = self._forward(*inputs)
+            outputs = self._forward(*batch.inputs)
         loss = self.model.objective.loss(self.model.objective.loss_sums(outputs, batch.targets))
         self.scaler.scale(loss).backward()
         return loss.detach(), len(batch.pixels)
+
+    @torch.no_grad()
+    def fit(self, pixels: int) -> None:
+        """Lets the objective choose its thresholds for the present weights, on about so many training pixels."""
+
+        def examples(left: int) -> Iterator[tuple[Tensor, Tensor]]:
+            for batch in self._sampler.wholes(np.random.default_rng(self._seeds)):
+                with autocast(self._precision, self._device):
+                    outputs = self._trained(*batch.inputs)
+                yield from zip(outputs.float(), batch.targets, strict=True)
+                if (left := left - batch.pixels[:, 0].numel()) <= 0:
+                    return
+
+        self._trained.eval()
+        self.model.objective.fit(examples(pixels))
 
     def update(self, share: float) -> None:
         self.optimizer.param_groups[0]["lr"] = self._lr * rate_factor(share)

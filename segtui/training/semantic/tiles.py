@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import math
@@ -15,11 +16,13 @@ from torch.nn import functional
 
 from segtui.data.classes import IGNORE, background_ids
 from segtui.data.dataset import Sample
+from segtui.data.volume import within_box
 from segtui.inference.tiling import Extent, Tiles
 from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.precision import autocast, choose_precision
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, pad_to_multiple
+from segtui.models.semantic.objective import Truth
 from segtui.training.semantic.plan import Plan
 from segtui.training.semantic.warps import warped
 
@@ -65,6 +68,7 @@ class TileStore:
         self.found = 0  # tiles with labels in the images that were cut, whether or not they were added
         self.model, self.plan, self.cache, self.seed, self._rereads = model, plan, cache, seed, rereads
         self._keys: list[str] = []
+        self._numbers = functools.lru_cache(1)(self._read_numbers)  # the tiles of an image come one after another
 
     def cut(self, sample: Sample, most: int | None) -> list[Tile]:
         """The tiles that have labels. If there are more than `most`, those with the image's rarer classes are kept."""
@@ -125,6 +129,9 @@ class TileStore:
         steps = preprocessing.intensity, preprocessing.grid
         return hashlib.sha256(repr((source, steps, sizes)).encode()).hexdigest()[:32]
 
+    def _read_numbers(self, sample: Sample) -> np.ndarray | None:
+        return Truth.of(sample, self.model.objective).numbers if self.model.objective.task == "objects" else None
+
     @torch.no_grad()
     def _prepare(self, tile: Tile) -> list[Tensor]:
         """A flat one is padded to whole cells and to at least one crop. The padding has no labels."""
@@ -133,7 +140,9 @@ class TileStore:
         pixels, labels = image.pixels(tile.place), image.labels(tile.sample.read_labels, tile.place)
         if tile.view:
             pixels, labels = tile.view.of(pixels, labels)
-        targets = torch.from_numpy(self.model.objective.targets(labels))[None, None]
+        numbers = self._numbers(tile.sample)
+        own = None if numbers is None else image.labels(lambda box: numbers[within_box(box)], tile.place)
+        targets = torch.from_numpy(self.model.objective.targets(labels, own))[None]
         if self.plan.patch:
             return [pixels.half(), targets]
         pixels = pad_to_multiple(pixels, stride)

@@ -13,7 +13,7 @@ from segtui.data.classes import IGNORE
 
 
 def warped(pixels: Tensor, labels: Tensor, centre: np.ndarray, matrix: np.ndarray, size: Sequence[int]) -> list[Tensor]:
-    """float32 [1, channels, *size] and int16 [1, 1, *size], from the like of any size, about the place `centre`.
+    """float32 [1, channels, *size] and int16 [1, targets, *size], from the like of any size, about the place `centre`.
 
     `matrix` takes a step in the result to one in the source. Beyond its border, pixels repeat and labels are IGNORE.
     """

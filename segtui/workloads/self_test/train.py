@@ -105,7 +105,7 @@ def check(session: Session) -> None:
         with autocast(precision, device):
             features = network.encoder(crops.pixels) if crops.features is None else crops.features
             logits = plain_head(crops.pixels, features)
-        _plain_loss(logits, crops.targets).backward()
+        _plain_loss(logits, crops.targets[:, 0]).backward()
         return _gradients(plain_head)
 
     session.compare("train", "Gradients", ours, plain)

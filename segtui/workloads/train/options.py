@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -13,7 +13,13 @@ AUTO = "auto"
 
 
 class TrainOptions(LabelOptions):
+    stored_defaults: ClassVar[dict[str, Any]] = LabelOptions.stored_defaults | {"task": "classes"}
+
     val_fraction: float = Field(0.2, ge=0, lt=1, description="The share of images held out when the data has none.")
+    task: Literal["auto", "classes", "objects"] = Field(
+        "auto",
+        description="Learn a class for each pixel, or objects too. auto is objects if the labels tell them apart.",
+    )
     model: ModelName = Field(
         AUTO,
         min_length=1,

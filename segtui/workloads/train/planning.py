@@ -19,12 +19,14 @@ from segtui.models.embedding_cache import EmbeddingCache, fingerprint
 from segtui.models.precision import choose_precision, is_native
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, Network, TransformersNetwork, VolumeNetwork
-from segtui.models.semantic.objective import Objective
+from segtui.models.semantic.objective import ClassObjective, Objective
+from segtui.models.semantic.objects.objective import ObjectObjective
 from segtui.models.semantic.pretrained import UNET_3D, USUAL_ENCODER, BaseModel
 from segtui.record.storage.files import read_json, write_json
 from segtui.training.cache import open_cache
 from segtui.training.checkpoints import ResumeFile
 from segtui.training.ranks import Ranks
+from segtui.training.semantic.object_survey import ObjectSurvey
 from segtui.training.semantic.plan import Plan, Wishes, make_plan
 from segtui.training.semantic.volume_plan import choose_grid, plan_volumes
 from segtui.worker.job import Job
@@ -71,14 +73,31 @@ def record_plan(folder: Path, plan: Plan, selection: Selection, choices: dict[st
     )
 
 
+def choose_objective(dataset: Dataset, objects: ObjectSurvey | None, grid: Grid | None) -> Objective:
+    if objects is None:
+        return ClassObjective(dataset.classes, by_case=grid is not None)
+    voxel = tuple(round(side / min(grid.voxel), 3) for side in grid.voxel) if grid else (1.0, 1.0)
+    return ObjectObjective(dataset.classes, objects.countable, objects.underlying, voxel)
+
+
 def plan_grid(
-    splits: Splits, model: str, scale: float | None, budget: Budget, device: str, ranks: Ranks
+    splits: Splits,
+    objects: ObjectSurvey | None,
+    model: str,
+    wishes: Wishes,
+    budget: Budget,
+    device: torch.device,
+    ranks: Ranks,
 ) -> Grid | None:
     """None unless the cases are volumes."""
     train, val = splits.cases
     if (odd := not_a_volume([*train, *val])) is None:
-        in_3d, seconds = None if model == AUTO else model == UNET_3D, _work_s(budget, device, ranks)
-        return ranks.gather(choose_grid(train, in_3d, device, seconds, scale, val), Grid)[0]
+        if objects and model not in (AUTO, UNET_3D):
+            message = f"The labels number objects in 3D, but {model} sees one slice at a time."
+            raise InputError(message, "Leave model out, or set task=classes.")
+        in_3d = None if model == AUTO and not objects else model in (AUTO, UNET_3D)
+        grid = choose_grid(train, in_3d, device.type, _work_s(budget, device.type, ranks), wishes.scale, val)
+        return ranks.gather(grid, Grid)[0]
     # Flat images are not turned, so a scan among them could have its sides swapped.
     if model == UNET_3D or any(case.raster.is_stack and case.geometry.orientation for case in (*train, *val)):
         why = f"{UNET_3D} learns from volumes" if model == UNET_3D else "Scans are learnt as volumes"
@@ -95,21 +114,23 @@ def find_base(model: str, grid: Grid | None, pretrained: bool) -> BaseModel:
 
 def choose_plan(
     splits: Splits,
+    objects: ObjectSurvey | None,
     grid: Grid | None,
     base: BaseModel,
     outputs: int,
     wishes: Wishes,
     budget: Budget,
-    device: str,
+    device: torch.device,
     gpu_bytes: float,
     ranks: Ranks,
 ) -> Plan:
-    seconds, wishes = _work_s(budget, device, ranks), replace(wishes, crop=wishes.crop or base.fixed_side)
+    seconds, wishes = _work_s(budget, device.type, ranks), replace(wishes, crop=wishes.crop or base.fixed_side)
     if grid:
-        plan = plan_volumes(splits.train, len(splits.val), grid, base.kind, device, seconds, wishes)
+        plan = plan_volumes(splits.train, len(splits.val), grid, base.kind, device.type, seconds, wishes)
     else:
-        plan = make_plan(cast("list[Slice]", splits.train), len(splits.val), base.kind, device, seconds, wishes)
-    if device == "cuda" and not wishes.batch_size:
+        flat = cast("list[Slice]", splits.train)
+        plan = make_plan(flat, len(splits.val), base.kind, device.type, seconds, wishes, objects)
+    if device.type == "cuda" and not wishes.batch_size:
         plan = plan.within(STEP_GPU_SHARE * gpu_bytes, outputs)
     return ranks.gather(replace(plan, tile=plan.crop) if base.fixed_side else plan, Plan)[0]
 
@@ -135,7 +156,8 @@ def build_model(
     if plan.patch:
         network: Network = VolumeNetwork(channels, len(objective.outputs), plan.widths, plan.strides)
     else:
-        network = base.load(channels, objective.outputs, plan.stride, plan.widths, preprocessing.neighbours or 0)
+        neighbours = preprocessing.neighbours or 0
+        network = base.load(channels, objective.outputs, plan.stride, plan.widths, neighbours, plan.context)
     if bands > 3 and isinstance(network, TransformersNetwork):
         report.warn("bands", f"This model sees only the first 3 of the {bands} bands. Choose them with bands.")
     network.to(device, memory_format=network.layout).eval()

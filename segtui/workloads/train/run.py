@@ -26,8 +26,8 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
 
     # Read, before torch is imported, so that what is wrong with the data is named at once.
     splits = split(open_dataset(options, report), options.val_fraction, seed, report)
+    objects = splits.objects(options.task)
     report.phase("import torch")
-    from segtui.models.semantic.objective import ClassObjective
     from segtui.training.checkpoints import finished_results
     from segtui.training.ranks import join_ranks
     from segtui.training.semantic import crops, steps, tiles
@@ -40,17 +40,15 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
     with join_ranks(job) as ranks:
         # Plan. A resume keeps what the first attempt chose, whatever its own device or speed.
         plan, earlier = planning.read_plan(folder, ranks)
-        grid = (
-            plan.grid if plan else planning.plan_grid(splits, options.model, wishes.scale, budget, device.type, ranks)
-        )
-        splits, objective = splits.on(grid, report), ClassObjective(dataset.classes, by_case=grid is not None)
+        grid = plan.grid if plan else planning.plan_grid(splits, objects, options.model, wishes, budget, device, ranks)
+        splits, objective = splits.on(grid, report), planning.choose_objective(dataset, objects, grid)
         precision = planning.set_up_device(device, options.precision, budget, grid)
         base = planning.find_base(options.model, grid, options.weights == "pretrained")
         room, outputs = planning.gpu_room(job, free=not budget.epochs), len(objective.outputs)  # free would not repeat
-        plan = plan or planning.choose_plan(splits, grid, base, outputs, wishes, budget, device.type, room, ranks)
+        plan = plan or planning.choose_plan(splits, objects, grid, base, outputs, wishes, budget, device, room, ranks)
         flips = choose_flips(options.flips, dataset.classes, grid)
         print(f"intensity: {dataset.scaling}", flush=True)
-        print(f"chosen: {base.name}, {plan.describe()}, flips {flips}, {precision}", flush=True)
+        print(f"chosen: {objective.task}, {base.name}, {plan.describe()}, flips {flips}, {precision}", flush=True)
         model = planning.build_model(base, objective, plan, dataset, seed, device, report)
 
         # Preprocess. In a timed sweep, features that one run left would give the later ones more time to train.
@@ -61,7 +59,13 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
         chosen, held_out, digests = selection.select_and_encode(store, splits, budget, began, earlier, ranks, report)
         if ranks.leads:
             planning.record_plan(folder, plan, chosen, {"model": base.name, "flips": flips}, report)
-            report.results(groups=splits.groups, scaling=dataset.scaling, precision=precision, cache=cache.counts())
+            report.results(
+                task=objective.task,
+                groups=splits.groups,
+                scaling=dataset.scaling,
+                precision=precision,
+                cache=cache.counts(),
+            )
 
         # Learn, score the held-out images now and then, and save the best weights and the last.
         model, per_epoch = replace(model, trained_on=digests), plan.steps_per_epoch(chosen.pixels, ranks.count)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from segtui.data.dataset import Case, Dataset, Sample, Slice, class_pixels, hold_out
 from segtui.data.dataset.checks import why_untrainable
-from segtui.data.dataset.volumes import samples_of
+from segtui.data.dataset.volumes import not_a_volume, samples_of
 from segtui.data.volume import Grid, Volume
 from segtui.errors import InputError
+from segtui.training.semantic.object_survey import ObjectSurvey, check_numbers_hold_through
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
 
@@ -39,6 +40,21 @@ class Splits:
             message = "The scans have no usable orientation, so their axes are taken as they are stored."
             report.warn("no-orientation", f"{message} Mend their headers, unless all scans will be stored alike.")
         return new
+
+    def objects(self, task: str) -> ObjectSurvey | None:
+        """None if only classes are to be learnt."""
+        train, val = self.cases
+        survey = None if task == "classes" else ObjectSurvey.of(train, self.dataset.classes)
+        if survey and val and val[0].slices[0].read_instances() is None:
+            survey = None
+        if task == "objects" and not survey:
+            raise InputError(
+                "task=objects needs labels that tell objects apart, and these give only classes.",
+                "If each value of the masks is one object, set mask_values=objects.",
+            )
+        if survey and not_a_volume([*train, *val]) is None:
+            check_numbers_hold_through(max(train, key=lambda case: sum(one.objects for one in case.counts)))
+        return survey
 
     @property
     def cases(self) -> list[list[Case]]:

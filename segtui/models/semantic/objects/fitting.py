@@ -1,0 +1,112 @@
+"""Fits `Rules` to a network's fragments of labelled images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import optimize, sparse
+from scipy.special import expit
+
+from segtui.models.semantic.objects.regions import Regions
+from segtui.models.semantic.objects.rules import APART, LEAST_SCORE, REAL, TOUCHING, Rules, object_terms
+
+Terms = dict[str, np.ndarray]
+
+_PULL = 0.1  # of each weight towards its first value, in examples
+_SHIFTS = (0, -0.5, 0.5, -1, 1, 2)  # of the odds at which two regions are joined
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """Fragments, and the true objects. Of those, number 0 is the background and number 1 what has no label."""
+
+    fragments: Regions
+    shared: sparse.csr_array  # [fragments, true objects], in pixels
+    areas: np.ndarray  # of the true objects
+    classes: np.ndarray
+
+    @classmethod
+    def of(cls, fragments: Regions, numbers: np.ndarray, true: np.ndarray, classes: np.ndarray) -> Example:
+        """From maps of the fragments' numbers, the true objects' own from 1, and the true classes."""
+        true = np.where(true > 0, true + 1, classes < 0).ravel()
+        areas, inside = np.bincount(true, minlength=2), numbers.ravel() > 0
+        own, shape = np.full(len(areas), -1), (len(fragments.areas), len(areas))
+        own[true] = classes.ravel()
+        shared = sparse.coo_array((np.ones(inside.sum()), (numbers.ravel()[inside], true[inside])), shape)
+        return cls(fragments, shared.tocsr(), areas, own)
+
+    def owners(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For regions that are made of the fragments so numbered: the true object with most of each, and how much."""
+        members = sparse.csr_array((np.ones(len(numbers)), (numbers, np.arange(len(numbers)))))
+        shared = (members @ self.shared).tocoo()
+        owners, most, order = np.zeros(shared.shape[0], int), np.zeros(shared.shape[0]), np.argsort(shared.data)
+        owners[shared.row[order]], most[shared.row[order]] = shared.col[order], shared.data[order]
+        return owners, most
+
+
+def fit_rules(examples: Sequence[Example]) -> Rules:
+    rules = Rules()
+    for _ in range(2):  # which pairs come up depends on the rules
+        terms, same, weights, touching = _concatenated([row for one in examples for row in _pairs(one, rules)])
+        rules = Rules(
+            _fitted(TOUCHING, terms, same, weights * touching), _fitted(APART, terms, same, weights * ~touching)
+        )
+    tried = [_with_scores(_shifted(rules, shift), examples) for shift in _SHIFTS]
+    return max(tried, key=lambda one: one[1])[0]
+
+
+def _pairs(example: Example, rules: Rules) -> list[tuple[Terms, np.ndarray, np.ndarray, np.ndarray]]:
+    """Those that come up when only right joins are made. Each counts as the share of an object that depends on it."""
+    rows = []
+
+    def veto(regions: Regions, numbers: np.ndarray, terms: Terms) -> np.ndarray:
+        owners, most = (one[regions.ends] for one in example.owners(numbers))
+        weights = (most / example.areas[owners].clip(min=1)).min(0) * (owners > 1).all(0)
+        rows.append((terms, owners[0] == owners[1], weights, regions.borders[:, 0] > 0))
+        return owners[0] != owners[1]
+
+    rules.join(example.fragments, veto)
+    return [(terms, same, weights * 3 / len(rows), touching) for terms, same, weights, touching in rows]
+
+
+def _shifted(rules: Rules, shift: float) -> Rules:
+    return replace(rules, touching=rules.touching | {"base": rules.touching["base"] + shift})
+
+
+def _with_scores(rules: Rules, examples: Sequence[Example]) -> tuple[Rules, float]:
+    """With the weights and the threshold that tell real objects from false ones, and the F1 that they reach."""
+    rows = []
+    for example in examples:
+        objects, numbers = rules.join(example.fragments)
+        owners, most = example.owners(numbers)
+        real = (owners > 1) & (3 * most >= objects.areas + example.areas[owners])
+        counted = (owners != 1) & (objects.areas > 0)
+        rows.append((object_terms(objects), real & (objects.classes == example.classes[owners]), counted))
+    terms, real, counted = _concatenated(rows)
+    weights = _fitted(REAL, terms, real, counted)
+    scores = expit(sum(weight * terms[name] for name, weight in weights.items()))
+    true = sum(np.count_nonzero(one.areas[2:]) for one in examples)
+    thresholds = np.linspace(LEAST_SCORE, 0.5, 6)
+    kept = (scores >= thresholds[:, None]) & counted
+    f1 = 2 * (kept & real).sum(1) / (kept.sum(1) + true).clip(min=1)
+    # For true chances, the best threshold is half the best F1. That is steadier than the best of those tried.
+    return replace(rules, real=weights, least_score=max(float(f1.max()) / 2, LEAST_SCORE)), float(f1.max())
+
+
+def _concatenated(rows: Sequence[tuple]) -> tuple:
+    terms, *others = zip(*rows, strict=True)
+    return {name: np.concatenate([one[name] for one in terms]) for name in terms[0]}, *map(np.concatenate, others)
+
+
+def _fitted(first: dict[str, float], terms: Terms, truth: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    used, start = weights > 0, np.array(list(first.values()))
+    table, truth, weights = np.stack([terms[name][used] for name in first], 1), truth[used], weights[used]
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        odds, moved = table @ values, values - start
+        total = (weights * (np.logaddexp(0, odds) - truth * odds)).sum() + _PULL * moved @ moved / 2
+        return total, weights * (expit(odds) - truth) @ table + _PULL * moved
+
+    return dict(zip(first, optimize.minimize(loss, start, jac=True).x.round(4).tolist(), strict=True))

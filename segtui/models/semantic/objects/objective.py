@@ -1,0 +1,159 @@
+"""Objects with their classes. The network gives a logit for each class, and then the `Cues`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from segtui.data.classes import Class
+from segtui.data.instances import Instances
+from segtui.data.prediction import Prediction
+from segtui.data.rle import RunMask
+from segtui.metrics.confusion import Confusion
+from segtui.metrics.objects import ObjectCounts, object_scores, object_scores_by_class
+from segtui.models.semantic.objective import ClassMap, ClassObjective, Place, Truth
+from segtui.models.semantic.objects.cues import Cues, cue_loss, cue_sums, cue_targets, turned
+from segtui.models.semantic.objects.fitting import Example, fit_rules
+from segtui.models.semantic.objects.fragments import Fragments
+from segtui.models.semantic.objects.rules import Rules
+
+_CUE_SUMS = 5
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Of one case. Its objects are counted in each of its samples."""
+
+    pixels: Confusion
+    objects: tuple[ObjectCounts, ...]
+
+    def __add__(self, other: Counts) -> Counts:
+        return Counts(self.pixels + other.pixels, self.objects + other.objects)
+
+
+@dataclass
+class ObjectObjective:
+    classes: tuple[Class, ...]
+    countable: tuple[int, ...]  # the ids of the classes that come as objects, as cars do and the sky does not
+    underlying: tuple[int, ...] = ()  # of those whose labels go on beneath other objects, as a wall's under its windows
+    voxel: tuple[float, ...] = (1.0, 1.0)  # the proportions of the network's pixels
+    rules: Rules = field(default_factory=Rules)
+
+    task, main_title = "objects", "object F1"
+    leading: Sequence[str] = field(default=("object_f1", "count_error", "mask_ap"), init=False)
+    graph_outputs: Sequence[str] = field(default=("labels", "probabilities", "cues"), init=False)
+
+    def __post_init__(self) -> None:
+        self._of_classes = ClassObjective(self.classes, by_case=len(self.voxel) == 3)
+        self.outputs: Sequence[str] = [*self._of_classes.outputs, *Cues.names(len(self.voxel))]
+
+    @classmethod
+    def from_json(cls, classes: tuple[Class, ...], stored: Mapping[str, Any]) -> ObjectObjective:
+        settings = (tuple(stored[key]) for key in ("countable", "underlying", "voxel"))
+        return cls(classes, *settings, rules=Rules(**stored["rules"]))
+
+    def to_json(self) -> dict[str, Any]:
+        settings = {key: getattr(self, key) for key in ("countable", "underlying", "voxel")}
+        return {"objects": settings | {"rules": self.fitted}}
+
+    @property
+    def fitted(self) -> dict[str, Any]:
+        return asdict(self.rules)
+
+    @fitted.setter
+    def fitted(self, stored: dict[str, Any]) -> None:
+        self.rules = Rules(**stored)
+
+    def targets(
+        self, labels: np.ndarray, numbers: np.ndarray | None = None, scales: Sequence[float] = ()
+    ) -> np.ndarray:
+        assert numbers is not None
+        cues = cue_targets(numbers, self.voxel, scales or [1] * labels.ndim)
+        return np.concatenate([self._of_classes.targets(labels), cues])
+
+    def turned(self, targets: Tensor, matrices: Tensor) -> Tensor:
+        return turned(targets, matrices)
+
+    def loss_sums(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        of_classes = self._of_classes.loss_sums(outputs[:, : len(self.classes)], targets)
+        return torch.cat([of_classes.flatten(), cue_sums(outputs, targets)])
+
+    def loss(self, sums: Tensor) -> Tensor:
+        return self._of_classes.loss(sums[:-_CUE_SUMS].view(-1, len(self.classes))) + cue_loss(sums[-_CUE_SUMS:])
+
+    def fit(self, examples: Iterable[tuple[Tensor, Tensor]]) -> None:
+        self.rules = fit_rules([self._example(*one) for one in examples])
+
+    def _example(self, outputs: Tensor, targets: Tensor) -> Example:
+        shape, (classes, numbers) = tuple(outputs.shape[1:]), targets[:2].cpu().numpy()
+        _, fragments = self._read([(tuple(slice(0, side) for side in shape), outputs)], shape, [1] * len(shape), False)
+        # Pixels of a countable class that are in no object are a crowd.
+        crowded = np.isin(classes, self._countable_places) & (numbers <= 0)
+        return Example.of(fragments.regions(), fragments.numbers, numbers, np.where(crowded, -1, classes))
+
+    def decode(
+        self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, ...], scales: Sequence[float], confidence: bool
+    ) -> Prediction:
+        """The objects are listed from the top down."""
+        prediction, fragments = self._read(parts, shape, scales, confidence)
+        objects, of_fragments = self.rules.join(fragments.regions())
+        scores = self.rules.scores(objects)
+        kept = np.flatnonzero((scores >= self.rules.least_score) & (objects.areas > 0))
+        kept = kept[np.argsort(objects.means.place[kept, 0], kind="stable")]
+        listed = np.zeros(len(scores), np.int32)
+        listed[kept] = np.arange(1, len(kept) + 1)
+        numbers = fragments.finished(
+            listed[of_fragments], lambda rows: np.isin(prediction.labels[rows], self.countable)
+        )
+        del fragments
+        masks, ids = Instances.of_labels(numbers).masks, np.array([one.id for one in self.classes])
+        found = Instances.of_masks(masks, shape, ids[objects.classes[kept]], scores[kept])
+        return replace(prediction, instances=replace(found, masks=tuple(self._filled(found))))
+
+    def _read(
+        self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, ...], scales: Sequence[float], confidence: bool
+    ) -> tuple[Prediction, Fragments]:
+        class_map, fragments = ClassMap(self.classes, shape, confidence), Fragments(shape, scales)
+        countable = torch.full((len(self.classes),), -1)
+        countable[self._countable_places] = torch.tensor(self._countable_places)
+        for place, outputs in parts:
+            winners, sure = class_map.add(place, outputs[: len(self.classes)])
+            fragments.add(place, outputs, countable.to(winners.device)[winners], sure)
+        return class_map.prediction(), fragments
+
+    @property
+    def _countable_places(self) -> list[int]:
+        return [place for place, one in enumerate(self.classes) if one.id in self.countable]
+
+    def _filled(self, found: Instances) -> Iterator[RunMask]:
+        for mask, class_id in zip(found.masks, found.class_ids.tolist(), strict=True):
+            if class_id in self.underlying:
+                box, pixels = mask.cropped()
+                mask = RunMask.from_array(ndimage.binary_fill_holes(pixels), [side.start for side in box], mask.shape)
+            yield mask
+
+    def decode_in_graph(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        cues = Cues.of_outputs(outputs)
+        plain = torch.cat([cues.depth.sigmoid(), cues.contact.sigmoid(), cues.way], 1)
+        return *self._of_classes.decode_in_graph(outputs[:, : len(self.classes)]), plain
+
+    def count(self, truth: Truth, predicted: Prediction) -> Counts:
+        assert truth.instances is not None and predicted.instances is not None
+        objects = ObjectCounts.of(truth.instances, predicted.instances, truth.labels)
+        return Counts(self._of_classes.count(truth, predicted), (objects,))
+
+    def scores(self, cases: Sequence[Counts], groups: Sequence[str] = ()) -> dict[str, Any]:
+        counts = [one for case in cases for one in case.objects]
+        each = [group for group, case in zip(groups, cases, strict=False) for _ in case.objects]
+        scores, by_class = self._of_classes.scores([case.pixels for case in cases]), object_scores_by_class(counts)
+        rows = scores["per_class"] and [row | by_class.get(row["id"], {}) for row in scores["per_class"]]
+        return {**object_scores(counts, each or None), **scores, "per_class": rows}
+
+    def curves(self, scores: dict[str, Any]) -> dict[str, float]:
+        return {key: scores[key] for key in self.leading if scores[key] is not None} | self._of_classes.curves(scores)
