@@ -6,19 +6,19 @@ They are the same every time. `people` is written as COCO, and the others as num
 from __future__ import annotations
 
 import argparse
-import json
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import tifffile
 from PIL import Image, ImageDraw
-from pycocotools import mask as coco_mask
 from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from benchmarks.street_scenes import clouds, draw_street
+from segtui.data.cultures import write_coco
+from segtui.data.instances import Instances
 
 Scene = tuple[np.ndarray, np.ndarray]  # an image, and a number for each of its objects
 SPACING = (1.0, 0.5, 0.5)  # of the volumes, in micrometres
@@ -112,6 +112,15 @@ def draw_blobs(rng: np.random.Generator) -> Scene:
     return _noisy(image + 18, 8, rng), ids
 
 
+def draw_dots(rng: np.random.Generator) -> Scene:
+    """121 plain bright cells, of which some touch. None is cut by the border, so such scenes can lie side by side."""
+    side, lattice = 400, np.indices((11, 11)).reshape(2, -1).T
+    centres = ((lattice + 0.5) * side / 11 + rng.uniform(-7, 7, lattice.shape)).clip(17, side - 17)
+    distances, owners = KDTree(centres).query(np.moveaxis(np.indices((side, side)), 0, -1))
+    depths = distances / rng.uniform(12, 16, len(centres))[owners]
+    return _noisy(20 + (depths < 1) * (200 - 110 * depths**2), 4, rng), ((owners + 1) * (depths < 1)).astype(np.uint8)
+
+
 def _noisy(image: np.ndarray, deviation: float, rng: np.random.Generator) -> np.ndarray:
     return (image + rng.normal(0, deviation, image.shape)).clip(0, 255).astype(np.uint8)
 
@@ -130,18 +139,10 @@ def _write_numbered(folder: Path, scenes: dict[str, Scene]) -> None:
             )
 
 
-def _write_coco(folder: Path, scenes: dict[str, Scene]) -> None:
-    images, annotations = [], []
-    for image_id, (name, (image, ids)) in enumerate(scenes.items(), start=1):
+def _write_people(folder: Path, scenes: dict[str, Scene]) -> None:
+    for name, (image, _) in scenes.items():
         Image.fromarray(image).save(folder / f"{name}.jpg", quality=85)
-        images.append({"id": image_id, "file_name": f"{name}.jpg", "height": ids.shape[0], "width": ids.shape[1]})
-        for number in np.unique(ids[ids > 0]):
-            rle = coco_mask.encode(np.asfortranarray(ids == number, np.uint8))
-            facts = {"area": int(coco_mask.area(rle)), "bbox": coco_mask.toBbox(rle).tolist(), "iscrowd": 0}
-            facts["segmentation"] = rle | {"counts": rle["counts"].decode()}
-            annotations.append({"id": len(annotations) + 1, "image_id": image_id, "category_id": 1, **facts})
-    coco = {"images": images, "annotations": annotations, "categories": [{"id": 1, "name": "person"}]}
-    (folder / "_annotations.coco.json").write_text(json.dumps(coco))
+    write_coco(folder, {f"{name}.jpg": Instances.of_labels(ids) for name, (_, ids) in scenes.items()}, ["person"])
 
 
 KINDS: dict[str, tuple[Callable[[np.random.Generator], Scene], int, int]] = {  # with the size of each split
@@ -149,6 +150,7 @@ KINDS: dict[str, tuple[Callable[[np.random.Generator], Scene], int, int]] = {  #
     "worms": (draw_worms, 40, 15),
     "packed": (draw_packed, 20, 8),
     "blobs3d": (draw_blobs, 12, 4),
+    "dots": (draw_dots, 6, 2),
 }
 
 
@@ -157,7 +159,7 @@ def write_scenes(kind: str, folder: Path) -> None:
     for seed, (split, count) in enumerate(zip(("train", "val"), counts, strict=True)):
         (folder / split).mkdir(parents=True)
         scenes = {f"{split}{number:03}": draw(np.random.default_rng([seed, number])) for number in range(count)}
-        (_write_coco if kind == "people" else _write_numbered)(folder / split, scenes)
+        (_write_people if kind == "people" else _write_numbered)(folder / split, scenes)
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Draws the manual's pictures (docs/images/) from real runs, which it makes in a temporary folder.
 
-    python scripts/pictures.py [--sweep RUN_FOLDER] [--only-scans]
+    python scripts/pictures.py [--sweep RUN_FOLDER] [--only-scans | --only-objects]
 
 It takes a few minutes, and less when it is given a finished sweep to use.
 """
@@ -21,6 +21,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from segtui.data.cultures import write_cultures
 from segtui.data.field import write_field
 from segtui.data.phantoms import write_phantoms
 from segtui.record.storage.folder import RunFolder, runs_folder
@@ -69,7 +70,7 @@ def draw(name: str, title: str, folders: Sequence[RunFolder], size: tuple[int, i
         sys.exit(f"{name}.png would show {private[0].strip()}, which belongs to this machine.")
     picture = Image.open(io.BytesIO(render_png(rows, title, insets))).convert("RGBA")
     picture = picture.resize((WIDTH, picture.height * WIDTH // picture.width), Image.Resampling.LANCZOS)
-    if name != "scans":  # the octree leaves too few greys for a scan
+    if name not in ("scans", "objects"):  # the octree leaves too few shades for a scan or a stain
         picture = picture.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
     picture.save(IMAGES / f"{name}.png", optimize=True)
 
@@ -94,19 +95,28 @@ def draw_scans() -> None:
     draw("scans", "segtui review", [trained], (140, 26), ["2", "t"])
 
 
+def draw_objects() -> None:
+    write_cultures(Path("cells"))
+    trained = run(["train", "cells/labelled", "--set", "train_time=60s"], "ok")
+    draw("objects", "segtui review", [trained], (140, 30), ["2"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sweep", type=lambda text: Path(text).resolve(), metavar="RUN_FOLDER")
-    parser.add_argument("--only-scans", action="store_true")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--only-scans", dest="only", action="store_const", const=draw_scans)
+    only.add_argument("--only-objects", dest="only", action="store_const", const=draw_objects)
     given = parser.parse_args()
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as home:
         path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])  # so `python` is this one
         os.environ |= {"SEGTUI_HOME": home, "XDG_CONFIG_HOME": home, "PATH": path}
         os.chdir(home)
-        if not given.only_scans:
+        if not given.only:
             draw_runs(given.sweep)
-        draw_scans()
+        for draw_page in [given.only] if given.only else [draw_scans, draw_objects]:
+            draw_page()
 
 
 if __name__ == "__main__":
