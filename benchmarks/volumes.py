@@ -7,9 +7,6 @@ preprocessing and prediction are timed apart. The table goes to stderr, and the 
 from __future__ import annotations
 
 import argparse
-import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,14 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Figure, finish, test_data
+from benchmarks.peers import DEFAULT_SECONDS, evaluated, kept, run_peer, table, time_flags
 from benchmarks.predict import segtui
-from segtui.config.workload import KEEP_FREED_MEMORY
 from segtui.record.events.lines import Aggregate
 from segtui.record.events.tail import EventTail
-from segtui.system.machine import usable_cores
 
 TARGETS = {"hippocampus": 0.87, "hearts": 0.88}
-GOOD_DICE, DEFAULT_SECONDS = 0.85, 300
+GOOD_DICE = 0.85
 COLUMNS = {  # the heading and the format of each fact in the table
     "case_dice": ("case_dice", ".3f"),
     "ratio": ("over nnU-Net's", ".2f"),
@@ -50,10 +46,9 @@ def dice_curve(run: Path, launched: float) -> list[tuple[float, float]]:
 
 def train(data: Path, seconds: int) -> dict[str, Any]:
     """The real command, with an empty cache."""
-    flags = [] if seconds == DEFAULT_SECONDS else [f"--set=train_time={seconds}"]
     with tempfile.TemporaryDirectory() as home:
         launched = time.time()
-        run = segtui(Path(home), "train", data, *flags)
+        run = segtui(Path(home), "train", data, *time_flags(seconds))
         wall_s = time.time() - launched
         curve = dice_curve(Path(run["dir"]), launched)
     if not curve:
@@ -72,41 +67,14 @@ def train(data: Path, seconds: int) -> dict[str, Any]:
 
 def nnunet(python: Path, data: Path, seconds: int, mirror: bool) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
-        folder, start = Path(scratch), time.perf_counter()
-        command = [python.absolute(), "-m", "benchmarks.nnunet_peer", data, folder, str(seconds), str(usable_cores())]
-        subprocess.run(
-            command if mirror else [*command, "--no-mirroring"],
-            cwd=Path(__file__).parents[1],
-            env={**KEEP_FREED_MEMORY, **os.environ},  # the allocator's settings that speed up our own training
-            stdout=sys.stderr,
-            check=True,
-        )
-        facts = json.loads((folder / "peer.json").read_bytes()) | {"wall_s": time.perf_counter() - start}
-        flags = [f"--set=predictions={folder / 'masks'}", "--set=split=val", "--set=boundaries=false"]
-        scored = segtui(folder / "home", "evaluate", f"--set=data={data}", *flags)
-    return facts | {"case_dice": scored["results"]["case_dice"], "peak_gb": facts["peak_bytes"] / 1e9}
+        facts = run_peer(python, "nnunet_peer", data, Path(scratch), seconds, *["--no-mirroring"] * (not mirror))
+        return facts | {"case_dice": evaluated(Path(scratch, "masks"), data)["case_dice"]}
 
 
 def kept_nnunet(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
     mirror = not arguments.no_mirroring
-    file = f"{name}-{arguments.time}s-{usable_cores()}-cores{'' if mirror else '-unmirrored'}.json"
-    if arguments.peer and (arguments.peer / file).exists():
-        return json.loads((arguments.peer / file).read_bytes())
-    facts = nnunet(arguments.nnunet, test_data() / name, arguments.time, mirror)
-    if arguments.peer:
-        arguments.peer.mkdir(parents=True, exist_ok=True)
-        (arguments.peer / file).write_text(json.dumps(facts))
-    return facts
-
-
-def table(runs: dict[str, dict[str, Any]]) -> str:
-    rows = [["", *(heading for heading, _ in COLUMNS.values())]]
-    for name, run in runs.items():
-        rows.append(
-            [name, *("n/a" if run.get(key) is None else f"{run[key]:{spec}}" for key, (_, spec) in COLUMNS.items())]
-        )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
+    label = f"{name}-{arguments.time}s{'' if mirror else '-unmirrored'}"
+    return kept(arguments.peer, label, lambda: nnunet(arguments.nnunet, test_data() / name, arguments.time, mirror))
 
 
 def main() -> None:
@@ -136,7 +104,7 @@ def main() -> None:
             peer = runs[f"{name}, nnU-Net"] = kept_nnunet(name, arguments)
             ours["ratio"] = ours["case_dice"] / peer["case_dice"] if peer["case_dice"] else None
             figures.append(Figure(f"{name}: our case_dice less nnU-Net's", ours["case_dice"] - peer["case_dice"], 0))
-    print(table(runs), file=sys.stderr)
+    print(table(runs, COLUMNS), file=sys.stderr)
     finish("volumes", *figures, **runs)
 
 
