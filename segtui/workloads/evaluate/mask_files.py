@@ -21,23 +21,30 @@ from segtui.workloads.evaluate.source import Source
 
 class MaskFiles(Source):
     def __init__(
-        self, files: MaskFolder, dataset: Dataset, samples: Sequence[Slice], options: EvaluateOptions, report: Reporter
+        self,
+        files: MaskFolder,
+        own: tuple[Class, ...],
+        dataset: Dataset,
+        samples: Sequence[Slice],
+        options: EvaluateOptions,
+        report: Reporter,
     ) -> None:
+        """`own` are the classes that the masks' folder names, if it does."""
         self._files, self.missing, self.advice = files, files.missing, files.advice
-        mapping, self.match = dataset.mapping, None
-        if own := own_classes(files.folder):
-            mapping, self.match = ClassMapping(own, {}), match_model(own, dataset, samples, options, report)
+        mapping, self._match = dataset.mapping, None
+        if own:
+            mapping, self._match = ClassMapping(own, {}), match_model(own, dataset, samples, options, report)
         elif options.class_map:
             advice = (
                 f'Save them with the dataset\'s ids, or name them in {OWN_FILE}, as in {{"0": "sky", "1": "road"}}.'
             )
             raise InputError(f"class_map is set, but nothing in {files.folder} names the masks' classes.", advice)
-        self.classes = self.match.classes if self.match else dataset.classes
+        self.classes = self._match.classes if self._match else dataset.classes
         self._masks = PredictedMasks(mapping, files.markings.values(), options.palette)
 
     def predict(self, sample: Slice) -> tuple[Prediction, Sequence[str]]:
         labels, strangers = self._masks.read(self._files.read(sample))
-        return Prediction(self.match.translated(labels) if self.match else labels), strangers
+        return Prediction(self._match.translated(labels) if self._match else labels), strangers
 
 
 def own_classes(masks: Path) -> tuple[Class, ...]:

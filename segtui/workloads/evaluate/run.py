@@ -29,6 +29,7 @@ from segtui.workloads.evaluate.mask_folder import MaskFolder
 from segtui.workloads.evaluate.model import LEAST_SCORE, ModelSource
 from segtui.workloads.evaluate.objects import ObjectTally
 from segtui.workloads.evaluate.options import EvaluateOptions
+from segtui.workloads.evaluate.predict_output import Output, PredictedObjects
 from segtui.workloads.evaluate.results import describe_suspect, results_of, verdict
 from segtui.workloads.evaluate.scores import Scores
 from segtui.workloads.evaluate.source import Source
@@ -44,7 +45,9 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
         check_model(str(options.model))
         options, dataset = open_as_trained(options, report)
     else:
-        dataset = open_dataset(options, report, known=() if _is_coco(path) else own_classes(path))
+        output = Output.at(path)
+        known = () if _is_coco(path) else own_classes(output.root if output else path)
+        dataset = open_dataset(options, report, known=known)
     report.warn("untrainable", "")  # one image, or one class, can still be scored
     split, samples, source, trained_on = _open_source(dataset, options, job)
     seen = seen_cases(dataset, samples, trained_on)
@@ -56,15 +59,10 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     # Images that the model trained on would flatter the scores, so they count only where there are no others.
     apart = seen if any(sample.pixels and sample.case.name not in seen for sample in samples) else ()
     scores = Scores(source.classes, options.boundary_tolerance if options.boundaries else None, in_3d, apart)
-    scores.most_objects = options.max_objects
     report.phase("score", len(samples), "images")
     started, tally = time.perf_counter(), ObjectTally(source, samples, options)
-    truths = ((sample, source.true_labels(sample)) for sample in samples)
-    predictions: Iterator[tuple[Slice, np.ndarray, Prediction | None]]
-    predictions = ((sample, truth, faults.predict(sample, truth)) for sample, truth in truths)
-    # Only its first prediction says whether a model tells objects apart.
-    predictions = chain(iter([next(predictions)]), predictions)
-    with_objects = source.has_objects and any(source.true_instances(sample) is not None for sample in samples)
+    predictions = _predictions(samples, source, faults)
+    with_objects = source.has_objects and _has_objects(samples)
     score_name = "object F1" if with_objects else "mIoU"
     with ReviewWriter(job.artifacts, source.classes, dataset.intensity, score_name=score_name) as review:
         for sample, truth, predicted in predictions:
@@ -99,6 +97,19 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     return results | {"images_per_s": speed} | paths | {"verdict": verdict(results)}
 
 
+def _predictions(
+    samples: Sequence[Slice], source: Source, faults: Faults
+) -> Iterator[tuple[Slice, np.ndarray, Prediction | None]]:
+    """With the true labels. The first is made at once, as only that says whether a model tells objects apart."""
+    truths = ((sample, source.true_labels(sample)) for sample in samples)
+    predictions = ((sample, truth, faults.predict(sample, truth)) for sample, truth in truths)
+    return chain(iter([next(predictions)]), predictions)
+
+
+def _has_objects(samples: Sequence[Slice]) -> bool:
+    return any(sample.read_instances() is not None for sample in samples)
+
+
 def _is_coco(predictions: Path) -> bool:
     return predictions.suffix.lower() == ".json"
 
@@ -123,10 +134,15 @@ def _open_files(
     if _is_coco(path):
         return CocoFile(path, dataset, samples, options, report)
     report.phase("check predictions")
-    files, values = MaskFolder(path, dataset, samples, options.name_suffix, report), options.predicted_values
-    if values == "objects" or (values == "auto" and not own_classes(path) and numbers_objects(files, dataset)):
+    output, values = Output.at(path), options.predicted_values
+    masks = output.class_masks() if output else []
+    if output and not (masks and (values == "classes" or not _has_objects(samples))):
+        return PredictedObjects(output, dataset, samples, options, report)
+    path, own = output.root / output.part if output else path, own_classes(output.root if output else path)
+    files = MaskFolder(path, dataset, samples, options.name_suffix, report, masks)
+    if values == "objects" or (values == "auto" and not own and numbers_objects(files, dataset)):
         return LabelImages(files, dataset, report)
-    return MaskFiles(files, dataset, samples, options, report)
+    return MaskFiles(files, own, dataset, samples, options, report)
 
 
 def _warn_of_gaps(scores: Scores, seen: Collection[str], job: Job) -> None:

@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 import tifffile
 
+from segtui.data.classes import Class
 from segtui.data.instances import Instances
+from segtui.data.prediction import Prediction
 from segtui.report.comparison.build import compare, compare_runs
 from segtui.report.comparison.table import comparison_text
 from segtui.report.comparison.variants import arms_of
+from tests.predictions import save_model
 from tests.workloads.evaluate.conftest import photo, save
 
 LEADING = ("object_f1", "count_error", "mask_ap")
@@ -136,3 +139,35 @@ def test_evaluations_are_paired_on_the_three_scores(numbered, folder, monkeypatc
     assert gains["count_error"]["gain"] == pytest.approx(-0.2375) and "count_error" in comparison_text(comparison)
     by_count = compare(arms_of(runs), metric="count_error")["rows"][1]["quality"]
     assert (by_count["verdict"], by_count["paired"]["images_better"]) == ("better", 4)
+
+
+class Squares:
+    """A model that misses each image's last square, doubts its third, and names its first wrongly."""
+
+    classes = tuple(Class(n, name, (n, 0, 0)) for n, name in ((0, "background"), (4, "kind b"), (9, "kind a")))
+    trained_on = frozenset()
+
+    def predict(self, frame, **_):
+        count = next(n for n in range(3, 7) if np.array_equal(photo(n), frame.raster.read(None)))
+        masks = Instances.of_labels(cells(count - 1)).masks
+        kinds, scores = [4, 4, 9, 4, 9][: count - 1], [0.9 - count / 50, 0.5, 0.3, 0.95, 0.6][: count - 1]
+        return Prediction.of_instances(Instances.of_masks(masks, (40, 60), kinds, scores))
+
+
+def test_the_output_of_predict_scores_as_its_model_does(coco, run_workload, tmp_path, monkeypatch):
+    for module in ("evaluate.run", "predict.model"):
+        monkeypatch.setattr(f"segtui.workloads.{module}.open_predictor", lambda *_, **__: Squares())
+    model, output = str(save_model(tmp_path / "model")), tmp_path / "out"
+    expected = coco(2, model=model, min_score=0.4).results
+    assert (expected["objects_found"], expected["objects_wrong_class"]) == (11, 4)
+    assert (
+        run_workload("predict", model=model, data=tmp_path / "coco", output=output, formats="png,ids,table").status
+        == "ok"
+    )
+    for path in (output, output / "ids"):
+        results = coco(2, predictions=path, min_score=0.4).results
+        assert [results[name] for name in LEADING] == [expected[name] for name in LEADING]
+    (output / "objects.csv").write_text("image,id,class,score\nc3.png,1,kind z,1\n")
+    assert "Line 2 of" in coco(2, predictions=output).cause.message
+    (output / "objects.csv").unlink()
+    assert coco(2, predictions=output).results["objects_wrong_class"] == 4
