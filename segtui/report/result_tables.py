@@ -15,6 +15,7 @@ NO_CLASS = "no class"
 
 # These are shares of 1, and the same number of decimals keeps their columns easy to scan.
 _SHARES = {"iou", "dice", "precision", "recall", "boundary_f", "surface_dice", "ap", *LEADING_SCORES}
+_FIRST = (*OBJECT_SCORES, "mask_ap50", "mask_ap75", "object_precision", "object_recall", "objects_", *LEADING_SCORES)
 
 
 def result_tables(results: Mapping[str, Any], most_rows: int, most_images: int | None = None) -> dict[str, Table]:
@@ -31,8 +32,12 @@ def result_tables(results: Mapping[str, Any], most_rows: int, most_images: int |
 
 def leading_first(figures: Mapping[str, Any]) -> dict[str, Any]:
     """Scores such as `object_f1` and their intervals, and then the rest in their order."""
-    leading = (*OBJECT_SCORES, *LEADING_SCORES)
-    return dict(sorted(figures.items(), key=lambda figure: [not figure[0].startswith(name) for name in leading]))
+
+    def rank(name: str) -> int:
+        name = "objects_" if name.startswith("objects_") else name.removesuffix("_low").removesuffix("_high")
+        return _FIRST.index(name) if name in _FIRST else len(_FIRST)
+
+    return {name: figures[name] for name in sorted(figures, key=rank)}
 
 
 def is_records(value: Any) -> bool:
