@@ -5,7 +5,10 @@ import safetensors.torch
 from PIL import Image
 
 from segtui.data.classes import Class
+from segtui.data.instances import Instances
+from segtui.data.rle import RunMask
 from segtui.inference.items.claim import PREFIX
+from segtui.inference.outputs.polygons import outlines
 from tests.tiny_semantic import save_tiny_checkpoint
 
 CLASSES = (Class(0, "background", (0, 0, 0)), Class(3, "café", (200, 30, 30)), Class(7, "no", (20, 90, 250)))
@@ -29,6 +32,14 @@ def save_scene(path, seed=0, shape=(HEIGHT, WIDTH)):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(scene(seed, shape)).save(path)
     return path
+
+
+def instances_of(masks, *columns, **properties):
+    return Instances.of_masks(map(RunMask.from_array, masks), masks[0].shape, *columns, **properties)
+
+
+def outlines_of(pixels, tolerance=0):
+    return [ring for (ring,) in outlines(instances_of([pixels]), tolerance)[0]]
 
 
 def ids_in(path):

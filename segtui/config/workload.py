@@ -57,7 +57,7 @@ class Workload:
     speed: str | None = None  # a rate, so higher is faster; or a time, if its name ends in _s or _ms but not _per_s
     quality: str | None = None  # here and in `headline`, "a|b" is the first of these that the run has
     headline: tuple[str, ...] = ()  # shown in lists of runs
-    summed: tuple[str, ...] = ()  # added up over ranks; lists are joined
+    summed: tuple[str, ...] = ()  # added up over ranks; lists are joined, and counts by name added
     shardable: bool = False  # it honours job.shard, so it can run as several ranks
     sample_s: float | None = None  # measure memory this often whatever it costs
     preflight: Callable[[Any], None] | None = None  # (options); quick, raises InputError or UnavailableError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from segtui.data.rle import RunMask, Shape, positions
+from segtui.data.rle import RunMask, Shape, counted, positions
 
 
 class Instance(NamedTuple):
@@ -188,10 +189,13 @@ class Instances:
 
     def painted(self, values: np.ndarray) -> np.ndarray:
         """Each object's own one of these values where it is the smallest, and else 0."""
-        painted = np.zeros(self.shape, values.dtype)
-        for index in self.painting_order():
-            box, pixels = self.masks[index].cropped()
-            np.copyto(painted[box], values[index], where=pixels)
+        painted, order = np.zeros(self.shape, values.dtype), self.painting_order()
+        starts, stops, owners = self.take(order).runs()
+        firsts = np.ravel_multi_index(np.unravel_index(starts, self.shape, "F"), self.shape)
+        lengths, stride, shown = stops - starts, math.prod(self.shape[1:]), values[order][owners]
+        for part in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(np.cumsum(lengths) >> 20))):
+            runs, steps = counted(lengths[part])  # of a million pixels at a time
+            painted.put(firsts[part][runs] + steps * stride, shown[part][runs])  # which writes them in order
         return painted
 
 

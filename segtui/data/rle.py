@@ -87,6 +87,12 @@ def positions(places: Sequence[np.ndarray], shape: Shape, corner: Sequence[int] 
     return numbers
 
 
+def counted(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each index as often as its count says, and beside it the numbers from 0 up to that count."""
+    index = np.repeat(np.arange(len(counts)), counts)
+    return index, np.arange(len(index)) - (np.cumsum(counts) - counts)[index]
+
+
 def run_lengths(text: bytes) -> np.ndarray:
     """Compressed RLE holds signed numbers at five bits a letter, each relative to the run two before it."""
     if not _COMPRESSED_RLE.fullmatch(text):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from segtui.data.classes import Class
 from segtui.data.prediction import Prediction
 from segtui.errors import InputError
 from segtui.inference.frames import Frame, Source
+from segtui.inference.outputs.objects import ObjectCollector, Objects
+from segtui.inference.outputs.sizes import Sizes
 from segtui.inference.pixels import as_reader
 from segtui.inference.predictor import open_predictor, preprocessing_of
 from segtui.models.preprocessing import every_few
@@ -50,6 +53,41 @@ class Model:
     def predictions(self, image: Given) -> Iterator[Prediction]:
         """Each frame's `labels`, with its `confidence`, `uncertainty` and `instances` where the model has them."""
         return (self._predictor.predict(frame) for frame in self._frames(image))
+
+    def objects(self, image: Given, min_area: int = 0) -> Objects:
+        """The objects of one image or volume, as `segtui predict` numbers and measures them."""
+        objects, *more = islice(self.objects_by_frame(image, min_area), 2)
+        if more:
+            raise InputError(f"{image} has several frames or series.", "Take them one by one with objects_by_frame().")
+        return objects
+
+    def objects_by_frame(self, image: Given, min_area: int = 0) -> Iterator[Objects]:
+        """The same for each frame of a clip, and for each time point and series of a file."""
+        collector = ObjectCollector(min_area, with_means=True)
+        for frame, prediction, place, depth in self._slices(image):
+            if (objects := collector.add(frame, prediction, self.classes, place, depth)) is not None:
+                yield objects
+
+    def _slices(self, image: Given) -> Iterator[tuple[Frame, Prediction, dict[str, int], int]]:
+        """Each with its place in the file, and the number of slices at that place."""
+        if isinstance(image, str | os.PathLike):
+            source = Source([Path(image).expanduser()], self._expected)
+            sizes = Sizes(source.series, source.is_for_volumes)
+            for frame in source.frames():
+                row, depth = sizes.row_of(frame.index or 0)
+                yield frame, self._predictor.predict(frame), row["place"], depth
+            return
+        found = self._predictor.predict(frame := next(self._frames(image)))
+        if found.labels.ndim == 2:
+            yield frame, found, {}, 1
+            return
+        pixels = frame.read((0, 0, 0, *frame.shape))
+        numbers = None if found.instances is None else found.instances.id_map()
+        for z, labels in enumerate(found.labels):
+            cut = None if found.instances is None or numbers is None else found.instances.with_numbers(numbers[z])
+            confidence = None if found.confidence is None else found.confidence[z]
+            read, shape = as_reader(pixels[z], None)
+            yield Frame(z, shape, read, frame.intensity), Prediction(labels, confidence, None, cut), {}, len(pixels)
 
     def _frames(self, image: Given) -> Iterator[Frame]:
         if isinstance(image, str | os.PathLike):

@@ -13,7 +13,6 @@ import numpy as np
 
 from segtui.data.images import opened
 from segtui.data.rasters import Raster, open_raster
-from segtui.data.rasters.header import Window
 from segtui.data.rasters.intensity import Intensity, sample_of, without_nodata
 from segtui.data.rasters.recent import forget_recent
 from segtui.data.rasters.storage import dicom_files
@@ -35,6 +34,7 @@ class Frame:
     intensity: Intensity  # of its own case
     raster: Raster | None = None  # for a model that needs the slices around it
     slice: int = 0
+    unstretched: Reader | None = None  # the file's own values, where `read` may give others
 
     def photo(self, most_pixels: int = MOST_PIXELS) -> tuple[np.ndarray, int]:
         """uint8 RGB for people, and the factor by which it is smaller than the frame."""
@@ -69,6 +69,10 @@ class Source:
     def is_single(self) -> bool:
         return bool(self.series) and self.count == 1
 
+    @property
+    def is_for_volumes(self) -> bool:
+        return self._expected.grid is not None
+
     def frames(self) -> Generator[Frame, None, None]:
         if not self.series:
             return read_ahead(self._of_clip())
@@ -96,13 +100,10 @@ class Source:
             self._check(raster, first if small and self.is_single else None)
             intensity = self._intensity.for_raster(raster)
 
-            def read(index: int, window: Window | None = None) -> np.ndarray:
-                raw = first if small and not index else raster.read(index, window)
-                return stretch.to_rgb(raw) if stretch else raw
-
             for index in range(raster.slices):
-                reader = as_reader(read(index), None)[0] if small else partial(read, index)
-                yield Frame(None if self.is_single else start + index, raster.shape, reader, intensity, raster, index)
+                raw = (raster.read(index) if index else first) if small else partial(raster.read, index)
+                own, number = as_reader(raw, raster.shape)[0], None if self.is_single else start + index
+                yield Frame(number, raster.shape, _stretched(own, stretch), intensity, raster, index, own)
         finally:
             forget_recent()
 
@@ -115,6 +116,10 @@ class Source:
             sample = without_nodata(every_few(whole, 128 if raster.is_photo else 512), raster.geometry.nodata)
         if refusal := self._expected.refusal(self.path, sample, deep=raster.dtype != np.uint8):
             raise refusal
+
+
+def _stretched(read: Reader, stretch: Intensity | None) -> Reader:
+    return (lambda window: stretch.to_rgb(read(window))) if stretch else read
 
 
 def _is_clip(path: Path) -> bool:

@@ -25,6 +25,8 @@ def result_tables(results: Mapping[str, Any], most_rows: int, most_images: int |
         if is_records(value):
             most = most_images if most_images and "image" in value[0] else most_rows
             tables[name] = records_table(name, value, most)
+        elif name == "objects_by_class" and isinstance(value, dict) and value:
+            tables[name] = records_table(name, [{"class": key, "objects": n} for key, n in value.items()], most_rows)
         elif name == "confusion" and isinstance(value, dict) and {"ids", "names", "pixels"} <= value.keys():
             tables[name] = _confusion(value["ids"], value["names"], value["pixels"])
     return tables

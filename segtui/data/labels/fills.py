@@ -7,7 +7,7 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw
 
-from segtui.data.rle import RunMask
+from segtui.data.rle import RunMask, counted
 
 INSET = 0.45  # how far the corners of segtui's own outlines lie from a pixel's centre, towards one of its sides
 LINE_WIDTH = 10  # of lines and points, as in LabelMe's own export
@@ -48,7 +48,7 @@ def _inside(edges: np.ndarray, lines: np.ndarray, height: int, width: int) -> np
     """The inside of a row begins or ends wherever an edge is crossed. An edge slopes as its clipped line does."""
     lines = np.where(lines[:, :1, 1:] == lines[:, 1:, 1:], edges, lines)
     rows = np.sort(edges[..., 1]).clip(0, height)
-    edge, y = _counted(rows[:, 1] - rows[:, 0])
+    edge, y = counted(rows[:, 1] - rows[:, 0])
     y += rows[edge, 0]
     (x0, y0), (x1, y1) = lines[edge].transpose(1, 2, 0)
     x = x0 - (y0 - y) * (x1 - x0) // (y1 - y0)
@@ -62,15 +62,9 @@ def _bresenham(lines: np.ndarray) -> np.ndarray:
     lines = np.where(lines[:, 1:, :1] < lines[:, :1, :1], lines[:, ::-1], lines)
     steps = lines[:, 1] - lines[:, 0]
     lengths = np.abs(steps).max(axis=1)
-    line, along = _counted(lengths + 1)
+    line, along = counted(lengths + 1)
     step, length = steps[line].T, np.maximum(lengths[line], 1)
     return lines[line, 0].T + np.sign(step) * ((2 * np.abs(step) * along + length - 1) // (2 * length))
-
-
-def _counted(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each index as often as its count says, and beside it the numbers from 0 up to that count."""
-    index = np.repeat(np.arange(len(counts)), counts)
-    return index, np.arange(len(index)) - (np.cumsum(counts) - counts)[index]
 
 
 def _is_own_cut(corners: np.ndarray) -> np.ndarray:

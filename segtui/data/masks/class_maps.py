@@ -33,9 +33,17 @@ def write_class_maps(
     The maps are taken one at a time, so they may be made as they are asked for. IGNORE is stored as the highest
     value of the file's type.
     """
-    sources = [like] if isinstance(like, Raster) else like
-    dtype, name, source = _stored_type(classes), path.name.lower(), sources[0]
-    stored = (labels.astype(dtype, copy=False) for labels in maps)
+    if path.suffix.lower() != ".png":
+        write_maps(path, maps, _stored_type(classes), [like] if isinstance(like, Raster) else like)
+        return
+    (labels,) = maps
+    with atomic_write(path, sync=False) as file:
+        write_class_png(file, labels, classes)
+
+
+def write_maps(path: Path, maps: Iterable[np.ndarray], dtype: type, sources: Sequence[Raster]) -> None:
+    """The same for any unsigned numbers, as a scan or a TIFF."""
+    name, source, stored = path.name.lower(), sources[0], (labels.astype(dtype, copy=False) for labels in maps)
     with atomic_write(path, sync=False) as file:
         if name.endswith(NIFTI_SUFFIXES):
             from segtui.data.rasters import nifti
@@ -45,14 +53,11 @@ def write_class_maps(
             from segtui.data.rasters import itk
 
             itk.write_volume(file, stored, dtype, source.path, source.header.kind, path.parent)
-        elif name.endswith((".tif", ".tiff")):
+        else:
             from segtui.data.rasters import tiff
 
             is_tiff = source.header.kind == "tiff" or source.header.is_on_map
             tiff.write_maps(file, stored, dtype, [one.header for one in sources], source.path if is_tiff else None)
-        else:
-            (labels,) = stored
-            write_class_png(file, labels, classes)
 
 
 def write_class_png(file: Path | BinaryIO, labels: np.ndarray, classes: Sequence[Class]) -> None:

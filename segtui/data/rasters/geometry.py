@@ -42,6 +42,11 @@ class Geometry:
         is_volume = [axis.name for axis in self.slice_axes] == ["Z"] and self.unit == "mm"
         return (self.slice_spacing, *self.spacing) if is_volume and self.slice_spacing and self.spacing else None
 
+    @property
+    def map_affine(self) -> np.ndarray | None:
+        """2x3, from column and row to the pixel's centre on a map. A scan's affine has an orientation, and is none."""
+        return np.array(self.affine)[:2, (0, 1, 3)] if self.affine and not self.orientation else None
+
 
 def grid_difference(image: Geometry, other: Geometry, size: tuple[int, int, int]) -> str | None:
     """How `other` lies elsewhere than the image, which has `size` columns, rows and slices. None if they agree.

@@ -176,7 +176,7 @@ def write_volume(
     library = _library()
     with opened(source, kind) as like:
         count, size = like.GetDimension(), like.GetSize()[:3]
-    image = library.Image(size, library.sitkUInt8 if dtype == np.uint8 else library.sitkUInt16)
+    image = library.Image(size, getattr(library, f"sitkUInt{8 * np.dtype(dtype).itemsize}"))
     for index, labels in enumerate(maps):
         image[(slice(None), slice(None), index)[:count]] = library.GetImageFromArray(labels)
     image.SetOrigin(like.GetOrigin()[:3])

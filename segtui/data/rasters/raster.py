@@ -32,7 +32,7 @@ NIFTI_SUFFIXES = (".nii", ".nii.gz")
 SCAN_SUFFIXES = (*NIFTI_SUFFIXES, *NRRD_SUFFIXES, *METAIMAGE_SUFFIXES, *DICOM_SUFFIXES)
 RASTER_SUFFIXES = (*sorted(IMAGE_SUFFIXES), *SCAN_SUFFIXES)
 
-_PREDICTED_PICTURES = ("overlays", "yolo", "labelme", "coco-frames")
+_PREDICTED_PICTURES = ("overlays", "ids", "yolo", "labelme", "coco-frames")
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 

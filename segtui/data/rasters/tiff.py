@@ -175,6 +175,8 @@ def write_maps(
     names = [_slice_names(header) for header in headers]
     is_imagej = kind == "imagej" and re.fullmatch("T?Z?C?", names[0]) is not None
     is_ome = kind == "ome" and all(re.fullmatch("[TZC]*", own) for own in names)
+    if is_imagej and dtype == np.uint32:  # ImageJ's own format lacks that type, and its floats are exact to 16 million
+        maps, dtype = (one.astype(np.float32) for one in maps), np.float32
     with tifffile.TiffWriter(file, imagej=is_imagej, ome=is_ome) as writer:
         for header, own, options in zip(headers, names, kept, strict=True):
             options["metadata"]["axes"] = own + "YX"

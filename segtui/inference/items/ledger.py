@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import threading
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,6 +31,8 @@ class Ledger:
         self._lock = threading.RLock()
         self.counts = dict.fromkeys(("done", "skipped", lacking, "failed"), 0)
         self.masks = self.frames = 0
+        self._objects: Counter[str] | None = None  # by class, in the items that were done or skipped
+        self._all_counted = True
         self.foreign: list[str] = []  # items that keep a result of another program, whose settings are unknown
         self._failures: list[dict[str, str]] = []
         self._failures_path = job.artifacts / (
@@ -80,6 +83,14 @@ class Ledger:
             self.masks += masks
             self.count("done")
 
+    def objects(self, counts: Mapping[str, int] | None) -> None:
+        """Those of one item by class, or None if they were never counted. The total is then unknown."""
+        with self._lock:
+            if counts is None:
+                self._all_counted = False
+            else:
+                self._objects = (self._objects or Counter()) + Counter(counts)
+
     def failed(self, name: str, cause: str) -> None:
         failure = {"item": name, "cause": cause}
         with self._lock:
@@ -119,7 +130,11 @@ class Ledger:
 
     def results(self) -> dict[str, Any]:
         done = self.counts["done"]
+        objects: dict[str, Any] = {}
+        if self._objects is not None:
+            objects = {"objects": self._objects.total(), "objects_by_class": dict(self._objects.most_common())}
         return {
+            **(objects if self._all_counted else dict.fromkeys(objects)),
             "items": self._total,
             **self.counts,
             "other_settings": len(self.foreign),

@@ -13,6 +13,8 @@ from segtui.data.rasters.storage import stored_files
 from segtui.errors import InputError
 
 BLOCK_BYTES = 1 << 20
+# A setting, its value now, and an earlier value that will do. Exact outlines were once the default, and are within any.
+_AS_GOOD = (("simplify", None, 0),)
 
 
 class OtherSettings(InputError):
@@ -43,7 +45,8 @@ class Provenance:
         return ", ".join(
             f"{name} was {earlier.settings.get(name)}, now {value}"
             for name, value in self.settings.items()
-            if name not in ignored and earlier.settings.get(name) != value
+            if name not in ignored and (then := earlier.settings.get(name)) != value
+            if (name, value, then) not in _AS_GOOD
         )
 
 

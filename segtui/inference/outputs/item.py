@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from fractions import Fraction
@@ -16,26 +17,28 @@ from PIL import Image
 
 from segtui.data.classes import Class
 from segtui.data.formats.class_files import classes_to_json, is_class_file
-from segtui.data.masks.class_maps import suffix_like, write_class_maps, write_class_png
+from segtui.data.instances import Instances
+from segtui.data.masks.class_maps import suffix_like, write_class_maps, write_class_png, write_maps
 from segtui.data.overlay import OVERLAY_PIXELS, class_overlay
 from segtui.data.prediction import Prediction
 from segtui.data.video_writer import VideoWriter
 from segtui.inference.frames import Frame, Source
+from segtui.inference.outputs.annotations import coco_annotations, labelme_document, outlined, yolo_text
 from segtui.inference.outputs.folder import Draft
-from segtui.inference.outputs.objects import (
-    classes_in,
-    coco_annotation,
-    labelme_document,
-    objects_of,
-    outlined,
-    yolo_text,
-)
-from segtui.inference.outputs.sizes import Sizes
+from segtui.inference.outputs.geojson import FeatureCollection
+from segtui.inference.outputs.objects import ObjectCollector, Objects, classes_in
+from segtui.inference.outputs.sizes import Row, Sizes
 
 _COMMON_PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # LabelMe and ultralytics open these
 _PICTURE_FOLDERS = {"coco": "coco-frames", "yolo": "yolo/images", "labelme": "labelme"}
-OBJECT_FORMATS = frozenset(_PICTURE_FOLDERS)
-STYLE = ("simplify", "min_area")  # the settings that change only how objects are listed
+_MOST_IN_16_BITS = 65534  # in a mask, 65535 marks pixels that are not labelled
+_BY_SLICE = "The model takes flat images, so an object counts once in each slice."
+
+# Receipts name the table's objects as a format of their own, so that a table from before them is made again.
+OBJECT_ROWS = "objects"
+OBJECT_FORMATS = frozenset({*_PICTURE_FOLDERS, "ids", "geojson", OBJECT_ROWS})
+# The settings that change only how objects are listed, and the formats that they bear on.
+STYLE = {"simplify": frozenset({"yolo", "labelme", "geojson"}), "min_area": OBJECT_FORMATS}
 
 
 class ItemFiles:
@@ -45,10 +48,15 @@ class ItemFiles:
         self._classes: Sequence[Class] = ()
         self._video: VideoWriter | None = None
         self._frames: list[dict[str, Any]] = []  # what the ranking needs of each
-        self._sizes = Sizes(source.series) if "table" in self._formats else None
+        self._sizes = Sizes(source.series, source.is_for_volumes)
+        self._collector = ObjectCollector(draft.provenance.settings["min_area"], OBJECT_ROWS in self._formats)
+        self._collections: dict[str, FeatureCollection] = {}
+        self._headings: dict[str, None] = {}  # of its rows in the table of objects
+        self._highest_id = 0
+        self.counts: Counter[str] | None = None  # of its objects by class, if they were looked for
         index = None if source.is_single else 0
         # The files of the first frame, so that one that is in the way is found before the model runs.
-        names = [self._file(kind, index) for kind in self._formats if kind not in ("coco", "table")]
+        names = [self._file(kind, index) for kind in self._formats if kind not in ("coco", "table", OBJECT_ROWS)]
         draft.receipt.refuse_strangers(names + [self._picture(kind, index) for kind in self._picture_formats(index)])
 
     def write(self, frame: Frame, prediction: Prediction, classes: Sequence[Class]) -> int:
@@ -58,11 +66,13 @@ class ItemFiles:
             self._write_class_map(frame, prediction.labels)
         if "overlays" in self._formats:
             self._write_overlay(frame, drawn(frame, prediction, classes, OVERLAY_PIXELS))
-        if OBJECT_FORMATS.intersection(self._formats):
-            self._write_objects(frame, prediction)
-            self._write_pictures(frame)
-        if self._sizes is not None:
+        if "table" in self._formats:
             self._sizes.add(frame.index or 0, prediction.labels, classes)
+        if prediction.instances is not None or OBJECT_FORMATS.intersection(self._formats):
+            row, depth = self._sizes.row_of(frame.index or 0)
+            if (objects := self._collector.add(frame, prediction, classes, row["place"], depth)) is not None:
+                self._write_objects(objects, row)
+            self._write_pictures(frame)
         self._frames.append({"index": frame.index, "uncertainty": prediction.uncertainty})
         return len(classes_in(prediction.labels, classes) if prediction.instances is None else prediction.instances)
 
@@ -70,12 +80,17 @@ class ItemFiles:
         if self._video is not None:
             video, self._video = self._video, None
             video.close()
-        if "png" in self._formats and self._source.series and not self._source.is_single:
-            write_class_maps(self._add("png", 0), self._slices(), self._classes, self._source.series)
-        facts = facts | {"classes": classes_to_json(self._classes), "frames": self._frames}
-        if self._sizes is not None:
-            facts["sizes"] = self._sizes.rows
-        self._draft.commit(self._stem, facts, self._staging.scratch("coco"))
+        if (series := self._source.series) and not self._source.is_single:
+            if "png" in self._formats:
+                write_class_maps(self._add("png", 0), self._slices("png", np.int16), self._classes, series)
+            if "ids" in self._formats:
+                write_maps(self._add("ids", 0), self._slices("ids", np.uint32), self._id_type, series)
+        for collection in self._collections.values():
+            collection.finish()
+        facts = facts | {"classes": classes_to_json(self._classes), "frames": self._frames, "counts": self.counts}
+        if "table" in self._formats:
+            facts |= {"sizes": self._sizes.rows, "headings": list(self._headings)}
+        self._draft.commit(self._stem, facts, self._staging.scratch("lines"))
 
     def close(self) -> None:
         with closing(self._staging):
@@ -91,10 +106,19 @@ class ItemFiles:
         reserved = any(is_class_file(Path(stem + suffix)) for suffix in (".json", ".txt"))
         return self._name if reserved else stem
 
+    @property
+    def _id_type(self) -> type:
+        return np.uint16 if self._highest_id <= _MOST_IN_16_BITS else np.uint32
+
     def _file(self, kind: str, index: int | None) -> str:
         stem, series = self._frame_stem(index), self._source.series
+        name, suffix = (self._stem, suffix_like(series[0])) if series else (stem, ".png")
         if kind == "png":
-            return self._stem + suffix_like(series[0]) if series else f"{stem}.png"
+            return name + suffix
+        if kind == "ids":
+            return f"ids/{name}{'.tif' if suffix == '.png' and self._id_type == np.uint32 else suffix}"
+        if kind == "geojson":  # `index` then counts the series of a file that has several
+            return f"geojson/{stem if len(series) > 1 else name}.geojson"
         if kind == "overlays":
             return f"overlays/{stem}.jpg" if series else f"overlays/{self._stem}.mp4"
         stem = self._label_stem(index)
@@ -103,19 +127,37 @@ class ItemFiles:
     def _add(self, kind: str, index: int | None) -> Path:
         return self._staging.add(kind, self._file(kind, index))
 
+    def _add_line(self, line: dict[str, Any]) -> None:
+        """For the files of the whole folder. A run that only looks for what is done never reads these."""
+        with self._staging.scratch("lines").open("a") as file:
+            file.write(json.dumps(line) + "\n")
+
     def _write_class_map(self, frame: Frame, labels: np.ndarray) -> None:
         if not self._source.series:
             write_class_png(self._add("png", frame.index), labels, self._classes)
-        elif not self._source.is_single:  # kept on disk, as a stack may be larger than memory
-            packed = zlib.compress(labels.astype(np.int16, copy=False).data, 1)
-            self._staging.scratch(f"slice-{frame.index}").write_bytes(packed)
+        elif not self._source.is_single:
+            self._keep_slice("png", frame.index, labels.astype(np.int16, copy=False))
         else:
             write_class_maps(self._add("png", None), [labels], self._classes, self._source.series)
 
-    def _slices(self) -> Iterator[np.ndarray]:
+    def _write_ids(self, index: int | None, cut: Instances) -> None:
+        ids, series = cut.properties["value"], self._source.series
+        self._highest_id = max(int(ids.max(initial=0)), self._highest_id if series else 0)
+        if series and not self._source.is_single:
+            self._keep_slice("ids", index, cut.painted(ids.astype(np.uint32)))
+        elif (path := self._add("ids", index)).suffix == ".png" or not series:
+            Image.fromarray(cut.painted(ids.astype(self._id_type))).save(path)
+        else:
+            write_maps(path, [cut.painted(ids.astype(self._id_type))], self._id_type, series)
+
+    def _keep_slice(self, kind: str, index: int | None, values: np.ndarray) -> None:
+        """On disk, as a stack may be larger than memory."""
+        self._staging.scratch(f"{kind}-{index}").write_bytes(zlib.compress(np.ascontiguousarray(values).data, 1))
+
+    def _slices(self, kind: str, dtype: type) -> Iterator[np.ndarray]:
         for index, shape in enumerate(one.shape for one in self._source.series for _ in range(one.slices)):
-            packed = self._staging.scratch(f"slice-{index}").read_bytes()
-            yield np.frombuffer(zlib.decompress(packed), np.int16).reshape(shape)
+            packed = self._staging.scratch(f"{kind}-{index}").read_bytes()
+            yield np.frombuffer(zlib.decompress(packed), dtype).reshape(shape)
 
     def _write_overlay(self, frame: Frame, picture: np.ndarray) -> None:
         if self._source.series:
@@ -126,28 +168,46 @@ class ItemFiles:
             self._video = VideoWriter(self._add("overlays", None), (picture.shape[0], picture.shape[1]), rate)
         self._video.write(picture)
 
-    def _write_objects(self, frame: Frame, prediction: Prediction) -> None:
-        settings, found = self._draft.provenance.settings, objects_of(prediction, self._classes)
-        found = found.take(found.areas >= settings["min_area"])
-        as_polygons = "yolo" in self._formats or "labelme" in self._formats
-        objects = list(outlined(found, settings["simplify"])) if as_polygons else []
+    def _write_objects(self, objects: Objects, row: Row) -> None:
+        self.counts = (self.counts or Counter()) + Counter(objects.counts)
+        if OBJECT_ROWS in self._formats:
+            self._write_rows(objects, row)
+        for z, (index, cut) in enumerate(zip(objects.indices, objects.cuts, strict=True)):
+            if "ids" in self._formats:
+                self._write_ids(index, cut)
+            if "geojson" in self._formats:
+                self._write_features(index, cut, objects, z)
+            self._write_annotations(index, cut)
+
+    def _write_rows(self, objects: Objects, row: Row) -> None:
+        row["counts"] = objects.counts
+        if len(objects.cuts) > 1 and not objects.is_3d:
+            row["note"] = f"{row['note']} {_BY_SLICE}".strip()
+        columns = objects.columns()
+        self._headings |= dict.fromkeys(columns)
+        self._add_line({"objects": columns})
+
+    def _write_features(self, index: int | None, cut: Instances, objects: Objects, z: int) -> None:
+        place, geometry = objects.place, objects.geometry
+        index, time = (place.get("series"), place.get("time", 0)) if self._source.series else (index, 0)
+        if (name := self._file("geojson", index)) not in self._collections:
+            self._collections[name] = FeatureCollection(self._add("geojson", index), geometry)
+        self._collections[name].add(cut, self._classes, self._draft.provenance.settings["simplify"], z, time)
+
+    def _write_annotations(self, index: int | None, cut: Instances) -> None:
+        as_polygons, (height, width) = "yolo" in self._formats or "labelme" in self._formats, cut.shape
+        objects = outlined(cut, self._draft.provenance.settings["simplify"]) if as_polygons else []
         if "coco" in self._formats:
-            image: dict[str, Any] = {"file_name": self._name, "height": frame.shape[0], "width": frame.shape[1]}
-            if frame.index is not None:
-                image |= {
-                    "file_name": f"{self._frame_stem(frame.index)}.png",
-                    "source": self._name,
-                    "index": frame.index,
-                }
-            # One line a frame, without the ids that only the whole folder can give.
-            with self._staging.scratch("coco").open("a") as file:
-                file.write(json.dumps({"image": image, "annotations": list(map(coco_annotation, found))}) + "\n")
+            image: dict[str, Any] = {"file_name": self._name, "height": height, "width": width}
+            if index is not None:
+                image |= {"file_name": f"{self._frame_stem(index)}.png", "source": self._name, "index": index}
+            self._add_line({"image": image, "annotations": coco_annotations(cut)})
         if "yolo" in self._formats:
-            self._add("yolo", frame.index).write_text(yolo_text(objects, self._classes, frame.shape))
+            self._add("yolo", index).write_text(yolo_text(objects, self._classes, (height, width)))
         if "labelme" in self._formats:
-            picture = PurePosixPath(self._picture("labelme", frame.index)).name
-            document = labelme_document(objects, self._classes, frame.shape, picture)
-            self._add("labelme", frame.index).write_text(json.dumps(document))
+            picture = PurePosixPath(self._picture("labelme", index)).name
+            document = labelme_document(objects, self._classes, (height, width), picture)
+            self._add("labelme", index).write_text(json.dumps(document))
 
     def _picture_formats(self, index: int | None) -> list[str]:
         """A COCO file names the image itself, unless that is one frame of many."""
@@ -175,4 +235,5 @@ class ItemFiles:
 
 def drawn(frame: Frame, prediction: Prediction, classes: Sequence[Class], most_pixels: int) -> np.ndarray:
     photo, step = frame.photo(most_pixels)
-    return class_overlay(photo, prediction.labels[::step, ::step], classes)
+    numbers = None if prediction.instances is None else prediction.instances.id_map()[::step, ::step]
+    return class_overlay(photo, prediction.labels[::step, ::step], classes, numbers)

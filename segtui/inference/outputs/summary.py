@@ -21,7 +21,7 @@ from segtui.inference.outputs.sizes import size_table
 from segtui.record.storage.output import spreadsheet_text
 from segtui.worker.job import Job
 
-RANKING, COCO, YOLO_YAML, SIZES = "uncertainty.csv", "coco.json", "yolo/data.yaml", "images.csv"
+RANKING, COCO, YOLO_YAML, SIZES, OBJECTS = "uncertainty.csv", "coco.json", "yolo/data.yaml", "images.csv", "objects.csv"
 MODEL_SETTINGS = ("model", "input", "classes", "conf")
 LISTED_UNCERTAIN = 10
 
@@ -37,8 +37,8 @@ class MixedModels(InputError):
 
 
 def folder_names(formats: Collection[str]) -> list[str]:
-    listings = (name for kind, name in (("coco", COCO), ("yolo", YOLO_YAML), ("table", SIZES)) if kind in formats)
-    return [RANKING, *listings, *_class_files(formats)]
+    listings = ("coco", COCO), ("yolo", YOLO_YAML), ("table", SIZES), ("table", OBJECTS)
+    return [RANKING, *(name for kind, name in listings if kind in formats), *_class_files(formats)]
 
 
 def _class_files(formats: Collection[str]) -> list[str]:
@@ -49,7 +49,8 @@ def _class_files(formats: Collection[str]) -> list[str]:
 def write_folder_files(output: Path, job: Job) -> list[str]:
     """Returns the names of those that were edited. An item whose files were all deleted is left out."""
     first: dict[str, Any] | None = None
-    ranking, with_coco, formats, sizes = [], [], set(), {}
+    ranking, with_coco, with_objects, formats, sizes = [], [], [], set(), {}
+    headings: dict[str, None] = {}
     for receipt in Receipt.of_every_item(output):
         if not (header := receipt.header()) or receipt.was_deleted(header):
             continue
@@ -64,6 +65,9 @@ def write_folder_files(output: Path, job: Job) -> list[str]:
         sizes[header["source"]] = header.get("sizes")
         if "coco" in header["formats"]:
             with_coco.append(receipt)
+        if header.get("headings"):
+            headings |= dict.fromkeys(header["headings"])
+            with_objects.append(receipt)
     if first is None:
         return []
     classes = classes_from_json(first["classes"])
@@ -73,6 +77,9 @@ def write_folder_files(output: Path, job: Job) -> list[str]:
         if "table" in formats:
             _write_csv(staging.add("table", SIZES), size_table(sizes, classes))
             job.report.results(table=str(output / SIZES))
+        if with_objects:
+            _write_csv(staging.add("table", OBJECTS), _object_rows(with_objects, list(headings)))
+            job.report.results(object_table=str(output / OBJECTS))
         for name in _class_files(formats):
             write_class_file(staging.add("classes", name), classes)
         if with_coco:
@@ -107,6 +114,15 @@ def _ranking_rows(ranking: Sequence[Ranked]) -> Iterator[Sequence[object]]:
         yield row.image, row.frame, None if row.uncertainty is None else f"{row.uncertainty:.6f}"
 
 
+def _object_rows(receipts: Sequence[Receipt], headings: Sequence[str]) -> Iterator[Sequence[object]]:
+    """A cell is empty where only other images have its unit or its band."""
+    yield "image", *headings
+    for receipt in receipts:
+        for columns in (line["objects"] for line in receipt.lines() if "objects" in line):
+            cells = (columns.get(name, itertools.repeat(None)) for name in headings)
+            yield from zip(itertools.repeat(receipt.name), *cells)
+
+
 def _write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         csv.writer(file).writerows(
@@ -120,7 +136,8 @@ def _coco(receipts: Sequence[Receipt], classes: Sequence[Class]) -> Iterator[str
     yield '{"info": {"description": "Predicted by a model"}, "licenses": [],\n'
     yield f'"categories": {json.dumps(categories)},\n"annotations": ['
     images, numbers = [], itertools.count(1)
-    for image_id, frame in enumerate(itertools.chain.from_iterable(receipt.lines() for receipt in receipts), 1):
+    frames = (line for receipt in receipts for line in receipt.lines() if "image" in line)
+    for image_id, frame in enumerate(frames, 1):
         images.append(json.dumps({"id": image_id, **frame["image"]}))
         for annotation, number in zip(frame["annotations"], numbers, strict=False):
             yield ("\n" if number == 1 else ",\n") + json.dumps({"id": number, "image_id": image_id, **annotation})

@@ -185,6 +185,8 @@ class RunState:
                 merged[key] = sum(values)
             elif lists := [results[key] for results in each if isinstance(results.get(key), list)]:
                 merged[key] = [entry for entries in lists for entry in entries]
+            elif tables := [results[key] for results in each if isinstance(results.get(key), dict)]:
+                merged[key] = {name: sum(one.get(name, 0) for one in tables) for table in tables for name in table}
         return merged
 
     @property

@@ -9,10 +9,10 @@ WORKLOAD = Workload(
     options=PredictOptions,
     run="segtui.workloads.predict.run:run",
     speed="items_per_s",
-    headline=("done", "skipped", "failed", "items_per_s"),
+    headline=("objects", "done", "skipped", "failed", "items_per_s"),
     summed=(
         *("items", "done", "skipped", "no_prompts", "failed", "other_settings"),
-        *("masks", "frames", "items_per_s", "failures"),
+        *("objects", "objects_by_class", "masks", "frames", "items_per_s", "failures"),
     ),
     shardable=True,
     preflight=preflight,

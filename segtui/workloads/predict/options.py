@@ -8,9 +8,9 @@ from segtui.config.items import Limit, NumShards, Overwrite, Shard, check_output
 from segtui.config.models import AnyModel
 from segtui.config.options import AnyPath, ExistingPath, Options
 from segtui.errors import InputError, did_you_mean
-from segtui.inference.weights import check_model, find_weights, is_ultralytics, needs_prompts
+from segtui.inference.weights import check_model, description_of, find_weights, is_ultralytics, needs_prompts
 
-Format = Literal["png", "coco", "yolo", "labelme", "overlays", "table"]
+Format = Literal["png", "coco", "yolo", "labelme", "overlays", "table", "ids", "geojson"]
 FORMATS = get_args(Format)
 
 
@@ -22,8 +22,10 @@ class PredictOptions(Options):
     output: AnyPath | None = Field(
         None, description="The folder for the masks. By default the run's own, where a later run will not look."
     )
-    formats: list[Format] = Field(
-        ["png"], description="Any of `png`, `coco`, `yolo`, `labelme`, `overlays` and `table`."
+    formats: list[Format] | None = Field(
+        None,
+        description="Any of `png`, `ids`, `table`, `geojson`, `coco`, `yolo`, `labelme` and `overlays`. "
+        "By default `png`, with `ids` and `table` if the model has learnt objects.",
     )
     prompts: ExistingPath | None = Field(
         None, description="For a SAM2 model: a CSV, JSON or COCO file with a box or points for each object."
@@ -31,10 +33,16 @@ class PredictOptions(Options):
     conf: float | None = Field(
         None, ge=0, le=1, description="For a YOLO model: keep objects that score above this. By default 0.25."
     )
-    simplify: float = Field(
-        0, ge=0, le=100, description="YOLO and LabelMe outlines may move by this many pixels, to have fewer corners."
+    simplify: float | None = Field(
+        None,
+        ge=0,
+        le=100,
+        description="Polygons may move by this many pixels, to have fewer corners. 0 keeps the mask's very pixels. "
+        "By default it follows each object's size.",
     )
-    min_area: int = Field(0, ge=0, description="Leave objects of fewer pixels out of COCO, YOLO and LabelMe files.")
+    min_area: int = Field(
+        0, ge=0, description="Leave out objects of fewer pixels or voxels, in every format but `png` and `overlays`."
+    )
     allow_unlike: bool = Field(
         False, description="Also label images whose bit depth, range or colours are unlike the training images'."
     )
@@ -46,6 +54,8 @@ class PredictOptions(Options):
     @field_validator("formats", mode="before")
     @classmethod
     def _known_formats(cls, value: Any) -> Any:
+        if value is None or str(value).strip().lower() in ("none", "null"):
+            return None
         typed = value if isinstance(value, list | tuple) else [value]
         names = [name.strip("[]'\"").lower() for part in typed for name in str(part).replace(",", " ").split()]
         names = ["overlays" if name == "overlay" else name for name in names if name]
@@ -60,6 +70,11 @@ class PredictOptions(Options):
     def _agree(self) -> Self:
         check_shard(self.shard, self.num_shards)
         return self
+
+    def chosen_formats(self) -> list[Format]:
+        """In a class map alone, objects that touch would merge again."""
+        has_objects = description_of(self.model).get("task") == "objects"
+        return self.formats or (["png", "table", "ids"] if has_objects else ["png"])
 
 
 def preflight(options: PredictOptions) -> None:

@@ -12,7 +12,7 @@ from segtui.inference.items.pipeline import Pipeline, collector_paused
 from segtui.inference.items.provenance import Provenance
 from segtui.inference.items.receipts import Receipt
 from segtui.inference.outputs.folder import OutputFolder
-from segtui.inference.outputs.item import OBJECT_FORMATS, STYLE
+from segtui.inference.outputs.item import STYLE
 from segtui.inference.outputs.summary import MixedModels, folder_names, write_folder_files
 from segtui.inference.predictor import preprocessing_of
 from segtui.units import some_names
@@ -37,9 +37,8 @@ def run(options: PredictOptions, job: Job) -> dict[str, Any]:
     _warn_of_names(job, images, prompts)
     model = Model(options, prompts, job)
     provenance = Provenance(model.settings(), job.folder.id)
-    Receipt.of_folder(output).refuse_strangers(folder_names(options.formats))
-    styled = dict.fromkeys(STYLE, OBJECT_FORMATS)
-    with OutputFolder(output, job, provenance, options.overwrite, format_settings=styled).claimed() as folder:
+    Receipt.of_folder(output).refuse_strangers(folder_names(options.chosen_formats()))
+    with OutputFolder(output, job, provenance, options.overwrite, format_settings=STYLE).claimed() as folder:
         ledger = Ledger(job, len(entries), "predicting", lacking="no_prompts")
         work = Predicting(options, folder, images, expected, prompts, model, ledger)
         Pipeline(job, ledger, work.plan, lambda: model.loaded).run(entries)

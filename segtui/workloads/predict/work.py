@@ -14,8 +14,9 @@ from segtui.inference.items.ledger import Ledger
 from segtui.inference.items.manifest import Entry
 from segtui.inference.items.pipeline import LARGE_PIXELS
 from segtui.inference.items.provenance import Content, short_digest
+from segtui.inference.items.receipts import Receipt
 from segtui.inference.outputs.folder import OutputFolder
-from segtui.inference.outputs.item import ItemFiles, drawn
+from segtui.inference.outputs.item import OBJECT_ROWS, ItemFiles, drawn
 from segtui.models.preprocessing import Preprocessing
 from segtui.workloads.predict.images import Images
 from segtui.workloads.predict.model import Model
@@ -33,12 +34,19 @@ class Predicting:
     model: Model
     ledger: Ledger
 
+    def __post_init__(self) -> None:
+        formats = self.options.chosen_formats()
+        self._formats = [*formats, OBJECT_ROWS] if "table" in formats else formats
+
     def plan(self, entry: Entry) -> Task | str:
         name, paths = self.images.locate(entry)
         if self.prompts and name not in self.prompts.objects:
             return "no_prompts"
         settings = {"prompts": short_digest(self.prompts.objects[name])} if self.prompts else {}
-        if not (draft := self.folder.draft(name, Content(paths), self.options.formats, **settings)):
+        if not (draft := self.folder.draft(name, Content(paths), self._formats, **settings)):
+            header = Receipt.of_item(self.folder.path, name).header() or {}
+            is_alike = header.get("settings", {}).get("min_area") == self.options.min_area
+            self.ledger.objects(header.get("counts") if is_alike else None)
             return "skipped"
         source = Source(paths, self.expected)
         if self.prompts and not source.is_single:
@@ -78,6 +86,7 @@ class Task:
 
     def finish(self) -> None:
         self._files.commit(self._facts)
+        self._work.ledger.objects(self._files.counts)
 
     def close(self) -> None:
         self._files.close()

@@ -6,7 +6,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image, ImageDraw
 
 from segtui.data.labels.fills import fill_labelme, fill_yolo
-from segtui.inference.outputs.polygons import joined, outlines
+from segtui.inference.outputs.polygons import joined
+from tests.predictions import outlines_of
 
 SIZE = (40, 56)
 masks = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12), fill=None).filter(np.any)
@@ -38,7 +39,7 @@ def test_a_labelme_polygon_is_what_pillow_draws_on_the_whole_image(points):
 
 @given(masks)
 def test_the_outlines_that_predict_writes_give_any_mask_back(pixels):
-    parts, size = outlines(pixels), pixels.shape
+    parts, size = outlines_of(pixels), pixels.shape
     assert np.array_equal(fill_yolo((joined(parts) / size[::-1]).round(7), size).to_array(), pixels)
     drawn = [fill_labelme("polygon", part.round(2), size).to_array() for part in parts]
     assert np.array_equal(np.any(drawn, axis=0), pixels)

@@ -20,7 +20,6 @@ from segtui.data.video_writer import VideoWriter
 from segtui.inference import frames
 from segtui.inference.items import pipeline
 from segtui.inference.items.ledger import Ledger
-from segtui.inference.outputs import objects
 from segtui.models.yolo.library import import_ultralytics
 from segtui.workloads.predict import model as model_module
 from segtui.workloads.predict import work
@@ -57,7 +56,7 @@ def test_images_are_ranked_by_uncertainty(predict, checkpoint, data, output):
 @pytest.mark.parametrize("first", ["background", "sky"])
 def test_our_own_readers_get_the_same_masks_back(predict, data, output, kind, first, tmp_path):
     classes = (replace(CLASSES[0], name=first), *CLASSES[1:])
-    predict(formats=f"png,{kind}", model=str(save_model(tmp_path / "model", classes)))
+    predict(formats=f"png,{kind}", simplify=0, model=str(save_model(tmp_path / "model", classes)))
     options = {
         "png": {"data": data, "images": data, "masks": output},
         "coco": {"data": output / "coco.json", "images": data},
@@ -69,11 +68,7 @@ def test_our_own_readers_get_the_same_masks_back(predict, data, output, kind, fi
         np.testing.assert_array_equal(sample.read_labels(), ids_in(output / f"{sample.name}.png"))
 
 
-@pytest.mark.parametrize("huge", [False, True])
-def test_pycocotools_reads_the_coco_file(predict, output, huge, monkeypatch):
-    if huge:
-        monkeypatch.setattr(objects, "WHOLE_PIXELS", 100)
-        monkeypatch.setattr(objects, "BLOCK_SIDE", 32)
+def test_pycocotools_reads_the_coco_file(predict, output):
     predict(formats="png,coco")
     coco = COCO(str(output / "coco.json"))
     assert {one["id"]: one["name"] for one in coco.cats.values()} == {3: "café", 7: "no"}
@@ -87,7 +82,7 @@ def test_pycocotools_reads_the_coco_file(predict, output, huge, monkeypatch):
 
 @pytest.mark.skipif(not importlib.util.find_spec("ultralytics"), reason="needs the [yolo] extra")
 def test_ultralytics_reads_the_yolo_folder(predict, output, monkeypatch):
-    predict(formats="png,yolo")
+    predict(formats="png,yolo", simplify=0)
     import_ultralytics()
     from ultralytics.data import YOLODataset, utils
 
@@ -109,7 +104,8 @@ def test_simplify_and_min_area_leave_less_to_correct(predict, output):
         predict(formats="labelme", overwrite=True, **options)
         return [shape["points"] for shape in json.loads((output / "labelme/a.json").read_text())["shapes"]]
 
-    exact = shapes()
+    exact = shapes(simplify=0)
+    assert sum(map(len, shapes())) < sum(map(len, exact))
     assert sum(map(len, shapes(simplify=2))) < sum(map(len, exact)) / 2
     assert 0 < len(shapes(min_area=100)) < len(exact)
 
