@@ -82,9 +82,8 @@ class Model:
             yield frame, found, {}, 1
             return
         pixels = frame.read((0, 0, 0, *frame.shape))
-        numbers = None if found.instances is None else found.instances.id_map()
-        for z, labels in enumerate(found.labels):
-            cut = None if found.instances is None or numbers is None else found.instances.with_numbers(numbers[z])
+        cuts = [None] * len(pixels) if found.instances is None else found.instances.cuts(np.asarray)
+        for z, (labels, cut) in enumerate(zip(found.labels, cuts, strict=True)):
             confidence = None if found.confidence is None else found.confidence[z]
             read, shape = as_reader(pixels[z], None)
             yield Frame(z, shape, read, frame.intensity), Prediction(labels, confidence, None, cut), {}, len(pixels)
