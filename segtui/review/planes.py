@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from segtui.data.volume import THICK
 from segtui.review.index import Box, Note, ScoredImage, Volume, Voxel
 
 _OPPOSITE = dict(zip("RLAPSI", "LRPAIS", strict=True))
 # Where the slices, the rows and the columns of each plane lead. The patient's right is then on the left.
 _ANATOMICAL = {"axial": "SPL", "coronal": "AIL", "sagittal": "RIP"}
 _AS_STORED = {"XY": (0, 1, 2), "XZ": (1, 0, 2), "YZ": (2, 1, 0)}
-_THICK = 2  # slices this many times further apart than pixels are what was scanned and labelled
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,8 @@ def planes_through(entry: ScoredImage, voxel: Voxel | None = None) -> list[Plane
         flips = towards[axes[1]] != ways[1], towards[axes[2]] != ways[2]
         sides, ends = ("".join(_OPPOSITE[way] + way for way in some) for some in (ways[1:], towards[axes[0]]))
         planes.append(replace(plane(name, axes), flips=flips, sides=sides, ends=ends))
-    return sorted(planes, key=lambda each: spacing[each.axes[0]] < _THICK * max(each.pixel_size))
+    # Thick slices are what was scanned and labelled.
+    return sorted(planes, key=lambda each: spacing[each.axes[0]] < THICK * max(each.pixel_size))
 
 
 def position_text(volume: Volume, plane: Plane) -> str:
