@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segtui.data.classes import IGNORE, Colour, default_colour
+from segtui.data.classes import Colour, default_colour
 from segtui.review.errors import Kind
 from segtui.review.index import Review, ScoredImage
 
@@ -10,33 +10,27 @@ from segtui.review.index import Review, ScoredImage
 ERROR_COLOURS: dict[Kind, Colour] = {
     Kind.MISSED: (40, 150, 255),
     Kind.FALSE: (255, 84, 16),
+    Kind.MERGED: (210, 45, 195),
+    Kind.SPLIT: (90, 255, 215),
     Kind.WRONG: (255, 240, 96),
 }
+OBJECT_COLOURS: tuple[Colour, ...] = (
+    *((255, 110, 130), (110, 220, 120), (130, 150, 255), (250, 215, 90)),
+    *((80, 215, 235), (215, 140, 255), (255, 160, 80)),
+)
 _LEAST_BRIGHT = 215
 _SPARE_COLOUR = 21  # for a class 0 that is no background, as the default for 0 is black
 
 
-def error_name(review: Review, entry: ScoredImage, kind: Kind) -> str:
-    noun = review.noun if entry.objects is None else "object"
-    return f"wrong {noun}" if kind == Kind.WRONG else kind.name.lower()
-
-
-def label_colour(review: Review, entry: ScoredImage, label: int) -> Colour:
+def class_colour(review: Review, class_id: int) -> Colour:
     """A class keeps the dataset's hue, made bright enough to see. Grey would vanish on the grey photo beneath it."""
-    known = review.classes.get(label) if entry.objects is None else None
+    known = review.classes.get(class_id)
     if known is None or max(known.colour) - min(known.colour) < 16:
-        return default_colour(label or _SPARE_COLOUR)
+        return default_colour(class_id or _SPARE_COLOUR)
     red, green, blue = (round(part * max(_LEAST_BRIGHT / max(known.colour), 1)) for part in known.colour)
     return red, green, blue
 
 
-def class_name(review: Review, class_id: int) -> str:
-    return review.classes[class_id].name if class_id in review.classes else f"{review.noun} {class_id}"
-
-
-def label_name(review: Review, entry: ScoredImage, label: int, ignored: str = "nothing") -> str:
-    if label == IGNORE:
-        return ignored
-    if entry.objects is None:
-        return class_name(review, label)
-    return f"{class_name(review, entry.objects[label - 1])} {label}" if 0 < label <= len(entry.objects) else "nothing"
+def has_class_colours(review: Review, entry: ScoredImage, class_id: int | None = None) -> bool:
+    """Whether a colour stands for a class. Where all the objects in view are of one, it tells them apart instead."""
+    return not entry.shows_objects or (len(review.counted_classes) > 1 and class_id is None)

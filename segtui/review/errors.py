@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from segtui.config.install import require_complete
 from segtui.data.classes import IGNORE
-from segtui.review.index import Box, Review, ScoredImage, Voxel
-from segtui.review.maps import Maps, PlaneMaps, maps_of, slice_maps
-from segtui.review.planes import Plane, planes_through
+from segtui.review.index import Box, Review, ScoredImage
+from segtui.review.maps import Maps, PlaneMaps, maps_of
+from segtui.review.objects import objects_of, of_each
+from segtui.review.planes import Plane
 
 MOST_PATCHES = 50
 _GRID_SIDE = 2048
@@ -26,28 +27,24 @@ class Kind(IntEnum):
     MISSED = 3
     FALSE = 4
     WRONG = 5
+    MERGED = 6
+    SPLIT = 7
 
 
-ERRORS = (Kind.MISSED, Kind.FALSE, Kind.WRONG)
+PIXEL_ERRORS = (Kind.MISSED, Kind.FALSE, Kind.WRONG)
+ERRORS = (Kind.MISSED, Kind.FALSE, Kind.MERGED, Kind.SPLIT, Kind.WRONG)
 
 
 @dataclass(frozen=True)
 class Patch:
-    """Errors of one kind that touch."""
+    """Errors of one kind that touch, or a wrong object."""
 
     kind: Kind
     pixels: int
     box: Box
     point: tuple[int, int]  # the row and column of one of them, well inside
-
-
-def amount_text(entry: ScoredImage, counts: Counter[Kind], kind: Kind) -> str:
-    """A share of the scored pixels, where a few never read as none. A scan is mostly air, so there it is a count."""
-    if entry.volume:
-        return f"{counts[kind]:,}"
-    if not (scored := counts.total() - counts[Kind.IGNORED]):
-        return "n/a"
-    return "<0.1%" if 0 < counts[kind] < scored / 1000 else f"{counts[kind] / scored:.1%}"
+    text: str
+    position: int | None = None  # of the point along the axis through the plane, if it may be another
 
 
 class Errors:
@@ -65,9 +62,9 @@ class Errors:
         return maps_of(self.review, self.entry, self.plane)
 
     def of_interest(self, labels: np.ndarray) -> np.ndarray:
-        if (objects := self.entry.objects) is not None:
-            chosen = [number for number, each in enumerate(objects, 1) if each == self.class_id]
-            return labels > 0 if self.class_id is None else np.isin(labels, chosen)
+        if self.entry.shows_objects:
+            class_ids = objects_of(self.review, self.entry)["class_id"]
+            return (labels > 0) & (self.class_id is None or of_each(class_ids == self.class_id, labels))
         if self.class_id is not None:
             return np.isin(labels, self._union) if self._union else labels == self.class_id
         return (labels != IGNORE) & (labels != self.review.background)
@@ -91,8 +88,28 @@ class Errors:
 
     def possible(self, counts: Counter[Kind]) -> list[Kind]:
         """The kinds for a legend. With no background none is missed or false, and with one class none is wrong."""
-        backed = self.class_id is not None or self.entry.objects is not None or self.review.background is not None
-        return [kind for kind in ERRORS if counts[kind] or (kind != Kind.WRONG) == backed]
+        backed = self.class_id is not None or self.entry.shows_objects or self.review.background is not None
+        return [kind for kind in PIXEL_ERRORS if counts[kind] or (kind != Kind.WRONG) == backed]
+
+    def name(self, kind: Kind) -> str:
+        noun = self.review.noun if self.entry.objects is None else "object"
+        return f"wrong {noun}" if kind == Kind.WRONG else kind.name.lower()
+
+    def amount(self, counts: Counter[Kind], kind: Kind) -> str:
+        """A share of the scored pixels, where a few never read as none. A scan is mostly air, so it has a count."""
+        if self.entry.volume:
+            return f"{counts[kind]:,}"
+        if not (scored := counts.total() - counts[Kind.IGNORED]):
+            return "n/a"
+        return "<0.1%" if 0 < counts[kind] < scored / 1000 else f"{counts[kind] / scored:.1%}"
+
+    def label_name(self, label: int, ignored: str = "nothing") -> str:
+        if label == IGNORE:
+            return ignored
+        if not self.entry.shows_objects:
+            return self.review.class_name(label)
+        class_ids = objects_of(self.review, self.entry)["class_id"]
+        return f"{self.review.class_name(int(class_ids[label]))} {label}" if 0 < label < len(class_ids) else "nothing"
 
     def patches(self) -> list[Patch]:
         """Largest first. A large image is searched in cells of several pixels, so patches that nearly touch are one."""
@@ -114,13 +131,14 @@ class Errors:
             top, left = (side.start * step for side in place)
             bottom, right = (min(side.stop * step, end) for side, end in zip(place, self.shape, strict=True))
             point = self._pixel_in_cell(kind, row * step, column * step, step)
-            patches.append(Patch(kind, pixels, (top, left, bottom - top, right - left), point))
+            box = top, left, bottom - top, right - left
+            patches.append(Patch(kind, pixels, box, point, f"{pixels:,} px {self.name(kind)}"))
         return patches
 
     def _grids(self, step: int) -> dict[Kind, np.ndarray]:
         """For each kind of error, its pixels in each cell."""
         height, width = self.shape
-        grids = {kind: np.zeros((-(-height // step), -(-width // step)), np.int32) for kind in ERRORS}
+        grids = {kind: np.zeros((-(-height // step), -(-width // step)), np.int32) for kind in PIXEL_ERRORS}
         for top, runs in self.maps.bands():
             kinds = np.repeat(self.kinds(*runs[1:]), runs[0]).reshape(-1, width)
             for kind, grid in grids.items():
@@ -133,39 +151,3 @@ class Errors:
         rows, columns = np.arange(top, min(top + step, height)), np.arange(left, min(left + step, width))
         row, column = np.argwhere(self.kinds(*self.maps.sample(rows, columns)) == kind)[0]
         return int(rows[row]), int(columns[column])
-
-
-@lru_cache(2)
-def errors_along(review: Review, entry: ScoredImage, class_id: int | None, kinds: tuple[Kind, ...]) -> list[np.ndarray]:
-    """For each of a volume's axes, [positions, all kinds]: how many voxels of these kinds lie at each position."""
-    errors, slices = Errors(review, entry, class_id), slice_maps(review, entry)
-    counts = [np.zeros((length, len(Kind)), np.int64) for length in (len(slices), *entry.shape)]
-    is_wanted = np.isin(list(Kind), kinds)
-    for index, maps in enumerate(slices):
-        for top, runs in maps.bands():
-            found = errors.kinds(*runs[1:])
-            lengths, ends, found = (each[is_wanted[found]] for each in (runs[0], np.cumsum(runs[0]), found))
-            places = np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
-            found = np.repeat(found, lengths).astype(np.int64)
-            for own, at in zip(counts, (index, *np.divmod(places + top * entry.shape[1], entry.shape[1])), strict=True):
-                own += np.bincount(at * len(Kind) + found, minlength=own.size).reshape(own.shape)
-    return counts
-
-
-def worst_voxel(review: Review, entry: ScoredImage, class_id: int | None = None, plane_number: int = 0) -> Voxel:
-    """A wrong voxel on the slice that has most of them. Where none is wrong, a right one on the fullest slice."""
-    plane = planes_through(entry)[plane_number]
-    for kinds in (ERRORS, (Kind.FOUND,), (Kind.NOTHING,)):
-        counts = errors_along(review, entry, class_id, kinds)[plane.axes[0]].sum(axis=1)
-        if counts.any():
-            break
-    plane = plane.at(_middle_of_largest(counts))
-    errors = Errors(review, entry, class_id, plane)
-    runs = np.concatenate([runs for _, runs in errors.maps.bands()], axis=1)
-    run = _middle_of_largest(runs[0] * np.isin(errors.kinds(*runs[1:]), kinds))
-    return plane.voxel(divmod(int(runs[0, :run].sum() + runs[0, run] // 2), plane.shape[1]))
-
-
-def _middle_of_largest(counts: np.ndarray) -> int:
-    largest = np.flatnonzero(counts == counts.max())
-    return int(largest[len(largest) // 2])

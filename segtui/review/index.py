@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from segtui.errors import InputError, first_line
 from segtui.record.events.lines import FORMAT
@@ -92,6 +93,25 @@ def is_orientation(letters: str) -> bool:
     return sorted(letters.translate(str.maketrans("LPI", "RAS"))) == ["A", "R", "S"]
 
 
+class Tally(msgspec.Struct, frozen=True, gc=False):
+    """What an image has besides its class maps, where its objects were matched and counted."""
+
+    objects: Span  # a row for each number
+    table: Span  # like that of a volume, for the maps of the objects' numbers
+    runs: Count
+    counts: list[tuple[int, Count, Count, Count]]  # a class, and its matched, true and found objects
+    pixel_score: float | None  # the mean IoU or Dice of the class maps
+
+    def totals(self, class_id: int | None = None) -> tuple[int, int, int]:
+        """Matched, true and found."""
+        rows = [row for row in self.counts if class_id in (None, row[0])]
+        return sum(row[1] for row in rows), sum(row[2] for row in rows), sum(row[3] for row in rows)
+
+    def f1(self, class_id: int | None = None) -> float | None:
+        matched, true, found = self.totals(class_id)
+        return 2 * matched / (true + found) if true + found else None
+
+
 class ScoredImage(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
     """A photo, a frame, or a whole volume."""
 
@@ -103,11 +123,17 @@ class ScoredImage(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
     bands: list[Span]
     origin: Origin | None = None
     copy: Span | None = None  # a JPEG of the photo, or of a volume's worst slice
-    objects: list[int] | None = None  # where the maps number objects from 1, the class of each
+    objects: list[int] | None = None  # where the maps number prompted objects from 1, the class of each
     note: str = ""
     region: Box | None = None  # what the note is about
     rank: Count | None = None  # of the note: 0 is the one to look at first
     volume: Volume | None = None
+    tally: Tally | None = None
+
+    @property
+    def shows_objects(self) -> bool:
+        """Whether its maps hold the numbers of objects, and not classes."""
+        return self.tally is not None or self.objects is not None
 
     @property
     def voxels(self) -> int:
@@ -115,10 +141,12 @@ class ScoredImage(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
 
     @property
     def class_score_name(self) -> str:
-        return "Dice" if self.volume else "IoU"
+        return "F1" if self.tally else "Dice" if self.volume else "IoU"
 
     @property
     def class_scores(self) -> list[tuple[int, float]]:
+        if self.tally:
+            return [(one, 2 * matched / (true + found)) for one, matched, true, found in self.tally.counts]
         return [(class_id, 2 * iou / (1 + iou)) for class_id, iou in self.ious] if self.volume else self.ious
 
 
@@ -142,12 +170,28 @@ class Review(msgspec.Struct, eq=False, dict=True):
     def classes(self) -> dict[int, Label]:
         return {label.id: label for label in self.labels}
 
+    @cached_property
+    def by_pixel(self) -> Review:
+        """The same images with their class maps and the scores of those, in place of their objects."""
+        images = [replace(one, score=one.tally.pixel_score, tally=None) if one.tally else one for one in self.images]
+        review = replace(self, score_name="mIoU", images=sorted(images, key=worst_first))
+        review.folder = self.folder
+        return review
+
+    @cached_property
+    def counted_classes(self) -> set[int]:
+        """Those of which any image has a true or a found object."""
+        return {row[0] for entry in self.images if entry.tally for row in entry.tally.counts}
+
+    def class_name(self, class_id: int) -> str:
+        return self.classes[class_id].name if class_id in self.classes else f"{self.noun} {class_id}"
+
     def score_name_of(self, entry: ScoredImage) -> str:
-        return "Dice" if entry.volume else self.score_name
+        return entry.class_score_name if entry.volume or entry.tally else self.score_name
 
     def worst_classes(self, entry: ScoredImage) -> list[tuple[int, float]]:
         """Without the background, unless it is a class of objects."""
-        shown = (pair for pair in entry.class_scores if entry.objects or pair[0] != self.background)
+        shown = (pair for pair in entry.class_scores if entry.shows_objects or pair[0] != self.background)
         return sorted(shown, key=lambda pair: pair[1])
 
     def ranked(self, class_id: int | None = None) -> Sequence[tuple[ScoredImage, float | None]]:

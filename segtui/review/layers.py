@@ -10,8 +10,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from segtui.data.classes import IGNORE
-from segtui.review.colours import ERROR_COLOURS, label_colour
-from segtui.review.errors import ERRORS, Errors, Kind
+from segtui.review.colours import ERROR_COLOURS, class_colour
+from segtui.review.errors import PIXEL_ERRORS, Errors, Kind
+from segtui.review.object_errors import ObjectErrors
+from segtui.review.object_layers import draw_objects, draw_outcomes
 from segtui.review.photo import Size, Window
 
 Layer = Literal["photo", "truth", "prediction", "errors"]
@@ -30,16 +32,22 @@ def draw_layers(errors: Errors, photo: Image.Image, window: Window, layers: Sequ
         return [photo]
     truth, predicted, finer = _sample(errors, window, photo.size)
     grey = ImageOps.grayscale(photo).point(lambda value: 14 + value * 0.6).convert("RGB")
-    pictures = []
+    pictures, is_fine = [], photo.width >= OUTLINED_FROM
     for layer in layers:
         if layer == "photo":
             picture = photo.copy()
+        elif layer == "errors" and isinstance(errors, ObjectErrors):
+            picture = draw_outcomes(errors, truth, predicted, grey, is_fine)
         elif layer == "errors":
             picture = _errors(errors.kinds(truth, predicted), grey, finer)
+        elif errors.entry.shows_objects:
+            picture = draw_objects(errors, truth if layer == "truth" else predicted, grey, is_fine)
         else:
             picture = _masks(errors, truth if layer == "truth" else predicted, grey, finer)
-        if layer in ("truth", "errors"):
+        if layer == "truth":
             _hatch(picture, truth[::finer, ::finer] == IGNORE)
+        elif layer == "errors":  # a false object may lie on pixels that are not scored
+            _hatch(picture, errors.kinds(truth[::finer, ::finer], predicted[::finer, ::finer]) == Kind.IGNORED)
         pictures.append(picture)
     return pictures
 
@@ -95,7 +103,7 @@ def _masks(errors: Errors, labels: np.ndarray, grey: Image.Image, finer: int) ->
     present = np.flatnonzero(np.bincount(labels.ravel() - IGNORE)) + IGNORE
     table = np.zeros((present[-1] - IGNORE + 1, 4), np.uint8)
     for label in present[errors.of_interest(present)].tolist():
-        table[label - IGNORE] = (*label_colour(errors.review, errors.entry, label), round(255 * _TINT))
+        table[label - IGNORE] = (*class_colour(errors.review, label), round(255 * _TINT))
     tints = table.view(np.uint32)[:, 0][labels - IGNORE][..., None].view(np.uint8)
     edge = np.ones(labels.shape, bool)
     if grey.width >= OUTLINED_FROM:
@@ -118,10 +126,10 @@ def _errors(kinds: np.ndarray, grey: Image.Image, finer: int) -> Image.Image:
     if (kinds == Kind.NOTHING).any():  # with no background, all that is not an error was found
         picture.paste("white", mask=mask(share(Kind.FOUND) * _FOUND_TINT))
     # A pixel takes the colour of its commonest error, as a mixture would be no colour of the legend.
-    shares = np.stack([share(kind) for kind in ERRORS])
+    shares = np.stack([share(kind) for kind in PIXEL_ERRORS])
     tint = _LEAST_ERROR_TINT + np.sqrt(shares.sum(axis=0)) * (_ERROR_TINT - _LEAST_ERROR_TINT)
     left = shares.max(axis=0)
-    for kind, own in zip(ERRORS, shares, strict=True):
+    for kind, own in zip(PIXEL_ERRORS, shares, strict=True):
         commonest = (own > 0) & (own == left)
         picture.paste(ERROR_COLOURS[kind], mask=mask(tint * commonest))
         left[commonest] = 0

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
+from segtui.data.classes import IGNORE
 from segtui.errors import InputError
 from segtui.review.index import Review, ScoredImage, Span
 from segtui.review.planes import Plane
@@ -65,7 +66,7 @@ class Maps:
         self._pack, self._entry, self.shape = review.folder / review.pack, entry, entry.shape
         self._kept: dict[int, np.ndarray] | None = {} if keep else None
         if len(entry.bands) != -(-entry.shape[0] // entry.band_rows):
-            raise _damaged(self._pack, entry)
+            raise damaged(self._pack, entry)
 
     def sample(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The true and predicted labels where these rising rows and columns cross."""
@@ -90,9 +91,9 @@ class Maps:
             packed = read_span(self._pack, self._entry.bands[number])
             runs = np.frombuffer(zlib.decompress(packed), _STORED).reshape(3, -1)
         except (zlib.error, ValueError):
-            raise _damaged(self._pack, self._entry) from None
+            raise damaged(self._pack, self._entry) from None
         if runs[0].sum() != min(rows, height - number * rows) * width:
-            raise _damaged(self._pack, self._entry)
+            raise damaged(self._pack, self._entry)
         if self._kept is not None:
             self._kept[number] = runs
         return runs
@@ -117,31 +118,56 @@ class PlaneMaps:
         yield 0, to_runs(*self._labels)
 
 
-def pack_table(spans: list[list[Span]]) -> bytes:
-    return zlib.compress(np.array(spans, _OFFSETS).tobytes())
+class SliceWriter:
+    """`append` stores bytes in the pack. Slices that never arrive count as not scored."""
+
+    def __init__(self, slices: int, shape: tuple[int, int], append: Callable[[bytes], Span]) -> None:
+        self._slices, self._shape, self._append = slices, shape, append
+        self._spans: dict[int, list[Span]] = {}
+        self.runs = 0
+
+    def add(self, index: int, truth: np.ndarray, predicted: np.ndarray) -> None:
+        if not truth.shape == predicted.shape == self._shape or index in self._spans:
+            raise ValueError(f"Slice {index} came twice, or is not on the grid of its file.")
+        self._spans[index] = self._store(truth, predicted)
+
+    def finish(self) -> Span:
+        """Of the table of the spans of every slice's bands."""
+        unscored = np.broadcast_to(np.int16(IGNORE), self._shape)
+        absent = self._store(unscored, unscored) if len(self._spans) < self._slices else []
+        table = np.array([self._spans.get(index, absent) for index in range(self._slices)], _OFFSETS)
+        return self._append(zlib.compress(table.tobytes()))
+
+    def _store(self, truth: np.ndarray, predicted: np.ndarray) -> list[Span]:
+        spans = []
+        for runs in runs_in_bands(truth, predicted):
+            spans.append(self._append(pack_runs(runs)))
+            self.runs += runs.shape[1]
+        return spans
 
 
 @lru_cache(2)
 def slice_maps(review: Review, entry: ScoredImage) -> list[Maps]:
-    """Of each slice of a volume. A plane across the slices needs them all, so they stay unpacked if they are small."""
-    assert entry.volume
-    volume, pack = entry.volume, review.folder / review.pack
+    """Of each slice. A plane across the slices needs them all, so they stay unpacked if they are small."""
+    stored, volume, pack = entry.tally or entry.volume, entry.volume, review.folder / review.pack
+    assert stored
     try:
-        table = np.frombuffer(zlib.decompress(read_span(pack, volume.table)), _OFFSETS).reshape(volume.slices, -1, 2)
+        packed = zlib.decompress(read_span(pack, stored.table))
+        table = np.frombuffer(packed, _OFFSETS).reshape(volume.slices if volume else 1, -1, 2)
     except (zlib.error, ValueError):
-        raise _damaged(pack, entry) from None
-    if np.any(np.array(volume.worst) >= (volume.slices, *entry.shape)):
-        raise _damaged(pack, entry)
-    return [Maps(review, replace(entry, bands=bands), volume.runs <= KEPT_RUNS) for bands in table.tolist()]
+        raise damaged(pack, entry) from None
+    if volume and np.any(np.array(volume.worst) >= (volume.slices, *entry.shape)):
+        raise damaged(pack, entry)
+    return [Maps(review, replace(entry, bands=bands), stored.runs <= KEPT_RUNS) for bands in table.tolist()]
 
 
 @lru_cache(4)
 def maps_of(review: Review, entry: ScoredImage, plane: Plane | None) -> Maps | PlaneMaps:
     if plane is None:
-        return Maps(review, entry)
+        return slice_maps(review, entry)[0] if entry.tally else Maps(review, entry)
     slices = slice_maps(review, entry)
     return slices[plane.position] if plane.is_stored else PlaneMaps(slices, plane)
 
 
-def _damaged(pack: Path, entry: ScoredImage) -> InputError:
+def damaged(pack: Path, entry: ScoredImage) -> InputError:
     return InputError(f"The masks of {entry.name} in {pack} are damaged.", _AGAIN)

@@ -46,8 +46,11 @@ class Plane:
     def box(self, stored: Box) -> Box:
         """Where a box on one of the file's own slices lies in this plane, which must be such a slice."""
         top, left, height, width = stored
-        corners = self.pixel((0, top, left)), self.pixel((0, top + height - 1, left + width - 1))
-        rows, columns = zip(*corners, strict=True)
+        return self.box_of((0, top, left), (0, top + height - 1, left + width - 1))
+
+    def box_of(self, first: Voxel, last: Voxel) -> Box:
+        """The box between two opposite corners, seen along the axis through this plane."""
+        rows, columns = zip(self.pixel(first), self.pixel(last), strict=True)
         return min(rows), min(columns), max(rows) - min(rows) + 1, max(columns) - min(columns) + 1
 
     def turned(self, cut: np.ndarray) -> np.ndarray:

@@ -22,12 +22,13 @@ from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.metrics.confusion import Confusion
 from segtui.record.events.lines import FORMAT
-from segtui.review.errors import worst_voxel
 from segtui.review.files import FOLDER, index_file
 from segtui.review.index import Box, Label, Note, Origin, Review, ScoredImage, Span, worst_first, write_index
 from segtui.review.maps import band_rows, count_pairs, pack_runs, runs_in_bands
+from segtui.review.object_writer import ObjectWriter
 from segtui.review.originals import Originals, overview_factor
 from segtui.review.volume_writer import VolumeWriter
+from segtui.review.worst_slice import worst_voxel
 
 COPIES = 50
 COPY_BYTES = 32 << 20
@@ -121,18 +122,26 @@ class ReviewWriter:
         score: float | None,
         objects: tuple[Instances, Instances] | None = None,
     ) -> None:
-        """A photo with its score, or the next slice of a volume on the file's own grid, which scores its mean Dice."""
+        """A photo with its score, or the next slice of a volume on the file's own grid.
+
+        `objects` are the true and the found ones. A volume scores their F1, or without them its mean Dice.
+        """
         if self._volume and self._volume.name != sample.case.name:
             self._finish_volume()
         if sample.index is None:
             self.add(sample.name, Origin.of(sample.raster), truth, predicted, score)
+            entry = self._entries[sample.name]
             if any(one.regions for one in self._classes):
-                self._entries[sample.name].ious = _region_ious(Confusion(self._classes).add(truth, predicted))
+                entry.ious = _region_ious(Confusion(self._classes).add(truth, predicted))
+            if objects:
+                writer = ObjectWriter(sample.raster, self._append)
+                writer.add(0, truth, *objects)
+                entry.tally = writer.finish(statistics.fmean(iou for _, iou in entry.ious) if entry.ious else None)
             return
         if self._volume is None:
             self._check_new(sample.case.name)
             self._volume = VolumeWriter(sample.case.name, sample.raster, self._classes, self._append)
-        self._volume.add(sample.index, truth, predicted)
+        self._volume.add(sample.index, truth, predicted, objects)
 
     def add_objects(
         self, name: str, photo: Photo, maps: tuple[np.ndarray, np.ndarray], class_ids: np.ndarray, ious: Sequence[float]

@@ -87,5 +87,5 @@ def test_the_html_report_has_the_worst_images_though_the_photos_are_gone(run, tm
 def test_colour_blind_people_can_tell_the_errors_from_each_other_and_from_grey(lacking):
     colours = np.array([*ERROR_COLOURS.values(), (40, 40, 40), (100, 100, 100), (165, 165, 165)]) / 255
     seen = 255 * (colours**2.2 @ np.transpose(BLINDNESS[lacking])).clip(0, 1) ** (1 / 2.2)
-    distances = np.linalg.norm(seen[:3, None] - seen, axis=2)
-    assert distances[~np.eye(3, 6, dtype=bool)].min() > 70
+    distances = np.linalg.norm(seen[:5, None] - seen, axis=2)
+    assert distances[~np.eye(5, 8, dtype=bool)].min() > 70

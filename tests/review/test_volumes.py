@@ -10,13 +10,14 @@ from segtui.data.rasters import open_raster
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.review import maps, scan
-from segtui.review.errors import ERRORS, Errors, Kind, errors_along, worst_voxel
+from segtui.review.errors import ERRORS, Errors, Kind
 from segtui.review.files import index_file
 from segtui.review.index import read_review
 from segtui.review.originals import Originals
 from segtui.review.photo import Photo
 from segtui.review.planes import planes_through, position_text
 from segtui.review.scan import Contrast
+from segtui.review.worst_slice import errors_along, worst_voxel
 from tests import scans
 from tests.review.volumes import patient, reviewed, stored
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from textual import events
 
+from segtui.data.classes import Class
 from segtui.review.flags import Flags
 from segtui.review.writer import ReviewWriter
 from segtui.tui.screenshot import capture
@@ -96,3 +97,14 @@ def test_exports_keep_true_proportions(run, tmp_path):
     command("export", run.id, "-o", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "2 of 2 scored cases, by Dice" in page and "Voxels on axial 5" in page
+
+
+async def test_the_list_has_the_whole_name_of_the_worst_class_or_only_its_colour(tmp_path):
+    recording = Recording("e5e5e5-hearts", workload="evaluate").start()
+    classes = [*CLASSES[:2], Class(2, "right ventricle", (0, 60, 200))]
+    with ReviewWriter(recording.folder.artifacts, classes, CT) as review:
+        add(review, "patient101", *stored(tmp_path / "a.nii", patient()))
+    async with reviewing(recording.end(), size=(120, 36)) as user:
+        await user.sees("patient101 ■ right ventricle")
+        await user.pilot.resize_terminal(100, 30)
+        await user.sees("patient101 ■   ")

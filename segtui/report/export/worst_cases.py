@@ -10,11 +10,11 @@ from segtui.data.classes import Colour
 from segtui.errors import InputError
 from segtui.record.storage.folder import RunFolder
 from segtui.report.picture.insets import data_address
-from segtui.review.colours import ERROR_COLOURS, class_name, error_name, label_colour
-from segtui.review.errors import Errors, amount_text
+from segtui.review.colours import ERROR_COLOURS, class_colour, has_class_colours
 from segtui.review.flags import Flags
 from segtui.review.index import Review, ScoredImage, read_review
 from segtui.review.layers import LAYERS, draw_layers, mark_sides, outline
+from segtui.review.object_errors import errors_of
 from segtui.review.photo import Photo
 from segtui.review.planes import planes_through, position_text, suspect_box
 
@@ -62,7 +62,7 @@ def worst_cases(run: RunFolder) -> WorstCases | None:
 
 def _case(review: Review, entry: ScoredImage, flagged: bool) -> Case:
     plane = planes_through(entry)[0] if entry.volume else None
-    errors = Errors(review, entry, None, plane)
+    errors = errors_of(review, entry, None, plane)
     pictures: dict[str, str] = {}
     window, extents = (0, 0, *errors.shape), np.multiply(errors.shape, plane.pixel_size if plane else 1)
     height, width = (max(round(side * SIDE / max(extents)), 1) for side in extents)
@@ -75,14 +75,16 @@ def _case(review: Review, entry: ScoredImage, flagged: bool) -> Case:
         pictures[layer] = data_address(picture, "JPEG", quality=85, subsampling=0)
     counts = errors.counts()
     kinds = [
-        Key(ERROR_COLOURS[kind], error_name(review, entry, kind), amount_text(entry, counts, kind))
-        for kind in errors.possible(counts)
+        Key(ERROR_COLOURS[kind], errors.name(kind), errors.amount(counts, kind)) for kind in errors.possible(counts)
     ]
+    is_coloured = has_class_colours(review, entry)
     classes = [
-        Key(None if entry.objects else label_colour(review, entry, each), class_name(review, each), f"{own:.2f}")
+        Key(class_colour(review, each) if is_coloured else None, review.class_name(each), f"{own:.2f}")
         for each, own in review.worst_classes(entry)[:MOST_CLASSES]
     ]
     score = "n/a" if entry.score is None else f"{entry.score:.3f}"
     score = f"{review.score_name_of(entry)} {score}"
     amount = f"Voxels on {position_text(entry.volume, plane)}" if entry.volume and plane else "Share of scored pixels"
+    if entry.tally:
+        amount = "Of {1:,} true and {2:,} found objects".format(*entry.tally.totals())
     return Case(entry.name, score, flagged, entry.note, pictures, {amount: kinds, entry.class_score_name: classes})

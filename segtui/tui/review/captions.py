@@ -9,15 +9,18 @@ from rich.color import Color
 from rich.style import Style
 
 from segtui.data.classes import Colour
-from segtui.review.colours import ERROR_COLOURS, class_name, error_name, label_colour, label_name
-from segtui.review.errors import Errors, Kind, amount_text
-from segtui.review.index import Review, ScoredImage
+from segtui.review.colours import ERROR_COLOURS, class_colour, has_class_colours
+from segtui.review.errors import Kind
+from segtui.review.index import Review, ScoredImage, Tally
 from segtui.review.layers import LAYERS, Layer
+from segtui.review.object_errors import errors_of
 from segtui.review.planes import note_on
 from segtui.review.scan import Levels
 from segtui.tui.review.painter import ERROR_LETTERS, Painting, Request
-from segtui.tui.text.styled import Line, clickable, cut, first_that_fits, gap, ink, joined, width_of, wrap
+from segtui.tui.text.styled import Line, clickable, cut, first_that_fits, flowed, gap, ink, joined, width_of, wrap
 from segtui.tui.text.styles import BOLD, MUTED, PLAIN, SELECTED, WARN
+
+CLASS_WIDTH = 20
 
 
 def score_text(score: float | None) -> str:
@@ -31,8 +34,8 @@ def named_score(request: Request, style: Style = PLAIN) -> Line:
 def worst_classes(review: Review, entry: ScoredImage, width: int) -> Line:
     """For a row of the list: the two worst classes, the worst, or only its colour."""
     worst = [class_id for class_id, score in review.worst_classes(entry)[:2] if score < 1]
-    parts = [[*_swatch(label_colour(review, entry, each)), ink(class_name(review, each), MUTED)] for each in worst]
-    if parts and width < 7:
+    parts = [[*_swatch(class_colour(review, each)), ink(review.class_name(each), MUTED)] for each in worst]
+    if parts and width < min(width_of(parts[0]), CLASS_WIDTH):  # a few letters of a name would say nothing
         return [ink("■", parts[0][0].style or PLAIN)]
     return first_that_fits([joined(parts, " "), joined(parts[:1])], width)
 
@@ -52,20 +55,28 @@ def layer_caption(entry: ScoredImage, layer: Layer, as_tabs: bool) -> Line:
     return [part for each in LAYERS if as_tabs or each == layer for part in name(each)]
 
 
-def error_legend(request: Request, counts: Counter[Kind], width: int) -> Line:
-    """With each kind's share of the scored pixels, or its voxels on the slice in view, where there is room."""
+def error_legend(request: Request, counts: Counter[Kind], width: int, rows: int = 1) -> list[Line]:
+    """With how much there is of each kind, where there is room. Only the counts of objects take further rows."""
+    errors = errors_of(request.review, request.entry, request.class_id)
 
-    def legend(shares: bool, ignored: bool) -> Line:
-        parts = []
-        for kind in Errors(request.review, request.entry, request.class_id).possible(counts):
-            coloured = request.capabilities.colours
-            mark = _swatch(ERROR_COLOURS[kind]) if coloured else [ink(f"{ERROR_LETTERS[kind]} ", BOLD)]
-            share = [ink(f" {amount_text(request.entry, counts, kind)}", MUTED)] * shares
-            parts.append([*mark, ink(error_name(request.review, request.entry, kind)), *share])
-        parts += [[ink("black: not scored", MUTED)]] * (ignored and counts[Kind.IGNORED] > 0)
-        return joined(parts, "  ")
+    def key(kind: Kind) -> Line:
+        coloured = request.capabilities.colours
+        mark = _swatch(ERROR_COLOURS[kind]) if coloured else [ink(f"{ERROR_LETTERS[kind]} ", BOLD)]
+        return [*mark, ink(errors.name(kind)), ink(f" {errors.amount(counts, kind)}", MUTED)]
 
-    return first_that_fits([legend(True, True), legend(True, False), legend(False, False)], width)
+    keys = [key(kind) for kind in errors.possible(counts)]
+    ignored = [[ink("black: not scored", MUTED)]] * (counts[Kind.IGNORED] > 0)
+    choices = [joined(keys + ignored, "  "), joined(keys, "  ")]
+    if request.entry.tally and width_of(choices[-1]) > width:
+        keys = [key(kind) for kind in errors.possible(counts) if counts[kind]]
+        choices.append(joined(keys, "  "))
+        if width_of(choices[-1]) > width and len(lines := flowed(keys, width)) <= rows:
+            return lines
+    return [first_that_fits([*choices, joined([each[:-1] for each in keys], "  ")], width)]
+
+
+def counts_text(tally: Tally, class_id: int | None) -> str:
+    return "{1}→{2}".format(*tally.totals(class_id))
 
 
 def class_legend(request: Request, width: int, rows: int) -> list[Line]:
@@ -73,9 +84,15 @@ def class_legend(request: Request, width: int, rows: int) -> list[Line]:
     review, entry = request.review, request.entry
     shown = [pair for pair in entry.class_scores if pair[0] == request.class_id] or review.worst_classes(entry)
     lines: list[Line] = [[ink(entry.class_score_name, MUTED)]] if shown else [[]]
+    if entry.tally:
+        _, true, found = entry.tally.totals(request.class_id)
+        totals = [ink(f"{true:,}"), ink(" true  ", MUTED), ink(f"{found:,}"), ink(" found", MUTED)]
+        if len(review.counted_classes) == 1:  # its F1 is that of the image
+            return [totals]
+        lines[0] = joined([totals, lines[0]], "   ")
     for place, (class_id, score) in enumerate(shown):
-        swatch = _swatch(label_colour(review, entry, class_id)) if entry.objects is None else []
-        part = [gap(2), *swatch, *cut([ink(class_name(review, class_id))], 20), ink(f" {score:.2f}", MUTED)]
+        swatch = _swatch(class_colour(review, class_id)) * has_class_colours(review, entry, request.class_id)
+        part = [gap(2), *swatch, *cut([ink(review.class_name(class_id))], CLASS_WIDTH), ink(f" {score:.2f}", MUTED)]
         last_line, left = len(lines) == rows, len(shown) - place
         if width_of(lines[-1] + part) + len(f"  +{left}") * (last_line and left > 1) <= width:
             lines[-1] += part
@@ -89,11 +106,9 @@ def class_legend(request: Request, width: int, rows: int) -> list[Line]:
 
 def remarks(painting: Painting, width: int) -> list[Line]:
     """What is most worth saying first, as there may be room for only one line."""
-    review, entry, view = painting.request.review, painting.request.entry, painting.request.view
+    entry, view = painting.request.entry, painting.request.view
     plane, lines = painting.request.layout.plane, []
-    if view.cursor and painting.labels:
-        truth, predicted = painting.labels
-        names = label_name(review, entry, truth, "not scored"), label_name(review, entry, predicted)
+    if view.cursor and (names := painting.labels):
         indices = (plane.voxel(view.cursor) if plane else view.cursor)[::-1]
         place = [ink(" ".join(f"{axis} {index}" for axis, index in zip("xyz", indices, strict=False)), MUTED)]
         labels = [ink("truth ", MUTED), ink(names[0]), ink("  predicted ", MUTED), ink(names[1])]
@@ -117,7 +132,7 @@ def frame_note(painting: Painting, is_reading: bool, width: int) -> Line:
     if entry.volume and entry.volume.spacing and entry.volume.unit:
         parts.append("×".join(f"{length:.3g}" for length in entry.volume.spacing[::-1]) + f" {entry.volume.unit}")
     if patch:
-        parts = [f"{patch.pixels:,} px {error_name(request.review, entry, patch.kind)}"]
+        parts = [patch.text]
     if shown:
         parts += [shown.band, levels_text(shown.levels) + " HU" * shown.is_ct]
     parts += [f"zoom {layout.fit / layout.step:.1f}×"] * (layout.step < layout.fit) + ["reading…"] * is_reading

@@ -15,13 +15,15 @@ from segtui.data.classes import format_colour
 from segtui.errors import InputError
 from segtui.report.picture.insets import INSET_CELL, Inset
 from segtui.review.colours import ERROR_COLOURS
-from segtui.review.errors import ERRORS, Errors, Kind, errors_along
+from segtui.review.errors import ERRORS, Kind
 from segtui.review.index import Review, ScoredImage
 from segtui.review.layers import SIDE_COLOUR, Layer, crosshair, draw_layers, mark_sides, outline
+from segtui.review.object_errors import errors_of
 from segtui.review.originals import Originals
 from segtui.review.photo import Photo
 from segtui.review.planes import Plane, suspect_box
 from segtui.review.scan import Shown
+from segtui.review.worst_slice import errors_along
 from segtui.tui.graphics.encoding import Tile, encode
 from segtui.tui.graphics.support import Support
 from segtui.tui.review.view import Layout, View
@@ -30,7 +32,7 @@ from segtui.tui.text.styled import Line
 from segtui.tui.text.styles import PLAIN
 from segtui.tui.widgets.preview import RAMP, block_lines
 
-ERROR_LETTERS = {Kind.MISSED: "m", Kind.FALSE: "f", Kind.WRONG: "w"}
+ERROR_LETTERS = {Kind.MISSED: "m", Kind.FALSE: "f", Kind.MERGED: "g", Kind.SPLIT: "s", Kind.WRONG: "w"}
 DRAFT_FROM = 20_000_000  # voxels
 _CURSOR = Style(color="#ffffff", bgcolor="#000000", bold=True)
 _SIDE = Style(color=format_colour(SIDE_COLOUR), bold=True)
@@ -68,7 +70,7 @@ class Painting:
     blocks: list[list[Line]] = field(default_factory=list)  # for each place
     tiles: list[Tile] = field(default_factory=list)
     insets: list[Inset] = field(default_factory=list)  # for an export
-    labels: tuple[int, int] | None = None  # true and predicted, under the cursor
+    labels: tuple[str, str] | None = None  # true and predicted, under the cursor
     value: str = ""  # of the photo, under the cursor
     shown: Shown | None = None  # a volume's window
     wrong: np.ndarray | None = None  # [positions, kinds] along the axis through a volume's plane
@@ -86,7 +88,7 @@ class Painter:
         # Panning and zooming ask for the same image again and again.
         originals = lru_cache(1)(lambda review: Originals(review.intensity))
         self._photo = lru_cache(3)(lambda review, entry, *how: Photo(review, entry, originals(review), *how))
-        self._counts = lru_cache(1)(lambda *subject: Errors(*subject).counts())
+        self._counts = lru_cache(1)(lambda *subject: errors_of(*subject).counts())
 
     def read(self) -> Painting | None:
         """A large volume takes seconds to read, so a draft comes first, and the painting with the next call."""
@@ -127,8 +129,10 @@ class Painter:
         subject, photo = (review, entry, request.class_id, plane), photo_of(plane)
         labels, value, wrong, shown = None, "", None, photo.shown()
         if view.cursor:
-            truth, predicted = Errors(*subject).maps.sample(np.array(view.cursor[:1]), np.array(view.cursor[1:]))
-            labels, value = (truth.item(), predicted.item()), photo.value_at(*view.cursor)
+            errors = errors_of(*subject)
+            truth, predicted = errors.maps.sample(np.array(view.cursor[:1]), np.array(view.cursor[1:]))
+            labels = errors.label_name(truth.item(), "not scored"), errors.label_name(predicted.item())
+            value = photo.value_at(*view.cursor)
         if plane and not own_only:
             wrong = errors_along(review, entry, request.class_id, ERRORS)[plane.axes[0]]
         remark, counts = "" if is_draft else photo.remark, self._counts(*subject)
@@ -138,7 +142,7 @@ class Painter:
 def _pictures(request: Request, layout: Layout, photo: Photo, cell: tuple[int, int]) -> list[Image.Image]:
     """One for each place of the layout, with so many pixels to a cell."""
     view, plane, point = request.view, layout.plane, _point(request, layout)
-    errors = Errors(request.review, request.entry, request.class_id, plane)
+    errors = errors_of(request.review, request.entry, request.class_id, plane)
     cropped = photo.crop(layout.window, (layout.columns * cell[0], layout.rows * cell[1]))
     pictures = draw_layers(errors, cropped, layout.window, [layer for layer, _, _ in layout.places])
     for picture in pictures:

@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from segtui.review.colours import class_name
 from segtui.review.index import Review, ScoredImage
 
 Row = tuple[ScoredImage, float | None]
@@ -28,7 +27,7 @@ class Selection:
         return [row for row in rows if self.text.casefold() in row[0].name.casefold()] if self.text else rows
 
     def title(self, review: Review) -> str:
-        name = self.only if self.class_id is None else class_name(review, self.class_id)
+        name = self.only if self.class_id is None else review.class_name(self.class_id)
         return " ".join(filter(None, (name, self.text and f'"{self.text}"')))
 
 
@@ -37,6 +36,6 @@ def choices(review: Review, flagged: Collection[str]) -> list[tuple[Selection, i
     wholes = [
         (each, len(each.rows(review, flagged))) for each in (Selection(only="flagged"), Selection(only="suspect"))
     ]
-    images = Counter(class_id for entry in review.images for class_id, _ in entry.ious)
+    images = Counter(class_id for entry in review.images for class_id, _ in entry.class_scores)
     classes = [(Selection(class_id), images[class_id]) for class_id in sorted(images)]
     return [(Selection(), len(review.images)), *(pair for pair in wholes if pair[1]), *classes]

@@ -158,14 +158,15 @@ class Viewer(Panel):
             if is_single and y <= len(rows):
                 rows[y - 1] = centred(caption, width)
         legend: list[Line] = []
+        said = remarks(painting, width)
         if volume and (plane := request.layout.plane):
             coloured, wrong = request.capabilities.colours > 0, painting.wrong
             legend.append([] if wrong is None else position_bar(volume, plane, wrong, width, coloured))
         if any(layer == "errors" for _, layer, _, _ in request.places):
-            legend.append(error_legend(request, painting.counts, width))
+            legend += error_legend(request, painting.counts, width, self._rows_below - len(legend) - bool(said))
         elif len(request.layouts) > 1:
             legend.append(layer_caption(request.entry, view.layer, as_tabs=True))
-        said, room = remarks(painting, width), self._rows_below - len(legend)
+        room = self._rows_below - len(legend)
         if len(said) > room:
             said = [*said[: room - 1], cut([*said[room - 1], gap(1), *said[room], gap(width)], width)]
         if room > len(said):

@@ -59,14 +59,14 @@ class WorstCase(Panel):
         return [replace(inset, row=self.region.y + 1) for inset in painting.insets] if painting else []
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        return request.layout.rows + 3 if (request := self._request(width)) else 0
+        return request.layout.rows + 2 + _legend_rows(request) if (request := self._request(width)) else 0
 
     def draw(self, width: int, height: int) -> list[Line]:
         body: list[Line] = []
         corner: Line = []
         if painting := self._painting:
             request = painting.request
-            body = [*painting.blocks[0], error_legend(request, painting.counts, width - 4)]
+            body = [*painting.blocks[0], *error_legend(request, painting.counts, width - 4, _legend_rows(request))]
             corner = named_score(request)
         lines = [centred(line, width - 4) for line in body]
         title = "Worst case" if painting and painting.request.entry.volume else "Worst image"
@@ -74,3 +74,7 @@ class WorstCase(Panel):
 
     async def on_click(self, event: events.Click) -> None:
         await self.run_action("screen.page('review')")
+
+
+def _legend_rows(request: Request) -> int:
+    return 3 if request.entry.tally else 1

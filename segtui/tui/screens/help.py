@@ -64,6 +64,7 @@ REVIEW_KEYS = {
     "+  -  0": "zoom in, out, reset",
     "arrows": "pan; with shift, by a pixel",
     "n  N": "largest error, next, previous",
+    "o": "whole objects, or pixels",
     "s": "where the label is suspect",
     "c  /": "filter by class, by name",
     "f  F": "flag, export the flagged",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -17,12 +18,13 @@ from textual.containers import Horizontal
 from segtui.errors import InputError
 from segtui.record.storage.folder import RunFolder
 from segtui.report.flagged import flagged_format, write_flagged
-from segtui.review.errors import Errors, worst_voxel
 from segtui.review.index import Note, Review, ScoredImage
 from segtui.review.layers import LAYERS
+from segtui.review.object_errors import errors_of
 from segtui.review.planes import planes_through, suspect_box
 from segtui.review.scan import ALL_VALUES, Shown
-from segtui.tui.review.captions import levels_text, score_text, worst_classes
+from segtui.review.worst_slice import worst_voxel
+from segtui.tui.review.captions import CLASS_WIDTH, counts_text, levels_text, score_text, worst_classes
 from segtui.tui.review.selection import Row, Selection, choices
 from segtui.tui.review.slicing import at_position, at_voxel, in_plane, plane_of
 from segtui.tui.review.source import ReviewSource
@@ -41,6 +43,8 @@ if TYPE_CHECKING:
 
 FLAGGED = Style(color="magenta", bold=True)
 SIDE_BY_SIDE_FROM = 110  # columns
+ROW_MARGINS, LEAST_NAME = 15, 6  # columns: all of a row but its name and details, and the least of a name
+LIST_SHARE = 0.37  # the most of the width that the list takes
 PAN_SHARE = 0.2
 WIDER, LEVEL_SHARE = 1.25, 0.1  # of one key press
 _ARROWS = {"left": "0, -1", "right": "0, 1", "up": "-1, 0", "down": "1, 0"}
@@ -60,6 +64,8 @@ class ReviewPage(Horizontal, can_focus=True):
         Binding("plus,equals_sign", "zoom(True)", "zoom", key_display="+ -", tooltip="Zoom in"),
         Binding("c", "select", "class", tooltip="List one class, the flagged images or the suspects"),
         Binding("f", "flag", "flag", tooltip="Flag this image, or take its flag off"),
+        Binding("o", "by_pixel(True)", "pixels", tooltip="Show the classes of pixels and their errors"),
+        Binding("o", "by_pixel(False)", "objects", tooltip="Show whole objects and their errors"),
         Binding("F", "save_flags", "save flags", tooltip="Export the list of flagged images"),
         Binding("s", "to_suspect", "suspect", tooltip="Jump to where the label is suspect"),
         Binding("m,enter", "maximise", "maximise", show=False, tooltip="Hide the list of images, or show it"),
@@ -97,9 +103,10 @@ class ReviewPage(Horizontal, can_focus=True):
         self.review: Review | None = None
         self.selection = Selection()
         self._flagged: frozenset[str] = frozenset()
-        self._patches = lru_cache(1)(lambda *subject: Errors(*subject).patches())
+        self._patches = lru_cache(1)(lambda *subject: errors_of(*subject).patches())
         self._told_unsaved = False
-        self._longest_name = 0  # of the volumes
+        self._by_pixel = False
+        self._name_width = self._detail_width = 0  # the most that a row needs, where it has more than its name
 
     def on_mount(self) -> None:
         self.viewer.view = replace(self.viewer.view, side_by_side=self.app.size.width >= SIDE_BY_SIDE_FROM)
@@ -108,6 +115,8 @@ class ReviewPage(Horizontal, can_focus=True):
     def on_feed_updated(self) -> None:
         assert self.feed.latest
         before, self.review, self._flagged = self.review, self.feed.latest.review, self.source.flags.names
+        if self.review and self.review.counted_classes and self._by_pixel:
+            self.review = self.review.by_pixel
         if self.review is not before:
             self.worst.show(self.review)
         if self.review is not before or self.review is None:
@@ -129,27 +138,48 @@ class ReviewPage(Horizontal, can_focus=True):
     def _cells(self, row: Row) -> list[Line]:
         entry, score = row
         mark = ink("● ", FLAGGED) if entry.name in self._flagged else ink("? ", WARN) if entry.note else gap(2)
-        room, name = self.images.size.width - 15, ink(entry.name).text
-        has_classes = entry.volume and self.selection.class_id is None
-        name_room = min(self._longest_name, room - 2) if has_classes else room
+        room, name = self.images.size.width - ROW_MARGINS, ink(entry.name).text
+        counts = counts_text(entry.tally, self.selection.class_id) if entry.tally else ""
+        has_classes = entry.volume and not counts and self.selection.class_id is None
+        name_room = min(self._name_width, room - 2) if has_classes else room
+        if counts and room > self._detail_width + LEAST_NAME:
+            name_room = room - self._detail_width - 1
         if cell_len(name) > name_room:  # the end of a name is kept, as that is where names differ
             ends = (name[start:] for start in range(len(name) + 1))
             name = "…" + next(end for end in ends if cell_len(end) < max(name_room, 1))
         line = fit([mark, ink(name)], name_room + 2)
         if self.review and has_classes:
             line += [gap(1), *worst_classes(self.review, entry, room - name_room - 1)]
+        elif name_room < room:
+            line.append(ink(counts.rjust(room - name_room), MUTED))
         return [fit(line, room + 2), [ink(score_text(score))]]
 
     def _list(self) -> None:
         rows = self.selection.rows(self.review, self._flagged) if self.review else []
         self.images.title = (self.review and self.selection.title(self.review)) or "Worst first"
-        self._longest_name = max((cell_len(ink(entry.name).text) for entry, _ in rows if entry.volume), default=0)
-        self.images.set_class(self._longest_name > 0, "cases")
-        self.images.corner = []
-        if self.review and rows:
-            first, by_class = rows[0][0], self.selection.class_id is not None
-            self.images.corner = [ink(first.class_score_name if by_class else self.review.score_name_of(first), MUTED)]
         self.images.show(rows)
+        self._measure(rows)
+
+    def _measure(self, rows: Sequence[Row]) -> None:
+        """A row has its counts of objects or its worst class beside its name, and the list widens for those."""
+        details = [counts_text(entry.tally, self.selection.class_id) for entry, _ in rows if entry.tally]
+        if self.review and not details:
+            worst = {one for entry, _ in rows if entry.volume for one, _ in self.review.worst_classes(entry)[:1]}
+            details = [f"■ {self.review.class_name(one)}" for one in worst]
+        self._detail_width = min(max(map(cell_len, details), default=0), CLASS_WIDTH)
+        named = (entry for entry, _ in rows if entry.volume or entry.tally)
+        self._name_width = max((cell_len(ink(entry.name).text) for entry in named), default=0)
+        self.images.set_class(self._name_width > 0, "cases")
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        needed = min(ROW_MARGINS + self._name_width + 1 + self._detail_width, int(self.app.size.width * LIST_SHARE))
+        self.images.styles.min_width = max(needed, 29) if self._name_width else None
+        self.images.corner = []
+        if self.review and (first := self._entry):
+            name = self.review.score_name_of(first) if self.selection.class_id is None else first.class_score_name
+            has_room = first.tally and max(needed, self.app.size.width // 4) >= len(self.images.title) + 22
+            self.images.corner = [ink(f"true→found  {name}" if has_room else name, MUTED)]
 
     def _show(self) -> None:
         review, entry = self.review, self._entry
@@ -180,11 +210,12 @@ class ReviewPage(Horizontal, can_focus=True):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         entry, shown = self._entry, self.viewer.shown
-        planes = len(planes_through(entry)) if entry else 0
+        planes, stored = len(planes_through(entry)) if entry else 0, self.feed.latest and self.feed.latest.review
         offered = {
             "save_flags": bool(self._flagged),
             "to_suspect": bool(entry and (entry.region or (entry.volume and entry.volume.notes))),
             "undo": bool(self.viewer.view.cursor) or not self.images.display or self.selection != Selection(),
+            "by_pixel": bool(stored and stored.counted_classes) and parameters != (self._by_pixel,),
             "next_band": bool(shown and shown.band),
             **dict.fromkeys(("slices", "to_worst", "window", "choose_window"), planes > 0),
             **dict.fromkeys(("next_plane", "three_planes"), planes > 1),
@@ -227,6 +258,10 @@ class ReviewPage(Horizontal, can_focus=True):
         view = self.viewer.view
         wanted = self.viewer.shows_three or not view.side_by_side
         self.viewer.show_view(replace(view, side_by_side=wanted, three_planes=False))
+
+    def action_by_pixel(self, wanted: bool) -> None:
+        self._by_pixel = wanted
+        self.on_feed_updated()
 
     def action_slices(self, count: int) -> None:
         self.viewer.scroll_slices(count)
@@ -322,9 +357,11 @@ class ReviewPage(Horizontal, can_focus=True):
             patches = await asyncio.to_thread(self._patches, self.review, entry, self.selection.class_id, plane)
             view = self.viewer.view
             if not patches:
-                self.app.tell("No pixel is wrong here.")
+                self.app.tell(f"No {'object' if entry.tally else 'pixel'} is wrong here.")
             elif (layout := self.viewer.placing) and self._entry is entry and layout.plane == plane:
                 patch = patches[(patches.index(view.patch) + step) % len(patches) if view.patch in patches else 0]
+                if patch.position is not None:
+                    view = at_position(entry, view, patch.position)
                 self.viewer.show_view(replace(framing(view, layout, patch.box, patch.point), patch=patch))
 
     @work
