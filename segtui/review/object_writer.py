@@ -78,8 +78,9 @@ class ObjectWriter:
         )
         is_extra = ~np.isin(np.arange(len(found)), pairs.found)
         start = sum(map(len, self._objects))
-        true_numbers = start + np.arange(len(true), dtype=np.int32)
-        found_numbers = start + len(true) - 1 + is_extra.cumsum(dtype=np.int32)
+        dtype = np.min_scalar_type(-(start + len(true) + len(found)))
+        true_numbers = (start + np.arange(len(true))).astype(dtype)
+        found_numbers = (start + len(true) - 1 + is_extra.cumsum()).astype(dtype)
         found_numbers[pairs.found] = true_numbers[pairs.true]
 
         true_numbers[true.crowd] = IGNORE

@@ -18,7 +18,7 @@ SHAPE = (120, 160)
 
 def boxes(*rows, **columns):
     """Each row is a class, a top, a left, a height and a width."""
-    masks = [RunMask.from_array(np.ones(row[3:], bool), row[1:3], SHAPE) for row in rows]
+    masks = [RunMask.from_array(np.ones(row[3:], bool), tuple(row[1:3]), SHAPE) for row in rows]
     return Instances.of_masks(masks, SHAPE, [row[0] for row in rows], **columns)
 
 

@@ -11,7 +11,7 @@ from rich.style import Style
 from segtui.data.classes import Colour
 from segtui.review.colours import ERROR_COLOURS, class_colour, has_class_colours
 from segtui.review.errors import Kind
-from segtui.review.index import Review, ScoredImage, Tally
+from segtui.review.index import Review, ScoredImage
 from segtui.review.layers import LAYERS, Layer
 from segtui.review.object_errors import errors_of
 from segtui.review.planes import note_on
@@ -73,10 +73,6 @@ def error_legend(request: Request, counts: Counter[Kind], width: int, rows: int 
         if width_of(choices[-1]) > width and len(lines := flowed(keys, width)) <= rows:
             return lines
     return [first_that_fits([*choices, joined([each[:-1] for each in keys], "  ")], width)]
-
-
-def counts_text(tally: Tally, class_id: int | None) -> str:
-    return "{1}→{2}".format(*tally.totals(class_id))
 
 
 def class_legend(request: Request, width: int, rows: int) -> list[Line]:

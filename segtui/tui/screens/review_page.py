@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rich.cells import cell_len
-from rich.style import Style
 from textual import work
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
@@ -24,8 +21,9 @@ from segtui.review.object_errors import errors_of
 from segtui.review.planes import planes_through, suspect_box
 from segtui.review.scan import ALL_VALUES, Shown
 from segtui.review.worst_slice import worst_voxel
-from segtui.tui.review.captions import CLASS_WIDTH, counts_text, levels_text, score_text, worst_classes
-from segtui.tui.review.selection import Row, Selection, choices
+from segtui.tui.review.captions import levels_text
+from segtui.tui.review.image_list import FLAGGED, ImageList
+from segtui.tui.review.selection import Selection, choices
 from segtui.tui.review.slicing import at_position, at_voxel, in_plane, plane_of
 from segtui.tui.review.source import ReviewSource
 from segtui.tui.review.view import framing, moved, zoomed
@@ -33,18 +31,14 @@ from segtui.tui.review.viewer import Viewer
 from segtui.tui.review.worst import WorstCase
 from segtui.tui.screens.dialogs import ListDialog, SaveDialog, TextDialog
 from segtui.tui.state.feed import Feed
-from segtui.tui.text.grid import Column
-from segtui.tui.text.styled import Line, fit, gap, ink
-from segtui.tui.text.styles import MUTED, WARN
+from segtui.tui.text.styled import ink
+from segtui.tui.text.styles import MUTED
 from segtui.tui.widgets.table import Table
 
 if TYPE_CHECKING:
     from segtui.tui.app import Dashboard
 
-FLAGGED = Style(color="magenta", bold=True)
 SIDE_BY_SIDE_FROM = 110  # columns
-ROW_MARGINS, LEAST_NAME = 15, 6  # columns: all of a row but its name and details, and the least of a name
-LIST_SHARE = 0.37  # the most of the width that the list takes
 PAN_SHARE = 0.2
 WIDER, LEVEL_SHARE = 1.25, 0.1  # of one key press
 _ARROWS = {"left": "0, -1", "right": "0, 1", "up": "-1, 0", "down": "1, 0"}
@@ -95,18 +89,15 @@ class ReviewPage(Horizontal, can_focus=True):
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.source = folder, ReviewSource(folder)
-        self.images = Table[Row]("", [Column(""), Column("", right=True)], self._cells, lambda row: row[0].name)
-        self.images.can_focus = False  # the arrows are shared with the viewer
+        self.images = ImageList()
         self.viewer, self.worst = Viewer(), WorstCase()
         super().__init__(self.images, self.viewer)
         self.feed = Feed(self.source.read, self)
         self.review: Review | None = None
         self.selection = Selection()
-        self._flagged: frozenset[str] = frozenset()
         self._patches = lru_cache(1)(lambda *subject: errors_of(*subject).patches())
         self._told_unsaved = False
         self._by_pixel = False
-        self._name_width = self._detail_width = 0  # the most that a row needs, where it has more than its name
 
     def on_mount(self) -> None:
         self.viewer.view = replace(self.viewer.view, side_by_side=self.app.size.width >= SIDE_BY_SIDE_FROM)
@@ -114,13 +105,13 @@ class ReviewPage(Horizontal, can_focus=True):
 
     def on_feed_updated(self) -> None:
         assert self.feed.latest
-        before, self.review, self._flagged = self.review, self.feed.latest.review, self.source.flags.names
+        before, self.review, self.images.flagged = self.review, self.feed.latest.review, self.source.flags.names
         if self.review and self.review.counted_classes and self._by_pixel:
             self.review = self.review.by_pixel
         if self.review is not before:
             self.worst.show(self.review)
         if self.review is not before or self.review is None:
-            self._list()
+            self.images.select(self.review, self.selection)
         self._show()
 
     def on_table_moved(self, event: Table.Moved) -> None:
@@ -135,57 +126,14 @@ class ReviewPage(Horizontal, can_focus=True):
     def _entry(self) -> ScoredImage | None:
         return self.images.current and self.images.current[0]
 
-    def _cells(self, row: Row) -> list[Line]:
-        entry, score = row
-        mark = ink("● ", FLAGGED) if entry.name in self._flagged else ink("? ", WARN) if entry.note else gap(2)
-        room, name = self.images.size.width - ROW_MARGINS, ink(entry.name).text
-        counts = counts_text(entry.tally, self.selection.class_id) if entry.tally else ""
-        has_classes = entry.volume and not counts and self.selection.class_id is None
-        name_room = min(self._name_width, room - 2) if has_classes else room
-        if counts and room > self._detail_width + LEAST_NAME:
-            name_room = room - self._detail_width - 1
-        if cell_len(name) > name_room:  # the end of a name is kept, as that is where names differ
-            ends = (name[start:] for start in range(len(name) + 1))
-            name = "…" + next(end for end in ends if cell_len(end) < max(name_room, 1))
-        line = fit([mark, ink(name)], name_room + 2)
-        if self.review and has_classes:
-            line += [gap(1), *worst_classes(self.review, entry, room - name_room - 1)]
-        elif name_room < room:
-            line.append(ink(counts.rjust(room - name_room), MUTED))
-        return [fit(line, room + 2), [ink(score_text(score))]]
-
-    def _list(self) -> None:
-        rows = self.selection.rows(self.review, self._flagged) if self.review else []
-        self.images.title = (self.review and self.selection.title(self.review)) or "Worst first"
-        self.images.show(rows)
-        self._measure(rows)
-
-    def _measure(self, rows: Sequence[Row]) -> None:
-        """A row has its counts of objects or its worst class beside its name, and the list widens for those."""
-        details = [counts_text(entry.tally, self.selection.class_id) for entry, _ in rows if entry.tally]
-        if self.review and not details:
-            worst = {one for entry, _ in rows if entry.volume for one, _ in self.review.worst_classes(entry)[:1]}
-            details = [f"■ {self.review.class_name(one)}" for one in worst]
-        self._detail_width = min(max(map(cell_len, details), default=0), CLASS_WIDTH)
-        named = (entry for entry, _ in rows if entry.volume or entry.tally)
-        self._name_width = max((cell_len(ink(entry.name).text) for entry in named), default=0)
-        self.images.set_class(self._name_width > 0, "cases")
-        self.on_resize()
-
     def on_resize(self) -> None:
-        needed = min(ROW_MARGINS + self._name_width + 1 + self._detail_width, int(self.app.size.width * LIST_SHARE))
-        self.images.styles.min_width = max(needed, 29) if self._name_width else None
-        self.images.corner = []
-        if self.review and (first := self._entry):
-            name = self.review.score_name_of(first) if self.selection.class_id is None else first.class_score_name
-            has_room = first.tally and max(needed, self.app.size.width // 4) >= len(self.images.title) + 22
-            self.images.corner = [ink(f"true→found  {name}" if has_room else name, MUTED)]
+        self.images.widen()
 
     def _show(self) -> None:
         review, entry = self.review, self._entry
         problem = self.feed.latest.problem if self.feed.latest else ""
         self.viewer.empty = problem or ("No image matches." if review and review.images else "No image was scored.")
-        self.viewer.marks = [ink("● flagged", FLAGGED)] if entry and entry.name in self._flagged else []
+        self.viewer.marks = [ink("● flagged", FLAGGED)] if entry and entry.name in self.images.flagged else []
         is_other = entry is not self.viewer.entry
         self.viewer.show((review, entry, self.selection.class_id) if review and entry else None)
         if is_other:
@@ -196,7 +144,7 @@ class ReviewPage(Horizontal, can_focus=True):
     def _select(self, selection: Selection) -> None:
         self.selection, self.images.rows, self.images.cursor = selection, (), 0
         self.viewer.view = self.viewer.view.whole()
-        self._list()
+        self.images.select(self.review, self.selection)
         self._show()
         self._lead_to_selected()
 
@@ -212,7 +160,7 @@ class ReviewPage(Horizontal, can_focus=True):
         entry, shown = self._entry, self.viewer.shown
         planes, stored = len(planes_through(entry)) if entry else 0, self.feed.latest and self.feed.latest.review
         offered = {
-            "save_flags": bool(self._flagged),
+            "save_flags": bool(self.images.flagged),
             "to_suspect": bool(entry and (entry.region or (entry.volume and entry.volume.notes))),
             "undo": bool(self.viewer.view.cursor) or not self.images.display or self.selection != Selection(),
             "by_pixel": bool(stored and stored.counted_classes) and parameters != (self._by_pixel,),
@@ -367,7 +315,7 @@ class ReviewPage(Horizontal, can_focus=True):
     @work
     async def action_select(self) -> None:
         assert self.review
-        offered = choices(self.review, self._flagged)
+        offered = choices(self.review, self.images.flagged)
         rows = [[[ink(each.title(self.review) or "all")], [ink(f"{count:>6,}", MUTED)]] for each, count in offered]
         current = next((place for place, (each, _) in enumerate(offered) if each == self.selection), 0)
         if (place := await ListDialog("List the images of", rows, current).ask()) is not None:
@@ -383,12 +331,12 @@ class ReviewPage(Horizontal, can_focus=True):
         if entry := self._entry:
             index = (self.viewer.view.voxel or entry.volume.worst)[0] if entry.volume else None
             try:
-                await asyncio.to_thread(self.source.flags.set, entry.name, entry.name not in self._flagged, index)
+                await asyncio.to_thread(self.source.flags.set, entry.name, entry.name not in self.images.flagged, index)
             except InputError as error:
                 if not self._told_unsaved:
                     self.app.complain(error)
                 self._told_unsaved = True
-            self._flagged = self.source.flags.names
+            self.images.flagged = self.source.flags.names
             self._show()
 
     @work
