@@ -6,8 +6,12 @@ BIN := .venv/bin
 demo: install
 	@if [ -t 0 ] && [ -t 1 ]; then $(BIN)/segtui --preset quickstart --tui; else $(BIN)/segtui --preset quickstart; fi
 
-# Three workers for two cores, as many tests wait for processes that sleep.
+# Three workers for two cores, as many tests wait for processes that sleep. The tests start Python very often, so it
+# gets our bytecode even where PYTHONDONTWRITEBYTECODE is set, and tests/quick_python.py.
 test: install
+	@$(BIN)/python -m compileall -q segtui
+	@packages=$$(echo .venv/lib/python*/site-packages) && cp tests/quick_python.py "$$packages" && \
+		echo 'import os; "PYTEST_VERSION" in os.environ and __import__("quick_python")' >"$$packages/quick_python.pth"
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile
 
 lint: install

@@ -3,6 +3,7 @@
 What a loop returns goes to OUTPUT/NAME.json, and the reports of its hooks, if there are any, to OUTPUT/NAME/.
 """
 
+import gc
 import json
 import multiprocessing
 import os
@@ -21,6 +22,7 @@ def run(loop, answer):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     loops, output = runpy.run_path(sys.argv[1], run_name="loops")["LOOPS"], Path(sys.argv[2])
+    gc.freeze()  # or each fork would copy all of torch as it collects
     for name in sys.argv[3:] or loops:
         child = multiprocessing.get_context("fork").Process(target=run, args=(loops[name], output / f"{name}.json"))
         child.start()

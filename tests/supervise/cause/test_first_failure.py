@@ -270,7 +270,8 @@ def test_any_jumble_of_lines_gets_a_cause(lines, code):
 
 # How torch reports a worker's death depends on a race, so each kind is run several times, from one import of torch.
 DYING_WORKERS = """
-import os, sys, torch
+import gc, os, sys, torch
+gc.freeze()
 class Samples(torch.utils.data.Dataset):
     def __len__(self): return 99
     def __getitem__(self, index):
