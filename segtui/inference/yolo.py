@@ -21,7 +21,8 @@ from segtui.models.yolo.library import load_segmentation_model
 
 DEFAULT_CONF = 0.25
 # ultralytics holds every object's mask at the size of the image that it is given, and the network sees far less.
-MOST_PIXELS = 2_100_000
+MOST_PIXELS, MASKS_AT_ONCE = 2_100_000, 64
+MAX_DET = 1_000_000  # more than any network has places for. ultralytics would stop at 300, without a word.
 
 
 class YoloPredictor:
@@ -36,18 +37,34 @@ class YoloPredictor:
             names.insert(0, "background")
         self.classes = tuple(Class(number, name, default_colour(number)) for number, name in enumerate(names))
         self._arguments = {"conf": DEFAULT_CONF if conf is None else conf, "device": device}
-        self._arguments |= {"retina_masks": True, "verbose": False, "save": False}
+        self._arguments |= {"retina_masks": True, "max_det": MAX_DET, "verbose": False, "save": False}
+        if self._model.task == "segment":
+            self._arguments["predictor"] = _in_parts(self._model.task_map["segment"]["predictor"])
 
     @torch.inference_mode()
     def predict(self, frame: Frame, *, confidence: bool = True, progress: object = None) -> Prediction:
         (photo, step), shape = reduced_photo(frame.read, frame.shape, Intensity(), MOST_PIXELS), frame.shape
         result = self._model.predict(source=np.ascontiguousarray(photo[..., ::-1]), **self._arguments)[0]
         if self._model.task == "segment":
-            return Prediction.of_instances(_instances(result, step, shape))
+            parts = (_instances(part, step, shape) for part in result.parts)
+            return Prediction.of_instances(Instances.joined(parts, shape))
         small, labels = result.semantic_mask.data.cpu().numpy(), np.empty(shape, np.int16)
         for rows in strips(shape):
             labels[rows] = small[np.arange(rows.start, rows.stop) // step][:, np.arange(shape[1]) // step]
         return Prediction(labels)
+
+
+def _in_parts(predictor: Any) -> type:
+    class InParts(predictor):
+        """Its result has no objects of its own. `parts` makes results with a few each, as they are asked for."""
+
+        def construct_result(self, found: torch.Tensor, *others: Any) -> Any:
+            construct = super().construct_result
+            result = construct(found[:0], *others)
+            result.parts = (construct(part, *others) for part in found.split(MASKS_AT_ONCE))
+            return result
+
+    return InParts
 
 
 def _instances(result: Any, step: int, shape: tuple[int, int]) -> Instances:

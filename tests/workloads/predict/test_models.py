@@ -81,7 +81,7 @@ def test_images_that_the_model_cannot_take_fail_by_name_however_many(predict, da
     assert outcomes(state) == {"done": 3, "failed": 11} and "learnt from 8-bit images" in state.cause.message
 
 
-def save_yolo(path, architecture, names):
+def save_yolo(path, architecture, names, size=64):
     torch.manual_seed(0)
     model = import_ultralytics().YOLO(architecture)
     network = type(model.model)(architecture, nc=len(names), verbose=False)
@@ -89,7 +89,7 @@ def save_yolo(path, architecture, names):
     for name, parameter in network.named_parameters():
         if ".cv4." in name or ".proto." in name:  # a fresh head's masks are all empty
             parameter.data.abs_()
-    torch.save({"model": network, "train_args": {"imgsz": 64, "task": model.task}}, path)
+    torch.save({"model": network, "train_args": {"imgsz": size, "task": model.task}}, path)
     return path
 
 
@@ -112,6 +112,18 @@ def test_yolo_keeps_its_classes_objects_and_scores(predict, data, output, tmp_pa
     assert (large.labels[1::3, 1::3] == ids_in(output / "b.v2.png")).mean() > 0.99
     nothing = predict(model=str(weights), output=tmp_path / "none", conf=1)
     assert "only background" in nothing.warnings[0] and nothing.results["most_uncertain"] == []
+
+
+@needs_yolo
+@pytest.mark.parametrize("architecture", ["yolov8n-seg.yaml", "yolo26n-seg.yaml"], ids=["nms", "end-to-end"])
+def test_yolo_does_not_stop_at_300_objects(tmp_path, architecture):
+    weights = save_yolo(tmp_path / "best.pt", architecture, ["cell"], size=384 if "v8" in architecture else 192)
+    read, shape = as_reader(image := scene(1), None)
+    found = open_predictor(str(weights), torch.device("cpu"), conf=0).predict(Frame(None, shape, read, Intensity()))
+    options = {"conf": 0, "retina_masks": True, "max_det": 9999, "verbose": False}
+    theirs = import_ultralytics().YOLO(str(weights))(image[..., ::-1].copy(), **options)[0]
+    assert len(found.instances) > 300
+    assert found.instances.areas.tolist() == theirs.masks.data.sum((1, 2)).tolist()
 
 
 @needs_yolo
