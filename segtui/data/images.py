@@ -17,6 +17,7 @@ from segtui.errors import InputError, first_line
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm"})
 MAX_PIXELS = 170_000_000
+IDS_SUFFIX, MASKS_SUFFIX, OVERLAY_SUFFIX = ".ids.png", ".masks.json", ".overlay.jpg"  # what `segment` adds to a name
 
 # Pillow goes by content, not by name, and hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")

@@ -15,6 +15,7 @@ from segtui.data.formats import (
     nnunet,
     patterns,
     sample_folders,
+    segment_output,
     voc,
     yolo,
 )
@@ -32,7 +33,7 @@ from segtui.data.rasters import list_rasters
 from segtui.errors import InputError
 
 # These have marks of their own, and know their own splits.
-_WHOLE_DATASETS: tuple[Reader, ...] = (nnunet.read, cityscapes.read, voc.read, yolo.read_described)
+_WHOLE_DATASETS: tuple[Reader, ...] = (nnunet.read, cityscapes.read, voc.read, yolo.read_described, segment_output.read)
 # These are tried on each split, in this order.
 _PARTS: tuple[Reader, ...] = (
     instance_files.read,
@@ -44,7 +45,7 @@ _PARTS: tuple[Reader, ...] = (
     sample_folders.read_nested,
     sample_folders.read_cases,
 )
-_NAMED_BY_THEMSELVES = ("coco", "yolo", "labelme", "nnunet", "decathlon", "trimaps", "instance-files")
+_NAMED_BY_THEMSELVES = ("coco", "yolo", "labelme", "nnunet", "decathlon", "trimaps", "instance-files", "segment")
 
 
 def list_splits(options: LabelOptions) -> Splits:
@@ -90,6 +91,10 @@ def _list(source: Source, skip_unlabelled: bool, prefix: str = "") -> Splits:
     try:
         splits = patterns.read(source) if any(map(patterns.is_pattern, source[1:])) else _recognise(source)
     except InputError as error:
+        unnamed = isinstance(error, UnknownLayout | RivalFolders) and not source.masks
+        if unnamed and (output := next(filter(segment_output.items_in, subfolders(source.data).values()), None)):
+            advice = f"To take the masks that `segment` wrote to {output.name}/ as labels, set {prefix}masks={output}."
+            raise InputError(error.message, f"{advice}\n{error.advice}") from None
         raise _with_patterns(error, source.data, prefix) from None
     if "train" not in splits:  # a dataset that is published only to be scored on
         splits["train"] = splits.pop("val" if "val" in splits else "test")

@@ -7,7 +7,7 @@ import os
 import unicodedata
 from pathlib import Path
 
-from segtui.data.images import IMAGE_SUFFIXES, is_hidden, is_predicted
+from segtui.data.images import IDS_SUFFIX, IMAGE_SUFFIXES, OVERLAY_SUFFIX, is_hidden, is_predicted
 from segtui.data.rasters import is_series
 from segtui.data.rasters.storage import DICOM_SUFFIXES, is_dicom_image, may_be_dicom
 from segtui.data.video import VIDEO_SUFFIXES
@@ -15,7 +15,6 @@ from segtui.errors import InputError
 from segtui.inference.items.manifest import Entry
 from segtui.inference.items.receipts import Receipt
 
-IDS_SUFFIX, OVERLAY_SUFFIX = ".ids.png", ".overlay.jpg"
 MEDIA_SUFFIXES = tuple(IMAGE_SUFFIXES | VIDEO_SUFFIXES)
 OUTSIDE = "_outside"
 

@@ -11,18 +11,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from segtui.data.images import opened
+from segtui.data.images import IDS_SUFFIX, MASKS_SUFFIX, OVERLAY_SUFFIX, opened
 from segtui.data.instances import Instances
 from segtui.data.masks import write_id_png
 from segtui.data.overlay import object_overlay
 from segtui.errors import InputError
-from segtui.inference.items.listing import IDS_SUFFIX, OVERLAY_SUFFIX
 from segtui.inference.items.provenance import Provenance
 from segtui.inference.items.receipts import Receipt
 from segtui.inference.outputs.folder import Draft
 from segtui.record.storage.files import read_json
 
-MASKS_SUFFIX = ".masks.json"
 SCHEMA = 1
 HEADER_BYTES = 1 << 16
 
