@@ -11,6 +11,7 @@ from segtui.data.prediction import Prediction
 from segtui.inference.frames import Frame
 from segtui.inference.weights import check_model, description_of, find_weights, is_ultralytics
 from segtui.models.preprocessing import Preprocessing
+from segtui.models.queries import QUERY_MODELS
 
 if TYPE_CHECKING:
     import torch
@@ -37,13 +38,17 @@ def preprocessing_of(model: str, allow_unlike: bool = False) -> Preprocessing:
 def open_predictor(
     model: str, device: torch.device, *, conf: float | None = None, allow_unlike: bool = False
 ) -> Predictor:
-    """`model` is an `AnyModel`. `conf` is the least score of a YOLO model's objects."""
+    """`model` is an `AnyModel`. `conf` is the least score of the objects of a published model."""
     check_model(model)
     if (weights := find_weights(model, None)) and is_ultralytics(weights):
         from segtui.inference.yolo import YoloPredictor
 
         return YoloPredictor(weights, device, conf)
     from segtui.inference.semantic import SemanticPredictor
-    from segtui.models.semantic.loading import load_semantic
+    from segtui.models.semantic.loading import load_semantic, published_config
 
+    if (config := published_config(model)) and config.model_type in QUERY_MODELS:
+        from segtui.inference.queries import QueryPredictor
+
+        return QueryPredictor(model, config, device, conf)
     return SemanticPredictor(load_semantic(model, device), allow_unlike)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from segtui.errors import InputError, UnavailableError
+from segtui.models.queries import QUERY_MODELS
 from segtui.record.storage.files import read_json
 
 ULTRALYTICS_SUFFIXES = (".pt", ".pth")
@@ -50,6 +51,25 @@ def needs_prompts(model: str) -> bool:
     return bool(re.match(r"sam(\d|[-_]|$)|edgetam", str(name).lower()))
 
 
+def takes_conf(model: str) -> bool:
+    """Whether it may be a published model of objects. That can't be ruled out for one that is not downloaded yet."""
+    weights = find_weights(model, None)
+    if weights and is_ultralytics(weights):
+        return True
+    config = weights / "config.json" if weights else _cached_config(model)
+    return config is None or (read_json(config) or {}).get("model_type") in QUERY_MODELS
+
+
+def _cached_config(hub_id: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        config = try_to_load_from_cache(hub_id, "config.json")
+    except ValueError:  # it is no hub id, which loading it will say
+        return None
+    return Path(config) if isinstance(config, str) else None
+
+
 def check_model(model: str) -> None:
     """Refuses, without loading it, an `AnyModel` that `open_predictor` would refuse."""
     find_weights(model, None)
@@ -75,13 +95,7 @@ def tuned_for(weights: Path | None) -> str | None:
 def model_digest(model: str) -> str | None:
     """A digest of the weights and their settings, or a hub id and its revision. None until that is downloaded."""
     if (weights := find_weights(model, None)) is None:
-        from huggingface_hub import try_to_load_from_cache
-
-        try:
-            config = try_to_load_from_cache(model, "config.json")
-        except ValueError:  # it is no hub id, which loading it will say
-            return None
-        return f"{model}@{Path(config).parent.name[:12]}" if isinstance(config, str) else None
+        return f"{model}@{config.parent.name[:12]}" if (config := _cached_config(model)) else None
     files = [weights] if weights.is_file() else [path for kind in _MODEL_FILES for path in weights.glob(kind)]
     digest = hashlib.sha256()
     for path in sorted(files):

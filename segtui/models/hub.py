@@ -15,6 +15,8 @@ from transformers.utils import logging as transformers_logging
 from segtui.errors import InputError, SegtuiError, UnavailableError, first_line
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+# Weights that no prediction reads. Swin backbones gained a last norm after most of their checkpoints were published.
+_UNUSED = re.compile(r"(encoder|backbone)\.swin\.layernorm\.|^criterion\.")
 _USE_A_FOLDER = "or set model to a folder that holds a copy."
 _TIMEOUT_S = 15
 
@@ -75,7 +77,7 @@ def _load(cls: Any, source: str, kwargs: dict[str, Any]) -> Any:
     if "output_loading_info" in kwargs:
         return cls.from_pretrained(source, **kwargs)
     loaded, info = cls.from_pretrained(source, output_loading_info=True, **kwargs)
-    if missing := sorted(info["missing_keys"]):
+    if missing := sorted(key for key in info["missing_keys"] if not _UNUSED.search(key)):
         raise InputError(
             f"{source} is not a whole {cls.__name__}: it lacks {len(missing)} weights, such as {missing[0]}.",
             "Choose a checkpoint of that architecture.",

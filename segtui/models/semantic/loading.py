@@ -15,6 +15,7 @@ from segtui.data.classes import Class, default_colour
 from segtui.errors import InputError, UnavailableError
 from segtui.models.hub import load_pretrained, model_folder
 from segtui.models.preprocessing import Preprocessing
+from segtui.models.queries import QUERY_MODELS
 from segtui.models.semantic.checkpoint import DESCRIPTION, load_checkpoint
 from segtui.models.semantic.encoders import MEAN, STD
 from segtui.models.semantic.model import SemanticModel
@@ -22,14 +23,23 @@ from segtui.models.semantic.networks import TransformersNetwork
 from segtui.models.semantic.objective import ClassObjective
 
 
+def published_config(model: str | Path) -> Any:
+    """None for a checkpoint of ours."""
+    return None if (Path(model) / DESCRIPTION).exists() else load_pretrained(AutoConfig, model, trust_remote_code=False)
+
+
 def load_semantic(model: str | Path, device: torch.device | str = "cpu") -> SemanticModel:
-    if (Path(model) / DESCRIPTION).exists():
+    if (config := published_config(model)) is None:
         return load_checkpoint(Path(model), device)
-    config = load_pretrained(AutoConfig, model, trust_remote_code=False)
+    if config.model_type in QUERY_MODELS:  # which `open_predictor` never asks for here
+        raise InputError(
+            f'{model} is a "{config.model_type}" model, which segtui can predict and evaluate with, but not export.',
+            "Export a checkpoint of `train`, or a model such as SegFormer or UPerNet.",
+        )
     if not is_semantic(config):
         raise InputError(
-            f'{model} is a "{config.model_type}" model, which transformers does not offer for semantic segmentation.',
-            "Choose one such as SegFormer or UPerNet, or make one with `segtui train`.",
+            f'{model} is a "{config.model_type}" model, which segtui can\'t make masks with.',
+            "Choose one such as SegFormer, UPerNet, Mask2Former, OneFormer or EoMT, or make one with `segtui train`.",
         )
     loaded = load_pretrained(MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING[type(config)], model, dtype=torch.float32)
     processor = load_processor(model)
@@ -48,13 +58,13 @@ def is_semantic(config: Any) -> bool:
     return type(config) in MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING
 
 
-def load_processor(model: str | Path) -> Any:
+def load_processor(model: str | Path, **settings: Any) -> Any:
     """The model's own image processor, or None if it comes with none."""
     folder = model_folder(model)
     if folder and not any(folder.glob("*processor_config.json")):
         return None
     try:
-        return load_pretrained(AutoImageProcessor, model, trust_remote_code=False)
+        return load_pretrained(AutoImageProcessor, model, trust_remote_code=False, **settings)
     except UnavailableError:
         # The cache remembers that the Hub has no such file, which is another thing than not having asked.
         if isinstance(try_to_load_from_cache(str(model), "preprocessor_config.json"), str | None):

@@ -20,6 +20,7 @@ from transformers import (
 
 from segtui.errors import InputError, UnavailableError, did_you_mean, first_line
 from segtui.models.hub import load_pretrained, quiet_transformers
+from segtui.models.queries import QUERY_MODELS
 from segtui.models.sam2.image import load_sam2, sam2_config
 from segtui.models.semantic.checkpoint import DESCRIPTION
 from segtui.models.semantic.encoders import ENCODERS, PhotoLayer
@@ -68,6 +69,12 @@ class BaseModel:
             return cls(name, "head", pretrained, config)
         if is_semantic(config):
             return cls(name, "transformers", pretrained, config)
+        if config.model_type in QUERY_MODELS:
+            raise InputError(
+                f'{name} is a "{config.model_type}" model. It learns by matching its queries to the objects, which '
+                "`train` does not do.",
+                "Leave model out to learn objects with segtui's own, or use this one with `predict` and `evaluate`.",
+            )
         raise InputError(f'{name} is a "{config.model_type}" model, which `train` can\'t train.', _CHOICES)
 
     @property

@@ -8,7 +8,14 @@ from segtui.config.items import Limit, NumShards, Overwrite, Shard, check_output
 from segtui.config.models import AnyModel
 from segtui.config.options import AnyPath, ExistingPath, Options
 from segtui.errors import InputError, did_you_mean
-from segtui.inference.weights import check_model, description_of, find_weights, is_ultralytics, needs_prompts
+from segtui.inference.weights import (
+    check_model,
+    description_of,
+    find_weights,
+    is_ultralytics,
+    needs_prompts,
+    takes_conf,
+)
 
 Format = Literal["png", "coco", "yolo", "labelme", "overlays", "table", "ids", "geojson"]
 FORMATS = get_args(Format)
@@ -31,7 +38,10 @@ class PredictOptions(Options):
         None, description="For a SAM2 model: a CSV, JSON or COCO file with a box or points for each object."
     )
     conf: float | None = Field(
-        None, ge=0, le=1, description="For a YOLO model: keep objects that score above this. By default 0.25."
+        None,
+        ge=0,
+        le=1,
+        description="Keep a published model's objects that score above this. By default 0.25 for YOLO, and else 0.5.",
     )
     simplify: float | None = Field(
         None,
@@ -93,5 +103,6 @@ def preflight(options: PredictOptions) -> None:
             f"prompts is set, but {options.model} is not a SAM2 folder or hub id.",
             'Leave prompts out, or choose a model such as "facebook/sam2.1-hiera-tiny".',
         )
-    if options.conf is not None and not is_yolo:
-        raise InputError(f"conf is for YOLO models, and {options.model} is not one.", "Leave conf out.")
+    if options.conf is not None and (options.prompts or not takes_conf(options.model)):
+        message = f"conf is for YOLO, Mask2Former, OneFormer and EoMT models, and {options.model} is not one."
+        raise InputError(message, "Leave conf out.")
