@@ -10,8 +10,8 @@ from segtui.data.classes import Class
 from segtui.data.prediction import Prediction
 from segtui.inference.frames import Frame
 from segtui.inference.weights import check_model, description_of, find_weights, is_ultralytics
+from segtui.models.kinds import QUERY_MODELS
 from segtui.models.preprocessing import Preprocessing
-from segtui.models.queries import QUERY_MODELS
 
 if TYPE_CHECKING:
     import torch

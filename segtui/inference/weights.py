@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from segtui.errors import InputError, UnavailableError
-from segtui.models.queries import QUERY_MODELS
+from segtui.models.kinds import QUERY_MODELS
 from segtui.record.storage.files import read_json
 
 ULTRALYTICS_SUFFIXES = (".pt", ".pth")

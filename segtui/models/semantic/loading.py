@@ -14,8 +14,8 @@ from transformers import MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING, AutoConfig, Au
 from segtui.data.classes import Class, default_colour
 from segtui.errors import InputError, UnavailableError
 from segtui.models.hub import load_pretrained, model_folder
+from segtui.models.kinds import QUERY_MODELS
 from segtui.models.preprocessing import Preprocessing
-from segtui.models.queries import QUERY_MODELS
 from segtui.models.semantic.checkpoint import DESCRIPTION, load_checkpoint
 from segtui.models.semantic.encoders import MEAN, STD
 from segtui.models.semantic.model import SemanticModel

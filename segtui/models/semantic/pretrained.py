@@ -20,7 +20,7 @@ from transformers import (
 
 from segtui.errors import InputError, UnavailableError, did_you_mean, first_line
 from segtui.models.hub import load_pretrained, quiet_transformers
-from segtui.models.queries import QUERY_MODELS
+from segtui.models.kinds import QUERY_MODELS
 from segtui.models.sam2.image import load_sam2, sam2_config
 from segtui.models.semantic.checkpoint import DESCRIPTION
 from segtui.models.semantic.encoders import ENCODERS, PhotoLayer
