@@ -22,6 +22,7 @@ from segtui.workloads.evaluate.mask_folder import MaskFolder
 from segtui.workloads.evaluate.source import Source
 
 _BINARY = (Class(0, "background", default_colour(0)), Class(1, "object", default_colour(1)))
+_FEW = 2  # values beyond the classes that may yet be classes: of borders, say, or of something unlabelled
 _WINDOW = 2048  # the side of the part of a mask in which pieces are counted
 
 
@@ -74,14 +75,15 @@ def numbers_objects(files: MaskFolder, dataset: Dataset) -> bool:
     if most < 2 or mapping.numbers_objects:
         return most >= 2
     fullest = max(files.markings, key=lambda sample: len(files.markings[sample]))
-    if fullest.read_instances() is None:
+    if (true := fullest.read_instances()) is None:
         return False
     values = {case: {one.value for one in markings} for case, markings in by_case.items() if markings}
     counted = all(own == set(range(1, len(own) + 1)) for own in values.values())
     classes = sum(mapping.is_object(one.id) for one in dataset.classes)
-    # One value too many may be a class of borders or of ignored pixels, but such a class has many pieces.
-    if most > classes and (counted or sum(one.value != 255 for one in max(by_case.values(), key=len)) > classes):
-        return (counted and most > classes + 2) or _are_whole(files.read(fullest))
+    if most > classes + _FEW:
+        return counted or (any(map(is_blank, files.markings[fullest])) and _are_whole(files.read(fullest)))
+    if most > classes:
+        return counted and len(true) > classes and _are_whole(files.read(fullest))
     unlike = sum(not own <= case.pixels.keys() for case, own in values.items())
     if counted and most > 2 and 2 * unlike > len(values) and _are_whole(files.read(fullest)):
         raise InputError(

@@ -14,6 +14,7 @@ from segtui.data.dataset import Dataset, Slice, open_dataset
 from segtui.data.prediction import Prediction
 from segtui.errors import InputError
 from segtui.inference.predictor import check_model, open_predictor, preprocessing_of
+from segtui.metrics.overlap import Overlap
 from segtui.metrics.suspects import rank_suspects
 from segtui.review.writer import ReviewWriter
 from segtui.units import some_names
@@ -63,7 +64,7 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
     started, tally = time.perf_counter(), ObjectTally(source, samples, options)
     predictions = _predictions(samples, source, faults)
     with_objects = source.has_objects and _has_objects(samples)
-    score_name = "object F1" if with_objects else "mIoU"
+    score_name, so_far = "object F1" if with_objects else "mIoU", np.zeros(3)
     with ReviewWriter(job.artifacts, source.classes, dataset.intensity, score_name=score_name) as review:
         for sample, truth, predicted in predictions:
             if predicted:
@@ -71,8 +72,12 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
                 counts = tally.counts.get(sample.name)
                 score = (counts.f1 if counts else None) if with_objects else miou
                 review.add_slice(sample, truth, predicted.labels, score, objects)
-                if miou is not None and sample.case.name not in apart:
-                    report.log(miou_so_far=scores.confusion.miou)
+                if score is not None and sample.case.name not in apart:
+                    if with_objects and counts:
+                        so_far += counts.matched, counts.true, counts.found
+                        report.log(object_f1_so_far=float(Overlap(*so_far).dice))
+                    else:
+                        report.log(miou_so_far=scores.confusion.miou)
             report.step(items=1)
         speed = len(samples) / (time.perf_counter() - started)
         faults.settle(report)
@@ -140,7 +145,8 @@ def _open_files(
         return PredictedObjects(output, dataset, samples, options, report)
     path, own = output.root / output.part if output else path, own_classes(output.root if output else path)
     files = MaskFolder(path, dataset, samples, options.name_suffix, report, masks)
-    if values == "objects" or (values == "auto" and not own and numbers_objects(files, dataset)):
+    is_open = values == "auto" and not own and not options.class_map
+    if values == "objects" or (is_open and numbers_objects(files, dataset)):
         return LabelImages(files, dataset, report)
     return MaskFiles(files, own, dataset, samples, options, report)
 

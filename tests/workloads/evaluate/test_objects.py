@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -171,3 +172,37 @@ def test_the_output_of_predict_scores_as_its_model_does(coco, run_workload, tmp_
     assert "Line 2 of" in coco(2, predictions=output).cause.message
     (output / "objects.csv").unlink()
     assert coco(2, predictions=output).results["objects_wrong_class"] == 4
+
+
+class Bright:
+    """A model that numbers objects by their brightness, and joins them across slices or does not."""
+
+    classes = (Class(0, "background", (0, 0, 0)), Class(1, "object", (9, 0, 0)))
+    trained_on = frozenset()
+
+    def __init__(self, joins):
+        self.joins = joins
+
+    def predict(self, frame, **_):
+        found = Instances.of_labels(frame.raster.read(frame.position)[..., 0])
+        found = replace(
+            found, scores=1 / found.properties["value"] ** 0.5, properties=found.properties if self.joins else {}
+        )
+        return Prediction.of_instances(found)
+
+
+@pytest.mark.parametrize(("axes", "joins", "true"), [("ZYX", True, 4), ("ZYX", False, 21), ("TZYX", True, 7)])
+def test_stacks_from_predict_score_as_their_model_does(run_workload, tmp_path, monkeypatch, axes, joins, true):
+    for module in ("evaluate.run", "predict.model"):
+        monkeypatch.setattr(f"segtui.workloads.{module}.open_predictor", lambda *_, **__: Bright(joins))
+    numbers = np.stack([cells(3)] * 3 + [cells(4)] * 3).reshape(*(2, 3) if "T" in axes else [6], 40, 60)
+    for name, stack in {"images": (merged(numbers) * 2).astype(np.uint8), "masks": numbers}.items():
+        (tmp_path / "data" / name).mkdir(parents=True)
+        tifffile.imwrite(tmp_path / "data" / name / "a.tif", stack, imagej=True, metadata={"axes": axes})
+    model, output = str(save_model(tmp_path / "model")), tmp_path / "out"
+    run_workload("predict", model=model, data=tmp_path / "data/images", output=output, formats="ids,table")
+    ours, theirs = (
+        run_workload("evaluate", data=tmp_path / "data", mask_values="objects", min_score=0.45, **source).results
+        for source in ({"predictions": output}, {"model": model})
+    )
+    assert ours["objects_true"] == true and [ours[name] for name in LEADING] == [theirs[name] for name in LEADING]
