@@ -5,6 +5,7 @@ from PIL import Image
 from segtui.data.images import list_images
 from segtui.data.labels.mask_files import MaskFile
 from segtui.data.masks import PALETTE, VOID, read_mask, write_id_png
+from segtui.data.masks.reading import from_pixels
 from segtui.errors import InputError
 from segtui.metrics.overlap import mask_iou
 
@@ -209,3 +210,11 @@ def test_the_palette_is_that_of_voc():
 def test_iou():
     assert mask_iou(np.array([1, 1, 0, 0]), np.array([0, 1, 1, VOID])) == pytest.approx(1 / 3)
     assert mask_iou(np.zeros(3), np.zeros(3)) == 1
+
+
+def test_a_label_image_may_number_more_objects_than_16_bits_hold(tmp_path):
+    numbers = np.kron(np.arange(66_000, dtype=np.int32).reshape(264, 250), np.ones((6, 6), np.int32))
+    coded = from_pixels(numbers[..., None], tmp_path)
+    assert np.array_equal(coded.codes, numbers) and set(coded.counts.values()) == {36}
+    with pytest.raises(InputError, match="different values"):
+        from_pixels(numbers[::6, ::6, None], tmp_path)

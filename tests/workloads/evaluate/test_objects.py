@@ -184,7 +184,7 @@ class Bright:
         self.joins = joins
 
     def predict(self, frame, **_):
-        found = Instances.of_labels(frame.raster.read(frame.position)[..., 0])
+        found = Instances.of_labels(frame.raster.read(frame.slice)[..., 0])
         found = replace(
             found, scores=1 / found.properties["value"] ** 0.5, properties=found.properties if self.joins else {}
         )
