@@ -175,6 +175,8 @@ def test_the_documented_prediction_gives_a_class_for_each_pixel(tmp_path, monkey
     exec(blocks(ROOT / "docs/python.md", "python")[1], names)
     assert names["labels"].shape == photo.size[::-1]
     assert set(np.unique(names["labels"])) <= {each.id for each in names["model"].classes}
+    exec(blocks(ROOT / "docs/python.md", "python")[2], names)
+    assert np.array_equal(names["objects"].ids > 0, names["labels"] > 0)
 
 
 @pytest.mark.parametrize("workload", ["track", "frame-latency"])

@@ -72,29 +72,21 @@ class Instances:
 
         `class_ids` says which values are objects, and of which class. Without it, each above 0 is one of class 1.
         """
-        masks = _masks_by_value(labels, None if class_ids is None else list(class_ids), labels.shape)
+        masks = _masks_by_value(labels, None if class_ids is None else list(class_ids))
         classes = 1 if class_ids is None else [class_ids[value] for value in masks]
         return cls.of_masks(masks.values(), labels.shape, classes, value=list(masks))
 
     @classmethod
-    def of_regions(
-        cls, labels: np.ndarray, class_ids: Sequence[int], confidence: np.ndarray | None = None, side: int | None = None
-    ) -> Instances:
-        """Each connected region of these classes in a class map, scored by its mean confidence.
-
-        Numbering the regions takes four bytes a pixel. `side` bounds that by cutting the map into blocks, and its
-        regions with it.
-        """
+    def of_regions(cls, labels: np.ndarray, class_ids: Sequence[int], confidence: np.ndarray | None = None) -> Instances:
+        """Each connected region of these classes in a class map, scored by its mean confidence."""
         from scipy import ndimage  # slow to import
 
         masks: list[RunMask] = []
-        side, classes = side or max(labels.shape), []
-        for corner in itertools.product(*(range(0, length, side) for length in labels.shape)):
-            block = labels[tuple(slice(start, start + side) for start in corner)]
-            for class_id in class_ids:
-                numbers, count = ndimage.label(block == class_id, np.ones((3,) * labels.ndim))
-                masks.extend(_masks_by_value(numbers, None, labels.shape, corner).values())
-                classes += [class_id] * count
+        classes = []
+        for class_id in class_ids:
+            numbers, count = ndimage.label(labels == class_id, np.ones((3,) * labels.ndim))
+            masks.extend(_masks_by_value(numbers, None).values())
+            classes += [class_id] * count
         if confidence is None:
             return cls.of_masks(masks, labels.shape, classes)
         scores = [confidence[box][pixels].mean(dtype=np.float64) for box, pixels in map(RunMask.cropped, masks)]
@@ -130,7 +122,7 @@ class Instances:
         for plane, one in zip(numbers, slices, strict=True):
             if one:
                 plane[:] = one.painted(np.searchsorted(known, one.properties["value"]) + 1)
-        masks = _masks_by_value(numbers, None, shape)
+        masks = _masks_by_value(numbers, None)
         return replace(cuts.take(order[firsts][np.array(list(masks)) - 1]), shape=shape, masks=tuple(masks.values()))
 
     def with_numbers(self, numbers: np.ndarray) -> Instances:
@@ -138,7 +130,7 @@ class Instances:
 
         The property "value" is each one's number there.
         """
-        masks = _masks_by_value(numbers, None, numbers.shape)
+        masks = _masks_by_value(numbers, None)
         values = np.array(list(masks), np.int64)
         shown = self.take(values - 1)
         properties = {**shown.properties, "value": values}
@@ -199,15 +191,13 @@ class Instances:
         return painted
 
 
-def _masks_by_value(
-    labels: np.ndarray, wanted: list[int] | None, shape: Shape, corner: Sequence[int] = ()
-) -> dict[int, RunMask]:
+def _masks_by_value(labels: np.ndarray, wanted: list[int] | None) -> dict[int, RunMask]:
     """One pass finds where the value changes down a column. There one value's run ends, and another's starts."""
     columns = labels.reshape(len(labels), -1)
     changes = np.ones((len(columns) + 1, columns.shape[1]), bool)
     np.not_equal(columns[1:], columns[:-1], out=changes[1:-1])
     y, x = np.divmod(np.flatnonzero(changes), columns.shape[1])
-    places = positions([y, *np.unravel_index(x, labels.shape[1:])], shape, corner)
+    places = positions([y, *np.unravel_index(x, labels.shape[1:])], labels.shape)
     starts, stops = y < len(columns), y > 0
     values = np.concatenate([columns[y[starts], x[starts]], columns[y[stops] - 1, x[stops]]])
     kept = values > 0 if wanted is None else np.isin(values, wanted)
@@ -215,4 +205,4 @@ def _masks_by_value(
     order = np.lexsort((edges, values))
     found, firsts = np.unique(values[order], return_index=True)
     parts = np.split(edges[order], firsts)[1:]
-    return {int(value): RunMask(part, shape) for value, part in zip(found, parts, strict=True)}
+    return {int(value): RunMask(part, labels.shape) for value, part in zip(found, parts, strict=True)}

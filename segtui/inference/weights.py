@@ -56,8 +56,13 @@ def takes_conf(model: str) -> bool:
     weights = find_weights(model, None)
     if weights and is_ultralytics(weights):
         return True
-    config = weights / "config.json" if weights else _cached_config(model)
-    return config is None or (read_json(config) or {}).get("model_type") in QUERY_MODELS
+    return (weights is None and _cached_config(model) is None) or is_query_model(model)
+
+
+def is_query_model(model: str) -> bool:
+    """Whether it is of Mask2Former's kin. A hub model must have been downloaded."""
+    config = weights / "config.json" if (weights := find_weights(model, None)) else _cached_config(model)
+    return config is not None and (read_json(config) or {}).get("model_type") in QUERY_MODELS
 
 
 def _cached_config(hub_id: str) -> Path | None:

@@ -42,7 +42,6 @@ def test_the_regions_of_a_class_map_touch_at_corners_and_are_scored_by_their_con
     for one, (class_id, pixels) in zip(found, expected, strict=True):
         assert (one.class_id, one.score) == (class_id, pytest.approx(confidence[pixels].mean()))
         assert np.array_equal(one.mask.to_array(), pixels)
-    assert np.array_equal(Instances.of_regions(labels, [1, 3], side=2).class_map(), found.class_map())
 
 
 def test_the_smallest_object_stays_on_top_and_the_first_of_equals():

@@ -132,7 +132,7 @@ class ObjectCollector:
             return None
         indices, slices, each_sums = zip(*self._waiting.pop(key), strict=True)
         every = Instances.joined(slices, found.shape)
-        is_3d = depth > 1 and (own is None or "value" in every.properties or not every)
+        is_3d = depth > 1 and (own is None or "value" in (every or own).properties)
         if not (is_3d and every):
             groups = np.arange(len(every))
         elif own is None:

@@ -12,6 +12,7 @@ from segtui.inference.weights import (
     check_model,
     description_of,
     find_weights,
+    is_query_model,
     is_ultralytics,
     needs_prompts,
     takes_conf,
@@ -32,7 +33,7 @@ class PredictOptions(Options):
     formats: list[Format] | None = Field(
         None,
         description="Any of `png`, `ids`, `table`, `geojson`, `coco`, `yolo`, `labelme` and `overlays`. "
-        "By default `png`, with `ids` and `table` if the model has learnt objects.",
+        "By default `png`, with `ids` and `table` for objects that `train` learnt, and for Mask2Former and its kin.",
     )
     prompts: ExistingPath | None = Field(
         None, description="For a SAM2 model: a CSV, JSON or COCO file with a box or points for each object."
@@ -83,7 +84,7 @@ class PredictOptions(Options):
 
     def chosen_formats(self) -> list[Format]:
         """In a class map alone, objects that touch would merge again."""
-        has_objects = description_of(self.model).get("task") == "objects"
+        has_objects = description_of(self.model).get("task") == "objects" or is_query_model(self.model)
         return self.formats or (["png", "table", "ids"] if has_objects else ["png"])
 
 

@@ -19,11 +19,13 @@ from segtui.data.instances import Instances
 from segtui.data.prediction import Prediction
 from segtui.data.rasters import list_rasters
 from segtui.data.video_writer import VideoWriter
+from segtui.data.volume import Grid
 from segtui.inference import api
 from segtui.inference.outputs import item, runs
 from segtui.report.result_tables import result_tables
 from segtui.workloads.predict import model, options
 from tests.predictions import CLASSES, files_in, ids_in, instances_of, outcomes, scene
+from tests.tiny_volumes import save_volume_model
 from tests.workloads.predict.test_geometry import GEO_TAGS
 
 SHAPE = (40, 56)
@@ -245,6 +247,12 @@ def test_a_model_of_objects_gets_ids_tables_and_counts_by_default(predict, fake,
     assert "min_area was 0" in predict(output=output, min_area=2).cause.message
 
 
+def test_mask2former_gets_them_by_default_too_and_a_model_of_classes_does_not(checkpoint, data, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "mask2former"}')
+    chosen = [options.PredictOptions(model=str(one), data=data).chosen_formats() for one in (tmp_path, checkpoint)]
+    assert chosen == [["png", "table", "ids"], ["png"]]
+
+
 def test_a_table_from_before_objects_is_made_again(predict, output):
     predict(formats="table")
     receipt = output / ".segtui/items/a.jpg.receipt"
@@ -274,6 +282,8 @@ def test_load_model_gives_a_volumes_objects_in_3d_and_a_series_frame_by_frame(fa
     objects = loaded.objects(save_measured(tmp_path / "volume.tif", pixels, "ZYX"))
     assert np.array_equal(objects.ids, fake.numbers) and np.array_equal(objects.masks[-1], fake.numbers == 12)
     assert [row["mean_intensity_1"] for row in objects.rows] == list(range(1, 13))
+    of_volumes = segtui.load_model(save_volume_model(tmp_path / "model", Grid(None, None)), "cpu", allow_unlike=True)
+    assert np.array_equal(of_volumes.objects(pixels).ids, fake.numbers)
 
     series = save_measured(tmp_path / "series.tif", pixels, "TYX")
     assert list(map(len, loaded.objects_by_frame(series))) == [len(np.unique(one)) - 1 for one in pixels]
