@@ -44,9 +44,7 @@ class QueryModel:
             self._processor.do_pad = bool(self._processor.size.get("shortest_edge"))
         self._task: dict[str, dict[str, Any]] = {"instance": {}, "semantic": {}}  # further inputs for each
         if self._kind == "oneformer":
-            tokenizer = load_pretrained(transformers.AutoTokenizer, model, trust_remote_code=False)
-            if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes one up if the files are missing
-                raise InputError(f"{model} has no tokenizer, to be told its task.", "Save its processor beside it.")
+            tokenizer = load_pretrained(_Tokenizer, model, trust_remote_code=False)
             for task, inputs in self._task.items():
                 words = tokenizer([f"the task is {task}"], padding="max_length", max_length=config.task_seq_len)
                 inputs["task_inputs"] = torch.tensor(np.multiply(words.input_ids, words.attention_mask), device=device)
@@ -103,6 +101,17 @@ def class_scores(answers: Iterable[Queries], upright: bool) -> Tensor:
         window[-1] += 1
     assert total is not None
     return total[:-1].div_(total[-1])
+
+
+class _Tokenizer:
+    """Without its files transformers makes up an empty one, which would pass for a cached copy."""
+
+    @staticmethod
+    def from_pretrained(model: str, **settings: Any) -> Any:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(model, **settings)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise FileNotFoundError("it has no tokenizer, by which OneFormer is told its task.")
+        return tokenizer
 
 
 def _usual_processor(config: Any) -> Any:

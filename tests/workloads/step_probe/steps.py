@@ -52,17 +52,32 @@ def linear(device, batch_size, work=lambda: None):
     return step
 
 
-def sleeping(seconds):
+def by_hand(device, batch_size, work=lambda: None):
+    """For tests that are not about the optimiser, as making one takes seconds of imports."""
+    weights, inputs = torch.zeros(4, device=device, requires_grad=True), torch.rand(batch_size, 4, device=device)
+
+    def step():
+        work()
+        loss = (inputs @ weights - 1).square().mean()
+        loss.backward()
+        weights.data, weights.grad = weights.data - 0.05 * weights.grad, None
+        return loss
+
+    return step
+
+
+def sleeping(seconds, learning=by_hand):
     """Sleeps for each of `seconds` in turn. Tests replace the clock, so no time passes."""
 
     def make_step(device, batch_size):
         turns = itertools.cycle(seconds)
-        return linear(device, batch_size, lambda: time.sleep(next(turns)))
+        return learning(device, batch_size, lambda: time.sleep(next(turns)))
 
     return make_step
 
 
-steady = sleeping([30, 2, 2, *[2.0, 2.1, 1.9, 2.0] * 5])
+STEADY_S = [30, 2, 2, *[2.0, 2.1, 1.9, 2.0] * 5]
+steady, steady_with_an_optimiser = sleeping(STEADY_S), sleeping(STEADY_S, linear)
 heating = sleeping([1 + 0.05 * index for index in range(100)])
 stuttering = sleeping([1, 1, 1, 1, 11])
 
@@ -79,7 +94,7 @@ class SlowSamples:
 def loading(device, batch_size, loader_class=DataLoader):
     loader = loader_class(SlowSamples(), batch_size=batch_size, num_workers=0)
     batches = (batch for _ in itertools.count() for batch in loader)
-    return linear(device, batch_size, lambda: (next(batches), time.sleep(0.5)))
+    return by_hand(device, batch_size, lambda: (next(batches), time.sleep(0.5)))
 
 
 def ring_loading(device, batch_size):
@@ -88,12 +103,12 @@ def ring_loading(device, batch_size):
 
 def loading_on_a_thread(device, batch_size):
     batches, thread = iter(DataLoader(range(400), batch_size)), ThreadPoolExecutor(1)
-    return linear(device, batch_size, lambda: thread.submit(next, batches).result())
+    return by_hand(device, batch_size, lambda: thread.submit(next, batches).result())
 
 
 def one_epoch(device, batch_size):
     batches = iter(DataLoader(range(8), batch_size=4))
-    return linear(device, batch_size, lambda: next(batches))
+    return by_hand(device, batch_size, lambda: next(batches))
 
 
 def elsewhere(device, batch_size):
@@ -132,12 +147,12 @@ def saving(device, batch_size):
         torch.save({"batch_size": batch_size}, "model.pt")
         segtui.log(own=1)
 
-    return linear(device, batch_size, work)
+    return by_hand(device, batch_size, work)
 
 
 def leaving_a_thread(device, batch_size):
     threading.Thread(target=threading.Event().wait).start()
-    return linear(device, batch_size)
+    return by_hand(device, batch_size)
 
 
 def returns_a_loader(device, batch_size):
@@ -181,7 +196,7 @@ def unreduced(device, batch_size):
 
 
 def returns_the_loss(device, batch_size):
-    return linear(device, batch_size)()
+    return by_hand(device, batch_size)()
 
 
 def forgets_batch_size(device):

@@ -90,7 +90,7 @@ def test_the_search_says_what_limited_it_and_the_forecast_is_for_a_batch_that_fi
 
     monkeypatch.setattr(ScriptRun, "try_size", try_size)
     results = run_workload(
-        "step-probe", target=f"{STEPS}:linear", batch_size=8, find_batch_size=True, **options
+        "step-probe", target=f"{STEPS}:by_hand", batch_size=8, find_batch_size=True, **options
     ).results
     assert (results["batch_search"]["largest"], results["batch_search"]["limited_by"]) == (largest, limited_by)
     assert results["batch_size"] == min(8, largest)

@@ -48,7 +48,7 @@ def test_a_last_smaller_batch_counts_unless_dropped(size, drop_last, steps):
 
 
 def test_the_forecast_is_steps_times_step_time_with_warm_up_left_out(probe):
-    state = probe("steady", dataset_size=400, epochs=9, reference_hours=1)
+    state = probe("steady_with_an_optimiser", dataset_size=400, epochs=9, reference_hours=1)
     results = state.results
     assert state.status == "ok" and results["total_steps"] == 900
     assert results["step_s"] == pytest.approx({"median": 2, "low": 1.9, "high": 2.1}, rel=1e-4)
@@ -76,11 +76,14 @@ def test_a_budget_is_a_check(probe, budget, status, words):
     assert state.status == status and words in state.checks[-1].message
 
 
-def test_slow_steps_that_the_median_hides_still_count_against_the_budget(probe):
+def test_slow_steps_that_the_median_hides_still_count_against_the_budget_and_in_a_comparison(probe):
     state = probe("stuttering", dataset_size=400, budget=200)
     assert state.results["estimate_s"]["median"] == pytest.approx(100, rel=1e-4)
     assert state.results["estimate_at_mean_s"] == pytest.approx(300, rel=1e-4)
     assert state.status == "failed" and "uneven" in warned(state)
+    runs = {"steady": probe("steady"), "stuttering": state}
+    (note,) = review([Variant(name, {}, [{"results": run.results}]) for name, run in runs.items()]).notes
+    assert note.startswith("stuttering: in 1 of 1 runs some steps were much slower")
 
 
 def test_drifting_step_time_is_said(probe):
@@ -99,12 +102,6 @@ def test_data_wait_is_told_from_compute(probe, name):
 def test_waiting_for_a_thread_that_loads_is_not_reported_as_no_wait(probe):
     state = probe("loading_on_a_thread")
     assert state.results["data_wait_s"] is None and "data-wait" in warned(state)
-
-
-def test_a_comparison_says_when_the_median_hides_slow_steps(probe):
-    variants = [Variant(name, {}, [{"results": probe(name).results}]) for name in ("steady", "stuttering")]
-    (note,) = review(variants).notes
-    assert note.startswith("stuttering: in 1 of 1 runs some steps were much slower")
 
 
 def test_what_cannot_be_seen_is_null_and_said(probe):
