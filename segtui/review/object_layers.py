@@ -6,12 +6,12 @@ import numpy as np
 from PIL import Image
 
 from segtui.review.colours import ERROR_COLOURS, OBJECT_COLOURS, class_colour, has_class_colours
-from segtui.review.errors import Errors
+from segtui.review.errors import Errors, Kind
 from segtui.review.object_errors import ObjectErrors
 from segtui.review.objects import objects_of, of_each
 
 _SHADES = np.array([1, 0.62, 0.8, 0.46])  # the first two are used most, and differ widely
-_RIGHT = np.array([215, 215, 215])
+_RIGHT = (215, 215, 215)
 _RIGHT_WEIGHT, _FAINT_WEIGHT = 0.65, 0.4
 _FILL, _BLOCK_FILL = 0.5, 0.95  # a block has no room for an outline, so its colour must tell it from the next
 _LIGHT, _BLOCK_LIGHT = 0.7, 0.36  # of the photo beneath, which in blocks could be taken for a grey object
@@ -20,16 +20,16 @@ _THICK_LINES_FROM = 600  # pixels across a picture
 
 def draw_objects(errors: Errors, numbers: np.ndarray, grey: Image.Image, is_fine: bool) -> Image.Image:
     """Objects of several classes have shades of their class's colour. Those of one class have colours of their own."""
-    numbers, grey = numbers * errors.of_interest(numbers), _dimmed(grey, is_fine)
+    shown, cover = _reduced(numbers * errors.of_interest(numbers), grey)
     class_ids = objects_of(errors.review, errors.entry)["class_id"]
     if has_class_colours(errors.review, errors.entry, errors.class_id):
         known, which = np.unique(class_ids, return_inverse=True)
-        colours = np.array([class_colour(errors.review, one) for one in known.tolist()])[which]
-        return _draw_shaded(grey, numbers, colours, class_ids, np.ones(len(colours)), is_fine)
-    # A true object and its match have one number, and so as a rule one colour.
-    wanted = np.arange(len(class_ids)) % len(OBJECT_COLOURS)
-    colours = np.array(OBJECT_COLOURS)[unlike(numbers, wanted, len(OBJECT_COLOURS), len(numbers) // grey.height)]
-    return _draw(grey, numbers, colours, colours, np.ones(len(colours)), is_fine)
+        lines = np.array([class_colour(errors.review, one) for one in known.tolist()])[which]
+        fills = _shaded(shown, lines, class_ids)
+    else:  # a true object and its match have one number, and so as a rule one colour
+        wanted = np.arange(len(class_ids)) % len(OBJECT_COLOURS)
+        fills = lines = np.array(OBJECT_COLOURS)[unlike(shown, wanted, len(OBJECT_COLOURS), np.zeros(len(wanted)))]
+    return _draw(_dimmed(grey, is_fine), shown, cover, fills, lines, is_fine)
 
 
 def draw_outcomes(
@@ -37,32 +37,23 @@ def draw_outcomes(
 ) -> Image.Image:
     """Wrong objects in the colour of their kind, over the right ones in grey."""
     kinds, wrong = errors.objects["kind"], errors.wrong(truth, predicted)
-    colours = np.tile(_RIGHT, (len(kinds), 1))
-    right = errors.right(truth) * (wrong == 0)
-    picture = _draw_shaded(_dimmed(grey, is_fine), right, colours, kinds, np.full(len(kinds), _RIGHT_WEIGHT), is_fine)
-    for kind, colour in ERROR_COLOURS.items():
-        colours[kinds == kind] = colour
-    weights = np.where(errors.is_solid, 1, _FAINT_WEIGHT)
-    return _draw_shaded(picture, wrong, colours, 2 * kinds + errors.is_solid, weights, is_fine)
+    colours = np.array([ERROR_COLOURS.get(kind, _RIGHT) for kind in Kind])[kinds]
+    weights = np.where(kinds == Kind.FOUND, _RIGHT_WEIGHT, np.where(errors.is_solid, 1, _FAINT_WEIGHT))
+    picture = _dimmed(grey, is_fine)
+    for numbers in (errors.right(truth) * (wrong == 0), wrong):
+        shown, cover = _reduced(numbers, grey)
+        fills = _shaded(shown, colours, 2 * kinds + errors.is_solid)
+        picture = _draw(picture, shown, cover * of_each(weights, shown), fills, colours, is_fine)
+    return picture
 
 
-def unlike(
-    numbers: np.ndarray, wanted: np.ndarray, count: int, reach: int, groups: np.ndarray | None = None
-) -> np.ndarray:
-    """One of `count` choices for each number: the `wanted` one, unless an earlier neighbour in its group has that.
-
-    Neighbours touch in this picture, or are `reach` apart, which is next to each other once it is reduced.
-    """
-    codes = []
-    for step in {1, reach}:
-        for one, other in ((numbers[step:], numbers[:-step]), (numbers[:, step:], numbers[:, :-step])):
-            meet = (one != other) & (one > 0) & (other > 0)
-            codes.append(
-                np.maximum(one[meet], other[meet]) * np.int64(len(wanted)) + np.minimum(one[meet], other[meet])
-            )
-    later, earlier = np.divmod(np.unique(np.concatenate(codes)), len(wanted))
-    if groups is not None:
-        later, earlier = (each[groups[later] == groups[earlier]] for each in (later, earlier))
+def unlike(numbers: np.ndarray, wanted: np.ndarray, count: int, groups: np.ndarray) -> np.ndarray:
+    """One of `count` choices for each number: that `wanted`, unless it touches a lower one of its group that has it."""
+    one, other = np.stack([numbers] * 2), np.stack(_around(numbers, 1)[::2])
+    meet = (one != other) & (one > 0) & (other > 0)
+    pairs = np.sort([one[meet], other[meet]], axis=0).astype(np.int64)
+    pairs = pairs[:, groups[pairs[0]] == groups[pairs[1]]]
+    later, earlier = np.divmod(np.unique(pairs[1] * len(wanted) + pairs[0]), len(wanted))
     chosen, neighbours = wanted.tolist(), earlier.tolist()
     known, firsts, lengths = (each.tolist() for each in np.unique(later, return_index=True, return_counts=True))
     for number, first, length in zip(known, firsts, lengths, strict=True):
@@ -72,29 +63,29 @@ def unlike(
     return np.array(chosen)
 
 
+def _shaded(shown: np.ndarray, colours: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The objects of a group have one colour, which is darker in some of those that touch."""
+    return np.asarray(colours * _SHADES[unlike(shown, np.zeros(len(colours), int), len(_SHADES), groups), None])
+
+
 def _dimmed(grey: Image.Image, is_fine: bool) -> Image.Image:
     return grey.point(lambda value: value * (_LIGHT if is_fine else _BLOCK_LIGHT))
 
 
-def _draw_shaded(
-    under: Image.Image, numbers: np.ndarray, colours: np.ndarray, groups: np.ndarray, weights: np.ndarray, is_fine: bool
-) -> Image.Image:
-    """The objects of a group have one colour, which is darker in some of those that touch."""
-    shades = unlike(numbers, np.zeros(len(colours), int), len(_SHADES), len(numbers) // under.height, groups)
-    return _draw(under, numbers, colours * _SHADES[shades, None], colours, weights, is_fine)
+def _reduced(numbers: np.ndarray, picture: Image.Image) -> tuple[np.ndarray, np.ndarray]:
+    """One object for each pixel of the picture, as a mixture would look like a third, and how strongly it shows."""
+    finer = len(numbers) // picture.height
+    middles = numbers[finer // 2 :: finer, finer // 2 :: finer]
+    anywhere = numbers.reshape(picture.height, finer, -1).max(axis=1).reshape(*middles.shape, finer).max(axis=2)
+    cover = Image.fromarray((numbers > 0).astype(np.float32)).reduce(finer)
+    return np.where(middles > 0, middles, anywhere), np.sqrt(cover)
 
 
 def _draw(
-    under: Image.Image, numbers: np.ndarray, fills: np.ndarray, lines: np.ndarray, weights: np.ndarray, is_fine: bool
+    under: Image.Image, shown: np.ndarray, opacity: np.ndarray, fills: np.ndarray, lines: np.ndarray, is_fine: bool
 ) -> Image.Image:
-    """`numbers` may be several times as fine as the picture. A pixel shows one object, and never a mixture."""
-    finer = len(numbers) // under.height
-    parts = [numbers[down::finer, across::finer] for down in range(finer) for across in range(finer)]
-    shown = numbers[finer // 2 :: finer, finer // 2 :: finer]
-    shown = np.where(shown > 0, shown, np.max(parts, axis=0))
-    cover = np.asarray(Image.fromarray((numbers > 0).astype(np.float32)).reduce(finer))
+    """`fills` and `lines` have a colour for each number."""
     colours = of_each(fills.astype(np.uint8), shown)
-    opacity = of_each(weights.astype(np.float32), shown) * np.sqrt(cover)
     if is_fine:
         sides = _around(shown, 1 + (under.width >= _THICK_LINES_FROM))
         edge = np.any([side != shown for side in sides], axis=0)

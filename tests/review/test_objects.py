@@ -104,7 +104,8 @@ def test_touching_objects_look_unlike_even_two_blocks_wide(tmp_path, scale, clas
 
 def test_no_object_of_a_dense_field_has_the_shade_of_a_neighbour():
     numbers = np.arange(1, 40_001).reshape(200, 200)
-    shades = unlike(numbers, np.zeros(numbers.size + 1, int), 4, 1)[numbers]
+    zeros = np.zeros(numbers.size + 1, int)
+    shades = unlike(numbers, zeros, 4, zeros)[numbers]
     assert np.diff(shades, axis=0).all() and np.diff(shades, axis=1).all()
 
 
