@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,11 +11,12 @@ from scipy import optimize, sparse
 from scipy.special import expit
 
 from segtui.models.semantic.objects.regions import Regions
-from segtui.models.semantic.objects.rules import APART, LEAST_SCORE, REAL, TOUCHING, Rules, object_terms
+from segtui.models.semantic.objects.rules import JOINS, LEAST_SCORE, REAL, Rules, object_terms, weighed
 
 Terms = dict[str, np.ndarray]
 
-_PULL = 0.1  # of each weight towards its first value, in examples
+_BALANCE, _ROUNDS = 0.5, 2
+_PULL = 0.5  # of each weight towards its first value, in examples
 _SHIFTS = (0, -0.5, 0.5, -1, 1, 2)  # of the odds at which two regions are joined
 
 
@@ -47,32 +49,34 @@ class Example:
 
 
 def fit_rules(examples: Sequence[Example]) -> Rules:
-    rules = Rules()
-    for _ in range(2):  # which pairs come up depends on the rules
-        terms, same, weights, touching = _concatenated([row for one in examples for row in _pairs(one, rules)])
-        rules = Rules(
-            _fitted(TOUCHING, terms, same, weights * touching), _fitted(APART, terms, same, weights * ~touching)
-        )
+    rules, counts = Rules(), Counter(place for one in examples for place in one.classes[2:].tolist())
+    usual = counts.total() / max(sum(count**_BALANCE for count in counts.values()), 1)
+    worths = [np.array([0, 0, *(usual * counts[place] ** (_BALANCE - 1) for place in one.classes[2:].tolist())]) for one in examples]
+    for _ in range(_ROUNDS):  # which pairs come up depends on the rules
+        terms, same, weights = _concatenated([row for pair in zip(examples, worths, strict=True) for row in _pairs(*pair, rules)])
+        rules = Rules({kind: _fitted(first, terms, same, weights * terms[f"are {kind}"]) for kind, first in JOINS.items()})
     tried = [_with_scores(_shifted(rules, shift), examples) for shift in _SHIFTS]
     return max(tried, key=lambda one: one[1])[0]
 
 
-def _pairs(example: Example, rules: Rules) -> list[tuple[Terms, np.ndarray, np.ndarray, np.ndarray]]:
+def _pairs(example: Example, worth: np.ndarray, rules: Rules) -> list[tuple[Terms, np.ndarray, np.ndarray]]:
     """Those that come up when only right joins are made. Each counts as the share of an object that depends on it."""
     rows = []
 
     def veto(regions: Regions, numbers: np.ndarray, terms: Terms) -> np.ndarray:
         owners, most = (one[regions.ends] for one in example.owners(numbers))
-        weights = (most / example.areas[owners].clip(min=1)).min(0) * (owners > 1).all(0)
-        rows.append((terms, owners[0] == owners[1], weights, regions.borders[:, 0] > 0))
+        weights = (worth[owners] * most / example.areas[owners].clip(min=1)).min(0)
+        kept = weights > 0
+        rows.append(({name: one[kept] for name, one in terms.items()}, (owners[0] == owners[1])[kept], weights[kept]))
         return owners[0] != owners[1]
 
     rules.join(example.fragments, veto)
-    return [(terms, same, weights * 3 / len(rows), touching) for terms, same, weights, touching in rows]
+    return [(terms, same, weights * 3 / len(rows)) for terms, same, weights in rows]
 
 
 def _shifted(rules: Rules, shift: float) -> Rules:
-    return replace(rules, touching=rules.touching | {"base": rules.touching["base"] + shift})
+    touching = rules.joins["touching"]
+    return replace(rules, joins=rules.joins | {"touching": touching | {"base": touching["base"] + shift}})
 
 
 def _with_scores(rules: Rules, examples: Sequence[Example]) -> tuple[Rules, float]:
@@ -86,7 +90,7 @@ def _with_scores(rules: Rules, examples: Sequence[Example]) -> tuple[Rules, floa
         rows.append((object_terms(objects), real & (objects.classes == example.classes[owners]), counted))
     terms, real, counted = _concatenated(rows)
     weights = _fitted(REAL, terms, real, counted)
-    scores = expit(sum(weight * terms[name] for name, weight in weights.items()))
+    scores = expit(weighed(terms, weights))
     true = sum(np.count_nonzero(one.areas[2:]) for one in examples)
     thresholds = np.linspace(LEAST_SCORE, 0.5, 6)
     kept = (scores >= thresholds[:, None]) & counted
@@ -97,10 +101,13 @@ def _with_scores(rules: Rules, examples: Sequence[Example]) -> tuple[Rules, floa
 
 def _concatenated(rows: Sequence[tuple]) -> tuple:
     terms, *others = zip(*rows, strict=True)
-    return {name: np.concatenate([one[name] for one in terms]) for name in terms[0]}, *map(np.concatenate, others)
+    names = dict.fromkeys(name for one in terms for name in one)
+    joined = {name: np.concatenate([one.get(name, np.zeros(len(one["base"]), bool)) for one in terms]) for name in names}
+    return joined, *map(np.concatenate, others)
 
 
 def _fitted(first: dict[str, float], terms: Terms, truth: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    first = first | {name: 0.0 for name in sorted(terms) if name.startswith("class ")}
     used, start = weights > 0, np.array(list(first.values()))
     table, truth, weights = np.stack([terms[name][used] for name in first], 1), truth[used], weights[used]
 

@@ -14,37 +14,34 @@ from scipy.special import expit
 from segtui.models.semantic.objects.regions import Means, Regions
 
 # Each term with its weight before any fitting. Few or easy examples leave the weights near to these.
-TOUCHING = {
-    **{"base": 4.0, "contact": -6.0, "border depth": 2.0, "valley": -8.0, "border share": 1.0, "unlike classes": -4.0},
-    **{"apart": -2.0, "unlike extents": -1.0, "part's way": 1.0, "whole's way": -1.0, "whole's doubt": -1.0},
-    **{"part's filling": -0.5, "overfilled": -2.0, "part's sureness": 0.0},
+_OF_ANY_PAIR = {
+    "apart": -2.0,
+    "unlike extents": -1.0,
+    "part's way": 0.5,
+    "whole's way": -1.0,
+    "whole's doubt": -0.5,
+    "part's filling": -0.5,
+    "overfilled": -2.0,
+    "part's sureness": 0.0,
 }
-APART = {
-    **{"base": -1.0, "apart": -3.0, "unlike extents": -1.0, "part's way": 1.0, "whole's way": -1.0},
-    **{"whole's doubt": -1.0, "part's filling": -0.5, "overfilled": -2.0, "part's sureness": 0.0},
+_OF_A_BORDER = {"contact": -5.0, "border depth": 1.0, "valley": -4.0, "border share": 0.0}
+JOINS = {
+    "touching": {"base": 4.5, **_OF_ANY_PAIR, **_OF_A_BORDER},
+    "unlike": {"base": 0.0, **_OF_ANY_PAIR, **_OF_A_BORDER},  # touching, and of two classes
+    "apart": {"base": -1.5, **_OF_ANY_PAIR},
 }
-REAL = {
-    "base": 0.0,
-    "sureness": 1.0,
-    "peak": 1.0,
-    "size": 0.0,
-    "way": -1.0,
-    "doubt": -1.0,
-    "unfilled": -2.0,
-    "overfilled": -1.0,
-}
+REAL = {"base": 1.0, "sureness": 1.0, "peak": 2.0, "size": 0.5, "way": -1.0, "doubt": -2.0, "unfilled": -2.5, "overfilled": 0.0}
 LEAST_SCORE = 0.25  # the lowest threshold, and the one that `evaluate` gives a model which has none of its own
 
 _SHALLOW = 0.02  # a fragment that rises no more than this above a border was cut off by noise, or by a tile's edge
-_MARGINS = (4, 3, 2, 1.5, 1, 0.5, 0, 0, 0, 0)  # the surest joins come first, so that the doubtful ones know more
+_MARGINS = (4, 3, 2, 1.5, 1, 0.5, *[0] * 10)  # the surest joins come first, so that the doubtful ones know more
 
 Veto = Callable[[Regions, np.ndarray, dict[str, np.ndarray]], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Rules:
-    touching: dict[str, float] = field(default_factory=TOUCHING.copy)
-    apart: dict[str, float] = field(default_factory=APART.copy)
+    joins: dict[str, dict[str, float]] = field(default_factory=JOINS.copy)
     real: dict[str, float] = field(default_factory=REAL.copy)
     least_score: float = 0.5
 
@@ -60,7 +57,7 @@ class Rules:
                 regions.areas[regions.ends[0]] <= regions.areas[regions.ends[1]], regions.ends, regions.ends[::-1]
             )
             terms = pair_terms(regions, pairs)
-            odds = np.where(regions.borders[:, 0] > 0, weighed(terms, self.touching), weighed(terms, self.apart))
+            odds = np.sum([terms[f"are {kind}"] * weighed(terms, weights) for kind, weights in self.joins.items()], 0)
             if veto:
                 odds[veto(regions, numbers, terms)] = -np.inf
             if (odds > margin).any():
@@ -94,13 +91,16 @@ def pair_terms(regions: Regions, pairs: np.ndarray) -> dict[str, np.ndarray]:
     (part, other), means = pairs, regions.means
     whole, axes = Means.of(regions.sums[part] + regions.sums[other]), means.way.shape[1]
     length, depth, contact, saddle = regions.borders.T
-    return {
+    alike = regions.classes[part] == regions.classes[other]
+    return class_terms(regions.classes[other]) | {
+        "are touching": (length > 0) & alike,
+        "are unlike": (length > 0) & ~alike,
+        "are apart": (length == 0) & alike,
         "base": np.ones(len(part)),
         "contact": contact / length.clip(min=1e-6),
         "border depth": depth / length.clip(min=1e-6),
         "valley": np.minimum(regions.peaks[part], regions.peaks[other]) - saddle,
         "border share": (length / regions.areas[part] ** (1 - 1 / axes) / axes).clip(max=2),
-        "unlike classes": regions.classes[part] != regions.classes[other],
         "apart": np.log1p(regions.apart(pairs)),
         "unlike extents": np.abs(np.log(means.extent[part] / means.extent[other])).mean(1),
         "part's way": np.linalg.norm(means.way[part], axis=1),
@@ -114,7 +114,7 @@ def pair_terms(regions: Regions, pairs: np.ndarray) -> dict[str, np.ndarray]:
 
 def object_terms(objects: Regions) -> dict[str, np.ndarray]:
     means = objects.means
-    return {
+    return class_terms(objects.classes) | {
         "base": np.ones(len(objects.areas)),
         "sureness": -np.log(1.01 - means.sure) - 1.5,
         "peak": objects.peaks,
@@ -126,5 +126,10 @@ def object_terms(objects: Regions) -> dict[str, np.ndarray]:
     }
 
 
+def class_terms(classes: np.ndarray) -> dict[str, np.ndarray]:
+    """Windows may often touch where cars hardly do."""
+    return {f"class {place}": classes == place for place in np.unique(classes).tolist()}
+
+
 def weighed(terms: dict[str, np.ndarray], weights: dict[str, float]) -> np.ndarray:
-    return np.sum([weight * terms[name] for name, weight in weights.items()], axis=0)
+    return np.sum([weight * terms[name] for name, weight in weights.items() if name in terms], axis=0)
