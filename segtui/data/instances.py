@@ -77,7 +77,9 @@ class Instances:
         return cls.of_masks(masks.values(), labels.shape, classes, value=list(masks))
 
     @classmethod
-    def of_regions(cls, labels: np.ndarray, class_ids: Sequence[int], confidence: np.ndarray | None = None) -> Instances:
+    def of_regions(
+        cls, labels: np.ndarray, class_ids: Sequence[int], confidence: np.ndarray | None = None
+    ) -> Instances:
         """Each connected region of these classes in a class map, scored by its mean confidence."""
         from scipy import ndimage  # slow to import
 

@@ -152,19 +152,21 @@ class ClassObjective:
     def turned(self, targets: Tensor, matrices: Tensor) -> Tensor:
         return targets
 
-    def loss_sums(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """[4, classes]: each one's pixels, their log-probability, their probability, and its own over all pixels."""
+    def loss_sums(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        """[4, classes]: each one's pixels, their log-probability, their probability, and its own over all pixels.
+
+        With `weights` for the pixels, the first two follow again, weighted.
+        """
         outputs, targets = outputs.flatten(2, -2), targets[:, 0].flatten(1, -2)  # a volume's slices, as more rows
         log_probabilities = outputs.float().contiguous().log_softmax(1)
         counted, places = (targets >= 0)[:, None], targets.clamp(min=0)[:, None].long()
         of_truth = log_probabilities.gather(1, places)
         # Row by row, because millions of values added to one float32 would each be rounded away.
         rows = log_probabilities.new_zeros(*targets.shape[:2], outputs.shape[1])
-        by_truth = [
-            rows.scatter_add(2, places[:, 0], values[:, 0]).sum((0, 1))
-            for values in (counted.float(), of_truth * counted, of_truth.exp() * counted)
-        ]
-        return torch.stack([*by_truth, (log_probabilities.exp() * counted).sum((0, 2, 3))])
+        each = [counted.float(), of_truth * counted, of_truth.exp() * counted]
+        each += [] if weights is None else [one * weights.flatten(1, -2)[:, None] for one in each[:2]]
+        by_truth = [rows.scatter_add(2, places[:, 0], values[:, 0]).sum((0, 1)) for values in each]
+        return torch.stack([*by_truth[:3], (log_probabilities.exp() * counted).sum((0, 2, 3)), *by_truth[3:]])
 
     def loss(self, sums: Tensor) -> Tensor:
         """Cross-entropy plus the mean Dice of the classes present, so a rare one weighs as much as the background.

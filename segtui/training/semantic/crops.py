@@ -1,4 +1,4 @@
-"""Batches of small, augmented crops. Half are centred on a class, and rare classes are chosen the most often."""
+"""Batches of small, augmented crops. Many are centred on an object or a class, and the rare ones most often."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import resize
 
 from segtui.data.volume import THICK
-from segtui.training.semantic.tiles import TileStore
+from segtui.training.semantic.tiles import Tile, TileStore
 from segtui.training.semantic.warps import warped
 
-ON_A_CLASS = 0.5
+ON_AN_OBJECT, ON_A_CLASS = 0.75, 0.5  # of the crops, and of those that are left
+CROWDING_POWER, SCARCITY_POWER = 0.3, 0.4  # an object is chosen less for others of its class in its tile, and in all
 RARITY_POWER = 0.25  # a class with 16 times fewer pixels is chosen twice as often
 LIGHT_JITTER = 0.25
 ZOOM = 1.4  # in and out, for a model that trains whole
@@ -52,6 +53,7 @@ class CropSampler:
         self._spots = [np.concatenate(spots[class_id]) for class_id in pixels]
         self._class_odds = np.cumsum(np.array(list(pixels.values()), float) ** -RARITY_POWER)
         self._tile_odds = np.cumsum([sum(tile.pixels.values()) for tile in store.tiles], dtype=float)
+        self._objects, self._object_odds = _objects_of(store.tiles)
 
     def batch(self, rng: np.random.Generator) -> Crops:
         crops, matrices = zip(
@@ -98,6 +100,8 @@ class CropSampler:
 
     def _spot(self, rng: np.random.Generator) -> tuple[int, ...]:
         """A tile, and a pixel in it that the crop must hold."""
+        if len(self._objects) and rng.random() < ON_AN_OBJECT:
+            return tuple(self._objects[_draw(self._object_odds, rng)].tolist())
         if rng.random() < ON_A_CLASS:
             spots = self._spots[_draw(self._class_odds, rng)]
             return tuple(spots[rng.integers(len(spots))].tolist())
@@ -164,6 +168,15 @@ class PatchSampler(CropSampler):
         if sides[0] >= THICK * sides[1:].max():
             angles[1:], zooms[0] = 0, 1
         return Rotation.from_rotvec(angles).as_matrix() * zooms * sides / sides[:, None]
+
+
+def _objects_of(tiles: Sequence[Tile]) -> tuple[np.ndarray, np.ndarray]:
+    """The tile and a pixel of each, and their cumulative odds. Crops drawn by area would seldom show small ones."""
+    found = [np.insert(one.objects.astype(np.int32), 1, n, 1) for n, one in enumerate(tiles) if one.objects is not None]
+    rows = np.concatenate(found) if found else np.zeros((0, 2), np.int32)
+    _, kinds, in_tile = np.unique(rows[:, :2], axis=0, return_inverse=True, return_counts=True)
+    odds = in_tile[kinds] ** -CROWDING_POWER * np.bincount(rows[:, 0])[rows[:, 0]] ** -SCARCITY_POWER
+    return rows[:, 1:], np.cumsum(odds)
 
 
 def _draw(cumulative_odds: np.ndarray, rng: np.random.Generator) -> int:

@@ -41,6 +41,7 @@ class Tile:
     pixels: dict[int, int]  # by the id of each class that its labels have
     spots: dict[int, np.ndarray]  # some of those pixels, [n, axes], to centre crops on
     view: View | None = None
+    objects: np.ndarray | None = None  # [n, 1 + axes]: the class id of each, and one of its pixels
 
 
 @dataclass(frozen=True)
@@ -74,14 +75,18 @@ class TileStore:
         """The tiles that have labels. If there are more than `most`, those with the image's rarer classes are kept."""
         rng, image = np.random.default_rng(self.seed), Tiles.of(self.model, sample)
         places = image.places(_VOLUME_SIDE if self.plan.patch else None)
-        tiles = [Tile(sample, place, *_index(image.labels(sample.read_labels, place), rng)) for place in places]
-        tiles = [tile for tile in tiles if tile.pixels]
+        tiles = [tile for place in places if (tile := self._tile(sample, image, place, rng)).pixels]
         self.found += len(tiles)
         if most is None or len(tiles) <= most:
             return tiles
         shares = ([n / max(sample.pixels.get(key, 0), n) for key, n in tile.pixels.items()] for tile in tiles)
         worth = np.array([sum(each) for each in shares])
         return [tiles[place] for place in sorted(rng.choice(len(tiles), most, replace=False, p=worth / worth.sum()))]
+
+    def _tile(self, sample: Sample, image: Tiles, place: Extent, rng: np.random.Generator) -> Tile:
+        labels, numbers = image.labels(sample.read_labels, place), self._numbers_in(sample, image, place)
+        objects = None if numbers is None else _a_pixel_of_each(labels, numbers, rng)
+        return Tile(sample, place, *_index(labels, rng), objects=objects)
 
     def views(self) -> Iterator[Tile]:
         """Further tiles, for time that is left: in each round, a new view of each slice that has been added."""
@@ -132,6 +137,10 @@ class TileStore:
     def _read_numbers(self, sample: Sample) -> np.ndarray | None:
         return Truth.of(sample, self.model.objective).numbers if self.model.objective.task == "objects" else None
 
+    def _numbers_in(self, sample: Sample, image: Tiles, place: Extent) -> np.ndarray | None:
+        numbers = self._numbers(sample)
+        return None if numbers is None else image.labels(lambda box: numbers[within_box(box)], place)
+
     @torch.no_grad()
     def _prepare(self, tile: Tile) -> list[Tensor]:
         """A flat one is padded to whole cells and to at least one crop. The padding has no labels."""
@@ -140,9 +149,8 @@ class TileStore:
         pixels, labels = image.pixels(tile.place), image.labels(tile.sample.read_labels, tile.place)
         if tile.view:
             pixels, labels = tile.view.of(pixels, labels)
-        numbers = self._numbers(tile.sample)
-        own = None if numbers is None else image.labels(lambda box: numbers[within_box(box)], tile.place)
-        targets = torch.from_numpy(self.model.objective.targets(labels, own))[None]
+        numbers = self._numbers_in(tile.sample, image, tile.place)
+        targets = torch.from_numpy(self.model.objective.targets(labels, numbers))[None]
         if self.plan.patch:
             return [pixels.half(), targets]
         pixels = pad_to_multiple(pixels, stride)
@@ -168,3 +176,9 @@ def _index(
         pixels[class_id] = len(inside)
         spots[class_id] = np.stack(np.unravel_index(chosen, labels.shape), 1).astype(np.int16)
     return labels.shape, pixels, spots
+
+
+def _a_pixel_of_each(labels: np.ndarray, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    inside = rng.permutation(np.flatnonzero(numbers > 0))
+    chosen = inside[np.unique(numbers.ravel()[inside], return_index=True)[1]]
+    return np.stack([labels.ravel()[chosen], *np.unravel_index(chosen, labels.shape)], 1).astype(np.int16)

@@ -15,10 +15,8 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-_STEPS, _MOST = (
-    8,
-    32767,
-)  # targets are int16, so lengths are held in eighths of a pixel and depths as shares of the most
+# Targets are int16, so lengths are held in eighths of a pixel, and shares as parts of the most.
+_STEPS, _MOST = 8, 32767
 _USUAL_EXTENT = 8.0  # pixels, for an output of 0
 
 
@@ -50,27 +48,34 @@ class Cues(NamedTuple):
 
 
 def cue_targets(numbers: np.ndarray, voxel: Sequence[float], scales: Sequence[float]) -> np.ndarray:
-    """int16 [1 + cues, ...]: the objects numbered from 1, and their cues. All are 0 where there is no object.
+    """int16 [2 + cues, ...]: the objects numbered from 1, the weights of `outline_weights`, and the cues.
 
     `voxel` has the proportions of a pixel of the network, and `scales` says how many of those make one of `numbers`.
     """
-    values, numbers = np.unique(np.append(numbers.clip(min=0), 0), return_inverse=True)[0], numbers.clip(min=0)
-    numbers, axes = np.searchsorted(values, numbers), numbers.ndim
-    targets = np.zeros((3 + 2 * axes, *numbers.shape), np.int16)
+    values, numbers = np.unique(np.append(numbers.clip(min=0), 0)), numbers.clip(min=0)
+    numbers, axes = np.searchsorted(values, numbers).astype(np.int32), numbers.ndim
+    targets = np.zeros((4 + 2 * axes, *numbers.shape), np.int16)
     sides, near = np.multiply(voxel, scales), [5 if side < 2 * min(voxel) else 3 for side in voxel]
     for number, tight in enumerate(ndimage.find_objects(numbers), 1):
         box = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in tight)  # the image's border is no outline
         inside = numbers[box] == number
         depths = np.ones(inside.size) if inside.all() else ndimage.distance_transform_edt(inside, sides)[inside]
         places = np.argwhere(inside).T * np.array(scales)[:, None] * _STEPS
-        own = targets[:, *box]
-        own[0, inside], own[1, inside] = (number - 1) % _MOST + 1, depths / depths.max() * _MOST
-        own[3 : 3 + axes, inside] = (places.mean(1, keepdims=True) - places).clip(-_MOST, _MOST).round()
-        own[3 + axes :, inside] = places.std(1, keepdims=True).clip(max=_MOST).round()
+        own, extents = targets[:, *box], places.std(1, keepdims=True).clip(max=_MOST)
+        own[0, inside], own[1, inside] = (number - 1) % _MOST + 1, _MOST / extents.clip(min=_STEPS).mean() * _STEPS
+        own[2, inside] = depths / depths.max() * _MOST
+        own[4 : 4 + axes, inside] = (places.mean(1, keepdims=True) - places).clip(-_MOST, _MOST).round()
+        own[4 + axes :, inside] = extents.round()
     highest = ndimage.maximum_filter(numbers, near)
+    targets[1] = ndimage.maximum_filter(targets[1], near) * (highest != ndimage.minimum_filter(numbers, near))
     lowest = ndimage.minimum_filter(np.where(numbers > 0, numbers, len(values)), near)
-    targets[2] = (numbers > 0) & (highest != lowest)
+    targets[3] = (numbers > 0) & (highest != lowest)
     return targets
+
+
+def outline_weights(targets: Tensor) -> Tensor:
+    """Of the pixels within two of an outline. Each object's add up to about the same, so small ones count too."""
+    return targets[:, -len(Cues.names(targets.ndim - 2)) - 1].clamp(min=0) / _MOST
 
 
 def turned(targets: Tensor, matrices: Tensor) -> Tensor:

@@ -51,10 +51,17 @@ class Example:
 def fit_rules(examples: Sequence[Example]) -> Rules:
     rules, counts = Rules(), Counter(place for one in examples for place in one.classes[2:].tolist())
     usual = counts.total() / max(sum(count**_BALANCE for count in counts.values()), 1)
-    worths = [np.array([0, 0, *(usual * counts[place] ** (_BALANCE - 1) for place in one.classes[2:].tolist())]) for one in examples]
+    worths = [
+        np.array([0, 0, *(usual * counts[place] ** (_BALANCE - 1) for place in one.classes[2:].tolist())])
+        for one in examples
+    ]
     for _ in range(_ROUNDS):  # which pairs come up depends on the rules
-        terms, same, weights = _concatenated([row for pair in zip(examples, worths, strict=True) for row in _pairs(*pair, rules)])
-        rules = Rules({kind: _fitted(first, terms, same, weights * terms[f"are {kind}"]) for kind, first in JOINS.items()})
+        terms, same, weights = _concatenated(
+            [row for pair in zip(examples, worths, strict=True) for row in _pairs(*pair, rules)]
+        )
+        rules = Rules(
+            {kind: _fitted(first, terms, same, weights * terms[f"are {kind}"]) for kind, first in JOINS.items()}
+        )
     tried = [_with_scores(_shifted(rules, shift), examples) for shift in _SHIFTS]
     return max(tried, key=lambda one: one[1])[0]
 
@@ -102,7 +109,9 @@ def _with_scores(rules: Rules, examples: Sequence[Example]) -> tuple[Rules, floa
 def _concatenated(rows: Sequence[tuple]) -> tuple:
     terms, *others = zip(*rows, strict=True)
     names = dict.fromkeys(name for one in terms for name in one)
-    joined = {name: np.concatenate([one.get(name, np.zeros(len(one["base"]), bool)) for one in terms]) for name in names}
+    joined = {
+        name: np.concatenate([one.get(name, np.zeros(len(one["base"]), bool)) for one in terms]) for name in names
+    }
     return joined, *map(np.concatenate, others)
 
 

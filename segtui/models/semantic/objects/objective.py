@@ -18,12 +18,12 @@ from segtui.data.rle import RunMask
 from segtui.metrics.confusion import Confusion
 from segtui.metrics.objects import ObjectCounts, object_scores, object_scores_by_class
 from segtui.models.semantic.objective import ClassMap, ClassObjective, Place, Truth
-from segtui.models.semantic.objects.cues import Cues, cue_loss, cue_sums, cue_targets, turned
+from segtui.models.semantic.objects.cues import Cues, cue_loss, cue_sums, cue_targets, outline_weights, turned
 from segtui.models.semantic.objects.fitting import Example, fit_rules
 from segtui.models.semantic.objects.fragments import Fragments
 from segtui.models.semantic.objects.rules import Rules
 
-_CUE_SUMS = 5
+_CUE_SUMS, _OUTLINES = 5, 1.0
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,14 @@ class ObjectObjective:
         return turned(targets, matrices)
 
     def loss_sums(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        of_classes = self._of_classes.loss_sums(outputs[:, : len(self.classes)], targets)
+        of_classes = self._of_classes.loss_sums(outputs[:, : len(self.classes)], targets, outline_weights(targets))
         return torch.cat([of_classes.flatten(), cue_sums(outputs, targets)])
 
     def loss(self, sums: Tensor) -> Tensor:
-        return self._of_classes.loss(sums[:-_CUE_SUMS].view(-1, len(self.classes))) + cue_loss(sums[-_CUE_SUMS:])
+        of_classes, of_outlines = sums[:-_CUE_SUMS].view(-1, len(self.classes)).split(4)
+        weight, log_probability = of_outlines.sum(1)
+        outlines = -log_probability / weight.clamp(min=1)
+        return self._of_classes.loss(of_classes) + _OUTLINES * outlines + cue_loss(sums[-_CUE_SUMS:])
 
     def fit(self, examples: Iterable[tuple[Tensor, Tensor]]) -> None:
         self.rules = fit_rules([self._example(*one) for one in examples])

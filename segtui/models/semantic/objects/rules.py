@@ -30,7 +30,16 @@ JOINS = {
     "unlike": {"base": 0.0, **_OF_ANY_PAIR, **_OF_A_BORDER},  # touching, and of two classes
     "apart": {"base": -1.5, **_OF_ANY_PAIR},
 }
-REAL = {"base": 1.0, "sureness": 1.0, "peak": 2.0, "size": 0.5, "way": -1.0, "doubt": -2.0, "unfilled": -2.5, "overfilled": 0.0}
+REAL = {
+    "base": 1.0,
+    "sureness": 1.0,
+    "peak": 2.0,
+    "size": 0.5,
+    "way": -1.0,
+    "doubt": -2.0,
+    "unfilled": -2.5,
+    "overfilled": 0.0,
+}
 LEAST_SCORE = 0.25  # the lowest threshold, and the one that `evaluate` gives a model which has none of its own
 
 _SHALLOW = 0.02  # a fragment that rises no more than this above a border was cut off by noise, or by a tile's edge
