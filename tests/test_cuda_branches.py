@@ -6,13 +6,18 @@ They run on pretend tensors where there is no GPU. On a real one, torch itself c
 import copy
 import warnings
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
+from segtui.config.labels import LabelOptions
 from segtui.data import volume
 from segtui.data.circles import Circles
+from segtui.data.cultures import write_cultures
+from segtui.data.dataset import open_dataset
+from segtui.data.dataset.loading import Report
 from segtui.data.dataset.volumes import samples_of
 from segtui.inference.tiling import predict
 from segtui.inject.clocks import CudaClock
@@ -29,9 +34,12 @@ from segtui.models.semantic.loading import load_semantic
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, VolumeNetwork
 from segtui.models.semantic.objective import ClassObjective
+from segtui.models.semantic.objects.objective import ObjectObjective
+from segtui.models.semantic.objects.rules import Rules
 from segtui.training.ranks import Ranks
 from segtui.training.semantic.crops import CropSampler, PatchSampler
 from segtui.training.semantic.plan import Wishes, make_plan
+from segtui.training.semantic.scoring import score
 from segtui.training.semantic.steps import SemanticSteps
 from segtui.training.semantic.tiles import TileStore
 from segtui.training.semantic.volume_plan import choose_grid, plan_volumes
@@ -137,6 +145,23 @@ def test_train_waits_six_times_to_encode_a_tile_and_never_in_a_step(waits, gpu_b
     steps = SemanticSteps(model, sampler, Ranks(), per_epoch=2, lr=0.01, precision="bf16", seed=0)
 
     assert_learns_without_waiting(waits, steps, network.head, monkeypatch)
+
+
+def test_a_step_with_objects_never_waits_and_their_rules_are_fitted(waits, tmp_path, monkeypatch):
+    write_cultures(tmp_path)
+    dataset = open_dataset(LabelOptions(data=tmp_path / "labelled"), Mock(Report))
+    plan = make_plan(slices(dataset), 0, "head", "cuda", 300, Wishes(scale=0.3, crop=32, batch_size=2))
+    objective = ObjectObjective(dataset.classes, (1, 2))
+    network = HeadNetwork(tiny_dino(), dataset.intensity.channels, len(objective.outputs), plan.stride, (4, 8, 8))
+    model = SemanticModel(plan.preprocessing(dataset), network.to(CUDA, memory_format=network.layout).eval(), objective)
+    store = TileStore(model, plan, EmbeddingCache("", 1 << 30, DiskCache(tmp_path, 0), CUDA, 1 << 30), 0)
+    store.add(*store.cut(slices(dataset)[0], None))
+    steps = SemanticSteps(model, CropSampler(store, "all"), Ranks(), per_epoch=2, lr=0.01, precision="bf16", seed=0)
+
+    assert_learns_without_waiting(waits, steps, network.head, monkeypatch)
+    steps.fit(1)
+    assert objective.rules != Rules()
+    assert score(model, slices(dataset)[:1])[0]["object_f1"] is not None
 
 
 def assert_learns_without_waiting(waits, steps, trained, monkeypatch):

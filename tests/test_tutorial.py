@@ -1,4 +1,4 @@
-"""The commands of the tutorial and of the page on scans, in order, with a tiny encoder and little training."""
+"""The commands of the tutorial and of the pages on scans and cells, with a tiny encoder and little training."""
 
 import csv
 import re
@@ -7,12 +7,14 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import pytest
 
 from segtui.review.index import read_review
 from tests.manual import assert_results_are_as_described
 from tests.tiny_semantic import save_tiny_dino
 
 DOCS = Path(__file__).parent.parent / "docs"
+TABLES = ("objects.csv", "images.csv")
 
 
 def follow(page, segtui, folder, quick):
@@ -56,3 +58,18 @@ def test_sample_data_keeps_what_a_folder_holds(segtui, tmp_path):
     (tmp_path / "field/mine.txt").touch()
     assert segtui("sample-data", tmp_path / "field").code == 2
     assert [path.name for path in (tmp_path / "field").iterdir()] == ["mine.txt"]
+
+
+def test_the_page_on_cells_runs_and_counts_them(segtui, tmp_path):
+    quick = ["--set", f"model={save_tiny_dino(tmp_path / 'tiny')}", "--set", "epochs=3", "--set", "batch_size=6"]
+    done = follow("objects.md", segtui, tmp_path, quick)
+    trained, scored = (done[name].json["results"] for name in ("train", "evaluate"))
+    assert trained["task"] == "objects" and scored["object_f1"] > 0.7
+    for key in ("object_f1", "count_error", "mask_ap"):
+        assert scored[key] == pytest.approx(trained[key], abs=1e-3)
+    assert "val-03" in scored["worst"][0]["image"]
+    cells, images = (list(csv.DictReader((tmp_path / "counted" / name).read_text().splitlines())) for name in TABLES)
+    assert sum(int(row["live count"]) + int(row["dead count"]) for row in images) == len(cells) > 40
+    shown = re.search(r"^\| columns .*?\n\n", (DOCS / "objects.md").read_text(), re.S | re.M)[0]
+    assert set(re.findall(r"`(\w+)`", shown)) <= cells[0].keys()
+    assert (tmp_path / "counted/ids/new-01.png").exists() and (tmp_path / "counted/geojson/new-01.geojson").exists()

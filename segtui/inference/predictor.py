@@ -38,7 +38,7 @@ def preprocessing_of(model: str, allow_unlike: bool = False) -> Preprocessing:
 def open_predictor(
     model: str, device: torch.device, *, conf: float | None = None, allow_unlike: bool = False
 ) -> Predictor:
-    """`model` is an `AnyModel`. `conf` is the least score of the objects of a published model."""
+    """`model` is an `AnyModel`. `conf` is the least score of the objects that it gives."""
     check_model(model)
     if (weights := find_weights(model, None)) and is_ultralytics(weights):
         from segtui.inference.yolo import YoloPredictor
@@ -51,4 +51,4 @@ def open_predictor(
         from segtui.inference.queries import QueryPredictor
 
         return QueryPredictor(model, config, device, conf)
-    return SemanticPredictor(load_semantic(model, device), allow_unlike)
+    return SemanticPredictor(load_semantic(model, device), allow_unlike, conf)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from segtui.data.prediction import Prediction
+from segtui.data.prediction import USUAL_CONF, Prediction
 from segtui.data.volume import Grid, Volume
 from segtui.inference.frames import Frame
 from segtui.inference.pixels import as_reader
@@ -17,9 +17,9 @@ from segtui.models.semantic.objective import Place
 
 
 class SemanticPredictor:
-    def __init__(self, model: SemanticModel, allow_unlike: bool = False) -> None:
+    def __init__(self, model: SemanticModel, allow_unlike: bool = False, conf: float | None = None) -> None:
         self.model, self.classes, self.trained_on = model, model.objective.classes, model.trained_on
-        self._allow_unlike = allow_unlike
+        self._allow_unlike, self._conf = allow_unlike, USUAL_CONF if conf is None else conf
         self._volumes: list[Volume] = []  # of the latest file
         self._held: tuple[Volume, _Slices] | None = None
 
@@ -28,10 +28,10 @@ class SemanticPredictor:
     ) -> Prediction:
         if (grid := self.model.preprocessing.grid) is None or len(frame.shape) == 3:
             tiles = Tiles(self.model, frame.read, frame.shape, frame.intensity)
-            return tiles.predict(confidence, _counting(progress, frame.shape))
+            return tiles.predict(confidence, _counting(progress, frame.shape)).above(self._conf)
         if frame.raster is None:  # a flat image is a volume of one slice
             tiles = Tiles(self.model, *as_reader(frame.read((0, 0, *frame.shape))[None], None), frame.intensity)
-            return _Slices(tiles.predict(confidence), lambda values: values)[0]
+            return _Slices(tiles.predict(confidence).above(self._conf), lambda values: values)[0]
         volume, found = self._of_volume(grid, frame, confidence, progress)
         self._held = None if frame.slice == volume.slices[-1] else (volume, found)
         return found[frame.slice - volume.slices.start]
@@ -48,7 +48,8 @@ class SemanticPredictor:
         volume, scaling = self._volumes[frame.slice // len(self._volumes[0].slices)], self.model.preprocessing.intensity
         intensity = scaling.for_showing(frame.raster) if self._allow_unlike else scaling.for_raster(frame.raster)
         tiles = Tiles(self.model, volume.read, volume.shape, intensity, volume.spacing)
-        return volume, _Slices(tiles.predict(confidence, _counting(progress, frame.shape)), volume.to_stored)
+        found = tiles.predict(confidence, _counting(progress, frame.shape)).above(self._conf)
+        return volume, _Slices(found, volume.to_stored)
 
 
 def _counting(progress: Callable[[float], None] | None, shape: tuple[int, ...]) -> OnOutputs | None:

@@ -52,9 +52,9 @@ def needs_prompts(model: str) -> bool:
 
 
 def takes_conf(model: str) -> bool:
-    """Whether it may be a published model of objects. That can't be ruled out for one that is not downloaded yet."""
+    """Whether it may be a model of objects. That can't be ruled out for one that is not downloaded yet."""
     weights = find_weights(model, None)
-    if weights and is_ultralytics(weights):
+    if (weights and is_ultralytics(weights)) or description_of(model).get("task") == "objects":
         return True
     return (weights is None and _cached_config(model) is None) or is_query_model(model)
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from segtui.data.classes import Class, default_colour
 from segtui.data.instances import Instances
-from segtui.data.prediction import Prediction
+from segtui.data.prediction import USUAL_CONF, Prediction
 from segtui.data.rasters.header import strips
 from segtui.data.rasters.intensity import Intensity
 from segtui.data.rle import RunMask
@@ -19,7 +19,6 @@ from segtui.inference.frames import Frame
 from segtui.inference.pixels import reduced_photo
 from segtui.models.yolo.library import load_segmentation_model
 
-DEFAULT_CONF = 0.25
 # ultralytics holds every object's mask at the size of the image that it is given, and the network sees far less.
 MOST_PIXELS, MASKS_AT_ONCE = 2_100_000, 64
 MAX_DET = 1_000_000  # more than any network has places for. ultralytics would stop at 300, without a word.
@@ -36,7 +35,7 @@ class YoloPredictor:
         if self._model.task == "segment" or len(names) == 1:
             names.insert(0, "background")
         self.classes = tuple(Class(number, name, default_colour(number)) for number, name in enumerate(names))
-        self._arguments = {"conf": DEFAULT_CONF if conf is None else conf, "device": device}
+        self._arguments = {"conf": USUAL_CONF if conf is None else conf, "device": device}
         self._arguments |= {"retina_masks": True, "max_det": MAX_DET, "verbose": False, "save": False}
         if self._model.task == "segment":
             self._arguments["predictor"] = _in_parts(self._model.task_map["segment"]["predictor"])

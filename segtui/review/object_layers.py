@@ -78,7 +78,7 @@ def _reduced(numbers: np.ndarray, picture: Image.Image) -> tuple[np.ndarray, np.
     middles = numbers[finer // 2 :: finer, finer // 2 :: finer]
     anywhere = numbers.reshape(picture.height, finer, -1).max(axis=1).reshape(*middles.shape, finer).max(axis=2)
     cover = Image.fromarray((numbers > 0).astype(np.float32)).reduce(finer)
-    return np.where(middles > 0, middles, anywhere), np.sqrt(cover)
+    return np.where(middles > 0, middles, anywhere), np.sqrt(np.asarray(cover))
 
 
 def _draw(

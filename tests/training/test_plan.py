@@ -8,6 +8,7 @@ import torch
 
 from segtui.models.semantic.pretrained import BaseModel
 from segtui.training.ranks import Ranks
+from segtui.training.semantic.object_survey import ObjectSurvey
 from segtui.training.semantic.order import fair_order, rare_classes_first
 from segtui.training.semantic.plan import Wishes, make_plan, thinnest_class
 from segtui.workloads.train import planning
@@ -42,6 +43,19 @@ def test_thickness_is_the_width_of_a_line():
 def test_small_images_are_enlarged_and_usual_ones_left():
     assert plan([sample((56, 56))] * 20).scale == 4
     assert plan([sample((360, 480))] * 20).scale == 1
+
+
+def test_the_scale_and_the_crop_follow_the_size_of_objects():
+    def for_objects(small, usual, long, shape=(512, 512), stripe=40):
+        survey = ObjectSurvey((1,), (), small, usual, long)
+        return make_plan([sample(shape, stripe)] * 40, 0, "head", "cpu", 600, Wishes(), survey)
+
+    specks, cells, people = for_objects(5, 6, 8), for_objects(12, 16, 24), for_objects(60, 96, 220)
+    assert (specks.scale, cells.scale, people.scale) == (2, 1, 0.5)
+    assert cells.crop < people.crop and cells.batch_size > people.batch_size and people.context and not cells.context
+    assert for_objects(20, 200, 400).scale == 1  # the small ones would run together
+    assert for_objects(60, 96, 220, stripe=3).scale == 1  # and thin ones be lost
+    assert for_objects(12, 16, 24, (3000, 4000), stripe=400).scale == 1  # cells that fill a slide are one thick region
 
 
 def test_large_images_shrink_unless_a_thin_class_would_be_lost():

@@ -67,7 +67,8 @@ def _extents(cuts: Sequence[Instances], count: int) -> tuple[np.ndarray, ...]:
         starts, stops, owners = cut.runs()
         (x, y), lengths, owners = np.divmod(starts, cut.shape[0]), stops - starts, cut.properties["value"][owners] - 1
         np.add.at(sizes, owners, lengths)
-        for axis, (low, high) in enumerate(((x, x + 1), (y, y + lengths), (z, z + 1))):
+        spans: list[tuple[Any, Any]] = [(x, x + 1), (y, y + lengths), (z, z + 1)]
+        for axis, (low, high) in enumerate(spans):
             np.add.at(sums[:, axis], owners, lengths * (low + high - 1) / 2)
             np.minimum.at(lows[:, axis], owners, low)
             np.maximum.at(highs[:, axis], owners, high)

@@ -107,7 +107,7 @@ class _Masks(Sequence[np.ndarray]):
 class _Slice(NamedTuple):
     """What is kept of a slice: runs and sums, and not pixels, so that a stack may be larger than memory."""
 
-    index: int | None
+    frame: int | None
     found: Instances
     sums: np.ndarray
 

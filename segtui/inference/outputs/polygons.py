@@ -104,7 +104,7 @@ def _sides(padded: np.ndarray) -> tuple[np.ndarray, list[int]]:
 
 def _rings(following: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """The sides of one ring after another, each of which ends with its first again, and where each ring starts."""
-    seen, path, firsts, first = bytearray(len(following)), [], [], 0
+    seen, path, firsts, first = bytearray(len(following)), list[int](), [], 0
     while (first := seen.find(0, first)) >= 0:
         firsts.append(len(path))
         step = first

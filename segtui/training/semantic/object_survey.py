@@ -25,8 +25,9 @@ _HIDDEN = 0.05  # of a class's area. With more beneath other objects, its labels
 class ObjectSurvey:
     countable: tuple[int, ...]  # as `ObjectObjective` has these two
     underlying: tuple[int, ...]
-    sizes: np.ndarray  # of each object: the side of a square with its area, in pixels
-    lengths: np.ndarray  # and the longest side of its box
+    small: float  # the lower quartile of the objects' sizes in pixels, each the side of a square with its area
+    usual: float  # their median
+    long: float  # the upper quartile of the longest sides of their boxes
 
     @classmethod
     def of(cls, cases: Sequence[Case], classes: Sequence[Class]) -> ObjectSurvey | None:
@@ -36,7 +37,7 @@ class ObjectSurvey:
         for one in rare_classes_first(samples_of(cases, None), seed=0):
             if (objects := one.read_instances()) is None:
                 return None
-            if objects := objects.take(~objects.crowd):
+            if objects := objects.take(~objects.crowd & (objects.areas > 0)):
                 seen.append(objects)
             areas.update(dict(enumerate(np.bincount(objects.class_ids, objects.areas).tolist())))
             slices.append(one)
@@ -50,9 +51,9 @@ class ObjectSurvey:
         underlying = tuple(key for key in countable if shown[key] < (1 - _HIDDEN) * areas[key])
         boxes = [mask.box for objects in seen for mask in objects.masks[:: len(objects) // 200 + 1]]
         sizes = np.concatenate([objects.areas[:: len(objects) // 200 + 1] for objects in seen]) ** 0.5
-        return cls(
-            countable, underlying, sizes, np.array([max(side.stop - side.start for side in box) for box in boxes])
-        )
+        lengths = [max(side.stop - side.start for side in box) for box in boxes]
+        small, usual = np.quantile(sizes, (0.25, 0.5)).tolist()
+        return cls(countable, underlying, small, usual, float(np.quantile(lengths, 0.75)))
 
 
 def check_numbers_hold_through(case: Case) -> None:
@@ -61,8 +62,8 @@ def check_numbers_hold_through(case: Case) -> None:
     maps = [one.painted(one.properties["value"]) for one in cuts if one]
     kept = met = 0
     for above, below in itertools.pairwise(maps):
-        kept += np.count_nonzero((above == below) & (above > 0))
-        met += np.count_nonzero((above > 0) & (below > 0))
+        kept += int(((above == below) & (above > 0)).sum())
+        met += int(((above > 0) & (below > 0)).sum())
     if 2 * kept < met:
         raise InputError(
             f"The objects of {case.name} change their numbers from slice to slice, so they are not objects in 3D.",

@@ -22,6 +22,8 @@ from segtui.training.semantic.order import rare_classes_first
 
 SMALLEST_SIDE, USUAL_SIDE = 224, 512  # pretrained encoders have seen whole scenes between these sizes
 THINNEST, THICK_ENOUGH = 3, 12  # pixels across a class's objects, after scaling
+# The sizes of objects after scaling. Small ones are enlarged to the first, and never shrink below the second.
+SMALLEST_OBJECT, CLEAR_OBJECT, LARGE_OBJECT, MOST_ENLARGING = 10, 24, 48, 3
 ENOUGH_IMAGES = 80  # rather than encode fewer than these, large images are made smaller
 ENCODE_SHARE = 0.25  # of the time
 LEAST_STEPS = 50  # in an epoch, however small the dataset
@@ -128,14 +130,17 @@ class Plan:
         return math.prod(self.patch) if self.patch else self.crop**2
 
 
-def choose_flips(wish: str, classes: Sequence[Class], grid: Grid | None) -> str:
-    """Mirroring would teach that a left thing is a right one. Where anything lies in a body says what it is."""
+def choose_flips(wish: str, classes: Sequence[Class], grid: Grid | None, upright: bool = False) -> str:
+    """Mirroring would teach that a left thing is a right one. Where anything lies in a body says what it is.
+
+    Large objects are kept `upright`: the way to their centres is read from features, which don't turn with a crop.
+    """
     if wish != "auto":
         return wish
     if grid and (grid.directions or len(classes) > 2):
         return "none"
     words = {word.casefold() for one in classes for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", one.name)}
-    return "none" if any(pair <= words for pair in _SIDES) else "all"
+    return "none" if any(pair <= words for pair in _SIDES) else "mirror" if upright else "all"
 
 
 def make_plan(
@@ -151,20 +156,31 @@ def make_plan(
     recipe = _RECIPES[device]
     sides = sorted(math.sqrt(math.prod(sample.shape)) for sample in samples)
     usual = statistics.median(sides)
-    scale = wishes.scale or _scale(samples, usual, recipe.cells(seconds) * recipe.strides[-1] ** 2)
+    scale = wishes.scale or _scale(samples, usual, recipe.cells(seconds) * recipe.strides[-1] ** 2, objects)
     side = round(usual * scale) if wishes.scale is None and _are_mixed_photos(samples, sides) else None
     area = (usual * scale) ** 2 * (len(samples) + held_out)
     shortest = statistics.median(min(sample.shape) for sample in samples) * scale
-    return replace(plan_flat(area, shortest, kind, device, seconds, wishes), scale=1.0 if side else scale, side=side)
+    plan = plan_flat(area, shortest, kind, device, seconds, wishes, objects and objects.long * scale)
+    return replace(plan, scale=1.0 if side else scale, side=side)
 
 
-def plan_flat(area: float, shortest: float, kind: str, device: str, seconds: float, wishes: Wishes) -> Plan:
-    """For images or slices that have been scaled: `area` is that of all, and `shortest` the side of a usual one."""
+def plan_flat(
+    area: float, shortest: float, kind: str, device: str, seconds: float, wishes: Wishes, length: float | None = None
+) -> Plan:
+    """For images or slices that have been scaled: `area` is that of all, and `shortest` the side of a usual one.
+
+    Objects of some `length` get crops that hold one, in batches of the usual number of pixels.
+    """
     recipe, frozen = _RECIPES[device], kind == "head"
-    cells = recipe.cells(seconds)
-    stride = next((each for each in recipe.strides if area / each**2 <= cells), recipe.strides[-1])
+    cells, are_long = recipe.cells(seconds), length is not None and length > LARGE_OBJECT
+    strides = sorted({8, *recipe.strides}) if are_long else recipe.strides  # those leave less to the pixels
+    stride = next((each for each in strides if area / each**2 <= cells), strides[-1])
     unit = stride if frozen else 32
-    crop = wishes.crop or min(recipe.head_crop if frozen else recipe.whole_crop, shortest)
+    usual, batch_size = (recipe.head_crop, recipe.head_batch) if frozen else (recipe.whole_crop, recipe.whole_batch)
+    if length is not None:
+        fitting = min(max(1.25 * length, usual * 3 / 4), usual * 4 / 3)
+        usual, batch_size = round(fitting), int(batch_size * (usual / fitting) ** 2)
+    crop = wishes.crop or min(usual, shortest)
     crop = max(round(crop / unit), 2) * unit
     return Plan(
         scale=1.0,
@@ -173,21 +189,31 @@ def plan_flat(area: float, shortest: float, kind: str, device: str, seconds: flo
         stride=stride if frozen else 1,
         widths=recipe.widths,
         crop=crop,
-        batch_size=wishes.batch_size or (recipe.head_batch if frozen else recipe.whole_batch),
+        batch_size=wishes.batch_size or batch_size,
         lr=wishes.lr or _RATES[kind],
         pixels_in_time=cells * stride**2,
+        context=are_long,
     )
 
 
-def _scale(samples: Sequence[Slice], side: float, pixels_in_time: float) -> float:
-    """Small images are enlarged. Large ones shrink to save time, but never so far that a thin class is lost."""
-    if side <= USUAL_SIDE:
+def _scale(samples: Sequence[Slice], side: float, pixels_in_time: float, objects: ObjectSurvey | None) -> float:
+    """Small images are enlarged. Large ones shrink to save time, but never so far that a thin class is lost.
+
+    Large objects shrink too, so that the head sees them whole, but never so far that the small ones run together.
+    """
+    if side <= USUAL_SIDE and not objects:
         return round(max(SMALLEST_SIDE / side, 1), 3)
-    thickness = thinnest_class(rare_classes_first(samples, seed=0)[:_MEASURED_IMAGES])
-    useful = max(USUAL_SIDE / side, THICK_ENOUGH / thickness)
-    in_time = math.sqrt(pixels_in_time / min(len(samples), ENOUGH_IMAGES)) / side
-    scale = max(min(useful, in_time), THINNEST / thickness, 2 * SMALLEST_SIDE / side)
-    return 1.0 if scale > 0.85 else float(f"{scale:.3g}")  # slight shrinking would blur more than it saves
+    thickness, scale = thinnest_class(rare_classes_first(samples, seed=0)[:_MEASURED_IMAGES]), 1.0
+    if side > USUAL_SIDE:
+        useful = max(USUAL_SIDE / side, THICK_ENOUGH / thickness)
+        in_time = math.sqrt(pixels_in_time / min(len(samples), ENOUGH_IMAGES)) / side
+        scale = max(min(useful, in_time), 2 * SMALLEST_SIDE / side)
+    if objects:
+        scale = max(min(scale, LARGE_OBJECT / objects.usual), CLEAR_OBJECT / objects.small)
+    scale = min(max(scale, THINNEST / thickness), 1)
+    enlarged = min(SMALLEST_OBJECT / objects.small, MOST_ENLARGING) if objects else 0
+    scale = max(scale, SMALLEST_SIDE / side, enlarged)
+    return 1.0 if 0.85 < scale < 1.15 else float(f"{scale:.3g}")  # a slight change would blur more than it gives
 
 
 def _are_mixed_photos(samples: Sequence[Slice], sides: Sequence[float]) -> bool:

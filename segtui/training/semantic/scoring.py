@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from segtui.data.dataset import Case, Sample
-from segtui.data.prediction import Prediction
+from segtui.data.prediction import USUAL_CONF, Prediction
 from segtui.inference.tiling import Tiles
 from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.semantic.model import SemanticModel
@@ -46,10 +46,9 @@ def score(
         if sample.pixels:
             losses.append(loss)
         if each:
-            each(Scored(sample, truth, predicted, objective.scores([counts])[objective.leading[0]]))
-    return objective.scores(list(cases.values()), [case.group for case in cases]), statistics.fmean(
-        losses
-    ) if losses else None
+            each(Scored(sample, truth, predicted.above(USUAL_CONF), objective.scores([counts])[objective.leading[0]]))
+    scores = objective.scores(list(cases.values()), [case.group for case in cases])
+    return scores, statistics.fmean(losses) if losses else None
 
 
 def _predict(model: SemanticModel, sample: Sample, truth: Truth) -> tuple[Prediction, float]:

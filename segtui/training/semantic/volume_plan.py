@@ -12,7 +12,8 @@ from scipy.optimize import brentq
 
 from segtui.data.dataset import Case, Sample
 from segtui.data.volume import THICK, Grid, Triple, Volume
-from segtui.training.semantic.plan import SMALLEST_SIDE, Plan, Wishes, plan_flat, thinnest_class
+from segtui.training.semantic.object_survey import ObjectSurvey
+from segtui.training.semantic.plan import SMALLEST_OBJECT, SMALLEST_SIDE, Plan, Wishes, plan_flat, thinnest_class
 
 USUAL_S = 600  # five minutes of two cores, for which the CPU's recipe is made
 FEWEST_SLICES = 12  # with fewer, a 3D network has little to look along
@@ -47,6 +48,7 @@ def choose_grid(
     seconds: float,
     scale: float | None,
     held_out: Sequence[Case] = (),
+    objects: ObjectSurvey | None = None,
 ) -> Grid:
     """`in_3d` is None unless the user's model settles it. `seconds` is as for `make_plan`."""
     grid = Grid.of([volume for case in cases for volume in Volume.all_of(case.raster)])
@@ -55,6 +57,8 @@ def choose_grid(
     shape = np.median([grid.scaled_shape(one.shape, one.spacing) for one in turned], axis=0)
     sides = np.array(grid.voxel)
     finest = sides.min() / scale if scale else _finest_side(cases, grid, shape, _RECIPES[device], seconds)
+    if objects and not scale:  # touching objects are one thick region to a class
+        finest = max(min(finest, objects.small * sides[1:].min() / SMALLEST_OBJECT), sides.min())
     scales = sides / np.maximum(sides, finest) * max(scale or 1, 1)
     if in_3d is None:
         # Thick slices are as good as cubes once there is only time for coarse voxels.

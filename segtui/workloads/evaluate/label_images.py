@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from segtui.data.classes import IGNORE, Class, default_colour
-from segtui.data.dataset import Dataset, Slice
+from segtui.data.dataset import Case, Dataset, Slice
 from segtui.data.instances import Instances
 from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.predicted import PredictedMasks
-from segtui.data.masks.coded import CodedMask, is_blank
+from segtui.data.masks.coded import CodedMask, Marking, is_blank
 from segtui.data.prediction import Prediction
 from segtui.errors import InputError
 from segtui.worker.reporter import Reporter
@@ -68,7 +68,7 @@ def numbers_objects(files: MaskFolder, dataset: Dataset) -> bool:
     """Whether the values of masks that do not say so themselves are objects, and not classes."""
     if files.by_cellpose:
         return True
-    by_case, mapping = defaultdict(set), dataset.mapping
+    by_case, mapping = defaultdict[Case, set[Marking]](set), dataset.mapping
     for sample, markings in files.markings.items():
         by_case[sample.case].update(one for one in markings if not is_blank(one) and one.name is None)
     most = max(map(len, by_case.values()), default=0)

@@ -12,8 +12,6 @@ from segtui.inference.predictor import Predictor
 from segtui.workloads.evaluate.class_match import ClassMatch
 from segtui.workloads.evaluate.source import Source
 
-LEAST_SCORE = 0.05  # of the objects that a model is asked for, as AP rewards doubtful ones too
-
 
 class ModelSource(Source):
     def __init__(self, predictor: Predictor, intensity: Intensity, match: ClassMatch, min_score: float) -> None:

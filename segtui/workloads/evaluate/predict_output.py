@@ -84,7 +84,8 @@ class PredictedObjects(Source):
             report.warn("no-table", f"{output.root} has no {TABLE}, so mask AP takes every object to be certain.")
 
     def predict(self, sample: Slice) -> tuple[Prediction, Sequence[str]]:
-        labels, strangers, listed = None, [], self._listed(sample)
+        labels, listed = None, self._listed(sample)
+        strangers: Sequence[str] = []
         if self._maps and sample.path in self._maps.names:
             labels, strangers = self._masks.read(self._maps.read(sample))
         coded = self._ids.read(sample, exact=True)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from segtui.data.dataset import Dataset, Slice, open_dataset
-from segtui.data.prediction import Prediction
+from segtui.data.prediction import LEAST_CONF, Prediction
 from segtui.errors import InputError
 from segtui.inference.predictor import check_model, open_predictor, preprocessing_of
 from segtui.metrics.overlap import Overlap
@@ -27,7 +27,7 @@ from segtui.workloads.evaluate.faults import Faults, warn_of_other_ids
 from segtui.workloads.evaluate.label_images import LabelImages, numbers_objects
 from segtui.workloads.evaluate.mask_files import MaskFiles, own_classes
 from segtui.workloads.evaluate.mask_folder import MaskFolder
-from segtui.workloads.evaluate.model import LEAST_SCORE, ModelSource
+from segtui.workloads.evaluate.model import ModelSource
 from segtui.workloads.evaluate.objects import ObjectTally
 from segtui.workloads.evaluate.options import EvaluateOptions
 from segtui.workloads.evaluate.predict_output import Output, PredictedObjects
@@ -126,7 +126,7 @@ def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[
         split, samples = choose_split(dataset, options.split, trained_on)
         return split, samples, _open_files(path, dataset, samples, options, job.report), trained_on
     job.report.phase("load model")
-    predictor = open_predictor(str(options.model), job.device, conf=min(options.min_score, LEAST_SCORE))
+    predictor = open_predictor(str(options.model), job.device, conf=min(options.min_score, LEAST_CONF))
     split, samples = choose_split(dataset, options.split, predictor.trained_on)
     match = match_model(predictor.classes, dataset, samples, options, job.report)
     source = ModelSource(predictor, preprocessing_of(str(options.model)).intensity, match, options.min_score)

@@ -42,7 +42,7 @@ class PredictOptions(Options):
         None,
         ge=0,
         le=1,
-        description="Keep a published model's objects that score above this. By default 0.25 for YOLO, and else 0.5.",
+        description="Keep the objects that score at least this. By default 0.25, or 0.5 for Mask2Former and its kin.",
     )
     simplify: float | None = Field(
         None,
@@ -105,5 +105,5 @@ def preflight(options: PredictOptions) -> None:
             'Leave prompts out, or choose a model such as "facebook/sam2.1-hiera-tiny".',
         )
     if options.conf is not None and (options.prompts or not takes_conf(options.model)):
-        message = f"conf is for YOLO, Mask2Former, OneFormer and EoMT models, and {options.model} is not one."
+        message = f"conf is for models that find objects, and {options.model} is not one."
         raise InputError(message, "Leave conf out.")

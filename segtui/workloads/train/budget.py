@@ -15,6 +15,7 @@ LEAST_SHARE = 0.3  # of the time is for encoding training images, however long t
 VIEWS_SHARE = 0.45  # of the time: further views of the training images are encoded until then
 VALIDATIONS = 12  # at most, in one run
 VALIDATION_SHARE = 0.06  # of the time
+FITTING_SHARE = 0.02  # of the time, to fit the rules of objects to the last weights
 SAVING_S = 1.5
 NOTABLE_OVERRUN = 0.1  # of the time
 LEAST_STEPS = 10
@@ -44,11 +45,13 @@ class Budget:
         """
         return max(0 if from_nothing else LATEST_SHARE * self.seconds - spent_s, LEAST_SHARE * self.seconds)
 
-    def schedule(self, epoch_steps: int, encode_s: float, scoring_s: float, report: Reporter) -> Schedule:
+    def schedule(
+        self, epoch_steps: int, encode_s: float, scoring_s: float, report: Reporter, fits: bool = False
+    ) -> Schedule:
         if self.epochs:
             return StepSchedule(self.epochs * epoch_steps, math.ceil(self.epochs / VALIDATIONS) * epoch_steps)
         # The last weights are scored after the loop's time is up, and then the best ones for the review.
-        left_s = self.seconds - encode_s - 2.2 * scoring_s - SAVING_S
+        left_s = (1 - FITTING_SHARE * fits) * self.seconds - encode_s - 2.2 * scoring_s - SAVING_S
         validations = VALIDATION_SHARE * self.seconds / max(scoring_s, 1e-3)
         seconds = max(left_s, self.seconds / 4)
         if (over_s := seconds - left_s) > max(NOTABLE_OVERRUN * self.seconds, SAVING_S):

@@ -96,7 +96,7 @@ def plan_grid(
             message = f"The labels number objects in 3D, but {model} sees one slice at a time."
             raise InputError(message, "Leave model out, or set task=classes.")
         in_3d = None if model == AUTO and not objects else model in (AUTO, UNET_3D)
-        grid = choose_grid(train, in_3d, device.type, _work_s(budget, device.type, ranks), wishes.scale, val)
+        grid = choose_grid(train, in_3d, device.type, _work_s(budget, device.type, ranks), wishes.scale, val, objects)
         return ranks.gather(grid, Grid)[0]
     # Flat images are not turned, so a scan among them could have its sides swapped.
     if model == UNET_3D or any(case.raster.is_stack and case.geometry.orientation for case in (*train, *val)):

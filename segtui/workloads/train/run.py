@@ -46,7 +46,7 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
         base = planning.find_base(options.model, grid, options.weights == "pretrained")
         room, outputs = planning.gpu_room(job, free=not budget.epochs), len(objective.outputs)  # free would not repeat
         plan = plan or planning.choose_plan(splits, objects, grid, base, outputs, wishes, budget, device, room, ranks)
-        flips = choose_flips(options.flips, dataset.classes, grid)
+        flips = choose_flips(options.flips, dataset.classes, grid, upright=plan.context)
         print(f"intensity: {dataset.scaling}", flush=True)
         print(f"chosen: {objective.task}, {base.name}, {plan.describe()}, flips {flips}, {precision}", flush=True)
         model = planning.build_model(base, objective, plan, dataset, seed, device, report)
@@ -72,5 +72,5 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
         sampler = (crops.PatchSampler if plan.patch else crops.CropSampler)(store, flips)
         learner = steps.SemanticSteps(model, sampler, ranks, per_epoch, plan.lr, precision, seed)
         training = task.TrainTask(learner, held_out, options.overlays, options.checkpoint_facts(base.name), job)
-        schedule = budget.schedule(per_epoch, chosen.encode_s, chosen.scoring_s, report)
+        schedule = budget.schedule(per_epoch, chosen.encode_s, chosen.scoring_s, report, fits=objects is not None)
         return training.run(schedule, splits.digest(), options.checkpoint_every, ranks)

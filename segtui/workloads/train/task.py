@@ -24,7 +24,8 @@ from segtui.training.semantic.steps import SemanticSteps
 from segtui.worker.job import Job
 
 LAST = "last"
-FIT_PIXELS, FINAL_FIT_PIXELS = 600_000, 6_000_000  # of training tiles, on which thresholds are fitted
+# Of training tiles, on which thresholds are fitted. The last fit takes more, in proportion to the training.
+FIT_PIXELS, FIT_PIXELS_A_STEP, MOST_FIT_PIXELS = 600_000, 2000, 6_000_000
 
 
 class TrainTask:
@@ -59,7 +60,7 @@ class TrainTask:
         return results
 
     def validate(self, progress: Progress, last: bool) -> None:
-        self._fit(progress, FINAL_FIT_PIXELS if last else FIT_PIXELS)
+        self._fit(progress, min(FIT_PIXELS + last * FIT_PIXELS_A_STEP * progress.steps, MOST_FIT_PIXELS))
         if not self._held_out:
             return
 

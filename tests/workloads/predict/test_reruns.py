@@ -204,7 +204,7 @@ def test_an_overwrite_cut_short_at_any_file_is_mended_by_a_rerun(
     [
         ({"formats": "png,cocoa"}, 'Did you mean "coco"'),
         ({"formats": ""}, "names no format"),
-        ({"conf": 0.5}, "conf is for YOLO"),
+        ({"conf": 0.5}, "conf is for models that find objects"),
         ({"model": "facebook/sam2.1-hiera-tiny"}, "must be shown each object"),
         ({"model": "abc123"}, 'no run "abc123"'),
         ({"model": "last"}, "No run has trained a model"),

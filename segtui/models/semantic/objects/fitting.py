@@ -8,16 +8,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize, sparse
-from scipy.special import expit
+from scipy.special import expit, logit
 
+from segtui.data.prediction import USUAL_CONF
 from segtui.models.semantic.objects.regions import Regions
-from segtui.models.semantic.objects.rules import JOINS, LEAST_SCORE, REAL, Rules, object_terms, weighed
+from segtui.models.semantic.objects.rules import JOINS, REAL, Rules, object_terms, weighed
 
 Terms = dict[str, np.ndarray]
 
 _BALANCE, _ROUNDS = 0.5, 2
 _PULL = 0.5  # of each weight towards its first value, in examples
 _SHIFTS = (0, -0.5, 0.5, -1, 1, 2)  # of the odds at which two regions are joined
+_THRESHOLDS = logit(
+    [0.25, 0.2, 0.3, 0.15, 0.35, 0.4, 0.5]
+)  # of the chance that an object is real. Ties go to the first.
+_COUNTS = 0.5  # what the error of the counts weighs against F1
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,23 +92,23 @@ def _shifted(rules: Rules, shift: float) -> Rules:
 
 
 def _with_scores(rules: Rules, examples: Sequence[Example]) -> tuple[Rules, float]:
-    """With the weights and the threshold that tell real objects from false ones, and the F1 that they reach."""
+    """With the weights that tell real objects from false ones, and how good the objects and their counts then are."""
     rows = []
-    for example in examples:
+    for place, example in enumerate(examples):
         objects, numbers = rules.join(example.fragments)
         owners, most = example.owners(numbers)
         real = (owners > 1) & (3 * most >= objects.areas + example.areas[owners])
-        counted = (owners != 1) & (objects.areas > 0)
-        rows.append((object_terms(objects), real & (objects.classes == example.classes[owners]), counted))
-    terms, real, counted = _concatenated(rows)
+        real &= objects.classes == example.classes[owners]
+        rows.append((object_terms(objects), real, (owners != 1) & (objects.areas > 0), np.full(len(real), place)))
+    terms, real, counted, places = _concatenated(rows)
     weights = _fitted(REAL, terms, real, counted)
-    scores = expit(weighed(terms, weights))
-    true = sum(np.count_nonzero(one.areas[2:]) for one in examples)
-    thresholds = np.linspace(LEAST_SCORE, 0.5, 6)
-    kept = (scores >= thresholds[:, None]) & counted
-    f1 = 2 * (kept & real).sum(1) / (kept.sum(1) + true).clip(min=1)
-    # For true chances, the best threshold is half the best F1. That is steadier than the best of those tried.
-    return replace(rules, real=weights, least_score=max(float(f1.max()) / 2, LEAST_SCORE)), float(f1.max())
+    kept = (weighed(terms, weights) >= _THRESHOLDS[:, None]) & counted
+    true = np.array([np.count_nonzero(one.areas[2:]) for one in examples])
+    found = np.array([np.bincount(places, one, len(true)) for one in kept])
+    f1 = 2 * (kept & real).sum(1) / (found + true).sum(1).clip(min=1)
+    worth = f1 - _COUNTS * np.abs(found - true).sum(1) / max(true.sum(), 1)
+    weights["base"] = round(weights["base"] + float(logit(USUAL_CONF) - _THRESHOLDS[worth.argmax()]), 4)
+    return replace(rules, real=weights), float(worth.max())
 
 
 def _concatenated(rows: Sequence[tuple]) -> tuple:

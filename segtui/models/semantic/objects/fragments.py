@@ -65,7 +65,7 @@ class Fragments:
 
     def regions(self) -> Regions:
         """Region n is the fragment numbered n."""
-        sums, peaks, classes = map(np.concatenate, (self._sums, self._peaks, self._classes))
+        sums, peaks, classes = np.concatenate(self._sums), np.concatenate(self._peaks), np.concatenate(self._classes)
         ends, borders = [], []
         for rows in strips((len(self.numbers), self.numbers[0].size)):
             for axis, scale in enumerate(self._scales):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from scipy import ndimage
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from segtui.data.classes import Class
 from segtui.data.instances import Instances
-from segtui.data.prediction import Prediction
+from segtui.data.prediction import LEAST_CONF, USUAL_CONF, Prediction
 from segtui.data.rle import RunMask
 from segtui.metrics.confusion import Confusion
 from segtui.metrics.objects import ObjectCounts, object_scores, object_scores_by_class
@@ -55,8 +56,8 @@ class ObjectObjective:
 
     @classmethod
     def from_json(cls, classes: tuple[Class, ...], stored: Mapping[str, Any]) -> ObjectObjective:
-        settings = (tuple(stored[key]) for key in ("countable", "underlying", "voxel"))
-        return cls(classes, *settings, rules=Rules(**stored["rules"]))
+        countable, underlying, voxel = (tuple(stored[key]) for key in ("countable", "underlying", "voxel"))
+        return cls(classes, countable, underlying, voxel, msgspec.convert(stored["rules"], Rules))
 
     def to_json(self) -> dict[str, Any]:
         settings = {key: getattr(self, key) for key in ("countable", "underlying", "voxel")}
@@ -103,11 +104,11 @@ class ObjectObjective:
     def decode(
         self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, ...], scales: Sequence[float], confidence: bool
     ) -> Prediction:
-        """The objects are listed from the top down."""
+        """The objects are listed from the top down, the doubtful ones too."""
         prediction, fragments = self._read(parts, shape, scales, confidence)
         objects, of_fragments = self.rules.join(fragments.regions())
         scores = self.rules.scores(objects)
-        kept = np.flatnonzero((scores >= self.rules.least_score) & (objects.areas > 0))
+        kept = np.flatnonzero((scores >= LEAST_CONF) & (objects.areas > 0))
         kept = kept[np.argsort(objects.means.place[kept, 0], kind="stable")]
         listed = np.zeros(len(scores), np.int32)
         listed[kept] = np.arange(1, len(kept) + 1)
@@ -148,7 +149,7 @@ class ObjectObjective:
 
     def count(self, truth: Truth, predicted: Prediction) -> Counts:
         assert truth.instances is not None and predicted.instances is not None
-        objects = ObjectCounts.of(truth.instances, predicted.instances, truth.labels)
+        objects = ObjectCounts.of(truth.instances, predicted.instances, truth.labels, USUAL_CONF)
         return Counts(self._of_classes.count(truth, predicted), (objects,))
 
     def scores(self, cases: Sequence[Counts], groups: Sequence[str] = ()) -> dict[str, Any]:

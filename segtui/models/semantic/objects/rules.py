@@ -40,7 +40,7 @@ REAL = {
     "unfilled": -2.5,
     "overfilled": 0.0,
 }
-LEAST_SCORE = 0.25  # the lowest threshold, and the one that `evaluate` gives a model which has none of its own
+
 
 _SHALLOW = 0.02  # a fragment that rises no more than this above a border was cut off by noise, or by a tile's edge
 _MARGINS = (4, 3, 2, 1.5, 1, 0.5, *[0] * 10)  # the surest joins come first, so that the doubtful ones know more
@@ -52,7 +52,6 @@ Veto = Callable[[Regions, np.ndarray, dict[str, np.ndarray]], np.ndarray]
 class Rules:
     joins: dict[str, dict[str, float]] = field(default_factory=JOINS.copy)
     real: dict[str, float] = field(default_factory=REAL.copy)
-    least_score: float = 0.5
 
     def join(self, regions: Regions, veto: Veto | None = None) -> tuple[Regions, np.ndarray]:
         """The objects, and the number of each fragment's one. Number 0 stays that of no object.
@@ -77,7 +76,7 @@ class Rules:
         return regions, numbers
 
     def scores(self, objects: Regions) -> np.ndarray:
-        """The chance that each matches a true object."""
+        """How likely each is to match a true object. The fit moves them so that its threshold lies at `USUAL_CONF`."""
         return expit(weighed(object_terms(objects), self.real))
 
 
