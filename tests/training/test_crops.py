@@ -10,7 +10,7 @@ from segtui.training.semantic import crops
 from segtui.training.semantic.plan import Plan
 
 
-def sampler(frozen, flips="all"):
+def sampler(frozen, flips="all", objects=None):
     """One tile whose pixels, targets and features all show the same blocks. Class 2 is a single cell of 1,600."""
     cells = torch.randint(2, (1, 40, 40, 1), generator=torch.Generator().manual_seed(0))
     cells[0, 30, 7] = 2
@@ -18,7 +18,7 @@ def sampler(frozen, flips="all"):
     spots = {place: np.argwhere(full[0, :, :, 0].numpy() == place)[::50] for place in range(3)}
     pixels = {place: int((full == place).sum()) for place in range(3)}
     store = SimpleNamespace(
-        tiles=[SimpleNamespace(shape=(480, 480), pixels=pixels, spots=spots)],
+        tiles=[SimpleNamespace(shape=(480, 480), pixels=pixels, spots=spots, objects=objects)],
         tensors=lambda number: [full.half(), full.short(), cells.half()][: 3 if frozen else 2],
     )
     store.model = SimpleNamespace(device=torch.device("cpu"), objective=ClassObjective(()))
@@ -45,3 +45,8 @@ def test_zoomed_crops_stay_aligned():
 
 def test_a_rare_class_is_in_many_crops():
     assert (sampler(frozen=True).targets == 2).flatten(1).any(1).float().mean() > 0.25
+
+
+def test_most_crops_hold_an_object():
+    batch = sampler(frozen=True, objects=np.array([[2, 365, 90]], np.int16))
+    assert (batch.targets == 2).flatten(1).any(1).float().mean() > 0.7

@@ -94,7 +94,16 @@ def test_a_gpus_batch_shrinks_for_many_classes_or_little_memory(free, classes, o
     wishes, budget = Wishes(batch_size=options.get("batch_size")), Budget(300, options.get("epochs"))
     room = planning.gpu_room(SimpleNamespace(device=torch.device("cuda"), num_shards=1, limits={}), not budget.epochs)
     chosen = planning.choose_plan(
-        splits, None, BaseModel("dino", "head", True), classes, wishes, budget, "cuda", room, Ranks()
+        splits,
+        None,
+        None,
+        BaseModel("dino", "head", True),
+        classes,
+        wishes,
+        budget,
+        torch.device("cuda"),
+        room,
+        Ranks(),
     )
     assert chosen.batch_size == batch_size
 

@@ -11,6 +11,7 @@ from segtui.data.instances import Instances
 from segtui.data.prediction import USUAL_CONF
 from segtui.data.rasters.intensity import Intensity
 from segtui.inference.tiling import predict
+from segtui.metrics.matching import match
 from segtui.metrics.objects import ObjectCounts
 from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.model import SemanticModel
@@ -134,7 +135,8 @@ def test_tiles_give_the_objects_of_the_whole(name, tile):
     whole, tiled = (predict(one, image).above(USUAL_CONF).instances for one in models)
     assert len(whole) == len(tiled) == numbers.max()
     assert np.array_equal(whole.id_map() > 0, tiled.id_map() > 0)
-    assert (whole.id_map() != tiled.id_map()).mean() < 0.01  # where a seam runs along the border between two
+    # Where a seam runs right along the border between two, a line of pixels may change sides.
+    assert len(match(whole, tiled, 0.85).true) == len(whole)
 
 
 def test_targets_turn_with_their_crop():

@@ -50,7 +50,7 @@ def write_pairs(tmp_path):
 @pytest.mark.parametrize("shape", [(64, 80), (16, 32, 52)])
 def test_it_parts_what_touches_and_evaluate_and_python_agree(train, write_pairs, run_workload, shape):
     data = write_pairs(shape)
-    in_3d = {"model": "auto", "crop": 16, "precision": "fp32"} if len(shape) == 3 else {}
+    in_3d = {"model": "auto", "crop": None, "batch_size": 2, "precision": "fp32"} if len(shape) == 3 else {}
     results = train(**data, **in_3d, epochs=20).results
     assert (results["task"], results["object_f1"], results["count_error"]) == ("objects", 1, 0)
     (_, numbers), (image,) = draw_pairs(0, shape), data["data"].glob("images/0.*")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -31,6 +33,7 @@ class Fragments:
         )
         self._depth, self._contact = np.zeros((2, *self.numbers.shape), np.uint8)
         self._sums, self._peaks, self._classes = [np.zeros((1, Regions.columns(len(shape))))], [np.zeros(1)], [[0]]
+        self._tops = [np.zeros((len(shape), 0), int)]  # where each has its peak
         self._count = 1  # the number 0 is for pixels in no object
 
     def add(self, place: Place, outputs: Tensor, classes: Tensor, sure: Tensor) -> None:
@@ -55,6 +58,8 @@ class Fragments:
         )
         self._peaks.append(own[1].new_zeros(len(keys)).scatter_reduce(0, fragments, own[1][0], "amax").cpu().numpy())
         self._classes.append((keys % kinds).tolist())
+        tops = np.unravel_index((keys // kinds).cpu().numpy(), classes.shape)
+        self._tops.append(np.stack([top + side.start for top, side in zip(tops, place, strict=True)]))
 
         numbers = np.zeros(classes.shape, np.int32)
         numbers.flat[inside.cpu().numpy()] = fragments.cpu().numpy() + self._count
@@ -64,8 +69,11 @@ class Fragments:
         )
 
     def regions(self) -> Regions:
-        """Region n is the fragment numbered n."""
+        """Once all parts have come. Region n is the fragment that is then numbered n."""
         sums, peaks, classes = np.concatenate(self._sums), np.concatenate(self._peaks), np.concatenate(self._classes)
+        unbordered = Regions(sums, peaks, classes, np.zeros((2, 0), int), np.zeros((0, 4)))
+        fragments, renumbered = unbordered.joined(*self._cut_by_seams(classes))
+        self._renumber(renumbered)
         ends, borders = [], []
         for rows in strips((len(self.numbers), self.numbers[0].size)):
             for axis, scale in enumerate(self._scales):
@@ -78,7 +86,24 @@ class Fragments:
                 pairs, summed = Regions.summed_borders(np.stack([numbers[:-1][at], numbers[1:][at]]), each)
                 ends.append(pairs)
                 borders.append(summed)
-        return Regions(sums, peaks, classes, *Regions.summed_borders(np.concatenate(ends, 1), np.concatenate(borders)))
+        pairs, summed = Regions.summed_borders(np.concatenate(ends, 1), np.concatenate(borders))
+        return replace(fragments, ends=pairs, borders=summed)
+
+    def _cut_by_seams(self, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The fragments whose climb ended only because their part did, and those in which it goes on."""
+        tops, last = np.concatenate(self._tops, 1), np.array(self.numbers.shape)[:, None] - 1
+        own = np.arange(1, self._count)
+        highest, ahead = self._depth[*tops].astype(np.int16) - self._contact[*tops], own
+        for step in itertools.product((-1, 0, 1), repeat=len(tops)):
+            at = tuple((tops + np.array(step)[:, None]).clip(0, last))
+            height, there = self._depth[at].astype(np.int16) - self._contact[at], self.numbers[at]
+            higher = (height > highest) & (there > 0) & (classes[there] == classes[own])
+            highest, ahead = np.where(higher, height, highest), np.where(higher, there, ahead)
+        return own, ahead
+
+    def _renumber(self, numbers: np.ndarray) -> None:
+        for rows in strips((len(self.numbers), self.numbers[0].size)):
+            self.numbers[rows] = numbers[self.numbers[rows]]
 
     def finished(self, numbers: np.ndarray, foreground: Callable[[slice], np.ndarray]) -> np.ndarray:
         """The label image at full size, with fragment n as `numbers[n]`. It takes the place of the fragments' own.
@@ -86,8 +111,7 @@ class Fragments:
         `foreground` gives the exact outline for some rows, where pixels were left out.
         """
         if max(self.steps) == 1:
-            for rows in strips((len(self.numbers), self.numbers[0].size)):
-                self.numbers[rows] = numbers[self.numbers[rows]]
+            self._renumber(numbers)
             return self.numbers
         grown = numbers[np.where(self.numbers > 0, self.numbers, ndimage.maximum_filter(self.numbers, 3))]
         sides = zip(self._shape, self.steps, grown.shape, strict=True)

@@ -42,7 +42,7 @@ REAL = {
 }
 
 
-_SHALLOW = 0.02  # a fragment that rises no more than this above a border was cut off by noise, or by a tile's edge
+_SHALLOW = 0.02  # a fragment that rises no more than this above a border was cut off by noise
 _MARGINS = (4, 3, 2, 1.5, 1, 0.5, *[0] * 10)  # the surest joins come first, so that the doubtful ones know more
 
 Veto = Callable[[Regions, np.ndarray, dict[str, np.ndarray]], np.ndarray]
