@@ -12,7 +12,7 @@ from scipy import sparse
 from segtui.data.instances import Instances
 from segtui.metrics.average_precision import THRESHOLDS, Detections, Ranking, best_precision, rankings
 from segtui.metrics.matching import overlapping
-from segtui.metrics.outcomes import Outcome, Outcomes, on_ignored, outcomes, outcomes_of, shared_pixels
+from segtui.metrics.outcomes import Outcome, Outcomes, labelled_parts, on_ignored, outcomes, outcomes_of, shared_pixels
 from segtui.metrics.overlap import Overlap, known, known_mean, share
 from segtui.metrics.ratios import Estimate
 from segtui.metrics.resampling import interval, resampled
@@ -58,10 +58,12 @@ class ObjectCounts:
 
         Objects under `least_score` count only towards mask AP, and `most_objects` of each class bounds only that.
         """
+        found = labelled_parts(found, labels)
         pairs, ignored = overlapping(true, found), on_ignored(found, labels)
         # A class map may ignore its crowds, for which AP has a rule of its own.
         crowded = np.bincount(pairs.found, shared_pixels(pairs, true, found) * true.crowd[pairs.true], len(found))
-        detections = Detections.of(true, found, pairs, 2 * (ignored - crowded) > found.areas, most_objects)
+        unjudged = (2 * (ignored - crowded) > found.areas) | (found.areas == 0)
+        detections = Detections.of(true, found, pairs, unjudged, most_objects)
         if found.scores is not None and not (sure := found.scores >= least_score).all():
             pairs, found, ignored = pairs.take(sure[pairs.found]), found.take(sure), ignored[sure]
             pairs = replace(pairs, found=np.cumsum(sure)[pairs.found] - 1)

@@ -34,7 +34,20 @@ class Outcomes:
 
 def outcomes(true: Instances, found: Instances, labels: np.ndarray | None = None) -> Outcomes:
     """Of one image or volume. `labels` is its true class map, which says where the ignored pixels are."""
+    found = labelled_parts(found, labels)
     return outcomes_of(true, found, overlapping(true, found), on_ignored(found, labels))
+
+
+def labelled_parts(found: Instances, labels: np.ndarray | None) -> Instances:
+    """A volume may be painted on a few slices, so its objects are judged on those alone. They may be left empty."""
+    if labels is None or labels.ndim < 3 or not (labels == IGNORE).any():
+        return found
+    parts = (mask.cropped() for mask in found.masks)
+    masks = (
+        RunMask.from_array(pixels & (labels[box] != IGNORE), [side.start for side in box], found.shape)
+        for box, pixels in parts
+    )
+    return replace(found, masks=tuple(masks))
 
 
 def outcomes_of(true: Instances, found: Instances, pairs: Pairs, ignored: np.ndarray) -> Outcomes:
@@ -46,7 +59,7 @@ def outcomes_of(true: Instances, found: Instances, pairs: Pairs, ignored: np.nda
 
     crowded = np.bincount(pairs.found, shared * (in_crowd & alike), len(found))
     of_true = np.where(true.crowd, Outcome.IGNORED, Outcome.MISSED).astype(np.uint8)
-    unjudged = found.crowd | (2 * np.maximum(crowded, ignored) > found.areas)
+    unjudged = found.crowd | (found.areas == 0) | (2 * np.maximum(crowded, ignored) > found.areas)
     of_found = np.where(unjudged, Outcome.IGNORED, Outcome.FALSE).astype(np.uint8)
     of_true[matches.true] = of_found[matches.found] = Outcome.MATCHED
 

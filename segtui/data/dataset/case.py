@@ -33,7 +33,8 @@ class LabelCounts:
     pixels: Mapping[int, int]  # of each class id that occurs
     objects: int  # where the labels do not tell objects apart, each class but the background is one
     crowds: int
-    digest: str
+    digest: str  # of the classes
+    outlines: int  # a checksum of the objects, where they are shapes
     recovered: bool  # from a blurred mask
     border_class: int | None  # the class id, or IGNORE, that holds most of a mask's border
 

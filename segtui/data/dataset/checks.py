@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from segtui.data.classes import is_made_up
-from segtui.data.dataset.case import class_pixels, slices_of
+from segtui.data.dataset.case import Case, class_pixels, slices_of
 from segtui.data.dataset.dataset import Dataset
 from segtui.data.dataset.groups import USUAL, group_of
 from segtui.errors import InputError
@@ -31,9 +31,14 @@ def find_warnings(dataset: Dataset) -> dict[str, str]:
     return found | dict(dataset.mapping.notes)
 
 
+def all_alike(cases: Sequence[Case]) -> bool:
+    """Whether there is nothing to tell apart. Cells that fill their images are one class, but many objects."""
+    return len(class_pixels(cases)) < 2 and all(one.objects < 2 for case in cases for one in case.counts)
+
+
 def why_untrainable(dataset: Dataset) -> InputError | None:
     source, present = dataset.listings["train"].source, class_pixels(dataset.train)
-    if len(present) < 2:
+    if all_alike(dataset.train):
         names = [f"{one.name} ({one.id})" for one in dataset.classes if one.id in present]
         found = f"only one class, {names[0]}" if names else "no labelled pixel"
         return InputError(

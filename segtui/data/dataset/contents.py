@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ class Contents:
     checksum: int
     objects: Sequence[tuple[Marking, bool]] | None  # with whether each is a crowd, if the labels tell objects apart
     border: Marking | None  # what holds most of a mask's border
+    outlines: int  # a checksum of the shapes, which may be split or merged with no change to any pixel's class
 
     def counted(self, mapping: ClassMapping) -> LabelCounts:
         pixels: Counter[int] = Counter()
@@ -38,6 +40,7 @@ class Contents:
             objects=crowds.count(False),
             crowds=crowds.count(True),
             digest=digest.hexdigest()[:16],
+            outlines=self.outlines,
             recovered=any(marking.approximate for marking in self.pixels),
             border_class=None if self.border is None else mapping.ids[self.border],
         )
@@ -82,4 +85,7 @@ def read_contents(labels: Labels, coded: CodedMask) -> Contents:
     pixels = {marking: 0 for marking, crowd in objects or () if not crowd} | coded.pixels()
     border = border_value(coded.codes) if objects is None else None
     shape = coded.codes.shape[0], coded.codes.shape[1]
-    return Contents(shape, pixels, coded.checksum(), objects, None if border is None else coded.markings[border])
+    outlines = zlib.crc32(repr(shapes).encode())
+    return Contents(
+        shape, pixels, coded.checksum(), objects, None if border is None else coded.markings[border], outlines
+    )

@@ -40,9 +40,14 @@ class Truth:
         """int32: each object's own from 1, 0 for a crowd or no object, and IGNORE as in the labels."""
         if self.instances is None:
             return None
-        numbers = self.instances.painted(
-            (np.arange(1, len(self.instances) + 1) * ~self.instances.crowd).astype(np.int32)
-        )
+        objects, labels = self.instances, self.labels
+        own = (np.arange(1, len(objects) + 1) * ~objects.crowd).astype(np.int32)
+        numbers = objects.painted(own)
+        # Where objects of two classes overlap, the labels say which is in front.
+        behind = (numbers > 0) & (np.append(0, objects.class_ids).astype(np.int16)[numbers] != labels)
+        for class_id in np.unique(labels[behind]):
+            alike = objects.class_ids == class_id
+            np.copyto(numbers, objects.take(alike).painted(own[alike]), where=behind & (labels == class_id))
         numbers[self.labels == IGNORE] = IGNORE
         return numbers
 

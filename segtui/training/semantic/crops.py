@@ -64,8 +64,13 @@ class CropSampler:
         return Crops(pixels, self._turned(targets, matrices), *(part.float() for part in features))
 
     def wholes(self, rng: np.random.Generator) -> Iterator[Crops]:
-        """As much as the network is given at once when it predicts: each tile once, as it is."""
-        for number in rng.permutation(len(self._store.tiles)):
+        """As much as the network is given at once when it predicts: each tile once, as it is.
+
+        Only the first few may be used, so those without objects take no more than every fourth place among them.
+        """
+        order = rng.permutation(len(self._store.tiles))
+        full = np.isin(order, self._objects[:, 0])
+        for number in order[np.argsort(np.where(full, full.cumsum(), 3 * (~full).cumsum()), kind="stable")]:
             pixels, targets, *features = (self._on_device(one).movedim(-1, 1) for one in self._store.tensors(number))
             yield Crops(pixels.float(), targets, *(part.float() for part in features))
 

@@ -60,11 +60,12 @@ def check_numbers_hold_through(case: Case) -> None:
     """A stack whose slices were numbered one by one would be learnt as objects that jump about."""
     cuts = [one.read_instances() or Instances.joined([], one.shape) for one in case.slices[: depth_of(case.raster)]]
     maps = [one.painted(one.properties["value"]) for one in cuts if one]
-    kept = met = 0
+    shared = in_place = met = 0  # numbers that two neighbouring slices have, and those that overlap themselves
     for above, below in itertools.pairwise(maps):
-        kept += int(((above == below) & (above > 0)).sum())
-        met += int(((above > 0) & (below > 0)).sum())
-    if 2 * kept < met:
+        shared += int((np.intersect1d(above, below) > 0).sum())
+        in_place += int((np.unique(above[above == below]) > 0).sum())
+        met += int(((above > 0) & (below > 0)).any())
+    if met and 2 * in_place <= shared:
         raise InputError(
             f"The objects of {case.name} change their numbers from slice to slice, so they are not objects in 3D.",
             "Give each object one number throughout, save the slices as images of their own, or set task=classes.",

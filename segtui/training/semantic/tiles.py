@@ -128,7 +128,7 @@ class TileStore:
 
     def _key(self, tile: Tile) -> str:
         sample, preprocessing, objective = tile.sample, self.model.preprocessing, self.model.objective
-        files = [(one.digest, one.counts.digest) for one in sample.slices]
+        files = [(one.digest, one.counts.digest, one.counts.outlines) for one in sample.slices]
         source = (files, type(objective), [each.id for each in objective.classes])
         sizes = (preprocessing.scaled_shape(sample.shape, sample.spacing), tile.place, tile.view, self.plan.crop)
         steps = preprocessing.intensity, preprocessing.grid

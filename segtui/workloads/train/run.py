@@ -73,4 +73,4 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
         learner = steps.SemanticSteps(model, sampler, ranks, per_epoch, plan.lr, precision, seed)
         training = task.TrainTask(learner, held_out, options.overlays, options.checkpoint_facts(base.name), job)
         schedule = budget.schedule(per_epoch, chosen.encode_s, chosen.scoring_s, report, fits=objects is not None)
-        return training.run(schedule, splits.digest(), options.checkpoint_every, ranks)
+        return training.run(schedule, splits.digest(objects is not None), options.checkpoint_every, ranks)

@@ -6,7 +6,7 @@ import hashlib
 from dataclasses import dataclass
 
 from segtui.data.dataset import Case, Dataset, Sample, Slice, class_pixels, hold_out
-from segtui.data.dataset.checks import why_untrainable
+from segtui.data.dataset.checks import all_alike, why_untrainable
 from segtui.data.dataset.volumes import not_a_volume, samples_of
 from segtui.data.volume import Grid, Volume
 from segtui.errors import InputError
@@ -52,6 +52,8 @@ class Splits:
                 "task=objects needs labels that tell objects apart, and these give only classes.",
                 "If each value of the masks is one object, set mask_values=objects.",
             )
+        if not survey and len(class_pixels(train)) < 2:
+            raise InputError("The labels have only one class, so only their objects can be learnt.", "Leave task out.")
         if survey and not_a_volume([*train, *val]) is None:
             check_numbers_hold_through(max(train, key=lambda case: sum(one.objects for one in case.counts)))
         return survey
@@ -69,23 +71,24 @@ class Splits:
     def groups(self) -> int:
         return len({each.case.group for each in (*self.train, *self.val)})
 
-    def digest(self) -> str:
+    def digest(self, objects: bool = False) -> str:
         """Changes when an image, its labels or the classes do. Resume files store it, `Intensity`'s repr and all."""
         listed = [
             [(one.digest, one.counts.digest) for each in part for one in each.slices] for part in (self.train, self.val)
         ]
+        outlines = [[one.counts.outlines for each in (*self.train, *self.val) for one in each.slices]] * objects
         classes = [each.id for each in self.dataset.classes]
-        return hashlib.sha256(repr((listed, classes, self.dataset.intensity)).encode()).hexdigest()
+        return hashlib.sha256(repr((listed, classes, self.dataset.intensity, *outlines)).encode()).hexdigest()
 
 
 def split(dataset: Dataset, val_fraction: float, seed: int, report: Reporter) -> Splits:
     # One image is enough for whoever asks for no score.
-    if (fault := why_untrainable(dataset)) and (val_fraction or len(class_pixels(dataset.train)) < 2):
+    if (fault := why_untrainable(dataset)) and (val_fraction or all_alike(dataset.train)):
         raise fault
     parts = (dataset.train, dataset.val) if dataset.val else hold_out(dataset.train, val_fraction, seed)
     train, val = (samples_of(part, None) for part in parts)
     learnt, scored = _class_names(dataset, train), _class_names(dataset, val)
-    if len(learnt) < 2:
+    if all_alike(list({one.case for one in train})):
         raise InputError(
             f"Once {len(val)} of the images are held out, the others have fewer than two classes to tell apart.",
             "Label more images, try another seed, or set val_fraction=0 and do without a score.",

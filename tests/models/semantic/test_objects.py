@@ -10,11 +10,13 @@ from segtui.data.classes import IGNORE, Class
 from segtui.data.instances import Instances
 from segtui.data.prediction import USUAL_CONF
 from segtui.data.rasters.intensity import Intensity
+from segtui.data.rle import RunMask
 from segtui.inference.tiling import predict
 from segtui.metrics.matching import match
 from segtui.metrics.objects import ObjectCounts
 from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.model import SemanticModel
+from segtui.models.semantic.objective import Truth
 from segtui.models.semantic.objects.cues import Cues, outline_weights
 from segtui.models.semantic.objects.objective import ObjectObjective
 
@@ -163,3 +165,17 @@ def test_the_loss_is_least_for_right_cues_adds_up_over_strips_and_skips_what_has
     assert torch.allclose(sum(strips), whole, rtol=1e-4)
     targets[:, :, 20:] = IGNORE
     assert torch.allclose(objective.loss_sums(poor, targets), strips[0], rtol=1e-4)
+
+
+def test_where_two_classes_overlap_the_labels_say_which_object_is_in_front():
+    small, large = np.zeros((2, 20, 20), bool)
+    small[:8, :8], large[4:, 4:] = True, True
+    objects = Instances.of_masks([RunMask.from_array(one) for one in (small, large)], (20, 20), [1, 2])
+    labels = np.where(large, 2, small).astype(np.int16)
+    assert np.array_equal(Truth(labels, objects).numbers, labels)
+
+
+@pytest.mark.parametrize("damage", [{"rules": {}}, {"rules": {"joins": {}, "real": {}}}, {"countable": ["4"]}])
+def test_damaged_rules_are_refused(damage):
+    with pytest.raises((KeyError, ValueError)):
+        ObjectObjective.from_json(CLASSES, ObjectObjective(CLASSES, (4,)).to_json()["objects"] | damage)

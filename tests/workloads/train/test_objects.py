@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy import ndimage
+from skimage.segmentation import expand_labels
 
 from segtui import load_model
+from segtui.data.cultures import write_coco
 from segtui.data.instances import Instances
 from segtui.inference.onnx_export import export_onnx
 from segtui.metrics.matching import match
@@ -100,3 +102,33 @@ def test_the_manual_gets_the_objects_from_an_onnx_file(train, write_pairs, tmp_p
     exec(re.search(r"### Objects in ONNX.*?```python\n(.*?)```", manual, re.S)[1], names := {})
     assert len(match(Instances.of_labels(numbers), Instances.of_labels(names["ids"]), 0.75).true) == numbers.max()
     assert names["ids"].max() == numbers.max()
+
+
+def test_objects_that_were_split_with_no_change_of_class_are_learnt_anew_and_not_resumed(train, tmp_path, interrupt):
+    def write(join):
+        scenes = {f"{seed}.png": draw_pairs(seed, (64, 80)) for seed in range(5)}
+        for name, (image, _) in scenes.items():
+            Image.fromarray(image).save(data / name)
+        write_coco(
+            data, {name: Instances.of_labels((n + join) // (1 + join)) for name, (_, n) in scenes.items()}, ["a"]
+        )
+
+    (data := tmp_path / "coco").mkdir()
+    write(join=1)
+    interrupt(3, Job.request_stop)
+    stopped = train(data=data)
+    write(join=0)
+    assert train(data=data, resume=stopped).cause.message == "The data has changed since this run began."
+    assert weights(train(data=data)) == weights(train(data=data, cache_disk=0))
+
+
+def test_cells_that_fill_their_images_are_learnt(train, write_pairs):
+    data = write_pairs(renumber=lambda numbers: expand_labels(numbers, 100))
+    assert train(**data, epochs=20).results["object_f1"] > 0.8
+    assert "only their objects can be learnt" in train(**data, task="classes").cause.message
+
+
+def test_a_volume_that_is_painted_on_some_slices_is_learnt_and_scored_on_those(train, write_pairs):
+    data = write_pairs((16, 32, 52), lambda numbers: numbers * (np.arange(16) % 4 == 0)[:, None, None].astype(np.uint8))
+    given = {"model": "auto", "crop": None, "batch_size": 2, "precision": "fp32", "empty_slices": "unlabelled"}
+    assert train(**data, **given, epochs=12).results["object_f1"] > 0.8

@@ -12,11 +12,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy import ndimage
+from skimage.segmentation import expand_labels
 from torch import Tensor
 from torch.nn import functional
 
 # Targets are int16, so lengths are held in eighths of a pixel, and shares as parts of the most.
 _STEPS, _MOST = 8, 32767
+_GUESSED = 3  # pixels
 _USUAL_EXTENT = 8.0  # pixels, for an output of 0
 
 
@@ -52,6 +54,9 @@ def cue_targets(numbers: np.ndarray, voxel: Sequence[float], scales: Sequence[fl
 
     `voxel` has the proportions of a pixel of the network, and `scales` says how many of those make one of `numbers`.
     """
+    # What has no label, as between painted slices, is no outline. So it is taken to be like the nearest label.
+    if (unlabelled := numbers < 0).any() and not unlabelled.all():
+        numbers = expand_labels(numbers + 1, _GUESSED) - 1
     values, numbers = np.unique(np.append(numbers.clip(min=0), 0)), numbers.clip(min=0)
     numbers, axes = np.searchsorted(values, numbers).astype(np.int32), numbers.ndim
     targets = np.zeros((4 + 2 * axes, *numbers.shape), np.int16)
@@ -70,6 +75,7 @@ def cue_targets(numbers: np.ndarray, voxel: Sequence[float], scales: Sequence[fl
     targets[1] = ndimage.maximum_filter(targets[1], near) * (highest != ndimage.minimum_filter(numbers, near))
     lowest = ndimage.minimum_filter(np.where(numbers > 0, numbers, len(values)), near)
     targets[3] = (numbers > 0) & (highest != lowest)
+    targets[:, unlabelled] = 0
     return targets
 
 

@@ -30,7 +30,7 @@ class Example:
     """Fragments, and the true objects. Of those, number 0 is the background and number 1 what has no label."""
 
     fragments: Regions
-    shared: sparse.csr_array  # [fragments, true objects], in pixels
+    shared: sparse.csr_array  # [fragments, true objects], in pixels that have a label
     areas: np.ndarray  # of the true objects
     classes: np.ndarray
 
@@ -38,7 +38,7 @@ class Example:
     def of(cls, fragments: Regions, numbers: np.ndarray, true: np.ndarray, classes: np.ndarray) -> Example:
         """From maps of the fragments' numbers, the true objects' own from 1, and the true classes."""
         true = np.where(true > 0, true + 1, classes < 0).ravel()
-        areas, inside = np.bincount(true, minlength=2), numbers.ravel() > 0
+        areas, inside = np.bincount(true, minlength=2), (numbers.ravel() > 0) & (true != 1)
         own, shape = np.full(len(areas), -1), (len(fragments.areas), len(areas))
         own[true] = classes.ravel()
         shared = sparse.coo_array((np.ones(inside.sum()), (numbers.ravel()[inside], true[inside])), shape)
@@ -97,9 +97,11 @@ def _with_scores(rules: Rules, examples: Sequence[Example]) -> tuple[Rules, floa
     for place, example in enumerate(examples):
         objects, numbers = rules.join(example.fragments)
         owners, most = example.owners(numbers)
-        real = (owners > 1) & (3 * most >= objects.areas + example.areas[owners])
+        areas = np.bincount(numbers, example.shared.sum(1))  # with labels, as only those are scored in a volume
+        judged = areas > (objects.areas / 2 if objects.means.way.shape[1] == 2 else 0)
+        real = (owners > 1) & (3 * most >= areas + example.areas[owners])
         real &= objects.classes == example.classes[owners]
-        rows.append((object_terms(objects), real, (owners != 1) & (objects.areas > 0), np.full(len(real), place)))
+        rows.append((object_terms(objects), real, judged, np.full(len(real), place)))
     terms, real, counted, places = _concatenated(rows)
     weights = _fitted(REAL, terms, real, counted)
     kept = (weighed(terms, weights) >= _THRESHOLDS[:, None]) & counted

@@ -22,7 +22,7 @@ from segtui.models.semantic.objective import ClassMap, ClassObjective, Place, Tr
 from segtui.models.semantic.objects.cues import Cues, cue_loss, cue_sums, cue_targets, outline_weights, turned
 from segtui.models.semantic.objects.fitting import Example, fit_rules
 from segtui.models.semantic.objects.fragments import Fragments
-from segtui.models.semantic.objects.rules import Rules
+from segtui.models.semantic.objects.rules import JOINS, Rules
 
 _CUE_SUMS, _OUTLINES = 5, 1.0
 
@@ -57,7 +57,15 @@ class ObjectObjective:
     @classmethod
     def from_json(cls, classes: tuple[Class, ...], stored: Mapping[str, Any]) -> ObjectObjective:
         countable, underlying, voxel = (tuple(stored[key]) for key in ("countable", "underlying", "voxel"))
-        return cls(classes, countable, underlying, voxel, msgspec.convert(stored["rules"], Rules))
+        rules, weights = (
+            msgspec.convert(stored["rules"], Rules),
+            stored["rules"]["joins"] | {"real": stored["rules"]["real"]},
+        )
+        if weights.keys() != {*JOINS, "real"} or not all("base" in one for one in weights.values()):
+            raise ValueError("its rules for objects are not whole")
+        if not countable or not set(countable) <= {one.id for one in classes}:
+            raise ValueError("its countable classes are not among its classes")
+        return cls(classes, countable, underlying, voxel, rules)
 
     def to_json(self) -> dict[str, Any]:
         settings = {key: getattr(self, key) for key in ("countable", "underlying", "voxel")}
