@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -44,7 +44,7 @@ def write_class_maps(
 def write_maps(path: Path, maps: Iterable[np.ndarray], dtype: type, sources: Sequence[Raster]) -> None:
     """The same for any unsigned numbers, as a scan or a TIFF."""
     name, source = path.name.lower(), sources[0]
-    stored: Iterable[np.ndarray] = (labels.astype(dtype, copy=False) for labels in maps)
+    stored: Iterator[np.ndarray] = (labels.astype(dtype, copy=False) for labels in maps)
     with atomic_write(path, sync=False) as file:
         if name.endswith(NIFTI_SUFFIXES):
             from segtui.data.rasters import nifti

@@ -160,7 +160,7 @@ def make_plan(
     side = round(usual * scale) if wishes.scale is None and _are_mixed_photos(samples, sides) else None
     area = (usual * scale) ** 2 * (len(samples) + held_out)
     shortest = statistics.median(min(sample.shape) for sample in samples) * scale
-    plan = plan_flat(area, shortest, kind, device, seconds, wishes, objects and objects.long * scale)
+    plan = plan_flat(area, shortest, kind, device, seconds, wishes, objects.long * scale if objects else None)
     return replace(plan, scale=1.0 if side else scale, side=side)
 
 
@@ -169,7 +169,8 @@ def plan_flat(
 ) -> Plan:
     """For images or slices that have been scaled: `area` is that of all, and `shortest` the side of a usual one.
 
-    Objects of some `length` get crops that hold one, in batches of the usual number of pixels.
+    Objects of some `length` get crops that hold one, in batches of the usual number of pixels. Their borders
+    are harder to learn than classes, so a head is wider where it reads the pixels, and learns faster.
     """
     recipe, frozen = _RECIPES[device], kind == "head"
     cells, are_long = recipe.cells(seconds), length is not None and length > LARGE_OBJECT
@@ -180,6 +181,7 @@ def plan_flat(
     if length is not None:
         fitting = min(max(1.25 * length, usual * 3 / 4), usual * 4 / 3)
         usual, batch_size = round(fitting), int(batch_size * (usual / fitting) ** 2)
+    (half, quarter, cell), more = recipe.widths, frozen and length is not None
     crop = wishes.crop or min(usual, shortest)
     crop = max(round(crop / unit), 2) * unit
     return Plan(
@@ -187,10 +189,10 @@ def plan_flat(
         side=None,
         tile=max(48 * stride if frozen else 768, USUAL_SIDE, crop),
         stride=stride if frozen else 1,
-        widths=recipe.widths,
+        widths=(half * 3 // 2, quarter * 7 // 40 * 8, cell) if more else recipe.widths,
         crop=crop,
         batch_size=wishes.batch_size or batch_size,
-        lr=wishes.lr or _RATES[kind],
+        lr=wishes.lr or _RATES[kind] * (2 if more else 1),
         pixels_in_time=cells * stride**2,
         context=are_long,
     )

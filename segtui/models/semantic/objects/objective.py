@@ -24,7 +24,8 @@ from segtui.models.semantic.objects.fitting import Example, fit_rules
 from segtui.models.semantic.objects.fragments import Fragments
 from segtui.models.semantic.objects.rules import JOINS, Rules
 
-_CUE_SUMS, _OUTLINES = 5, 1.0
+_CUE_SUMS = 5
+_OUTLINES = 0.5  # the weight of the cross-entropy near outlines
 
 
 @dataclass(frozen=True)
