@@ -169,8 +169,8 @@ def plan_flat(
 ) -> Plan:
     """For images or slices that have been scaled: `area` is that of all, and `shortest` the side of a usual one.
 
-    Objects of some `length` get crops that hold one, in batches of the usual number of pixels. Their borders
-    are harder to learn than classes, so a head is wider where it reads the pixels, and learns faster.
+    Objects of some `length` get crops that hold one, in batches of the usual number of pixels. The borders
+    between small ones show only in the pixels, so a head is then wider where it reads those, and learns faster.
     """
     recipe, frozen = _RECIPES[device], kind == "head"
     cells, are_long = recipe.cells(seconds), length is not None and length > LARGE_OBJECT
@@ -181,7 +181,7 @@ def plan_flat(
     if length is not None:
         fitting = min(max(1.25 * length, usual * 3 / 4), usual * 4 / 3)
         usual, batch_size = round(fitting), int(batch_size * (usual / fitting) ** 2)
-    (half, quarter, cell), more = recipe.widths, frozen and length is not None
+    (half, quarter, cell), more = recipe.widths, frozen and length is not None and not are_long
     crop = wishes.crop or min(usual, shortest)
     crop = max(round(crop / unit), 2) * unit
     return Plan(

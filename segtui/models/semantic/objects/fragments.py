@@ -50,12 +50,12 @@ class Fragments:
         kinds = int(classes.max()) + 1
         keys, fragments = torch.unique(peaks * kinds + classes.flatten()[inside], return_inverse=True)
 
-        corner, scales = (sure.new_tensor(one)[:, None] for one in ([side.start for side in place], self._scales))
-        places = (torch.stack(torch.unravel_index(inside, classes.shape)) + corner) * scales
-        own = [values.reshape(-1, classes.numel())[:, inside] for values in (sure, depth, cues.way, cues.extent)]
-        self._sums.append(
-            Regions.sums_of(fragments.cpu(), places.cpu(), *(one.cpu() for one in own)) * self._scales.prod()
+        corner, scales = (
+            torch.tensor(one, dtype=torch.float32)[:, None] for one in ([side.start for side in place], self._scales)
         )
+        places = (torch.stack(torch.unravel_index(inside.cpu(), classes.shape)) + corner) * scales
+        own = [values.reshape(-1, classes.numel())[:, inside] for values in (sure, depth, cues.way, cues.extent)]
+        self._sums.append(Regions.sums_of(fragments.cpu(), places, *(one.cpu() for one in own)) * self._scales.prod())
         self._peaks.append(own[1].new_zeros(len(keys)).scatter_reduce(0, fragments, own[1][0], "amax").cpu().numpy())
         self._classes.append((keys % kinds).tolist())
         tops = np.unravel_index((keys // kinds).cpu().numpy(), classes.shape)
