@@ -16,6 +16,7 @@ from benchmarks.object_scenes import draw_dots, write_scenes
 from benchmarks.peers import Facts
 from benchmarks.predict import segtui
 from segtui.data.images import read_image
+from segtui.data.prediction import USUAL_CONF
 from segtui.inference.tiling import predict
 from segtui.metrics.matching import match
 from segtui.models.semantic.checkpoint import load_checkpoint, save_checkpoint
@@ -72,7 +73,7 @@ def tiled_against_whole(model: SemanticModel, photos: list[np.ndarray]) -> Facts
         if side > 2 * model.preprocessing.tile:  # attention over all of it would take minutes
             continue
         models = (replace(model, preprocessing=replace(model.preprocessing, tile=int(side * by))) for by in (1, 0.6))
-        whole, tiled = (predict(one, photo, confidence=False).instances for one in models)
+        whole, tiled = (predict(one, photo, confidence=False).above(USUAL_CONF).instances for one in models)
         assert whole is not None and tiled is not None
         counts, used = np.add(counts, (len(whole), len(tiled))), used + 1
         matched = {iou: total + len(match(whole, tiled, iou).true) for iou, total in matched.items()}

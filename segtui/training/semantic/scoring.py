@@ -19,6 +19,7 @@ from segtui.inference.tiling import Tiles
 from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.objective import Place, Truth
+from segtui.models.semantic.objects.objective import ObjectObjective
 
 HELD_OUT_ROOM = 0.5  # of the cache, at most: the rest is for the training images
 
@@ -49,6 +50,13 @@ def score(
             each(Scored(sample, truth, predicted.above(USUAL_CONF), objective.scores([counts])[objective.leading[0]]))
     scores = objective.scores(list(cases.values()), [case.group for case in cases])
     return scores, statistics.fmean(losses) if losses else None
+
+
+def rehearse(model: SemanticModel, sample: Sample) -> None:
+    """Scores an untrained model, to time that. Its noise is not taken for objects, as so many would take far longer."""
+    if isinstance(model.objective, ObjectObjective):
+        model = replace(model, objective=replace(model.objective, countable=()))
+    score(model, [sample])
 
 
 def _predict(model: SemanticModel, sample: Sample, truth: Truth) -> tuple[Prediction, float]:

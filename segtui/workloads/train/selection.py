@@ -15,7 +15,7 @@ from segtui.errors import InputError
 from segtui.models.semantic.networks import HeadNetwork
 from segtui.training.ranks import Ranks
 from segtui.training.semantic.order import fair_order, rare_classes_first
-from segtui.training.semantic.scoring import CachedEncoder, score
+from segtui.training.semantic.scoring import CachedEncoder, rehearse
 from segtui.training.semantic.tiles import TileStore
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
@@ -115,7 +115,7 @@ def _encode_held_out(
         network.cached_encoder = cached = CachedEncoder(network.encode, store.cache)
     began, count, scoring_s = time.monotonic(), 0, 0.0
     for sample in samples:
-        score(store.model, [sample])
+        rehearse(store.model, sample)
         report.step()
         saved_s = cached.saved_s if cached else 0.0
         count, scoring_s = count + 1, time.monotonic() - began - saved_s
@@ -128,7 +128,7 @@ def _time_held_out(store: TileStore, samples: Sequence[Sample], seconds: float, 
     """The same where nothing is cached: the first few give the time for a voxel, and the rest are not scored yet."""
     began, timed = time.monotonic(), 0
     while timed < len(samples) and time.monotonic() - began < _TIMING_S:
-        score(store.model, [samples[timed]])
+        rehearse(store.model, samples[timed])
         timed += 1
     if not timed:
         return 0, 0.0

@@ -134,7 +134,7 @@ class ObjectObjective:
     ) -> tuple[Prediction, Fragments]:
         class_map, fragments = ClassMap(self.classes, shape, confidence), Fragments(shape, scales)
         countable = torch.full((len(self.classes),), -1)
-        countable[self._countable_places] = torch.tensor(self._countable_places)
+        countable[self._countable_places] = torch.tensor(self._countable_places, dtype=torch.int64)
         for place, outputs in parts:
             winners, sure = class_map.add(place, outputs[: len(self.classes)])
             fragments.add(place, outputs, countable.to(winners.device)[winners], sure)
