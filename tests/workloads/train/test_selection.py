@@ -21,9 +21,9 @@ def said(state, words):
 
 
 def test_slow_held_out_images_leave_time_to_encode_the_others(train, monkeypatch):
-    now, score = [time.monotonic()], selection.score
+    now, score = [time.monotonic()], selection.rehearse
     monkeypatch.setattr(selection, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    monkeypatch.setattr(selection, "score", lambda *args: now.insert(0, now[0] + 2) or score(*args))
+    monkeypatch.setattr(selection, "rehearse", lambda *args: now.insert(0, now[0] + 2) or score(*args))
     state = train(epochs=None, train_time=1)
     assert (state.results["train_images"], state.results["val_images"]) == (8, 1)
     assert said(state, "s longer")
