@@ -12,7 +12,6 @@ import numpy as np
 from segtui.data.classes import Class, background_ids
 from segtui.data.dataset import Case, class_pixels
 from segtui.data.dataset.volumes import samples_of
-from segtui.data.instances import Instances
 from segtui.data.volume import depth_of
 from segtui.errors import InputError
 from segtui.training.semantic.order import rare_classes_first
@@ -49,16 +48,16 @@ class ObjectSurvey:
         uncounted = background_ids(classes) | {key for key in shown if not areas[key]}
         countable = tuple(one.id for one in classes if one.id not in uncounted)
         underlying = tuple(key for key in countable if shown[key] < (1 - _HIDDEN) * areas[key])
-        boxes = [mask.box for objects in seen for mask in objects.masks[:: len(objects) // 200 + 1]]
-        sizes = np.concatenate([objects.areas[:: len(objects) // 200 + 1] for objects in seen]) ** 0.5
-        lengths = [max(side.stop - side.start for side in box) for box in boxes]
+        masks = [mask for objects in seen for mask in objects.masks[:: len(objects) // 200 + 1]]
+        sizes = np.array([mask.area for mask in masks]) ** 0.5
+        lengths = [max(side.stop - side.start for side in mask.box) for mask in masks]
         small, usual = np.quantile(sizes, (0.25, 0.5)).tolist()
         return cls(countable, underlying, small, usual, float(np.quantile(lengths, 0.75)))
 
 
 def check_numbers_hold_through(case: Case) -> None:
     """A stack whose slices were numbered one by one would be learnt as objects that jump about."""
-    cuts = [one.read_instances() or Instances.joined([], one.shape) for one in case.slices[: depth_of(case.raster)]]
+    cuts = [one.read_instances() for one in case.slices[: depth_of(case.raster)]]
     maps = [one.painted(one.properties["value"]) for one in cuts if one]
     shared = in_place = met = 0  # numbers that two neighbouring slices have, and those that overlap themselves
     for above, below in itertools.pairwise(maps):

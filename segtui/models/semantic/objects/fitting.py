@@ -16,12 +16,12 @@ from segtui.models.semantic.objects.rules import JOINS, REAL, Rules, object_term
 
 Terms = dict[str, np.ndarray]
 
-_BALANCE, _ROUNDS = 0.5, 2
+_BALANCE = 0.5  # a class weighs as its number of objects to this power, so rare ones count too
+_ROUNDS = 2
 _PULL = 0.5  # of each weight towards its first value, in examples
 _SHIFTS = (0, -0.5, 0.5, -1, 1, 2)  # of the odds at which two regions are joined
-_THRESHOLDS = logit(
-    [0.25, 0.2, 0.3, 0.15, 0.35, 0.4, 0.5]
-)  # of the chance that an object is real. Ties go to the first.
+# Of the chance that an object is real. Ties go to the first.
+_THRESHOLDS = logit([0.25, 0.2, 0.3, 0.15, 0.35, 0.4, 0.5])
 _COUNTS = 0.5  # what the error of the counts weighs against F1
 
 

@@ -58,10 +58,8 @@ class ObjectObjective:
     @classmethod
     def from_json(cls, classes: tuple[Class, ...], stored: Mapping[str, Any]) -> ObjectObjective:
         countable, underlying, voxel = (tuple(stored[key]) for key in ("countable", "underlying", "voxel"))
-        rules, weights = (
-            msgspec.convert(stored["rules"], Rules),
-            stored["rules"]["joins"] | {"real": stored["rules"]["real"]},
-        )
+        rules = msgspec.convert(stored["rules"], Rules)
+        weights = stored["rules"]["joins"] | {"real": stored["rules"]["real"]}  # as stored, since `Rules` has defaults
         if weights.keys() != {*JOINS, "real"} or not all("base" in one for one in weights.values()):
             raise ValueError("its rules for objects are not whole")
         if not countable or not set(countable) <= {one.id for one in classes}:
