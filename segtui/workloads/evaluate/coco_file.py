@@ -15,6 +15,7 @@ from segtui.data.dataset import Dataset, Slice
 from segtui.data.formats.coco import MAX_FILE_BYTES
 from segtui.data.formats.json_files import field, identifier, load_json
 from segtui.data.instances import Instances
+from segtui.data.labels.class_match import match_classes
 from segtui.data.labels.listing import Shape
 from segtui.data.labels.shapes import Shapes, compress, numbers
 from segtui.data.masks.coded import Marking
@@ -22,7 +23,6 @@ from segtui.data.prediction import Prediction
 from segtui.errors import InputError
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
-from segtui.workloads.evaluate.class_match import match_classes
 from segtui.workloads.evaluate.file_names import match_names
 from segtui.workloads.evaluate.options import EvaluateOptions
 from segtui.workloads.evaluate.source import Source, Unusable, wrong_size

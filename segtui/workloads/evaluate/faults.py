@@ -7,12 +7,12 @@ import numpy as np
 from segtui.data.classes import IGNORE
 from segtui.data.dataset import Slice
 from segtui.data.instances import Instances
+from segtui.data.labels.class_match import listed
 from segtui.data.prediction import Prediction
 from segtui.errors import InputError
 from segtui.metrics.confusion import Confusion
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
-from segtui.workloads.evaluate.class_match import listed
 from segtui.workloads.evaluate.options import EvaluateOptions
 from segtui.workloads.evaluate.source import Source, Unusable
 

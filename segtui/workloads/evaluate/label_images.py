@@ -12,12 +12,12 @@ from segtui.data.classes import IGNORE, Class, default_colour
 from segtui.data.dataset import Case, Dataset, Slice
 from segtui.data.instances import Instances
 from segtui.data.labels.class_mapping import ClassMapping
+from segtui.data.labels.class_match import ClassMatch
 from segtui.data.labels.predicted import PredictedMasks
 from segtui.data.masks.coded import CodedMask, Marking, is_blank
 from segtui.data.prediction import Prediction
 from segtui.errors import InputError
 from segtui.worker.reporter import Reporter
-from segtui.workloads.evaluate.class_match import ClassMatch
 from segtui.workloads.evaluate.mask_folder import MaskFolder
 from segtui.workloads.evaluate.source import Source
 

@@ -13,8 +13,8 @@ from segtui.data.labels.predicted import PredictedMasks
 from segtui.data.prediction import Prediction
 from segtui.errors import InputError
 from segtui.worker.reporter import Reporter
-from segtui.workloads.evaluate.class_match import match_model
 from segtui.workloads.evaluate.mask_folder import MaskFolder
+from segtui.workloads.evaluate.model_classes import match_model
 from segtui.workloads.evaluate.options import EvaluateOptions
 from segtui.workloads.evaluate.source import Source
 

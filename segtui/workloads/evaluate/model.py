@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from segtui.data.dataset import Slice
+from segtui.data.labels.class_match import ClassMatch
 from segtui.data.prediction import Prediction
 from segtui.data.rasters.intensity import Intensity
 from segtui.inference.frames import Frame
 from segtui.inference.predictor import Predictor
-from segtui.workloads.evaluate.class_match import ClassMatch
 from segtui.workloads.evaluate.source import Source
 
 

@@ -22,9 +22,9 @@ from segtui.data.rasters import list_rasters, raster_stem
 from segtui.errors import InputError
 from segtui.record.storage.output import spreadsheet_text
 from segtui.worker.reporter import Reporter
-from segtui.workloads.evaluate.class_match import match_model
 from segtui.workloads.evaluate.mask_files import own_classes
 from segtui.workloads.evaluate.mask_folder import MaskFolder
+from segtui.workloads.evaluate.model_classes import match_model
 from segtui.workloads.evaluate.options import EvaluateOptions
 from segtui.workloads.evaluate.source import Source, Unusable
 

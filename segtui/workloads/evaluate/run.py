@@ -21,13 +21,13 @@ from segtui.units import some_names
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
 from segtui.workloads.evaluate.as_trained import open_as_trained
-from segtui.workloads.evaluate.class_match import match_model
 from segtui.workloads.evaluate.coco_file import CocoFile
 from segtui.workloads.evaluate.faults import Faults, warn_of_other_ids
 from segtui.workloads.evaluate.label_images import LabelImages, numbers_objects
 from segtui.workloads.evaluate.mask_files import MaskFiles, own_classes
 from segtui.workloads.evaluate.mask_folder import MaskFolder
 from segtui.workloads.evaluate.model import ModelSource
+from segtui.workloads.evaluate.model_classes import match_model
 from segtui.workloads.evaluate.objects import ObjectTally
 from segtui.workloads.evaluate.options import EvaluateOptions
 from segtui.workloads.evaluate.predict_output import Output, PredictedObjects

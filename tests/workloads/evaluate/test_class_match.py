@@ -1,8 +1,8 @@
 import pytest
 
 from segtui.data.classes import Class
+from segtui.data.labels.class_match import match_classes
 from segtui.errors import InputError
-from segtui.workloads.evaluate.class_match import match_classes
 
 
 def classes(names):

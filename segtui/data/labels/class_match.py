@@ -1,22 +1,20 @@
-"""Which of the dataset's classes each class of a model, or of a COCO file, stands for."""
+"""Which class of one list each class of another stands for: of a model and its labels, or of two datasets."""
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from segtui.data.classes import IGNORE, Class, is_background, is_made_up
-from segtui.data.dataset import Dataset, Slice
+from segtui.data.classes import IGNORE, Class, default_colour, is_background, is_made_up
 from segtui.data.instances import Instances
 from segtui.data.names import fold_name
 from segtui.data.rasters.header import strips
 from segtui.errors import InputError, did_you_mean
 from segtui.units import some_names
-from segtui.worker.reporter import Reporter
-from segtui.workloads.evaluate.options import EvaluateOptions
 
 MOST_NAMED = 12
 
@@ -40,30 +38,6 @@ class ClassMatch:
         """Those of a class that the labels have, with its labelled id."""
         known = found.take(np.isin(found.class_ids, list(self.ids)))
         return replace(known, class_ids=np.array([self.ids[one] for one in known.class_ids.tolist()], np.int64))
-
-
-def match_model(
-    predicted: Sequence[Class], dataset: Dataset, samples: Sequence[Slice], options: EvaluateOptions, report: Reporter
-) -> ClassMatch:
-    """For all the classes that a model can predict. A labelled class that it lacks is an error, unless allowed."""
-    match = match_classes(predicted, dataset.classes, options.class_pairs)
-    unmatched = {number for sample in samples for number in sample.pixels} - set(match.ids.values())
-    notes = []
-    if lacking := [one for one in match.classes if one.id in unmatched]:
-        message = f"The model has no class for the labels' {listed(lacking)}."
-        if options.unmatched == "stop":
-            ids = ",".join(map(str, [*options.ignore, *(one.id for one in lacking[:MOST_NAMED])]))
-            raise InputError(
-                f"{message} Its classes are {listed(predicted)}.",
-                f"Pair them with class_map=PREDICTED=LABELLED, leave them out with ignore={ids}, or count them as "
-                "missed with unmatched=wrong.",
-            )
-        notes.append(f"{message} Their pixels count as missed.")
-    match = _with_unlabelled(match, dataset.classes, options.ignore)
-    if match.foreign:
-        notes.append(f"The labels have no class for the model's {listed(match.foreign)}. Such pixels count as wrong.")
-    report.warn("model-classes", " ".join([*match.notes, *notes]))
-    return match
 
 
 def match_classes(predicted: Sequence[Class], labelled: Sequence[Class], pairs: Mapping[str, str]) -> ClassMatch:
@@ -95,29 +69,28 @@ def match_classes(predicted: Sequence[Class], labelled: Sequence[Class], pairs: 
     return ClassMatch(classes, ids, [one for one in predicted if one.id not in ids], notes)
 
 
-def _with_unlabelled(match: ClassMatch, labelled: Sequence[Class], ignored: Collection[object]) -> ClassMatch:
-    """Masks without names tell only of the values that they hold, so the model's other ids are classes too."""
-    if not all(_is_numbered(one.name) or is_background(one.name) for one in labelled):
-        return match
-    added = [one for one in match.foreign if one.id not in {*ignored, *(one.id for one in labelled)}]
-    note = f"The model also predicts {listed(added)}, which no label has: check that it is meant for this dataset."
-    return ClassMatch(
-        tuple(sorted((*match.classes, *added), key=lambda one: one.id)),
-        {**match.ids, **{one.id: one.id for one in added}},
-        [one for one in match.foreign if one not in added],
-        [*match.notes, note] if added else match.notes,
-    )
+def join_classes(known: Sequence[Class], more: Sequence[Class]) -> ClassMatch:
+    """The known classes keep their ids. Any other is added, with its own id and colour where those are free."""
+    match = match_classes(more, known, {})
+    classes, ids = {one.id: one for one in match.classes}, dict(match.ids)
+    taken = {*classes, *(one.id for one in match.foreign)}
+    free = (number for number in itertools.count(1) if number not in taken)
+    for one in match.foreign:
+        ids[one.id] = number = next(free) if one.id in classes else one.id
+        is_used = one.colour in [other.colour for other in classes.values()]
+        classes[number] = replace(one, id=number, colour=default_colour(number) if is_used else one.colour)
+    return ClassMatch(tuple(classes[number] for number in sorted(classes)), ids, (), match.notes)
 
 
 def listed(classes: Iterable[Class]) -> str:
-    return some_names([one.name if _is_numbered(one.name) else f"{one.name} ({one.id})" for one in classes], MOST_NAMED)
+    return some_names([one.name if is_numbered(one.name) else f"{one.name} ({one.id})" for one in classes], MOST_NAMED)
 
 
 def _key(name: str) -> str:
     return "background" if is_background(name) else re.sub(r"[\s_-]+", " ", fold_name(name))
 
 
-def _is_numbered(name: str) -> bool:
+def is_numbered(name: str) -> bool:
     return is_made_up(name) and name.startswith("class")
 
 
