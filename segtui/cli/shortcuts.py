@@ -10,27 +10,37 @@ from segtui.cli.arguments import FILE
 from segtui.cli.launch import launch_options, launch_preset
 
 
-def _launch(preset: str, flags: dict[str, Any], **options: str | None) -> int:
+def _launch(preset: str, flags: dict[str, Any], **options: str | list[str] | None) -> int:
     from segtui.config.presets import load_preset
 
     given = {f"options.{key}": value for key, value in options.items() if value is not None}
     return launch_preset(load_preset(preset).override(given), flags)
 
 
+def _datasets(paths: tuple[str, ...]) -> dict[str, str | list[str] | None]:
+    return {"data": paths[0] if paths else None, "more_data": list(paths[1:]) or None}
+
+
 @click.command("check-data")
-@click.argument("data", required=False, shell_complete=FILE.shell_complete)
+@click.argument("data", nargs=-1, shell_complete=FILE.shell_complete)
 @launch_options
-def check_data(data: str | None, **flags: Any) -> int:
-    """Show what is in a labelled dataset, and what is wrong with it."""
-    return _launch("check-data", flags, data=data)
+def check_data(data: tuple[str, ...], **flags: Any) -> int:
+    """Show what is in a labelled dataset, and what is wrong with it.
+
+    Several datasets are read as one, as `train` reads them.
+    """
+    return _launch("check-data", flags, **_datasets(data))
 
 
 @click.command()
-@click.argument("data", required=False, shell_complete=FILE.shell_complete)
+@click.argument("data", nargs=-1, shell_complete=FILE.shell_complete)
 @launch_options
-def train(data: str | None, **flags: Any) -> int:
-    """Train a model that needs no prompt, from a folder of labels."""
-    return _launch("train", flags, data=data)
+def train(data: tuple[str, ...], **flags: Any) -> int:
+    """Train a model that needs no prompt, from a folder of labels.
+
+    Several datasets are learnt as one. To go on from a model, add --set model=RUN.
+    """
+    return _launch("train", flags, **_datasets(data))
 
 
 @click.command()

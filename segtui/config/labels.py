@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from segtui.config.options import ExistingPath, Located, MissingOption, Options, existing_path
+from segtui.config.options import ExistingPath, ExistingPaths, Located, MissingOption, Options, existing_path
 from segtui.config.paths import typed_path
 from segtui.config.patterns import check_pattern, has_marks
 
@@ -112,6 +112,9 @@ class LabelOptions(Options):
     }
 
     data: ExistingPath | None = Field(None, description="A labelled dataset: its folder, COCO file or data.yaml.")
+    more_data: ExistingPaths = Field(
+        [], description="Further datasets, in any formats. Classes match by name, and an image's last label wins."
+    )
     val_data: ExistingPath | None = Field(None, description="Held-out data, in any of the same forms.")
     images: Place | None = Field(None, description="The images, if they are not found: a folder, or {case}/ct.nii.gz.")
     masks: Place | None = Field(None, description="The labels, likewise: a folder, or {case}/organs/{class}.nii.gz.")

@@ -33,10 +33,12 @@ class MissingOption(ValueError):
 class Located:
     """Marks a field that may name a file or folder, which in a preset is relative to that preset."""
 
-    kind: Literal["path", "model", "function", "in dataset"]
+    kind: Literal["path", "paths", "model", "function", "in dataset"]
 
     def anchor(self, value: Any, base: Path) -> Any:
         """`value` with its path made absolute. A hub id, a built-in name or a place in a dataset stays as it is."""
+        if self.kind == "paths":
+            return _anchor_each(value, base)
         if not isinstance(value, str | Path) or str(value).strip().lower() in ("", "none", "null"):
             return value
         text, function = str(value).strip(), ""
@@ -50,6 +52,25 @@ class Located:
         if self.kind == "in dataset" and not os.path.exists(path):  # noqa: PTH110
             return text
         return path + function
+
+
+def _anchor_each(value: Any, base: Path) -> Any:
+    """Text is a list in JSON or with commas, unless all of it is the name of something that exists."""
+    one = Located("path")
+    if isinstance(value, str | Path):
+        text = str(value).strip()
+        if text.lower() in ("", "none", "null"):
+            return []
+        if os.path.exists(one.anchor(text, base)):  # noqa: PTH110
+            value = [text]
+        elif not text.startswith("["):
+            value = [each for each in text.split(",") if each.strip()]
+        else:
+            try:
+                value = json.loads(text)
+            except (ValueError, RecursionError):
+                return text  # the field's validator says what is wrong with it
+    return [one.anchor(each, base) for each in value] if isinstance(value, list | tuple) else value
 
 
 def _absolute(value: Any) -> Any:
@@ -85,6 +106,7 @@ def _function(value: Any) -> Any:
 
 AnyPath = Annotated[Path, Located("path"), BeforeValidator(_absolute)]
 ExistingPath = Annotated[Path, Located("path"), BeforeValidator(existing_path)]
+ExistingPaths = Annotated[list[ExistingPath], Located("paths")]
 ModelName = Annotated[str, Located("model"), BeforeValidator(_model)]  # a hub id, a file or a folder
 FunctionName = Annotated[str, Located("function"), BeforeValidator(_function)]  # file.py:function, or a built-in name
 NameOrPath = ModelName  # a path if there is one such, else a built-in name such as "circles"

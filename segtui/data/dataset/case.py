@@ -19,6 +19,7 @@ from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.listing import Labels
 from segtui.data.masks.coded import CodedMask, is_blank
 from segtui.data.rasters import Raster
+from segtui.data.rasters.familiar import Look
 from segtui.data.rasters.geometry import Geometry
 from segtui.data.rasters.header import Window, within
 from segtui.data.rasters.recent import recent
@@ -52,6 +53,8 @@ class Case:
     counts: Sequence[LabelCounts]  # of each slice
     coco_id: str | None = None
     painted: Sequence[np.ndarray] | None = None  # whether each slice, row and column is labelled, if only some are
+    look: Look | None = None
+    has_objects: bool = False  # its labels tell objects apart
 
     @property
     def path(self) -> Path:

@@ -28,6 +28,8 @@ def find_warnings(dataset: Dataset) -> dict[str, str]:
         found |= dict(check(dataset))
     for listing in dataset.listings.values():
         found = found | listing.notes | found
+    for number, listings in enumerate(dataset.later, 2):
+        found |= {f"{key}-{number}": note for listing in listings.values() for key, note in listing.notes.items()}
     return found | dict(dataset.mapping.notes)
 
 

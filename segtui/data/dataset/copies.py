@@ -32,11 +32,12 @@ class Copies:
 
 
 def find_copies(
-    files: Mapping[str, Sequence[ScannedFile]], names: Mapping[str, Sequence[str]]
+    files: Mapping[str, Sequence[ScannedFile]], names: Mapping[str, Sequence[str]], will_split: bool = False
 ) -> tuple[list[Copies], Relatives]:
     """The groups of copies, those across splits first; and the pairs of files that a split should not part.
 
-    Where the data comes with splits, look-alikes within one of them do no harm and are not listed.
+    Where the data comes with splits, look-alikes within one of them do no harm and are not listed. They are still
+    kept together if a part of the training split `will_split` off.
     """
     members = [(split, name) for split in files for name in names[split]]
     flat = [file for split in files for file in files[split]]
@@ -47,7 +48,7 @@ def find_copies(
         thumbnails = ([file.thumbnail for file in files[one]] if one else None for one in (split, other))
         return [(places[split][a], places[other or split][b]) for a, b in near_pairs(*thumbnails)]  # type: ignore[arg-type]
 
-    within = [] if "val" in files else alike("train")
+    within = [] if "val" in files and not will_split else alike("train")
     across = [pair for first, second in itertools.combinations(files, 2) for pair in alike(second, first)]
     groups: dict[int, list[int]] = {}
     for place, first in enumerate(clusters(len(flat), same + (across if len(files) > 1 else within))):

@@ -20,7 +20,7 @@ from segtui.data.rasters.intensity import Intensity
 
 @dataclass(frozen=True)
 class Dataset:
-    listings: Mapping[str, Listing]  # by split: train, and val and test if there are any
+    listings: Mapping[str, Listing]  # by split: train, and val and test if there are any. Of the first dataset.
     mapping: ClassMapping
     intensity: Intensity
     splits: Mapping[str, list[Case]]
@@ -28,6 +28,10 @@ class Dataset:
     familiar: Familiar | None = None  # what the training split's images look like
     grouping: Grouping | None = None  # how the names gave the cases their groups
     intensity_reason: str = ""
+    # Where several datasets were joined:
+    later: Sequence[Mapping[str, Listing]] = ()  # the listings of all but the first
+    first: Mapping[str, list[Case]] | None = None  # the first one's cases, in the splits and groups that it has alone
+    replaced: int = 0  # images whose labels gave way to a later dataset's
 
     @property
     def scaling(self) -> str:
@@ -64,13 +68,14 @@ class Dataset:
     def sources(self) -> list[dict[str, Any]]:
         """The folders and files that were used, and then those that were passed over."""
         used: dict[tuple[Path, str], list[str]] = {}
-        for split, listing in self.listings.items():
+        listings = [pair for own in (self.listings, *self.later) for pair in own.items()]
+        for split, listing in listings:
             roles = [(listing.root, "images"), (listing.label_source, "labels"), *((f, "index") for f in listing.files)]
             for path, role in roles:
                 if path is not None:
                     used.setdefault((path, role), []).append(split)
         rows = [{"role": role, "split": ", ".join(splits), "path": str(path)} for (path, role), splits in used.items()]
-        passed = {path: why for listing in self.listings.values() for path, why in listing.passed_over.items()}
+        passed = {path: why for _, listing in listings for path, why in listing.passed_over.items()}
         paths = {path for path, _ in used}
         return rows + [
             {"role": "passed over", "path": str(path), "why": why} for path, why in passed.items() if path not in paths

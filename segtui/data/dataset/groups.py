@@ -36,13 +36,24 @@ USUAL = (
 
 
 def find_groups(
-    files: Mapping[str, Sequence[ScannedFile]], names: Mapping[str, Sequence[str]], relatives: Relatives, group_by: str
+    files: Mapping[str, Sequence[ScannedFile]],
+    names: Mapping[str, Sequence[str]],
+    own_names: Sequence[str],
+    relatives: Relatives,
+    group_by: str,
+    grouping: Grouping | None = None,
 ) -> tuple[Grouping | None, dict[str, list[str]]]:
-    """How the names were grouped, and the group of each file. Copies share one too."""
+    """How the names were grouped, and the group of each file. Copies share one too.
+
+    `own_names` are those that the files have in their own datasets, where `names` were made unique. A `grouping` that
+    was found before is kept.
+    """
     members = [(split, name) for split in files for name in names[split]]
     thumbnails = [file.thumbnail for own in files.values() for file in own]
-    grouping = choose_grouping([name for _, name in members], thumbnails, group_by)
-    titles = [group_of(name, grouping) or (f"{split}/{name}" if len(files) > 1 else name) for split, name in members]
+    if grouping is None or group_by != "auto":
+        grouping = choose_grouping(own_names, thumbnails, group_by)
+    alone = [f"{split}/{name}" if len(files) > 1 else name for split, name in members]
+    titles = [group_of(name, grouping) or title for name, title in zip(own_names, alone, strict=True)]
     firsts = iter(_joined(len(titles), list(sharing(titles)), relatives))
     return grouping, {split: [titles[next(firsts)] for _ in own] for split, own in files.items()}
 

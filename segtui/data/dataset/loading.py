@@ -5,24 +5,25 @@ from __future__ import annotations
 import itertools
 import os
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from segtui.config.labels import LabelOptions
 from segtui.data.classes import Class
 from segtui.data.dataset.case import Case
 from segtui.data.dataset.checks import find_warnings
-from segtui.data.dataset.copies import find_copies
+from segtui.data.dataset.copies import Copies, find_copies
 from segtui.data.dataset.dataset import Dataset
 from segtui.data.dataset.empty_slices import find_sparse, only_painted
-from segtui.data.dataset.groups import find_groups
+from segtui.data.dataset.groups import Grouping, find_groups
+from segtui.data.dataset.joining import Member, Part, join_mappings, join_members
 from segtui.data.dataset.no_data import no_data_values
 from segtui.data.dataset.numbering import values_are
 from segtui.data.dataset.scaling import choose_intensity
 from segtui.data.dataset.scan import ScannedFile, scan, with_planes_numbered
-from segtui.data.formats.layouts import list_splits
+from segtui.data.dataset.sources import Source, list_sources, place_of
 from segtui.data.formats.reader import Splits
 from segtui.data.labels.class_mapping import ClassMapping, map_classes
 from segtui.data.labels.class_tables import ClassTable, from_option, merged
@@ -30,6 +31,8 @@ from segtui.data.labels.listing import Listing, passing_over_test
 from segtui.data.rasters import raster_stem
 from segtui.data.rasters.familiar import Familiar
 from segtui.errors import InputError
+
+Value = TypeVar("Value")
 
 
 class Report(Protocol):
@@ -41,52 +44,116 @@ class Report(Protocol):
 
 
 def open_dataset(options: LabelOptions, report: Report, *, known: Sequence[Class] = (), strict: bool = True) -> Dataset:
-    """Finds the dataset, decodes all of it, and warns of what looks wrong.
+    """Finds the datasets, decodes all of them as one, and warns of what looks wrong.
 
     Colours and names that the dataset does not number itself take their ids from `known`, a model's classes. Unless
     `strict`, labels that fit no class are a warning and not an error.
     """
     report.phase("list data")
-    dataset = read_dataset(list_splits(options), options, report, known=known, strict=strict)
+    return warned_of(read_sources(list_sources(options), report, known=known, strict=strict), report)
+
+
+def warned_of(dataset: Dataset, report: Report) -> Dataset:
     for key, message in find_warnings(dataset).items():
         report.warn(key, message)
     return dataset
 
 
-def read_dataset(
-    listings: Splits,
-    options: LabelOptions,
+def read_sources(
+    sources: Sequence[Source],
     report: Report,
     *,
     known: Sequence[Class] = (),
+    kept: Sequence[Class] = (),
     strict: bool = True,
     void: bool = True,
 ) -> Dataset:
-    """Decodes the listed files, and warns of nothing. Without `void`, no object's number means unlabelled."""
-    report.phase("check data", sum(len(listing.images) for listing in listings.values()), "files")
+    """Decodes the listed files as one dataset, and warns of nothing.
+
+    The classes in `kept` are among its own, with their ids. Without `void`, no object's number means unlabelled.
+    """
+    report.phase("check data", sum(len(one.images) for source in sources for one in source.listings.values()), "files")
+    parts: list[Part] = []
+    for source in sources:
+        parts.append(part := _read_part(source, report, join_mappings(parts)[0].classes if parts else known, void))
+        if strict and part.mapping.problems:
+            raise next(iter(part.mapping.problems.values()))
+    mappings, (members, replaced) = join_mappings(parts, kept), join_members(parts)
+    members = [replace(one, file=replace(one.file, mapping=mappings[one.part])) for one in members]
+
+    options, listings = sources[0].options, sources[0].listings
+    _, grouping, own_groups = _relate(parts[0].members, options.group_by) if len(parts) > 1 else ([], None, [])
+    copies, grouping, groups = _relate(members, options.group_by, grouping, will_split="val" not in listings)
+    cases = [_case(member, group) for member, group in zip(members, groups, strict=True)]
+    first = [replace(case, group=group) for case, group in zip(cases, own_groups, strict=False)]
+
+    files = _by_split(members, [one.file for one in members])
+    intensity, why = choose_intensity(list(files.values()), listings["train"].channel_names, options)
+    familiar = Familiar.of((file.look for file in files["train"]), intensity)
+    dataset = Dataset(listings, mappings[0], intensity, _by_split(members, cases), copies, familiar, grouping, why)
+    if len(parts) == 1:
+        return dataset
+    later = [source.listings for source in sources[1:]]
+    return replace(dataset, later=later, first=_by_split(parts[0].members, first), replaced=replaced)
+
+
+def _read_part(source: Source, report: Report, known: Sequence[Class], void: bool) -> Part:
+    options, listings = source
     files: dict[str, list[ScannedFile]] = {}
-    for split, listing in listings.items():
+    for split, listing in list(listings.items()):
         with passing_over_test(split, Path(listing.source), listings["train"].passed_over):
             files[split] = scan(listing, lambda: report.step(advance=1))
-    listings = {split: listings[split] for split in files}
+        if split not in files:
+            del listings[split]
     files = with_planes_numbered(files)
     every = [file for own in files.values() for file in own]
     sparse, mapping = find_sparse(every, _map_classes(listings, every, options, known, void), options.empty_slices)
-    if strict and mapping.problems:
-        raise next(iter(mapping.problems.values()))
+    members = [
+        Member(name, split, file, id(file) in sparse)
+        for split, own in files.items()
+        for name, file in zip(_names(listings[split], own), own, strict=True)
+    ]
+    table = _class_table(listings.values(), options)
+    is_named = bool(table and not table.suggestion) or listings["train"].format == "labelme"
+    return Part(place_of(options), members, mapping, is_named)
 
-    names = {split: _names(listings[split], files[split]) for split in files}
-    copies, relatives = find_copies(files, names)
-    grouping, groups = find_groups(files, names, relatives, options.group_by)
-    splits: dict[str, list[Case]] = {split: [] for split in files}
-    for split, cases in splits.items():
-        for file, name, group in zip(files[split], names[split], groups[split], strict=True):
-            counts = [one.counted(mapping) for one in file.contents]
-            case = Case(name, group, file.raster, file.digest, mapping, file.labels, counts, file.item.coco_id)
-            cases.append(only_painted(case, file) if id(file) in sparse else case)
-    intensity, why = choose_intensity(list(files.values()), listings["train"].channel_names, mapping, options)
-    familiar = Familiar.of((file.look for file in files["train"]), intensity)
-    return Dataset(listings, mapping, intensity, splits, copies, familiar, grouping, why)
+
+def _by_split(members: Sequence[Member], values: Iterable[Value]) -> dict[str, list[Value]]:
+    """From a value for each member."""
+    splits: dict[str, list[Value]] = {"train": [], "val": [], "test": []}
+    for member, value in zip(members, values, strict=True):
+        splits[member.split].append(value)
+    return {split: own for split, own in splits.items() if own}
+
+
+def _relate(
+    members: Sequence[Member], group_by: str, grouping: Grouping | None = None, will_split: bool = False
+) -> tuple[list[Copies], Grouping | None, list[str]]:
+    """The copies among them, how their names are grouped, and the group of each."""
+    files = _by_split(members, (one.file for one in members))
+    names = _by_split(members, (one.name + one.suffix for one in members))
+    own_names = [name for own in _by_split(members, (one.name for one in members)).values() for name in own]
+    copies, relatives = find_copies(files, names, will_split)
+    grouping, groups = find_groups(files, names, own_names, relatives, group_by, grouping)
+    left = {split: iter(own) for split, own in groups.items()}
+    return copies, grouping, [next(left[one.split]) for one in members]
+
+
+def _case(member: Member, group: str) -> Case:
+    file, mapping = member.file, member.file.mapping
+    case = Case(
+        member.name + member.suffix,
+        group,
+        file.raster,
+        file.digest,
+        mapping,
+        file.labels,
+        [one.counted(mapping) for one in file.contents],
+        file.item.coco_id,
+        look=file.look,
+        has_objects=mapping.numbers_objects or any(one.objects is not None for one in file.contents),
+    )
+    return only_painted(case, file) if member.is_sparse else case
 
 
 def _map_classes(

@@ -14,7 +14,6 @@ import numpy as np
 from segtui.config.labels import LabelOptions
 from segtui.data.classes import IGNORE
 from segtui.data.dataset.scan import ScannedFile
-from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.rasters.familiar import GREY_CHROMA
 from segtui.data.rasters.hounsfield import PADDING
 from segtui.data.rasters.intensity import Intensity, fit_intensity
@@ -33,7 +32,7 @@ _NAMED = {
 
 
 def choose_intensity(
-    splits: Sequence[Sequence[ScannedFile]], names: Sequence[str], mapping: ClassMapping, options: LabelOptions
+    splits: Sequence[Sequence[ScannedFile]], names: Sequence[str], options: LabelOptions
 ) -> tuple[Intensity, str]:
     """With the reason for it. It is fitted to the first split, which is trained on. `names` are those of the bands."""
     examples = {file.bands: file.raster.path for split in splits for file in split}
@@ -48,19 +47,19 @@ def choose_intensity(
 
     names = names if len(names) == fitted.source_bands else [names[0] if len(names) == 1 else ""] * fitted.source_bands
     given = (options.intensity, f"intensity={options.intensity} is set") if options.intensity != "auto" else None
-    ways, reasons = zip(*(given or _choose(files, band, names[band], mapping) for band in fitted.bands), strict=True)
+    ways, reasons = zip(*(given or _choose(files, band, names[band]) for band in fitted.bands), strict=True)
     limits = [
-        _window(files, band, mapping) if way == "ct" else (0.0, 0.0) if way == "each" else (low, high)
+        _window(files, band) if way == "ct" else (0.0, 0.0) if way == "each" else (low, high)
         for way, band, low, high in zip(ways, fitted.bands, fitted.low, fitted.high, strict=True)
     ]
     each, ct = (tuple(way == one for way in ways) if one in ways else () for one in ("each", "ct"))
     lows, highs = zip(*limits, strict=True)
-    is_sparse = any(_would_clip_a_class(files, band, mapping) for band in compress(fitted.bands, each))
+    is_sparse = any(_would_clip_a_class(files, band) for band in compress(fitted.bands, each))
     chosen = replace(fitted, low=lows, high=highs, each=each, ct=ct, one_in=ONE_IN_SPARSE if is_sparse else ONE_IN)
     return chosen, "; ".join(dict.fromkeys(reasons))
 
 
-def _choose(files: Sequence[ScannedFile], band: int, name: str, mapping: ClassMapping) -> tuple[str, str]:
+def _choose(files: Sequence[ScannedFile], band: int, name: str) -> tuple[str, str]:
     words = re.sub(r"[\W_]+", " ", name.lower())
     named = [way for way, pattern in _NAMED.items() if re.search(rf"\b({pattern})\b", words)]
     way, said = named[0] if len(named) == 1 else None, f'channel_names says "{name}"'  # PET-CT could be either
@@ -80,7 +79,7 @@ def _choose(files: Sequence[ScannedFile], band: int, name: str, mapping: ClassMa
         return "ct", "the values look like Hounsfield units"
     if 2 * sum(map(_is_scan, files)) >= len(files):
         return "each", "the images are scans, and not in Hounsfield units"
-    if _unlike_gain(files, band, mapping):
+    if _unlike_gain(files, band):
         return "each", "the images differ in gain"
     return "dataset", "no sign of scans or of unlike gain"
 
@@ -91,9 +90,9 @@ def _is_scan(file: ScannedFile) -> bool:
     return header.kind not in ("picture", "tiff") or (file.raster.is_stack and not header.is_colour)
 
 
-def _unlike_gain(files: Sequence[ScannedFile], band: int, mapping: ClassMapping) -> bool:
+def _unlike_gain(files: Sequence[ScannedFile], band: int) -> bool:
     """Whether images of the same classes differ in contrast as a microscope's do, and not as scenes or depths do."""
-    kinds = [(file.look.deep, frozenset(_classes(file, mapping))) for file in files]
+    kinds = [(file.look.deep, frozenset(_classes(file))) for file in files]
     labelled = Counter(kind for kind in kinds if kind[1])  # an empty well is dim at any gain
     commonest = max(labelled, key=labelled.__getitem__, default=None)
     looks = [file.look for file, kind in zip(files, kinds, strict=True) if kind == commonest]
@@ -110,9 +109,9 @@ def _unlike_gain(files: Sequence[ScannedFile], band: int, mapping: ClassMapping)
     return bool(is_grey and median.min() > 0 and _spread(span / median) ** 3 < _spread(span))  # both rise in step
 
 
-def _classes(file: ScannedFile, mapping: ClassMapping) -> set[int]:
-    ids = {mapping.ids.get(marking, IGNORE) for contents in file.contents for marking in contents.pixels}
-    return {number for number in ids if mapping.is_object(number)}
+def _classes(file: ScannedFile) -> set[int]:
+    ids = {file.mapping.ids.get(marking, IGNORE) for contents in file.contents for marking in contents.pixels}
+    return {number for number in ids if file.mapping.is_object(number)}
 
 
 def _spread(values: np.ndarray) -> float:
@@ -120,12 +119,13 @@ def _spread(values: np.ndarray) -> float:
     return float(high / low)
 
 
-def _would_clip_a_class(files: Sequence[ScannedFile], band: int, mapping: ClassMapping) -> bool:
+def _would_clip_a_class(files: Sequence[ScannedFile], band: int) -> bool:
     """Whether much of some class is among the brightest pixels of its images, as spots, vessels and PET lesions are."""
     pixels: Counter[int] = Counter()
     clipped: Counter[int] = Counter()
     shares = []
     for file in files:
+        mapping = file.mapping
         if file.tissue is None:  # a picture, whose objects are taken to be bright
             counts = file.contents[0].counted(mapping).pixels
             shares.append(sum(counts[one] for one in counts if mapping.is_object(one)) / math.prod(file.raster.shape))
@@ -139,14 +139,14 @@ def _would_clip_a_class(files: Sequence[ScannedFile], band: int, mapping: ClassM
     return bool(are_small) or any(clipped[number] > pixels[number] / 4 for number in pixels)
 
 
-def _window(files: Sequence[ScannedFile], band: int, mapping: ClassMapping) -> tuple[float, float]:
+def _window(files: Sequence[ScannedFile], band: int) -> tuple[float, float]:
     """Nearly all of the labelled voxels lie in it."""
-    sample = np.hstack([file.tissue.of_band(band, mapping) for file in files if file.tissue and file.look.deep])
+    sample = np.hstack([file.tissue.of_band(band, file.mapping) for file in files if file.tissue and file.look.deep])
     if any(file.look.units_of(band) == "ct" for file in files):
         sample = sample[:, sample[0] > PADDING]
     if not sample.size:
         return 0.0, 1.0
-    labelled = ~np.isin(sample[2], [IGNORE, *(mapping.backgrounds or [0])])
+    labelled = ~np.isin(sample[2], [IGNORE, *(files[0].mapping.backgrounds or [0])])
     values, weights, _ = sample[:, labelled] if labelled.any() else sample
     low, high = _quantiles(values, weights, _WINDOW_SHARES)
     # Tissue of nearly one value must still differ from what is darker and from what is brighter.

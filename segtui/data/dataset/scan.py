@@ -7,13 +7,14 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from segtui.data.dataset.contents import Contents, Tissue, read_contents
 from segtui.data.dataset.duplicates import THUMBNAIL_SIDE, make_thumbnail
 from segtui.data.dataset.sparse import Painting, Profiles
+from segtui.data.labels.class_mapping import ClassMapping
 from segtui.data.labels.listing import LabelledImage, Labels, Listing, check_size, refuse
 from segtui.data.labels.mask_files import ClassesAndObjects, MaskFile
 from segtui.data.masks.coded import grey
@@ -42,6 +43,9 @@ class ScannedFile:
     look: Look  # without a band that is only transparency
     tissue: Tissue | None  # of any image but an ordinary picture
     painting: Painting | None = None  # of a stack
+    mapping: ClassMapping = field(
+        default_factory=lambda: ClassMapping((), {})
+    )  # until its whole dataset has been decoded
 
     @property
     def bands(self) -> int:

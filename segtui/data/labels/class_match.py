@@ -43,10 +43,10 @@ class ClassMatch:
 def match_classes(predicted: Sequence[Class], labelled: Sequence[Class], pairs: Mapping[str, str]) -> ClassMatch:
     """By `pairs`, then by name, and by id only where one side has no name. Unlike names never match."""
     ids = {_find(a, predicted, "predicted").id: _find(b, labelled, "labelled").id for a, b in pairs.items()}
-    by_name = {_key(one.name): one for one in labelled if _is_colour(one.name) or not is_made_up(one.name)}
+    by_name = {name_key(one.name): one for one in labelled if _is_colour(one.name) or not is_made_up(one.name)}
     moved, unchecked, named = [], [], {}
     for one in predicted:
-        if one.id not in ids and (twin := by_name.get(_key(one.name))):
+        if one.id not in ids and (twin := by_name.get(name_key(one.name))):
             ids[one.id] = twin.id
             moved += [f"{one.name} ({one.id} is {twin.id} in the labels)"] * (one.id != twin.id)
     free = {one.id: one for one in labelled if one.id not in ids.values()}
@@ -71,22 +71,32 @@ def match_classes(predicted: Sequence[Class], labelled: Sequence[Class], pairs: 
 
 def join_classes(known: Sequence[Class], more: Sequence[Class]) -> ClassMatch:
     """The known classes keep their ids. Any other is added, with its own id and colour where those are free."""
-    match = match_classes(more, known, {})
+    both_have_object = all(any(one.name == "object" for one in side) for side in (known, more))
+    if not both_have_object and not (_lone_object(known) and _lone_object(more)):
+        known, more = _by_value(known, more), _by_value(more, known)
+    match = match_classes(more, known, {"object": "object"} if both_have_object else {})
     classes, ids = {one.id: one for one in match.classes}, dict(match.ids)
     taken = {*classes, *(one.id for one in match.foreign)}
     free = (number for number in itertools.count(1) if number not in taken)
     for one in match.foreign:
         ids[one.id] = number = next(free) if one.id in classes else one.id
         is_used = one.colour in [other.colour for other in classes.values()]
-        classes[number] = replace(one, id=number, colour=default_colour(number) if is_used else one.colour)
+        name = f"class {number}" if is_numbered(one.name) else one.name
+        classes[number] = replace(one, id=number, name=name, colour=default_colour(number) if is_used else one.colour)
     return ClassMatch(tuple(classes[number] for number in sorted(classes)), ids, (), match.notes)
+
+
+def _by_value(classes: Sequence[Class], others: Sequence[Class]) -> list[Class]:
+    """The "object" of masks with two values is the class of its value, where the other side has only values too."""
+    numbered = {one.id: one.name for one in others if is_numbered(one.name)}
+    return [replace(one, name=numbered.get(one.id, one.name)) if one.name == "object" else one for one in classes]
 
 
 def listed(classes: Iterable[Class]) -> str:
     return some_names([one.name if is_numbered(one.name) else f"{one.name} ({one.id})" for one in classes], MOST_NAMED)
 
 
-def _key(name: str) -> str:
+def name_key(name: str) -> str:
     return "background" if is_background(name) else re.sub(r"[\s_-]+", " ", fold_name(name))
 
 
@@ -114,7 +124,7 @@ def _may_be_one(predicted: str, labelled: str, binary: bool) -> bool:
 
 def _find(name: str, classes: Sequence[Class], side: str) -> Class:
     for one in classes:
-        if _key(name) == _key(one.name) or name == str(one.id):
+        if name_key(name) == name_key(one.name) or name == str(one.id):
             return one
     near = did_you_mean(name, [one.name for one in classes])
     raise InputError(f'class_map has "{name}", which is no {side} class.', near or f"They are {listed(classes)}.")

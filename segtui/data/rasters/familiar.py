@@ -73,6 +73,13 @@ class Extremes:
     chroma: Range | None
     units: Sequence[Sequence[Units]] = ()  # all that each of the model's bands looked like
 
+    def joined(self, other: Extremes) -> Extremes:
+        medians, tops = (*self.median, *other.median), (*self.top, *other.top)
+        chromas = (*(self.chroma or ()), *(other.chroma or ()))
+        units = [sorted({*ours, *theirs}) for ours, theirs in zip(self.units or other.units, other.units, strict=True)]
+        chroma = (min(chromas), max(chromas)) if chromas else None
+        return Extremes((min(medians), max(medians)), (min(tops), max(tops)), chroma, units)
+
 
 @dataclass(frozen=True)
 class Familiar:
@@ -84,6 +91,12 @@ class Familiar:
         for look in looks:
             by_depth.setdefault(_depth(look.deep), []).append(look)
         return cls({depth: _extremes(own, intensity) for depth, own in by_depth.items()})
+
+    def joined(self, other: Familiar) -> Familiar:
+        """Of the images of both."""
+        shared = self.extremes.keys() & other.extremes.keys()
+        both = {depth: self.extremes[depth].joined(other.extremes[depth]) for depth in shared}
+        return Familiar({**self.extremes, **other.extremes, **both})
 
     def to_json(self) -> dict[str, Any]:
         return {depth: asdict(own) for depth, own in self.extremes.items()}

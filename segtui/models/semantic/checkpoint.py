@@ -74,6 +74,7 @@ def save_checkpoint(model: SemanticModel, folder: Path, facts: Mapping[str, Any]
         **model.objective.to_json(),
         "architecture": model.network.architecture,
         "trained_on": sorted(model.trained_on),
+        "held_out": sorted(model.held_out),
     }
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n", encoding="utf-8")
 
@@ -101,4 +102,5 @@ def load_checkpoint(folder: Path, device: torch.device | str = "cpu") -> Semanti
     except Exception as error:  # JSON fields, safetensors and shapes each raise their own
         raise InputError(f"The checkpoint {folder} is damaged: {first_line(error)}", advice) from None
     network.to(device, memory_format=network.layout).eval()
-    return SemanticModel(preprocessing, network, objective, frozenset(stored.get("trained_on", ())))
+    trained_on, held_out = (frozenset(stored.get(key, ())) for key in ("trained_on", "held_out"))
+    return SemanticModel(preprocessing, network, objective, trained_on, held_out)

@@ -15,7 +15,8 @@ class SemanticModel:
     preprocessing: Preprocessing
     network: torch.nn.Module  # [B, channels, ...] in 0..1, of any size, to [B, len(objective.outputs), ...]
     objective: Objective
-    trained_on: frozenset[str] = frozenset()  # the digests of its training images
+    trained_on: frozenset[str] = frozenset()  # the digests of its training images, in all rounds
+    held_out: frozenset[str] = frozenset()  # those of the cases that later rounds are to be scored on
 
     @property
     def device(self) -> torch.device:

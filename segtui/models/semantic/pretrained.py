@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from transformers import (
@@ -22,9 +22,10 @@ from segtui.errors import InputError, UnavailableError, did_you_mean, first_line
 from segtui.models.hub import load_pretrained, quiet_transformers
 from segtui.models.kinds import QUERY_MODELS
 from segtui.models.sam2.image import load_sam2, sam2_config
-from segtui.models.semantic.checkpoint import DESCRIPTION
+from segtui.models.semantic.checkpoint import DESCRIPTION, load_checkpoint
 from segtui.models.semantic.encoders import ENCODERS, PhotoLayer
 from segtui.models.semantic.loading import fixed_size, is_bgr, is_semantic, load_processor, normalisation
+from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, Network, SmpNetwork, TransformersNetwork
 
 USUAL_ENCODER, UNET_3D = "facebook/dinov2-small", "unet3d"
@@ -40,12 +41,13 @@ _SMP_NAME = re.compile(r"(?:smp:)?([\w+]+): ?(?:tu-|timm[-/])?([\w.-]+)")
 
 @dataclass(frozen=True)
 class BaseModel:
-    """A model that has been found, and not yet loaded."""
+    """A model that has been found. A published one is not yet loaded."""
 
     name: str
     kind: Literal["head", "smp", "transformers", "volume"]
     pretrained: bool
     config: Any = None
+    trained: SemanticModel | None = None  # for a checkpoint of `train`
 
     @classmethod
     def find(cls, name: str, pretrained: bool) -> BaseModel:
@@ -55,9 +57,9 @@ class BaseModel:
             _smp_parts(name)
             return cls(name, "smp", pretrained)
         if (Path(name) / DESCRIPTION).exists():
-            raise InputError(
-                f"{name} is a checkpoint of `train`, which always starts from a published model.", _CHOICES
-            )
+            trained = load_checkpoint(Path(name))
+            architecture = cast("Network", trained.network).architecture
+            return cls(name, architecture["kind"], True, trained=trained)
         if name == USUAL_ENCODER and not pretrained:  # so that random weights need no network
             return cls(name, "head", False, Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
         if name.startswith("facebook/sam2"):
@@ -80,7 +82,9 @@ class BaseModel:
     @property
     def fixed_side(self) -> int | None:
         """The one size of input that it takes, if it is bound to one."""
-        size = fixed_size(self.config) if self.kind == "transformers" else None
+        if self.kind != "transformers":
+            return None
+        size = cast("TransformersNetwork", self.trained.network).size if self.trained else fixed_size(self.config)
         return size[0] if size else None
 
     def load(

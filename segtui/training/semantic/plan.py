@@ -66,6 +66,7 @@ class Wishes:
     crop: int | None = None
     batch_size: int | None = None
     lr: float | None = None
+    stride: int | None = None  # only a trained head has a say in this
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,7 @@ def plan_flat(
     recipe, frozen = _RECIPES[device], kind == "head"
     cells, are_long = recipe.cells(seconds), length is not None and length > LARGE_OBJECT
     strides = sorted({8, *recipe.strides}) if are_long else recipe.strides  # those leave less to the pixels
-    stride = next((each for each in strides if area / each**2 <= cells), strides[-1])
+    stride = wishes.stride or next((each for each in strides if area / each**2 <= cells), strides[-1])
     unit = stride if frozen else 32
     usual, batch_size = (recipe.head_crop, recipe.head_batch) if frozen else (recipe.whole_crop, recipe.whole_batch)
     if length is not None:

@@ -21,6 +21,8 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     results |= {"groups": len(dataset.groups)} | ({"grouped_by": dataset.grouping.pattern} if dataset.grouping else {})
     results["ignored_pixels"] = sum(sample.shape[0] * sample.shape[1] for sample in samples) - labelled
     results["trainable"] = not dataset.mapping.problems and why_untrainable(dataset) is None
+    if dataset.later:
+        results |= {"datasets": 1 + len(dataset.later), "labels_replaced": dataset.replaced}
     results["classes"] = _classes(dataset, samples)
     if len(dataset.splits) > 1:
         results["splits"] = [{"split": name, **_counts(split)} for name, split in dataset.splits.items()]

@@ -14,10 +14,9 @@ from segtui.config.describe import as_typed
 from segtui.config.labels import LabelOptions
 from segtui.data.classes import Class
 from segtui.data.dataset import Dataset, class_pixels, open_dataset, slices_of
-from segtui.data.dataset.checks import find_warnings
-from segtui.data.dataset.loading import read_dataset
+from segtui.data.dataset.loading import read_sources, warned_of
+from segtui.data.dataset.sources import SOURCES_FILE, list_sources
 from segtui.data.formats import patterns
-from segtui.data.formats.layouts import list_splits
 from segtui.errors import InputError
 from segtui.inference.predictor import preprocessing_of
 from segtui.inference.weights import description_of
@@ -45,6 +44,8 @@ def _open(options: EvaluateOptions, report: Reporter) -> tuple[EvaluateOptions, 
     except (KeyError, TypeError):  # another kind of model, or a damaged checkpoint, which loading it will report
         return options, open_dataset(options, report)
     run = (read_json(Path(model).parent.parent / "spec.json") or {}).get("options", {})
+    if own := _own_reading(options, Path(model)):
+        run, stored = own, stored | {"labels": {name: own.get(name) for name in stored.get("labels") or {}}}
     options = _with_layout(options, run)
     ours, theirs = _places(dict(options)), _places(run).values()
     inside = [any(map(path.is_relative_to, theirs)) for path in ours.values()]
@@ -56,7 +57,7 @@ def _open(options: EvaluateOptions, report: Reporter) -> tuple[EvaluateOptions, 
     inherited = options.model_copy(update=taken | {name: Path(taken[name]) for name in _FOLDERS if name in taken})
     same_masks = all(inside) and all(ours[name] in theirs for name in ("masks", "val_masks") if name in ours)
     with contextlib.nullcontext() if same_masks else contextlib.suppress(InputError):
-        dataset = read_dataset(list_splits(inherited), inherited, report, known=known)
+        dataset = read_sources(list_sources(inherited), report, known=known)
         samples = slices_of(dataset.cases)
         present = class_pixels(samples).keys()
         if same_masks:  # unless they have since been replaced by another kind
@@ -66,10 +67,17 @@ def _open(options: EvaluateOptions, report: Reporter) -> tuple[EvaluateOptions, 
             is_same = present == {one.id for one in known} and (all(inside) or is_copy)
         if is_same:
             report.results(as_trained=" ".join(f"{name}={as_typed(value)}" for name, value in taken.items()))
-            for key, message in find_warnings(dataset).items():
-                report.warn(key, message)
-            return inherited, dataset
+            return inherited, warned_of(dataset, report)
     return options, open_dataset(options, report, known=known)
+
+
+def _own_reading(options: EvaluateOptions, checkpoint: Path) -> dict[str, Any] | None:
+    """Of the datasets that the model's rounds read, the options of the one that holds this data, or else the first."""
+    readings = (read_json(checkpoint.parent / SOURCES_FILE) or {}).get("datasets", [])
+    ours = _places(dict(options)).values()
+    holding = [one for one in readings if any(a.is_relative_to(b) for a in ours for b in _places(one).values())]
+    exact = [one for one in holding if one.get("data") == str(options.data)]
+    return next(iter(exact or holding or readings), None)
 
 
 def _places(options: dict[str, Any]) -> dict[str, Path]:

@@ -1,8 +1,9 @@
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from segtui.config.labels import LabelOptions
 from segtui.config.options import Bytes, MissingOption, ModelName, Seconds
@@ -47,6 +48,13 @@ class FinetuneOptions(LabelOptions):
         False, description="Decode every sample once into shared memory, so each keeps one point. For small datasets."
     )
     check_memory: bool = Field(False, description="Show RAM by stage, and fail if loader workers copy the dataset.")
+
+    @field_validator("more_data")
+    @classmethod
+    def _one_dataset(cls, more: list[Path]) -> list[Path]:
+        if more:
+            raise ValueError("finetune reads one dataset: leave more_data out, or use `segtui train`")
+        return more
 
     @model_validator(mode="after")
     def _names_its_data(self) -> Self:

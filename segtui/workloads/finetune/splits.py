@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from segtui.data.cells import write_cells
 from segtui.data.dataset import Case, Dataset, hold_out, slices_of
 from segtui.data.dataset.checks import find_warnings
-from segtui.data.dataset.loading import read_dataset
+from segtui.data.dataset.loading import read_sources
+from segtui.data.dataset.sources import Source
 from segtui.data.formats.layouts import list_splits
 from segtui.data.labels.listing import Listing
 from segtui.data.labels.mask_files import MaskFile
@@ -95,7 +96,7 @@ def _read(listings: dict[str, Listing], options: FinetuneOptions, report: Report
         ]
     if not explained:
         options = options.model_copy(update={"mask_values": "objects"})
-    dataset = read_dataset(listings, options, report, strict=False, void=options.void and not on_white)
+    dataset = read_sources([Source(options, listings)], report, strict=False, void=options.void and not on_white)
     if options.background == "auto" and not explained:
         _check_background(dataset, report)
     if problems := [problem for key, problem in dataset.mapping.problems.items() if key not in _CLASS_PROBLEMS]:

@@ -1,15 +1,32 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, ClassVar, Literal
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from segtui.config.labels import LabelOptions
+from segtui.config.models import resolve_model
 from segtui.config.options import Bytes, ModelName, Seconds
+from segtui.errors import InputError
 
 USUAL_TIME_S = 300
 AUTO = "auto"
+
+
+def _start(name: str) -> str:
+    """A run becomes its checkpoint at the launch, so that a resume finds it whatever has been trained since."""
+    if name in (AUTO, "unet3d") or (":" in name and not name.startswith("/")):
+        return name
+    try:
+        return resolve_model(name)
+    except InputError as error:
+        if error.message.startswith("There is no run"):
+            raise ValueError(
+                f'"{name}" is neither a run nor a whole name of a model. `segtui list` shows the runs. Models have '
+                'names such as "facebook/dinov2-small", "unet:resnet18" or unet3d'
+            ) from None
+        raise ValueError(str(error)) from None
 
 
 class TrainOptions(LabelOptions):
@@ -20,12 +37,13 @@ class TrainOptions(LabelOptions):
         "auto",
         description="Learn a class for each pixel, or objects too. auto is objects if the labels tell them apart.",
     )
-    model: ModelName = Field(
+    model: Annotated[ModelName, AfterValidator(_start)] = Field(
         AUTO,
         min_length=1,
         description="A frozen encoder (DINOv2 or SAM2), a pair such as unet:resnet18, a transformers model, or unet3d. "
-        "auto is facebook/dinov2-small, or unet3d for volumes of thin slices.",
+        "auto is facebook/dinov2-small, or unet3d for volumes of thin slices. Or a run or checkpoint to go on from.",
     )
+    earlier_data: bool = Field(True, description="When going on from a run, learn from its datasets too.")
     train_time: Seconds = Field(USUAL_TIME_S, ge=1, description="The time for encoding, training and scoring.")
     epochs: int | None = Field(None, ge=1, le=100_000, description="Train this many epochs instead, however long.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the crops and the new weights.")
@@ -56,8 +74,12 @@ class TrainOptions(LabelOptions):
         if self.weights == "random":
             yield "random-weights", "The encoder's weights are random, so scores are far below what it can reach."
 
-    def checkpoint_facts(self, model: str) -> dict[str, Any]:
+    def checkpoint_facts(self, model: str, before: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """`before` are the facts of the training that this one goes on from, whose path is not to be stored."""
         labels = self.model_dump(
             mode="json", include={"classes", "ignore", "bands", "mask_values", "group_by", "empty_slices"}
         )
-        return {"training": {"model": model, "weights": self.weights, "seed": self.seed}, "labels": labels}
+        start: dict[str, Any] = {"model": model, "weights": self.weights}
+        if before is not None:
+            start = {name: before.get(name) for name in start} | {"round": before.get("round", 1) + 1}
+        return {"training": start | {"seed": self.seed}, "labels": labels}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import cast
@@ -21,6 +22,7 @@ from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, Network, TransformersNetwork, VolumeNetwork
 from segtui.models.semantic.objective import ClassObjective, Objective
 from segtui.models.semantic.objects.objective import ObjectObjective
+from segtui.models.semantic.outputs import network_for
 from segtui.models.semantic.pretrained import UNET_3D, USUAL_ENCODER, BaseModel
 from segtui.record.storage.files import read_json, write_json
 from segtui.training.cache import open_cache
@@ -32,6 +34,7 @@ from segtui.training.semantic.volume_plan import choose_grid, plan_volumes
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
 from segtui.workloads.train.budget import Budget
+from segtui.workloads.train.earlier import Earlier
 from segtui.workloads.train.options import AUTO, USUAL_TIME_S
 from segtui.workloads.train.selection import Selection
 from segtui.workloads.train.splits import Splits
@@ -88,8 +91,14 @@ def plan_grid(
     budget: Budget,
     device: torch.device,
     ranks: Ranks,
+    earlier: Earlier | None = None,
 ) -> Grid | None:
     """None unless the cases are volumes."""
+    if earlier:
+        if objects and earlier.preprocessing.neighbours is not None:
+            message = "The labels number objects in 3D, but the model sees one slice at a time."
+            raise InputError(message, "Leave model out, or set task=classes.")
+        return earlier.preprocessing.grid
     train, val = splits.cases
     if (odd := not_a_volume([*train, *val])) is None:
         if objects and model not in (AUTO, UNET_3D):
@@ -125,14 +134,40 @@ def choose_plan(
     ranks: Ranks,
 ) -> Plan:
     seconds, wishes = _work_s(budget, device.type, ranks), replace(wishes, crop=wishes.crop or base.fixed_side)
+    if base.trained:
+        wishes = _wishes_of(base.trained, splits, wishes)
     if grid:
         plan = plan_volumes(splits.train, len(splits.val), grid, base.kind, device.type, seconds, wishes)
     else:
         flat = cast("list[Slice]", splits.train)
         plan = make_plan(flat, len(splits.val), base.kind, device.type, seconds, wishes, objects)
+    if base.trained:
+        plan = _fitted_to(base.trained, plan)
     if device.type == "cuda" and not wishes.batch_size:
         plan = plan.within(STEP_GPU_SHARE * gpu_bytes, outputs)
     return ranks.gather(replace(plan, tile=plan.crop) if base.fixed_side else plan, Plan)[0]
+
+
+def _wishes_of(trained: SemanticModel, splits: Splits, wishes: Wishes) -> Wishes:
+    """So that crops and batches are chosen for the images as the trained model sees them."""
+    kept, architecture = trained.preprocessing, cast("Network", trained.network).architecture
+    usual = statistics.median(math.sqrt(math.prod(one.shape)) for one in splits.train)
+    return replace(wishes, scale=kept.side / usual if kept.side else kept.scale, stride=architecture.get("stride"))
+
+
+def _fitted_to(trained: SemanticModel, plan: Plan) -> Plan:
+    kept, architecture = trained.preprocessing, cast("Network", trained.network).architecture
+    return replace(
+        plan,
+        scale=kept.scale,
+        side=kept.side,
+        tile=kept.tile,
+        grid=kept.grid,
+        crop=max(kept.grid.window) if kept.grid and kept.grid.window else min(plan.crop, kept.tile),
+        widths=tuple(architecture.get("widths", plan.widths)),
+        strides=tuple(map(tuple, architecture.get("strides", ()))),
+        context=architecture.get("context", False),
+    )
 
 
 def _work_s(budget: Budget, device: str, ranks: Ranks) -> float:
@@ -153,8 +188,10 @@ def build_model(
     torch.manual_seed(seed)
     preprocessing, bands = plan.preprocessing(dataset), dataset.intensity.channels
     channels = preprocessing.channels
-    if plan.patch:
-        network: Network = VolumeNetwork(channels, len(objective.outputs), plan.widths, plan.strides)
+    if base.trained:
+        network = network_for(base.trained, objective)
+    elif plan.patch:
+        network = VolumeNetwork(channels, len(objective.outputs), plan.widths, plan.strides)
     else:
         neighbours = preprocessing.neighbours or 0
         network = base.load(channels, objective.outputs, plan.stride, plan.widths, neighbours, plan.context)

@@ -6,11 +6,12 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from segtui.data.dataset import open_dataset
 from segtui.training.semantic.plan import Wishes, choose_flips
 from segtui.worker.job import Job
 from segtui.workloads.train.budget import Budget
+from segtui.workloads.train.earlier import Earlier
 from segtui.workloads.train.options import TrainOptions
+from segtui.workloads.train.reading import read_data
 from segtui.workloads.train.splits import split
 
 
@@ -25,7 +26,10 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
         report.warn(*warning)
 
     # Read, before torch is imported, so that what is wrong with the data is named at once.
-    splits = split(open_dataset(options, report), options.val_fraction, seed, report)
+    if earlier := Earlier.at(options.model):
+        earlier.check_options(options)
+    dataset, options = read_data(options, earlier, job)
+    splits = split(dataset, options.val_fraction, seed, report, earlier)
     objects = splits.objects(options.task)
     report.phase("import torch")
     from segtui.training.checkpoints import finished_results
@@ -35,12 +39,15 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
 
     if finished := finished_results(folder):
         return {} if job.shard else finished
-    device, dataset = job.device, splits.dataset
+    device = job.device
     report.phase("load model")
     with join_ranks(job) as ranks:
         # Plan. A resume keeps what the first attempt chose, whatever its own device or speed.
-        plan, earlier = planning.read_plan(folder, ranks)
-        grid = plan.grid if plan else planning.plan_grid(splits, objects, options.model, wishes, budget, device, ranks)
+        plan, resumed = planning.read_plan(folder, ranks)
+        if plan:
+            grid = plan.grid
+        else:
+            grid = planning.plan_grid(splits, objects, options.model, wishes, budget, device, ranks, earlier)
         splits, objective = splits.on(grid, report), planning.choose_objective(dataset, objects, grid)
         precision = planning.set_up_device(device, options.precision, budget, grid)
         base = planning.find_base(options.model, grid, options.weights == "pretrained")
@@ -54,9 +61,9 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
         # Preprocess. In a timed sweep, features that one run left would give the later ones more time to train.
         began = time.monotonic()
         cache = planning.open_tile_cache(model, plan.stride, options.cache_ram, options.cache_disk, job)
-        cache.adopts = bool(budget.epochs or earlier or not job.spec.parent)
+        cache.adopts = bool(budget.epochs or resumed or not job.spec.parent)
         store = tiles.TileStore(model, plan, cache, seed, rereads=bool(budget.epochs) and base.kind != "head")
-        chosen, held_out, digests = selection.select_and_encode(store, splits, budget, began, earlier, ranks, report)
+        chosen, held_out, digests = selection.select_and_encode(store, splits, budget, began, resumed, ranks, report)
         if ranks.leads:
             planning.record_plan(folder, plan, chosen, {"model": base.name, "flips": flips}, report)
             report.results(
@@ -68,9 +75,12 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
             )
 
         # Learn, score the held-out images now and then, and save the best weights and the last.
-        model, per_epoch = replace(model, trained_on=digests), plan.steps_per_epoch(chosen.pixels, ranks.count)
+        trained_on = digests | (earlier.trained_on if earlier else frozenset())
+        model = replace(model, trained_on=trained_on, held_out=frozenset(one.case.digest for one in splits.val))
+        facts = options.checkpoint_facts(base.name, earlier.training if earlier else None)
+        per_epoch = plan.steps_per_epoch(chosen.pixels, ranks.count)
         sampler = (crops.PatchSampler if plan.patch else crops.CropSampler)(store, flips)
         learner = steps.SemanticSteps(model, sampler, ranks, per_epoch, plan.lr, precision, seed)
-        training = task.TrainTask(learner, held_out, options.overlays, options.checkpoint_facts(base.name), job)
+        training = task.TrainTask(learner, held_out, options.overlays, facts, job)
         schedule = budget.schedule(per_epoch, chosen.encode_s, chosen.scoring_s, report, fits=objects is not None)
         return training.run(schedule, splits.digest(objects is not None), options.checkpoint_every, ranks)

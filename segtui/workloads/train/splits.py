@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 
-from segtui.data.dataset import Case, Dataset, Sample, Slice, class_pixels, hold_out
+from segtui.data.dataset import Case, Dataset, Sample, Slice, class_pixels
 from segtui.data.dataset.checks import all_alike, why_untrainable
 from segtui.data.dataset.volumes import not_a_volume, samples_of
 from segtui.data.volume import Grid, Volume
@@ -13,6 +13,8 @@ from segtui.errors import InputError
 from segtui.training.semantic.object_survey import ObjectSurvey, check_numbers_hold_through
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
+from segtui.workloads.train.earlier import Earlier
+from segtui.workloads.train.held_out import divide
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class Splits:
     def objects(self, task: str) -> ObjectSurvey | None:
         """None if only classes are to be learnt."""
         train, val = self.cases
+        examples = {case.has_objects: case.labels[0].path for case in reversed([*train, *val])}
+        if task != "classes" and self.dataset.later and len(examples) > 1:
+            raise InputError(
+                f"Some labels tell objects apart, as in {examples[True]}, and some don't, as in {examples[False]}.",
+                "Set task=classes to learn only the classes. If each value of the masks is one object, set "
+                "mask_values=objects.",
+            )
         survey = None if task == "classes" else ObjectSurvey.of(train, self.dataset.classes)
         if survey and val and val[0].slices[0].read_instances() is None:
             survey = None
@@ -81,11 +90,13 @@ class Splits:
         return hashlib.sha256(repr((listed, classes, self.dataset.intensity, *outlines)).encode()).hexdigest()
 
 
-def split(dataset: Dataset, val_fraction: float, seed: int, report: Reporter) -> Splits:
-    # One image is enough for whoever asks for no score.
-    if (fault := why_untrainable(dataset)) and (val_fraction or all_alike(dataset.train)):
+def split(dataset: Dataset, val_fraction: float, seed: int, report: Reporter, earlier: Earlier | None = None) -> Splits:
+    # One image is enough for whoever asks for no score, or adds to a model.
+    if (fault := why_untrainable(dataset)) and ((val_fraction and not earlier) or all_alike(dataset.train)):
         raise fault
-    parts = (dataset.train, dataset.val) if dataset.val else hold_out(dataset.train, val_fraction, seed)
+    if fault:
+        report.warn("untrainable", "")
+    parts = divide(dataset, val_fraction, seed, earlier, report)
     train, val = (samples_of(part, None) for part in parts)
     learnt, scored = _class_names(dataset, train), _class_names(dataset, val)
     if all_alike(list({one.case for one in train})):
@@ -93,7 +104,7 @@ def split(dataset: Dataset, val_fraction: float, seed: int, report: Reporter) ->
             f"Once {len(val)} of the images are held out, the others have fewer than two classes to tell apart.",
             "Label more images, try another seed, or set val_fraction=0 and do without a score.",
         )
-    if val and not dataset.val:  # the dataset's own splits were checked as it was opened
+    if len(parts[1]) > len(dataset.val):  # the dataset's own splits were checked as it was opened
         if missing := [name for name in scored if name not in learnt]:
             message = f"Classes that only the held-out images have, so they can't be learnt: {some_names(missing)}."
             report.warn("unlearnt-classes", f"{message} Label more of them, or try another seed.")

@@ -9,6 +9,7 @@ import tifffile
 import torch
 from PIL import Image
 
+from segtui.errors import InputError
 from segtui.inference.tiling import predict
 from segtui.metrics.confusion import Confusion
 from segtui.models.semantic.encoders import FrozenEncoder
@@ -81,14 +82,18 @@ def test_other_models_train_and_open_again(train, write_shapes, tmp_path, kind):
     [
         ("unett:resnet18", 'Did you mean "unet"'),
         ("unet:resnet19", "timm has no encoder"),
-        ("unet", "unet:resnet18"),
-        ("dinov2-small", "facebook/dinov2-small"),
         ("pan:test-resnet", "cannot take an image of 64x64 px"),
     ],
 )
 def test_a_mistyped_model_is_named(train, model, said):
     state = train(model=model, weights="random")
     assert state.exit_code == 2 and said in f"{state.cause.message} {state.cause.advice}"
+
+
+@pytest.mark.parametrize("model", ["unet", "dinov2-small"])
+def test_a_name_that_is_neither_a_run_nor_a_model_is_refused_at_the_launch(train, model):
+    with pytest.raises(InputError, match=r"neither a run nor.*facebook/dinov2-small.*unet:resnet18"):
+        train(model=model)
 
 
 def test_large_images_are_tiled_and_small_ones_padded(train, write_shapes):
