@@ -24,6 +24,7 @@ COMMANDS = {
     "check-data": "shortcuts:check_data",
     "train": "shortcuts:train",
     "predict": "shortcuts:predict",
+    "label": "label:label",
     "evaluate": "shortcuts:evaluate",
     "run": "launch:run",
     "probe": "probe:probe",

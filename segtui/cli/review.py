@@ -19,14 +19,14 @@ def require_review(run: RunFolder) -> None:
     from segtui.review.files import review_stamp
 
     if not review_stamp(run.artifacts):
-        advice = "`evaluate`, `train`, `finetune`, and `track` with truth, keep them once they have scored."
+        advice = "`predict`, `evaluate`, `train`, `finetune`, and `track` with truth, keep them as they end."
         raise InputError(f"{run.id} has no scored images to review.", advice)
 
 
 @click.command()
 @click.argument("run", type=RUN, default="last")
 def review(run: RunFolder) -> None:
-    """Look at where a run's masks are wrong, worst image first."""
+    """Look at where a run's masks are wrong or unsure, worst image first."""
     require_review(run)
     open_dashboard(run, page="review")
 

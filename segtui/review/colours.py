@@ -23,14 +23,18 @@ _SPARE_COLOUR = 21  # for a class 0 that is no background, as the default for 0 
 
 
 def class_colour(review: Review, class_id: int) -> Colour:
+    return visible_colour(class_id, review.classes[class_id].colour if class_id in review.classes else (0, 0, 0))
+
+
+def visible_colour(class_id: int, colour: Colour) -> Colour:
     """A class keeps the dataset's hue, made bright enough to see. Grey would vanish on the grey photo beneath it."""
-    known = review.classes.get(class_id)
-    if known is None or max(known.colour) - min(known.colour) < 16:
+    if max(colour) - min(colour) < 16:
         return default_colour(class_id or _SPARE_COLOUR)
-    red, green, blue = (round(part * max(_LEAST_BRIGHT / max(known.colour), 1)) for part in known.colour)
+    red, green, blue = (round(part * max(_LEAST_BRIGHT / max(colour), 1)) for part in colour)
     return red, green, blue
 
 
 def has_class_colours(review: Review, entry: ScoredImage, class_id: int | None = None) -> bool:
     """Whether a colour stands for a class. Where all the objects in view are of one, it tells them apart instead."""
-    return not entry.shows_objects or (len(review.counted_classes) > 1 and class_id is None)
+    several = len(review.counted_classes) > 1 if review.has_truth else len(review.labels) > 2
+    return not entry.shows_objects or (several and class_id is None)

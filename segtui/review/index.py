@@ -84,6 +84,21 @@ class Volume(msgspec.Struct, omit_defaults=True):
         if self.towards and not is_orientation(self.towards):
             raise ValueError(f"{self.towards} is no orientation")
 
+    @classmethod
+    def of(cls, raster: Raster, table: Span = (0, 0), runs: int = 0) -> Volume:
+        geometry = raster.geometry
+        axes = [(axis.name, axis.length) for axis in geometry.slice_axes if axis.length > 1]
+        is_whole = math.prod(length for _, length in axes) == raster.slices
+        volume = cls(axes if is_whole else [("Z", raster.slices)], table, runs)
+        if geometry.spacing:
+            spacing = geometry.slice_spacing or min(geometry.spacing), *geometry.spacing
+            if all(0 < length < math.inf for length in spacing):
+                volume.spacing = spacing
+                volume.unit = (geometry.unit or "") if geometry.slice_spacing else ""
+        if is_orientation(towards := (geometry.orientation or "")[::-1]):
+            volume.towards = towards
+        return volume
+
     @property
     def slices(self) -> int:
         return math.prod(length for _, length in self.axes)
@@ -163,6 +178,9 @@ class Review(msgspec.Struct, eq=False, dict=True):
     intensity: dict[str, Any] | None
     images: list[ScoredImage]  # `read_review` puts the worst first
     parts: int = 1  # a field of format 1, which has always been 1
+    # Without truth, both maps hold the prediction, and an image scores the model's confidence.
+    has_truth: bool = True
+    to_label: list[str] = []  # the names of the images that would teach most, in that order
 
     folder = Path()  # set by `read_review` and not stored, since a run may be moved
 
@@ -187,7 +205,7 @@ class Review(msgspec.Struct, eq=False, dict=True):
         return self.classes[class_id].name if class_id in self.classes else f"{self.noun} {class_id}"
 
     def score_name_of(self, entry: ScoredImage) -> str:
-        return entry.class_score_name if entry.volume or entry.tally else self.score_name
+        return entry.class_score_name if self.has_truth and (entry.volume or entry.tally) else self.score_name
 
     def worst_classes(self, entry: ScoredImage) -> list[tuple[int, float]]:
         """Without the background, unless it is a class of objects."""
@@ -199,7 +217,7 @@ class Review(msgspec.Struct, eq=False, dict=True):
         if class_id is None:
             return [(entry, entry.score) for entry in self.images]
         having = [(entry, score) for entry in self.images for of, score in entry.class_scores if of == class_id]
-        return sorted(having, key=lambda pair: pair[1])
+        return sorted(having, key=lambda pair: pair[1]) if self.has_truth else [(one, one.score) for one, _ in having]
 
 
 def worst_first(entry: ScoredImage) -> tuple[bool, float]:

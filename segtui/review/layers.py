@@ -16,8 +16,9 @@ from segtui.review.object_errors import ObjectErrors
 from segtui.review.object_layers import draw_objects, draw_outcomes
 from segtui.review.photo import Size, Window
 
-Layer = Literal["photo", "truth", "prediction", "errors"]
+Layer = Literal["photo", "truth", "prediction", "errors", "labels", "both"]  # the last two are drawn for labelling
 LAYERS: tuple[Layer, ...] = ("photo", "truth", "prediction", "errors")
+WITHOUT_TRUTH: tuple[Layer, ...] = ("photo", "prediction")
 
 OUTLINED_FROM = 200  # in a narrower picture, outlines would be all that there is of a mask
 SIDE_COLOUR = (150, 235, 190)
@@ -87,16 +88,21 @@ def crosshair(picture: Image.Image, window: Window, pixel: tuple[int, int], is_f
         ImageDraw.Draw(picture, "RGBA").line(line, colour, 1 + is_fine)
 
 
-def _sample(errors: Errors, window: Window, size: Size) -> tuple[np.ndarray, np.ndarray, int]:
-    """Several labels each way for a pixel of a reduced picture, so that thin things are not skipped."""
-    top, left, height, width = window
-    reduced = width / size[0] if errors.plane is None else max(width / size[0], height / size[1])
-    finer = max(min(math.ceil(reduced), math.isqrt(_MOST_SAMPLES // (size[0] * size[1]))), 1)
+def sampled_places(window: Window, size: Size, shape: tuple[int, int], finer: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns of the image under the pixels of a picture, with `finer` of them to each."""
     rows, columns = (
         np.minimum(start + (np.arange(count * finer) + 0.5) * extent / (count * finer), end - 1).astype(np.int64)
-        for start, extent, count, end in zip((top, left), (height, width), size[::-1], errors.shape, strict=True)
+        for start, extent, count, end in zip(window[:2], window[2:], size[::-1], shape, strict=True)
     )
-    return *errors.maps.sample(rows, columns), finer
+    return rows, columns
+
+
+def _sample(errors: Errors, window: Window, size: Size) -> tuple[np.ndarray, np.ndarray, int]:
+    """Several labels each way for a pixel of a reduced picture, so that thin things are not skipped."""
+    height, width = window[2:]
+    reduced = width / size[0] if errors.plane is None else max(width / size[0], height / size[1])
+    finer = max(min(math.ceil(reduced), math.isqrt(_MOST_SAMPLES // (size[0] * size[1]))), 1)
+    return *errors.maps.sample(*sampled_places(window, size, errors.shape, finer)), finer
 
 
 def _masks(errors: Errors, labels: np.ndarray, grey: Image.Image, finer: int) -> Image.Image:

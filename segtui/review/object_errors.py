@@ -78,7 +78,7 @@ class ObjectErrors(Errors):
         is_whole = self.objects["is_true"] != np.isin(self.objects["kind"], (Kind.MERGED, Kind.FALSE))
         objects = self.objects[self._is_wrong & is_whole & (self.objects["pixels"] > 0)]
         objects = objects[np.argsort(-objects["pixels"], kind="stable")]
-        plane = self.plane or Plane("", (0, 1, 2), 0, self.shape, (1, 1))
+        plane = self.plane or Plane.flat(self.shape)
         columns = (objects[name].tolist() for name in ("kind", "class_id", "pixels", "first", "last", "inside"))
         patches = []
         for place, (kind, class_id, pixels, first, last, inside) in enumerate(zip(*columns, strict=True), 1):

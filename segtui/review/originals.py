@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -49,10 +50,12 @@ class Originals:
         return self.read(entry, (0, 0, *shape), overview_factor(shape), plane)
 
     def scan(self, entry: ScoredImage) -> Scan:
-        assert entry.origin and entry.volume
+        """Of any image but a frame of a clip."""
+        assert entry.origin
         if not self._scan or self._scan[0] != entry.origin:
-            self._scan, raster = None, _open(entry.origin)
-            _check_size(entry, (raster.slices, *raster.shape), (entry.volume.slices, *entry.shape))
+            self._scan, raster = None, open_origin(entry.origin)
+            slices = entry.volume.slices if entry.volume else raster.slices
+            _check_size(entry, (raster.slices, *raster.shape), (slices, *entry.shape))
             self._scan = entry.origin, Scan(raster, self._intensity)
         return self._scan[1]
 
@@ -60,6 +63,8 @@ class Originals:
         self, entry: ScoredImage, box: Box, factor: int, plane: Plane | None = None, contrast: Contrast = AT_FIRST
     ) -> np.ndarray:
         """uint8 RGB, where a pixel is the mean of `factor` by `factor` of the photo's."""
+        if contrast != AT_FIRST and entry.origin and entry.origin.frame is None:
+            plane = plane or Plane.flat(entry.shape, entry.origin.slice or 0)
         window = partial(self.scan(entry).rgb, plane, contrast=contrast) if plane else self._flat(entry)
         top, left, height, width = box
         rows = max(_STRIP_PIXELS // width // factor, 1) * factor
@@ -80,7 +85,7 @@ class Originals:
         return window
 
     def _raster(self, origin: Origin) -> Opened:
-        raster = _open(origin)
+        raster = open_origin(origin)
         if (origin.slice or 0) >= raster.slices:
             raise InputError(f"{origin.path} has no slice {origin.slice}.")
         intensity = self._intensity.for_showing(raster)
@@ -96,9 +101,16 @@ class Originals:
         return frame.shape[:2], lambda box: frame[box[0] : box[0] + box[2], box[1] : box[1] + box[3]]
 
 
-def _open(origin: Origin) -> Raster:
+def open_origin(origin: Origin) -> Raster:
     more = [Path(path) for path in origin.more]
     return open_raster(Path(origin.path), more, planes=origin.planes, series=origin.series)
+
+
+def read_frame(origin: Origin) -> np.ndarray:
+    from segtui.data.video import FrameReader
+
+    with contextlib.closing(FrameReader(Path(origin.path))) as frames:
+        return frames.read(origin.frame or 0)
 
 
 def _check_size(entry: ScoredImage, now: tuple[int, ...], then: tuple[int, ...]) -> None:

@@ -38,7 +38,7 @@ class Photo:
         self._review, self._entry, self._originals = review, entry, originals
         self._plane, self._contrast, self._shape = plane, contrast, plane.shape if plane else entry.shape
         self._factor = overview_factor(self._shape)
-        self._changed = ""
+        self._changed, self._is_opened = "", False
         self._trouble = self._check() if originals else ""
         self._readable = bool(originals and entry.origin and not self._trouble)
 
@@ -74,8 +74,9 @@ class Photo:
         return self._originals.scan(self._entry).value_text(self._plane, row, column, self._contrast)
 
     def shown(self) -> Shown | None:
-        """The window, where it is a volume whose own values can be read."""
-        if self._plane and self._originals and self._read((0, 0, 1, 1), 1):
+        """The window, where the file's own values can be read. A large photo is not read for this alone."""
+        origin, is_read = self._entry.origin, self._plane or self._factor == 1 or self._is_opened
+        if self._originals and origin and origin.frame is None and is_read and self._read((0, 0, 1, 1), 1):
             return self._originals.scan(self._entry).shown(self._contrast)
         return None
 
@@ -109,6 +110,7 @@ class Photo:
     def _read(self, box: tuple[int, int, int, int], factor: int) -> Image.Image | None:
         try:
             if self._readable and self._originals:
+                self._is_opened = True
                 return Image.fromarray(self._originals.read(self._entry, box, factor, self._plane, self._contrast))
         except InputError as error:
             self._readable, self._trouble = False, error.message

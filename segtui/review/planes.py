@@ -29,6 +29,11 @@ class Plane:
     sides: str = ""  # of the patient, at its top, bottom, left and right
     ends: str = ""  # of the patient, at the first position and at the last
 
+    @classmethod
+    def flat(cls, shape: tuple[int, int], position: int = 0) -> Plane:
+        """An image as its file stores it."""
+        return cls("", (0, 1, 2), position, shape, (1, 1))
+
     @property
     def is_stored(self) -> bool:
         return self.axes == (0, 1, 2) and not any(self.flips)

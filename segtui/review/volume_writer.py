@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,7 +10,7 @@ from segtui.data.classes import Class
 from segtui.data.instances import Instances
 from segtui.data.rasters import Raster
 from segtui.metrics.confusion import Confusion, case_dice
-from segtui.review.index import Origin, ScoredImage, Span, Volume, is_orientation
+from segtui.review.index import Origin, ScoredImage, Span, Volume
 from segtui.review.maps import SliceWriter, band_rows
 from segtui.review.object_writer import ObjectWriter
 
@@ -34,17 +33,7 @@ class VolumeWriter:
             self._has_objects = True
 
     def finish(self) -> ScoredImage:
-        raster, geometry = self._raster, self._raster.geometry
-        axes = [(axis.name, axis.length) for axis in geometry.slice_axes if axis.length > 1]
-        axes = axes if math.prod(length for _, length in axes) == raster.slices else [("Z", raster.slices)]
-        volume = Volume(axes, self._slices.finish(), self._slices.runs)
-        if geometry.spacing:
-            spacing = geometry.slice_spacing or min(geometry.spacing), *geometry.spacing
-            if all(0 < length < math.inf for length in spacing):
-                volume.spacing = spacing
-                volume.unit = (geometry.unit or "") if geometry.slice_spacing else ""
-        if is_orientation(towards := (geometry.orientation or "")[::-1]):
-            volume.towards = towards
+        raster, volume = self._raster, Volume.of(self._raster, self._slices.finish(), self._slices.runs)
         score, rows = case_dice([self.confusion])[0], band_rows(raster.shape[1])
         entry = ScoredImage(self.name, raster.shape, score, [], rows, [], Origin.of(raster), volume=volume)
         if self._has_objects:

@@ -9,7 +9,7 @@ import math
 import os
 import statistics
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from PIL import Image
 from segtui.data.classes import IGNORE, Class, background_ids, is_background, regions_of
 from segtui.data.dataset import Slice
 from segtui.data.instances import Instances
+from segtui.data.rasters import Raster
 from segtui.data.rasters.intensity import Intensity
 from segtui.errors import InputError
 from segtui.metrics.confusion import Confusion
@@ -54,6 +55,7 @@ class ReviewWriter:
         score_name: str = "mIoU",
         caption: str = "",
         noun: str = "class",
+        has_truth: bool = True,
     ) -> None:
         self._index_file = index_file(artifacts)
         self._pack = artifacts / FOLDER / f"pack.0.{os.urandom(4).hex()}.bin"
@@ -67,6 +69,7 @@ class ReviewWriter:
             labels=_labels(classes),
             intensity=intensity.to_json() if intensity else None,
             images=[],
+            has_truth=has_truth,
         )
         self._entries: dict[str, ScoredImage] = {}
         self._index.folder, self._classes = self._pack.parent, classes
@@ -150,6 +153,33 @@ class ReviewWriter:
         self.add(name, photo, *maps, statistics.fmean(ious))
         by_class = {one: statistics.fmean(np.compress(class_ids == one, ious)) for one in set(class_ids.tolist())}
         self._entries[name].objects, self._entries[name].ious = class_ids.tolist(), _rounded(by_class)
+
+    def add_prediction(
+        self, name: str, source: Raster | Origin, maps: np.ndarray, confidence: float | None, worst: int = 0
+    ) -> None:
+        """Where there is no truth. `maps` has the class ids of each slice, and a volume opens at the `worst` one."""
+        if isinstance(source, Origin) or not source.is_stack:
+            self.add(name, source if isinstance(source, Origin) else Origin.of(source), maps[0], maps[0], confidence)
+            return
+        self._check_new(name)
+        self._volume = VolumeWriter(name, source, self._classes, self._append)
+        for index, labels in enumerate(maps):
+            self._volume.add(index, labels, labels, None)
+        self._finish_volume()
+        entry = self._entries[name]
+        assert entry.volume
+        entry.score = confidence
+        if ((maps[worst] != IGNORE) & (maps[worst] != self._index.background)).any():
+            entry.volume.worst = (worst, *entry.volume.worst[1:])
+
+    def add_predicted_objects(self, name: str, origin: Origin, found: Instances, confidence: float | None) -> None:
+        self.add_prediction(name, origin, found.id_map().astype(np.int32)[None], confidence)
+        entry, class_ids = self._entries[name], found.class_ids.tolist()
+        entry.objects, entry.ious = class_ids, _rounded(dict.fromkeys(class_ids, 1.0))
+
+    def recommend(self, names: Iterable[str]) -> None:
+        """The images to label next."""
+        self._index.to_label = [name for name in dict.fromkeys(names) if name in self._entries]
 
     def note(self, name: str, text: str, region: Box | None = None) -> None:
         """A remark to show with an image or a slice ("case:7"), and the (top, left, height, width) that it is about.

@@ -13,6 +13,7 @@ import termios
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual.app import SystemCommand
@@ -67,9 +68,11 @@ class Dashboard(CellDiffApp):
         capabilities: Capabilities | None = None,
         page: str = "charts",
         announce: bool = False,
+        screen: Callable[[], Screen[None]] | None = None,
     ) -> None:
-        """With no runs, the page `top` opens the machine. `announce` says when any run ends or stalls."""
-        self._first_page = page
+        """With no runs, it opens `screen`, or for the page `top` the machine. `announce` tells of runs that end."""
+        self._first_page, self._first_screen = page, screen
+        self.labels: Path | None = None  # the folder that a review's labels last went to
         self.capabilities = capabilities or Capabilities.detect()
         self._filters_by_theme: dict[tuple[bool, bool], list[LineFilter]] = {}
         super().__init__()
@@ -93,7 +96,9 @@ class Dashboard(CellDiffApp):
 
     def on_mount(self) -> None:
         self.app_resume_signal.subscribe(self, lambda _: self.action_repaint())
-        if not self._first:
+        if self._first_screen:
+            self.push_screen(self._first_screen())
+        elif not self._first:
             self.action_top() if self._first_page == "top" else self.action_home()
         elif (screen := self.open_runs(self._first)) and self._first_page != "charts":
             screen.call_later(screen.run_action, f"page({self._first_page!r})")
@@ -210,12 +215,18 @@ def farewell(watched: Sequence[RunFolder]) -> str:
     return clean("\n".join(lines) or last or "To come back: segtui")
 
 
-def run_dashboard(folder: RunFolder | None = None, *, launched: bool = False, page: str = "charts") -> None:
+def run_dashboard(
+    folder: RunFolder | None = None,
+    *,
+    launched: bool = False,
+    page: str = "charts",
+    screen: Callable[[], Screen[None]] | None = None,
+) -> None:
     """The dashboard on one run or, with None, on the presets and the history. `launched` says that the run is new."""
     if folder:
         folder.spec()  # a damaged run is a plain error, before the screen is taken over
     gc.disable()  # until the first screen is up
-    app = Dashboard([folder] if folder else [], page=page, announce=True)
+    app = Dashboard([folder] if folder else [], page=page, announce=True, screen=screen)
     if launched:
         app.call_later(app.tell, "q leaves the dashboard, and the run goes on.")
     if os.isatty(0):
@@ -224,7 +235,7 @@ def run_dashboard(folder: RunFolder | None = None, *, launched: bool = False, pa
         app.run()
     finally:
         gc.enable()
-    if app.watched or page != "top":
+    if app.watched or page not in ("top", "label"):
         print(farewell(app.watched), file=sys.stderr)
     if app.return_code:
         raise SegtuiError("The dashboard failed, as shown above. Runs are not affected.")

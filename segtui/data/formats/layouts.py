@@ -21,7 +21,8 @@ from segtui.data.formats import (
 )
 from segtui.data.formats.class_files import find_class_files, is_own_class_file, read_class_file
 from segtui.data.formats.folders import children, holds_results, image_folder, is_label_folder, split_in, subfolders
-from segtui.data.formats.reader import Reader, RivalFolders, Source, Splits, UnknownLayout
+from segtui.data.formats.label_folder import reader as label_folder
+from segtui.data.formats.reader import OnlyPredictions, Reader, RivalFolders, Source, Splits, UnknownLayout
 from segtui.data.formats.split_lists import split_by_lists
 from segtui.data.formats.splits import find_splits
 from segtui.data.formats.suggestions import suggest_patterns
@@ -33,7 +34,9 @@ from segtui.data.rasters import list_rasters
 from segtui.errors import InputError
 
 # These have marks of their own, and know their own splits.
-_WHOLE_DATASETS: tuple[Reader, ...] = (nnunet.read, cityscapes.read, voc.read, yolo.read_described, segment_output.read)
+_WHOLE_DATASETS: tuple[Reader, ...] = (
+    *(label_folder.read, nnunet.read, cityscapes.read, voc.read, yolo.read_described, segment_output.read),
+)
 # These are tried on each split, in this order.
 _PARTS: tuple[Reader, ...] = (
     instance_files.read,
@@ -107,7 +110,7 @@ def _recognise(source: Source) -> Splits:
     place = source.masks or source.data or source.images or Path()
     if (splits := _read(source)) is None:
         if not source.masks and (predicted := next(filter(is_predicted, children(place)), None)):
-            raise InputError(
+            raise OnlyPredictions(
                 f"No labels were found in {place}, and {predicted.name}/ holds the masks of `segtui predict`.",
                 f"To take those as labels, set masks={predicted}.",
             )
@@ -242,7 +245,7 @@ def _holds_labels(path: Path) -> bool:
 def _name_classes(listing: Listing, data: Path | None) -> None:
     """From a class file in the labels' folder, or above it within the dataset."""
     labels = listing.label_source
-    if labels is None:
+    if labels is None or listing.format == label_folder.FORMAT:
         return
     top = data if data and data.is_dir() and labels.is_relative_to(data) else labels.parent
     if split_in(fold_name(top.name)) or split_in(fold_name(labels.name)):

@@ -22,6 +22,10 @@ class UnknownLayout(InputError):
     """No reader made sense of the folder, so its message only says how the last one failed."""
 
 
+class OnlyPredictions(InputError):
+    """The folder has images, and masks that a model made of them."""
+
+
 class RivalFolders(InputError):
     """Several folders could hold the labels."""
 

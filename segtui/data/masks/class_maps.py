@@ -1,4 +1,4 @@
-"""Writes maps of class ids in the kind of file that their image came in."""
+"""Writes maps of class ids in the kind of file that their image came in, and reads those back."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ import numpy as np
 from PIL import Image
 
 from segtui.data.classes import Class
+from segtui.data.images import open_upright
 from segtui.data.masks.palette import PALETTE
-from segtui.data.rasters import NIFTI_SUFFIXES, Raster
+from segtui.data.rasters import NIFTI_SUFFIXES, Raster, open_raster
+from segtui.errors import InputError
 from segtui.record.storage.files import atomic_write
 
 
@@ -70,6 +72,19 @@ def write_class_png(file: Path | BinaryIO, labels: np.ndarray, classes: Sequence
             palette[one.id] = one.colour
         picture.putpalette(palette.tobytes())
     picture.save(file, format="PNG")
+
+
+def read_maps(path: Path, like: Raster) -> np.ndarray:
+    """[slices, H, W] of the very numbers in a file that was written for this image, whatever they stand for."""
+    if path.suffix.lower() == ".png":
+        maps = np.atleast_3d(np.asarray(open_upright(path)))[None]
+    else:
+        raster = open_raster(path, planes="slices", slot="labels", series=like.series).onto(like)
+        maps = raster.read_slices(range(raster.slices), (0, 0, *raster.shape))
+    if maps.shape != (like.slices, *like.shape, 1) or (maps.dtype.kind == "f" and (maps % 1).any()):
+        message = f"{path} does not hold one whole number for each pixel of {like.path.name}."
+        raise InputError(message, "Save it at the image's size, in greys or with its palette.")
+    return maps[..., 0]
 
 
 def _stored_type(classes: Sequence[Class]) -> type[np.unsignedinteger]:

@@ -27,6 +27,7 @@ from segtui.inference.outputs.annotations import coco_annotations, labelme_docum
 from segtui.inference.outputs.folder import Draft
 from segtui.inference.outputs.geojson import FeatureCollection
 from segtui.inference.outputs.objects import ObjectCollector, Objects, classes_in
+from segtui.inference.outputs.ranking import look_of
 from segtui.inference.outputs.sizes import Row, Sizes
 
 _COMMON_PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # LabelMe and ultralytics open these
@@ -44,36 +45,36 @@ STYLE = {"simplify": frozenset({"yolo", "labelme", "geojson"}), "min_area": OBJE
 class ItemFiles:
     def __init__(self, draft: Draft, stem: str, source: Source) -> None:
         self._draft, self._stem, self._source = draft, stem, source
-        self._name, self._formats, self._staging = draft.receipt.name, sorted(draft.formats), draft.staging
+        self._name, self.formats, self._staging = draft.receipt.name, sorted(draft.formats), draft.staging
         self._classes: Sequence[Class] = ()
         self._video: VideoWriter | None = None
         self._frames: list[dict[str, Any]] = []  # what the ranking needs of each
         self._sizes = Sizes(source.series, source.is_for_volumes)
-        self._collector = ObjectCollector(draft.provenance.settings["min_area"], OBJECT_ROWS in self._formats)
+        self._collector = ObjectCollector(draft.provenance.settings["min_area"], OBJECT_ROWS in self.formats)
         self._collections: dict[str, FeatureCollection] = {}
         self._headings: dict[str, None] = {}  # of its rows in the table of objects
         self._highest_id = 0
         self.counts: Counter[str] | None = None  # of its objects by class, if they were looked for
         index = None if source.is_single else 0
         # The files of the first frame, so that one that is in the way is found before the model runs.
-        names = [self._file(kind, index) for kind in self._formats if kind not in ("coco", "table", OBJECT_ROWS)]
+        names = [self._file(kind, index) for kind in self.formats if kind not in ("coco", "table", OBJECT_ROWS)]
         draft.receipt.refuse_strangers(names + [self._picture(kind, index) for kind in self._picture_formats(index)])
 
     def write(self, frame: Frame, prediction: Prediction, classes: Sequence[Class]) -> int:
         """Returns the number of masks: the model's own objects, or else the classes found."""
         self._classes = classes
-        if "png" in self._formats:
+        if "png" in self.formats:
             self._write_class_map(frame, prediction.labels)
-        if "overlays" in self._formats:
+        if "overlays" in self.formats:
             self._write_overlay(frame, drawn(frame, prediction, classes, OVERLAY_PIXELS))
-        if "table" in self._formats:
+        if "table" in self.formats:
             self._sizes.add(frame.index or 0, prediction.labels, classes)
-        if prediction.instances is not None or OBJECT_FORMATS.intersection(self._formats):
+        if prediction.instances is not None or OBJECT_FORMATS.intersection(self.formats):
             row, depth = self._sizes.row_of(frame.index or 0)
             if (objects := self._collector.add(frame, prediction, classes, row["place"], depth)) is not None:
                 self._write_objects(objects, row)
             self._write_pictures(frame)
-        self._frames.append({"index": frame.index, "uncertainty": prediction.uncertainty})
+        self._frames.append({"index": frame.index, "uncertainty": prediction.uncertainty, "look": look_of(frame)})
         return len(classes_in(prediction.labels, classes) if prediction.instances is None else prediction.instances)
 
     def commit(self, facts: dict[str, Any]) -> None:
@@ -81,14 +82,14 @@ class ItemFiles:
             video, self._video = self._video, None
             video.close()
         if (series := self._source.series) and not self._source.is_single:
-            if "png" in self._formats:
+            if "png" in self.formats:
                 write_class_maps(self._add("png", 0), self._slices("png", np.int16), self._classes, series)
-            if "ids" in self._formats:
+            if "ids" in self.formats:
                 write_maps(self._add("ids", 0), self._slices("ids", np.uint32), self._id_type, series)
         for collection in self._collections.values():
             collection.finish()
         facts = facts | {"classes": classes_to_json(self._classes), "frames": self._frames, "counts": self.counts}
-        if "table" in self._formats:
+        if "table" in self.formats:
             facts |= {"sizes": self._sizes.rows, "headings": list(self._headings)}
         self._draft.commit(self._stem, facts, self._staging.scratch("lines"))
 
@@ -170,12 +171,12 @@ class ItemFiles:
 
     def _write_objects(self, objects: Objects, row: Row) -> None:
         self.counts = (self.counts or Counter()) + Counter(objects.counts)
-        if OBJECT_ROWS in self._formats:
+        if OBJECT_ROWS in self.formats:
             self._write_rows(objects, row)
         for z, (index, cut) in enumerate(zip(objects.indices, objects.cuts, strict=True)):
-            if "ids" in self._formats:
+            if "ids" in self.formats:
                 self._write_ids(index, cut)
-            if "geojson" in self._formats:
+            if "geojson" in self.formats:
                 self._write_features(index, cut, objects, z)
             self._write_annotations(index, cut)
 
@@ -195,23 +196,23 @@ class ItemFiles:
         self._collections[name].add(cut, self._classes, self._draft.provenance.settings["simplify"], z, time)
 
     def _write_annotations(self, index: int | None, cut: Instances) -> None:
-        as_polygons, (height, width) = "yolo" in self._formats or "labelme" in self._formats, cut.shape
+        as_polygons, (height, width) = "yolo" in self.formats or "labelme" in self.formats, cut.shape
         objects = outlined(cut, self._draft.provenance.settings["simplify"]) if as_polygons else []
-        if "coco" in self._formats:
+        if "coco" in self.formats:
             image: dict[str, Any] = {"file_name": self._name, "height": height, "width": width}
             if index is not None:
                 image |= {"file_name": f"{self._frame_stem(index)}.png", "source": self._name, "index": index}
             self._add_line({"image": image, "annotations": coco_annotations(cut)})
-        if "yolo" in self._formats:
+        if "yolo" in self.formats:
             self._add("yolo", index).write_text(yolo_text(objects, self._classes, (height, width)))
-        if "labelme" in self._formats:
+        if "labelme" in self.formats:
             picture = PurePosixPath(self._picture("labelme", index)).name
             document = labelme_document(objects, self._classes, (height, width), picture)
             self._add("labelme", index).write_text(json.dumps(document))
 
     def _picture_formats(self, index: int | None) -> list[str]:
         """A COCO file names the image itself, unless that is one frame of many."""
-        return [kind for kind in _PICTURE_FOLDERS if kind in self._formats and (kind != "coco" or index is not None)]
+        return [kind for kind in _PICTURE_FOLDERS if kind in self.formats and (kind != "coco" or index is not None)]
 
     @property
     def _is_common_picture(self) -> bool:

@@ -8,7 +8,7 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
@@ -17,19 +17,13 @@ from segtui.data.formats.class_files import OWN_FILE, classes_from_json, write_c
 from segtui.errors import InputError
 from segtui.inference.items.receipts import Receipt, Staging
 from segtui.inference.outputs.objects import object_classes
+from segtui.inference.outputs.ranking import Ranked, listed
 from segtui.inference.outputs.sizes import size_table
 from segtui.record.storage.output import spreadsheet_text
 from segtui.worker.job import Job
 
 RANKING, COCO, YOLO_YAML, SIZES, OBJECTS = "uncertainty.csv", "coco.json", "yolo/data.yaml", "images.csv", "objects.csv"
 MODEL_SETTINGS = ("model", "input", "classes", "conf")
-LISTED_UNCERTAIN = 10
-
-
-class Ranked(NamedTuple):
-    image: str
-    frame: int | None
-    uncertainty: float | None
 
 
 class MixedModels(InputError):
@@ -46,8 +40,8 @@ def _class_files(formats: Collection[str]) -> list[str]:
     return [OWN_FILE, *(f"{kind}/{OWN_FILE}" for kind in ("yolo", "labelme") if kind in formats)]
 
 
-def write_folder_files(output: Path, job: Job) -> list[str]:
-    """Returns the names of those that were edited. An item whose files were all deleted is left out."""
+def write_folder_files(output: Path, job: Job) -> tuple[list[str], list[Ranked]]:
+    """Returns the names of those that were edited, and the ranking. An item whose files were deleted is left out."""
     first: dict[str, Any] | None = None
     ranking, with_coco, with_objects, formats, sizes = [], [], [], set(), {}
     headings: dict[str, None] = {}
@@ -60,7 +54,7 @@ def write_folder_files(output: Path, job: Job) -> list[str]:
                 f"{output} holds masks of different models, such as for {first['source']} and {header['source']}.",
                 "Set overwrite=true to redo all with one model, or give each model an output of its own.",
             )
-        ranking += [Ranked(header["source"], frame["index"], frame["uncertainty"]) for frame in header["frames"]]
+        ranking += [Ranked(header["source"], **frame) for frame in header["frames"]]
         formats.update(header["formats"])
         sizes[header["source"]] = header.get("sizes")
         if "coco" in header["formats"]:
@@ -69,7 +63,7 @@ def write_folder_files(output: Path, job: Job) -> list[str]:
             headings |= dict.fromkeys(header["headings"])
             with_objects.append(receipt)
     if first is None:
-        return []
+        return [], []
     classes = classes_from_json(first["classes"])
     ranking.sort(key=lambda row: 1 if row.uncertainty is None else -row.uncertainty)
     with closing(Staging(output / Receipt.ROOT)) as staging:
@@ -91,15 +85,8 @@ def write_folder_files(output: Path, job: Job) -> list[str]:
     for name in staging.files:
         if not name.endswith(OWN_FILE):
             job.report.artifact(output / name)
-    job.report.results(most_uncertain=_most_uncertain(ranking), classes=first["classes"])
-    return edited
-
-
-def _most_uncertain(ranking: Sequence[Ranked]) -> list[dict[str, Any]]:
-    rows = [row for row in ranking[:LISTED_UNCERTAIN] if row.uncertainty is not None]
-    if all(row.frame is None for row in rows):
-        return [{"image": row.image, "uncertainty": row.uncertainty} for row in rows]
-    return [{"image": row.image, "index": row.frame, "uncertainty": row.uncertainty} for row in rows]
+    job.report.results(most_uncertain=listed(ranking), classes=first["classes"])
+    return edited, ranking
 
 
 def _yolo_yaml(classes: Sequence[Class]) -> str:
@@ -111,7 +98,7 @@ def _yolo_yaml(classes: Sequence[Class]) -> str:
 def _ranking_rows(ranking: Sequence[Ranked]) -> Iterator[Sequence[object]]:
     yield "image", "index", "uncertainty"
     for row in ranking:
-        yield row.image, row.frame, None if row.uncertainty is None else f"{row.uncertainty:.6f}"
+        yield row.image, row.index, None if row.uncertainty is None else f"{row.uncertainty:.6f}"
 
 
 def _object_rows(receipts: Sequence[Receipt], headings: Sequence[str]) -> Iterator[Sequence[object]]:

@@ -49,7 +49,7 @@ class WorstCases:
 def worst_cases(run: RunFolder) -> WorstCases | None:
     try:
         review = read_review(run.artifacts)
-        if not (review and review.images):
+        if not (review and review.images and review.has_truth):
             return None
         flagged = Flags(run).read()
         cases = [_case(review, entry, entry.name in flagged) for entry in review.images[:MOST_CASES]]

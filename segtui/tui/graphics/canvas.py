@@ -13,13 +13,14 @@ from collections.abc import Iterable, Sequence
 from textual.geometry import Region
 
 from segtui.tui.graphics.encoding import Tile
+from segtui.tui.graphics.patches import MOST_PATCHES
 from segtui.tui.graphics.support import LAST_REPLY, Support, find_support
 from segtui.tui.graphics.tmux import Pane, passed_through, this_pane
 from segtui.tui.terminal.textual_internals import CellDiffApp
 
 PATIENCE_S = 3.0
 _KITTY_CHUNK = 4096
-_REMEMBERED = 32
+_REMEMBERED = 2 * MOST_PATCHES
 
 
 class Canvas:
@@ -56,10 +57,15 @@ class Canvas:
                 self.support = support
 
     def show(self, tiles: Sequence[Tile], painted: Sequence[Region] = ()) -> None:
-        """Shows only these tiles. Text that was just `painted` over a tile has erased that part of it."""
-        kept = {tile: number for tile, number in self._shown.items() if tile in tiles and not _under(tile, painted)}
+        """Shows only these tiles, the later over the earlier. Text that was just `painted` over one has erased it."""
+        kept, erased = {}, list(painted)
+        for tile in tiles:
+            if tile in self._shown and not _under(tile, erased):
+                kept[tile] = self._shown[tile]
+            else:
+                erased.append(_region(tile))
         gone = {tile: number for tile, number in self._shown.items() if tile not in kept}
-        if self.support.protocol == "sixel" and set(map(_region, gone)) - set(map(_region, tiles)):
+        if self.support.protocol == "sixel" and gone and _cells(gone) - _cells(tiles):
             self._shown = {}
             self._terminal.action_repaint()  # only text erases sixel; once that is painted, this is called again
             return
@@ -116,6 +122,10 @@ def _client(pane: Pane) -> tuple[object, ...]:
 
 def _region(tile: Tile) -> Region:
     return Region(tile.column, tile.row, tile.columns, tile.rows)
+
+
+def _cells(tiles: Iterable[Tile]) -> set[tuple[int, int]]:
+    return {cell for one in map(_region, tiles) for cell in itertools.product(one.column_range, one.line_range)}
 
 
 def _under(tile: Tile, painted: Sequence[Region]) -> bool:

@@ -30,6 +30,7 @@ class Support:
     colours: int = 256
     through_tmux: bool = False
     why_not: str = ""  # for blocks
+    overlays: bool = True  # a picture can be drawn over part of another. tmux's own sixel drops the one beneath.
 
 
 async def find_support(ask: Callable[[str], Awaitable[str]], pane: Pane | None, environ: Mapping[str, str]) -> Support:
@@ -42,7 +43,7 @@ async def find_support(ask: Callable[[str], Awaitable[str]], pane: Pane | None, 
     if pane is None and wanted == "auto" and environ.get("TERM", "").startswith(("tmux", "screen")):
         return Support(why_not="Real pixels do not get through screen, or through a tmux on another machine.")
     if pane and pane.sixel and wanted != "kitty" and _has_sixel(await ask(_ATTRIBUTES)):
-        return Support("sixel", _cell(""))  # this tmux draws sixel itself
+        return Support("sixel", _cell(""), overlays=False)  # this tmux draws sixel itself
     if pane and not pane.passthrough:
         return Support(why_not="For real pixels, run `tmux set -g allow-passthrough on`.")
     questions = _CELL_SIZE + _KITTY * (wanted != "sixel") + _SIXEL_COLOURS + _ATTRIBUTES

@@ -12,10 +12,10 @@ from segtui.data.classes import Colour
 from segtui.review.colours import ERROR_COLOURS, class_colour, has_class_colours
 from segtui.review.errors import Kind
 from segtui.review.index import Review, ScoredImage
-from segtui.review.layers import LAYERS, Layer
+from segtui.review.layers import Layer
 from segtui.review.object_errors import errors_of
 from segtui.review.planes import note_on
-from segtui.review.scan import Levels
+from segtui.review.scan import AT_FIRST, Levels
 from segtui.tui.review.painter import ERROR_LETTERS, Painting, Request
 from segtui.tui.text.styled import Line, clickable, cut, first_that_fits, flowed, gap, ink, joined, width_of, wrap
 from segtui.tui.text.styles import BOLD, MUTED, PLAIN, SELECTED, WARN
@@ -34,25 +34,25 @@ def named_score(request: Request, style: Style = PLAIN) -> Line:
 def worst_classes(review: Review, entry: ScoredImage, width: int) -> Line:
     """For a row of the list: the two worst classes, the worst, or only its colour."""
     worst = [class_id for class_id, score in review.worst_classes(entry)[:2] if score < 1]
-    parts = [[*_swatch(class_colour(review, each)), ink(review.class_name(each), MUTED)] for each in worst]
+    parts = [[*swatch(class_colour(review, each)), ink(review.class_name(each), MUTED)] for each in worst]
     if parts and width < min(width_of(parts[0]), CLASS_WIDTH):  # a few letters of a name would say nothing
         return [ink("■", parts[0][0].style or PLAIN)]
     return first_that_fits([joined(parts, " "), joined(parts[:1])], width)
 
 
-def _swatch(colour: Colour) -> Line:
+def swatch(colour: Colour) -> Line:
     return [ink("■ ", Style(color=Color.from_rgb(*colour)))]
 
 
-def layer_caption(entry: ScoredImage, layer: Layer, as_tabs: bool) -> Line:
-    """Where only one picture is shown, its caption names all four layers, as tabs to click."""
+def layer_caption(request: Request, layer: Layer, as_tabs: bool) -> Line:
+    """Where only one picture is shown, its caption names all the layers, as tabs to click."""
 
     def name(each: Layer) -> Line:
-        title = "Scan" if entry.volume and each == "photo" else each.capitalize()
+        title = "Scan" if request.entry.volume and each == "photo" else each.capitalize()
         label = ink(f" {title} ", SELECTED + BOLD if each == layer else MUTED)
         return clickable([label if as_tabs else ink(title, MUTED)], f"layer({each!r})")
 
-    return [part for each in LAYERS if as_tabs or each == layer for part in name(each)]
+    return [part for each in request.view.layers if as_tabs or each == layer for part in name(each)]
 
 
 def error_legend(request: Request, counts: Counter[Kind], width: int, rows: int = 1) -> list[Line]:
@@ -61,7 +61,7 @@ def error_legend(request: Request, counts: Counter[Kind], width: int, rows: int 
 
     def key(kind: Kind) -> Line:
         coloured = request.capabilities.colours
-        mark = _swatch(ERROR_COLOURS[kind]) if coloured else [ink(f"{ERROR_LETTERS[kind]} ", BOLD)]
+        mark = swatch(ERROR_COLOURS[kind]) if coloured else [ink(f"{ERROR_LETTERS[kind]} ", BOLD)]
         return [*mark, ink(errors.name(kind)), ink(f" {errors.amount(counts, kind)}", MUTED)]
 
     keys = [key(kind) for kind in errors.possible(counts)]
@@ -79,7 +79,9 @@ def class_legend(request: Request, width: int, rows: int) -> list[Line]:
     """The image's classes with their scores, worst first, as many as fit."""
     review, entry = request.review, request.entry
     shown = [pair for pair in entry.class_scores if pair[0] == request.class_id] or review.worst_classes(entry)
-    lines: list[Line] = [[ink(entry.class_score_name, MUTED)]] if shown else [[]]
+    lines: list[Line] = [[ink(entry.class_score_name, MUTED)]] if shown and review.has_truth else [[]]
+    if entry.objects is not None and not review.has_truth:
+        lines[0] = [ink(f"{len(entry.objects):,}"), ink(" found", MUTED)]
     if entry.tally:
         _, true, found = entry.tally.totals(request.class_id)
         totals = [ink(f"{true:,}"), ink(" true  ", MUTED), ink(f"{found:,}"), ink(" found", MUTED)]
@@ -87,8 +89,9 @@ def class_legend(request: Request, width: int, rows: int) -> list[Line]:
             return [totals]
         lines[0] = joined([totals, lines[0]], "   ")
     for place, (class_id, score) in enumerate(shown):
-        swatch = _swatch(class_colour(review, class_id)) * has_class_colours(review, entry, request.class_id)
-        part = [gap(2), *swatch, *cut([ink(review.class_name(class_id))], CLASS_WIDTH), ink(f" {score:.2f}", MUTED)]
+        mark = swatch(class_colour(review, class_id)) * has_class_colours(review, entry, request.class_id)
+        part = [gap(2), *mark, *cut([ink(review.class_name(class_id))], CLASS_WIDTH)]
+        part += [ink(f" {score:.2f}", MUTED)] * review.has_truth
         last_line, left = len(lines) == rows, len(shown) - place
         if width_of(lines[-1] + part) + len(f"  +{left}") * (last_line and left > 1) <= width:
             lines[-1] += part
@@ -110,6 +113,8 @@ def remarks(painting: Painting, width: int) -> list[Line]:
         labels = [ink("truth ", MUTED), ink(names[0]), ink("  predicted ", MUTED), ink(names[1])]
         value = [ink(painting.value, MUTED)] * bool(painting.value)
         short = [ink(names[0]), ink(" → ", MUTED), ink(names[1])]
+        if not painting.request.review.has_truth:
+            labels = short = [ink(names[1])]
         # A scan's value says more than the words around the labels do.
         choices = ([place, labels, value], [place, short, value] if plane else [place, labels], [place, short])
         lines.append(first_that_fits([joined(parts, "  ") for parts in choices], width))
@@ -129,7 +134,7 @@ def frame_note(painting: Painting, is_reading: bool, width: int) -> Line:
         parts.append("×".join(f"{length:.3g}" for length in entry.volume.spacing[::-1]) + f" {entry.volume.unit}")
     if patch:
         parts = [patch.text]
-    if shown:
+    if shown and (entry.volume or request.view.contrast != AT_FIRST):
         parts += [shown.band, levels_text(shown.levels) + " HU" * shown.is_ct]
     parts += [f"zoom {layout.fit / layout.step:.1f}×"] * (layout.step < layout.fit) + ["reading…"] * is_reading
     lines = [joined([ink(part, MUTED)] for part in parts[start:] if part) for start in range(len(parts))]

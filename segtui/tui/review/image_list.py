@@ -30,9 +30,10 @@ class ImageList(Table[Row], can_focus=False):  # the arrows are shared with the 
 
     def select(self, review: Review | None, selection: Selection) -> None:
         self._review, self._class_id = review, selection.class_id
-        self.title = (review and selection.title(review)) or "Worst first"
+        order = "Least sure first" if review and not review.has_truth else "Worst first"
+        self.title = (review and selection.title(review)) or order
         self.show(selection.rows(review, self.flagged) if review else [])
-        detailed = [entry for entry, _ in self.rows if entry.volume or entry.tally]
+        detailed = [entry for entry, _ in self.rows if (entry.volume or entry.tally) and review and review.has_truth]
         details = {self._counts(entry) for entry in detailed if entry.tally}
         if review and not details:
             details = {
@@ -49,7 +50,7 @@ class ImageList(Table[Row], can_focus=False):  # the arrows are shared with the 
 
     def draw(self, width: int, height: int) -> list[Line]:
         self.corner = []
-        if self._review and self.rows:
+        if self._review and self._review.has_truth and self.rows:
             first = self.rows[0][0]
             name = self._review.score_name_of(first) if self._class_id is None else first.class_score_name
             whole = f"true→found  {name}"
@@ -68,10 +69,16 @@ class ImageList(Table[Row], can_focus=False):  # the arrows are shared with the 
         if entry.tally and room > self._detail_width + _LEAST_NAME:
             name_room = room - self._detail_width - 1
             details = [ink(self._counts(entry).rjust(self._detail_width), MUTED)]
-        elif self._review and entry.volume and not entry.tally and self._class_id is None:
+        elif self._review and self._name_width and entry.volume and not entry.tally and self._class_id is None:
             name_room = min(self._name_width, room - 2)
             details = worst_classes(self._review, entry, room - name_room - 1)
-        if cell_len(name) > name_room:  # the end of a name is kept, as that is where names differ
-            ends = (name[start:] for start in range(len(name) + 1))
-            name = "…" + next(end for end in ends if cell_len(end) < max(name_room, 1))
-        return [fit([*fit([mark, ink(name)], name_room + 3), *details], room + 2), [ink(score_text(score))]]
+        named = fit([mark, ink(end_of(name, name_room))], name_room + 3)
+        return [fit([*named, *details], room + 2), [ink(score_text(score))]]
+
+
+def end_of(name: str, room: int) -> str:
+    """The end of a long name is kept, as that is where names differ."""
+    if cell_len(name) <= room:
+        return name
+    ends = (name[start:] for start in range(len(name) + 1))
+    return "…" + next(end for end in ends if cell_len(end) < max(room, 1))

@@ -14,7 +14,7 @@ from segtui.review.scan import AT_FIRST, Contrast
 
 FINEST_STEP = 0.25
 GUTTER = 2
-_GRIDS = ((2, 2), (4, 1), (1, 4))
+_GRIDS = {4: ((2, 2), (4, 1), (1, 4)), 2: ((2, 1), (1, 2))}  # for so many layers
 _LEAST_ZOOM = 1.3  # a smaller change would look like none
 _MARGIN = 1.2
 
@@ -22,6 +22,7 @@ _MARGIN = 1.2
 @dataclass(frozen=True)
 class View:
     layer: Layer = "errors"
+    layers: tuple[Layer, ...] = LAYERS  # that there are to choose from
     side_by_side: bool = False
     step: float | None = None  # the image's pixels in one column of cells; None fits the whole image
     cursor: tuple[int, int] | None = None  # a row and a column of the image, which a zoomed window is centred on
@@ -50,12 +51,16 @@ class Layout:
     focus: tuple[int, int] | None = None  # where a cursor first appears, if not in the middle
 
     def pixel_at(self, column: int, row: int) -> tuple[int, int] | None:
-        top, left, height, width = self.window
         for _, x, y in self.places:
             if 0 <= column - x < self.columns and 0 <= row - y < self.rows:
-                down, across = (row - y + 0.5) / self.rows, (column - x + 0.5) / self.columns
-                return int(top + down * height), int(left + across * width)
+                return self.pixel_near(column - x + 0.5, row - y + 0.5)
         return None
+
+    def pixel_near(self, across: float, down: float) -> tuple[int, int]:
+        """For a place that is so many cells from a picture's corner, or the nearest place within the picture."""
+        top, left, height, width = self.window
+        down, across = min(max(down / self.rows, 0), 1 - 1e-9), min(max(across / self.columns, 0), 1 - 1e-9)
+        return int(top + down * height), int(left + across * width)
 
     def cell_of(self, pixel: tuple[int, int]) -> tuple[int, int]:
         """The column and row within a picture."""
@@ -70,7 +75,7 @@ def lay_out(view: View, shape: tuple[int, int], columns: int, rows: int, aspect:
     def fit_in(grid: tuple[int, int]) -> float:
         return max(shape[1] / room_in(grid)[0], shape[0] / (room_in(grid)[1] * aspect))
 
-    across, down = grid = min(_GRIDS, key=fit_in) if view.side_by_side else (1, 1)
+    across, down = grid = min(_GRIDS[len(view.layers)], key=fit_in) if view.side_by_side else (1, 1)
     room, fit = room_in(grid), fit_in(grid)
     step = min(view.step or fit, fit)
     height, width = shape if step == fit else (min(room[1] * aspect * step, shape[0]), min(room[0] * step, shape[1]))
@@ -80,7 +85,7 @@ def lay_out(view: View, shape: tuple[int, int], columns: int, rows: int, aspect:
     x, y = (columns + GUTTER - across * (wide + GUTTER)) // 2, (rows - down * (tall + 1)) // 2 + 1
     places = tuple(
         (layer, max(x, 0) + place % across * (wide + GUTTER), max(y, 1) + place // across * (tall + 1))
-        for place, layer in enumerate(LAYERS if view.side_by_side else (view.layer,))
+        for place, layer in enumerate(view.layers if view.side_by_side else (view.layer,))
     )
     return Layout(shape, aspect, room, fit, step, (top, left, height, width), wide, tall, places)
 

@@ -33,14 +33,14 @@ ROOMY = 28  # rows
 
 
 class Viewer(Panel):
-    def __init__(self) -> None:
+    def __init__(self, painter: Painter | None = None) -> None:
         super().__init__()
         self.view = View()
         self.blocks_only = False
         self.empty = ""  # what to say when there is no image
         self.marks: Line = []
         self._subject: tuple[Review, ScoredImage, int | None] | None = None
-        self._painter = Painter()
+        self._painter = painter or Painter()
         self.feed = Feed(self._painter.read, self)
         self.canvas = Canvas(self.app)
         self._real = self._following = False
@@ -68,14 +68,15 @@ class Viewer(Panel):
     def show(self, subject: tuple[Review, ScoredImage, int | None] | None) -> None:
         """Another image of the same size is shown at the same place, as the next frame should be.
 
-        Another volume opens at its worst slice. Only CT has the same units in every file, so only its window is kept.
+        Another volume opens at its worst slice. It keeps the window only if it is CT, whose units are always the same.
         """
         before, self._subject = self._subject, subject
         view, old, new = self.view, before and before[1], self.entry
         if new is not old:
             if not (old and new and old.shape == new.shape) or old.volume or new.volume or view.patch:
                 view = view.whole()
-            contrast = view.contrast if view.contrast.in_hu else replace(view.contrast, levels=None)
+            is_kept = view.contrast.in_hu or not any(one and one.volume for one in (old, new))
+            contrast = view.contrast if is_kept else replace(view.contrast, levels=None)
             view = replace(view, plane=0, voxel=None, contrast=contrast)
         self.show_view(view)
 
@@ -90,9 +91,12 @@ class Viewer(Panel):
             layouts = lay_out_entry(self._subject[1], view, *room, cell[1] / cell[0])
             corner = self.region.offset + INSIDE
             request = Request(*self._subject, view, layouts, self.app.capabilities, support, corner, for_export)
-        self._painter.wanted = request
+        self._painter.wanted = request and self.completed(request)
         self.feed.wake()
         self.redraw()
+
+    def completed(self, request: Request) -> Request | None:
+        return request
 
     @property
     def placing(self) -> Layout | None:
@@ -108,7 +112,7 @@ class Viewer(Panel):
 
     @property
     def shown(self) -> Shown | None:
-        """The window of the volume that was drawn last."""
+        """The window and level that were drawn last."""
         return self.feed.latest.shown if self.feed.latest else None
 
     async def insets(self) -> list[Inset]:
@@ -138,18 +142,21 @@ class Viewer(Panel):
             return boxed(notice(self.empty if self._subject is None else "", *inner), width, height, [])
         request = painting.request
         body = notice(painting.problem, *inner) if painting.problem else self._body(painting, *inner)
-        corner, title = joined([self.marks, named_score(request, BOLD)]), [ink(request.entry.name, BOLD)]
+        corner, title = self.corner(request), [ink(request.entry.name, BOLD)]
         note = frame_note(painting, painting.is_draft or request.entry is not self.entry, width - 4)
         return boxed(body, width, height, title, corner=corner, note=note)
 
+    def corner(self, request: Request) -> Line:
+        return joined([self.marks, named_score(request, BOLD)])
+
     def _body(self, painting: Painting, width: int, height: int) -> list[Line]:
         request, volume = painting.request, painting.request.entry.volume
-        view, is_single = request.view, len(request.places) == 1
+        is_single = len(request.places) == 1
         rows: list[Line] = [[] for _ in range(max(height - self._rows_below, 0))]
         pictures = sorted(zip(request.places, painting.blocks, strict=True), key=lambda pair: pair[0][2])
         for (layout, layer, x, y), blocks in pictures:
             lines = [[gap(layout.columns)]] * layout.rows if self._real else blocks
-            caption = layer_caption(request.entry, layer, is_single)
+            caption = layer_caption(request, layer, is_single)
             if volume and layout.plane and len(request.layouts) > 1:
                 caption = [ink(position_text(volume, layout.plane), BOLD if layout is request.layout else MUTED)]
             for row, line in enumerate([cut(caption, layout.columns), *lines], y - 1):
@@ -157,21 +164,24 @@ class Viewer(Panel):
                     rows[row] = [*fit(rows[row], x), *line]
             if is_single and y <= len(rows):
                 rows[y - 1] = centred(caption, width)
-        legend: list[Line] = []
-        said = remarks(painting, width)
+        bar: list[Line] = []
         if volume and (plane := request.layout.plane):
             coloured, wrong = request.capabilities.colours > 0, painting.wrong
-            legend.append([] if wrong is None else position_bar(volume, plane, wrong, width, coloured))
+            bar.append([] if wrong is None else position_bar(volume, plane, wrong, width, coloured))
+        return rows + [centred(line, width) for line in bar + self.legend(painting, width, self._rows_below - len(bar))]
+
+    def legend(self, painting: Painting, width: int, rows: int) -> list[Line]:
+        request, legend, said = painting.request, list[Line](), remarks(painting, width)
         if any(layer == "errors" for _, layer, _, _ in request.places):
-            legend += error_legend(request, painting.counts, width, self._rows_below - len(legend) - bool(said))
+            legend += error_legend(request, painting.counts, width, rows - bool(said))
         elif len(request.layouts) > 1:
-            legend.append(layer_caption(request.entry, view.layer, as_tabs=True))
-        room = self._rows_below - len(legend)
+            legend.append(layer_caption(request, request.view.layer, as_tabs=True))
+        room = rows - len(legend)
         if len(said) > room:
             said = [*said[: room - 1], cut([*said[room - 1], gap(1), *said[room], gap(width)], width)]
         if room > len(said):
             legend += class_legend(request, width, room - len(said))
-        return rows + [centred(line, width) for line in legend + said]
+        return legend + said
 
     def _follow_terminal(self) -> None:
         if self._painter.wanted and self._painter.wanted.for_export and not self._on_top:

@@ -36,7 +36,7 @@ class WorstCase(Panel):
         await self._paint()
 
     def _request(self, width: int) -> Request | None:
-        if not (self._review and self._review.images):
+        if not (self._review and self._review.images and self._review.has_truth):
             return None
         entry = self._review.images[0]
         layouts = lay_out_entry(entry, View(), width - 4, self.app.size.height // 2 - 3, 2)

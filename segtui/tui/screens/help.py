@@ -69,6 +69,27 @@ REVIEW_KEYS = {
     "c  /": "filter by class, by name",
     "f  F": "flag, export the flagged",
     "b": "blocks or real pixels",
+    "l": "mend or make its labels",
+}
+LABEL_KEYS = {
+    "d  e": "draw, erase; z Z brush size",
+    "s": "SAM2's mask of a click or box",
+    "o  f": "outline; fill with the class",
+    "x  m  y": "delete, merge, split",
+    "a  A": "accept; over the dataset's too",
+    "u  U": "undo, redo",
+    "1 to 9": "choose a class; or tab",
+    "C  R": "add classes, rename one",
+    "t": "train, or watch the training",
+    "n  [  ]": "next to label; up, down",
+    "/  M": "find an image, maximise",
+    "arrows": "point; shift far, ctrl near",
+    "enter  r": "left click, right click",
+    "v": "begin or end a drag",
+    "+  -  0": "zoom; right drag pans",
+    "space  b": "flip the layers; blocks",
+    ",  .  p": "slices, next plane",
+    "{ } ( )": "contrast and brightness",
 }
 VOLUME_KEYS = {
     ",  .": "slices; or ← →, or the wheel",
@@ -83,7 +104,11 @@ VOLUME_KEYS = {
 
 
 def _rows(keys: dict[str, str], width: int) -> list[Line]:
-    return [line for key, text in keys.items() for line in hanging(fit([ink(key, BOLD)], 8), text, width)]
+    return [
+        line
+        for key, text in keys.items()
+        for line in hanging(fit([ink(key, BOLD)], 8 + (max(map(len, keys)) > 7)), text, width)
+    ]
 
 
 def _column(names: list[str], width: int) -> list[Line]:
@@ -97,14 +122,16 @@ def _halves(keys: dict[str, str], width: int) -> list[Line]:
     return beside(rows[: len(rows) // 2], rows[len(rows) // 2 :], width // 2)
 
 
-def help_page(width: int, reviewing: bool = False) -> list[Line]:
+def help_page(width: int, page: str = "") -> list[Line]:
     """The keys of the Review tab come first while it is open, as a small terminal has no room for all."""
+    if page == "label":
+        return sections(("Labelling", _halves(LABEL_KEYS, width)), ("Anywhere", _halves(KEYS["Anywhere"], width)))
     names, half = list(KEYS), width // 2
     lines = _column(names, width)
     if width >= TWO_COLUMNS:
         lines = beside(_column(names[:3], half - 2), _column(names[3:], half), half)
     review, volume = ("Review", _halves(REVIEW_KEYS, width)), ("Review of a volume", _halves(VOLUME_KEYS, width))
-    parts = [review, volume, ("", lines)] if reviewing else [("", lines), review]
+    parts = [review, volume, ("", lines)] if page == "review" else [("", lines), review]
     clicks = wrap("Tabs, rows and footer keys can be clicked. Hold shift to select text.", width, MUTED)
     return sections(*parts, ("", clicks))
 
@@ -113,5 +140,4 @@ class Help(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,q,enter", "answer(None)")]
 
     def compose(self) -> ComposeResult:
-        reviewing = getattr(self.app.screen_stack[-2], "page", "") == "review"
-        yield Document("Keys (esc closes)", partial(help_page, reviewing=reviewing))
+        yield Document("Keys (esc closes)", partial(help_page, page=getattr(self.app.screen_stack[-2], "page", "")))

@@ -6,76 +6,60 @@ import asyncio
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import ClassVar
 
 from textual import work
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal
 
+from segtui.config.install import require_complete
 from segtui.errors import InputError
 from segtui.record.storage.folder import RunFolder
 from segtui.report.flagged import flagged_format, write_flagged
 from segtui.review.index import Note, Review, ScoredImage
-from segtui.review.layers import LAYERS
+from segtui.review.layers import WITHOUT_TRUTH
 from segtui.review.object_errors import errors_of
 from segtui.review.planes import planes_through, suspect_box
-from segtui.review.scan import ALL_VALUES, Shown
 from segtui.review.worst_slice import worst_voxel
-from segtui.tui.review.captions import levels_text
 from segtui.tui.review.image_list import FLAGGED, ImageList
 from segtui.tui.review.selection import Selection, choices
 from segtui.tui.review.slicing import at_position, at_voxel, in_plane, plane_of
 from segtui.tui.review.source import ReviewSource
-from segtui.tui.review.view import framing, moved, zoomed
+from segtui.tui.review.view import framing, moved
 from segtui.tui.review.viewer import Viewer
 from segtui.tui.review.worst import WorstCase
 from segtui.tui.screens.dialogs import ListDialog, SaveDialog, TextDialog
+from segtui.tui.screens.viewer_page import ARROWS, SLICE_KEY, VIEW_KEYS, WINDOW_KEY, ZOOM_KEY, ViewerPage
 from segtui.tui.state.feed import Feed
 from segtui.tui.text.styled import ink
 from segtui.tui.text.styles import MUTED
 from segtui.tui.widgets.table import Table
 
-if TYPE_CHECKING:
-    from segtui.tui.app import Dashboard
-
 SIDE_BY_SIDE_FROM = 110  # columns
 PAN_SHARE = 0.2
-WIDER, LEVEL_SHARE = 1.25, 0.1  # of one key press
-_ARROWS = {"left": "0, -1", "right": "0, 1", "up": "-1, 0", "down": "1, 0"}
 
 
-class ReviewPage(Horizontal, can_focus=True):
-    app: Dashboard
+class ReviewPage(ViewerPage):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("comma", "slices(-1)", "slice", key_display=", .", tooltip="The previous slice"),
+        SLICE_KEY,
         Binding("w", "to_worst", "worst", tooltip="Jump to the slice with the most wrong voxels"),
         Binding("t", "three_planes", "3 planes", tooltip="All three planes together, or one"),
-        Binding("W", "choose_window", "window", tooltip="Reset the window and level, or choose a preset"),
+        WINDOW_KEY,
         Binding("space", "flip(1)", "flip", tooltip="The photo, the truth, the prediction or the errors"),
         Binding("p", "next_plane", "plane", tooltip="The next plane through the volume"),
-        Binding("v", "side_by_side", "view", tooltip="All four pictures side by side, or one"),
+        Binding("v", "side_by_side", "view", tooltip="All the pictures side by side, or one"),
         Binding("n", "next_error(1)", "error", tooltip="Jump to the largest error, and then to the next"),
-        Binding("plus,equals_sign", "zoom(True)", "zoom", key_display="+ -", tooltip="Zoom in"),
+        ZOOM_KEY,
         Binding("c", "select", "class", tooltip="List one class, the flagged images or the suspects"),
         Binding("f", "flag", "flag", tooltip="Flag this image, or take its flag off"),
+        Binding("l", "label", "label", tooltip="Mend this image's labels, or label it"),
         Binding("o", "by_pixel(True)", "pixels", tooltip="Show the classes of pixels and their errors"),
         Binding("o", "by_pixel(False)", "objects", tooltip="Show whole objects and their errors"),
         Binding("F", "save_flags", "save flags", tooltip="Export the list of flagged images"),
         Binding("s", "to_suspect", "suspect", tooltip="Jump to where the label is suspect"),
         Binding("m,enter", "maximise", "maximise", show=False, tooltip="Hide the list of images, or show it"),
-        Binding("b", "blocks", "blocks or pixels", show=False, tooltip="Draw with blocks, or with real pixels"),
         Binding("slash", "find", "find an image", show=False, tooltip="List the images whose name holds some text"),
-        Binding("i", "next_band", "next band", show=False, tooltip="Show another band of the volume"),
-        Binding("full_stop", "slices(1)", show=False),
-        Binding("less_than_sign", "slices(-10)", show=False),
-        Binding("greater_than_sign", "slices(10)", show=False),
-        Binding("left_curly_bracket", "window(-1, 0)", show=False),
-        Binding("right_curly_bracket", "window(1, 0)", show=False),
-        Binding("left_parenthesis", "window(0, -1)", show=False),
-        Binding("right_parenthesis", "window(0, 1)", show=False),
         Binding("N", "next_error(-1)", show=False),
-        Binding("minus", "zoom(False)", show=False),
-        Binding("0", "reset", show=False),
+        *VIEW_KEYS,
         Binding("escape", "undo", show=False),
         Binding("left_square_bracket,k", "step(-1)", show=False),
         Binding("right_square_bracket,j", "step(1)", show=False),
@@ -83,8 +67,8 @@ class ReviewPage(Horizontal, can_focus=True):
         Binding("pagedown", "pages(1)", show=False),
         Binding("home,g", "step(-1_000_000_000)", show=False),
         Binding("end,G", "step(1_000_000_000)", show=False),
-        *(Binding(key, f"arrow({way})", show=False) for key, way in _ARROWS.items()),
-        *(Binding(f"shift+{key}", f"nudge({way})", show=False) for key, way in _ARROWS.items()),
+        *(Binding(key, f"arrow({way})", show=False) for key, way in ARROWS.items()),
+        *(Binding(f"shift+{key}", f"nudge({way})", show=False) for key, way in ARROWS.items()),
     ]
 
     def __init__(self, folder: RunFolder) -> None:
@@ -108,6 +92,8 @@ class ReviewPage(Horizontal, can_focus=True):
         before, self.review, self.images.flagged = self.review, self.feed.latest.review, self.source.flags.names
         if self.review and self.review.counted_classes and self._by_pixel:
             self.review = self.review.by_pixel
+        if self.review and not self.review.has_truth and self.viewer.view.layers != WITHOUT_TRUTH:
+            self.viewer.view = replace(self.viewer.view, layers=WITHOUT_TRUTH, layer="prediction")
         if self.review is not before:
             self.worst.show(self.review)
         if self.review is not before or self.review is None:
@@ -157,18 +143,19 @@ class ReviewPage(Horizontal, can_focus=True):
                 self.action_to_worst()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        entry, shown = self._entry, self.viewer.shown
+        entry, is_scored = self._entry, bool(self.review and self.review.has_truth)
         planes, stored = len(planes_through(entry)) if entry else 0, self.feed.latest and self.feed.latest.review
         offered = {
             "save_flags": bool(self.images.flagged),
             "to_suspect": bool(entry and (entry.region or (entry.volume and entry.volume.notes))),
             "undo": bool(self.viewer.view.cursor) or not self.images.display or self.selection != Selection(),
             "by_pixel": bool(stored and stored.counted_classes) and parameters != (self._by_pixel,),
-            "next_band": bool(shown and shown.band),
-            **dict.fromkeys(("slices", "to_worst", "window", "choose_window"), planes > 0),
-            **dict.fromkeys(("next_plane", "three_planes"), planes > 1),
+            "to_worst": planes > 0 and is_scored,
+            "three_planes": planes > 1,
+            "next_error": is_scored,
+            "label": entry is not None,
         }
-        return offered.get(action, self.review is not None)
+        return offered.get(action, self.review is not None and super().check_action(action, parameters))
 
     def action_undo(self) -> None:
         if self.viewer.view.cursor:
@@ -197,11 +184,6 @@ class ReviewPage(Horizontal, can_focus=True):
         if layout := self.viewer.placing:
             self.viewer.show_view(moved(self.viewer.view, layout, down, across))
 
-    def action_flip(self, step: int) -> None:
-        view = self.viewer.view
-        step *= not view.side_by_side or self.viewer.shows_three
-        self.viewer.action_layer(LAYERS[(LAYERS.index(view.layer) + step) % len(LAYERS)])
-
     def action_side_by_side(self) -> None:
         view = self.viewer.view
         wanted = self.viewer.shows_three or not view.side_by_side
@@ -211,16 +193,9 @@ class ReviewPage(Horizontal, can_focus=True):
         self._by_pixel = wanted
         self.on_feed_updated()
 
-    def action_slices(self, count: int) -> None:
-        self.viewer.scroll_slices(count)
-
     def action_three_planes(self) -> None:
         view = self.viewer.view
         self.viewer.show_view(replace(view, three_planes=not view.three_planes, side_by_side=False))
-
-    def action_next_plane(self) -> None:
-        if entry := self._entry:
-            self.viewer.show_view(in_plane(entry, self.viewer.view, (self.viewer.view.plane + 1) % 3))
 
     @work(exclusive=True, group="errors")
     async def action_to_worst(self) -> None:
@@ -231,54 +206,8 @@ class ReviewPage(Horizontal, can_focus=True):
                 if self._entry is entry:
                     self.viewer.show_view(at_voxel(entry, self.viewer.view, voxel))
 
-    def action_window(self, wider: int, higher: int) -> None:
-        if shown := self._window():
-            chosen = self.viewer.view.contrast  # ahead of what is shown, while a key is held down
-            width, level = chosen.levels if chosen.levels and chosen.in_hu == shown.is_ct else shown.levels
-            whole = shown.presets[ALL_VALUES][0]
-            width = min(max(width * WIDER**wider, whole / 10_000), whole * 100)
-            self._set_contrast(levels=(width, level + higher * width * LEVEL_SHARE), in_hu=shown.is_ct)
-
-    @work
-    async def action_choose_window(self) -> None:
-        if shown := self._window():
-            rows = [[[ink(name)], [ink(levels_text(levels), MUTED)]] for name, levels in shown.presets.items()]
-            offered = list(shown.presets.values())
-            current = offered.index(shown.levels) if shown.levels in offered else 0
-            if (place := await ListDialog("Window and level", rows, current).ask()) is not None:
-                self._set_contrast(levels=offered[place] if place else None, in_hu=shown.is_ct)
-
-    def action_next_band(self) -> None:
-        self._set_contrast(levels=None, band=self.viewer.view.contrast.band + 1)
-
-    def _window(self) -> Shown | None:
-        if self.viewer.shown is None:
-            self.app.tell("The window needs the volume's own file, which has not been read.")
-        return self.viewer.shown
-
-    def _set_contrast(self, **changes: Any) -> None:
-        self.viewer.show_view(replace(self.viewer.view, contrast=replace(self.viewer.view.contrast, **changes)))
-
-    def action_reset(self) -> None:
-        self.viewer.view = self.viewer.view.whole()
-        self._set_contrast(levels=None)
-
-    def action_zoom(self, closer: bool) -> None:
-        if layout := self.viewer.placing:
-            self.viewer.show_view(zoomed(self.viewer.view, layout, closer))
-
-    def action_whole(self) -> None:
-        self.viewer.show_view(self.viewer.view.whole())
-
     def action_maximise(self) -> None:
         self.images.display = not self.images.display
-
-    def action_blocks(self) -> None:
-        if why_not := self.viewer.canvas.support.why_not:
-            self.app.tell(why_not)
-        else:
-            self.viewer.blocks_only = not self.viewer.blocks_only
-            self.viewer.show_view(self.viewer.view)
 
     def action_to_suspect(self) -> None:
         """In a volume, each press goes on to its next suspect."""
@@ -338,6 +267,15 @@ class ReviewPage(Horizontal, can_focus=True):
                 self._told_unsaved = True
             self.images.flagged = self.source.flags.names
             self._show()
+
+    @work
+    async def action_label(self) -> None:
+        if (stored := self.feed.latest and self.feed.latest.review) and (entry := self._entry):
+            with self.app.reporting_errors():
+                require_complete("Labelling")
+                from segtui.tui.screens.label.opening import label_reviewed
+
+                await label_reviewed(self.app, self.folder, stored, entry.name, self.viewer.view)
 
     @work
     async def action_save_flags(self) -> None:

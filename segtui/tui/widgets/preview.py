@@ -57,17 +57,23 @@ def block_lines(image: Image.Image, capabilities: Capabilities) -> list[Line]:
     if not capabilities.colours:
         text = "".join(RAMP[value * len(RAMP) // 256] for value in image.convert("L").tobytes())
         return [[Segment(text[y * columns : (y + 1) * columns], PLAIN)] for y in range(rows)]
-    data = image.tobytes()
-    pixels = [data[index : index + 3] for index in range(0, len(data), 3)]
-    lines = []
-    for y in range(0, rows * halves, halves):
-        upper, lower = (pixels[row * columns : (row + 1) * columns] for row in (y, y + halves - 1))
-        line = []
-        for (above, below), same in groupby(zip(upper, lower, strict=True)):
-            style = Style.from_color(Color.from_rgb(*above), Color.from_rgb(*below))
-            line.append(Segment((" " if above == below else "▀") * len(list(same)), style))
-        lines.append(line)
-    return lines
+    data, length = image.tobytes(), 3 * columns
+    return [_block_line(data[y * halves * length : (y + 1) * halves * length], length) for y in range(rows)]
+
+
+@lru_cache(256)
+def _block_line(data: bytes, length: int) -> Line:
+    """From one or two rows of pixels. Most lines of a picture that is being painted on stay as they were."""
+    upper, lower = ([row[at : at + 3] for at in range(0, length, 3)] for row in (data[:length], data[-length:]))
+    return [
+        Segment((" " if above == below else "▀") * len(list(same)), _block_style(above, below))
+        for (above, below), same in groupby(zip(upper, lower, strict=True))
+    ]
+
+
+@lru_cache(1 << 14)
+def _block_style(above: bytes, below: bytes) -> Style:
+    return Style.from_color(Color.from_rgb(*above), Color.from_rgb(*below))
 
 
 def caption_lines(text: str, width: int) -> list[Line]:

@@ -7,17 +7,18 @@ from typing import Any
 
 from segtui.errors import full_disk_explained
 from segtui.inference.items.claim import writing
+from segtui.inference.items.images import Images
 from segtui.inference.items.ledger import Ledger
 from segtui.inference.items.pipeline import Pipeline, collector_paused
 from segtui.inference.items.provenance import Provenance
 from segtui.inference.items.receipts import Receipt
 from segtui.inference.outputs.folder import OutputFolder
 from segtui.inference.outputs.item import STYLE
+from segtui.inference.outputs.ranking import Ranked
 from segtui.inference.outputs.summary import MixedModels, folder_names, write_folder_files
 from segtui.inference.predictor import preprocessing_of
 from segtui.units import some_names
 from segtui.worker.job import Job
-from segtui.workloads.predict.images import Images
 from segtui.workloads.predict.model import Model
 from segtui.workloads.predict.options import PredictOptions, preflight
 from segtui.workloads.predict.prompt_file import PromptFile
@@ -44,7 +45,9 @@ def run(options: PredictOptions, job: Job) -> dict[str, Any]:
         Pipeline(job, ledger, work.plan, lambda: model.loaded).run(entries)
     # The last worker sums up. One on another host may have been killed, so it is not relied on.
     if (other := folder.other_writer) is None or not other.process.alive():
-        folder.edited += _sum_up(output, job, is_last=other is None and options.num_shards == 1)
+        edited, ranking = _sum_up(output, job, is_last=other is None and options.num_shards == 1)
+        folder.edited += edited
+        work.reviewer.write([row for row in ranking if row.image in images.by_name], output, job)
     elif other.name != job.folder.id:
         message = f"The run {other.name} is still writing to {output}, and will sum up the whole folder when it ends."
         job.report.warn("not-summed-up", message)
@@ -67,8 +70,8 @@ def _warn_of_names(job: Job, images: Images, prompts: PromptFile | None) -> None
         job.report.warn("prompts", f"Some prompts are for images not in data: {some_names(list(prompts.strangers))}.")
 
 
-def _sum_up(output: Path, job: Job, is_last: bool) -> list[str]:
-    """Returns the names of the files that were edited."""
+def _sum_up(output: Path, job: Job, is_last: bool) -> tuple[list[str], list[Ranked]]:
+    """Returns the names of the files that were edited, and the ranking."""
     try:
         with full_disk_explained(f"The summary of {output}", job.folder.id), writing(output, "/", job.folder.id):
             return write_folder_files(output, job)
@@ -76,4 +79,4 @@ def _sum_up(output: Path, job: Job, is_last: bool) -> list[str]:
         if is_last:
             raise
         job.report.warn("not-summed-up", f"{mixed.message} It is summed up once the other workers have redone theirs.")
-        return []
+        return [], []

@@ -10,6 +10,7 @@ from segtui.data.overlay import PREVIEW_PIXELS
 from segtui.data.prediction import Prediction
 from segtui.errors import InputError
 from segtui.inference.frames import Frame, Source
+from segtui.inference.items.images import Images
 from segtui.inference.items.ledger import Ledger
 from segtui.inference.items.manifest import Entry
 from segtui.inference.items.pipeline import LARGE_PIXELS
@@ -18,10 +19,10 @@ from segtui.inference.items.receipts import Receipt
 from segtui.inference.outputs.folder import OutputFolder
 from segtui.inference.outputs.item import OBJECT_ROWS, ItemFiles, drawn
 from segtui.models.preprocessing import Preprocessing
-from segtui.workloads.predict.images import Images
 from segtui.workloads.predict.model import Model
 from segtui.workloads.predict.options import PredictOptions
 from segtui.workloads.predict.prompt_file import PromptFile
+from segtui.workloads.predict.reviewer import Reviewer
 
 
 @dataclass
@@ -37,6 +38,7 @@ class Predicting:
     def __post_init__(self) -> None:
         formats = self.options.chosen_formats()
         self._formats = [*formats, OBJECT_ROWS] if "table" in formats else formats
+        self.reviewer = Reviewer(self.images, self.expected)
 
     def plan(self, entry: Entry) -> Task | str:
         name, paths = self.images.locate(entry)
@@ -79,6 +81,8 @@ class Task:
     def write(self, frame: Frame, prediction: Prediction) -> int:
         ledger, (_, classes) = self._work.ledger, self._work.model.loaded
         masks = self._files.write(frame, prediction, classes)
+        if "png" not in self._files.formats:
+            self._work.reviewer.keep(self._name, frame.index, prediction)
         if ledger.previews_wanted and frame.index in (None, self._source.count // 2):
             place = "" if frame.index is None else f":{frame.index}"
             ledger.preview(drawn(frame, prediction, classes, PREVIEW_PIXELS), self._name + place)

@@ -1,0 +1,171 @@
+"""The image in hand: applies strokes to its labels, and keeps the worker told."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from segtui.data.classes import IGNORE, Colour
+from segtui.data.formats.label_folder.stored import CLASS
+from segtui.errors import InputError
+from segtui.labelling.drawing import BACKGROUND, Scene
+from segtui.labelling.messages import Ask, Found, Packed, Predicted, Show, Subject, Teach
+from segtui.labelling.session import Opened, Session
+from segtui.labelling.sheet import Sheet
+from segtui.labelling.stroke import Pixel, Stroke
+from segtui.labelling.tools import Draft, Guess
+from segtui.review.colours import visible_colour
+from segtui.review.planes import Plane
+from segtui.review.scan import Contrast
+from segtui.tui.label.link import Link
+from segtui.tui.label.tools import DELETE, DRAW, ERASE, FILL, MERGE, OUTLINE, SAM2, SPLIT, Tool
+
+_TURNS = itertools.count(1)
+
+
+@dataclass(eq=False)
+class Prompting:
+    """One object that SAM2 is asked for, again with each further click."""
+
+    class_id: int
+    clicks: list[tuple[Pixel, bool]] = field(default_factory=list)
+    box: tuple[float, float, float, float] | None = None
+    mask: np.ndarray | None = None
+    beneath: np.ndarray | None = None  # the cells before its first mask, while no other edit has come since
+
+
+class Editor:
+    def __init__(self, session: Session, opened: Opened, sheet: Sheet, link: Link, sam2: str) -> None:
+        self.opened, self.sheet, self._session, self._link, self._sam2 = opened, sheet, session, link, sam2
+        self.ahead: list[Subject] = []
+        self.guess: Guess | None = None
+        self.awaited: int | None = None  # the turn of the edit that the prediction has yet to follow
+        self.prompting: Prompting | None = None
+        self.asked: dict[int, Prompting] = {}
+        self.present: dict[int, int] = {}  # the pixels of each class in the plane
+        self._shown: tuple[Plane, Contrast, int] | None = None
+        self._plane = opened.subject().plane
+        self._along: np.ndarray | None = None
+
+    def colours(self) -> dict[int, Colour]:
+        scheme = self._session.scheme
+        own = {one.id: visible_colour(one.id, one.colour) for one in scheme.classes}
+        return own if scheme.background is None else own | {scheme.background: BACKGROUND}
+
+    def scene(self, plane: Plane, contrast: Contrast) -> Scene:
+        """The worker is told of whatever has come into view."""
+        if is_other := not self._shown or plane != self._plane:
+            if self.opened.entry.volume and (self._along is None or plane.axes != self._plane.axes):
+                self._along = (self.sheet.cells[CLASS] != IGNORE).sum(axis=plane.axes[1:])
+            self._plane, self.guess, self.prompting, self.asked, self.awaited = plane, None, None, {}, 0
+        if self._shown != (shown := (plane, contrast, len(self.ahead))):
+            self._shown, ahead = shown, self.ahead
+            if self._along is not None and plane.position + 1 < len(self._along):
+                ahead = [self.opened.subject(plane.at(plane.position + 1)), *ahead[:1]]
+            self._link.send(lambda: Show(self.opened.subject(plane), contrast, ahead))
+        if is_other:
+            self._read_plane(is_edit=False)
+        clicks = tuple(self.prompting.clicks) if self.prompting else ()
+        return Scene(self._cells, self.guess, self.colours(), self._session.scheme.background, self._along, clicks)
+
+    def use(self, tool: Tool, stroke: Stroke, class_id: int, is_second: bool) -> None:
+        if tool is SAM2:
+            self._prompt(stroke, class_id, is_second)
+            return
+        actions: dict[Tool, Callable[[Draft], None]] = {
+            DRAW: lambda draft: draft.paint(stroke, class_id),
+            ERASE: lambda draft: draft.erase(stroke),
+            OUTLINE: lambda draft: draft.outline(stroke, class_id),
+            FILL: lambda draft: draft.fill(stroke.points[0], class_id),
+            DELETE: lambda draft: draft.delete(stroke.points[0]),
+            MERGE: lambda draft: draft.merge(stroke),
+            SPLIT: lambda draft: draft.split(stroke),
+        }
+        if not is_second:
+            self.edit(actions[tool])
+
+    def edit(self, action: Callable[[Draft], None], prompting: Prompting | None = None) -> bool:
+        """Whether it changed anything."""
+        cells = self._cells if prompting is None or prompting.beneath is None else prompting.beneath
+        action(draft := Draft(cells, self._session.scheme, self.guess, self.sheet.highest_elsewhere()))
+        if is_changed := self.sheet.change(self._plane, draft.cells, draft.model):
+            self._session.note_saved(self.opened.item, self.sheet)
+            self._forget_beneath(but=prompting)
+            self._read_plane()
+        if prompting:
+            prompting.beneath = cells
+        return is_changed
+
+    def undo(self, redo: bool) -> Plane:
+        """Gives the plane that it changed."""
+        if (plane := self.sheet.undo(redo)) is None:
+            raise InputError(f"There is nothing to {'redo' if redo else 'undo'} in this image.")
+        self.prompting, self.asked = None, {}
+        if plane != self._plane:
+            self._along, self._shown = None, None
+            self._teach(plane, self.sheet.cut(plane))
+        else:
+            self._read_plane()
+        return plane
+
+    def take_prediction(self, answer: Predicted) -> None:
+        if answer.key != self.opened.subject(self._plane).key:
+            return
+        numbers = answer.numbers.array() if answer.numbers else None
+        self.guess = Guess(answer.labels.array(), numbers, answer.uncounted, answer.model) if answer.labels else None
+        if self.awaited is not None and answer.turn >= self.awaited:
+            self.awaited = None
+
+    def take_mask(self, answer: Found) -> None:
+        if (prompting := self.asked.pop(answer.number, None)) is None:
+            return
+        if answer.mask is None:
+            self.prompting = None
+            raise InputError("SAM2 is not to be had here. The other tools work without it.")
+        prompting.mask = mask = answer.mask.array().astype(bool)
+        self.edit(lambda draft: draft.take_mask(mask, prompting.class_id, self._sam2), prompting)
+        if not mask.any():
+            raise InputError("SAM2 found nothing there.")
+
+    def _prompt(self, stroke: Stroke, class_id: int, is_second: bool) -> None:
+        (top, bottom), (left, right) = map(sorted, zip(stroke.points[0], stroke.points[-1], strict=True))
+        if is_second:
+            if not (prompting := self.prompting) or prompting.mask is None:
+                raise InputError("There is no mask to add to or take from. Click an object first.")
+            prompting.clicks.append((stroke.points[0], not prompting.mask[stroke.points[0]]))
+        elif top < bottom and left < right:
+            prompting = Prompting(class_id, box=(left, top, right + 1, bottom + 1))
+        else:
+            prompting = Prompting(class_id, [(stroke.points[0], True)])
+        clicks = [(float(column), float(row), int(is_on)) for (row, column), is_on in prompting.clicks]
+        ask = Ask(next(_TURNS), clicks, prompting.box)
+        self.prompting = self.asked[ask.number] = prompting
+        self._link.send(lambda: ask)
+
+    def _forget_beneath(self, but: Prompting | None) -> None:
+        """A further mask for an earlier object would otherwise take this edit back."""
+        for prompting in {self.prompting, *self.asked.values()} - {but}:
+            if prompting and prompting.beneath is not None:
+                self.asked = {number: one for number, one in self.asked.items() if one is not prompting}
+                self.prompting = None if self.prompting is prompting else self.prompting
+
+    def _read_plane(self, is_edit: bool = True) -> None:
+        self._cells = self.sheet.cut(self._plane)
+        counts = np.bincount(self._cells[CLASS].ravel() - IGNORE)[1:]
+        self.present = {int(class_id): int(counts[class_id]) for class_id in np.flatnonzero(counts)}
+        if self._along is not None:
+            self._along = self._along.copy()
+            self._along[self._plane.position] = counts.sum()
+        if is_edit or self.present:
+            self._teach(self._plane, self._cells)
+
+    def _teach(self, plane: Plane, cells: np.ndarray) -> None:
+        self.awaited = turn = next(_TURNS)
+        self._link.send(lambda: Teach(self.opened.subject(plane), Packed.of(cells), turn))
+
+    @property
+    def labelled_share(self) -> float:
+        return sum(self.present.values()) / (self._plane.shape[0] * self._plane.shape[1])

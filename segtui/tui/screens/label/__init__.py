@@ -1,0 +1,1 @@
+"""The screen of `segtui label`, and the ways into it."""
