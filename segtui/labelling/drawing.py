@@ -19,8 +19,8 @@ LAYERS: tuple[Layer, ...] = ("photo", "labels", "prediction", "both")
 BACKGROUND = (96, 128, 176)
 
 # By `Maker`, where nobody's stands for the prediction. Without outlines, blocks need more colour.
-_TINTS = {True: (0.24, 0.8, 0.45, 0.45, 0.5), False: (0.34, 0.95, 0.62, 0.62, 0.68)}
-_BACKGROUND_TINTS = (0, 0.8, 0.16, 0.16, 0.35)
+_TINTS = {True: (0.24, 0.68, 0.45, 0.45, 0.5), False: (0.34, 0.95, 0.62, 0.62, 0.68)}
+_BACKGROUND_TINTS = (0, 0.68, 0.16, 0.16, 0.35)
 _SHADES = np.array([1, 0.55, 0.78, 0.4])
 _PREDICTED_LINE = 0.6
 

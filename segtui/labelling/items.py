@@ -17,7 +17,7 @@ from segtui.config.labels import LabelOptions
 from segtui.data.classes import IGNORE, Class, default_colour
 from segtui.data.dataset import Case, Dataset, open_dataset
 from segtui.data.formats.label_folder.stored import CLASS, HIGHEST_NUMBER, NUMBER, blank_cells
-from segtui.data.formats.reader import OnlyPredictions, UnknownLayout
+from segtui.data.formats.reader import UnknownLayout, Unlabelled
 from segtui.data.instances import Instances
 from segtui.data.labels.class_tables import ClassTable
 from segtui.data.rasters import RASTER_SUFFIXES, list_rasters, raster_stem
@@ -57,7 +57,7 @@ class Collection:
         try:
             dataset = open_dataset(options.model_copy(update={"skip_unlabelled": True}), _Quiet())
         except InputError as error:
-            if isinstance(error, UnknownLayout | OnlyPredictions) and not options.masks:
+            if isinstance(error, UnknownLayout | Unlabelled) and not options.masks:
                 return None
             advice = f"{error.advice}\nTo label its images from nothing, set original_labels=false."
             raise InputError(error.message, advice.strip()) from None

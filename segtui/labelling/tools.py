@@ -119,8 +119,9 @@ class Draft:
             sizes = np.bincount(found.ravel())
             self._number_parts(found * loose, 2 * np.bincount(found[loose], minlength=len(sizes)) > sizes)
             loose &= self.numbers == 0
-        parts, count = ndimage.label(loose)
-        beside = np.bincount(parts[ndimage.binary_dilation(own & (self.numbers > 0))], minlength=count + 1) > 0
+        near = ndimage.binary_dilation(own & (self.numbers > 0), iterations=RIM)
+        parts, count = ndimage.label(loose & ~near)
+        beside = np.bincount(parts[ndimage.binary_dilation(near)], minlength=count + 1) > 0
         thick = np.bincount(parts[ndimage.binary_erosion(loose, iterations=RIM)], minlength=count + 1) > 0
         self._number_parts(parts, (thick | ~beside) & (np.bincount(parts.ravel()) >= LEAST_OBJECT))
         if (rims := loose & (self.numbers == 0)).any():

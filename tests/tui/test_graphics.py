@@ -16,6 +16,7 @@ from PIL import Image
 from benchmarks.dashboard import SEGTUI, Terminal
 from segtui.tui.graphics import canvas
 from segtui.tui.graphics.encoding import encode, sixel
+from segtui.tui.graphics.patches import Patched
 from segtui.tui.graphics.support import Support, find_support
 from segtui.tui.graphics.tmux import parse_pane
 from segtui.tui.terminal.replies import Replies
@@ -123,3 +124,18 @@ async def test_under_tmux_a_picture_is_placed_in_its_pane_and_leaves_with_it(mon
     pane = replace(pane, visible=False)
     await drawn.follow_terminal()
     assert device.read_text().count("a=d") == 2
+
+
+@pytest.mark.parametrize("overlays", [True, False])
+def test_a_small_change_is_sent_as_a_patch_where_the_terminal_keeps_what_is_beneath(overlays):
+    support = Support("kitty", (4, 8), overlays=overlays)
+    pixels = np.random.default_rng(0).integers(0, 256, (80, 80, 3), np.uint8)
+    first = Patched.of(Image.fromarray(pixels), (3, 2), support, None)
+    shown = pixels.copy()
+    pixels[9:30, 10], pixels[70, 77] = 0, 0
+    second = Patched.of(Image.fromarray(pixels), (3, 2), support, first)
+    for tile in second.tiles:
+        part = np.asarray(Image.open(io.BytesIO(base64.b64decode(tile.data))))
+        shown[(tile.row - 2) * 8 :, (tile.column - 3) * 4 :][: len(part), : part.shape[1]] = part
+    assert np.array_equal(shown, pixels)
+    assert sum(tile.columns * tile.rows for tile in second.tiles if tile not in first.tiles) == (4 if overlays else 200)

@@ -22,7 +22,7 @@ from segtui.data.formats import (
 from segtui.data.formats.class_files import find_class_files, is_own_class_file, read_class_file
 from segtui.data.formats.folders import children, holds_results, image_folder, is_label_folder, split_in, subfolders
 from segtui.data.formats.label_folder import reader as label_folder
-from segtui.data.formats.reader import OnlyPredictions, Reader, RivalFolders, Source, Splits, UnknownLayout
+from segtui.data.formats.reader import Reader, RivalFolders, Source, Splits, UnknownLayout, Unlabelled
 from segtui.data.formats.split_lists import split_by_lists
 from segtui.data.formats.splits import find_splits
 from segtui.data.formats.suggestions import suggest_patterns
@@ -110,7 +110,7 @@ def _recognise(source: Source) -> Splits:
     place = source.masks or source.data or source.images or Path()
     if (splits := _read(source)) is None:
         if not source.masks and (predicted := next(filter(is_predicted, children(place)), None)):
-            raise OnlyPredictions(
+            raise Unlabelled(
                 f"No labels were found in {place}, and {predicted.name}/ holds the masks of `segtui predict`.",
                 f"To take those as labels, set masks={predicted}.",
             )

@@ -22,8 +22,8 @@ class UnknownLayout(InputError):
     """No reader made sense of the folder, so its message only says how the last one failed."""
 
 
-class OnlyPredictions(InputError):
-    """The folder has images, and masks that a model made of them."""
+class Unlabelled(InputError):
+    """The folder has no labels, but something worth naming: a model's masks, say, or an archive."""
 
 
 class RivalFolders(InputError):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from segtui.data.formats.folders import children
 from segtui.data.formats.json_files import mentions
+from segtui.data.formats.reader import Unlabelled
 from segtui.data.rasters.storage import DICOM_SUFFIXES
 from segtui.errors import InputError
 
@@ -53,9 +54,10 @@ def unreadable_format(place: Path) -> InputError | None:
             if not words or mentions(path, *words):
                 example = f" ({path.relative_to(place)})" if path != place else ""
                 verb = "is" if path == place and name == "an archive" else "holds"
-                return InputError(f"{place} {verb} {name}{example}, which segtui can't read.", advice)
+                kind = Unlabelled if name == "an archive" else InputError
+                return kind(f"{place} {verb} {name}{example}, which segtui can't read.", advice)
     if any(path.suffix.lower() in DICOM_SUFFIXES for path in files):
-        return InputError(
+        return Unlabelled(
             f"{place} holds DICOM files, but no series that is paired with a mask. RTSTRUCT and SEG are not read.",
             "Give each series a folder, and its labels as NIfTI or NRRD, as in images/a/*.dcm and masks/a.nii.gz.",
         )

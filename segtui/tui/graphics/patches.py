@@ -12,6 +12,7 @@ from segtui.tui.graphics.support import Support
 
 MOST_PATCHES = 1000
 _MOST_SHARE = 0.5  # of a picture's cells. Where more have changed, it is sent whole.
+_LEAST_COLOURS = 16  # of a sixel patch, with one more for each column. Each colour costs a pass over it.
 _BAND_ROWS, _BRIDGE = 2, 3  # a patch is at most so many cells tall, and takes in a gap of so many
 
 
@@ -35,7 +36,8 @@ class Patched:
                 patches = list(before.patches)
                 for left, top, right, bottom in _boxes(changed):
                     part = picture.crop((left * across, top * down, right * across, bottom * down))
-                    patches += encode(part, corner[0] + left, corner[1] + top, support)
+                    colours = min(_LEAST_COLOURS + right - left, support.colours)
+                    patches += encode(part, corner[0] + left, corner[1] + top, replace(support, colours=colours))
                 return replace(before, pixels=pixels, patches=tuple(patches))
         return cls(pixels, support, encode(picture, *corner, support))
 

@@ -66,6 +66,7 @@ class EndingsSource:
             over, stalled = result["status"] not in LIVE, bool(result.get("stall"))
             ending = (result["dir"], result["attempts"])
             ended = over and ending not in self._ended and not result["parent"]  # only its sweep is announced
+            ended &= (result["workload"], result["status"]) != ("label", "ok")  # which only says that a screen closed
             if folder not in earlier and (ended or (stalled and not run.stalled)):
                 news.append(result)
             run.stalled = stalled

@@ -11,7 +11,7 @@ import numpy as np
 from segtui.data.classes import IGNORE
 from segtui.data.formats.class_files import OWN_FILE
 from segtui.data.formats.label_folder.folder import IMAGES, MASKS, LabelFolder, Scheme
-from segtui.data.formats.label_folder.stored import CLASS, Edit, Record, Stored, blank_cells
+from segtui.data.formats.label_folder.stored import CLASS, MAKER, Edit, Maker, Record, Stored, blank_cells
 from segtui.data.formats.reader import Source, Splits
 from segtui.data.instances import Instances
 from segtui.data.labels.class_tables import ClassTable, NamedClass
@@ -23,6 +23,7 @@ from segtui.data.rle import RunMask
 from segtui.errors import InputError
 
 FORMAT = "segtui-label"
+_NOTABLE_SHARE = 0.1
 _UNLABELLED = Marking(name="__ignore__")
 
 
@@ -31,25 +32,32 @@ def read(source: Source) -> Splits | None:
         return None
     scheme, file = folder.scheme(), folder.path / OWN_FILE
     listing = Listing(str(folder.path), [], [], FORMAT, folder.path / IMAGES, folder.path / MASKS, [file])
-    entries = tuple(NamedClass(one.name, one.id, one.colour, regions=one.regions) for one in scheme.classes)
+    entries = tuple(NamedClass(one.name, one.id, one.colour, (one.id,), (), one.regions) for one in scheme.classes)
     listing.table = ClassTable(str(file), entries)
+    makers = np.zeros(len(Maker), np.int64)
     for stored in (Stored(folder, name) for name in folder.names()):
         try:
-            if (record := stored.record()) and (image := _image(stored, record, scheme)):
+            if (record := stored.record()) and (image := _image(stored, record, scheme, makers)):
                 listing.images.append(image)
         except InputError as error:
             listing.problems.append(error)
     if not (listing.images or listing.problems):
         raise InputError(f"Nothing is labelled in {folder.path} yet.", "Label some images with `segtui label`.")
+    if (share := makers[Maker.ACCEPTED] / max(makers[Maker.DRAWN :].sum(), 1)) > _NOTABLE_SHARE:
+        listing.notes[f"accepted-{folder.path}"] = (
+            f"{share:.0%} of the labelled pixels in {folder.path} were accepted from a model. A score on those images "
+            "measures agreement with that model, so take a figure to publish from labels that a person made."
+        )
     return {"train": listing}
 
 
-def _image(stored: Stored, record: Record, scheme: Scheme) -> LabelledImage | None:
-    """None if all that was drawn has been taken back."""
+def _image(stored: Stored, record: Record, scheme: Scheme, makers: np.ndarray) -> LabelledImage | None:
+    """None if all that was drawn has been taken back. Adds its pixels to the counts of `makers`."""
     raster = stored.raster(record)
     cells, path = stored.read(raster, scheme), stored.files(raster)[0]
     if not (record.had_labels and stored.has_labels(raster)) and (cells[CLASS] == IGNORE).all():
         return None
+    makers += [np.count_nonzero(cells[MAKER] == maker) for maker in Maker]
     slices = [_Slice(path, Edit.of((0, 0), cells[:, index]), scheme) for index in range(raster.slices)]
     return LabelledImage(raster.path, _Held(path, raster, slices), tuple(one.path for one in raster.more), stored.name)
 
