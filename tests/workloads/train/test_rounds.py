@@ -17,6 +17,7 @@ from segtui.models.semantic.outputs import network_for
 from segtui.models.semantic.pretrained import BaseModel
 from segtui.worker.job import Job
 from tests.data.made import PHOTO, labelme, write
+from tests.release.project import STORED_MODELS
 from tests.tiny_semantic import save_tiny_segformer, tiny_dino
 from tests.tiny_volumes import save_stack
 from tests.workloads.train.conftest import draw_shapes, weights
@@ -111,6 +112,16 @@ def test_a_run_from_before_rounds_is_gone_on_from_by_its_spec(train, shapes):
     Path(one.results["checkpoint"], "segtui.json").write_text(json.dumps(old | {"format": 1}))
     two = train(data=shapes("b", [10]), model="last")
     assert (two.results["train_images"], stored(two)["held_out"]) == (9, held_out)
+
+
+@pytest.mark.parametrize(("model", "data"), [("enlarged", "plain"), ("side", "mixed"), ("bands", "bands")])
+def test_a_checkpoint_of_format_1_is_gone_on_from(train, model, data):
+    then = json.loads((STORED_MODELS / "models" / model / "segtui.json").read_text())
+    state = train(data=STORED_MODELS / data, model=str(STORED_MODELS / "models" / model), scale=None, crop=None)
+    assert state.status == "ok" and state.results["val_images"], state.cause
+    now = stored(state)
+    assert now["classes"][1]["name"] == "box" and set(then["trained_on"]) <= set(now["trained_on"])
+    assert all(now["preprocessing"][key] == then["preprocessing"][key] for key in ("scale", "side", "tile"))
 
 
 def test_a_stopped_round_resumes_exactly(train, shapes, interrupt):

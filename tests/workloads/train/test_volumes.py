@@ -64,6 +64,15 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(train, options, interrupt
     assert (stopped.status, resumed.status) == ("stopped", "ok") and weights(resumed) == weights(unbroken)
 
 
+def test_a_further_round_keeps_the_grid_and_refuses_flat_images(train, options, write_shapes):
+    one = train(**options)
+    two = train(data=options["data"], model="last")
+    for key in ("architecture", "held_out"):
+        assert stored(two)[key] == stored(one)[key]
+    assert stored(two)["preprocessing"]["grid"] == stored(one)["preprocessing"]["grid"]
+    assert "learnt from volumes" in train(data=write_shapes(3), model="last", earlier_data=False).cause.message
+
+
 def test_the_live_overlay_shows_a_slice_with_labels(train, tmp_path, monkeypatch):
     for number in range(3):
         image, labels = np.pad(boxes(number, (3, 24, 20)), ((0, 0), (12, 1), (0, 0), (0, 0)))
