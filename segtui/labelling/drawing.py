@@ -19,7 +19,7 @@ LAYERS: tuple[Layer, ...] = ("photo", "labels", "prediction", "both")
 BACKGROUND = (96, 128, 176)
 
 # By `Maker`, where nobody's stands for the prediction. Without outlines, blocks need more colour.
-_TINTS = {True: (0.24, 0.68, 0.45, 0.45, 0.5), False: (0.34, 0.95, 0.62, 0.62, 0.68)}
+_TINTS = {True: (0.24, 0.68, 0.45, 0.45, 0.5), False: (0.32, 0.92, 0.52, 0.52, 0.6)}
 _BACKGROUND_TINTS = (0, 0.68, 0.16, 0.16, 0.35)
 _SHADES = np.array([1, 0.55, 0.78, 0.4])
 _PREDICTED_LINE = 0.6
@@ -32,7 +32,7 @@ class Scene:
     cells: np.ndarray  # of the plane, [3, h, w]
     guess: Guess | None
     colours: Mapping[int, Colour]
-    background: int | None
+    background: int | None  # the class that is drawn faintly, so that the photo shows
     along: np.ndarray | None = None  # the labelled voxels of each of a volume's slices
     clicks: tuple[tuple[Pixel, bool], ...] = ()  # for SAM2, on the object or off it
     stroke: Stroke | None = None

@@ -23,7 +23,7 @@ from segtui.models.hub import load_pretrained, quiet_transformers
 from segtui.models.kinds import QUERY_MODELS
 from segtui.models.sam2.image import load_sam2, sam2_config
 from segtui.models.semantic.checkpoint import DESCRIPTION, load_checkpoint
-from segtui.models.semantic.encoders import ENCODERS, PhotoLayer
+from segtui.models.semantic.encoders import ENCODERS, FrozenEncoder, PhotoLayer
 from segtui.models.semantic.loading import fixed_size, is_bgr, is_semantic, load_processor, normalisation
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, Network, SmpNetwork, TransformersNetwork
@@ -101,9 +101,19 @@ class BaseModel:
             if self.kind != "head":
                 return self._smp(bands, len(outputs)) if self.kind == "smp" else self._transformers(outputs)
             network = HeadNetwork(self._backbone(), bands, len(outputs), stride, widths, neighbours, context)
-            if self.pretrained and not self.name.startswith(_WITH_IMAGENET_MEANS):
-                network.encoder.as_photo = PhotoLayer(*normalisation(load_processor(self.name)))
+            self._normalise(network.encoder)
             return network
+
+    def encoder(self, stride: int) -> FrozenEncoder:
+        """By itself, with no head."""
+        with quiet_transformers():
+            backbone = self._backbone()
+            self._normalise(encoder := ENCODERS[backbone.config.model_type](backbone, stride))
+        return encoder
+
+    def _normalise(self, encoder: FrozenEncoder) -> None:
+        if self.pretrained and not self.name.startswith(_WITH_IMAGENET_MEANS):
+            encoder.as_photo = PhotoLayer(*normalisation(load_processor(self.name)))
 
     @torch.no_grad()
     def try_out(self, network: Network, bands: int, crop: int) -> None:

@@ -51,9 +51,15 @@ class Editor:
         self._along: np.ndarray | None = None
 
     def colours(self) -> dict[int, Colour]:
+        own = {one.id: visible_colour(one.id, one.colour) for one in self._session.scheme.classes}
+        return own if self._backdrop is None else own | {self._backdrop: BACKGROUND}
+
+    @property
+    def _backdrop(self) -> int | None:
+        """The background, or else the class that masks show in black."""
         scheme = self._session.scheme
-        own = {one.id: visible_colour(one.id, one.colour) for one in scheme.classes}
-        return own if scheme.background is None else own | {scheme.background: BACKGROUND}
+        black = next((one.id for one in scheme.classes if not any(one.colour)), None)
+        return black if scheme.background is None else scheme.background
 
     def scene(self, plane: Plane, contrast: Contrast) -> Scene:
         """The worker is told of whatever has come into view."""
@@ -69,7 +75,7 @@ class Editor:
         if is_other:
             self._read_plane(is_edit=False)
         clicks = tuple(self.prompting.clicks) if self.prompting else ()
-        return Scene(self._cells, self.guess, self.colours(), self._session.scheme.background, self._along, clicks)
+        return Scene(self._cells, self.guess, self.colours(), self._backdrop, self._along, clicks)
 
     def use(self, tool: Tool, stroke: Stroke, class_id: int, is_second: bool) -> None:
         if tool is SAM2:

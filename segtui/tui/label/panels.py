@@ -40,7 +40,8 @@ class ItemList(Table[Item], can_focus=False):
         self.rows, self._session = session.collection.items, session
 
     def draw(self, width: int, height: int) -> list[Line]:
-        self.corner = [ink(f"{self._session.labelled:,} labelled", MUTED)]
+        count = f"{self._session.labelled:,}"
+        self.corner = first_that_fits([[ink(f"{count} labelled", MUTED)], [ink("● ", GOOD), ink(count)]], width - 13)
         return super().draw(width, height)
 
     def _row_cells(self, item: Item) -> list[Line]:

@@ -72,7 +72,7 @@ class ImageList(Table[Row], can_focus=False):  # the arrows are shared with the 
         elif self._review and self._name_width and entry.volume and not entry.tally and self._class_id is None:
             name_room = min(self._name_width, room - 2)
             details = worst_classes(self._review, entry, room - name_room - 1)
-        named = fit([mark, ink(end_of(name, name_room))], name_room + 3)
+        named = fit([mark, ink(end_of(name, name_room))], name_room + 2 + bool(details))
         return [fit([*named, *details], room + 2), [ink(score_text(score))]]
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Callable, Generator
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
@@ -24,7 +24,6 @@ from segtui.labelling.tools import Guess
 from segtui.models.live.features import STRIDE, Features
 from segtui.models.preprocessing import every_few
 from segtui.models.semantic.encoders import FrozenEncoder
-from segtui.models.semantic.networks import HeadNetwork
 from segtui.models.semantic.pretrained import BaseModel
 from segtui.review.index import Origin
 from segtui.review.originals import Originals, overview_factor, read_frame
@@ -38,21 +37,22 @@ class Models:
     def __init__(self, options: LabellingOptions, device: torch.device) -> None:
         self.options, self._device = options, device
         self.is_closing = False
-        self._originals: tuple[object, Originals] | None = None
+        self._loading = threading.Lock()  # transformers changes global settings while it loads a model
 
     @cached_property
     def encoder(self) -> FrozenEncoder:
-        base = BaseModel.find(self.options.encoder, self.options.weights == "pretrained")
-        if base.kind != "head":
-            raise InputError(f"{base.name} is not a frozen encoder.", "Set encoder to a DINOv2 or SAM2 model.")
-        network = cast(HeadNetwork, base.load(3, ["any"], STRIDE, (1, 1, 1)))  # its head is not used
-        return network.encoder.to(self._device)
+        with self._loading:
+            base = BaseModel.find(self.options.encoder, self.options.weights == "pretrained")
+            if base.kind != "head":
+                raise InputError(f"{base.name} is not a frozen encoder.", "Set encoder to a DINOv2 or SAM2 model.")
+            return base.encoder(STRIDE).to(self._device)
 
     @cached_property
     def sam2(self) -> PromptedPredictor:
         if self.options.sam2 is None:
             raise InputError("sam2 is none, so clicks give no masks.")
-        return PromptedPredictor(self.options.sam2, self._device, self.options.weights)
+        with self._loading:
+            return PromptedPredictor(self.options.sam2, self._device, self.options.weights)
 
     @torch.no_grad()
     def features(self, subject: Subject) -> Features:
@@ -65,7 +65,8 @@ class Models:
 
     def trained(self, model: str) -> Callable[[Subject], Guess]:
         """Its classes join those of the folder."""
-        predictor = open_predictor(model, self._device)
+        with self._loading:
+            predictor = open_predictor(model, self._device)
         ids = LabelFolder(self.options.output).join(predictor.classes)
         table = np.full(max(ids) + 2, IGNORE, np.int16)
         table[list(ids)] = list(ids.values())
@@ -117,10 +118,8 @@ class Models:
             raise Stopped
 
     def _photo(self, subject: Subject, contrast: Contrast = AT_FIRST) -> np.ndarray:
-        if not self._originals or self._originals[0] != subject.intensity:
-            self._originals = subject.intensity, Originals(subject.intensity)
         shape, plane = subject.plane.shape, subject.plane if subject.entry.volume else None
-        return self._originals[1].read(subject.entry, (0, 0, *shape), overview_factor(shape), plane, contrast)
+        return Originals(subject.intensity).read(subject.entry, (0, 0, *shape), overview_factor(shape), plane, contrast)
 
 
 def _numbers(objects: Instances) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Answers the screen at once from what is at hand, while another thread works on the image in view and those ahead."""
+"""Answers the screen at once from what is at hand, while other threads work on the image in view and those ahead."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ from segtui.worker.entry import explained
 from segtui.worker.reporter import Reporter
 from segtui.workloads.label.models import Models
 
-NICENESS = 5  # of the thread that works ahead
+NICENESS = {"strokes": 3, "clicks": 8}  # of two threads, as the prediction must not wait seconds for SAM2's encoder
 
 Kind = Literal["load", "features", "guess", "embeddings"]
 _KEPT: dict[Kind, int] = {"load": 4, "features": 16, "guess": 6, "embeddings": 5}  # more than is ever wanted at once
@@ -62,7 +62,7 @@ class Server:
         self.predictions = self.masks = 0
         self._models, self._connection, self._inbox, self._report = models, connection, inbox, report
         self._results: defaultdict[Kind, OrderedDict[Hashable, Any]] = defaultdict(OrderedDict)
-        self._running: tuple[Work, Future[Any]] | None = None
+        self._running: dict[str, tuple[Work, Future[Any]]] = {}  # by thread
         self._shown: Show | None = None
         self._asked: list[Ask] = []
         self._lessons: dict[Key, Teach] = {}
@@ -73,15 +73,18 @@ class Server:
 
     def serve(self) -> None:
         """Until the screen closes."""
-        with ThreadPoolExecutor(1, "segtui-ahead", _give_way) as ahead:
-            try:
-                while self._take_orders():
-                    self._collect()
-                    self._answer_clicks()
-                    self._follow_strokes()
-                    self._go_on(ahead)
-            finally:
-                self._models.is_closing = True
+        threads = {name: ThreadPoolExecutor(1, name, _give_way, (niceness,)) for name, niceness in NICENESS.items()}
+        try:
+            while self._take_orders():
+                for name in [name for name, (_, future) in self._running.items() if future.done()]:
+                    self._collect(*self._running.pop(name))
+                self._answer_clicks()
+                self._follow_strokes()
+                self._go_on(threads)
+        finally:
+            self._models.is_closing = True
+            for thread in threads.values():
+                thread.shutdown()
 
     def _take_orders(self) -> bool:
         orders = [self._inbox.get()]
@@ -103,10 +106,7 @@ class Server:
                 self._model = order.model
         return None not in orders
 
-    def _collect(self) -> None:
-        if not (self._running and self._running[1].done()):
-            return
-        (work, future), self._running = self._running, None
+    def _collect(self, work: Work, future: Future[Any]) -> None:
         results = self._results[work.kind]
         results[work.key] = None if future.exception() else future.result()
         if isinstance(error := future.exception(), Exception):
@@ -162,14 +162,15 @@ class Server:
         numbers = None if guess.numbers is None else Packed.of(guess.numbers * (labels == guess.labels))
         return Predicted(subject.key, self._turn, Packed.of(labels), numbers, guess.uncounted, guess.model)
 
-    def _go_on(self, ahead: ThreadPoolExecutor) -> None:
+    def _go_on(self, threads: dict[str, ThreadPoolExecutor]) -> None:
         wanted = [work for work in self._wanted() if not self._has(work)]
         if (doing := Doing(wanted[0].doing if wanted else "")) != self._doing:
             self._send(doing)
             self._doing = doing
-        if wanted and not self._running:
-            self._running = wanted[0], (future := ahead.submit(wanted[0].do))
-            future.add_done_callback(lambda _: self._inbox.put("done"))
+        for work in wanted:
+            if (name := "clicks" if work.kind == "embeddings" else "strokes") not in self._running:
+                self._running[name] = work, (future := threads[name].submit(work.do))
+                future.add_done_callback(lambda _: self._inbox.put("done"))
 
     def _wanted(self) -> Iterator[Work]:
         """The most urgent first."""
@@ -215,7 +216,7 @@ class Server:
         send(self._connection, answer)
 
 
-def _give_way() -> None:
+def _give_way(niceness: int) -> None:
     """Linux has a niceness for each thread, which torch's own threads inherit from this one."""
     if sys.platform == "linux":
-        os.nice(NICENESS)
+        os.nice(niceness)
