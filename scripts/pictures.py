@@ -1,6 +1,6 @@
 """Draws the manual's pictures (docs/images/) from real runs, which it makes in a temporary folder.
 
-    python scripts/pictures.py [--sweep RUN_FOLDER] [--only-scans | --only-objects]
+    python scripts/pictures.py [--sweep RUN_FOLDER] [--only-scans | --only-objects | --only-label]
 
 It takes a few minutes, and less when it is given a finished sweep to use.
 """
@@ -8,6 +8,7 @@ It takes a few minutes, and less when it is given a finished sweep to use.
 from __future__ import annotations
 
 import argparse
+import asyncio
 import io
 import json
 import os
@@ -18,19 +19,32 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 from PIL import Image
 
 from segtui.data.cultures import write_cultures
 from segtui.data.field import write_field
 from segtui.data.phantoms import write_phantoms
+from segtui.labelling.stroke import Stroke
 from segtui.record.storage.folder import RunFolder, runs_folder
 from segtui.report.picture import render_png
-from segtui.tui.screenshot import capture
+from segtui.tui.app import Dashboard
+from segtui.tui.label.tools import DRAW
+from segtui.tui.screens.label.opening import PRESET, prepare
+from segtui.tui.screens.label.screen import LabelScreen
+from segtui.tui.screens.tabbed import screen_picture
+from segtui.tui.screenshot import Picture, capture
+from segtui.tui.terminal.capabilities import Capabilities
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
 WIDTH = 1660
 SWEEP = ["--preset", "lowlight-probe", "--set", "iterations=16", "--set", "image_size=64", "--sweep", "batch_size=1,4"]
+STROKES = [  # a class, and rows and columns of the first new photo
+    (0, ((230, 100), (180, 130), (135, 205), (118, 300), (80, 330))),
+    (1, ((48, 228), (55, 255), (35, 284))),
+    (2, ((97, 156), (78, 178), (55, 179))),
+]
 
 # A real and common mistake: keeping each step's loss keeps its tensors too.
 LEAKY_TRAINING = """
@@ -64,13 +78,17 @@ def run(arguments: Sequence[str], status: str, given: Path | None = None) -> Run
 
 
 def draw(name: str, title: str, folders: Sequence[RunFolder], size: tuple[int, int], keys: Sequence[str] = ()) -> None:
-    rows, insets = capture(folders, size, keys)
+    save(name, title, capture(folders, size, keys))
+
+
+def save(name: str, title: str, screen: Picture) -> None:
+    rows, insets = screen
     text = "\n".join("".join(segment.text for segment in row) for row in rows)
     if private := re.search(rf"\s/(?!dev/)\w+/\S*|\b{re.escape(os.uname().nodename)}\b", text):
         sys.exit(f"{name}.png would show {private[0].strip()}, which belongs to this machine.")
     picture = Image.open(io.BytesIO(render_png(rows, title, insets))).convert("RGBA")
     picture = picture.resize((WIDTH, picture.height * WIDTH // picture.width), Image.Resampling.LANCZOS)
-    if name not in ("scans", "objects"):  # the octree leaves too few shades for a scan or a stain
+    if name not in ("scans", "objects", "label"):  # the octree leaves too few shades for a scan or a stain
         picture = picture.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
     picture.save(IMAGES / f"{name}.png", optimize=True)
 
@@ -101,12 +119,35 @@ def draw_objects() -> None:
     draw("objects", "segtui review", [trained], (140, 30), ["2"])
 
 
+def draw_label() -> None:
+    if not Path("field").exists():
+        write_field(Path("field"))
+    save("label", "segtui label field/new -o labels", asyncio.run(_labelled()))
+
+
+async def _labelled() -> Picture:
+    given = {"options.data": "field/new", "options.output": "labels", "options.classes": "soil,crop,weed"}
+    prepared = prepare(PRESET.override(given | {"options.sam2": None}))
+    app = Dashboard([], Capabilities(), screen=lambda: LabelScreen(*prepared))
+    async with app.run_test(size=(120, 36)) as pilot:
+        page = cast(LabelScreen, app.screen).labels
+        while not page.editor:
+            await pilot.pause(0.1)
+        for class_id, points in STROKES:
+            page.action_choose_class(class_id)
+            page.editor.use(DRAW, Stroke(points, 3.5), class_id, is_second=False)
+        while page.editor.awaited is not None:
+            await pilot.pause(0.1)
+        return await screen_picture(app.screen)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sweep", type=lambda text: Path(text).resolve(), metavar="RUN_FOLDER")
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--only-scans", dest="only", action="store_const", const=draw_scans)
     only.add_argument("--only-objects", dest="only", action="store_const", const=draw_objects)
+    only.add_argument("--only-label", dest="only", action="store_const", const=draw_label)
     given = parser.parse_args()
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as home:
@@ -115,7 +156,7 @@ def main() -> None:
         os.chdir(home)
         if not given.only:
             draw_runs(given.sweep)
-        for draw_page in [given.only] if given.only else [draw_scans, draw_objects]:
+        for draw_page in [given.only] if given.only else [draw_scans, draw_objects, draw_label]:
             draw_page()
 
 

@@ -1,5 +1,6 @@
 """The commands of the tutorial and of the pages on scans and cells, with a tiny encoder and little training."""
 
+import asyncio
 import csv
 import re
 import shlex
@@ -8,38 +9,69 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
+from PIL import Image
+from scipy import ndimage
 
+from segtui.data.field import CROP, draw_field
+from segtui.record.storage.folder import find_run
 from segtui.review.index import read_review
 from tests.manual import assert_results_are_as_described
 from tests.tiny_semantic import save_tiny_dino
+from tests.tui.driving import opened
+from tests.tui.labelling import drag
 
 DOCS = Path(__file__).parent.parent / "docs"
 TABLES = ("objects.csv", "images.csv")
 
 
-def follow(page, segtui, folder, quick):
+def follow(page, segtui, folder, quick, in_review=lambda: None):
     workloads = {"check-data": ["--json"], "train": [*quick, "--json"], "predict": ["--json"], "evaluate": ["--json"]}
-    changes = {**workloads, "review": None}  # the review needs a terminal
     done = {}
     for block in re.findall(r"^```sh\n(.*?)^```", (DOCS / page).read_text(), re.S | re.M):
         for _, *words in map(shlex.split, block.splitlines()):
-            if (more := changes.get(words[0], [])) is not None:
-                done[words[0]] = segtui(*words, *more, cwd=folder)
+            if words[0] == "review":  # which needs a terminal
+                in_review()
+            elif "model=last" in words:
+                done["train again"] = segtui(*words, "--set", "epochs=1", "--json", cwd=folder)
+            else:
+                done[words[0]] = segtui(*words, *workloads.get(words[0], ()), cwd=folder)
     assert {name: run.code for name, run in done.items()} == dict.fromkeys(done, 0)
     for name in workloads.keys() & done:
         assert_results_are_as_described(name, done[name].json["results"])
     return done
 
 
-def test_the_tutorial_runs_and_finds_the_wrong_label(segtui, tmp_path):
+async def fill_the_crop_plants():
+    _, truth = draw_field(np.random.default_rng([1, 4]))
+    leaves, count = ndimage.label(ndimage.binary_erosion(truth == CROP, iterations=6))
+    async with opened(find_run("last")) as user:
+        await user.sees("Review")
+        await user.press("2")
+        await user.sees("╭ val-04")
+        await user.press("l")
+        await user.sees("Save the labels in")
+        await user.press("enter")
+        await user.sees(" Both ")
+        await user.press("2", "f")
+        for leaf in ndimage.center_of_mass(leaves > 0, leaves, range(1, count + 1)):
+            if truth[pixel := tuple(map(round, leaf))] == CROP:
+                await drag(user, pixel)
+
+
+def test_the_tutorial_runs_and_finds_and_mends_the_wrong_label(segtui, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("segtui.tui.label.link.Link.start", lambda link: link.close())  # filling needs no models
     tiny = f"model={save_tiny_dino(tmp_path / 'tiny')}"
     quick = ["--set", tiny, "--set", "epochs=4", "--set", "crop=48", "--set", "scale=0.5"]
-    done = follow("tutorial.md", segtui, tmp_path, quick)
+    done = follow("tutorial.md", segtui, tmp_path, quick, lambda: asyncio.run(fill_the_crop_plants()))
+    again, truth = done["train again"].json["results"], draw_field(np.random.default_rng([1, 4]))[1]
+    assert (again["labels_replaced"], again["train_images"], again["val_images"]) == (1, 24, 10)
+    assert (np.array(Image.open(tmp_path / "labels/masks/val-04.png"))[truth == CROP] == CROP).mean() > 0.8
     results = done["evaluate"].json["results"]
     assert [each["name"] for each in results["per_class"]] == ["soil", "crop", "weed"]
     assert "val-04" in results["worst"][0]["image"]
     assert len(list((tmp_path / "masks").glob("new-*.png"))) == 6
-    assert "val-04" in (tmp_path / "report.html").read_text()
+    assert "val-0" in (tmp_path / "report.html").read_text()
 
 
 def test_the_page_on_scans_runs_and_finds_the_wrong_label(segtui, tmp_path):

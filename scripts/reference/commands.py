@@ -9,7 +9,7 @@ from scripts.reference.markdown import table
 from segtui.cli.launch import launch_options, limit_options, viewing_options
 from segtui.cli.main import cli
 from segtui.config.presets import built_in_folder, load_preset
-from segtui.tui.screens.help import KEYS, REVIEW_KEYS, VOLUME_KEYS
+from segtui.tui.screens.help import KEYS, LABEL_KEYS, REVIEW_KEYS, VOLUME_KEYS
 
 # The launch flags include both the other sets.
 FLAG_SETS = {"launch": launch_options, "limit": limit_options, "viewing": viewing_options}
@@ -62,6 +62,11 @@ def presets() -> str:
 def keys() -> str:
     rows = [
         (place, "<br>".join(_listed((" ".join(key.split()), text) for key, text in each.items())))
-        for place, each in {**KEYS, "The review": REVIEW_KEYS, "The review of a volume": VOLUME_KEYS}.items()
+        for place, each in {
+            **KEYS,
+            "The review": REVIEW_KEYS,
+            "The review of a volume": VOLUME_KEYS,
+            "Labelling": LABEL_KEYS,
+        }.items()
     ]
     return table(["where", "keys"], rows)

@@ -9,7 +9,7 @@ from segtui.config.registry import get_workload
 
 # A group holds the options that all its workloads have, with the same type, default and description.
 GROUPS = {
-    "label": ("check-data", "train", "evaluate", "finetune"),
+    "label": ("check-data", "train", "evaluate", "finetune", "label"),
     "item": ("predict", "segment"),
     "video": ("track", "frame-latency"),
     "script": ("command", "probe"),

@@ -87,7 +87,8 @@ class ReviewWriter:
             if error is None:
                 self._finish_volume()
                 self._index.images = list(self._entries.values())
-                self._copy_worst()
+                if self._index.has_truth:  # a prediction's images may be private, and no report shows them
+                    self._copy_worst()
                 self._file.close()
                 write_index(self._index_file, self._index)
                 for pack in self._pack.parent.glob("pack.0.*.bin"):

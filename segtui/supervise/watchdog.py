@@ -114,7 +114,7 @@ class Watchdog:
 
     def _stall(self, state: AttemptState, now: float, last_output: float) -> str:
         """A stall is a silence far longer than the job's earlier ones, so a job that was always silent has none."""
-        if not (active := max(state.active, last_output)) or state.outcome:
+        if not (active := max(state.active, last_output)) or state.outcome or state.info.get("waits_for_user"):
             return ""
         if state.active and not self._measuring:  # how long it took to load says nothing of its pace
             self._measuring, self._active, self._longest_gap_s = True, 0.0, 0.0

@@ -57,7 +57,7 @@ async def test_from_nothing_the_first_stroke_asks_for_classes_and_the_brush_need
         await drag(user, (25, 65), (35, 65))
         await user.press("s")
         await drag(user, (20, 20))
-        await user.sees("SAM2 needs the worker", "1 labelled")
+        await user.sees("SAM2 needs the worker", "▸ ● a")
         await user.press("R")
         await user.sees("Rename the class")
         await user.paste("leaf")

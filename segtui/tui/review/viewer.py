@@ -117,7 +117,8 @@ class Viewer(Panel):
 
     async def insets(self) -> list[Inset]:
         while self._subject and not self.feed.error:
-            self.show_view(self.view, for_export=True)  # each time, as a live run may replace the image meanwhile
+            if not (self._painter.wanted and self._painter.wanted.for_export):  # a live run may replace the image
+                self.show_view(self.view, for_export=True)
             if (latest := self.feed.latest) and latest.request == self._painter.wanted and not latest.is_draft:
                 break
             await asyncio.sleep(0.02)

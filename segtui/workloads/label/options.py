@@ -8,13 +8,12 @@ from pydantic import Field, model_validator
 from segtui.config.items import check_output
 from segtui.config.labels import LabelOptions
 from segtui.config.models import AnyModel
-from segtui.config.options import AnyPath, ExistingPath, ModelName, Seconds
+from segtui.config.options import AnyPath, ModelName, Seconds
 from segtui.errors import InputError
 from segtui.inference.weights import check_model
 
 
 class LabellingOptions(LabelOptions):
-    data: ExistingPath | None = Field(None, description="What to label: whatever `predict` takes, or a dataset.")
     output: AnyPath = Field(description="The folder for the labels.")
     model: AnyModel | None = Field(
         None, description="A model whose predictions to start from. By default the last that was trained here."

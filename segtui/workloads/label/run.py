@@ -21,6 +21,7 @@ def run(options: LabellingOptions, job: Job) -> dict[str, Any]:
         return {"predictions": 0, "masks": 0}
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, inbox), name="segtui-orders", daemon=True).start()
+    job.report.info(waits_for_user=True, filling_cache=True)  # so silence is no stall, and growth no leak
     job.report.phase("import torch")
     from segtui.workloads.label.models import Models
     from segtui.workloads.label.server import Server

@@ -47,6 +47,8 @@ class LabelScreen(Screen[None]):
         self.link, self.training = Link(spec, self.post_message), Training(session, options, spec.device)
         self.heading, self.tools = TextPanel(id="heading"), TextPanel(id="tabs")
         self.labels = LabelPage(session, self.link, options.sam2 or "", self._show_status).add_class("page")
+        folder, here = session.folder.path, Path.cwd()
+        self._title = folder.relative_to(here) if here in folder.parents else folder
         self._session, self._at, self._doing, self._is_looking = session, at, "starting", False
 
     def compose(self) -> ComposeResult:
@@ -108,7 +110,7 @@ class LabelScreen(Screen[None]):
 
     def _show_status(self) -> None:
         viewer = self.labels.viewer
-        self.heading.show(partial(heading, self._session.folder.path, joined(self._status())))
+        self.heading.show(partial(heading, self._title, joined(self._status())))
         self.tools.show(partial(tool_line, viewer.tool, viewer.brush, self._session.scheme.has_objects))
 
     def _status(self) -> list[Line]:
