@@ -42,7 +42,9 @@ class Screen:
     def __init__(self, arguments: list[object], graphics: str = "blocks") -> None:
         self._ours, theirs = pty.openpty()
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", ROWS, COLUMNS, 0, 0))
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("TMUX")}
+        environment = {
+            name: value for name, value in os.environ.items() if not name.startswith(("TMUX", "COLUMNS", "LINES"))
+        }
         environment |= {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"}
         command = [sys.executable, "-m", "segtui", "label", *map(str, arguments)]
         self.process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment)

@@ -27,7 +27,7 @@ _PREDICTED_LINE = 0.6
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """Nothing in it changes, so it can be drawn in another thread."""
+    """It is drawn in another thread. Only its cells may change meanwhile, and then a newer scene follows."""
 
     cells: np.ndarray  # of the plane, [3, h, w]
     guess: Guess | None
@@ -46,7 +46,7 @@ def sample(scene: Scene, layer: Layer, rows: np.ndarray, columns: np.ndarray) ->
     seen = np.zeros((4, len(rows), len(columns)), np.int16)
     seen[CLASS] = IGNORE
     if layer in ("labels", "both"):
-        seen[:3] = scene.cells.take(rows, 1).take(columns, 2)
+        seen[:3] = scene.cells[:, rows].take(columns, 2)
     if scene.stroke and scene.ink is None:
         width = max(np.ptp(columns) / len(columns) * 0.75, scene.stroke.radius)
         seen[3] = replace(scene.stroke, radius=width).covers(rows, columns)

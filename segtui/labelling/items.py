@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from segtui.config.labels import LabelOptions
-from segtui.data.classes import IGNORE, Class, default_colour
-from segtui.data.dataset import Case, Dataset, open_dataset
+from segtui.data.classes import Class, default_colour
+from segtui.data.dataset import Case, Dataset
+from segtui.data.dataset.loading import read_sources
+from segtui.data.dataset.sources import list_sources
 from segtui.data.formats.label_folder.stored import CLASS, HIGHEST_NUMBER, NUMBER, blank_cells
 from segtui.data.formats.reader import UnknownLayout, Unlabelled
 from segtui.data.instances import Instances
@@ -25,9 +25,9 @@ from segtui.data.video import VIDEO_SUFFIXES, video_info
 from segtui.errors import InputError
 from segtui.inference.items.images import Images
 from segtui.review.index import Origin, Review, ScoredImage
-from segtui.review.maps import Maps, slice_maps
-from segtui.review.objects import objects_of, of_each
+from segtui.review.maps import Maps
 
+_TRACKED = (Class(0, "background", default_colour(0)), Class(1, "object", default_colour(1)))
 _DATASET_FILES = (".json", ".yaml", ".yml")
 
 
@@ -36,6 +36,7 @@ class Item:
     name: str
     origin: Origin
     original: Callable[[], np.ndarray] | None = None  # reads its labels as cells, with the collection's class ids
+    is_held_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,25 +50,25 @@ class Collection:
     bands: int | None = None  # that a model takes, for a TIFF that leaves open what its planes are
 
     @classmethod
-    def of_dataset(cls, options: LabelOptions) -> Collection | None:
-        """None if the data has no labels."""
+    def of_dataset(cls, options: LabelOptions, as_read: Sequence[LabelOptions] = ()) -> Collection | None:
+        """None if the data has no labels. `as_read` are the options that a run read each of its datasets with."""
         data = options.data
         if data and data.is_file() and data.suffix.lower() not in _DATASET_FILES:
             return None
         try:
-            dataset = open_dataset(options.model_copy(update={"skip_unlabelled": True}), _Quiet())
+            sources = list_sources(options.model_copy(update={"skip_unlabelled": True}), as_read)
+            dataset = read_sources(sources, _Quiet())
         except InputError as error:
             if isinstance(error, UnknownLayout | Unlabelled) and not options.masks:
                 return None
             advice = f"{error.advice}\nTo label its images from nothing, set original_labels=false."
             raise InputError(error.message, advice.strip()) from None
-        repeats = Counter(case.name for case in dataset.cases)
-        items = [
-            Item(_tidy(f"{split}/{case.name}" if repeats[case.name] > 1 else case.name), Origin.of(case.raster), read)
-            for split, cases in dataset.splits.items()
-            for case, read in ((case, partial(_cells_of_case, case)) for case in cases)
-        ]
-        has_objects = dataset.cases[0].slices[0].read_instances() is not None
+        repeats, items = Counter(case.name for case in dataset.cases), []
+        for split, cases in dataset.splits.items():
+            for case in cases:
+                name = _tidy(f"{split}/{case.name}" if repeats[case.name] > 1 else case.name)
+                items.append(Item(name, Origin.of(case.raster), partial(_cells_of_case, case), split != "train"))
+        has_objects = all(case.has_objects for case in dataset.cases)
         items += _without_labels(dataset)
         return cls(items, dataset.classes, has_objects, dataset.intensity.to_json(), is_dataset=True)
 
@@ -87,26 +88,35 @@ class Collection:
 
     @classmethod
     def of_review(cls, review: Review) -> Collection:
-        """They start from the very labels that the review shows."""
-        first = {name: place for place, name in enumerate(review.to_label)}
+        """For a run that read no dataset. The objects of a clip that was tracked start from their true masks."""
+        is_tracked = review.noun == "object"
         items = [
-            Item(_name_of(entry), entry.origin, partial(_cells_of_entry, review, entry) if review.has_truth else None)
-            for entry in sorted(review.images, key=lambda entry: first.get(entry.name, len(first)))
+            Item(_name_of(entry), entry.origin, partial(_cells_of_frame, review, entry) if is_tracked else None)
+            for entry in review.images
             if entry.origin
         ]
         classes = [Class(one.id, one.name, one.colour) for one in review.labels if one.id in (one.members or [one.id])]
-        has_objects = any(entry.shows_objects for entry in review.images)
-        return cls(items, classes, has_objects, review.intensity, is_ranked=True)
+        has_objects = is_tracked or any(entry.shows_objects for entry in review.images)
+        return cls(items, _TRACKED if is_tracked else classes, has_objects, review.intensity)
+
+    def ranked_by(self, review: Review) -> Collection:
+        """The review's images lead: those to label next, and then the worst."""
+        first = {name: place for place, name in enumerate(review.to_label)}
+        entries = sorted(review.images, key=lambda entry: first.get(entry.name, len(first)))
+        places = {(one.origin.path, one.origin.frame): n for n, one in reversed([*enumerate(entries)]) if one.origin}
+        items = sorted(self.items, key=lambda item: places.get((item.origin.path, item.origin.frame), len(entries)))
+        return replace(self, items=items, is_ranked=True)
 
     def with_classes(self, table: ClassTable) -> Collection:
         classes = [Class(one.id, one.name, one.colour or default_colour(one.id)) for one in table.entries]
-        return dataclasses.replace(self, classes=classes)
+        return replace(self, classes=classes)
 
     def in_turn(self) -> Sequence[Item]:
         """Neighbours in a folder are often frames of one video, so each is far from those before it."""
         if self.is_ranked:
             return self.items
-        return [self.items[place] for place in sorted(range(len(self.items)), key=lambda n: f"{n:032b}"[::-1])]
+        spread = (self.items[place] for place in sorted(range(len(self.items)), key=lambda n: f"{n:032b}"[::-1]))
+        return sorted(spread, key=lambda item: (item.original is not None, item.is_held_out))
 
 
 class _Quiet:
@@ -155,20 +165,10 @@ def _cells_of_case(case: Case) -> np.ndarray:
     return cells
 
 
-def _cells_of_entry(review: Review, entry: ScoredImage) -> np.ndarray:
-    def truth(of: ScoredImage) -> np.ndarray:
-        slices = slice_maps(review, of) if of.tally or of.volume else [Maps(review, of)]
-        rows = [np.repeat(runs[1], runs[0]) for maps in slices for _, runs in maps.bands()]
-        return np.concatenate(rows).reshape(-1, *of.shape)
-
-    labels = truth(replace(entry, tally=None))
-    cells = blank_cells(labels.shape)
-    if entry.shows_objects:
-        numbers = truth(entry) if entry.tally else labels
-        cells[NUMBER] = _checked(numbers.clip(min=0), entry.name)
-    if entry.objects is not None:  # only the objects that were prompted are known
-        labels = np.where(labels > 0, of_each(objects_of(review, entry)["class_id"], labels), IGNORE)
-    cells[CLASS] = labels
+def _cells_of_frame(review: Review, entry: ScoredImage) -> np.ndarray:
+    numbers, _ = Maps(review, entry).sample(*map(np.arange, entry.shape))
+    cells = blank_cells((1, *entry.shape))
+    cells[CLASS], cells[NUMBER] = numbers.clip(max=1), _checked(numbers.clip(min=0), entry.name)
     return cells
 
 

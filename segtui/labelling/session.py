@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
+import os
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +15,11 @@ import numpy as np
 
 from segtui.data.classes import IGNORE
 from segtui.data.formats.label_folder.folder import LabelFolder
-from segtui.data.formats.label_folder.stored import CLASS, MAKER, Maker, Stored
+from segtui.data.formats.label_folder.stored import CLASS, MAKER, Maker, Record, Stored
 from segtui.data.rasters import Raster
 from segtui.data.rasters.intensity import Intensity, fit_intensity, sample_of
+from segtui.data.rasters.recent import forget_recent
+from segtui.data.rasters.storage import stored_files
 from segtui.errors import InputError
 from segtui.labelling.items import Collection, Item
 from segtui.labelling.messages import Packed, Subject, Teach
@@ -55,39 +58,48 @@ class Session:
         self.scheme = self.folder.scheme()
         self.visited: set[Item] = set()
         self._in_turn, self._histories = collection.in_turn(), dict[str, History]()
-        self._names: dict[tuple[str, int | None], str] = {}  # in the folder, by their sources
+        self._records: dict[str, Record] = {}  # of the images in the folder, by their names there
+        self._by_key: dict[object, list[str]] = {}
+        self._keys: dict[Item, object] = {}
         self.look_again()
 
     def look_again(self) -> None:
         """For the images and classes that others have added."""
-        known = set(self._names.values())
         for name in self.folder.names():
             with contextlib.suppress(InputError):  # opening it says what is wrong
-                if name not in known and (record := Stored(self.folder, name).record()):
-                    self._names[str(self.folder.path / record.image[0]), None] = name
-                    self._names[record.source, record.frame] = name
+                self.note_saved(Stored(self.folder, name))
         self.scheme = self.folder.scheme()
 
+    def note_saved(self, stored: Stored) -> None:
+        if stored.name not in self._records and (record := stored.record()):
+            self._records[stored.name] = record
+            frame = [(record.source, record.frame)] * (record.frame is not None)
+            for key in (*frame, _key_of(self.folder.path / record.image[0])):
+                self._by_key.setdefault(key, []).append(stored.name)
+
     def is_in_folder(self, item: Item) -> bool:
-        return (item.origin.path, item.origin.frame) in self._names
+        source = Path(item.origin.path), item.origin.frame
+        return any(Stored(self.folder, one).is_of(self._records[one], *source) for one in self._candidates(item))
+
+    def _candidates(self, item: Item) -> list[str]:
+        """Images are known by their content, so they keep their labels when they are moved or renamed."""
+        if self._records and item not in self._keys:
+            origin = item.origin
+            self._keys[item] = _key_of(Path(origin.path)) if origin.frame is None else (origin.path, origin.frame)
+        return self._by_key.get(self._keys.get(item), [])
 
     @property
     def labelled(self) -> int:
-        return len(set(self._names.values()))
+        return len(self._records)
 
     def summary(self) -> str:
         if not self.labelled:
             return clean(f"Nothing is labelled in {self.folder.path} yet.")
         return clean(f"{self.folder.path} has the labels of {self.labelled:,} image{'s' * (self.labelled > 1)}.")
 
-    def note_saved(self, item: Item, sheet: Sheet) -> None:
-        self._names[item.origin.path, item.origin.frame] = sheet.stored.name
-
     def next_items(self) -> Iterator[Item]:
-        """Those that nobody has labelled, and then those that only the dataset has."""
-        fresh = (item for item in self._in_turn if item not in self.visited and not self.is_in_folder(item))
-        first, again = itertools.tee(fresh)
-        return itertools.chain((one for one in first if not one.original), (one for one in again if one.original))
+        """Unless they are ranked: those that nobody has labelled, then the dataset's, and its held-out ones last."""
+        return (item for item in self._in_turn if item not in self.visited and not self.is_in_folder(item))
 
     def open(self, item: Item) -> Opened:
         origin, intensity, volume = item.origin, self.collection.intensity, None
@@ -110,8 +122,12 @@ class Session:
 
     def sheet(self, opened: Opened) -> Sheet:
         item, origin = opened.item, opened.item.origin
-        name = self._names.get((origin.path, origin.frame), item.name)
-        stored = Stored.for_image(self.folder, name, Path(origin.path), origin.frame)
+        if isinstance(opened.source, Raster):  # a damaged image would make the whole folder unreadable
+            opened.source.read(opened.source.slices - 1)
+            forget_recent()
+        source, known = (Path(origin.path), origin.frame), (Stored(self.folder, one) for one in self._candidates(item))
+        stored = next((one for one in known if one.is_of(self._records[one.name], *source)), None)
+        stored = stored or Stored.for_image(self.folder, item.name, *source)
         original = item.original and partial(self._original, item)
         sheet = Sheet(stored, origin, opened.source, original, self._histories.get(stored.name))
         self._histories[stored.name] = sheet.history
@@ -126,19 +142,32 @@ class Session:
 
     def earlier_lessons(self, most: int) -> Iterator[Teach]:
         """The labels of earlier sittings, the latest first, so that the prediction goes on from them."""
-        items = {self._names.get((item.origin.path, item.origin.frame)): item for item in self.collection.items}
+        items = {(item.origin.path, item.origin.frame): item for item in self.collection.items}
         places = [Stored(self.folder, name) for name in self.folder.names()]
         for stored in sorted(places, key=lambda stored: -stored.record_file.stat().st_mtime)[:most]:
             with contextlib.suppress(InputError):
                 if (record := stored.record()) is None:
                     continue
                 image = stored.raster(record)
-                opened = self.open(items.get(stored.name) or Item(stored.name, Origin.of(image)))
+                # As the item that it came from, so that a new stroke there replaces this lesson.
+                item = items.get((record.source, record.frame))
+                is_same = item and stored.is_of(record, Path(record.source), record.frame)
+                opened = self.open(item if item and is_same else Item(stored.name, Origin.of(image)))
                 sheet, plane = Sheet(stored, opened.item.origin, image, None), opened.subject().plane
                 by_hand = ~np.isin(sheet.cells[MAKER], (Maker.NOBODY, Maker.ACCEPTED))
                 counts = by_hand.sum(axis=plane.axes[1:])
                 for position in np.argsort(-counts)[: min(PLANES_TAUGHT, np.count_nonzero(counts))].tolist():
                     yield Teach(opened.subject(plane.at(position)), Packed.of(sheet.cut(plane.at(position))))
+
+
+def _key_of(image: Path) -> object:
+    """Alike for copies of one image, and quick to read: the size of its last file, and some of that file's middle."""
+    try:
+        with stored_files(image)[-1].open("rb") as file:
+            file.seek((size := file.seek(0, os.SEEK_END)) // 2)
+            return size, zlib.crc32(file.read(1 << 14))
+    except OSError:
+        return image
 
 
 def _own_intensity(raster: Raster) -> Intensity:

@@ -14,7 +14,17 @@ from scipy import ndimage
 
 from segtui.data.classes import IGNORE
 from segtui.data.formats.label_folder.folder import LabelFolder
-from segtui.data.formats.label_folder.stored import CLASS, MAKER, NUMBER, Edit, Maker, Record, Stored, blank_cells
+from segtui.data.formats.label_folder.stored import (
+    CLASS,
+    HIGHEST_NUMBER,
+    MAKER,
+    NUMBER,
+    Edit,
+    Maker,
+    Record,
+    Stored,
+    blank_cells,
+)
 from segtui.data.rasters import Raster
 from segtui.errors import InputError, SegtuiError
 from segtui.record.storage.claim import Taken
@@ -44,7 +54,7 @@ class History:
 
 
 class Sheet:
-    """`source` is the image's file, or the pixels of a frame. `original` is read only if the folder has no labels."""
+    """`source` is the image's file, or the pixels of a frame. `original` reads the labels that it came with."""
 
     def __init__(
         self,
@@ -63,6 +73,8 @@ class Sheet:
         self._is_saved = bool(self._image and stored.has_labels(self._image))
         if self._image and self._is_saved:
             self.cells = stored.read(self._image, stored.folder.scheme())
+            if original and self._record and not self._record.had_labels:
+                self._is_saved = not _fill_in(self.cells, original())
         elif original:
             self.cells = original()
             self.cells[MAKER] = (self.cells[CLASS] != IGNORE) * np.uint8(Maker.ORIGINAL)
@@ -75,21 +87,26 @@ class Sheet:
         self._held, self._writer = contextlib.ExitStack(), ThreadPoolExecutor(1, "segtui-labels")
 
     def cut(self, plane: Plane) -> np.ndarray:
-        """A copy of the cells of a plane, [3, h, w], turned as it is shown."""
-        return _turned(self.cells, plane, plane.position).copy()
+        """The cells of a plane, [3, h, w], turned as it is shown. They follow later edits."""
+        return _turned(self.cells, plane, plane.position)
 
     def highest_elsewhere(self) -> int:
         """No new object may take a number up to this one, which other slices may have."""
         return int(self.cells[NUMBER].max()) if self.cells.shape[1] > 1 else 0
 
-    def change(self, plane: Plane, cells: np.ndarray, model: str = "") -> bool:
-        """Makes these the cells of the plane, and says whether they differ. `model` is one that gave their shapes."""
-        self._continue_objects(plane, cells)
-        differs = (cells != _turned(self.cells, plane, plane.position)).any(axis=0)
+    def change(self, plane: Plane, cells: np.ndarray, model: str = "", at: tuple[int, int] | None = None) -> bool:
+        """Makes these the cells of the plane, or of the part that starts `at` a pixel. Says whether they differ.
+
+        `model` is one that gave their shapes.
+        """
+        if at is None:
+            self._continue_objects(plane, cells)
+        top, left = at or (0, 0)
+        differs = (cells != self.cut(plane)[:, top : top + cells.shape[1], left : left + cells.shape[2]]).any(axis=0)
         if not differs.any():
             return False
         rows, columns = np.flatnonzero(differs.any(axis=1))[[0, -1]], np.flatnonzero(differs.any(axis=0))[[0, -1]]
-        ends = np.array([plane.voxel(pixel) for pixel in zip(rows.tolist(), columns.tolist(), strict=True)])
+        ends = np.array([plane.voxel(pixel) for pixel in zip(rows + top, columns + left, strict=True)])
         corner = tuple(ends.min(axis=0).tolist())
         part = self.cells[:, *map(slice, corner, ends.max(axis=0) + 1)].copy()
         before = Edit.of(corner, part)
@@ -170,6 +187,7 @@ class Sheet:
             if not self._is_saved:
                 planes = self._source.planes if isinstance(self._source, Raster) else "auto"
                 record = Record(stored.copy_image(self._source), origin.path, origin.frame, planes, self._had_labels)
+                record.models = self._record.models if self._record else []
                 self._unwritten.append(stored.append(number, Edit.of((0, 0, 0), self.cells)))
                 stored.write_record(record)
                 self._record, self._image, self._is_saved = record, stored.raster(record), True
@@ -208,6 +226,15 @@ def recover(folder: LabelFolder) -> None:
                     stored.write(stored.read(image, scheme), image, scheme)
                     for path in edits:
                         path.unlink()
+
+
+def _fill_in(cells: np.ndarray, original: np.ndarray) -> bool:
+    """Strokes that were made without sight of the dataset's labels lie over those. Says whether it added any."""
+    free = (cells[CLASS] == IGNORE) & (original[CLASS] != IGNORE)
+    numbers = original[NUMBER][free].astype(np.int32)
+    cells[NUMBER][free] = np.where(numbers, numbers + cells[NUMBER].max(), 0).clip(max=HIGHEST_NUMBER)
+    cells[CLASS][free], cells[MAKER][free] = original[CLASS][free], Maker.ORIGINAL
+    return bool(free.any())
 
 
 def _turned(cells: np.ndarray, plane: Plane, position: int) -> np.ndarray:

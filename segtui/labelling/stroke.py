@@ -37,6 +37,13 @@ class Stroke:
     def mask(self, shape: tuple[int, ...]) -> np.ndarray:
         return self.covers(np.arange(shape[0]), np.arange(shape[1]))
 
+    def cropped(self, shape: tuple[int, ...]) -> tuple[tuple[slice, slice], Stroke]:
+        """The part of an image that it can reach, and itself within that part."""
+        points, reach = np.array(self.points), np.ceil([self.radius / self.aspect, self.radius]).astype(int)
+        low, high = (points.min(axis=0) - reach).clip(min=0), np.minimum(points.max(axis=0) + reach + 1, shape)
+        rows, columns = map(slice, low.tolist(), high.tolist())
+        return (rows, columns), replace(self, points=tuple((row, column) for row, column in (points - low).tolist()))
+
     def enclosed(self, shape: tuple[int, ...]) -> np.ndarray:
         """With its end joined to its start."""
         picture = Image.new("1", (shape[1], shape[0]))

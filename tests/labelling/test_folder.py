@@ -187,6 +187,8 @@ def test_a_frame_of_a_clip_is_saved_as_a_picture(test_data, labels):
     with editing(session, 3) as (sheet, plane):
         paint(session, sheet, plane, 1, (5, 5))
     ((name, read),) = read_back(labels)[1].items()
+    with editing(session_of(labels, labels)) as (sheet, _):
+        assert sheet.stored.name == name
     assert name.endswith("/00003") and read.shape[1:] == plane.shape
 
 
@@ -203,3 +205,56 @@ def test_a_folder_of_other_files_and_damaged_labels_are_refused(photos, labels):
     (labels / "classes.json").write_text(json.dumps(stored | {"labels_format": 2}))
     with pytest.raises(InputError, match="Upgrade"):
         read_back(labels)
+
+
+@pytest.fixture
+def cells(tmp_path):
+    """Three images, each with the same two numbered objects."""
+    numbers = np.zeros((48, 72), np.uint8)
+    numbers[4:20, 4:20], numbers[4:20, 40:56] = 1, 2
+    (tmp_path / "cells/masks").mkdir(parents=True)
+    for name in "abc":
+        save_scene(tmp_path / f"cells/images/{name}.png", ord(name))
+        Image.fromarray(numbers).save(tmp_path / f"cells/masks/{name}.png")
+    return tmp_path / "cells"
+
+
+def test_strokes_made_without_sight_of_an_image_s_labels_lie_over_those(cells, labels):
+    session, named = session_of(cells / "images", labels), {"mask_values": "objects", "classes": NAMES[:2]}
+    with editing(session) as (sheet, plane):
+        paint(session, sheet, plane, 0, (12, 48), radius=12)
+        paint(session, sheet, plane, 2, (40, 10))
+    dataset, read = read_back(cells, more_data=[labels], **named)
+    assert read["a"][0][[10, 12, 40, 40], [10, 48, 10, 60]].tolist() == [1, 0, 2, 0]
+    assert dataset.cases[0].pixels == {0: 48 * 72 - 261, 1: 256, 2: 5}
+    assert len(dataset.cases[0].slices[0].read_instances()) == 1
+    with editing(session_of(cells, labels, **named)) as (sheet, _):
+        assert np.array_equal(sheet.cells[CLASS], read["a"])
+
+
+def test_a_renamed_class_is_still_that_of_the_dataset(cells, labels):
+    session = session_of(cells, labels, mask_values="objects")
+    with editing(session) as (sheet, plane):
+        paint(session, sheet, plane, 1, (40, 10))
+    session.folder.rename_class(1, "nucleus")
+    session.folder.add_class("dirt")
+    with pytest.raises(InputError, match='was called "object"'):
+        session.folder.add_class("object")
+    again = session_of(cells, labels, mask_values="objects").scheme.classes
+    for classes in (again, read_back(cells, more_data=[labels], mask_values="objects")[0].classes):
+        assert [one.name for one in classes] == ["background", "nucleus", "dirt"]
+
+
+def test_an_image_keeps_its_labels_under_another_name_and_a_damaged_one_gets_none(photos, labels, tmp_path):
+    session = session_of(photos, labels)
+    with editing(session) as (sheet, plane):
+        paint(session, sheet, plane, 1, (5, 5))
+    (tmp_path / "up/sub").mkdir(parents=True)
+    shutil.copy(photos / "a.jpg", tmp_path / "up/sub/renamed.jpg")
+    (tmp_path / "up/sub/torn.jpg").write_bytes((photos / "a.jpg").read_bytes()[:-300])
+    moved = session_of(tmp_path / "up", labels)
+    assert [item.name for item in moved.next_items()] == ["sub/torn"]
+    with editing(moved) as (sheet, _):
+        assert (sheet.stored.name, sheet.cells[CLASS, 0, 5, 5]) == ("a", 1)
+    with pytest.raises(InputError, match="damaged"), editing(moved, 1):
+        pass

@@ -10,7 +10,7 @@ from textual import events
 from segtui.data.formats.label_folder.stored import Maker
 from segtui.errors import InputError
 from segtui.record.state.reader import read_run
-from segtui.record.storage.folder import list_runs
+from segtui.record.storage.folder import create_run, list_runs
 from segtui.tui.terminal.capabilities import Capabilities
 from tests import scans
 from tests.labelling.desk import read_back
@@ -19,7 +19,6 @@ from tests.tiny import save_tiny_sam2
 from tests.tiny_semantic import save_tiny_dino
 from tests.tui.driving import opened
 from tests.tui.labelling import drag, labelling
-from tests.tui.reviewed import reviewed_run
 
 pytestmark = pytest.mark.usefixtures("real_runs")
 
@@ -103,9 +102,18 @@ async def test_a_volume_is_labelled_on_the_slice_in_view_and_undo_goes_back_to_i
     assert np.flatnonzero((read_back(labels)[1]["ct"] == 1).any(axis=(1, 2))).tolist() == [3]
 
 
-async def test_one_key_in_a_review_mends_the_image_in_view(tmp_path, labels):
-    run = reviewed_run(tmp_path / "photos")
-    before = files_in(tmp_path / "photos")
+async def test_one_key_in_a_review_mends_the_dataset_s_own_labels_and_trains_on_both(
+    photos, labels, tmp_path, run_workload, monkeypatch
+):
+    monkeypatch.setattr("segtui.tui.label.link.Link.start", lambda link: link.close())
+    monkeypatch.setattr("segtui.tui.label.training.start_run", create_run)
+    data = tmp_path / "set"
+    for folder in (data / "masks", tmp_path / "found"):
+        folder.mkdir(parents=True)
+        for name in "ab":
+            Image.fromarray(np.tile(np.repeat(np.uint8([0, 1, 7]), 24), (48, 1))).save(folder / f"{name}.png")
+    photos.rename(data / "images")
+    run, before = run_workload("evaluate", data=data, predictions=tmp_path / "found", ignore=7).folder, files_in(data)
     async with opened(run, size=(100, 32)) as user:
         await user.sees("Review")
         await user.press("2")
@@ -113,12 +121,26 @@ async def test_one_key_in_a_review_mends_the_image_in_view(tmp_path, labels):
         await user.press("down", "l")
         await user.sees("Save the labels in")
         await user.press("enter")
-        await user.sees("╭ fair", " Both ", "Classes")
-        await user.press("3", "enter", "escape")
+        await user.sees("╭ b ", " Both ", "67% labelled")
+        await user.press("1", "enter", "m")
+        await user.sees("Tell objects apart")
+        await user.press("y", "t")
+        await user.until(lambda: user.app.screen.training.run)
+        options = user.app.screen.training.run.spec().options
+        await user.press("escape")
         await user.sees("Worst first")
-    makers = ids_in(labels / "provenance/fair.png")
-    assert (makers == Maker.ORIGINAL).mean() > 0.8 and (makers == Maker.DRAWN).any()
-    assert files_in(tmp_path / "photos") == before
+    assert set(np.unique(ids_in(labels / "provenance/b.png"))) == {Maker.NOBODY, Maker.ORIGINAL, Maker.DRAWN}
+    given = [options[key] for key in ("data", "more_data", "ignore", "task")]
+    assert given == [str(data), [str(labels)], [7], "classes"] and files_in(data) == before
+
+
+async def test_keys_that_are_typed_ahead_wait_for_their_image(photos, labels):
+    async with labelling(photos, labels, classes=CLASSES) as user:
+        await user.click("leaf")
+        for key in ("enter", "j", "enter"):
+            user.app.post_message(events.Key(key, None))
+        await user.sees("● a", "● b")
+    assert set(np.unique(ids_in(labels / "masks/b.png"))) == {1, 255}
 
 
 async def test_the_prediction_follows_strokes_sam2_answers_clicks_and_a_trained_model_takes_over(

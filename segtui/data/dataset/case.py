@@ -6,7 +6,7 @@ import hashlib
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Protocol
@@ -55,6 +55,8 @@ class Case:
     painted: Sequence[np.ndarray] | None = None  # whether each slice, row and column is labelled, if only some are
     look: Look | None = None
     has_objects: bool = False  # its labels tell objects apart
+    is_relabelled: bool = False  # a later dataset has given it other labels
+    beneath: Case | None = None  # the same image, whose labels hold wherever these have none
 
     @property
     def path(self) -> Path:
@@ -131,6 +133,12 @@ class Slice:
 
     def read_labels(self, window: Window | None = None) -> np.ndarray:
         """int16 [h, w] of class ids and IGNORE."""
+        own = self._own_labels(window)
+        if self.case.beneath is None:
+            return own
+        return np.where(own == IGNORE, Slice(self.case.beneath, self.index).read_labels(window), own)
+
+    def _own_labels(self, window: Window | None = None) -> np.ndarray:
         coded = self._coded() if window is None else recent("coded", self.labels.path, self.labels, self._coded)
         ids = self._class_ids(coded)
         labels = coded.translated(ids, np.int16, window)
@@ -144,6 +152,23 @@ class Slice:
 
     def read_instances(self, *, or_classes: bool = False) -> Instances | None:
         """None where the labels do not tell objects apart, unless each class is then to count as one object."""
+        own = self._own_instances(or_classes)
+        if self.case.beneath is None or (older := Slice(self.case.beneath, self.index).read_instances()) is None:
+            return own
+        # An earlier object stays unless most of it has become another class, or part of a new object.
+        labels, new = self._own_labels(), own.take(~own.crowd) if own else None
+        taken = new.id_map() > 0 if new else np.zeros(self.shape, bool)
+        kept = []
+        for one in older:
+            box, pixels = one.mask.cropped()
+            lost = taken[box] | ~np.isin(labels[box], (IGNORE, one.class_id))
+            kept.append(2 * np.count_nonzero(lost & pixels) < one.mask.area)
+        older = older.take(np.array(kept, bool))
+        if not new:
+            return older
+        return Instances.joined([older, replace(new, properties={"value": -new.properties["value"]})], self.shape)
+
+    def _own_instances(self, or_classes: bool) -> Instances | None:
         mapping = self.case.mapping
         if (shapes := self.labels.instances()) is not None:
             kept = [one for one in shapes if mapping.is_object(mapping.ids.get(one.marking, IGNORE))]
@@ -164,6 +189,24 @@ class Slice:
             return {code: self.case.mapping.ids[marking] for code, marking in coded.markings.items()}
         except KeyError:
             raise InputError(f"{self.labels.path} has changed since it was checked.", "Start the run again.") from None
+
+
+def laid_over(case: Case, beneath: Case) -> Case:
+    """A few strokes on an image must not wipe out the whole mask that another dataset has for it."""
+    case, counts = replace(case, beneath=beneath, has_objects=case.has_objects or beneath.has_objects), []
+    for one, older in zip(case.slices, beneath.counts, strict=True):
+        pixels, objects = np.bincount(one.read_labels().ravel() - IGNORE)[1:], one.read_instances()
+        crowds = int(objects.crowd.sum()) if objects else 0
+        counted = replace(
+            one.counts,
+            pixels={int(class_id): int(pixels[class_id]) for class_id in np.flatnonzero(pixels)},
+            objects=max(one.counts.objects, older.objects) if objects is None else len(objects) - crowds,
+            crowds=crowds,
+            digest=hashlib.sha256((one.counts.digest + older.digest).encode()).hexdigest()[:16],
+            outlines=one.counts.outlines ^ older.outlines,
+        )
+        counts.append(counted)
+    return replace(case, counts=counts)
 
 
 class Counted(Protocol):

@@ -10,7 +10,7 @@ from pathlib import Path
 from segtui.data.classes import IGNORE, Class, is_background, is_made_up
 from segtui.data.dataset.scan import ScannedFile
 from segtui.data.labels.class_mapping import ClassMapping
-from segtui.data.labels.class_match import MOST_NAMED, ClassMatch, is_numbered, join_classes
+from segtui.data.labels.class_match import MOST_NAMED, ClassMatch, is_numbered, join_classes, renamed
 from segtui.data.names import fold_name
 from segtui.errors import InputError
 from segtui.units import some_names
@@ -26,6 +26,7 @@ class Member:
     is_sparse: bool  # its empty slices are unlabelled
     part: int = 0  # the place of the dataset that its labels are from
     suffix: str = ""  # makes its name unique
+    earlier: Member | None = None  # whose labels it replaces, or lies over if its own are partial
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Part:
     members: Sequence[Member]
     mapping: ClassMapping
     is_named: bool  # something lists its classes, so one that it lacks is not merely absent from its images
+    renames: Mapping[str, str]
 
 
 def join_members(parts: Sequence[Part]) -> tuple[list[Member], int]:
@@ -55,7 +57,7 @@ def join_members(parts: Sequence[Part]) -> tuple[list[Member], int]:
                 is_taken = split != old.split and any((one.split, one.name) == (split, old.name) for one in members)
                 suffix = _free(old.name, part, names) if is_taken else old.suffix
                 file = _with_coco_id(new, old.file.item.coco_id).file
-                members[place] = Member(old.name, split, file, new.is_sparse, number, suffix)
+                members[place] = Member(old.name, split, file, new.is_sparse, number, suffix, old)
                 replaced.add(place)
     if not any(one.split == "train" for one in members):
         raise InputError("Every image is held out by one of the datasets.", "Leave out the one that holds them out.")
@@ -80,7 +82,9 @@ def join_mappings(parts: Sequence[Part], kept: Sequence[Class] = ()) -> list[Cla
 
     The classes in `kept`, a model's, keep their ids.
     """
-    first = parts[0].mapping
+    renames = {former: name for part in parts for former, name in part.renames.items()}
+    parts = [replace(one, mapping=replace(one.mapping, classes=renamed(one.mapping.classes, renames))) for one in parts]
+    first, kept = parts[0].mapping, renamed(kept, renames)
     classes, tables = first.classes, [{one.id: one.id for one in first.classes}]
     notes, problems = dict(first.notes), dict(first.problems)
     for number, part in enumerate(parts[1:], 2):

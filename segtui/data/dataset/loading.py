@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 
 from segtui.config.labels import LabelOptions
 from segtui.data.classes import Class
-from segtui.data.dataset.case import Case
+from segtui.data.dataset.case import Case, laid_over
 from segtui.data.dataset.checks import find_warnings
 from segtui.data.dataset.copies import Copies, find_copies
 from segtui.data.dataset.dataset import Dataset
@@ -84,7 +84,7 @@ def read_sources(
     options, listings = sources[0].options, sources[0].listings
     _, grouping, own_groups = _relate(parts[0].members, options.group_by) if len(parts) > 1 else ([], None, [])
     copies, grouping, groups = _relate(members, options.group_by, grouping, will_split="val" not in listings)
-    cases = [_case(member, group) for member, group in zip(members, groups, strict=True)]
+    cases = [_case(member, group, mappings) for member, group in zip(members, groups, strict=True)]
     first = [replace(case, group=group) for case, group in zip(cases, own_groups, strict=False)]
 
     files = _by_split(members, [one.file for one in members])
@@ -115,7 +115,7 @@ def _read_part(source: Source, report: Report, known: Sequence[Class], void: boo
     ]
     table = _class_table(listings.values(), options)
     is_named = bool(table and not table.suggestion) or listings["train"].format == "labelme"
-    return Part(place_of(options), members, mapping, is_named)
+    return Part(place_of(options), members, mapping, is_named, listings["train"].renames)
 
 
 def _by_split(members: Sequence[Member], values: Iterable[Value]) -> dict[str, list[Value]]:
@@ -139,8 +139,8 @@ def _relate(
     return copies, grouping, [next(left[one.split]) for one in members]
 
 
-def _case(member: Member, group: str) -> Case:
-    file, mapping = member.file, member.file.mapping
+def _case(member: Member, group: str, mappings: Sequence[ClassMapping]) -> Case:
+    file, mapping = member.file, mappings[member.part]
     case = Case(
         member.name + member.suffix,
         group,
@@ -152,7 +152,10 @@ def _case(member: Member, group: str) -> Case:
         file.item.coco_id,
         look=file.look,
         has_objects=mapping.numbers_objects or any(one.objects is not None for one in file.contents),
+        is_relabelled=member.earlier is not None,
     )
+    if member.earlier and file.item.is_partial:
+        return laid_over(case, _case(member.earlier, group, mappings))
     return only_painted(case, file) if member.is_sparse else case
 
 

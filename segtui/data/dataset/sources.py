@@ -15,7 +15,7 @@ from segtui.data.formats.layouts import list_splits
 from segtui.data.formats.reader import Splits
 from segtui.errors import InputError
 
-SOURCES_FILE = "datasets.json"  # in the artifacts of a train run
+SOURCES_FILE = "datasets.json"  # in the artifacts of a run of train or evaluate
 
 _HELD_OUT = ("val_data", "val_images", "val_masks")
 _OF_ANY_DATASET = ("group_by", "bands", "intensity", "skip_unlabelled", "empty_slices")

@@ -86,6 +86,13 @@ def join_classes(known: Sequence[Class], more: Sequence[Class]) -> ClassMatch:
     return ClassMatch(tuple(classes[number] for number in sorted(classes)), ids, (), match.notes)
 
 
+def renamed(classes: Sequence[Class], renames: Mapping[str, str]) -> tuple[Class, ...]:
+    """With the names that they have been given since. `renames` goes by `name_key`."""
+    own = {name_key(one.name) for one in classes}
+    free = {former: name for former, name in renames.items() if name_key(name) not in own}
+    return tuple(replace(one, name=free.get(name_key(one.name), one.name)) for one in classes)
+
+
 def _by_value(classes: Sequence[Class], others: Sequence[Class]) -> list[Class]:
     """The "object" of masks with two values is the class of its value, where the other side has only values too."""
     numbered = {one.id: one.name for one in others if is_numbered(one.name)}

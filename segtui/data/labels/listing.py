@@ -53,6 +53,7 @@ class LabelledImage:
     channels: tuple[Path, ...] = ()  # files that hold further bands
     name: str | None = None  # where the format has a better one than the image's stem
     coco_id: str | None = None
+    is_partial: bool = False  # made without sight of any earlier labels, so those hold wherever it has none
 
 
 class NoLabels(InputError):
@@ -80,6 +81,7 @@ class Listing:
     channel_names: tuple[str, ...] = ()  # what each band measures, such as CT or T2, where the format says
     numbers_objects: bool = False  # the masks' values are objects and not classes
     empty_annotations: int = 0
+    renames: dict[str, str] = field(default_factory=dict)  # what a class is now called, by a name that it had
 
 
 def check_size(image: Path, size: tuple[object, ...], labels: Path, given: tuple[object, ...]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -45,7 +46,8 @@ class Editor:
         self.awaited: int | None = None  # the turn of the edit that the prediction has yet to follow
         self.prompting: Prompting | None = None
         self.asked: dict[int, Prompting] = {}
-        self.present: dict[int, int] = {}  # the pixels of each class in the plane
+        self.dropped_click = False  # another slice came into view before SAM2 had answered
+        self.present: Counter[int] = Counter()  # the pixels of each class in the plane
         self._shown: tuple[Plane, Contrast, int] | None = None
         self._plane = opened.subject().plane
         self._along: np.ndarray | None = None
@@ -66,6 +68,7 @@ class Editor:
         if is_other := not self._shown or plane != self._plane:
             if self.opened.entry.volume and (self._along is None or plane.axes != self._plane.axes):
                 self._along = (self.sheet.cells[CLASS] != IGNORE).sum(axis=plane.axes[1:])
+            self.dropped_click |= bool(self.asked)
             self._plane, self.guess, self.prompting, self.asked, self.awaited = plane, None, None, {}, 0
         if self._shown != (shown := (plane, contrast, len(self.ahead))):
             self._shown, ahead = shown, self.ahead
@@ -73,7 +76,9 @@ class Editor:
                 ahead = [self.opened.subject(plane.at(plane.position + 1)), *ahead[:1]]
             self._link.send(lambda: Show(self.opened.subject(plane), contrast, ahead))
         if is_other:
-            self._read_plane(is_edit=False)
+            self._count(_pixels_of(self._cells))
+            if self.present:
+                self._teach(plane)
         clicks = tuple(self.prompting.clicks) if self.prompting else ()
         return Scene(self._cells, self.guess, self.colours(), self._backdrop, self._along, clicks)
 
@@ -81,40 +86,53 @@ class Editor:
         if tool is SAM2:
             self._prompt(stroke, class_id, is_second)
             return
+        if is_second:
+            return
+        box, local = stroke.cropped(self._plane.shape)  # so that a stroke takes no longer in a huge image
         actions: dict[Tool, Callable[[Draft], None]] = {
-            DRAW: lambda draft: draft.paint(stroke, class_id),
-            ERASE: lambda draft: draft.erase(stroke),
+            DRAW: lambda draft: draft.paint(local, class_id),
+            ERASE: lambda draft: draft.erase(local),
             OUTLINE: lambda draft: draft.outline(stroke, class_id),
             FILL: lambda draft: draft.fill(stroke.points[0], class_id),
             DELETE: lambda draft: draft.delete(stroke.points[0]),
             MERGE: lambda draft: draft.merge(stroke),
             SPLIT: lambda draft: draft.split(stroke),
         }
-        if not is_second:
-            self.edit(actions[tool])
+        self.edit(actions[tool], box=box if tool in (DRAW, ERASE) else None)
 
-    def edit(self, action: Callable[[Draft], None], prompting: Prompting | None = None) -> bool:
-        """Whether it changed anything."""
-        cells = self._cells if prompting is None or prompting.beneath is None else prompting.beneath
-        action(draft := Draft(cells, self._session.scheme, self.guess, self.sheet.highest_elsewhere()))
-        if is_changed := self.sheet.change(self._plane, draft.cells, draft.model):
-            self._session.note_saved(self.opened.item, self.sheet)
+    def edit(
+        self,
+        action: Callable[[Draft], None],
+        prompting: Prompting | None = None,
+        box: tuple[slice, slice] | None = None,
+    ) -> bool:
+        """Whether it changed anything. With a box, the draft holds only that part of the plane."""
+        part = self._cells[:, *box] if box else self._cells
+        if prompting and prompting.beneath is None:
+            prompting.beneath = part.copy()
+        cells = part if prompting is None or prompting.beneath is None else prompting.beneath
+        action(draft := Draft(cells, self._session.scheme, self.guess, 0 if box else self.sheet.highest_elsewhere()))
+        before = _pixels_of(part)
+        if is_changed := self.sheet.change(self._plane, draft.cells, draft.model, box and (box[0].start, box[1].start)):
+            self._session.note_saved(self.sheet.stored)
             self._forget_beneath(but=prompting)
-            self._read_plane()
-        if prompting:
-            prompting.beneath = cells
+            self._count(self.present + _pixels_of(part) - before)
+            self._teach(self._plane)
         return is_changed
 
     def undo(self, redo: bool) -> Plane:
         """Gives the plane that it changed."""
+        if self.asked:  # the last thing that was done is a click that has no mask yet
+            self.prompting, self.asked = None, {}
+            return self._plane
         if (plane := self.sheet.undo(redo)) is None:
             raise InputError(f"There is nothing to {'redo' if redo else 'undo'} in this image.")
-        self.prompting, self.asked = None, {}
+        self.prompting = None
         if plane != self._plane:
             self._along, self._shown = None, None
-            self._teach(plane, self.sheet.cut(plane))
         else:
-            self._read_plane()
+            self._count(_pixels_of(self._cells))
+        self._teach(plane)
         return plane
 
     def take_prediction(self, answer: Predicted) -> None:
@@ -158,20 +176,24 @@ class Editor:
                 self.asked = {number: one for number, one in self.asked.items() if one is not prompting}
                 self.prompting = None if self.prompting is prompting else self.prompting
 
-    def _read_plane(self, is_edit: bool = True) -> None:
-        self._cells = self.sheet.cut(self._plane)
-        counts = np.bincount(self._cells[CLASS].ravel() - IGNORE)[1:]
-        self.present = {int(class_id): int(counts[class_id]) for class_id in np.flatnonzero(counts)}
-        if self._along is not None:
-            self._along = self._along.copy()
-            self._along[self._plane.position] = counts.sum()
-        if is_edit or self.present:
-            self._teach(self._plane, self._cells)
+    @property
+    def _cells(self) -> np.ndarray:
+        return self.sheet.cut(self._plane)
 
-    def _teach(self, plane: Plane, cells: np.ndarray) -> None:
+    def _count(self, present: Counter[int]) -> None:
+        self.present = present
+        if self._along is not None:
+            self._along[self._plane.position] = present.total()
+
+    def _teach(self, plane: Plane) -> None:
         self.awaited = turn = next(_TURNS)
-        self._link.send(lambda: Teach(self.opened.subject(plane), Packed.of(cells), turn))
+        self._link.send(lambda: Teach(self.opened.subject(plane), Packed.of(self.sheet.cut(plane)), turn))
 
     @property
     def labelled_share(self) -> float:
-        return sum(self.present.values()) / (self._plane.shape[0] * self._plane.shape[1])
+        return self.present.total() / (self._plane.shape[0] * self._plane.shape[1])
+
+
+def _pixels_of(cells: np.ndarray) -> Counter[int]:
+    counts = np.bincount(cells[CLASS].ravel() - IGNORE)[1:]
+    return Counter({int(class_id): int(counts[class_id]) for class_id in np.flatnonzero(counts)})

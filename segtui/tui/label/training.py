@@ -9,6 +9,7 @@ from segtui.config.labels import LabelOptions
 from segtui.config.models import resolve_model
 from segtui.config.presets import load_preset
 from segtui.config.resolve import resolve
+from segtui.data.dataset.sources import SOURCES_FILE
 from segtui.data.formats.label_folder.folder import WORK
 from segtui.errors import InputError, SegtuiError
 from segtui.inference.weights import description_of
@@ -27,7 +28,8 @@ class Training:
         self._session, self._options, self._device = session, options, device
         self._file = session.folder.path / WORK / "training.json"
         stored = {} if options.model else read_json(self._file) or {}
-        model, run = (path if isinstance(path, str) and Path(path).is_dir() else "" for path in _both(stored))
+        paths = stored.get("model"), stored.get("run")
+        model, run = (path if isinstance(path, str) and path and Path(path).is_dir() else "" for path in paths)
         self.model, self.run = options.model or model, RunFolder(Path(run)) if run else None
         self.progress = ""
 
@@ -37,9 +39,13 @@ class Training:
         if not self._session.labelled:
             raise InputError("Nothing is labelled yet.")
         values: dict[str, Any] = {"data": labels, "train_time": options.train_time}
+        read_with = options.model_dump(mode="json", include=set(LabelOptions.model_fields), exclude_defaults=True)
         if self._session.collection.is_dataset:
-            values |= options.model_dump(mode="json", include=set(LabelOptions.model_fields), exclude_defaults=True)
-            values |= {"more_data": [*map(str, options.more_data), labels], "skip_unlabelled": True}
+            values |= read_with | {"more_data": [*map(str, options.more_data), labels], "skip_unlabelled": True}
+        else:
+            values |= {name: value for name, value in read_with.items() if name not in ("data", "classes")}
+        if options.task == "classes" or self._has_only_classes():
+            values["task"] = "classes"
         if description_of(self.model):
             values["model"] = self.model
         else:
@@ -55,6 +61,15 @@ class Training:
         )
         self._remember()
         return self.run
+
+    def _has_only_classes(self) -> bool:
+        """Whether it will learn from a dataset that has no objects, beside which those here can't be learnt."""
+        if self._session.collection.is_dataset and self._options.data != self._session.folder.path:
+            return not self._session.collection.has_objects
+        if description_of(self.model).get("task") != "classes":
+            return False
+        earlier = (read_json(Path(self.model).parent / SOURCES_FILE) or {}).get("datasets", [{}])
+        return any(one.get("data") != str(self._session.folder.path) for one in earlier)
 
     def look(self) -> bool:
         """Whether the training has just ended well. Raises if it has just failed."""
@@ -79,7 +94,3 @@ class Training:
 
     def _remember(self) -> None:
         write_json(self._file, {"model": self.model, "run": self.run and str(self.run.path)})
-
-
-def _both(stored: dict[str, Any]) -> tuple[object, object]:
-    return stored.get("model"), stored.get("run")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from textual import events
+from textual.worker import Worker, WorkerError
 
 from segtui.data.classes import IGNORE
 from segtui.data.formats.label_folder.stored import Maker
@@ -22,6 +24,7 @@ from segtui.tui.text.styled import Line, first_that_fits, ink, joined, wrap
 from segtui.tui.text.styles import MUTED, WARN
 
 LEFT, RIGHT = 1, 3  # buttons
+_NEED_THE_IMAGE = ("click", "drag", "point", "accept", "undo", "slices", "choose_class", "next_class")
 _MAKERS = {Maker.ORIGINAL: "from the dataset"}
 
 
@@ -36,6 +39,7 @@ class LabelViewer(Viewer, can_focus=True):
         self.name_of: Callable[[int], str] = str
         self.stroke: Stroke | None = None
         self.pointer: Pixel | None = None
+        self.arrival: Worker[None] | None = None  # of the next image, which keys that were typed ahead wait for
         self._shows_pointer = False  # the mouse has one of its own
         self._scene_of, self._on_stroke = scene_of, on_stroke
         self._on: tuple[object, Plane] | None = None  # the image and the plane that the pen is on
@@ -150,7 +154,15 @@ class LabelViewer(Viewer, can_focus=True):
         """
         if (active := self.screen.active_bindings.get(event.key)) and active.node is self.parent:
             event.stop()
+            if self.arrival and active.binding.action.startswith(_NEED_THE_IMAGE):
+                with contextlib.suppress(WorkerError):
+                    await self.arrival.wait()
             await self.app.run_action(active.binding.action, active.node)
+
+    def on_blur(self) -> None:
+        """Nothing else on the screen takes keys, so a stray click must not leave them unheard."""
+        if self.app.app_focus:
+            self.focus()
 
     def _pixel_of(self, event: events.MouseEvent) -> Pixel:
         """Some terminals say where in its cell the mouse is."""

@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from segtui.config.labels import LabelOptions
 from segtui.data.dataset import Dataset, Slice, open_dataset
+from segtui.data.dataset.sources import SOURCES_FILE
 from segtui.data.prediction import LEAST_CONF, Prediction
 from segtui.errors import InputError
 from segtui.inference.predictor import check_model, open_predictor, preprocessing_of
 from segtui.metrics.overlap import Overlap
 from segtui.metrics.suspects import rank_suspects
+from segtui.record.storage.files import write_json
 from segtui.review.writer import ReviewWriter
 from segtui.units import some_names
 from segtui.worker.job import Job
@@ -49,6 +52,8 @@ def run(options: EvaluateOptions, job: Job) -> dict[str, Any]:
         output = Output.at(path)
         known = () if _is_coco(path) else own_classes(output.root if output else path)
         dataset = open_dataset(options, report, known=known)
+    read_with = options.model_dump(mode="json", include=set(LabelOptions.model_fields))
+    write_json(job.artifacts / SOURCES_FILE, {"datasets": [read_with]})
     report.warn("untrainable", "")  # one image, or one class, can still be scored
     split, samples, source, trained_on = _open_source(dataset, options, job)
     seen = seen_cases(dataset, samples, trained_on)

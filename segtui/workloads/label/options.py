@@ -19,8 +19,8 @@ class LabellingOptions(LabelOptions):
         None, description="A model whose predictions to start from. By default the last that was trained here."
     )
     original_labels: bool = Field(True, description="Start from the data's own labels, where it has some.")
-    task: Literal["auto", "objects"] = Field(
-        "auto", description="objects tells objects apart. auto does if the labels or the model do."
+    task: Literal["auto", "classes", "objects"] = Field(
+        "auto", description="As in `train`. auto is objects if the labels or the model tell them apart."
     )
     worker: bool = Field(True, description="Run the models. Without them there is no prediction and no SAM2.")
     encoder: ModelName = Field(

@@ -34,6 +34,9 @@ def divide(
         )
         names = {case.name for case in left_out}
         train = [case for case in train if case.name not in names]
+    if names := {case.name for case in val if case.is_relabelled}:
+        message = f"Held-out images whose labels are a later dataset's: {some_names(sorted(names))}."
+        report.warn("held-out-labels", f"{message} The scores compare only with those on the same labels.")
     return train, _unlearnt(val, earlier, share, report) if earlier else val
 
 
@@ -52,7 +55,7 @@ def _draw(dataset: Dataset, share: float, seed: int, earlier: Earlier | None) ->
         return hold_out(dataset.train, share, seed)[1]
     learnt = {case.group for case in dataset.train if earlier.has_learnt(case)}
     unseen = [case for case in dataset.train if case.group not in learnt]
-    return hold_out(unseen, share, seed)[1] if round(share * len({case.group for case in unseen})) else []
+    return hold_out(unseen, share, seed)[1] if share * len({case.group for case in dataset.train}) >= 1 else []
 
 
 def _related(new: Sequence[Case], val: Sequence[Case], dataset: Dataset) -> list[Case]:

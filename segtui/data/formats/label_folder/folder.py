@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from segtui.data.classes import Class, default_colour, is_background
 from segtui.data.formats.class_files import OWN_FILE, classes_to_json, read_class_file
 from segtui.data.formats.json_files import load_json, mentions
 from segtui.data.images import is_hidden, natural_key
-from segtui.data.labels.class_match import join_classes, name_key
+from segtui.data.labels.class_match import join_classes, name_key, renamed
 from segtui.data.names import tidy_name
 from segtui.errors import InputError
 from segtui.record.storage.claim import claim
@@ -33,6 +35,11 @@ class Scheme:
     classes: tuple[Class, ...] = ()
     has_objects: bool = False
     unlabelled: int = 255  # the value in the masks
+    former_names: tuple[tuple[str, int], ...] = ()  # of the classes, which models and other datasets still use
+
+    @property
+    def renames(self) -> dict[str, str]:
+        return {name_key(name): self.name_of(class_id) for name, class_id in self.former_names}
 
     @property
     def background(self) -> int | None:
@@ -81,14 +88,18 @@ class LabelFolder:
             raise InputError(f"{file} does not give each class a name and an id.", _MEND)
         rows = table.entries if table else ()
         classes = tuple(Class(one.id, one.name, one.colour or default_colour(one.id), one.regions) for one in rows)
-        return Scheme(classes, stored.get("objects") is True, stored["unlabelled"])
+        try:
+            former_names = msgspec.convert(stored.get("former_names", ()), tuple[tuple[str, int], ...])
+        except msgspec.ValidationError:
+            raise InputError(f'{file} does not give "former_names" as pairs of a name and an id.', _MEND) from None
+        return Scheme(classes, stored.get("objects") is True, stored["unlabelled"], former_names)
 
     def join(self, classes: Sequence[Class]) -> dict[int, int]:
         """Adds those that it lacks, by name. Gives its own id for each."""
         ids: dict[int, int] = {}
 
         def joined(scheme: Scheme) -> Scheme:
-            match = join_classes(scheme.classes, classes)
+            match = join_classes(scheme.classes, renamed(classes, scheme.renames))
             ids.update(match.ids)
             return replace(scheme, classes=match.classes)
 
@@ -101,19 +112,19 @@ class LabelFolder:
         def added(scheme: Scheme) -> Scheme:
             taken = {one.id for one in scheme.classes}
             number = next(n for n in itertools.count(0 if is_background(name) else 1) if n not in taken)
-            new = Class(number, _new_name(scheme, name), default_colour(number))
+            new = Class(number, _new_name(scheme, name, number), default_colour(number))
             return replace(scheme, classes=(*scheme.classes, new))
 
         return self._change(added).classes[-1].id
 
     def rename_class(self, class_id: int, name: str) -> None:
-        def renamed(scheme: Scheme) -> Scheme:
-            others = replace(scheme, classes=tuple(one for one in scheme.classes if one.id != class_id))
-            new = _new_name(others, name)
-            classes = (replace(one, name=new) if one.id == class_id else one for one in scheme.classes)
-            return replace(scheme, classes=tuple(classes))
+        def named(scheme: Scheme) -> Scheme:
+            new = _new_name(scheme, name, class_id)
+            classes = tuple(replace(one, name=new) if one.id == class_id else one for one in scheme.classes)
+            former = (*scheme.former_names, (scheme.name_of(class_id), class_id))
+            return replace(scheme, classes=classes, former_names=former)
 
-        self._change(renamed)
+        self._change(named)
 
     def tell_objects_apart(self) -> None:
         self._change(lambda scheme: replace(scheme, has_objects=True))
@@ -147,12 +158,16 @@ class LabelFolder:
     def _write(self, scheme: Scheme) -> None:
         settings = {"labels_format": FORMAT, "unlabelled": scheme.unlabelled, "objects": scheme.has_objects}
         classes = classes_to_json(sorted(scheme.classes, key=lambda one: one.id))
-        write_json(self.path / OWN_FILE, {"segtui": 1, **settings, "classes": classes}, sync=True)
+        former = {"former_names": scheme.former_names} if scheme.former_names else {}
+        write_json(self.path / OWN_FILE, {"segtui": 1, **settings, "classes": classes, **former}, sync=True)
 
 
-def _new_name(scheme: Scheme, typed: str) -> str:
+def _new_name(scheme: Scheme, typed: str, class_id: int) -> str:
     if not (name := tidy_name(typed)):
         raise InputError("A class needs a name.")
-    if twin := next((one for one in scheme.classes if name_key(one.name) == name_key(name)), None):
-        raise InputError(f'There is a class "{twin.name}" already.')
+    for used, other in (*((one.name, one.id) for one in scheme.classes), *scheme.former_names):
+        if other != class_id and name_key(used) == name_key(name):
+            if (now := scheme.name_of(other)) == used:
+                raise InputError(f'There is a class "{used}" already.')
+            raise InputError(f'"{now}" was called "{used}", and earlier labels and models still mean it by that.')
     return name

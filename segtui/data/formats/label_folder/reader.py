@@ -33,7 +33,7 @@ def read(source: Source) -> Splits | None:
     scheme, file = folder.scheme(), folder.path / OWN_FILE
     listing = Listing(str(folder.path), [], [], FORMAT, folder.path / IMAGES, folder.path / MASKS, [file])
     entries = tuple(NamedClass(one.name, one.id, one.colour, (one.id,), (), one.regions) for one in scheme.classes)
-    listing.table = ClassTable(str(file), entries)
+    listing.table, listing.renames = ClassTable(str(file), entries), scheme.renames
     makers = np.zeros(len(Maker), np.int64)
     for stored in (Stored(folder, name) for name in folder.names()):
         try:
@@ -59,7 +59,8 @@ def _image(stored: Stored, record: Record, scheme: Scheme, makers: np.ndarray) -
         return None
     makers += [np.count_nonzero(cells[MAKER] == maker) for maker in Maker]
     slices = [_Slice(path, Edit.of((0, 0), cells[:, index]), scheme) for index in range(raster.slices)]
-    return LabelledImage(raster.path, _Held(path, raster, slices), tuple(one.path for one in raster.more), stored.name)
+    more, held = tuple(one.path for one in raster.more), _Held(path, raster, slices)
+    return LabelledImage(raster.path, held, more, stored.name, is_partial=not record.had_labels)
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,7 +93,10 @@ class Stored:
     def is_free_for(self, source: Path, frame: int | None) -> bool:
         if (record := self.record()) is None:
             return frame is not None or not (copy := self._copy_of(source)).exists() or _are_equal(source, copy)
-        if frame is not None or record.frame is not None:
+        return self.is_of(record, source, frame)
+
+    def is_of(self, record: Record, source: Path, frame: int | None) -> bool:
+        if frame is not None:
             return (record.source, record.frame) == (str(source), frame)
         return _are_equal(source, self.folder.path / record.image[0])
 

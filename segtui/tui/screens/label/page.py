@@ -13,7 +13,7 @@ from textual import work
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 
-from segtui.data.classes import IGNORE, is_made_up
+from segtui.data.classes import IGNORE
 from segtui.errors import InputError, SegtuiError
 from segtui.labelling.drawing import Scene
 from segtui.labelling.items import Item
@@ -32,11 +32,12 @@ from segtui.tui.review.slicing import at_position, in_plane
 from segtui.tui.review.view import View
 from segtui.tui.screens.dialogs import KeyDialog, TextDialog
 from segtui.tui.screens.viewer_page import ARROWS, SLICE_KEY, VIEW_KEYS, WINDOW_KEY, ZOOM_KEY, ViewerPage
-from segtui.tui.text.styled import ink
-from segtui.tui.text.styles import MUTED
+from segtui.tui.text.styled import ink, joined
+from segtui.tui.text.styles import MUTED, WARN
 from segtui.tui.widgets.table import Table
 
 AHEAD, STRIDE = 2, 5  # images that the worker prepares, and cells that shift moves the pointer by
+_DROPPED = "SAM2 had not yet answered your last click, so that was dropped."
 
 
 class LabelPage(ViewerPage, can_focus=False):
@@ -95,7 +96,7 @@ class LabelPage(ViewerPage, can_focus=False):
     def go_to(self, item: Item, view: View | None = None) -> None:
         self.images.cursor = self.images.rows.index(item)
         self.images.redraw()
-        self._open(view)
+        self.viewer.arrival = self._open(view)
 
     def on_table_moved(self, event: Table.Moved) -> None:
         event.stop()
@@ -110,6 +111,7 @@ class LabelPage(ViewerPage, can_focus=False):
             item, leaving = self.images.current, self.editor
             if item is None or (leaving and leaving.opened.item is item and not view):
                 return
+            remark = remark or _DROPPED * bool(leaving and leaving.asked)
             self.editor, self.viewer.empty = None, "Reading…"
             self.session.visited.add(item)
             try:
@@ -127,6 +129,10 @@ class LabelPage(ViewerPage, can_focus=False):
                 self.viewer.view = replace(self.viewer.view, **where)
             self.refresh_all()
             self.refresh_bindings()
+        self._look_ahead(editor)
+
+    @work(exclusive=True, group="ahead")
+    async def _look_ahead(self, editor: Editor) -> None:
         editor.ahead = await asyncio.to_thread(self._ahead)
         self.viewer.repaint()
 
@@ -145,7 +151,7 @@ class LabelPage(ViewerPage, can_focus=False):
         return subjects
 
     def action_step(self, images: int) -> None:
-        self.images.action_move(images)
+        self.go_to(self.images.rows[min(max(self.images.cursor + images, 0), len(self.images.rows) - 1)])
 
     def action_next_image(self) -> None:
         if item := next((one for one in self.session.next_items() if one is not self.images.current), None):
@@ -168,6 +174,8 @@ class LabelPage(ViewerPage, can_focus=False):
         before, scene = self.editor.present, self.editor.scene(plane, self.viewer.view.contrast)
         if self.editor.present is not before:  # another slice has come into view
             self.call_later(self.refresh_all)
+        if self.editor.dropped_click:
+            self.viewer.said, self.editor.dropped_click = _DROPPED, False
         return scene
 
     @contextlib.contextmanager
@@ -176,8 +184,10 @@ class LabelPage(ViewerPage, can_focus=False):
             yield
         except ChangedMeanwhile as error:
             self._open(self.viewer.view, " ".join(str(error).split()))
-        except (SegtuiError, OSError) as error:
+        except SegtuiError as error:
             self.viewer.said = " ".join(str(error).split())
+        except OSError as error:
+            self.viewer.said = f"That can't be saved in {self.session.folder.path}: {error.strerror}."
         self.refresh_all()
 
     def _on_stroke(self, stroke: Stroke, is_second: bool) -> None:
@@ -224,7 +234,8 @@ class LabelPage(ViewerPage, can_focus=False):
             classes.show(self.session.scheme.classes)
             share = editor.labelled_share
             text = "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
-            self.viewer.marks = [ink(text), ink(" labelled", MUTED)]
+            held_out = [ink("held out", WARN)] * editor.opened.item.is_held_out
+            self.viewer.marks = joined([held_out, [ink(text), ink(" labelled", MUTED)]])
         self.viewer.class_id = classes.current.id if classes.current else IGNORE
         self.images.redraw()
         self.viewer.repaint()
@@ -279,11 +290,8 @@ class LabelPage(ViewerPage, can_focus=False):
 
     @work
     async def action_rename_class(self) -> None:
-        if (one := self.class_list.current) is None:
-            return
-        if one.name in [own.name for own in self.session.collection.classes if not is_made_up(own.name)]:
-            self.viewer.say(f'"{one.name}" is matched to the dataset\'s class by that name, so it keeps it.')
-        elif (name := await TextDialog("Rename the class", "Its labels stay.", one.name).ask()) is not None:
+        one = self.class_list.current
+        if one and (name := await TextDialog("Rename the class", "Its labels stay.", one.name).ask()) is not None:
             with self._editing():
                 await asyncio.to_thread(self.session.folder.rename_class, one.id, name)
                 self.session.look_again()
