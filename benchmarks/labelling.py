@@ -1,8 +1,8 @@
 """What 100 actions in `segtui label` are worth, and how quickly the screen answers them.
 
 A simulated person labels a set's training images from nothing, through the real screen in a pseudo-terminal. They see
-the prediction by accepting it, reading the mask from disk and undoing that, which is not counted. Every stroke, click
-and lasting accept is. `train` then learns from the labels as they stood at several points, and is scored on the set's
+the prediction by accepting it, reading the mask from disk and undoing that, which is not counted. Every stroke, click,
+undo of a bad mask and lasting accept is. `train` then learns from the labels as they stood at several points, and is scored on the set's
 own validation split by its last weights.
 
     python -m benchmarks.labelling [--only camvid nuclei pixels] [--keep FOLDER]
@@ -69,7 +69,12 @@ class Person:
             if merged is not None and (error is None or merged.sum() > error[1].sum()):
                 clicked |= merged
                 if path := stroke_in(merged, merged, cells, layout.step):
-                    done += self._click(path[len(path) // 2])
+                    done += self._click(cell := path[len(path) // 2])
+                    found = np.array(Image.open(self.labels / "objects" / f"{name}.png"))
+                    number = found[layout.pixel_near(cell[1] + 0.5, cell[0] + 0.5)]
+                    if number and (found == number).sum() > 2 * merged.sum() and done < actions - 1:
+                        self._key("u")  # SAM2 took far more than the object
+                        done += 1
             elif error is None:
                 break
             elif path := stroke_in(error[1], truth == error[0], cells, layout.step):
@@ -91,6 +96,8 @@ class Person:
         seen = read("masks", 255), read("objects", 0)
         if is_predicted:
             self._key("u")
+        elif self._taught:  # a person goes on to a second class, as if the first were predicted everywhere
+            seen[0][:] = self._class
         return seen
 
     def _key(self, key: str) -> None:

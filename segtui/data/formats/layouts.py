@@ -22,6 +22,7 @@ from segtui.data.formats import (
 from segtui.data.formats.class_files import find_class_files, is_own_class_file, read_class_file
 from segtui.data.formats.folders import children, holds_results, image_folder, is_label_folder, split_in, subfolders
 from segtui.data.formats.label_folder import reader as label_folder
+from segtui.data.formats.label_folder.folder import LabelFolder
 from segtui.data.formats.reader import Reader, RivalFolders, Source, Splits, UnknownLayout, Unlabelled
 from segtui.data.formats.split_lists import split_by_lists
 from segtui.data.formats.splits import find_splits
@@ -94,6 +95,8 @@ def _list(source: Source, skip_unlabelled: bool, prefix: str = "") -> Splits:
     try:
         splits = patterns.read(source) if any(map(patterns.is_pattern, source[1:])) else _recognise(source)
     except InputError as error:
+        if LabelFolder.at(source.data):  # whose layout is not in doubt
+            raise
         unnamed = isinstance(error, UnknownLayout | RivalFolders) and not source.masks
         if unnamed and (output := next(filter(segment_output.items_in, subfolders(source.data).values()), None)):
             advice = f"To take the masks that `segment` wrote to {output.name}/ as labels, set {prefix}masks={output}."

@@ -55,8 +55,10 @@ class LabelFolder:
 
     @classmethod
     def at(cls, path: Path | None) -> LabelFolder | None:
-        is_ours = path and mentions(path / OWN_FILE, '"segtui"') and mentions(path / OWN_FILE, '"labels_format"')
-        return cls(path) if path and is_ours else None
+        """A copy may lack the hidden folder, and a damaged `classes.json` its mark."""
+        if path is None or not (path / OWN_FILE).is_file():
+            return None
+        return cls(path) if (path / WORK).is_dir() or mentions(path / OWN_FILE, '"labels_format"') else None
 
     @classmethod
     def make(cls, path: Path, classes: Sequence[Class]) -> LabelFolder:
