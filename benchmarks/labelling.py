@@ -2,8 +2,8 @@
 
 A simulated person labels a set's training images from nothing, through the real screen in a pseudo-terminal. They see
 the prediction by accepting it, reading the mask from disk and undoing that, which is not counted. Every stroke, click,
-undo of a bad mask and lasting accept is. `train` then learns from the labels as they stood at several points, and is scored on the set's
-own validation split by its last weights.
+undo of a bad mask and lasting accept is. `train` then learns from the labels as they stood at several points, and is
+scored on the set's own validation split by its last weights.
 
     python -m benchmarks.labelling [--only camvid nuclei pixels] [--keep FOLDER]
 """

@@ -129,13 +129,13 @@ async def test_under_tmux_a_picture_is_placed_in_its_pane_and_leaves_with_it(mon
 @pytest.mark.parametrize("overlays", [True, False])
 def test_a_small_change_is_sent_as_a_patch_where_the_terminal_keeps_what_is_beneath(overlays):
     support = Support("kitty", (4, 8), overlays=overlays)
-    pixels = np.random.default_rng(0).integers(0, 256, (80, 80, 3), np.uint8)
+    pixels = np.random.default_rng(0).integers(0, 2, (80, 80, 3), np.uint8) * 200 + 20
     first = Patched.of(Image.fromarray(pixels), (3, 2), support, None)
     shown = pixels.copy()
     pixels[9:30, 10], pixels[70, 77] = 0, 0
     second = Patched.of(Image.fromarray(pixels), (3, 2), support, first)
     for tile in second.tiles:
-        part = np.asarray(Image.open(io.BytesIO(base64.b64decode(tile.data))))
+        part = np.asarray(Image.open(io.BytesIO(base64.b64decode(tile.data))).convert("RGB"))
         shown[(tile.row - 2) * 8 :, (tile.column - 3) * 4 :][: len(part), : part.shape[1]] = part
     assert np.array_equal(shown, pixels)
     assert sum(tile.columns * tile.rows for tile in second.tiles if tile not in first.tiles) == (4 if overlays else 200)

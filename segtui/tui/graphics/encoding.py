@@ -32,7 +32,8 @@ def encode(picture: Image.Image, column: int, row: int, support: Support) -> lis
     columns, rows = picture.width // across, picture.height // down
     if support.protocol == "kitty":
         packed = io.BytesIO()
-        picture.save(packed, "PNG", compress_level=2)
+        exact = support.colours >= 256
+        (picture if exact else picture.quantize(support.colours)).save(packed, "PNG", compress_level=2)
         return [Tile(column, row, columns, rows, base64.b64encode(packed.getvalue()).decode())]
     indexed = _indexed(picture, support.colours)
     pixels, palette = np.asarray(indexed), np.reshape(indexed.getpalette() or [], (-1, 3))

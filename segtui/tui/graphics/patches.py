@@ -10,9 +10,10 @@ from PIL import Image
 from segtui.tui.graphics.encoding import Tile, encode
 from segtui.tui.graphics.support import Support
 
-MOST_PATCHES = 1000
+MOST_PATCHES = 1500
+_ENOUGH_PATCHES, _FEW_CELLS = 800, 100  # a large change starts afresh sooner, so that a stroke need not
 _MOST_SHARE = 0.5  # of a picture's cells. Where more have changed, it is sent whole.
-_LEAST_COLOURS = 16  # of a sixel patch, with one more for each column. Each colour costs a pass over it.
+_LEAST_COLOURS = 16  # of a patch, with one more for each column. Fewer colours take fewer bytes.
 _BAND_ROWS, _BRIDGE = 2, 3  # a patch is at most so many cells tall, and takes in a gap of so many
 
 
@@ -32,7 +33,8 @@ class Patched:
             changed = rows.reshape(len(rows), -1, 3 * across).any(axis=2)
             if not changed.any():
                 return before
-            if support.overlays and changed.mean() <= _MOST_SHARE and len(before.patches) < MOST_PATCHES:
+            most = MOST_PATCHES if changed.sum() <= _FEW_CELLS else _ENOUGH_PATCHES
+            if support.overlays and changed.mean() <= _MOST_SHARE and len(before.patches) < most:
                 patches = list(before.patches)
                 for left, top, right, bottom in _boxes(changed):
                     part = picture.crop((left * across, top * down, right * across, bottom * down))

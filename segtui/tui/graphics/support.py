@@ -52,7 +52,7 @@ async def find_support(ask: Callable[[str], Awaitable[str]], pane: Pane | None, 
         wanted = "kitty" if "\x1b_Gi=31;OK" in replies else "sixel" if _has_sixel(replies) else "blocks"
     if wanted == "blocks":
         return Support(why_not=f"This terminal reports neither kitty nor sixel graphics. {SETTING} can force one.")
-    colours = re.search(r"\[\?1;0;(\d+)S", replies)
+    colours = wanted == "sixel" and re.search(r"\[\?1;0;(\d+)S", replies)
     return Support(wanted, _cell(replies), min(max(int(colours[1]), 4), 256) if colours else 256, pane is not None)
 
 
