@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segtui.record.log.api import log
+from segtui.record.log.api import log, log_masks
 
 TYPE_CHECKING = False  # importing typing would double the time that `import segtui` takes
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ __all__ = [
     "__version__",
     "load_model",
     "log",
+    "log_masks",
 ]
 
 # Each is imported at first use, so that `segtui.log` costs a script neither torch nor pydantic.

@@ -121,11 +121,15 @@ def launch_preset(preset: str | Preset, flags: dict[str, Any], *, own_exit_code:
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option(
-    "--tensorboard", metavar="DIR", type=FILE, help="Follow the scalars in this folder instead of the output."
+    "--tensorboard",
+    metavar="DIR",
+    type=FILE,
+    help="Follow the scalars and images in this folder instead of the output.",
 )
 @click.option("--pattern", multiple=True, metavar="REGEX", help="Read metrics from its output by named groups.")
 @click.option("--metric", metavar="NAME", help="The metric that says how good the model is, such as val_dice.")
 @click.option("--no-hooks", is_flag=True, help="Don't profile it from inside.")
+@click.option("--no-masks", is_flag=True, help="Keep no sample images in the run.")
 @launch_options
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, shell_complete=FILE.shell_complete)
 def run(
@@ -141,6 +145,7 @@ def run(
         "options.patterns": list(pattern),
         "options.metric": flags.pop("metric"),
         "options.hooks": not no_hooks,
+        "options.masks": not flags.pop("no_masks"),
         "options.tensorboard": tensorboard and str(tensorboard),
     }
     preset = Preset(name_of(command)).override(values)
@@ -149,7 +154,8 @@ def run(
 
 @click.command()
 @click.argument("pid", type=click.IntRange(min=1, max=2**31 - 1))
-@click.option("--tensorboard", metavar="DIR", type=FILE, help="Follow the scalars in this folder.")
+@click.option("--tensorboard", metavar="DIR", type=FILE, help="Follow the scalars and images in this folder.")
+@click.option("--no-masks", is_flag=True, help="Keep none of its images in the run.")
 @limit_options
 @viewing_options
 def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
@@ -180,7 +186,11 @@ def watch(pid: int, tensorboard: Path | None, **flags: Any) -> int:
     spec = Spec(
         WATCH,
         name=flags["name"] or f"{name} {pid}",
-        options={"process": asdict(identity), "tensorboard": tensorboard and typed_path(str(tensorboard), Path.cwd())},
+        options={
+            "process": asdict(identity),
+            "tensorboard": tensorboard and typed_path(str(tensorboard), Path.cwd()),
+            "masks": not flags["no_masks"],
+        },
         limits=limits_of(apply_flags(Preset(WATCH), flags)),
         headline=["loss", "items_per_s"],
         on_end=flags["on_end"] or None,

@@ -6,7 +6,9 @@ Each hooked process keeps one report in the folder that `FOLDER_VARIABLE` names,
 FOLDER_VARIABLE = "SEGTUI_HOOKS"
 ORDER_FILE = "order"  # what a probe wants of the script; an ordinary run has none
 STARTED_SUFFIX = ".started"  # under a probe, each Python that the hooks reach leaves PID.started
-REQUEST_FILE = "request"  # by name, the number of the latest request for stacks or for a count of tensors
+REQUEST_FILE = "request"  # by name, the number of the latest request for stacks, a count of tensors or a trace
 IMPORT_FILE = "import"  # touched by a process that is importing, since its memory is then meant to grow
 PYTHONS_FILE = "pythons"  # a line for the start and the end of each Python that no other Python started
 IN_PYTHON_VARIABLE = "SEGTUI_IN_PYTHON"  # set by such a Python, so that its children write no such lines
+SETTINGS_SUFFIX = ".settings"  # of a file with what a process got from argparse or Hydra
+TENSORBOARD_FILE = "tensorboard"  # the supervisor reads TensorBoard's files, so calls of a writer are not to be charted

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import inspect
+import linecache
 import os
 import re
 import sys
@@ -20,6 +22,7 @@ _STANDARD = re.compile(r"/lib(64)?/python3\.\d+t?/|/bin/[\w-]+$|^<(?!string>|std
 _BLOCKING = re.compile(r"/(queue|queues|threading|selectors|connection|synchronize|pool|_base)\.py$")
 _FETCHING = re.compile(r"__next__$|_?(get|next|load|fetch|read|sample)_\w*batch")
 _VALIDATING = re.compile(r"_?(run_|do_)?(val|valid|validate|validation|eval|evaluate|evaluation)(_|$)")
+_QUEUE_STATE = re.compile(r"\.(full|empty|qsize)\(\)|\b(Full|Empty)\b")
 MOST_CODES = 20_000
 
 
@@ -34,6 +37,7 @@ class Reading(NamedTuple):
     activity: str
     blocked: bool  # on a queue, a pipe or a lock
     child: bool  # of multiprocessing, as loader workers are
+    idle: bool  # if it is a worker, it waits for work, or for room for what it has made
 
 
 def owner(file: str) -> int:
@@ -57,13 +61,20 @@ def _kind(code: Any, whose: int) -> str | None:
     if whose == TORCH:
         if file.endswith("distributed_c10d.py") or name == "_distributed_broadcast_coalesced":
             return COLLECTIVE
-        return MODEL if name == "_call_impl" else None
+        return MODEL if name == "_call_impl" or "/torch/optim/" in file else None
     generator = code.co_flags & inspect.CO_GENERATOR and name != "<genexpr>"
     if _FETCHING.match(name) or (generator and (whose == OWN or name == "__iter__")):
         return LOADER
     if name == "__getitem__" and whose == OWN:
         return LOADER
     return VALIDATION if _VALIDATING.match(name) else None
+
+
+@functools.lru_cache(1024)
+def is_polling(file: str, line: int) -> bool:
+    """Whether this line sleeps until a queue has room or work, as some workers do in place of blocking on it."""
+    before = "".join(linecache.getlines(file)[max(line - 6, 0) : line])
+    return "sleep(" in linecache.getline(file, line) and bool(_QUEUE_STATE.search(before))
 
 
 class StackReader:
@@ -83,7 +94,7 @@ class StackReader:
         self._loop.update(id(each.f_code) for each, _ in walk_stack(frame))
 
     def read(self, frame: Any) -> Reading:
-        best, place, kinds, blocked = TORCH, None, set(), False
+        best, place, kinds, blocked = TORCH, None, set(), ""
         while frame is not None:
             code = frame.f_code
             whose, kind, path, _ = self._codes.get(id(code)) or self._describe(code)
@@ -92,12 +103,16 @@ class StackReader:
             if whose > best:
                 best, place = whose, Place(path, frame.f_lineno or 0, code.co_name)
             if kind == _BLOCKED:
-                blocked = blocked or place is None
+                blocked = code.co_name if place is None else blocked
             elif kind and (kind == TIMED or id(code) not in self._loop):
                 kinds.add(kind)
             frame = frame.f_back
         activity = next((kind for kind in (COLLECTIVE, TIMED, VALIDATION, MODEL, LOADER) if kind in kinds), OTHER)
-        return Reading(place, LOADER if blocked and activity == OTHER else activity, blocked, frame is not None)
+        child = frame is not None
+        idle = (
+            blocked == "put" or bool(blocked and activity == OTHER) or bool(child and place and is_polling(*place[:2]))
+        )
+        return Reading(place, LOADER if blocked and activity == OTHER else activity, bool(blocked), child, idle)
 
 
 def _path(file: str) -> str:

@@ -1,6 +1,6 @@
 """Attaches an observer to torch, at the few places that every training loop passes through.
 
-Modules are left alone: a global module hook would slow every layer, and change what torch.compile sees.
+A training's modules are left alone: a global module hook would slow every layer, and change what torch.compile sees.
 """
 
 from __future__ import annotations
@@ -16,7 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from segtui.inject import FOLDER_VARIABLE, ORDER_FILE
+from segtui.inject.model_calls import ModelCalls
 from segtui.inject.observer import Observer
+from segtui.inject.wrapping import hide_frame, overhear
 
 TIMING = "step timing"
 
@@ -28,11 +30,12 @@ class Hooks:
         # torch.compile traces through a hook, and must find nothing in it but the setting of one of these flags. It
         # repeats that after each run of the graph, so the next hook outside the graph learns what happened inside.
         self.compiled_step = self.compiled_scale = False
-        self._compiling: Callable[[], bool] = getattr(
-            getattr(torch, "compiler", None), "is_compiling", None
-        ) or getattr(torch._utils, "is_compiling", bool)
+        self.compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", None) or getattr(
+            torch._utils, "is_compiling", bool
+        )
         self._set_compiler: Callable[[Any], Any] = lambda callback: None
         self._entries: list[Any] = [self.tell, self._before_step, self._after_step]
+        self._model_calls = ModelCalls(torch, self)
 
     def begin(self) -> None:
         """In this process, and again in each that multiprocessing forks from it."""
@@ -74,6 +77,8 @@ class Hooks:
             if self.compiled_step:
                 self.compiled_step = False
                 observer.step_passed(moment != "backward_began")
+            if self._model_calls.watching and moment in ("fetched", "backward_began"):
+                self._model_calls.stop()
             getattr(observer, moment)(subject)
         except Exception as error:
             observer.reporter.fail(TIMING, error)
@@ -82,14 +87,14 @@ class Hooks:
             self._set_compiler(compiler)
         return True
 
-    def _time(self, owner: Any, name: str, before: str, after: str) -> None:
-        """Replace a function with one that tells the observer of its first argument and of what it returned."""
+    def time(self, owner: Any, name: str, before: str, after: str) -> None:
+        """Replace a function with one that tells the observer of its first argument, its result and all the others."""
         original = getattr(owner, name)
 
         @functools.wraps(original)
         def timed(*arguments: Any, **keywords: Any) -> Any:
             subject = arguments[0] if arguments else None
-            observer = self.observer if not self._compiling() and self.tell(before, subject) else None
+            observer = self.observer if not self.compiling() and self.tell(before, subject) else None
             if observer:
                 observer.busy = True
             try:
@@ -99,11 +104,11 @@ class Hooks:
                     observer.busy = False
                     if isinstance(error, StopIteration) and name == "__next__":
                         self.tell("exhausted", subject)
-                _hide_frame(error)
+                hide_frame(error)
                 raise
             if observer:
                 observer.busy = False
-                self.tell(after, (subject, result))
+                self.tell(after, (subject, result, arguments, keywords))
             return result
 
         self._entries.append(timed)
@@ -111,49 +116,66 @@ class Hooks:
 
     def time_loader(self, loader: type, iterator: type) -> None:
         """`__iter__` counts too, since it may start the workers."""
-        self._time(loader, "__iter__", "asking", "opened")
-        self._time(iterator, "__next__", "asking", "fetched")
+        self.time(loader, "__iter__", "asking", "opened")
+        self.time(iterator, "__next__", "asking", "fetched")
 
     def _before_step(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
-        if not self._compiling():
+        if not self.compiling():
             self.tell("step_began", optimizer)
 
     def _after_step(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
-        if self._compiling():
+        if self.compiling():
             self.compiled_step = True
         else:
             self.tell("step_ended", optimizer)
 
-    def _watch_scaler(self, scaler: Any) -> None:
-        original_scale, original_step = scaler.scale, scaler.step
+    def _watch_scale(self, scaler: Any) -> None:
+        original_scale = scaler.scale
 
         @functools.wraps(original_scale)
         def scale(own: Any, outputs: Any) -> Any:
-            if self._compiling():
+            if self.compiling():
                 self.compiled_scale = True
             else:
                 self.tell("scaling", outputs)
             return original_scale(own, outputs)
 
+        self._entries.append(scale)
+        scaler.scale = scale
+
+    def _watch_scaler(self, scaler: Any) -> None:
+        self._watch_scale(scaler)
+        original_step = scaler.step
+
         @functools.wraps(original_step)
         def step(own: Any, optimizer: Any, *arguments: Any, **keywords: Any) -> Any:
-            watched = not self._compiling() and self.tell("scaler_began")
+            watched = not self.compiling() and self.tell("scaler_began")
             try:
                 result = original_step(own, optimizer, *arguments, **keywords)
             except BaseException as error:
-                _hide_frame(error)
+                hide_frame(error)
                 raise
             if watched:
                 self.tell("scaler_ended", optimizer)
             return result
 
-        self._entries += [scale, step]
-        scaler.scale, scaler.step = scale, step
+        self._entries.append(step)
+        scaler.step = step
+
+    def _optimizer_made(self, _: None, optimizer: Any, *__: Any, **___: Any) -> None:
+        if not self.compiling():
+            self._model_calls.stop()
+            self.tell("optimizer_made", optimizer)
+
+    def _tensors_packed(self, *_: Any) -> None:
+        if self.observer:
+            self.observer.masks.packs_tensors = True
 
     def _hide_from_compiler(self, dynamo: Any) -> None:
         """Where a hook is called between two graphs, it is to run as it is and not be compiled by itself."""
         try:
-            for entry in [*self._entries, _hide_frame]:
+            self._model_calls.remove_hook()
+            for entry in [*self._entries, hide_frame]:
                 dynamo.eval_frame.skip_code(entry.__code__)
             self._set_compiler = self._torch._C._dynamo.eval_frame.set_eval_frame
         except Exception as error:
@@ -168,18 +190,20 @@ class Hooks:
         multiprocessing.util.register_after_fork(self, Hooks._begin_in_child)
         loaders = torch.utils.data.dataloader
         self.time_loader(loaders.DataLoader, loaders._BaseDataLoaderIter)
-        self._time(torch.autograd, "backward", "backward_began", "backward_ended")
+        self.time(torch.autograd, "backward", "backward_began", "backward_ended")
         self._watch_scaler(getattr(getattr(torch, "amp", None), "GradScaler", None) or torch.cuda.amp.GradScaler)
         optimizers = sys.modules["torch.optim.optimizer"]
         if hasattr(optimizers, "register_optimizer_step_pre_hook"):  # before torch 2, backward passes are the steps
             optimizers.register_optimizer_step_pre_hook(self._before_step)
             optimizers.register_optimizer_step_post_hook(self._after_step)
+        overhear(optimizers.Optimizer, "__init__", self._optimizer_made)
+        if not hasattr(getattr(torch._C._autograd, "SavedTensor", None), "unpack_hook"):
+            overhear(torch._C._autograd, "_push_saved_tensors_default_hooks", self._tensors_packed)
+        after_import(
+            "torch.distributed.fsdp.sharded_grad_scaler", lambda each: self._watch_scale(each.ShardedGradScaler)
+        )
+        self._model_calls.start()
         after_import("torch._dynamo", self._hide_from_compiler)
-
-
-def _hide_frame(error: BaseException) -> None:
-    """Take the catching frame out of a traceback. Before Python 3.11, a bare `raise` puts it back."""
-    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
 
 
 def install(torch: Any, after_import: Callable[[str, Callable[[Any], None]], None]) -> None:

@@ -1,14 +1,13 @@
-"""The loss of a script that prints none: the sum of what it calls `backward` on between two steps."""
+"""The loss of each step: the sum of what a script calls `backward` on between two steps."""
 
 from __future__ import annotations
 
 from collections import deque
 from typing import Any
 
-from segtui.record.events.lines import Aggregate
+from segtui.inject.stream import Stream
 from segtui.record.log.tensors import DeviceValue
 
-MOST_WINDOWS = 20
 MOST_WAITING = 4096
 
 
@@ -18,9 +17,8 @@ class Losses:
         self._step: list[Any] = []
         self._unscaled: list[Any] = []  # what a GradScaler was last given
         self._closure_from: int | None = None
-        self._on_device: deque[list[Any]] = deque(maxlen=MOST_WAITING)
-        self._known: deque[float] = deque(maxlen=MOST_WAITING)
-        self._windows: deque[tuple[int, Any]] = deque(maxlen=MOST_WINDOWS)
+        self._on_device: deque[tuple[float, list[Any]]] = deque(maxlen=MOST_WAITING)
+        self.known = Stream()
 
     def _read(self, loss: Any) -> float | DeviceValue | None:
         """None where reading would wait for a device, or where the tensor is sharded or fake."""
@@ -55,20 +53,15 @@ class Losses:
     def drop_step(self) -> None:
         self._step, self._closure_from = [], None
 
-    def close_step(self, _: object = None) -> None:
+    def close_step(self, t: float) -> None:
         parts, self._step, self._closure_from = self._step, [], None
         if len(parts) == 1 and type(parts[0]) is float and not self._on_device:
-            self._known.append(parts[0])
+            self.known.add((t, parts[0]))
         elif parts and None not in parts:
-            self._on_device.append(parts)
-        while self._on_device and all(type(part) is float or part.ready(False) for part in self._on_device[0]):
-            self._known.append(sum(part if type(part) is float else part.read() for part in self._on_device.popleft()))
+            self._on_device.append((t, parts))
+            self.settle()
 
-    def windows(self) -> list[tuple[int, Any]]:
-        """For the reporter: the latest stretches of losses, numbered so that a reader takes each once."""
-        window = Aggregate()
-        while self._known:
-            window.add(self._known.popleft())
-        if window.count:
-            self._windows.append((self._windows[-1][0] + 1 if self._windows else 1, window.dump()))
-        return list(self._windows)
+    def settle(self) -> None:
+        while self._on_device and all(type(part) is float or part.ready(False) for part in self._on_device[0][1]):
+            t, parts = self._on_device.popleft()
+            self.known.add((t, sum(part if type(part) is float else part.read() for part in parts)))

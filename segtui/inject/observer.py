@@ -16,10 +16,18 @@ from segtui.inject.census import count_tensors
 from segtui.inject.clocks import CudaClock, HostClock
 from segtui.inject.loaders import Pass, data_loader_pass
 from segtui.inject.losses import Losses
+from segtui.inject.masks import MaskTaker
+from segtui.inject.operators import Tracer
 from segtui.inject.reporter import Reporter, Samples
+from segtui.inject.stream import Stream
 from segtui.inject.timeline import Timeline
+from segtui.inject.trainings import Trainings
+from segtui.record.events import steady_time
 from segtui.record.log import api
+from segtui.record.log.samples import OUTBOX
 from segtui.record.log.tensors import torch_memory
+
+SCALING_BY_THEMSELVES = ("deepspeed", "apex.amp")  # so that `backward` is not given the loss
 
 
 class Observer:
@@ -27,7 +35,8 @@ class Observer:
         self.torch = torch
         self.timeline = Timeline(time.perf_counter(), self.counted)
         self.clock: HostClock | CudaClock = HostClock()
-        self.reporter = Reporter(folder, self.facts)
+        self.reporter = Reporter(folder, self.timeline, self.facts)
+        self.masks, self.tracer = MaskTaker(torch), Tracer(torch, self.reporter.path.with_suffix(".trace"))
         self.busy = False  # inside a timed call, so that one within it is not timed again
         self.device: Any = None
         self.passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
@@ -37,9 +46,14 @@ class Observer:
         self._unit: str | None = None
         self._charted = 0  # the optimiser whose loss and rate are reported: the first, until another replaces it
         self._others: set[int] = set()
-        self._optimizer_calls = self._calls_before_scaler = self._census = 0
+        self._optimizer_calls = self._calls_before_scaler = self._census = self._traced = 0
+        self._steps, self._trainings = Stream(), Trainings()
+        self._issued_at = self._reached_at = 0.0  # when the host ended its latest step, and the GPU's latest
+        self._calls: dict[int, int] = {}  # by model
+        if OUTBOX.folder is None:
+            self.masks.tries = 0
 
-    def _optional(self, hook: str, method: Callable[[Any], None], subject: Any = None) -> None:
+    def _optional(self, hook: str, method: Callable[[Any], object], subject: Any = None) -> None:
         """The timing goes on without a hook that fails."""
         if hook not in self.reporter.off:
             try:
@@ -50,7 +64,7 @@ class Observer:
     def asking(self, _: Any) -> None:
         self.clock.mark(self.timeline.pause)
 
-    def opened(self, loader_and_iterator: tuple[Any, Any]) -> None:
+    def opened(self, loader_and_iterator: tuple[Any, ...]) -> None:
         iterator = loader_and_iterator[1]
         source = self.passes[iterator] = data_loader_pass(iterator)
         self.clock.mark(self.timeline.waited, source)
@@ -58,12 +72,14 @@ class Observer:
     def source(self, iterator: Any) -> Pass:
         return self.passes.get(iterator) or self.passes.setdefault(iterator, data_loader_pass(iterator))
 
-    def fetched(self, iterator_and_batch: tuple[Any, Any]) -> None:
+    def fetched(self, iterator_and_batch: tuple[Any, ...]) -> None:
         source = self.source(iterator_and_batch[0])
         source.with_grad = self.torch.is_grad_enabled()
         self.clock.mark(self.timeline.fetched, (source, source.next_size()))
-        if self._unit is None:
+        if self._unit in (None, "calls"):
             self._restart_samples()
+        if self.tracer.wanted:
+            self._trace("validation_batches")
 
     def exhausted(self, iterator: Any) -> None:
         self.clock.mark(self.timeline.exhausted, self.source(iterator))
@@ -77,30 +93,92 @@ class Observer:
         self._optional("loss", self._losses.differentiated, loss)
         if self.device is None and hasattr(loss, "device"):
             self._note_device(loss.device)
+        if self.masks.tries and not self._facts["rank"]:
+            self._optional("masks", self.masks.take, loss)
+        elif OUTBOX.copying:
+            self._optional("masks", lambda _: OUTBOX.settle())
 
     def backward_ended(self, _: Any) -> None:
         self.clock.mark(self.timeline.backward_ended)
+        if self.tracer.wanted:
+            self._trace("backwards")
 
-    def step_began(self, _: Any) -> None:
+    def optimizer_made(self, optimizer: Any) -> None:
+        self._trainings.made(optimizer, self.timeline.totals["steps"])
+
+    def step_began(self, optimizer: Any) -> None:
         self.clock.mark(self.timeline.step_began)
         self._losses.step_began()
+        if id(optimizer) not in self._trainings.known:
+            self._optional("trainings", self._meet, optimizer)
+
+    def _meet(self, optimizer: Any) -> None:
+        if self._trainings.begins_with(optimizer, self.timeline.totals["steps"]):
+            self._charted, self.masks.largest = 0, 0
+            if not _rank(self.torch):
+                self._trainings.announce()
 
     def step_ended(self, optimizer: Any) -> None:
         self._optimizer_calls += 1
-        self.clock.mark(self.timeline.step_ended, key := id(optimizer))
+        self._issued_at = now = steady_time.now()
+        self.clock.mark(self._step_reached, (key := id(optimizer), now))
         if key != self._charted and self._charted and key not in self._others:
             self._others.add(key)  # optimisers that alternate, as a GAN's do, have losses that must not share a chart
             self._losses.drop_step()
             return
         self._charted = key
         self._others.clear()
-        self._optional("loss", self._losses.close_step)
+        self._optional("loss", self._losses.close_step, now)
         self._optional("learning rate", self._read_rate, optimizer)
+        if self.tracer.wanted:
+            self._trace("steps")
+
+    def _step_reached(self, now: float, optimizer_and_time: tuple[int, float]) -> None:
+        optimizer, self._reached_at = optimizer_and_time
+        self.timeline.step_ended(now, optimizer)
 
     def step_passed(self, just_ended: bool) -> None:
         self._optimizer_calls += 1
-        self.clock.mark(self.timeline.step_passed, just_ended)
-        self._optional("loss", self._losses.close_step)
+        self._issued_at = now = steady_time.now()
+        self.clock.mark(self._compiled_step_reached, (just_ended, now))
+        self._optional("loss", self._losses.close_step, now)
+        if self.tracer.wanted:
+            self._trace("steps")
+
+    def _compiled_step_reached(self, now: float, ended_and_time: tuple[bool, float]) -> None:
+        just_ended, self._reached_at = ended_and_time
+        self.timeline.step_passed(now, just_ended)
+
+    def call_began(self, model: Any) -> None:
+        self.clock.mark(self.timeline.call_began)
+
+    def call_passed(self, model: Any) -> None:
+        """Its first call is under way, and so can't be timed."""
+        self._calls[id(model)] = 1
+
+    def call_ended(self, call: tuple[Any, ...]) -> None:
+        """Of several models, the one that is called most gives the count."""
+        model, _, arguments, keywords = call
+        calls = self._calls[id(model)] = self._calls.get(id(model), 0) + 1
+        batch = next((each for each in (*arguments, *keywords.values()) if isinstance(each, self.torch.Tensor)), None)
+        self.clock.mark(self.timeline.call_ended, (calls, len(batch) if batch is not None and batch.dim() > 3 else 0))
+        if batch is not None and "device" not in self._facts:
+            self._use_clock(batch.device)
+        if self.tracer.wanted and calls >= self.timeline.totals["calls"]:
+            self._trace("calls")
+
+    def _trace(self, unit: str) -> None:
+        if unit == self._unit and not (self.device is not None and self._is_capturing(self.device)):
+            self._apart(self.tracer.step_ended)
+            if self.tracer.has_enough:
+                self._apart(self.tracer.finish)
+
+    def _apart(self, action: Callable[[], None]) -> None:
+        """Starting and saving a trace take seconds, which are no part of the script's time."""
+        sampling, self.reporter.sampling = self.reporter.sampling, False
+        action()
+        self.reporter.sampling = sampling
+        self.clock.mark(self.timeline.skip)
 
     def scaler_began(self, _: Any) -> None:
         self._calls_before_scaler = self._optimizer_calls
@@ -119,15 +197,24 @@ class Observer:
 
     def _note_device(self, device: Any) -> None:
         """At the first backward pass the device, the rank and the shape of the loop are known."""
-        if device.type == "cuda":
-            if self.torch.cuda.is_current_stream_capturing():
-                return
-            self.clock = CudaClock(self.torch.cuda, device)
-        self.device = device
-        self._facts.update(device=str(device), rank=_rank(self.torch))
-        self.reporter.reader.note_loop(sys._getframe())
+        if self._use_clock(device):
+            self.device = device
+            self._facts["rank"] = _rank(self.torch)
+            self.reporter.reader.note_loop(sys._getframe())
+
+    def _is_capturing(self, device: Any) -> bool:
+        return bool(device.type == "cuda" and self.torch.cuda.is_current_stream_capturing())
+
+    def _use_clock(self, device: Any) -> bool:
+        if self._is_capturing(device):
+            return False
+        self.clock = CudaClock(self.torch.cuda, device) if device.type == "cuda" else HostClock()
+        self._facts["device"] = str(device)
+        return True
 
     def counted(self, unit: str) -> None:
+        if unit == "steps":
+            self._steps.add((self._reached_at, self.timeline.totals[unit]))
         if self.timeline.unit != self._unit:
             self._restart_samples()
         if unit == self._unit and self.reporter.requests.get("tensors", 0) != self._census:
@@ -149,15 +236,32 @@ class Observer:
         return self.reporter.thread == threading.get_ident()
 
     def facts(self) -> dict[str, Any]:
-        timeline = self.timeline
+        """For the reporter's thread, which also does the work here that a step has no time for."""
+        timeline, until = self.timeline, steady_time.now()
         facts = {**self._facts, "unit": timeline.unit, "totals": timeline.snapshot(), "baseline": timeline.baseline}
-        facts.update(loader=timeline.settings(), losses=self._losses.windows())
+        facts.update(loader=timeline.settings(), traced=self.tracer.found)
+        if timeline.unit == "steps":
+            facts["counted_until"] = until if self._issued_at == self._reached_at else self._reached_at
+            facts.update(steps=self._steps.stretches(), losses=self._losses.known.stretches())
+            facts["loss_is_scaled"] = any(map(sys.modules.__contains__, SCALING_BY_THEMSELVES))
+        if (request := self.reporter.requests.get("trace", 0)) != self._traced and timeline.unit:
+            self._traced, self.tracer.wanted = request, not self._facts["rank"]
+        self.masks.remind()
+        self._optional("masks", lambda _: OUTBOX.write())
         logs = api._meter is not None  # then `segtui.log` reports torch's memory, which must not count twice
         return {**facts, "gauges": torch_memory() if timeline.unit and not logs else {}}
 
+    def _settle(self, _: object) -> None:
+        self.clock.drain()
+        self._losses.settle()
+        OUTBOX.settle()
+
     def close(self) -> None:
-        self._optional("last step", lambda _: self.clock.drain())
-        if isinstance(self.clock, HostClock) and self.timeline.unit:
+        self._optional("last step", self._settle)
+        if self.tracer.steps:
+            self._apart(self.tracer.finish)
+        # What it was doing when an exception came, such as waiting in vain, says nothing of its steps.
+        if isinstance(self.clock, HostClock) and self.timeline.unit and not getattr(sys, "last_value", None):
             self.timeline.finish(time.perf_counter())
         self.reporter.close()
 

@@ -46,12 +46,13 @@ class ProbeObserver(Observer):
         self._crossed = False
         self._gpu_room: int | None = None
         self._findings: dict[str, Any] = {}
+        self._timed: dict[str, Any] | None = None  # its facts as the timing ended. Later steps are only traced.
 
-    def opened(self, loader_and_iterator: tuple[Any, Any]) -> None:
+    def opened(self, loader_and_iterator: tuple[Any, ...]) -> None:
         super().opened(loader_and_iterator)
         self._loaders[self.source(loader_and_iterator[1])] = weakref.ref(loader_and_iterator[0])
 
-    def fetched(self, iterator_and_batch: tuple[Any, Any]) -> None:
+    def fetched(self, iterator_and_batch: tuple[Any, ...]) -> None:
         super().fetched(iterator_and_batch)
         self._fetched_from = self.source(iterator_and_batch[0])
         if self.torch.cuda.is_initialized():
@@ -69,7 +70,8 @@ class ProbeObserver(Observer):
 
     def counted(self, unit: str) -> None:
         super().counted(unit)
-        self._marks[unit].append(self.timeline.snapshot())
+        if unit in self._marks:
+            self._marks[unit].append(self.timeline.snapshot())
 
     def backward_ended(self, subject: Any) -> None:
         super().backward_ended(subject)
@@ -106,12 +108,19 @@ class ProbeObserver(Observer):
 
     def _halt_if_done(self) -> None:
         workers, ahead = self._fetched_ahead()
-        if len(self._taken) >= (self._order["steps"] or max(STEPS, ahead + 1 + ROUNDS * workers)):
-            self.halt("steps")
-        if len(self._taken) >= FEWEST_STEPS and time.monotonic() - self._first > self._order["time_limit_s"]:
-            self.halt("time")
-        if self._training and (batches := self._epoch_batches()) and self._training.delivered % batches == 0:
+        if self._timed is not None:
+            if not self.tracer.wanted:
+                self.halt()
+        elif len(self._taken) >= (self._order["steps"] or max(STEPS, ahead + 1 + ROUNDS * workers)):
+            self._end_timing("steps")
+        elif len(self._taken) >= FEWEST_STEPS and time.monotonic() - self._first > self._order["time_limit_s"]:
+            self._end_timing("time")
+        if self._epoch_is_over:
             self._at_end_of_epoch()  # Lightning validates and saves without asking its loader for another batch
+
+    @property
+    def _epoch_is_over(self) -> bool:
+        return bool(self._training and (batches := self._epoch_batches()) and self._training.delivered % batches == 0)
 
     def _loader(self) -> Any:
         reference = self._loaders.get(self._training) if self._training else None
@@ -129,7 +138,7 @@ class ProbeObserver(Observer):
     def _at_end_of_epoch(self) -> None:
         self._wait_for_device()
         if len(self._taken) >= FEWEST_STEPS:
-            self.halt("epoch")
+            self._end_timing("epoch") if self._timed is None else self.halt()
         if not self._crossed:
             self._crossed = True
             print(CROSSING, file=sys.stderr, flush=True)
@@ -166,8 +175,10 @@ class ProbeObserver(Observer):
         next(batches)
         return time.perf_counter() - began
 
-    def halt(self, ended_by: str) -> NoReturn:
+    def _end_timing(self, ended_by: str) -> None:
+        """It goes on under the profiler if that is wanted, but not past the end of an epoch."""
         self.reporter.sampling = False
+        traces = self._order.get("trace") and ended_by != "epoch"
         try:
             self._wait_for_device()
             self._conclude(ended_by)
@@ -176,8 +187,26 @@ class ProbeObserver(Observer):
             if self._order.get("time_restart"):
                 with contextlib.suppress(Exception):
                     self._findings["restart_s"] = self._time_restart()
+            self._timed = super().facts()
+            if traces and not (self._epoch_is_over and len(self._taken) >= FEWEST_STEPS):
+                self.tracer.wanted = True
+                self._trace(self._unit or "steps")
         finally:
-            self._findings.update(ended_by=ended_by, halted=True)
+            self._findings["ended_by"] = ended_by
+            if not self.tracer.wanted:
+                self.halt()
+
+    def _apart(self, action: Callable[[], None]) -> None:
+        self._findings["saving"] = action == self.tracer.finish  # so that it is not killed as another rank halts
+        self.reporter.write()
+        super()._apart(action)
+
+    def halt(self) -> NoReturn:
+        try:
+            if self.tracer.steps:
+                self._apart(self.tracer.finish)
+        finally:
+            self._findings.update(halted=True, saving=False)
             self.reporter.write()
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             with contextlib.suppress(BaseException):
@@ -186,11 +215,12 @@ class ProbeObserver(Observer):
         raise SystemExit
 
     def facts(self) -> dict[str, Any]:
-        return {**super().facts(), "probe": dict(self._findings)}
+        return {**(self._timed or super().facts()), "traced": self.tracer.found, "probe": dict(self._findings)}
 
     def close(self) -> None:
         with contextlib.suppress(Exception):
-            self._conclude("script")
+            if self._timed is None:
+                self._conclude("script")
         super().close()
 
 

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from segtui.inject import REQUEST_FILE
-from segtui.inject.frames import LOADER, TIMED, Place, Reading, StackReader, current_frames, stack_of
+from segtui.inject.frames import LOADER, OTHER, TIMED, VALIDATION, Place, Reading, StackReader, current_frames, stack_of
+from segtui.inject.timeline import Timeline
 from segtui.record.events.lines import encode
 
 REPORT_S = 1.0
@@ -44,35 +45,49 @@ class Samples:
     def __init__(self) -> None:
         self.lines: dict[Place, float] = {}
         self.waits: dict[Place, float] = {}
+        self.outside: dict[Place, float] = {}  # those of `lines` that are no part of the model's own work
         self.activities: dict[str, float] = {}
         self.count, self.began = 0, time.monotonic()
+        self._held: dict[tuple[Reading, bool], list[float]] = {}
 
-    def add(self, place: Place | None, activity: str, blocked: bool, seconds: float) -> None:
-        self.count += 1
-        self.activities[activity] = self.activities.get(activity, 0) + seconds
-        table = self.waits if blocked and activity in (TIMED, LOADER) else self.lines
-        if place and (place in table or len(table) < MOST_LINES):
-            table[place] = table.get(place, 0) + seconds
+    def hold(self, reading: Reading, in_forward: bool, seconds: float) -> None:
+        """Samples count once the loop has gone on, as its times do. So a stall says nothing of the steps before it."""
+        if (reading, in_forward) in self._held or len(self._held) < MOST_LINES:
+            held = self._held.setdefault((reading, in_forward), [0, 0.0])
+            held[0] += 1
+            held[1] += seconds
+
+    def release(self) -> None:
+        held, self._held = self._held, {}
+        for ((place, activity, blocked, *_), in_forward), (count, seconds) in held.items():
+            self.count += int(count)
+            self.activities[activity] = self.activities.get(activity, 0) + seconds
+            tables = [self.waits if blocked and activity in (TIMED, LOADER) else self.lines]
+            tables += [self.outside] * (activity == VALIDATION or (activity == OTHER and not in_forward))
+            for table in tables:
+                if place and (place in table or len(table) < MOST_LINES):
+                    table[place] = table.get(place, 0) + seconds
 
     def dump(self) -> dict[str, Any]:
         def longest(table: dict[Place, float]) -> list[list[Any]]:
             ordered = sorted(dict(table).items(), key=lambda item: -item[1])
             return [[*place, round(seconds, 4)] for place, seconds in ordered[:MOST_REPORTED]]
 
-        tables = {"lines": longest(self.lines), "waits": longest(self.waits)}
+        tables = {"lines": longest(self.lines), "waits": longest(self.waits), "outside": longest(self.outside)}
         return {**tables, "activities": dict(self.activities), "stack_samples": self.count}
 
 
 class Reporter:
-    def __init__(self, folder: Path, facts: Callable[[], dict[str, Any]]) -> None:
+    def __init__(self, folder: Path, timeline: Timeline, facts: Callable[[], dict[str, Any]]) -> None:
         self.thread = threading.main_thread().ident  # the one that trains, as far as is known
         self.reader, self.samples = StackReader(), Samples()
         self.sampling = True
         self.requests: dict[str, int] = {}
         self.off: dict[str, str] = {}  # by hook, the error that turned it off
-        self._folder, self._facts = folder, facts
-        self._path = folder / f"{os.getpid()}-{os.urandom(3).hex()}.json"
-        self._fixed = {"pid": os.getpid(), "host": this_machine(), "began": time.time()}
+        self._folder, self._timeline, self._facts = folder, timeline, facts
+        self._moment = timeline.last
+        self.path = folder / f"{os.getpid()}-{os.urandom(3).hex()}.json"
+        self._fixed = {"pid": os.getpid(), "parent": os.getppid(), "host": this_machine(), "began": time.time()}
         self._stacks: dict[str, Any] = {}
         self._child = self._closed = False
         self._reading: Reading | None = None
@@ -84,7 +99,7 @@ class Reporter:
     def start(self) -> None:
         if signal.getsignal(STACK_SIGNAL) == signal.SIG_DFL:
             with contextlib.suppress(OSError):
-                self._dump_file = os.open(self._path.with_suffix(".stack"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+                self._dump_file = os.open(self.path.with_suffix(".stack"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
                 faulthandler.register(STACK_SIGNAL, self._dump_file, all_threads=True)
         _thread.start_new_thread(self._run, ())  # unknown to `threading`, so a job that joins all threads can end
 
@@ -113,13 +128,19 @@ class Reporter:
             _sleep((STILL_GAP_S if self._still_s > STILL_S else gap) * (0.5 + turn))
 
     def _sample(self, seconds: float) -> None:
-        reading = place, activity, blocked, child = self.reader.read(current_frames().get(self.thread or 0))
-        if child and not self._child:  # a spawned worker has been importing the script, which is no part of loading
+        reading, timeline = self.reader.read(current_frames().get(self.thread or 0)), self._timeline
+        if (
+            child := reading.child
+        ) and not self._child:  # a spawned worker has been importing the script, which is no part of loading
             self.samples = Samples()
         self._child, seconds = child, min(seconds, time.monotonic() - self.samples.began)
         self._reading, self._still_s = reading, self._still_s + seconds if reading == self._reading else 0.0
-        if place or not self._child:  # a worker with none of the job's code on its stack is waiting for work
-            self.samples.add(place, activity, blocked, seconds)
+        if timeline.last != self._moment or not timeline.unit:
+            self._moment = timeline.last
+            self.samples.release()
+        # A worker with none of the job's code on its stack is waiting for work.
+        if not child or (reading.place and (timeline.unit or not reading.idle)):
+            self.samples.hold(reading, timeline.in_forward, seconds)
 
     def _read_requests(self) -> None:
         self.requests = json.loads((self._folder / REQUEST_FILE).read_bytes())
@@ -143,16 +164,18 @@ class Reporter:
             report = {**self._fixed, **self._facts(), **self.samples.dump(), "off": dict(self.off)}
             report.update(child=self._child, stacks=self._stacks, takes_signal=signalled)
             if report != self._written:
-                draft = self._path.with_suffix(".tmp")
+                draft = self.path.with_suffix(".tmp")
                 with _open(draft, "wb") as file:
                     file.write(encode(report))
-                _replace(draft, self._path)
+                _replace(draft, self.path)
                 self._written = report
 
     def close(self) -> None:
         error = getattr(sys, "last_value", None)  # the exception that is ending the process, if one is
         with contextlib.suppress(Exception):
             self._fixed["error"] = error and f"{type(error).__name__}: {error}"[-2000:]
+        if not error:
+            self.samples.release()
         self.write(ended=True)
         self._closed = True
 

@@ -15,8 +15,10 @@ OUTSIDE_PARTS = ("validation_data_s", "validation_s", "between_s")
 # `first_wait_s` is the part of `data_s` that passes before an epoch's first batch.
 # `batches` are those of the first loader to feed each step. `unmatched` are those of others that differ in length.
 OF_STEPS = ("steps", "backwards", "batches", "unmatched", "samples", "first_wait_s", *STEP_PARTS)
-TOTALS = (*OF_STEPS, "validation_batches", "validation_samples", *OUTSIDE_PARTS)
-UNITS = (None, "validation_batches", "backwards", "steps")  # what counts as a step, the best last
+OF_CALLS = ("calls", "call_samples", "call_s", "between_calls_s")  # of a model, in a script with no loader or optimiser
+TOTALS = (*OF_STEPS, "validation_batches", "validation_samples", *OUTSIDE_PARTS, *OF_CALLS)
+PREDICTING = ("calls", "validation_batches")
+UNITS = (None, *PREDICTING, "backwards", "steps")  # what counts as a step, the best last
 MOST_HELD = 16
 
 
@@ -27,7 +29,7 @@ class Timeline:
         self.baseline = dict(self.totals)  # at the end of the first step, which pays for start-up and compilation
         self.loader: dict[str, Any] | None = None  # the settings of the loader that feeds the steps
         self._on_count = on_count
-        self._last = now
+        self.last = now  # the latest moment
         self._at_step = dict(self.totals)
         self._held: list[Pass] = []
         self._latest: Pass | None = None  # it gave the latest batch, which no backward pass has followed yet
@@ -37,7 +39,7 @@ class Timeline:
         self._stepped: set[int] = set()
 
     def _lap(self, now: float) -> float:
-        seconds, self._last = now - self._last, now
+        seconds, self.last = now - self.last, now
         return seconds
 
     def waited(self, now: float, source: Pass) -> None:
@@ -143,7 +145,29 @@ class Timeline:
     def step_passed(self, now: float, just_ended: bool) -> None:
         """A compiled step is noticed at the next moment. If that is a backward pass, the forward pass took the time."""
         self._stepping = True
-        self.step_ended(now if just_ended else self._last, 0)
+        self.step_ended(now if just_ended else self.last, 0)
+
+    def call_began(self, now: float, _: object = None) -> None:
+        self.totals["between_calls_s"] += self._lap(now)
+
+    def call_ended(self, now: float, calls_and_samples: tuple[int, int]) -> None:
+        """One call, as to find a model's shapes, does not make a script one that predicts."""
+        self.totals["call_s"] += self._lap(now)
+        if calls_and_samples[0] > self.totals["calls"]:
+            self.totals["calls"] = calls_and_samples[0]
+            self.totals["call_samples"] += calls_and_samples[1]
+            if self.totals["calls"] > 1:
+                self._raise_unit("calls")
+                self._on_count("calls")
+
+    def skip(self, now: float, _: object = None) -> None:
+        """The time since the last moment was ours."""
+        self.last = now
+
+    @property
+    def in_forward(self) -> bool:
+        latest = self._latest
+        return latest is not None and latest.trained
 
     def finish(self, now: float) -> None:
         """What follows the last step is part of no step."""

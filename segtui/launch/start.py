@@ -16,7 +16,7 @@ from segtui.launch import slurm
 from segtui.launch.environment import remember_environment
 from segtui.launch.secrets import without_secrets
 from segtui.record.events import steady_time
-from segtui.record.log.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
+from segtui.record.log import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
 from segtui.record.storage.files import write_json
 from segtui.record.storage.folder import Attempt, RunFolder, create_run
 from segtui.record.storage.identity import Identity

@@ -25,7 +25,7 @@ class Inspector:
         self, folder: RunFolder, attempt: Attempt, tree: ProcessTree, reports: Reports | None, writer: EventWriter
     ) -> None:
         self._folder, self._attempt, self._tree, self._reports, self._writer = folder, attempt, tree, reports, writer
-        self._answered = self._request()
+        self._answered, self._traced = self._request(), read_json(folder.trace_request_file)
         self._stall: str | None = None
         self._censuses, self._census_due = 0, 0.0
         self._sizes: dict[int, list[tuple[float, int]]] = {}  # by process, a thinned history of its private memory
@@ -40,7 +40,10 @@ class Inspector:
         return stacks
 
     def answer(self) -> None:
-        """Answer `segtui stack`, which may be on another host."""
+        """Answer `segtui stack` and the dashboard, which may be on another host."""
+        if self._reports and (wanted := read_json(self._folder.trace_request_file)) not in (None, self._traced):
+            self._traced = wanted
+            self._reports.request("trace")
         if (request := self._request()) not in (None, self._answered):
             self._answered = request
             self._record_stacks()

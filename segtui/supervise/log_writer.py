@@ -12,10 +12,11 @@ import json
 import os
 import select
 import signal
+import time
 from pathlib import Path
 
 from segtui.record.secrets.marks import secrets
-from segtui.record.storage.output import SEGMENT_BYTES, segments
+from segtui.record.storage.output import SEGMENT_BYTES, Stamps, segments
 
 BACKLOG_BYTES = 1_000_000
 LAST_WORDS_BYTES = 8000
@@ -47,7 +48,8 @@ class Redactor:
 class RotatingLog:
     """At most three segments on disk. What can't be written waits in a bounded backlog."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, stamps: int = -1) -> None:
+        self._stamps, self._inode = stamps, 0
         self._first, self._previous, self._path = segments(path)
         self._file: int | None = None
         self._size = 0
@@ -58,7 +60,11 @@ class RotatingLog:
         self.backlog += data
         with contextlib.suppress(OSError):
             while self.backlog:
-                written = os.write(self._current(), self.backlog)
+                now, file = time.time(), self._current()
+                if self._stamps >= 0:  # first, so that a reader of the bytes has their time
+                    with contextlib.suppress(OSError):
+                        os.write(self._stamps, Stamps.ENTRY.pack(self._inode, self._size + len(self.backlog), now))
+                written = os.write(file, self.backlog)
                 self._size, self.backlog = self._size + written, self.backlog[written:]
         if len(self.backlog) > BACKLOG_BYTES:
             self.unwritten += len(self.backlog) - BACKLOG_BYTES // 2
@@ -76,16 +82,16 @@ class RotatingLog:
             self._file = None
         if self._file is None:
             self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-            self._size = os.fstat(self._file).st_size
+            self._size, self._inode = (status := os.fstat(self._file)).st_size, status.st_ino
         return self._file
 
 
-def copy_console(output: str) -> None:
+def copy_console(output: str, stamps: str) -> None:
     """Copy standard input until the last process of the job has closed its console."""
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)  # a scheduler signals every process, and the job still prints as it ends
     signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGUSR1, signal.SIGUSR2))  # see Relay
-    log, redactor = RotatingLog(Path(output)), Redactor()
+    log, redactor = RotatingLog(Path(output), int(stamps)), Redactor()
     while True:
         if log.backlog and not select.select([0], [], [], RETRY_S)[0]:
             log.write(b"")

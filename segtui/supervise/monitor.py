@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import time
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from segtui.record.events import steady_time
 from segtui.record.events.writer import EventWriter
 from segtui.record.state.reader import AttemptReader
-from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.folder import Attempt, RunFolder
 from segtui.record.storage.spec import Spec
 from segtui.supervise.evidence import EvidenceCollector
 from segtui.supervise.hook_listener import HookListener
 from segtui.supervise.inspector import Inspector
-from segtui.supervise.output_metrics import OutputListener, TensorBoardListener
+from segtui.supervise.masks.listener import MaskListener
+from segtui.supervise.output_metrics import OutputListener
 from segtui.supervise.process import Job
 from segtui.supervise.sampler import Sampler
+from segtui.supervise.step_count import StepCount
 from segtui.supervise.watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from segtui.supervise.tensorboard.listener import TensorBoardListener
 
 LISTEN_S = 0.45  # just under the supervisor's usual tick
 WARNINGS_S = 2.0
@@ -29,13 +36,14 @@ TRACEBACK_S = 600.0
 UNLOADING_S = 10.0
 
 
-def _scraper(spec: Spec, job: Job, writer: EventWriter) -> OutputListener | TensorBoardListener | None:
-    options = spec.options
-    if spec.is_scraped and options.get("tensorboard"):
-        return TensorBoardListener(Path(options["tensorboard"]), writer)
-    if spec.is_scraped and job.output and options.get("parse_output", True):
-        return OutputListener(job.output, options.get("patterns", []), writer, from_end=spec.only_watches)
-    return None
+def _steps_before(folder: RunFolder, attempt: Attempt) -> int:
+    """A resumed command counts on from the steps that it had taken."""
+    for earlier in reversed(folder.attempts()):
+        if earlier.rank == attempt.rank and earlier.number < attempt.number:
+            (reader := AttemptReader(earlier)).poll()
+            if steps := reader.state.training.step:
+                return steps
+    return 0
 
 
 class Monitor:
@@ -45,13 +53,41 @@ class Monitor:
         self._job, self._reader, self._writer, self._watchdog = job, reader, writer, watchdog
         self.sampler = Sampler(job.tree, spec.limits.get("ram_bytes"), spec.sample_s)
         self.evidence = EvidenceCollector(self.sampler.cgroup, Path(spec.options.get("cwd") or spec.cwd), writer)
-        self.hooks = HookListener(reader.attempt.hooks, writer) if spec.is_hooked else None
-        self._listeners = [listener for listener in (self.hooks, _scraper(spec, job, writer)) if listener]
+        self.hooks = self._steps = None
+        if spec.is_hooked:
+            stated = [name for pattern in spec.options.get("patterns", []) for name in re.compile(pattern).groupindex]
+            self._steps = StepCount(writer, _steps_before(folder, reader.attempt), stated)
+            self.hooks = HookListener(reader.attempt.hooks, folder, writer, self._steps)
+        masks = MaskListener(folder, reader.attempt, writer, self._steps) if spec.keeps_masks else None
+        self._listeners = [listener for listener in (self.hooks, self._scraper(spec, masks), masks) if listener]
         reports = self.hooks.reports if self.hooks else None
         self._inspector = Inspector(folder, reader.attempt, job.tree, reports, writer)
         self._signs_of_life = (0.0, 0.0)
         self._last_sign = 0.0
         self._due: dict[str, float] = {}
+
+    def _scraper(self, spec: Spec, masks: MaskListener | None) -> OutputListener | TensorBoardListener | None:
+        options, job = spec.options, self._job
+        if spec.is_scraped and options.get("tensorboard"):
+            from segtui.supervise.tensorboard.listener import TensorBoardListener
+
+            return TensorBoardListener(Path(options["tensorboard"]), self._writer, self._trainings, masks)
+        if spec.is_scraped and job.output and options.get("parse_output", True):
+            return OutputListener(
+                job.output,
+                options.get("patterns", []),
+                self._writer,
+                from_end=spec.only_watches,
+                stamps=job.stamps,
+                trainings=self._trainings,
+            )
+        return None
+
+    def _trainings(self) -> list[float]:
+        """The job itself records when each begins, before it can print anything of that one."""
+        if self.hooks:
+            self._reader.poll()
+        return self._reader.state.training.starts
 
     def _every(self, name: str, seconds: float) -> bool:
         """Whether this long has passed since the last time that it said so for this name."""
@@ -90,9 +126,17 @@ class Monitor:
                 self._reader.save_summary()
 
     def listen(self, final: bool = False) -> None:
+        if self.hooks:
+            self.hooks.stalled = "stall" in self._reader.state.warnings
         for listener in self._listeners:
             with self._guarded():  # one that fails must not keep the rest of the tick from checking limits
                 listener.poll(final)
+        if self._steps:
+            with self._guarded():
+                if final:
+                    self._writer.flush()
+                    self._reader.poll()
+                self._steps.place_best_scores(self._reader.state.training)
 
     def _raise_warnings(self) -> None:
         state, now, printed = self._reader.state, steady_time.now(), 0.0

@@ -15,13 +15,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from segtui.errors import InputError
-from segtui.inject import FOLDER_VARIABLE
+from segtui.inject import FOLDER_VARIABLE, TENSORBOARD_FILE
 from segtui.profiling.script.environment import PACKAGE, command_environment
 from segtui.record.events import steady_time
-from segtui.record.log.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
+from segtui.record.log import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
+from segtui.record.log.samples import FOLDER as SAMPLES_FOLDER
 from segtui.record.secrets.marks import OWN_PREFIX
 from segtui.record.storage.folder import Attempt, RunFolder
 from segtui.record.storage.identity import Identity
+from segtui.record.storage.output import Stamps
 from segtui.record.storage.spec import Spec
 from segtui.system.machine import usable_cores
 from segtui.system.process_tree import ProcessTree, adopt_orphans
@@ -30,7 +32,7 @@ CONSOLE_SIZE = (50, 200)  # wide, so that bars are not cut before their loss
 LOG_WRITER_WAIT_S = 5
 
 _LOG_WRITER = (
-    "import sys; sys.path.append(sys.argv[1]); from segtui.supervise.log_writer import *; copy_console(sys.argv[2])"
+    "import sys; sys.path.append(sys.argv[1]); from segtui.supervise.log_writer import *; copy_console(*sys.argv[2:])"
 )
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "TOKENIZERS_PARALLELISM": "false"}
 
@@ -40,9 +42,10 @@ def module_command(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
-def start_log_writer(source: int, log: Path) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-I", "-S", "-c", _LOG_WRITER, str(PACKAGE.parent), str(log)]
-    return subprocess.Popen(command, stdin=source, stdout=subprocess.PIPE, start_new_session=True)
+def start_log_writer(source: int, log: Path, stamps: Stamps | None = None) -> subprocess.Popen[bytes]:
+    passed = [stamps.sink] if stamps else []
+    command = [sys.executable, "-I", "-S", "-c", _LOG_WRITER, str(PACKAGE.parent), str(log), str([*passed, -1][0])]
+    return subprocess.Popen(command, stdin=source, stdout=subprocess.PIPE, start_new_session=True, pass_fds=passed)
 
 
 def is_piped(file: int) -> bool:
@@ -64,10 +67,15 @@ def pmi_files() -> list[int]:
 
 def _environment(folder: RunFolder, spec: Spec, attempt: Attempt) -> dict[str, str]:
     environment = {"PYTHONUNBUFFERED": "1", **spec.environment, **os.environ}
+    if spec.keeps_masks:
+        with contextlib.suppress(OSError):
+            (attempt.path / SAMPLES_FOLDER).mkdir()
     if spec.runs_user_command:
         if spec.is_hooked:
             with contextlib.suppress(OSError):  # on a full disk the job runs all the same
                 attempt.hooks.mkdir()
+                if spec.options.get("tensorboard"):
+                    (attempt.hooks / TENSORBOARD_FILE).touch()
         environment = {name: value for name, value in environment.items() if not name.startswith(OWN_PREFIX)}
         environment = command_environment(environment, spec.device, attempt.hooks if spec.is_hooked else None)
     else:
@@ -93,6 +101,7 @@ class StartedJob:
         self.output: Path | None = attempt.output
         self.code: int | None = None
         self._attempt = attempt
+        self.stamps = Stamps() if spec.is_hooked else None
         adopting = adopt_orphans()
         self._console, terminal = pty.openpty()
         tty.setraw(terminal)
@@ -121,7 +130,7 @@ class StartedJob:
             os.close(terminal)
 
     def _start_log_writer(self) -> None:
-        self.log_writer = start_log_writer(self._console, self._attempt.output)
+        self.log_writer = start_log_writer(self._console, self._attempt.output, self.stamps)
         self.tree.excluded.add(self.log_writer.pid)
 
     def running(self) -> bool:
@@ -148,7 +157,7 @@ class StartedJob:
 class WatchedJob:
     """Somebody else's process. Its exit status goes to its own parent, so we never learn it."""
 
-    code = None
+    code = stamps = None
 
     def __init__(self, spec: Spec) -> None:
         main = Identity(**spec.options["process"])

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import psutil
 
+from segtui.record.events.trust import Trust
 from segtui.record.events.writer import EventWriter
-from segtui.record.state.attempt import Trust
 from segtui.record.state.reader import RunReader
 from segtui.record.state.run import RunState
 from segtui.record.storage.folder import RunFolder, runs_folder

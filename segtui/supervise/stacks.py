@@ -20,7 +20,7 @@ from typing import Any
 
 import psutil
 
-from segtui.inject.frames import OURS, TORCH, owner
+from segtui.inject.frames import OURS, TORCH, is_polling, owner
 from segtui.inject.reporter import REPORT_S, STACK_SIGNAL
 from segtui.profiling.script.profile import source_line
 from segtui.profiling.script.reports import Report, Reports
@@ -106,6 +106,7 @@ def _describe(pid: int, role: str, threads: list[ThreadStack], problem: str | No
     at = max(above_torch, key=lambda frame: owner(frame["file"]), default=None)
     inner = frames[: frames.index(at)] if at else frames
     waiting = any(_WAITING.search(frame["file"]) or frame["function"] == "_engine_run_backward" for frame in inner)
+    waiting = waiting or bool(at and is_polling(at["file"], at["line"]))
     return {"pid": pid, "role": role, "at": at, "waiting": waiting, "threads": threads, "problem": problem}
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from segtui.errors import InputError
-from segtui.record.log.api import RUN_DIR_VARIABLE
+from segtui.record.log import RUN_DIR_VARIABLE
 from segtui.record.storage.folder import RunFolder
 
 _SUPERVISORS = ("segtui.supervise.supervisor", "segtui.launch.sweep")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from segtui.record.log.api import ATTEMPT_DIR_VARIABLE
+from segtui.record.log import ATTEMPT_DIR_VARIABLE
 from segtui.record.storage.identity import Identity
 
 _PR_SET_CHILD_SUBREAPER = 36

@@ -16,7 +16,8 @@ from segtui.config.registry import get_workload
 from segtui.config.resolve import options_of
 from segtui.config.workload import load_named
 from segtui.errors import ExitCode, SegtuiError, Stopped, UnavailableError
-from segtui.record.log.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE, process_meter
+from segtui.record.log import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
+from segtui.record.log.api import process_meter
 from segtui.record.log.meter import BackgroundMeter
 from segtui.record.schema.documents import Ending
 from segtui.record.secrets.marks import conceal

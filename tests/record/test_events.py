@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segtui.record.events.lines import Aggregate, encode
+from segtui.record.events.trust import Trust
 from segtui.record.events.writer import QUEUE_LENGTH, EventWriter
-from segtui.record.state.attempt import AttemptState, Trust
+from segtui.record.state.attempt import AttemptState
 from segtui.record.state.endings import last_figures
 from segtui.record.state.reader import AttemptReader, RunReader, read_run
 from segtui.record.state.result import build_result, load_result

@@ -1,4 +1,4 @@
-"""Calls back once the job has itself imported a module. Until it imports torch, this is all of segtui that it loads."""
+"""Calls back once the job has itself imported a module. Until then, this is all of segtui that it loads."""
 
 from __future__ import annotations
 
@@ -8,6 +8,14 @@ import sys
 from time import monotonic
 
 IMPORT_NOTE_S = 2.0
+# By the job's module: ours, and its function that listens to that one. These need no torch.
+LISTENERS = {
+    "argparse": ("settings", "watch_argparse"),
+    "hydra.core.hydra_config": ("settings", "watch_hydra"),
+    "wandb": ("loggers", "watch_wandb"),
+    "torch.utils.tensorboard.writer": ("loggers", "watch_writer"),
+    "tensorboardX.writer": ("loggers", "watch_writer"),
+}
 
 TYPE_CHECKING = False  # importing typing would slow the start of every Python in the job
 if TYPE_CHECKING:
@@ -96,6 +104,15 @@ def note_ending(path: str) -> None:
         setattr(os, name, noting(getattr(os, name)))
 
 
+def listen(module: Any) -> None:
+    ours, function = LISTENERS[module.__name__]
+    try:
+        if function != "watch_writer" or not os.access(os.environ["SEGTUI_HOOKS"] + "/tensorboard", os.F_OK):
+            getattr(__import__(f"segtui.inject.{ours}", fromlist=[function]), function)(module)
+    except Exception:  # the run then lacks what that module would have told it
+        pass
+
+
 def wait_for_torch() -> None:
     watcher, folder = ImportWatcher(), os.environ["SEGTUI_HOOKS"]
 
@@ -122,6 +139,8 @@ def wait_for_torch() -> None:
         note_ending(f"{folder}/pythons")
     sys.meta_path.insert(0, watcher)
     watcher.after("torch", hook)
+    for name in () if probed else LISTENERS:
+        watcher.after(name, listen)
     if probed:  # a script may open its log before it imports torch
         from segtui.inject.stand_ins import for_probe
 

@@ -34,6 +34,11 @@ def _for_input(profile: Profile, split: Split, hottest: HotLine | None) -> list[
 
 
 def _for_lost_time(split: Split, hottest: HotLine | None) -> list[str]:
+    if split.predicts:
+        return [
+            "Read and save in other threads or processes while the model works.",
+            *_look_at(hottest, "Look first at {}."),
+        ]
     whole = split.in_steps_s + split.validation_s + split.between_s
     sinks = (
         (split.validation_s, "Validation takes {} of the time: run it less often, or on fewer images."),
@@ -46,21 +51,20 @@ def _for_lost_time(split: Split, hottest: HotLine | None) -> list[str]:
 
 def _for_compute(profile: Profile, split: Split) -> list[str]:
     if profile["device"] == "cpu":
-        return ["It trains on the CPU. A GPU, a smaller model or smaller images would be faster."]
+        return ["It runs on the CPU. A GPU, a smaller model or smaller images would be faster."]
     found = ["Try mixed precision, torch.compile and channels_last, if it does not use them yet."]
     if split.parts["optimizer_s"] > NOTABLE * split.in_steps_s:
         found.append("The optimiser is a large part of a step: try fused=True, or a larger batch.")
     return found
 
 
-def advice_for(profile: Profile, split: Split) -> list[str]:
-    """`split` is the slow rank's, if there is one."""
-    hottest = next(iter(profile["hot_lines"]), None)
+def advice_for(profile: Profile, split: Split, outside: HotLine | None) -> list[str]:
+    """`split` is the slow rank's, if there is one. `outside` is the hottest line at which the model is not at work."""
     match profile["verdict"]:
         case "input-bound":
-            found = _for_input(profile, split, hottest)
+            found = _for_input(profile, split, next(iter(profile["hot_lines"]), None))
         case "outside-steps":
-            found = _for_lost_time(split, hottest)
+            found = _for_lost_time(split, outside)
         case "slow-rank":
             causes = {
                 "data_s": "waits for data: look at its share of the dataset, its disk and its loader workers",

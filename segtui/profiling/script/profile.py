@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import math
+import shutil
 import statistics
+from pathlib import Path
 
 from segtui.inject.frames import Place
 from segtui.inject.timeline import STEP_PARTS
@@ -12,12 +15,18 @@ from segtui.profiling.script.advice import advice_for
 from segtui.profiling.script.reports import Report, Reports, seconds_by_place
 from segtui.profiling.script.split import Split, splits_by_rank
 from segtui.profiling.script.verdict import judge
-from segtui.record.schema.profile import HotLine, Profile, RankProfile
+from segtui.record.schema.profile import HotLine, Profile, RankProfile, Traced
 from segtui.record.secrets.marks import redact
 
 MOST_LINES, LEAST_LINE_SHARE = 8, 0.01
 MOST_RANKS = 64
-COUNTED = {"steps": "optimiser steps", "backwards": "backward passes", "validation_batches": "batches"}
+TRACE = "trace.json"
+COUNTED = {
+    "steps": "optimiser steps",
+    "backwards": "backward passes",
+    "validation_batches": "batches",
+    "calls": "model calls",
+}
 
 
 def source_line(file: str, line: int) -> str:
@@ -27,12 +36,24 @@ def source_line(file: str, line: int) -> str:
 def hot_lines(reports: Reports) -> list[HotLine]:
     """Shares of the training thread's time. What it spent waiting for workers goes to the lines that they were at."""
     trainers, workers = reports.trainers, reports.worker_seconds
-    whole_s = sum(sum(report.activities.values()) for report in trainers)
     own, waits = (seconds_by_place(getattr(report, name) for report in trainers) for name in ("lines", "waits"))
     found: list[tuple[float, Place, bool]] = [
         (seconds, place, False) for place, seconds in (own if workers else own + waits).items()
     ]
     found += [(waits.total() * seconds / workers.total(), place, True) for place, seconds in workers.items()]
+    return _hottest(found, trainers)
+
+
+def _hottest_outside(trainers: list[Report]) -> HotLine | None:
+    """On a GPU, a line that reads a value is only where the host waits for the step."""
+    places = seconds_by_place(report.outside for report in trainers)
+    lines = _hottest([(seconds, place, False) for place, seconds in places.items()], trainers)
+    on_gpu = str(trainers[0].device).startswith("cuda")
+    return next((line for line in lines if not (on_gpu and ".item()" in line["code"])), None)
+
+
+def _hottest(found: list[tuple[float, Place, bool]], trainers: list[Report]) -> list[HotLine]:
+    whole_s = sum(sum(report.activities.values()) for report in trainers)
     return [
         {
             "file": place.file,
@@ -74,6 +95,20 @@ def epoch_steps(report: Report) -> int | None:
     return math.ceil(batches / round(per_step)) if per_step >= 0.75 else round(batches / per_step)
 
 
+def keep_trace(report: Report, trace: Path) -> Traced:
+    """What a process found under the profiler, as fields of its profile. Its trace is moved to `trace`."""
+    found, saved = report.traced, None
+    if found.get("trace"):
+        with contextlib.suppress(OSError):
+            saved = str(shutil.move(report.path.with_suffix(".trace"), trace))
+    return {
+        "operators": found.get("operators"),
+        "layers": found.get("layers", []),
+        "traced_steps": found.get("steps", 0),
+        "trace": saved,
+    }
+
+
 def build_profile(reports: Reports, started: float | None) -> Profile | None:
     """None until a process has taken a step. `started` is when the job did."""
     if not (trainers := reports.trainers):
@@ -104,6 +139,7 @@ def build_profile(reports: Reports, started: float | None) -> Profile | None:
         "advice": [],
         "ranks": [_rank_row(split) for split in splits[:MOST_RANKS]] if len(splits) > 1 else [],
         "slow_rank": verdict.slow.rank if verdict.slow else None,
+        "operators": None,
     }
     if timed:
         means = {part: statistics.fmean(each.parts[part] / each.timed_steps for each in timed) for part in STEP_PARTS}
@@ -115,5 +151,5 @@ def build_profile(reports: Reports, started: float | None) -> Profile | None:
             name.removesuffix("_s"): seconds if source or name != "data_s" else None for name, seconds in means.items()
         }
         profile["outside_s"] = {"validation": timed[0].validation_s, "between_epochs": timed[0].between_s}
-        profile["advice"] = advice_for(profile, verdict.slow or timed[0])
+        profile["advice"] = advice_for(profile, verdict.slow or timed[0], _hottest_outside(trainers))
     return profile

@@ -18,7 +18,7 @@ import psutil
 from segtui.inject import PYTHONS_FILE, REQUEST_FILE
 from segtui.inject.frames import Place
 from segtui.inject.reporter import this_machine
-from segtui.inject.timeline import UNITS
+from segtui.inject.timeline import PREDICTING, UNITS
 from segtui.record.storage.files import read_json, write_json
 
 MOST_NOTES, JUST_NOW_S = 100, 20
@@ -35,6 +35,7 @@ class Report:
     unit: str | None  # which of `totals` counts its steps; None if it takes none
     totals: dict[str, float]
     baseline: dict[str, float]  # `totals` at the end of the first step
+    parent: int | None = None
     first_step: float | None = None
     rank: int | None = None
     child: bool = False  # of multiprocessing
@@ -44,10 +45,15 @@ class Report:
     versions: dict[str, str] = field(default_factory=dict)
     loader: dict[str, Any] | None = None
     lr: float | None = None
-    losses: list[list[Any]] = field(default_factory=list)  # a window's number, and its aggregate
+    steps: list[list[Any]] = field(default_factory=list)  # a `Stream` of each one's end and number
+    losses: list[list[Any]] = field(default_factory=list)  # and one of each one's end and loss
+    counted_until: float = 0.0  # no earlier step is missing from these
+    loss_is_scaled: bool = False
+    traced: dict[str, Any] = field(default_factory=dict)
     gauges: dict[str, float] = field(default_factory=dict)
     lines: list[list[Any]] = field(default_factory=list)  # file, line, function, seconds
     waits: list[list[Any]] = field(default_factory=list)  # likewise, while it waited for loader workers
+    outside: list[list[Any]] = field(default_factory=list)  # likewise, while the model was not at work
     activities: dict[str, float] = field(default_factory=dict)
     stack_samples: int = 0
     off: dict[str, str] = field(default_factory=dict)
@@ -60,6 +66,10 @@ class Report:
     def timed(self) -> dict[str, float]:
         """The totals without the first step."""
         return {name: value - self.baseline[name] for name, value in self.totals.items()}
+
+    @property
+    def predicts(self) -> bool:
+        return self.unit in PREDICTING
 
     @property
     def is_worker(self) -> bool:
@@ -144,7 +154,7 @@ class Reports:
         return None
 
     def request(self, what: str) -> int:
-        """Ask every process for `stacks` or for a count of its `tensors`. Returns the request's number."""
+        """Ask every process for `stacks`, a count of its `tensors` or a `trace`. Returns the request's number."""
         self._requests[what] += 1
         write_json(self.folder / REQUEST_FILE, dict(self._requests))
         return self._requests[what]

@@ -28,12 +28,13 @@ from segtui.inject import ORDER_FILE, STARTED_SUFFIX
 from segtui.profiling.guard.changes import Changes
 from segtui.profiling.guard.guard import GuardKind, guarded
 from segtui.profiling.script.environment import command_environment
-from segtui.profiling.script.profile import build_profile
+from segtui.profiling.script.profile import TRACE, build_profile, keep_trace
 from segtui.profiling.script.reports import Report, Reports
 from segtui.profiling.trial import ERROR, GPU, GPU_FULL, RAM, RAM_FULL, Trial, kill, watch
-from segtui.record.log.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE, process_meter
+from segtui.record.log import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
+from segtui.record.log.api import process_meter
 from segtui.record.log.meter import BackgroundMeter
-from segtui.record.schema.profile import Profile
+from segtui.record.schema.profile import Profile, Traced
 from segtui.record.storage.files import write_json
 from segtui.units import format_duration
 
@@ -106,6 +107,7 @@ class Script:
     guard: GuardKind = "off"
     start_limit_s: float = math.inf
     is_driver: bool = False  # it attaches the hooks itself, and gets the folder for its report as its last argument
+    may_predict: bool = False  # one that never trains is measured as it predicts, and is no error
 
     def ordered(self, **order: Any) -> Script:
         return replace(self, order={**self.order, **order})
@@ -115,6 +117,7 @@ class ScriptRun:
     def __init__(self, script: Script) -> None:
         self._script = script
         self._halted = self._steps = self._unhooked_due = 0.0
+        self._changes = Changes()
 
     def _run(self, wait: Callable[[psutil.Popen, set[psutil.Process]], None]) -> int | None:
         """Returns its exit code if it ended by itself."""
@@ -151,6 +154,10 @@ class ScriptRun:
                 finally:
                     kill(job, family)
             self._reports.poll()
+            traced = min(
+                (each for each in self._reports.all if each.traced), key=lambda each: each.rank or 0, default=None
+            )
+            self._traced = keep_trace(traced, script.scratch / TRACE) if traced else Traced()
             self._last_error = last.error if (last := self._reports.last_python) else None
             first_step = min(filter(None, (each.first_step for each in self._reports.all)), default=None)
             # Where some writes were refused, the rest may be half of something, such as a cache that is marked as done.
@@ -190,14 +197,22 @@ class ScriptRun:
         if steps != self._steps:
             self._steps, self._stepped = steps, now
         if any(each.probe.get("halted") for each in self._reports.all):
-            self._halted = self._halted or now
+            self._halted = now if any(each.probe.get("saving") for each in trainers) else self._halted or now
             return all(each.probe.get("halted") for each in trainers) or now - self._halted > OTHER_RANKS_S
         if off := next((each.off["step timing"] for each in self._reports.all if "step timing" in each.off), None):
             raise InputError(f"The hooks failed in this script, so it can't be probed: {off}.")
         if now - self._stepped > self._script.start_limit_s:
+            if self._script.may_predict and self._predicting():
+                return True
             said = f"The script took no training step for {format_duration(self._script.start_limit_s)}."
             raise InputError(said, "Raise start_limit_s, or see where it is with `segtui run` and `segtui stack`.")
         return False
+
+    def _predicting(self) -> Measured | None:
+        trainers, profile = self._reports.trainers, build_profile(self._reports, self._started)
+        if profile and profile["step_s"] and trainers[0].predicts:
+            return Measured(trainers[0], profile, self._reports.all, self._changes)
+        return None
 
     def _failure(self, code: int) -> ScriptFailed | InputError:
         said = next((each.error for each in self._reports.all if each.error), self._last_error)
@@ -219,7 +234,10 @@ class ScriptRun:
         if timed and (profile := build_profile(self._reports, None)):
             # Set afterwards: start-up always outweighs a probe's few steps, which calls for no advice.
             profile["startup_s"] = first - self._started if (first := timed[0].first_step) else None
+            profile.update(self._traced)
             return Measured(min(timed, key=lambda each: each.rank or 0), profile, everyone, self._changes)
+        if self._script.may_predict and (predicting := self._predicting()):
+            return predicting
         if not everyone and not self._script.is_driver:
             said = "The command ran to its end, and no Python in it imported torch under the hooks."
             raise InputError(said, UNHOOKED_ADVICE)

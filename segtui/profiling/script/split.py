@@ -29,6 +29,7 @@ class Split:
     validation_s: float
     between_s: float
     collective_s: float
+    predicts: bool
 
     @property
     def in_steps_s(self) -> float:
@@ -40,10 +41,10 @@ class Split:
         return max(self.in_steps_s - self.parts["backward_s"] - self.collective_s, 0) / max(self.timed_steps, 1)
 
 
-def _move(parts: dict[str, float], seconds: float) -> float:
+def _move(parts: dict[str, float], seconds: float, holders: Sequence[str]) -> float:
     """Take time that the samples explain out of the parts that held it for want of a better guess."""
     taken = 0.0
-    for name in ("forward_s", "rest_s"):
+    for name in holders:
         share = min(parts[name], seconds - taken)
         parts[name] -= share
         taken += share
@@ -63,16 +64,20 @@ def split_of(reports: Sequence[Report]) -> Split:
     if unit == "validation_batches":  # a job that only predicts: its batches are its steps
         parts = dict.fromkeys(STEP_PARTS, 0.0) | {"data_s": timed["validation_data_s"]}
         parts["forward_s"], samples, validation_s = timed["validation_s"], timed["validation_samples"], 0
+    holders = ["forward_s", "rest_s"]
+    if unit == "calls":
+        parts = dict.fromkeys(STEP_PARTS, 0.0) | {"forward_s": timed["call_s"], "rest_s": timed["between_calls_s"]}
+        samples, holders = timed["call_samples"], ["rest_s"]
     whole_s = sum(parts.values()) + validation_s + timed["between_s"]
     enough = sum(report.stack_samples for report in reports) >= FEWEST_SAMPLES
     seen = {name: seconds / sampled.total() * whole_s for name, seconds in sampled.items() if enough and seconds}
     source = TIMED if any(report.loader for report in reports) else None
     if (waited := seen.get(LOADER, 0)) > (LEAST_SAMPLED_SHARE * whole_s if source else 0):
-        moved = _move(parts, waited)
+        moved = _move(parts, waited, holders)
         parts["data_s"] += moved
         source = SAMPLED if moved else source
-    if not timed["validation_batches"]:
-        validation_s += _move(parts, seen.get(VALIDATION, 0))
+    if not (timed["validation_batches"] or reports[0].predicts):
+        validation_s += _move(parts, seen.get(VALIDATION, 0), holders)
     return Split(
         rank=reports[0].rank,
         steps=round(sum(report.totals[unit] for report in reports)),
@@ -84,6 +89,7 @@ def split_of(reports: Sequence[Report]) -> Split:
         validation_s=validation_s,
         between_s=timed["between_s"],
         collective_s=seen.get(COLLECTIVE, 0),
+        predicts=reports[0].predicts,
     )
 
 

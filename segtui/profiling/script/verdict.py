@@ -49,8 +49,12 @@ def judge(splits: Sequence[Split]) -> Judgement:
     if data / whole >= INPUT_SHARE and data >= lost:
         return Judgement("input-bound", f"{data / in_steps:.0%} of each step is spent waiting for data.")
     if lost / whole >= LOST_SHARE:
-        reason = f"{lost / whole:.0%} of the time goes to validation, saving, logging or other work between steps."
-        return Judgement("outside-steps", reason)
+        work = "validation, saving, logging or other work between steps"
+        work = "work outside the model, such as reading and saving" if splits[0].predicts else work
+        return Judgement("outside-steps", f"{lost / whole:.0%} of the time goes to {work}.")
+    if splits[0].predicts:
+        work = "the model" if splits[0].data_source is None else "the model, and to what is done with its outputs"
+        return Judgement("compute-bound", f"{1 - (data + lost) / whole:.0%} of the time goes to {work}.")
     reason = f"{1 - (data + lost) / whole:.0%} of the time goes to the forward and backward passes and the optimiser."
     if splits[0].data_source is None:
         reason += " No loader was seen, so any reading of data counts as part of the forward pass."

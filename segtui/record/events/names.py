@@ -63,7 +63,16 @@ _PLAIN = frozenset({*HELD_OUT, *AVERAGED, *_OVERALL, "metric", "metrics", "score
 
 
 def words(text: str) -> list[str]:
-    return re.findall(r"[a-z0-9]+", text.lower())
+    return re.findall(r"[a-z0-9]+", text.lower().replace("io_u", "iou"))  # as Keras writes `MeanIoU`
+
+
+def earlier_prefix(number: int) -> str:
+    """Of the metrics of a command's earlier trainings. With the word `training` in it, none is taken for a score."""
+    return f"training {number}/"
+
+
+def is_earlier(name: str) -> bool:
+    return bool(re.match(r"training \d+/", name))
 
 
 def split_of(text: str) -> str | None:

@@ -8,16 +8,15 @@ from __future__ import annotations
 
 import os
 
-RUN_DIR_VARIABLE = "SEGTUI_RUN_DIR"
-ATTEMPT_DIR_VARIABLE = "SEGTUI_ATTEMPT_DIR"
+from segtui.record.log import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
 
 TYPE_CHECKING = False  # importing typing would double this module's import time
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from segtui.record.log.meter import Meter
+    from segtui.record.log.meter import BackgroundMeter
 
-_meter: Meter | None = None
+_meter: BackgroundMeter | None = None
 _connected = False
 
 
@@ -42,7 +41,22 @@ def log(*tables: Mapping[str, object], **values: object) -> None:
         return
 
 
-def process_meter() -> Meter | None:
+def log_masks(image: object, prediction: object, truth: object = None, name: str | None = None) -> None:
+    """Show an image with its predicted and true masks in the segtui run that started this process.
+
+    Each is a tensor, an array or a Pillow image, flat or a volume, alone or in a batch whose first sample is taken.
+    The prediction holds class ids, flags, or scores, and the truth class ids or one plane a class. `image` and `truth`
+    may be None. `name` says what the sample is, such as "validation". Outside a run it does nothing. It never raises,
+    and never waits for the disk or a CUDA device.
+    """
+    try:
+        if (meter := process_meter()) is not None:
+            meter.add_masks(image, prediction, truth, "masks" if name is None else str(name))
+    except Exception:
+        return
+
+
+def process_meter() -> BackgroundMeter | None:
     """This process's one meter, or None outside a run."""
     global _meter, _connected
     if not _connected:

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from segtui.record.events.lines import Aggregate
 from segtui.record.events.metric_room import WARNING, has_room, no_room
@@ -17,6 +17,9 @@ from segtui.record.events.names import is_held_out, is_training_loss
 from segtui.record.events.writer import EventWriter
 from segtui.record.log.tensors import DeviceValue, as_number, torch_memory
 from segtui.record.log.training_log import TrainingLog
+
+if TYPE_CHECKING:
+    from segtui.record.log.samples import Allowance, Outbox
 
 INTERVAL_S = 0.5
 MOST_PENDING = 1024
@@ -35,8 +38,9 @@ def _count(value: Any) -> float | None:
 class Meter:
     """Collects values, items and progress. `send` turns what has come since its last call into one event."""
 
-    def __init__(self, writer: EventWriter) -> None:
-        self.writer = writer
+    def __init__(self, writer: EventWriter, trust: int | None = None) -> None:
+        """`trust` is for values that were not meant for us."""
+        self.writer, self._trust = writer, trust
         self._lock = threading.RLock()
         self._values: dict[str, Aggregate] = {}
         self._progress: dict[str, float] = {}
@@ -145,26 +149,63 @@ class Meter:
             if self._seconds > 0:
                 event["items"], event["seconds"] = self._items, self._seconds
             self._values, self._progress, self._items, self._seconds = {}, {}, 0.0, 0.0
-            gauges = torch_memory()
+            gauges = torch_memory() if self._trust is None else {}
             if gauges and (event or gauges != self._gauges):
                 event["gauges"] = self._gauges = gauges
             if event:
-                self.writer.emit("metrics", **event)
+                self.writer.emit("metrics", **event, **({} if self._trust is None else {"trust": self._trust}))
+
+    def end_training(self) -> None:
+        """The next training has best scores of its own."""
+        with self._lock:
+            self.send()
+            self.training = TrainingLog()
 
 
 class BackgroundMeter(Meter):
     """A meter with its own thread, so that the job never touches the disk."""
 
-    def __init__(self, writer: EventWriter) -> None:
-        super().__init__(writer)
+    def __init__(self, writer: EventWriter, trust: int | None = None) -> None:
+        super().__init__(writer, trust)
+        self._outbox: Outbox | None = None
+        self._allowance: Allowance | None = None
+        self._refused = False
         self._pid = os.getpid()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._send_until_closed, name="segtui-meter", daemon=True)
         self._thread.start()
 
+    def add_masks(self, image: Any, prediction: Any, truth: Any, name: str) -> None:
+        """Take what `segtui.log_masks` was given."""
+        from segtui.record.log.given_masks import given_sample
+        from segtui.record.log.samples import OUTBOX, Allowance
+
+        if self._allowance is None:
+            self._allowance, self._outbox = Allowance(), OUTBOX if OUTBOX.folder else None
+        if self._outbox:
+            try:
+                self._outbox.settle()
+                if self._allowance.grants(time.monotonic()):
+                    self._outbox.put(given_sample(image, prediction, truth, name))
+            except Exception as error:
+                self._refuse_masks(error)
+
+    def _refuse_masks(self, error: Exception) -> None:
+        if not self._refused:
+            self._refused = True
+            self.writer.warn("log-masks", f"segtui.log_masks left a sample out: {error}."[:400])
+
+    def _write_masks(self) -> None:
+        try:
+            if self._outbox:
+                self._outbox.write()
+        except Exception as error:
+            self._refuse_masks(error)
+
     def _send_until_closed(self) -> None:
         while not self._closing.wait(INTERVAL_S):
             self.send()
+            self._write_masks()
             self.writer.flush()
         self.writer.close()
 
@@ -173,17 +214,20 @@ class BackgroundMeter(Meter):
             return
         try:
             self.settle()
+            if self._outbox:
+                self._outbox.settle()
         except RuntimeError:  # the device has failed, and its values are lost with it
             self.writer.dropped += len(self._pending)
         self.send()
+        self._write_masks()
         self.writer.emit("end", **outcome)
         self._closing.set()
         self._thread.join(EXIT_WAIT_S)
 
 
-def open_meter(attempt: str) -> BackgroundMeter:
+def open_meter(attempt: str, trust: int | None = None) -> BackgroundMeter:
     # The random part keeps one writer to a file when PIDs repeat, as they do across containers.
-    meter = BackgroundMeter(EventWriter(f"{attempt}/job-{os.getpid()}-{os.urandom(3).hex()}.jsonl"))
+    meter = BackgroundMeter(EventWriter(f"{attempt}/job-{os.getpid()}-{os.urandom(3).hex()}.jsonl"), trust)
     atexit.register(meter.close)
     if "multiprocessing.util" in sys.modules:  # its children, loader workers among them, exit without atexit
         sys.modules["multiprocessing.util"].Finalize(None, meter.close, exitpriority=0)

@@ -10,6 +10,7 @@ import math
 from functools import lru_cache
 from typing import Any
 
+from segtui.record.events import steady_time
 from segtui.record.events.metric_room import has_room
 from segtui.record.events.names import NAMES_CACHED, higher_is_better, is_held_out, is_training_loss, score_rank
 
@@ -56,12 +57,12 @@ class _Score:
         self.best: dict[str, Any] | None = None
         self._moment: int | None = None
 
-    def add(self, value: float, step: float | None, epoch: float | None, moment: int | None) -> None:
+    def add(self, value: float, step: float | None, epoch: float | None, moment: int | None, t: float | None) -> None:
         if moment is None or moment != self._moment:
             self._earlier = self.best
         self._moment, earlier = moment, self._earlier
         better = math.isfinite(value) and (earlier is None or self._sign * value > self._sign * earlier["value"])
-        self.best = {"value": value, "step": step, "epoch": epoch} if better else earlier
+        self.best = {"value": value, "t": t or steady_time.now(), "step": step, "epoch": epoch} if better else earlier
 
 
 class TrainingLog:
@@ -104,15 +105,19 @@ class TrainingLog:
         self._moment += epoch != self._epoch
         self._epoch, self._epoch_is_new = epoch, True
 
-    def add(self, name: str, value: float) -> None:
-        """Call after the step and the epoch that came with the value."""
+    def go_on(self) -> None:
+        """The next score is of another validation than the last, though no step or loss has come between."""
+        self._moment += 1
+
+    def add(self, name: str, value: float, t: float | None = None) -> None:
+        """Call after the step and the epoch that came with the value. `t` is its time, if that is not now."""
         loss, scored, held_out = _kind(name)
         if loss:
             self._has_loss = self._counter.trained = True
             self._moment += 1
         elif scored and (name in self._scores or has_room(name, len(self._scores), MOST_SCORES)):
             score = self._scores.get(name) or self._scores.setdefault(name, _Score(higher_is_better(name)))
-            score.add(value, self._step, self._epoch, self._moment if self._has_loss else None)
+            score.add(value, self._step, self._epoch, self._moment if self._has_loss else None, t)
             self._news.setdefault("best", {})[name] = score.best
         if self._step is not None or self._counter.lost:
             self._news["step"] = self._step

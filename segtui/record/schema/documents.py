@@ -34,6 +34,7 @@ class ResultProgress(TypedDict):
     unit: str
     eta_s: float | None
     eta_of_phase: NotRequired[bool]  # the time left is that of this epoch, as their number is not known
+    step: NotRequired[int | None]  # the optimiser steps so far, where the hooks count them
 
 
 class Stall(TypedDict):
@@ -218,6 +219,7 @@ class Result(TypedDict):
     results: dict[str, Any]
     headline: dict[str, Any]
     score: NotRequired[Score | None]
+    trainings: NotRequired[list[Score | None]]  # the score of each, only of a command that trains more than once
     checks: list[ResultCheck]
     warnings: list[str]
     artifacts: list[str]

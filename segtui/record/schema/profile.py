@@ -33,7 +33,32 @@ class RankProfile(TypedDict):
     data_wait_share: float | None
 
 
-class Profile(TypedDict):
+class Operator(TypedDict):
+    name: str
+    calls: float  # in a step
+    step_s: float
+    share: float  # of all operators' time
+
+
+class Layer(TypedDict):
+    """Without the layers inside it."""
+
+    name: str
+    forward_s: float
+    backward_s: float
+    share: float
+
+
+class Traced(TypedDict, total=False):
+    """From a few steps under `torch.profiler`. The costliest come first."""
+
+    operators: list[Operator] | None  # None until they have been asked for
+    layers: list[Layer]  # none in a compiled model
+    traced_steps: int
+    trace: str | None  # the file
+
+
+class Profile(Traced):
     steps: int
     counted: str  # what a step is
     step_s: float | None  # the mean, without the first

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict, dataclass, field, fields
-from enum import IntEnum
 from typing import Any, cast, get_args
 
 from segtui.errors import CauseKind
 from segtui.record.events.lines import Aggregate, Event
 from segtui.record.events.metric_room import DETAILED, MOST_METRICS, WARNING, has_room, no_room
-from segtui.record.events.names import is_essential, is_training_loss, loss_rank, without_split
+from segtui.record.events.names import is_earlier, is_essential, is_training_loss, loss_rank, without_split
+from segtui.record.events.trust import Trust
 from segtui.record.schema.documents import Ending
 from segtui.record.state.series import Series
 from segtui.record.state.training_history import TrainingHistory
@@ -22,17 +22,7 @@ MEASURED_BY_US = ("fps", "torch_allocated_bytes", "torch_reserved_bytes", "torch
 ENDINGS = get_args(Ending)
 MOST_KEPT = 500  # phases, previews and artifacts
 RATE_MARKS = 60
-
-
-class Trust(IntEnum):
-    """How a figure was obtained. One from a better source replaces those from a worse, so that they never mix."""
-
-    LINES_COUNTED = -2
-    BATCHES_SEEN = -1  # by the hooks, in a job that has not trained
-    STEPS_COUNTED = 0
-    HOOKED = 1
-    PRINTED = 2
-    LOGGED = 3
+SCRIPT_LOSS = "script_loss"  # the loss that a script prints, where the hooks have that of each step
 
 
 @dataclass(frozen=True)
@@ -130,7 +120,7 @@ class AttemptState:
         t, body = float(event["t"]), {key: value for key, value in event.items() if key not in ("t", "ev")}
         self.updated = max(self.updated, t)
         if writer == SUPERVISOR:
-            self.heartbeat = t
+            self.heartbeat = max(self.heartbeat, t)
         try:
             if handler := getattr(self, f"_on_{event['ev']}", None):
                 handler(writer, t, body)
@@ -154,7 +144,8 @@ class AttemptState:
             _keep(self.artifacts, str(artifact))
         if preview := body.pop("preview", None):
             self.previews[:] = [old for old in self.previews if old[0] != preview["path"]]
-            _keep(self.previews, [str(preview["path"]), str(preview.get("caption", ""))])
+            if not preview.get("removed"):
+                _keep(self.previews, [str(preview["path"]), str(preview.get("caption", ""))])
         if warning := body.pop("warning", None):
             self.warnings.pop(key := str(warning["key"]), None)
             if warning["message"] and len(self.warnings) < MOST_KEPT:
@@ -192,11 +183,15 @@ class AttemptState:
 
     def _on_metrics(self, writer: str, t: float, body: Event) -> None:
         self.active = max(self.active, t)
+        trust, prefix = int(body.get("trust", Trust.LOGGED)), self.training.prefix_at(t)
         for given, stored in body.get("values", {}).items():
-            name = f"job_{given}" if given in SAMPLED else given  # peaks and limits go by our samples alone
+            # Peaks and limits go by our samples alone.
+            name = prefix + (f"job_{given}" if given in SAMPLED else given)
+            if given == "loss":
+                name = self._name_of_loss(prefix, trust)
             if self._trusts(name, body):
                 self._add(name, t, Aggregate.load(stored))
-        self.training.apply(t, body, int(body.get("trust", Trust.LOGGED)))
+        self.training.apply(t, body, trust)
         for name, value in body.get("gauges", {}).items():
             self._share(name, writer, t, _finite(value), 1e9)
         if body.get("withdraw_speed") and self.trust.get("fps") == body.get("trust"):
@@ -212,6 +207,32 @@ class AttemptState:
             if "done" in body:
                 self._advance(t, _finite(body["done"]))
                 self.stated_eta_s, self.eta_of_phase = _optional(body.get("eta_s")), bool(body.get("eta_of_phase"))
+                self.unit = str(body.get("counts", self.unit))
+
+    def _name_of_loss(self, prefix: str, trust: int) -> str:
+        """The hooks' loss does not replace the script's own, which may be a mean or leave out a part, but moves it."""
+        name, held = f"{prefix}loss", self.trust.get(f"{prefix}loss")
+        if held == Trust.STEPPED and Trust.PRINTED <= trust < Trust.STEPPED:
+            return prefix + SCRIPT_LOSS
+        if trust == Trust.STEPPED and held in (Trust.PRINTED, Trust.PASSED):
+            self._rename(name, prefix + SCRIPT_LOSS)
+        return name
+
+    def _rename(self, old: str, new: str) -> None:
+        if old in self.series:
+            self.series[new] = self.series.pop(old)
+        if old in self.trust:
+            self.trust[new] = self.trust.pop(old)
+
+    def _on_training(self, writer: str, t: float, body: Event) -> None:
+        """A training begins. The metrics of the one before it make way, under names that say whose they are."""
+        if prefix := self.training.begin(t):
+            for name in list(self.series):
+                if name not in (*SAMPLED, *MEASURED_BY_US) and not is_earlier(name):
+                    self._rename(name, prefix + name)
+
+    def _on_counted(self, writer: str, t: float, body: Event) -> None:
+        self.training.place(_finite(body["at"]), _finite(body["step"]))
 
     def _advance(self, t: float, done: float) -> None:
         if self.done is not None and done < self.done:
@@ -263,10 +284,13 @@ class AttemptState:
     @property
     def losses(self) -> list[Series]:
         """What tells whether it diverged: the training loss by any name, else its parts, else the validation loss."""
-        if ranks := {name: rank for name in self.series if (rank := loss_rank(name))}:
-            return [self.series[min(ranks, key=lambda name: ranks[name])]]
-        parts = [series for name, series in self.series.items() if is_training_loss(name)]
-        return parts or [series for name, series in self.series.items() if loss_rank(without_split(name))]
+        own = {name: series for name, series in self.series.items() if not is_earlier(name)}
+        if SCRIPT_LOSS in own and own[SCRIPT_LOSS].total.nonfinite:  # a script may take no step on such a loss
+            return [own[SCRIPT_LOSS]]
+        if ranks := {name: rank for name in own if (rank := loss_rank(name))}:
+            return [own[min(ranks, key=lambda name: ranks[name])]]
+        parts = [series for name, series in own.items() if is_training_loss(name)]
+        return parts or [series for name, series in own.items() if loss_rank(without_split(name))]
 
     @property
     def last_loss(self) -> float | None:

@@ -30,6 +30,8 @@ def last_figures(attempt: AttemptState) -> dict[str, Any]:
     names = ("ram_bytes", "gpu_bytes", "shm_bytes", "loss", "fps")
     figures: dict[str, Any] = {name: attempt.series[name].total.last for name in names if name in attempt.series}
     figures |= {"ram_limit_bytes": attempt.sample.get("ram_limit_bytes"), "done": attempt.done, "total": attempt.total}
+    if (step := attempt.training.step) is not None:  # the script's own count may be of images, or of one epoch
+        figures |= {"done": step, "total": attempt.total if step == attempt.done and not attempt.unit else None}
     figures["phase"] = attempt.phases[-1][1] if attempt.phases else None
     whole = ("_bytes", "done", "total")
     return {key: int(value) if key.endswith(whole) else value for key, value in figures.items() if value is not None}

@@ -14,7 +14,7 @@ from segtui.record.state.attempt import SAMPLED, Check
 from segtui.record.state.code import code_of
 from segtui.record.state.reader import read_run
 from segtui.record.state.run import RunState
-from segtui.record.state.score import chosen_metric, score_of
+from segtui.record.state.score import chosen_metric, earlier_scores, score_of
 from segtui.record.storage.files import read_json, write_json
 from segtui.record.storage.folder import RunFolder, list_runs
 from segtui.record.storage.spec import Spec, states_results
@@ -66,6 +66,8 @@ def build_result(state: RunState) -> Result:
         "attempts": len(state.attempts),
         "lost_events": state.lost_events,
     }
+    if earlier := earlier_scores(state, score):
+        result["trainings"] = [*earlier, score]
     if score and not states_results(spec.workload):
         result["headline"] = {score["name"]: score["last"], **result["headline"]}
     metric, _ = chosen_metric(spec.options.get("metric") if spec.is_scraped else None)

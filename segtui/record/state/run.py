@@ -29,6 +29,7 @@ class Progress:
     unit: str = ""
     eta_s: float | None = None
     eta_of_phase: bool = False
+    step: int | None = None  # as the hooks count them, whatever the script's own bar counts
 
     @property
     def left(self) -> str:
@@ -41,6 +42,14 @@ class Progress:
         total = "" if self.total is None else f"/{self.total:,.0f}"
         done = self.done if self.fraction == 1 else (self.done or 0) // 1
         return f"{done:,.0f}{total} {self.unit}".strip()
+
+    @property
+    def counts(self) -> list[str]:
+        """The bar's own count and the step. Where the count is that of the steps, it is said once."""
+        step = [] if self.step is None else [f"step {self.step:,}"]
+        if self.done is None or (step and self.total is None and not self.unit):
+            return step
+        return [self.count, *step]
 
     @property
     def fraction(self) -> float | None:
@@ -72,7 +81,8 @@ class Rank:
         state = self.attempt
         phase = state.phases[-1][1] if state.phases else ""
         moving = self.working and not self.stalled
-        return Progress(phase, state.done, state.total, state.unit, state.eta_s if moving else None, state.eta_of_phase)
+        eta_s = state.eta_s if moving else None
+        return Progress(phase, state.done, state.total, state.unit, eta_s, state.eta_of_phase, state.training.step)
 
 
 @dataclass(frozen=True)
@@ -245,6 +255,7 @@ class RunState:
             unit,
             max(wait or 0 for wait in waits) if waits and None not in waits else None,  # the slowest rank ends the run
             any(progress.eta_of_phase for progress in counted),
+            each[0].step,
         )
 
     @cached_property

@@ -88,6 +88,7 @@ class RunFolder:
     starter = _Inside("starter.json")  # names the process that made the run, and is to make its first attempts
     stop_file = _Inside("stop")
     stack_request_file = _Inside("stack-request.json")
+    trace_request_file = _Inside("trace-request.json")
     slurm_file = _Inside("slurm.json")
     environment_file = _Inside("environment.json")
     resume_file = _Inside("resume.json")  # holds the arguments that a resume added to the user's command
@@ -193,8 +194,11 @@ def list_runs() -> list[RunFolder]:
     return [RunFolder(Path(entry.path)) for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
 
 
-def find_run(name: str) -> RunFolder:
-    """The run with this id, unique prefix or folder. `last` is the newest that is not part of a sweep."""
+def find_run(name: str, *, newest_of_name: bool = False) -> RunFolder:
+    """The run with this id, folder, name or unique start of an id. `last` is the newest that is not part of a sweep.
+
+    `newest_of_name` is for commands that only look: others refuse a name that several runs have.
+    """
     if name == "last":
         if newest := newest_run():
             return newest
@@ -204,6 +208,12 @@ def find_run(name: str) -> RunFolder:
         return exact[0]
     if name and os.path.isfile(Path(os.path.expanduser(name), "spec.json")):  # noqa: PTH111, PTH113 (these never raise)
         return RunFolder(Path(name).expanduser().resolve())
+    alike = [run for run in runs if run.id.endswith(f"-{slug(name)}")]
+    if named := _newest_first(alike, lambda spec: spec.name == name):
+        if len(named) > 1 and not newest_of_name:
+            shown = ", ".join(run.id for run in named[:5]) + (", ..." if len(named) > 5 else "")
+            raise InputError(f'{len(named)} runs are called "{name}": {shown}.', "Give the id of one.")
+        return named[0]
     matches = sorted(run.id for run in runs if name and run.id.startswith(name))
     if len(matches) > 1:
         shown = ", ".join(matches[:5]) + (", ..." if len(matches) > 5 else "")
@@ -215,9 +225,13 @@ def find_run(name: str) -> RunFolder:
 
 def newest_run(wanted: Callable[[Spec], bool] = lambda spec: True) -> RunFolder | None:
     """Of the runs that open and are not part of a sweep."""
+    return next(iter(_newest_first(list_runs(), wanted)), None)
+
+
+def _newest_first(runs: list[RunFolder], wanted: Callable[[Spec], bool]) -> list[RunFolder]:
     dated = []
-    for run in list_runs():
+    for run in runs:
         with contextlib.suppress(InputError):
             if (spec := run.spec()).parent is None and wanted(spec):
                 dated.append((spec.created, run.id, run))
-    return max(dated)[2] if dated else None
+    return [run for *_, run in sorted(dated, reverse=True)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import struct
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,8 @@ _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b]*(?:\x07|\x
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 _BREAK = re.compile(rb"(\r*\n|\r+)")
+_UP = b"\x1b[A"
+_UPS = re.compile(rb"((?:\x1b\[A)+)")
 
 
 def clean(text: str) -> str:
@@ -34,6 +37,37 @@ def spreadsheet_text(text: str) -> str:
 def segments(output: Path) -> list[Path]:
     """The start of the output, the part before the current one, and the current one. What lay between is dropped."""
     return [output.with_suffix(".first.log"), output.with_suffix(".previous.log"), output]
+
+
+class Stamps:
+    """When each stretch of the output was printed, as the log writer tells its supervisor through a pipe."""
+
+    ENTRY = struct.Struct("QQd")  # the file's inode, where the stretch ends in it, and the time
+
+    def __init__(self) -> None:
+        self._source, self.sink = os.pipe()
+        for end in (self._source, self.sink):
+            os.set_blocking(end, False)  # when the pipe is full, times are lost and nothing waits
+        self._waiting: list[tuple[int, int, float]] = []
+
+    def take(self, inode: int | None, offset: int) -> list[tuple[int, float]]:
+        """The ends and times of what has been read from this file."""
+        with contextlib.suppress(BlockingIOError):
+            self._waiting += self.ENTRY.iter_unpack(os.read(self._source, 4096 * self.ENTRY.size))
+        own = [entry for entry in self._waiting if entry[0] == inode]
+        self._waiting = [entry for entry in own if entry[1] > offset]
+        return [(end, t) for _, end, t in own if end <= offset]
+
+
+def _level(data: bytes) -> bytes:
+    """tqdm goes down a line to draw a nested bar, and back up. So the bar ends no line, and is drawn over."""
+    *parts, rest = _UPS.split(data)
+    levelled = []
+    for part, ups in zip(parts[::2], parts[1::2], strict=True):
+        before, down, bar = part.rpartition(b"\n")
+        lines = (before + down).rstrip(b"\n")
+        levelled += [lines, (before + down)[len(lines) + len(ups) // len(_UP) :], b"\r", bar, b"\r"]
+    return b"".join([*levelled, rest])
 
 
 class OutputTail:
@@ -60,11 +94,21 @@ class OutputTail:
     def pieces(self) -> Iterator[tuple[str, bool]]:
         """As `read`, but split as they are taken: as a list, megabytes of short lines would take gigabytes."""
         data = self._new_bytes()
-        self.taken = len(data)
         return (piece for at in range(0, len(data), READ_BYTES) for piece in self._split(data[at : at + READ_BYTES]))
 
+    def timed(self, stamps: Stamps | None) -> list[tuple[float | None, str, bool]]:
+        """As `read`, but each piece comes after the Unix time at which it was printed, if that is known."""
+        data = self._new_bytes()
+        timed, start, first = [], 0, self._offset - len(data)
+        ends = [(end - first, t) for end, t in stamps.take(self._inode, self._offset)] if stamps else []
+        for end, t in [*ends, (len(data), None)]:
+            if end > start:
+                timed += [(t, *piece) for piece in self._split(data[start:end])]
+                start = end
+        return timed
+
     def _split(self, data: bytes) -> list[tuple[str, bool]]:
-        *ended, rest = _BREAK.split(self._partial + data)
+        *ended, rest = _BREAK.split(self._partial + (_level(data) if _UP in data else data))
         if ended and not rest and not ended[-1].endswith(b"\n"):  # a CR, whose LF may be yet to come
             rest, ended = ended[-2][: self._longest + 1] + b"\r", ended[:-2]
         self._partial = rest[: self._longest + 2]  # a byte more than is shown tells that it was cut
@@ -73,6 +117,7 @@ class OutputTail:
 
     def _new_bytes(self) -> bytes:
         """The unread end of the output, oldest first, from as many segments as the budget reaches."""
+        self.taken = 0
         with contextlib.suppress(OSError):
             stat = self.path.stat()
             if (stat.st_ino, stat.st_size) == (self._inode, self._offset):
@@ -98,6 +143,7 @@ class OutputTail:
             self.skipped += skipped
             cut = _BREAK.search(data, 0, self._longest)  # start at a whole line, if one is near
             self._partial, data = b"", data[cut.end() if cut else 0 :]
+        self.taken = len(data)
         return data
 
     def _decode(self, raw: bytes) -> str:

@@ -70,6 +70,11 @@ class Spec:
         return self.runs_user_command and bool(self.options.get("hooks", True))
 
     @property
+    def keeps_masks(self) -> bool:
+        """Whether sample images from the job may be stored. A workload's own option of that name is a path."""
+        return not self.is_scraped or bool(self.options.get("masks", True))
+
+    @property
     def is_scraped(self) -> bool:
         """The job is the user's own program, so its metrics are read from its output or its TensorBoard files."""
         return self.runs_user_command or self.only_watches

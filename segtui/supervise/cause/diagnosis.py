@@ -19,6 +19,7 @@ from segtui.supervise.cause.symptoms import (
     SYMPTOMS,
     WORKER_KILLED,
     WORKER_VANISHED,
+    WORKERS_GONE,
     Symptom,
     recognise,
 )
@@ -38,6 +39,7 @@ _SIGNAL_ADVICE = {
     "SIGILL": "A library was built for a newer CPU than this one.",
 }
 _TRACEBACK_ADVICE = "The traceback is at the end of the log: `segtui logs`."
+_WORKER_ADVICE = "Its traceback comes before the last one in the log: `segtui logs`."
 _INPUT_ADVICE = (
     "It asked for input, as input() and breakpoint() do, and a run has no keyboard. "
     "Take that call out, or pipe the answers in: `echo y | segtui run -- ...`."
@@ -104,7 +106,7 @@ def explain(evidence: Evidence, code: int) -> Cause:
         failure = Failure(code, error=error)
     cause = _by_error(evidence, failure.error, lines) if failure.error else _by_exit(evidence, failure.code, lines)
     # The counter covers the whole cgroup, so it counts only if there is a sign that our own process was killed.
-    worker_killed = cause.advice == WORKER_KILLED.advice
+    worker_killed = cause.advice in (WORKER_KILLED.advice, WORKERS_GONE.advice)
     killed = failure.code in (-signal.SIGKILL, 128 + signal.SIGKILL) or any(map(_KILLED.search, lines[-60:]))
     if evidence.oom_kills and (killed or worker_killed):
         cause = _oom_kill("a loader worker" if worker_killed else "it")
@@ -113,6 +115,9 @@ def explain(evidence: Evidence, code: int) -> Cause:
     where = "" if failure.rank is None else f"Rank {failure.rank}: "
     if failure.error and failure.error.worker is not None:
         where += f"Loader worker {failure.error.worker}: "
+    elif failure.in_worker:
+        where += "A worker: "
+        cause = replace(cause, advice=_WORKER_ADVICE) if cause.advice == _TRACEBACK_ADVICE else cause
     return replace(cause, message=(where + cause.message)[:LONGEST_MESSAGE])
 
 

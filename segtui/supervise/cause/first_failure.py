@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import re
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from segtui.supervise.cause.launchers import LAUNCHER_ERROR, RankExit, rank_exits
-from segtui.supervise.cause.symptoms import Blame, blame
+from segtui.supervise.cause.symptoms import WORKERS_GONE, Blame, blame
 from segtui.supervise.cause.tracebacks import Error, errors_in
 
 SURVIVED_STEPS = 3  # a bar is drawn once more as it closes, and other ranks may finish their step
 LINES_AFTER_AN_ERROR = 20  # the rest of its message, and what libraries print at exit
 LINES_AFTER_A_RANK = 200  # the other ranks' final output, and the launcher's report
 LINES_AFTER_A_HANDLED_ERROR = 2  # Python itself exits with 1, so any other code was the script's choice
+_IN_WORKER = re.compile(r'multiprocessing/process\.py", line|, in \w*(producer|worker)\w*$')
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Failure:
     code: int  # negative for a signal
     rank: int | None = None
     error: Error | None = None
+    in_worker: bool = False  # the error is a worker's, and the job then ended for want of that worker
 
 
 def _fatal(errors: Sequence[Error], code: int, launched: bool) -> list[Error]:
@@ -63,6 +66,16 @@ def _silent_rank(exits: Sequence[RankExit], errors: Sequence[Error], error: Erro
     return next(iter(crashed or silent), None)
 
 
+def _workers_error(noticed: Error, errors: Sequence[Error]) -> Error | None:
+    """A worker prints its own traceback as it dies. Training may go on for a while with the batches that are ready."""
+    if not WORKERS_GONE.found_in(link.text for link in noticed.chain):
+        return None
+    of_workers = [error for error in errors if error.at < noticed.at and any(map(_IN_WORKER.search, error.frames))]
+    own = [error for error in of_workers if blame(error) is Blame.OWN and not WORKERS_GONE.found_in([error.text])]
+    # Several may fail together, the first for a reason and the others for its sake. One long before is another matter.
+    return next((error for error in own if error.steps_after - own[-1].steps_after < SURVIVED_STEPS), None)
+
+
 def first_failure(lines: Sequence[str], code: int) -> Failure:
     """`code` is how the job's main process ended, which may be a launcher."""
     exits, printed = rank_exits(lines), errors_in(lines)
@@ -73,6 +86,8 @@ def first_failure(lines: Sequence[str], code: int) -> Failure:
         if all(error.rank != ended.rank for error in errors):
             errors += [replace(error, rank=ended.rank, at=len(lines)) for error in errors_in(ended.traceback)[-1:]]
     error = _likeliest(errors)
+    if error and (cause := _workers_error(error, own)):
+        return Failure(code, error.rank, cause, in_worker=True)
     if silent := _silent_rank(exits, errors, error):
         return Failure(silent.code, silent.rank)
     if error and error.rank is None and len(exits) == 1:

@@ -70,6 +70,12 @@ WORKER_KILLED = Symptom(
     kind="worker-died",
     explains=_WORKER_GONE,
 )
+WORKERS_GONE = Symptom(
+    r"(?i)\bworkers?\b.{0,40}\b(?:no longer alive|died|(?:is|are) dead)|abort_event was set|BrokenProcessPool"
+    r"|DataLoader worker .*exited unexpectedly",
+    "A worker that dies without a traceback has most often run out of RAM. Use fewer workers, or ask for more RAM.",
+    kind="worker-died",
+)
 PEER_LOST = Symptom(
     r"(?i:gloo|nccl|c10d|DistNetworkError|DistBackendError).*(?:Connection (?:closed|reset)|Broken pipe|aborted"
     r"|remote process exit|[Ff]ailed to recv)|Connection closed by peer|SignalException: Process \d+ got signal",
@@ -175,6 +181,7 @@ SYMPTOMS = (
         blame=Blame.ECHO,
     ),
     Symptom(r"DataLoader worker .*exited unexpectedly", WORKER_KILLED.advice, kind="worker-died"),
+    WORKERS_GONE,
     Symptom(
         r"collective operation timeout|Timed out waiting \d+ms for (?:send|recv)|failed to pass monitoredBarrier"
         r"|watchdog got stuck|NCCL.*[Tt]imeout at rank|DistStoreError.*(?:[Tt]imed out|[Tt]imeout)",

@@ -31,7 +31,8 @@ NUMBER = rf"[-+]?(?:(?:{_WHOLE}(?:\.\d{{0,40}})?|\.\d{{1,40}})(?:e[-+]?\d{{1,3}}
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _PAIR = re.compile(
-    r"(?<![\w/.@`])(?P<name>[a-z][\w/.@]{0,63}+)(?:\ ?\((?P<note>[a-z]{1,12})\)(?=\ ?[=:]))?"
+    r"(?<![\w/.@`])(?P<name>[a-z][\w/.@]{0,63}+)(?:\ ?\((?P<note>[a-z]{1,12})\)(?=\ ?[=:])"
+    r"|(?<=loss)\ (?P<after>val|valid|validation|eval|test)\b)?"
     r"""(?:['"]?(?P<sign>(?:\ {0,2}=|\ {0,20}+[:：])\ {0,12}+)['"]?(?:tensor\(|array\(|np\.float\d\d\()?|\ {1,12}+)"""
     # What may not follow: more of a word, a version or a time of day, a decimal comma, or arithmetic in a traceback.
     rf"(?P<list>\[\ {{0,8}})?(?P<value>(?>{NUMBER}))(?:\ ?/\ ?(?P<of>(?>{_WHOLE})))?+(?![\w]|[.:,/-]\d|\ [*+/]\ )"
@@ -99,14 +100,14 @@ def _described(match: re.Match[str], name: str, before: list[str], split: str | 
     return "_".join([*(extremes or (["best"] if "best" in before[-5:] else [])), name])
 
 
-def _mean_over_classes(match: re.Match[str]) -> str:
-    """`dice=0.7` for `dice [0.9, 0.5]`. A class that did not occur has NaN, and does not count."""
+def _class_scores(match: re.Match[str], lists: dict[float, list[float]]) -> str:
+    """`dice=0.7` for `dice [0.9, 0.5]`, whose scores go into `lists`. A class that did not occur has NaN."""
     items = re.sub(r"np\.float\d\d\(|[),]", " ", match[2]).split()
-    name = match["name"].lower()
-    if "loss" in name or not score_rank(name) or not all(re.fullmatch(NUMBER, item, _FLAGS) for item in items):
+    numeric = score_rank(name := match["name"].lower()) and all(re.fullmatch(NUMBER, item, _FLAGS) for item in items)
+    if "loss" in name or not numeric or not (scores := list(filter(math.isfinite, map(float, items)))):
         return match[0]
-    scores = list(filter(math.isfinite, map(float, items)))
-    return f"{match['name']}={sum(scores) / len(scores):.6g}" if scores else match[0]
+    lists[mean := float(f"{sum(scores) / len(scores):.6g}")] = list(map(float, items)) * (len(items) > 1)
+    return f"{match['name']}={mean}"
 
 
 def text_pairs(text: str) -> dict[str, float]:
@@ -116,7 +117,8 @@ def text_pairs(text: str) -> dict[str, float]:
     """
     if _CHECKPOINT_FILE.search(text):  # such files are named after their scores
         text = " ".join(word for word in text.split(" ") if not _CHECKPOINT_FILE.search(word))
-    text = _CLASS_SCORES.sub(_mean_over_classes, text) if "[" in text else text
+    lists: dict[float, list[float]] = {}
+    text = _CLASS_SCORES.sub(lambda match: _class_scores(match, lists), text) if "[" in text else text
     found: list[tuple[str, str, float]] = []
     counters: dict[str, float] = {}
     repeats: Counter[str] = Counter()
@@ -127,7 +129,7 @@ def text_pairs(text: str) -> dict[str, float]:
         if not _is_a_value(match, name):
             continue
         before = [word.lower() for word in _WORD.findall(text, position, match.start())]
-        before += [word.lower() for word in match.group("note", "split") if word and names_a_split(word)]
+        before += [word.lower() for word in match.group("note", "after", "split") if word and names_a_split(word)]
         position, value = match.end(), number(match["value"])
         recalled = recalled or not _RECALLED.isdisjoint(before)
         for word in (*before, name if name != "dev" else ""):  # `dev: 0` is a device
@@ -144,6 +146,7 @@ def text_pairs(text: str) -> dict[str, float]:
             name = f"checkpoint_{name}" if recalled and is_training_loss(name) else name
             found.append((before[-1] if before else "", name, value))
             repeats[name] += 1
+            found += [("", f"{name}/{n}", each) for n, each in enumerate(lists.pop(value, ())) if math.isfinite(each)]
     # In `coarse loss: 1.2 fine loss: 0.4` only the word before tells the two apart.
     return {f"{word}_{name}" if word and repeats[name] > 1 else name: value for word, name, value in found} | counters
 

@@ -43,6 +43,7 @@ class Reading:
     rate_unit: str = ""
     done: float | None = None
     total: float | None = None
+    counts: str = ""  # what `done` and `total` are of, where a bar says
     eta_s: float | None = None
     phase: str | None = None
     aside: bool = False  # the progress is that of a download, of validation or of epochs: its pace is not the speed
@@ -149,7 +150,7 @@ class OutputParser:
         if self._moved(role, phase, bar):
             reading = replace(reading, done=bar.done, total=bar.total, eta_s=bar.eta_s, phase=phase)
             main = role is Role.MAIN and (self._loops.training or not self._start.by_lines)
-            reading = replace(reading, aside=not main)
+            reading = replace(reading, aside=not main, counts=bar.unit * (bar.unit != "it"))
             if main:
                 if self._start.bar_moved(self._loops):
                     reading, self._counts_items = replace(reading, starts_training=True), False

@@ -20,7 +20,10 @@ class CommandOptions(CommandLine):
         None, description="The metric that says how good the model is. By default, its validation IoU, Dice or mAP."
     )
     hooks: bool = Field(True, description="Profile it from inside, once it imports torch.")
-    tensorboard: AnyPath | None = Field(None, description="Follow the scalars in this folder instead of its output.")
+    masks: bool = Field(True, description="Keep sample images with their predicted and true masks in the run.")
+    tensorboard: AnyPath | None = Field(
+        None, description="Follow the scalars and images in this folder instead of its output."
+    )
 
     @field_validator("patterns", mode="wrap")
     @classmethod

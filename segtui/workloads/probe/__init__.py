@@ -9,7 +9,7 @@ WORKLOAD = Workload(
     options=ProbeOptions,
     run="segtui.workloads.probe.run:run",
     speed="steps_per_s",
-    headline=("estimate_s.median", "step_s.median", "batch_search.largest"),
+    headline=("estimate_s.median", "step_s.median|steps_per_s", "batch_search.largest"),
     templated=("command",),
     preflight=preflight,
 )

@@ -27,6 +27,10 @@ class ProbeOptions(CommandLine):
         "auto", description="How the kernel keeps the script off your files. auto is overlay, or else read-only."
     )
 
+    trace: bool = Field(
+        True, description="If it is compute-bound, list its costliest layers and operators, from three more steps."
+    )
+
     epochs: int | None = Field(
         None, ge=1, le=MOST, description="Epochs of the whole run. By default they are read from the script's loop."
     )

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
 
+from segtui.errors import SegtuiError
+from segtui.inject.stream import StreamReader
 from segtui.profiling.batch_search import Search, search_batch_size
 from segtui.profiling.forecast import ALWAYS_LEFT_OUT, report_forecast
 from segtui.profiling.script.reports import Report
-from segtui.profiling.script.runner import Measured, Script, ScriptRun, passing_signals_on
-from segtui.record.events.lines import Aggregate
+from segtui.profiling.script.runner import Measured, Script, ScriptFailed, ScriptRun, passing_signals_on
+from segtui.record.schema.profile import Profile, Traced
 from segtui.units import format_value, some_names
 from segtui.worker.job import Job
 from segtui.workloads.probe.options import ProbeOptions
@@ -37,11 +42,45 @@ def run(options: ProbeOptions, job: Job) -> dict[str, Any]:
     if options.searches:
         script = search_batch_size(script, _search(options, job), job)
     job.report.phase("timing the script", total=options.steps, unit="steps")
-    measured = ScriptRun(script).measure(_Follower(job).show)
+    measured = ScriptRun(replace(script.ordered(trace=options.trace), may_predict=True)).measure(_Follower(job).show)
+    if measured.lead.predicts:
+        return _predicting(options, job, measured)
     _report_files(job, measured)
     results = _forecast(options, job, measured, script.batch_size)
     job.report.results(**results)
+    if options.trace:
+        _add_trace(job, script, measured.profile)
     return results | (tune(options, job, script, measured) if options.tune else {})
+
+
+def _add_trace(job: Job, script: Script, profile: Profile) -> None:
+    """Only where the model is what takes the time. If the timing left no steps to trace, the script starts again."""
+    if profile["verdict"] != "compute-bound":
+        if trace := profile.get("trace"):
+            Path(trace).unlink()
+        profile.update({"operators": None, "layers": [], "traced_steps": 0, "trace": None})
+        return
+    if "trace" not in profile:
+        job.report.phase("tracing operators")
+        with contextlib.suppress(ScriptFailed, SegtuiError):  # the forecast stands without them
+            again = ScriptRun(script.ordered(steps=2, trace=True)).measure().profile
+            profile.update(cast(Traced, {key: value for key, value in again.items() if key in Traced.__annotations__}))
+    if trace := profile.get("trace"):
+        job.report.artifact(Path(trace))
+
+
+def _predicting(options: ProbeOptions, job: Job, measured: Measured) -> dict[str, Any]:
+    lead, profile = measured.lead, measured.profile
+    job.report.info(versions=lead.versions, **({"device": lead.device} if lead.device else {}))
+    _report_changes(job, measured)
+    until = "to its end" if lead.ended else "until start_limit_s"
+    job.report.warn(
+        "predicts", f"The script ran {until} and took no training step, so there is a speed but no forecast."
+    )
+    if options.budget:
+        job.report.check("budget", False, "There is no forecast to hold against it.")
+    speeds = {"steps_per_s": profile["steps_per_s"], "samples_per_s": profile["samples_per_s"]}
+    return {**speeds, "startup_s": profile["startup_s"], "profile": profile}
 
 
 def _search(options: ProbeOptions, job: Job) -> Search:
@@ -57,17 +96,14 @@ class _Follower:
     """Charts the script's progress and loss."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._window, self._steps = job, 0, 0.0
+        self._job, self._losses, self._steps = job, StreamReader(), 0.0
 
     def show(self, report: Report) -> None:
-        if report.unit != "validation_batches" and (steps := report.totals[report.unit or "steps"]) != self._steps:
+        if not report.predicts and (steps := report.totals[report.unit or "steps"]) != self._steps:
             self._steps = steps
             self._job.report.progress(steps)
-        for number, window in report.losses:
-            if number > self._window:
-                losses, self._window = Aggregate.load(window), number
-                for loss in [losses.first] * (number == 1 and losses.count > 1) + [losses.last]:
-                    self._job.report.log(loss=loss)
+        for _, loss in self._losses.news(report.losses):
+            self._job.report.log(loss=loss)
 
 
 def _length(options: ProbeOptions, measured: Measured) -> tuple[int | None, str]:
@@ -123,13 +159,17 @@ def _forecast(options: ProbeOptions, job: Job, measured: Measured, size: int | N
     }
 
 
-def _report_files(job: Job, measured: Measured) -> None:
+def _report_changes(job: Job, measured: Measured) -> None:
     """Say what the script did, or tried to do, to the disk."""
     if spared := measured.changes.spared:
         job.report.warn("diverted", f"The script wrote to {some_names(spared)}. The probe left each as it was.")
     if dropped := measured.changes.dropped:
         message = f"The script saved {some_names(dropped)}. The probe kept none, so that no run resumes from one."
         job.report.warn("created", message)
+
+
+def _report_files(job: Job, measured: Measured) -> None:
+    _report_changes(job, measured)
     if measured.lead.probe["ended_by"] == "script":
         job.report.warn("ran-to-end", "The script ran to its end before the probe had to end it.")
     elif measured.lead.probe["crossed_epoch"]:

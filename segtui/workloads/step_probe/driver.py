@@ -27,7 +27,8 @@ from segtui.inject.memory_cap import cap_gpu_memory, gpu_peak, peak_rss
 from segtui.inject.observer import Observer
 from segtui.internals.torch import DataLoaderIterator
 from segtui.record.events.writer import EventWriter
-from segtui.record.log.api import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE, process_meter
+from segtui.record.log import ATTEMPT_DIR_VARIABLE, RUN_DIR_VARIABLE
+from segtui.record.log.api import process_meter
 from segtui.record.log.meter import BackgroundMeter, Meter
 from segtui.record.storage.folder import Attempt, RunFolder
 from segtui.worker.entry import explained, report_versions, stop_on_signals

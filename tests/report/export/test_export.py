@@ -16,7 +16,7 @@ from PIL import Image
 
 from segtui.errors import InputError
 from segtui.record.events.lines import encode, plain
-from segtui.record.state.attempt import Trust
+from segtui.record.events.trust import Trust
 from segtui.record.state.result import load_result
 from segtui.record.state.series import Point
 from segtui.record.storage.files import write_json

@@ -254,7 +254,7 @@ def test_a_hostile_line_of_any_length_is_read_at_once(unit):
 def test_the_parser_imports_only_the_standard_library():
     code = (
         "import sys; before = set(sys.modules); import segtui.supervise.scrape.parser\n"
-        "assert 'segtui.supervise.scrape.tensorboard' not in sys.modules; import segtui.supervise.scrape.tensorboard\n"
+        "assert 'segtui.supervise.tensorboard.tail' not in sys.modules; import segtui.supervise.tensorboard.tail\n"
         "print({name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "{'segtui'}"

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segtui.record.events.names import loss_rank
-from segtui.supervise.scrape.scalars import scalars_in
-from segtui.supervise.scrape.tensorboard import TensorBoardTail, _checksum
+from segtui.supervise.tensorboard.tail import TensorBoardTail, _checksum
+from segtui.supervise.tensorboard.wire import values_in
 
 CAPTURED = Path(__file__).with_name("captured")
 NAME = "events.out.tfevents.0"
@@ -143,7 +143,7 @@ def test_a_second_file_is_found_by_the_last_read(tmp_path):
 
 @given(st.binary(max_size=200), st.integers(0, len(TORCH)))
 def test_any_bytes_give_true_scalars_or_none(noise, position):
-    assert isinstance(scalars_in(TORCH[position : position + 40] + noise), list)
+    assert isinstance(values_in(TORCH[position : position + 40] + noise)[0], list)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, NAME).write_bytes(TORCH[:position] + noise + TORCH[position:])
         assert set(places(drain(TensorBoardTail(folder)))) <= set(TORCH_SCALARS)

@@ -1,4 +1,4 @@
-"""The scalars in one TensorBoard `Event` message, read straight from protobuf's wire format."""
+"""The scalars and images in one TensorBoard `Event` message, read straight from protobuf's wire format."""
 
 from __future__ import annotations
 
@@ -6,15 +6,17 @@ import math
 import struct
 
 Scalar = tuple[float, int, str, float]  # wall time, step, tag, value
+Picture = tuple[float, int, str, bytes]  # likewise, with the bytes of a PNG or JPEG file
 
 _Message = dict[int, list[bytes]]  # each field's values; a varint as its eight little-endian bytes
 
 # Field numbers, from TensorFlow's event.proto, summary.proto and tensor.proto.
 _WALL_TIME, _STEP, _SUMMARY = 1, 2, 5
 _VALUE = 1
-_TAG, _SIMPLE_VALUE, _TENSOR, _METADATA = 1, 2, 8, 9
+_TAG, _SIMPLE_VALUE, _IMAGE, _TENSOR, _METADATA = 1, 2, 4, 8, 9
+_ENCODED_IMAGE = 4
 _PLUGIN_DATA, _PLUGIN_NAME = 1, 1
-_DTYPE, _CONTENT = 1, 4
+_DTYPE, _CONTENT, _STRINGS = 1, 4, 8
 _FLOAT_TYPES = {1: ("<f", 5), 2: ("<d", 6)}  # a dtype's format, and the field that may hold it instead of the content
 
 
@@ -65,13 +67,25 @@ def _number(value: _Message) -> float | None:
     return float(struct.unpack(kind[0], raw)[0]) if len(raw) == struct.calcsize(kind[0]) else None
 
 
-def scalars_in(record: bytes) -> list[Scalar]:
+def _image(value: _Message) -> bytes | None:
+    """TensorFlow 2 writes a tensor of strings: the width, the height, and the images. We take the first."""
+    strings = _message(_field(value, _TENSOR)).get(_STRINGS, [])
+    found = _field(_message(_field(value, _IMAGE)), _ENCODED_IMAGE) or b"".join(strings[2:3])
+    return found if found.startswith((b"\x89PNG", b"\xff\xd8")) else None
+
+
+def values_in(record: bytes) -> tuple[list[Scalar], list[Picture]]:
     """Nothing for a record of another kind, or for one that is no message at all."""
+    scalars, pictures = [], []
     try:
         event = _message(record)
         (t,), step = struct.unpack("<d", _field(event, _WALL_TIME)), _integer(event, _STEP)
-        values = map(_message, _message(_field(event, _SUMMARY)).get(_VALUE, []))
-        numbers = [(_field(value, _TAG).decode(errors="replace"), _number(value)) for value in values]
+        for value in map(_message, _message(_field(event, _SUMMARY)).get(_VALUE, []) if math.isfinite(t) else ()):
+            tag = _field(value, _TAG).decode(errors="replace")
+            if (number := _number(value)) is not None:
+                scalars.append((t, step, tag, number))
+            elif image := _image(value):
+                pictures.append((t, step, tag, image))
     except (ValueError, LookupError, struct.error):
-        return []
-    return [(t, step, tag, number) for tag, number in numbers if number is not None and math.isfinite(t)]
+        return [], []
+    return scalars, pictures

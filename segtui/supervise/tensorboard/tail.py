@@ -1,4 +1,4 @@
-"""Follows the scalars in TensorBoard event files.
+"""Follows the scalars and images in TensorBoard event files.
 
 The libraries that read these import NumPy and protobuf, which would take most of the supervisor's memory. A scalar
 needs only the record framing and a few fields, and neither has changed since TensorFlow 1.
@@ -11,15 +11,17 @@ import os
 import re
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from segtui.record.events.names import names_a_split, split_of, unambiguous
-from segtui.supervise.scrape.scalars import Scalar, scalars_in
+from segtui.supervise.tensorboard.wire import Picture, Scalar, values_in
 
 READ_BYTES = 128_000  # a call
-LARGEST_RECORD = 100_000  # larger ones hold images and graphs, and are stepped over unread
+LARGEST_CHECKED = 100_000  # a checksum is slow in Python. Larger records hold images, which have their own, or graphs.
+LARGEST_RECORD = 8_000_000  # larger ones are stepped over unread
+UNCHECKED_COST = 1 / 32  # of the budget, for each byte
 SEARCH_S = 2.0
 MOST_ENTRIES = 20_000  # looked at in the search for new files
 ENTRIES_A_CALL = 1000
@@ -68,8 +70,10 @@ def _chart_name(tag: str, folder: str, held_out: bool) -> str:
 class TensorBoardTail:
     """The folder need not exist yet. With `since`, a Unix time, what earlier runs left there is passed over."""
 
-    def __init__(self, folder: Path | str, since: float = 0.0) -> None:
-        self.folder = Path(folder)
+    def __init__(
+        self, folder: Path | str, since: float = 0.0, on_picture: Callable[[Picture], None] | None = None
+    ) -> None:
+        self.folder, self._on_picture = Path(folder), on_picture
         self.since = since
         self.behind = False  # the last call ran out of budget, so another would find more at once
         self._offsets: dict[Path, int] = {}
@@ -149,13 +153,20 @@ class TensorBoardTail:
             if (end := start + _HEADER.size + length + _FOOTER.size) > size:
                 return  # the rest is yet to be written
             self._offsets[path] = end
-            if length <= LARGEST_RECORD:
-                self._budget -= length
+            checked = length <= LARGEST_CHECKED
+            if checked or (self._on_picture and length <= LARGEST_RECORD):
+                self._budget -= length if checked else round(length * UNCHECKED_COST)
                 record, footer = file.read(length), file.read(_FOOTER.size)
-                if footer == _FOOTER.pack(_checksum(record)):
-                    yield from scalars_in(record)
-                else:  # if it was cut short, a whole record starts inside it
+                if checked and footer != _FOOTER.pack(_checksum(record)):
+                    # If it was cut short, a whole record starts inside it.
                     self._offsets[path] = self._next_header(file, start + 1)
+                    continue
+                scalars, pictures = values_in(record)
+                yield from scalars if checked else ()
+                for t, step, tag, image in pictures:
+                    if self._on_picture and t >= self.since:
+                        folder = path.parent.name
+                        self._on_picture((t, step, f"{folder}/{tag}" if names_a_split(folder) else tag, image))
 
     def _next_header(self, file: BinaryIO, start: int) -> int:
         """The next place where a record could begin."""

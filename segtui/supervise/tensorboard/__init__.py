@@ -1,0 +1,1 @@
+"""Reads the event files that a job writes for TensorBoard."""
