@@ -17,10 +17,13 @@ if TYPE_CHECKING:
 class RunType(click.ParamType):
     name = "run"
 
+    def __init__(self, newest_of_name: bool = False) -> None:
+        self._newest_of_name = newest_of_name
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> RunFolder:
         from segtui.record.storage.folder import find_run
 
-        return find_run(value) if isinstance(value, str) else value
+        return find_run(value, newest_of_name=self._newest_of_name) if isinstance(value, str) else value
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         from segtui.record.storage.folder import list_runs
@@ -29,10 +32,13 @@ class RunType(click.ParamType):
         return [CompletionItem(name) for name in names if name.startswith(incomplete)]
 
 
-RUN = RunType()
+RUN, RUN_TO_VIEW = RunType(), RunType(newest_of_name=True)
 FILE = click.Path(path_type=Path, readable=False)  # or folder; checked where it is used
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+where_option = click.option(
+    "--where", multiple=True, metavar="NAME=VALUE", help="Only runs with this setting or option. Also <, > and !=."
+)
 
 
 def complete_preset(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:

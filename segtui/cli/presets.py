@@ -31,11 +31,12 @@ def presets(name: str | None, as_json: bool) -> None:
 
     from segtui.config.describe import describe_options
     from segtui.config.presets import TABLES, list_presets, load_preset
+    from segtui.config.registry import lacks_libraries
     from segtui.config.resolve import workload_of
     from segtui.report.presets import annotated, catalogue
 
     if name is None:
-        entries = [_entry(found) for found in list_presets()]
+        entries = sorted(map(_entry, list_presets()), key=lambda entry: lacks_libraries(entry["workload"]))
         print_json(entries) if as_json else click.echo(catalogue(entries))
         return
     preset = load_preset(name)

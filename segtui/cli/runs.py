@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from segtui.cli.arguments import RUN, json_option, print_json
+from segtui.cli.arguments import RUN, RUN_TO_VIEW, json_option, print_json, where_option
 from segtui.cli.dashboard import open_dashboard
 from segtui.cli.streams import reader_gone
 from segtui.errors import ExitCode, InputError, SegtuiError, Unconfirmed
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("folder", metavar="[RUN]", type=RUN, default="last")
+@click.argument("folder", metavar="[RUN]", type=RUN_TO_VIEW, default="last")
 def attach(folder: RunFolder) -> None:
     """Open the dashboard on one run (by default the newest)."""
     folder.spec()  # a run that can't be opened is better explained before the screen is taken over
@@ -27,24 +27,30 @@ def attach(folder: RunFolder) -> None:
 
 @click.command("list")
 @click.option("--all", "-a", "with_variants", is_flag=True, help="Include the variants of sweeps.")
+@where_option
 @json_option
-def list_(with_variants: bool, as_json: bool) -> None:
+def list_(with_variants: bool, where: tuple[str, ...], as_json: bool) -> None:
     """List runs, newest first."""
     from segtui.record.state.result import list_results
     from segtui.record.storage.output import clean
+    from segtui.report.settings import Condition, searchable
     from segtui.report.summary import listing
 
+    conditions = list(map(Condition.parse, where))
     results, errors = list_results()
+    results = [result for result in results if all(each.holds(searchable(result)) for each in conditions)]
     for error in errors:
         click.echo(clean(f"segtui: {error}"), err=True)
     if as_json:
         print_json(results)
+    elif where and not results:
+        click.echo("No run has those settings.")
     else:
-        click.echo(listing([result for result in results if with_variants or not result["parent"]]))
+        click.echo(listing([result for result in results if with_variants or where or not result["parent"]]))
 
 
 @click.command()
-@click.argument("folder", metavar="[RUN]", type=RUN, default="last")
+@click.argument("folder", metavar="[RUN]", type=RUN_TO_VIEW, default="last")
 @json_option
 def show(folder: RunFolder, as_json: bool) -> None:
     """Print a run's result."""
@@ -55,7 +61,7 @@ def show(folder: RunFolder, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("folder", metavar="[RUN]", type=RUN, default="last")
+@click.argument("folder", metavar="[RUN]", type=RUN_TO_VIEW, default="last")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
 @click.option("--rank", type=click.IntRange(min=0), help="Only this rank's output.")
 def logs(folder: RunFolder, follow: bool, rank: int | None) -> None:
@@ -77,7 +83,7 @@ def logs(folder: RunFolder, follow: bool, rank: int | None) -> None:
 
 
 @click.command()
-@click.argument("folder", metavar="[RUN]", type=RUN, default="last")
+@click.argument("folder", metavar="[RUN]", type=RUN_TO_VIEW, default="last")
 @click.option("--all", "-a", "everything", is_flag=True, help="Every thread, and the frames of libraries too.")
 @json_option
 def stack(folder: RunFolder, everything: bool, as_json: bool) -> None:
@@ -96,10 +102,18 @@ def stack(folder: RunFolder, everything: bool, as_json: bool) -> None:
 @click.argument("folders", metavar="RUN...", type=RUN, nargs=-1, required=True)
 @click.option("--fail-if-slower", metavar="5%", help="Exit with 1 if a variant is that much slower than the first.")
 @click.option("--metric", metavar="NAME", help="Judge quality by this metric. NAME:lower says that lower is better.")
+@click.option("--best", is_flag=True, help="Judge quality by the best value of each run, and not by the last.")
+@where_option
 @click.option("--separate", is_flag=True, help="Give every run its own row, even runs that differ in nothing.")
 @json_option
 def compare_(
-    folders: tuple[RunFolder, ...], fail_if_slower: str | None, metric: str | None, separate: bool, as_json: bool
+    folders: tuple[RunFolder, ...],
+    fail_if_slower: str | None,
+    metric: str | None,
+    best: bool,
+    where: tuple[str, ...],
+    separate: bool,
+    as_json: bool,
 ) -> int:
     """Compare speed, memory and quality with the first run.
 
@@ -109,7 +123,8 @@ def compare_(
     from segtui.record.state.result import SCHEMA
     from segtui.report.comparison.build import compare
     from segtui.report.comparison.table import comparison_text
-    from segtui.report.comparison.variants import arms_of
+    from segtui.report.comparison.variants import arms_of, arms_where
+    from segtui.report.settings import Condition
     from segtui.units import parse_fraction
 
     try:
@@ -118,7 +133,9 @@ def compare_(
         raise InputError(f"--fail-if-slower: {error}.") from None
     if len(arms := arms_of(folders, separate=separate)) < 2:
         raise InputError(f"There is nothing to compare {folders[0].id} with.", "Name two different runs, or a sweep.")
-    found = compare(arms, allowed, metric and metric.strip())
+    if len(arms := arms_where(arms, list(map(Condition.parse, where)))) < 2:
+        raise InputError(f"--where leaves {'one variant' if arms else 'no variant'}, and a comparison needs two.")
+    found = compare(arms, allowed, metric and metric.strip(), best)
     if as_json:
         print_json({"schema": SCHEMA, **found})
     else:

@@ -17,6 +17,14 @@ def _lacking() -> str | None:
     return next((name for name in _ONE_OF_EACH if find_spec(name) is None), None)
 
 
+def is_complete() -> bool:
+    return _lacking() is None
+
+
+def how_to_start() -> str:
+    return f"Start one with `segtui {'--preset quickstart' if is_complete() else 'run -- python train.py'}`."
+
+
 def require_complete(user: str) -> None:
     """`user` names what needs the model libraries."""
     if name := _lacking():

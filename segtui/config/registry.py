@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from segtui.config.install import not_installed, require_complete
+from segtui.config.install import is_complete, not_installed, require_complete
 from segtui.config.workload import Workload, load_named
 from segtui.errors import InputError, UnavailableError, did_you_mean
 from segtui.record.storage.spec import PROFILED
@@ -28,9 +28,17 @@ def workload_names() -> list[str]:
     return sorted({**_installed(), **_built_in()})
 
 
-def require_libraries(name: str) -> None:
+def _needs_libraries(name: str) -> bool:
     """Every built-in workload needs the complete install, but for those that run the user's own command."""
-    if name in _built_in() and name not in PROFILED:
+    return name not in PROFILED and name in _built_in()
+
+
+def lacks_libraries(name: str) -> bool:
+    return not is_complete() and _needs_libraries(name)
+
+
+def require_libraries(name: str) -> None:
+    if _needs_libraries(name):
         require_complete(f'The workload "{name}"')
 
 

@@ -175,7 +175,7 @@ class LossGraph:
             return None
         if truth is not None and not truth.stride(-1) and truth.shape[-1] > 1:  # a discriminator's "real" or "fake"
             return None
-        return Head(scores, threshold, truth if ignored is None else truth[:, :1], ignored, way[1])
+        return Head(scores, threshold, truth if truth is None or ignored is None else truth[:, :1], ignored, way[1])
 
     def main_head(self) -> Head | None:
         """The finest. Of several alike, the one that most of the network lies behind, and so no auxiliary one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import signal
 import subprocess
@@ -121,3 +122,8 @@ def remove(folder: RunFolder) -> list[str]:
             except OSError as error:
                 raise SegtuiError(f"Can't delete {error.filename or run.path}: {error.strerror or error}.") from error
     return [run.id for run in doomed]
+
+
+def request_trace(folder: RunFolder) -> None:
+    """Have a live script take its next few steps under torch.profiler. Its profile then lists their operators."""
+    write_json(folder.trace_request_file, {"id": os.urandom(8).hex()})

@@ -60,6 +60,8 @@ def status_line(state: RunState, bar: str = "") -> str:
         filled = round(progress.fraction * BAR_CELLS)
         drawn = f"{bar[0] * filled}{bar[1] * (BAR_CELLS - filled)} " if bar else ""
         parts.append(drawn + progress.count)
+    if progress.step is not None:
+        parts.append(f"step {progress.step:,}")
     if progress.eta_s:
         parts.append(f"{format_duration(progress.eta_s)} {progress.left}")
     if loss := state.series("loss"):

@@ -11,6 +11,7 @@ from segtui.record.schema.documents import Stall
 from segtui.record.schema.profile import HotLine, ProcessStack, Profile, line_name
 from segtui.record.storage.output import clean
 from segtui.record.storage.spec import PROFILED
+from segtui.report.tables import Table
 from segtui.units import format_duration, format_number
 
 PARTS = {
@@ -88,6 +89,23 @@ def profile_rows(profile: Profile, stalled: bool = False) -> list[tuple[str, str
         ("try", "\n".join(profile["advice"])),
     ]
     return [(name, text) for name, text in rows if text]
+
+
+def traced_tables(profile: Profile, most: int | None = None) -> dict[str, Table]:
+    """By title: the layers and operators that cost most, once they have been asked for."""
+    layers = [
+        [each["name"], percent(each["share"]), format_duration(each["forward_s"]), format_duration(each["backward_s"])]
+        for each in profile.get("layers", [])[:most]
+    ]
+    operators = [
+        [each["name"], percent(each["share"]), format_duration(each["step_s"]), f"{round(each['calls'], 1):,g}"]
+        for each in (profile.get("operators") or [])[:most]
+    ]
+    tables = {
+        "Costliest layers": Table(["layer", "share", "forward", "backward"], layers, []),
+        "Costliest operators": Table(["operator", "share", "a step", "calls"], operators, []),
+    }
+    return {title: table for title, table in tables.items() if table.rows}
 
 
 def stall_words(stall: Stall) -> str:

@@ -7,18 +7,21 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from segtui.config.install import how_to_start
 from segtui.record.schema.documents import Result, Score
 from segtui.record.storage.output import clean
 from segtui.record.storage.spec import states_results
 from segtui.report.comparison.table import comparison_text, sweep_verdict
-from segtui.report.profile import profile_of, profile_rows, stall_words
+from segtui.report.profile import profile_of, profile_rows, stall_words, traced_tables
 from segtui.report.result_tables import leading_first, result_tables
+from segtui.report.settings import cell_of, differing, settings_of
 from segtui.report.tables import columns, table_text
 from segtui.units import format_bytes, format_duration, format_number, format_value
 
 MOST_ARTIFACTS = 6
 MOST_ROWS = 40
-MOST_IMAGES = 6
+MOST_IMAGES = MOST_TRACED = 6
+MOST_SETTINGS = 4  # columns of a list of runs
 LONGEST_VALUE = 400
 LONGEST_HEADLINE = 120
 LAST = {
@@ -88,9 +91,23 @@ def last_seen(figures: Mapping[str, Any]) -> str:
     )
 
 
+def _last_and_best(score: Score) -> str:
+    return ", ".join(filter(None, (f"{format_value(score['name'], score['last'])} at last", best_of(score))))
+
+
+def trainings_rows(result: Result) -> list[tuple[str, str]]:
+    if not (trainings := result.get("trainings")):
+        return []
+    each = [f"{number}: {_last_and_best(score)}" for number, score in enumerate(trainings, 1) if score]
+    return [("trainings", "\n".join([f"{len(trainings)}, of which the last gives the score and the loss", *each]))]
+
+
 def _measured(result: Result) -> list[tuple[str, str]]:
     peak, loss, fps = result["peak"], result["metrics"]["loss"], result["metrics"]["fps"]
     rows = []
+    if (score := result.get("score")) and not states_results(result["workload"]):
+        rows.append((score["name"], _last_and_best(score)))
+    rows += trainings_rows(result)
     if peak["ram_bytes"] is not None:
         rows.append(
             ("peak RAM", f"{format_bytes(peak['ram_bytes'])} ({str(result['ram_kind']).upper()} of all its processes)")
@@ -101,9 +118,6 @@ def _measured(result: Result) -> list[tuple[str, str]]:
     if loss:
         first, last = (format_number(float(loss[key])) for key in ("first", "last"))
         rows.append(("loss", f"{first} at first, {last} at last, {format_number(loss['min'])} at best"))
-    if (score := result.get("score")) and not states_results(result["workload"]):
-        last = f"{format_value(score['name'], score['last'])} at last"
-        rows.append((score["name"], ", ".join(filter(None, (last, best_of(score))))))
     # A workload states its own speed, phase by phase, and a stalled job has none.
     if fps and not states_results(result["workload"]) and not result.get("stall"):
         rows.append(("speed", f"{format_number(fps['mean'])} {result.get('fps_unit') or 'items/s'} on average"))
@@ -125,6 +139,7 @@ def summary(result: Result) -> str:
         rows += profile_rows(profile, stalled=bool(result.get("stall")))
         stated.pop("profile", None)
     tables = result_tables(stated, MOST_ROWS, MOST_IMAGES)
+    tables |= traced_tables(profile, MOST_TRACED) if profile else {}
     shown = {key: format_value(key, value) for key, value in stated.items() if key not in tables}
     rows += [(key, text if len(text) <= LONGEST_VALUE else "(see --json)") for key, text in shown.items()]
     for check in result["checks"]:
@@ -145,7 +160,9 @@ def summary(result: Result) -> str:
 
 def listing(results: Sequence[Result]) -> str:
     if not results:
-        return "No runs yet. Start one with `segtui --preset quickstart`."
+        return f"No runs yet. {how_to_start()}"
+    settings = [settings_of(result["workload"], result["results"]) for result in results]
+    names = differing(settings)[:MOST_SETTINGS]
     rows = [
         (
             result["id"],
@@ -154,8 +171,9 @@ def listing(results: Sequence[Result]) -> str:
             result["device"],
             time.strftime("%Y-%m-%d %H:%M", time.localtime(result["created"])),
             "" if result["duration_s"] is None else format_duration(result["duration_s"]),
+            *(cell_of(own, name) for name in names),
             textwrap.shorten(headline(result), LONGEST_HEADLINE, placeholder=" ..."),
         )
-        for result in results
+        for result, own in zip(results, settings, strict=True)
     ]
-    return columns([("ID", "STATUS", "WORKLOAD", "DEVICE", "STARTED", "TOOK", "RESULT"), *rows])
+    return columns([("ID", "STATUS", "WORKLOAD", "DEVICE", "STARTED", "TOOK", *names, "RESULT"), *rows])

@@ -11,7 +11,7 @@ from typing import Literal
 
 from segtui.record.storage.output import clean
 
-GAP = 2
+GAP, SHORTEST_NAME = 2, 12
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,32 @@ def column_blocks(sizes: Sequence[int], width: int) -> list[list[int]]:
     return blocks
 
 
+def told_apart(names: Sequence[str], room: int) -> list[str]:
+    """Long names cut to `room` around the place where they begin to differ, if that keeps them apart."""
+    shared = next((at for at, letters in enumerate(zip(*names, strict=False)) if len(set(letters)) > 1), 0)
+
+    def cut(name: str, start: int) -> str:
+        name = "..." + name[start:] if start > 3 else name
+        half = (room - 3) // 2
+        return name if len(name) <= room else name[: room - 3 - half] + "..." + name[len(name) - half :]
+
+    longest = max(map(len, names), default=0)
+    for start in (0, max(min(shared - 4, longest - room + 3), 0)) if longest > room >= SHORTEST_NAME else ():
+        if len(set(short := [cut(name, start) for name in names])) == len(set(names)):
+            return short
+    return list(names)
+
+
 def table_text(table: Table, margin: int = 0) -> str:
     """As wide as the terminal, less `margin`."""
     width, rows = max(shutil.get_terminal_size((120, 24)).columns - margin, 1), [table.header, *table.rows]
+    sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    if sum(sizes) + GAP * (len(sizes) - 1) > width:  # or each column would have a block to itself
+        room = max(width - sum(sizes[1:]) - GAP * (len(sizes) - 1), width // 3)
+        rows = [
+            rows[0],
+            *([name, *row[1:]] for name, row in zip(told_apart([r[0] for r in rows[1:]], room), rows[1:], strict=True)),
+        ]
     blocks = column_blocks([max(map(len, column)) for column in zip(*rows, strict=True)], width)
     parts = [columns([[row[index] for index in block] for row in rows]) for block in blocks]
     if table.notes:

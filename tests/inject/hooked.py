@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
+from segtui.inject.stream import StreamReader
 from segtui.profiling.script.environment import command_environment
 from segtui.profiling.script.profile import build_profile
 from segtui.profiling.script.reports import Reports
@@ -37,8 +38,26 @@ class Loops:
 
     def losses(self, name):
         """The first and the last."""
-        windows = [window for _, window in self.reports(name).trainers[0].losses]
-        return [w[at] if isinstance(w, list) else w for w, at in ((windows[0], 4), (windows[-1], 5))]
+        losses = StreamReader().news(self.reports(name).trainers[0].losses)
+        return [losses[0][1], losses[-1][1]]
+
+    def samples(self, name):
+        self.answer(name)
+        return [read_sample(path.read_bytes()) for path in sorted((self.folder / "hooked" / name).glob("samples/*"))]
+
+
+def read_sample(file):
+    """Its header, with `prediction`, `truth` and `image` as arrays or None. An ignored pixel is -1."""
+    import numpy as np
+
+    line, _, pixels = file.partition(b"\n")
+    header, parts = json.loads(line), []
+    for shape in header["shapes"]:
+        parts.append(np.frombuffer(pixels[: np.prod(shape)], np.uint8).reshape(shape))
+        pixels = pixels[np.prod(shape) :]
+    ids, count = np.array([*header["classes"], *[-1] * 256]), len(header["present"])
+    masks = [*(ids[part] for part in parts[:count]), None]
+    return {**header, "prediction": masks[0], "truth": masks[1], "image": next(iter(parts[count:]), None)}
 
 
 def hooked_environment(folder):

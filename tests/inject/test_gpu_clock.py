@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from segtui.inject.observer import Observer
+from segtui.inject.stream import StreamReader
 from segtui.profiling.script.environment import command_environment
 from segtui.profiling.script.profile import build_profile
 from segtui.profiling.script.reports import Reports
@@ -96,7 +97,8 @@ def test_steps_are_timed_as_the_gpu_passes_them_while_the_host_runs_ahead(tmp_pa
     profile, (report,) = build_profile(reports, None), reports.trainers
     assert profile["steps"] == 200 and not report.off
     assert profile["parts_s"] == pytest.approx({"data": None, "forward": 1, "backward": 2, "optimizer": 1, "rest": 0})
-    assert report.losses[0][1][4:6] == [0, 195]
+    assert [loss for _, loss in StreamReader().news(report.losses)] == list(range(200))
+    assert [step for _, step in StreamReader().news(report.steps)] == list(range(1, 201))
 
 
 STRICT_LOOP = """

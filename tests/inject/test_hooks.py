@@ -109,7 +109,7 @@ def test_a_loop_with_no_loader_has_no_data_wait_even_if_it_is_a_generator(loops)
 def test_a_hook_that_fails_turns_itself_off_and_the_job_goes_on(loops):
     assert loops.answer("failing_hook") == loops.answer("accumulated", "plain")
     assert loops.reports("failing_hook").all[0].off == {"step timing": "ZeroDivisionError: division by zero"}
-    HookListener(loops.reports("failing_hook").folder, writer := mock.Mock()).poll()
+    HookListener(loops.reports("failing_hook").folder, mock.Mock(), writer := mock.Mock(), mock.Mock()).poll()
     (warning,) = (call.kwargs["warning"] for call in writer.emit.call_args_list if "warning" in call.kwargs)
     assert warning["message"].startswith("The step timing hook failed and turned itself off (ZeroDivisionError")
 

@@ -122,6 +122,8 @@ class Paired(Gain):
 
 class Quality(ComparedFigure):
     verdict: NotRequired[QualityVerdict | None]
+    last: NotRequired[float | None]  # of a script's metric. `value` is one of these two.
+    best: NotRequired[float | None]
     paired: NotRequired[Paired]
 
 
@@ -136,6 +138,7 @@ class ComparisonRow(Ratio):
 
     label: str
     options: dict[str, Any]
+    settings: NotRequired[dict[str, Any]]  # those of its script in which the variants differ
     runs: list[str]
     status: Status
     cause: Failure | None
@@ -159,6 +162,8 @@ class SpeedMeasure(TypedDict):
 class QualityMeasure(TypedDict):
     name: str
     higher_is_better: NotRequired[bool]
+    best: NotRequired[bool]  # the best value of each run is compared, and not the last
+    leads: NotRequired[bool]  # it is what the comparison is about, and comes before the speed
 
 
 class Gate(TypedDict):

@@ -202,7 +202,10 @@ def find_run(name: str, *, newest_of_name: bool = False) -> RunFolder:
     if name == "last":
         if newest := newest_run():
             return newest
-        raise InputError(f"There are no runs in {runs_folder()} yet.", "Start one with `segtui --preset quickstart`.")
+        raise InputError(
+            f"There are no runs in {runs_folder()} yet.",
+            "Start one with `segtui run -- python train.py`, or `segtui --preset quickstart`.",
+        )
     runs = list_runs()
     if exact := [run for run in runs if run.id == name]:
         return exact[0]

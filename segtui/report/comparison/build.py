@@ -10,28 +10,37 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from segtui.config.install import require_complete
+from segtui.config.models import TRAINING_WORKLOADS
 from segtui.config.registry import get_workload
 from segtui.config.workload import Review, Variant, load_named
-from segtui.errors import SegtuiError
+from segtui.errors import InputError, SegtuiError
 from segtui.metrics import ratios as stats
 from segtui.record.events.lines import plain
-from segtui.record.events.names import LEADING_SCORES, OBJECT_SCORES
+from segtui.record.events.names import LEADING_SCORES, OBJECT_SCORES, score_rank
 from segtui.record.schema.documents import ComparedFigure, Comparison, ComparisonRow, Failure, Gate, Quality, Result
 from segtui.record.state.run import LIVE
 from segtui.record.storage.folder import RunFolder
 from segtui.report.comparison.caveats import differences, remarks, speed_units, unlike_units
 from segtui.report.comparison.measures import FPS, PEAK_GPU, PEAK_RAM, Measure, quality_measure, speed_measure
-from segtui.report.comparison.variants import Arm, arms_of
+from segtui.report.comparison.table import NOTABLE
+from segtui.report.comparison.variants import Arm, arms_of, arms_where
+from segtui.report.settings import Condition, differing
 
 
-def compare_runs(folders: Sequence[RunFolder]) -> Comparison:
+def compare_runs(folders: Sequence[RunFolder], where: Sequence[Condition] = (), best: bool = False) -> Comparison:
     """Compare run folders. A sweep brings its variants, and runs that differ in nothing are repeats of one."""
-    return compare(arms_of(folders))
+    if not (arms := arms_where(arms_of(folders), where)):
+        raise InputError("No run has those settings.")
+    return compare(arms, best=best)
 
 
-def compare(arms: Sequence[Arm], fail_if_slower: float | None = None, metric: str | None = None) -> Comparison:
+def compare(
+    arms: Sequence[Arm], fail_if_slower: float | None = None, metric: str | None = None, best: bool = False
+) -> Comparison:
     """Arms whose runs have not all ended give a comparison of what there is so far. `metric` stands for quality."""
-    speed, quality = speed_measure(arms), quality_measure(arms, metric)
+    speed, quality = speed_measure(arms), quality_measure(arms, metric, best)
+    settings = [arm.settings for arm in arms]
+    changed = differing(settings)
     base = next((index for index, arm in enumerate(arms) if speed.rates(arm.ok)), None)
     review, withheld = _review(arms, base or 0)
     units = [speed_units(arm.finished) if speed is FPS else [] for arm in arms]
@@ -39,6 +48,7 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None, metric: st
     for index, arm in enumerate(arms):
         baseline = [] if base is None or index == base else arms[base].ok
         row = _row(arm, baseline, speed, quality)
+        row["settings"] = {name: settings[index][name] for name in changed if name in settings[index]}
         row["figures"] = dict(review.figures.get(index, {}))
         if baseline and row["speed"]["value"] is not None:
             reason = withheld.get(index) or ("" if arm.ok else "It failed a check.")
@@ -56,7 +66,12 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None, metric: st
     seen = list(dict.fromkeys(unit for own in units for unit in own))
     comparison: Comparison = {
         "speed": {"name": speed.name, "higher_is_faster": not speed.is_time, "unit": ", ".join(seen) or None},
-        "quality": {"name": quality.name, "higher_is_better": quality.higher_is_better},
+        "quality": {
+            "name": quality.name,
+            "higher_is_better": quality.higher_is_better,
+            "best": quality.best,
+            "leads": fail_if_slower is None and _quality_leads(arms, rows, quality),
+        },
         "baseline": base,
         "rows": rows,
         "notes": [*remarks(arms, rows, base or 0, speed, quality, seen), *review.notes],
@@ -65,6 +80,18 @@ def compare(arms: Sequence[Arm], fail_if_slower: float | None = None, metric: st
         "gate": None if fail_if_slower is None else _gate(arms, rows, speed, fail_if_slower),
     }
     return plain(comparison)
+
+
+def _quality_leads(arms: Sequence[Arm], rows: Sequence[ComparisonRow], quality: Measure) -> bool:
+    """Trainings are compared for their models, unless it is only their speeds that clearly differ."""
+    if not all(arm.spec.is_scraped or arm.spec.workload in TRAINING_WORKLOADS for arm in arms):
+        return False
+    figures = [row["quality"] for row in rows if row["quality"]["value"] is not None]
+    if any(one.get("verdict") in ("better", "worse") for one in figures):
+        return True
+    if len({one["value"] for one in figures}) < 2 or any(row["verdict"] in ("faster", "slower") for row in rows):
+        return False
+    return bool(score_rank(quality.name)) or any(abs((one["ratio"] or 1) - 1) > NOTABLE for one in figures)
 
 
 def _review(arms: Sequence[Arm], base: int) -> tuple[Review, dict[int, str]]:
@@ -131,7 +158,10 @@ def _figure(
 
 
 def _quality(measure: Measure, arm: Arm, baseline: Sequence[Result]) -> Quality:
-    figure = _figure(measure, arm.finished, baseline, statistics.fmean)
+    figure: Quality = {**_figure(measure, arm.finished, baseline, statistics.fmean)}
+    if measure.series:
+        last, best = (replace(measure, best=best).values(arm.finished) for best in (False, True))
+        figure |= {"last": statistics.fmean(last) if last else None, "best": statistics.fmean(best) if best else None}
     ours, theirs = measure.values(arm.ok), measure.values(baseline)
     if not (ours and theirs):
         return {**figure, "verdict": None}

@@ -102,6 +102,8 @@ def remarks(
         yield f"Weights are random{where}: quality figures say nothing about the real model."
     if units and all(unit in _COUNTS for unit in units):
         yield f"Speed is in {units[0]}, so a larger batch reads as slower. `segtui.log(items=...)` counts samples."
+    if several := [arm.label for arm in arms if any(run.get("trainings") for run in arm.finished)]:
+        yield f"Of several trainings in one command, only the last is compared ({some_names(several)})."
     if quality.direction_is_guessed:
         yield f"A higher {quality.name} is taken to be better. If it is not, use --metric {quality.name}:lower."
     if partial := [arm.label for arm in arms if 0 < len(quality.values(arm.finished)) < len(arm.finished)]:

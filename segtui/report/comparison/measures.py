@@ -11,7 +11,7 @@ from segtui.errors import InputError, did_you_mean
 from segtui.record.events.names import higher_is_better, main_score, score_rank, without_split
 from segtui.record.schema.documents import Result
 from segtui.record.state.result import lookup
-from segtui.record.state.score import chosen_metric
+from segtui.record.state.score import chosen_metric, is_placeholder
 from segtui.report.comparison.variants import Arm
 from segtui.units import some_names
 
@@ -24,6 +24,7 @@ class Measure:
     path: str = ""
     series: bool = False  # the last value of the metric of that name, which may hold dots as a path can't
     higher: bool | None = None  # whether higher is better, if the user said
+    best: bool = False  # the best value of that metric, in place of the last
 
     @property
     def is_time(self) -> bool:
@@ -42,7 +43,12 @@ class Measure:
         )
 
     def _of(self, run: Result) -> Any:
-        return run["metrics"].get(self.name, {}).get("last") if self.series else lookup(run, self.path)
+        if not self.series:
+            return lookup(run, self.path)
+        score, metric = run.get("score"), run["metrics"].get(self.name, {})
+        if self.best and score and (score["name"], score["higher_is_better"]) == (self.name, self.higher_is_better):
+            return score["best"]  # which leaves out the running values within a validation
+        return metric.get(("max" if self.higher_is_better else "min") if self.best else "last")
 
     def values(self, runs: Iterable[Result]) -> list[float]:
         # The duration of a resumed run adds up all its tries.
@@ -80,7 +86,15 @@ def speed_measure(arms: Sequence[Arm]) -> Measure:
     return FPS if len(FPS.rates(runs)) == len(runs) else DURATION
 
 
-def quality_measure(arms: Sequence[Arm], metric: str | None = None) -> Measure:
+def quality_measure(arms: Sequence[Arm], metric: str | None = None, best: bool = False) -> Measure:
+    """A workload's own figure is that of the weights that it kept, so it has no other best."""
+    measure = _quality_measure(arms, metric)
+    if best and (measure is LAST_LOSS or (measure.path == "results.loss" and arms[0].spec.is_scraped)):
+        measure = Measure("loss", series=True)
+    return replace(measure, best=best and measure.series)
+
+
+def _quality_measure(arms: Sequence[Arm], metric: str | None) -> Measure:
     """The metric that was asked for, else a script's validation score, else the workload's figure or the last loss."""
     runs = [run for arm in arms for run in arm.finished]
     logged = [[name for name, summary in run["metrics"].items() if summary] for run in runs]
@@ -91,7 +105,9 @@ def quality_measure(arms: Sequence[Arm], metric: str | None = None) -> Measure:
         return replace(measure, higher=stated.get(measure.name) if higher is None else higher)
     if runs and all(arm.spec.is_scraped for arm in arms):
         shared = [name for name in logged[0] if all(name in names for names in logged)]
-        if name := next((name for name in stated if name in shared), None) or main_score(shared):
+        ends = [{name: (each.get("min"), each.get("max")) for name, each in run["metrics"].items()} for run in runs]
+        real = [name for name in shared if not all(is_placeholder(name, *each[name]) for each in ends)]
+        if name := next((name for name in stated if name in shared), None) or main_score(real):
             return Measure(name, series=True, higher=stated.get(name))
     return _declared((arm.spec.quality for arm in arms), runs) or LAST_LOSS
 

@@ -3,49 +3,93 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from segtui.record.schema.documents import Comparison, ComparisonRow, Gain, Ratio, Speed
 from segtui.record.storage.output import clean
+from segtui.report.settings import cell_of, differing
 from segtui.report.tables import Table, table_text
-from segtui.units import MISSING, counted, format_number, format_value
+from segtui.units import MISSING, counted, format_number, format_value, some_names
 
-MOST_IMAGES = 5
+MOST_IMAGES, MOST_SETTINGS = 5, 6
+LONGEST_REPEATED = 14  # a longer name of a metric heads only its own column
+NOTABLE = 0.05  # a change of quality by this share is worth more room than the speed ratio
 TOO_FEW = "not enough runs"  # with one a side there is no interval. In JSON the verdict stays "no clear difference".
 
 
+class TableColumn(NamedTuple):
+    role: str  # by which a narrow screen chooses what to leave out
+    heading: str
+    cells: list[str]
+
+
+def quality_leads(comparison: Comparison) -> bool:
+    return comparison["quality"].get("leads", False)
+
+
+def quality_title(comparison: Comparison) -> str:
+    return "best " * comparison["quality"].get("best", False) + _title(comparison["quality"]["name"])
+
+
+def comparison_columns(comparison: Comparison) -> list[TableColumn]:
+    """Those with nothing to show are left out, but for the speed's."""
+    rows, base, quality = comparison["rows"], comparison["baseline"], comparison["quality"]["name"]
+    baseline, speed, title = (
+        None if base is None else rows[base],
+        comparison["speed"]["name"],
+        quality_title(comparison),
+    )
+
+    def column(role: str, heading: str, cell: Callable[[ComparisonRow], str]) -> list[TableColumn]:
+        cells = [_one_line(cell(row)) for row in rows]
+        wanted = role.startswith("speed") or set(cells) - {"", MISSING}
+        return [TableColumn(role, _one_line(heading), cells)] if wanted else []
+
+    def peak(memory: str, key: Literal["ram_bytes", "gpu_bytes"]) -> list[TableColumn]:
+        value = column("other", f"peak {memory}", lambda row: format_value(key, row[key]["value"]))
+        return value + column("ratio", f"{memory} ratio (95%)", lambda row: _ratio(row[key]))
+
+    def setting(name: str) -> list[TableColumn]:
+        return column("setting", name, lambda row: cell_of(row.get("settings", {}), name))
+
+    def figure(name: str) -> list[TableColumn]:
+        return column("other", _title(name), lambda row: format_value(name, row["figures"].get(name)))
+
+    other: Literal["last", "best"] = "last" if comparison["quality"].get("best") else "best"
+    change = f"{title} change (95%)" if len(title) <= LONGEST_REPEATED else "change (95%)"
+    of_quality = [
+        *column("quality", title, lambda row: format_value(quality, row["quality"]["value"])),
+        *column("other quality", other, lambda row: format_value(quality, row["quality"].get(other))),
+        *column("quality change", change, lambda row: _change(row["quality"])),
+        *column("quality verdict", "quality verdict", lambda row: _quality_verdict(row, baseline)),
+    ]
+    of_speed = [
+        *column("speed", comparison["speed"].get("unit") or _title(speed), lambda row: _speed(speed, row["speed"])),
+        *column("speed ratio", "speed ratio (95%)", lambda row: "1" if row is baseline else _ratio(row)),
+        *column("speed verdict", "speed verdict", lambda row: "baseline" if row is baseline else _verdict(row)),
+    ]
+    return [
+        TableColumn("variant", "variant", [_one_line(row["label"]) for row in rows]),
+        *column("runs", "runs", lambda row: f"{row['processes']}/{row['planned']}"),
+        *(each for name in _differing_settings(comparison)[:MOST_SETTINGS] for each in setting(name)),
+        *(of_quality + of_speed if quality_leads(comparison) else of_speed + of_quality),
+        *peak("RAM", "ram_bytes"),
+        *peak("GPU", "gpu_bytes"),
+        *(each for name in dict.fromkeys(name for row in rows for name in row["figures"]) for each in figure(name)),
+    ]
+
+
+def _differing_settings(comparison: Comparison) -> list[str]:
+    """But for those that a sweep sets, which name its variants."""
+    rows = comparison["rows"]
+    return [name for name in differing(row.get("settings", {}) for row in rows) if name not in rows[0]["options"]]
+
+
 def tabulate(comparison: Comparison) -> Table:
-    """A row for each variant. Columns with nothing to show are left out, but for those up to the speed's verdict."""
-    rows, base = comparison["rows"], comparison["baseline"]
-    baseline = None if base is None else rows[base]
-    speed = comparison["speed"]["name"]
-    columns = {
-        "variant": [row["label"] for row in rows],
-        "runs": [f"{row['processes']}/{row['planned']}" for row in rows],
-        comparison["speed"].get("unit") or _title(speed): [_speed(speed, row["speed"]) for row in rows],
-        "speed ratio (95%)": ["1" if row is baseline else _ratio(row) for row in rows],
-        "speed verdict": ["baseline" if row is baseline else _verdict(row) for row in rows],
-    }
-
-    def add(title: str, cell: Callable[[ComparisonRow], str]) -> None:
-        cells = [cell(row) for row in rows]
-        if set(cells) - {"", MISSING}:
-            columns[title + " " * (title in columns)] = cells
-
-    def add_peak(memory: str, key: Literal["ram_bytes", "gpu_bytes"]) -> None:
-        add(f"peak {memory}", lambda row: format_value(key, row[key]["value"]))
-        add(f"{memory} ratio (95%)", lambda row: _ratio(row[key]))
-
-    quality = comparison["quality"]["name"]
-    add(_title(quality), lambda row: format_value(quality, row["quality"]["value"]))
-    add(f"{_title(quality)} change (95%)", lambda row: _change(row["quality"]))
-    add("quality verdict", lambda row: _quality_verdict(row, baseline))
-    add_peak("RAM", "ram_bytes")
-    add_peak("GPU", "gpu_bytes")
-    for name in dict.fromkeys(name for row in rows for name in row["figures"]):
-        add(_title(name), lambda row: format_value(name, row["figures"].get(name)))  # noqa: B023 (called at once)
-    cells = [[_one_line(cell) for cell in row] for row in zip(*columns.values(), strict=True)]
-    return Table([_one_line(title) for title in columns], cells, [_one_line(note) for note in _notes(comparison)])
+    """A row for each variant."""
+    columns = comparison_columns(comparison)
+    rows = [list(row) for row in zip(*(each.cells for each in columns), strict=True)]
+    return Table([each.heading for each in columns], rows, [_one_line(note) for note in _notes(comparison)])
 
 
 def paired_scores(comparison: Comparison) -> Table | None:
@@ -138,11 +182,29 @@ def _repeats(comparison: Comparison) -> str:
     return ", ".join(parts)
 
 
+def _best_variant(comparison: Comparison) -> str:
+    """`lr=0.01 has the best val iou, 0.710 against 0.650 with lr=0.001`, and whether that is more than noise."""
+    name, sign = comparison["quality"]["name"], 1 if comparison["quality"].get("higher_is_better", True) else -1
+    scored = [row for row in comparison["rows"] if row["quality"]["value"] is not None]
+    top, second, *_ = sorted(scored, key=lambda row: -sign * (row["quality"]["value"] or 0))
+    baseline = comparison["rows"][comparison["baseline"] or 0]
+    other = second if top is baseline or baseline not in scored else baseline
+    judged = (other if top is baseline else top)["quality"].get("verdict") if baseline in (top, other) else None
+    if max(top["processes"], other["processes"]) < 2:
+        doubt = f", with {TOO_FEW} to tell"
+    else:
+        doubt = ", a clear difference" if judged in ("better", "worse") else ", which may be noise"
+    ours, theirs = (format_value(name, row["quality"]["value"]) for row in (top, other))
+    return f"{top['label']} leads: {quality_title(comparison)} {ours} against {theirs} for {other['label']}{doubt}."
+
+
 def sweep_verdict(comparison: Comparison) -> str:
     if comparison["recommendation"]:
         return comparison["recommendation"]
     if len(comparison["rows"]) == 1:
         return _repeats(comparison)
+    if quality_leads(comparison):
+        return _best_variant(comparison)
     judged = sorted((row for row in comparison["rows"] if row["verdict"]), key=lambda row: -(row["ratio"] or 0))
     said = (_judged(row, comparison) for row in judged[:3])
     return " ".join(said) or "No speed-up is stated."
@@ -208,6 +270,8 @@ def _notes(comparison: Comparison) -> list[str]:
             notes.append(f"{row['label']}: speed-up withheld. {row['withheld']}")
     notes += [f"Warning: {warning}" for warning in comparison["warnings"]]
     notes += comparison["notes"]
+    if more := _differing_settings(comparison)[MOST_SETTINGS:]:
+        notes.append(f"These settings differ too: {some_names(more)}.")
     if comparison["recommendation"]:
         notes.append(f"Recommendation: {comparison['recommendation']}")
     if gate := comparison["gate"]:

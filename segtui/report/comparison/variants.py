@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from segtui.config.resolve import combinations
+from segtui.errors import InputError, did_you_mean
 from segtui.record.schema.documents import Result, Status, kind_of
 from segtui.record.state.code import fingerprint
 from segtui.record.state.result import load_result
@@ -19,6 +20,7 @@ from segtui.record.state.run import LIVE
 from segtui.record.storage.files import read_json
 from segtui.record.storage.folder import RunFolder, runs_folder
 from segtui.record.storage.spec import Spec
+from segtui.report.settings import Condition, differing, searchable, settings_of, text_of
 
 LONGEST_VALUE = 32
 MOST_NAMED_OPTIONS = 3
@@ -47,11 +49,23 @@ class Arm:
         return [run for run in self.runs if run["status"] == "ok" or failed_a_check(run)]
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """Those of its script that its repeats share, and so not a seed."""
+        each = [own for run in self.runs if (own := _settings(run))]
+        return {
+            name: value for own in each[:1] for name, value in own.items() if all(o.get(name) == value for o in each)
+        }
+
+    @property
     def status(self) -> Status:
         statuses = [run["status"] for run in self.runs]
         if any(status in LIVE for status in statuses):
             return "running"
         return next((status for status in statuses if status != "ok"), "ok" if statuses else "queued")
+
+
+def _settings(run: Result) -> Mapping[str, Any]:
+    return settings_of(run.get("workload", ""), run.get("results", {}))
 
 
 def failed_a_check(run: Result) -> bool:
@@ -62,7 +76,7 @@ def setting_text(name: str, value: Any) -> str:
     """An option's value, unrounded and as it is typed after `--set`."""
     if name == "command" and isinstance(value, list):
         return shlex.join(map(str, value))
-    return value if isinstance(value, str) else "none" if value is None else json.dumps(value, ensure_ascii=False)
+    return text_of(value)
 
 
 def label_of(options: Mapping[str, Any]) -> str:
@@ -152,9 +166,21 @@ def arms_of(folders: Sequence[RunFolder], *, separate: bool = False) -> list[Arm
     return arms if len(folders) == 1 and specs[0].is_sweep else _labelled(arms, sources)
 
 
+def arms_where(arms: Sequence[Arm], conditions: Sequence[Condition]) -> list[Arm]:
+    """Those that meet every condition. One that names no setting or option of any of them is refused."""
+    facts = [{**arm.spec.options, **searchable(arm.runs[0] if arm.runs else {}), **arm.options} for arm in arms]
+    for condition in conditions:
+        if not any(map(condition.values_in, facts)):
+            known = dict.fromkeys(name for each in facts for name in each)
+            raise InputError(
+                f'None of these runs has a setting "{condition.name}".', did_you_mean(condition.name, known)
+            )
+    return [arm for arm, each in zip(arms, facts, strict=True) if all(one.holds(each) for one in conditions)]
+
+
 def _identity(run: Result) -> str:
     keys = ("name", "workload", "device", "options", "hardware", "versions", "ranks")
-    return json.dumps([*map(run.get, keys), fingerprint(run.get("code"))], sort_keys=True)
+    return json.dumps([*map(run.get, keys), fingerprint(run.get("code")), _settings(run)], sort_keys=True)
 
 
 def _labelled(arms: Sequence[Arm], sources: Sequence[str]) -> list[Arm]:
@@ -166,13 +192,21 @@ def _labelled(arms: Sequence[Arm], sources: Sequence[str]) -> list[Arm]:
         )
         settings.append({**arm.spec.options, **arm.options, "device": device})
     shared = [key for key in settings[0] if all(key in other for other in settings)]
-    differing = [key for key in shared if any(other[key] != settings[0][key] for other in settings)]
-    options = [{key: setting[key] for key in differing} for setting in settings]
+    changed = [key for key in shared if any(other[key] != settings[0][key] for other in settings)]
+    options = [{key: setting[key] for key in changed} for setting in settings]
+    named, own = options, [arm.settings for arm in arms]
+    if all(own) and 0 < len(keys := differing(own)) <= MOST_NAMED_OPTIONS:  # these say it better than a command line
+        named = [
+            {key: value for key, value in each.items() if key != "command"} | {key: its.get(key) for key in keys}
+            for each, its in zip(options, own, strict=True)
+        ]
     names = [arm.spec.name or arm.spec.workload for arm in arms]
     labels = [
-        label_of(own if len(own) <= MOST_NAMED_OPTIONS else arm.options) for own, arm in zip(options, arms, strict=True)
+        label_of(its if len(its) <= MOST_NAMED_OPTIONS else arm.options) for its, arm in zip(named, arms, strict=True)
     ]
-    if len(set(names)) > 1:
+    if len(set(names)) == len(arms) > 1 and all(own):  # the settings have columns of their own
+        labels = names
+    elif len(set(names)) > 1:
         labels = [f"{name} {label}".strip() for name, label in zip(names, labels, strict=True)]
     versions = [fingerprint(arm.finished[0].get("code")) if arm.finished else "" for arm in arms]
     if len(set(versions)) > 1:
@@ -187,7 +221,7 @@ def _labelled(arms: Sequence[Arm], sources: Sequence[str]) -> list[Arm]:
         for label, source in zip(labels, sources, strict=True)
     ]
     return [
-        replace(arm, label=label, options=own) for arm, label, own in zip(arms, _distinct(labels), options, strict=True)
+        replace(arm, label=label, options=its) for arm, label, its in zip(arms, _distinct(labels), options, strict=True)
     ]
 
 

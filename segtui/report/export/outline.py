@@ -17,9 +17,10 @@ from segtui.record.storage.spec import states_results
 from segtui.report.comparison.table import image_changes, paired_scores, tabulate
 from segtui.report.comparison.variants import setting_text
 from segtui.report.export.subject import Member, Subject
-from segtui.report.profile import profile_of, profile_rows
+from segtui.report.profile import profile_of, profile_rows, traced_tables
 from segtui.report.result_tables import leading_first, result_tables
-from segtui.report.summary import GPU_SCOPES, headline, status_word
+from segtui.report.settings import settings_of, text_of
+from segtui.report.summary import GPU_SCOPES, best_of, headline, status_word, trainings_rows
 from segtui.report.tables import Table
 from segtui.units import MISSING, counted, format_bytes, format_duration, format_number, format_value
 
@@ -81,6 +82,9 @@ def _setup(member: Member) -> dict[str, dict[str, str]]:
         "Options": {"workload": result["workload"]}
         | {key: setting_text(key, value) or '""' for key, value in result["options"].items()}
         | {f"limits.{key}": format_value(key, value) for key, value in limits.items()},
+        "Settings": {
+            key: text_of(value) or '""' for key, value in settings_of(result["workload"], result["results"]).items()
+        },
     }
 
 
@@ -89,7 +93,7 @@ def _add_setup(outline: Outline, subject: Subject) -> None:
     members = subject.members or ([subject.own] if subject.own else [])
     setups = [_setup(member) for member in members]
     differing = []
-    for title in ("Hardware", "Versions", "Options"):
+    for title in ("Hardware", "Versions", "Options", "Settings"):
         outline.setup[title] = []
         for key in dict.fromkeys(key for setup in setups for key in setup[title]):
             told = [
@@ -101,6 +105,8 @@ def _add_setup(outline: Outline, subject: Subject) -> None:
                 outline.setup[title].append((key, str(told[0])))
             else:
                 differing.append((title, key))
+    if not outline.setup["Settings"]:
+        del outline.setup["Settings"]
     if differing:
         rows = [
             (member.label, *(setup[title].get(key, MISSING) for title, key in differing))
@@ -111,6 +117,8 @@ def _add_setup(outline: Outline, subject: Subject) -> None:
 
 def _figures(result: Result) -> Iterator[Figure]:
     stated = result["headline"] if states_results(result["workload"]) else {}
+    if (score := result.get("score")) and not stated:
+        yield Figure(score["name"], format_value(score["name"], score["last"]), best_of(score))
     for key, value in stated.items():
         random = "random weights" if result["options"].get("weights") == "random" else ""
         yield Figure(key.removesuffix(".median"), format_value(key, value), random)
@@ -189,7 +197,8 @@ def _add_run(outline: Outline, result: Result, state: RunState) -> None:
     results = _relative(result["results"], result["dir"])
     if profile := profile_of(result["workload"], result["results"]):
         del results["profile"]
-        rows = profile_rows(profile, stalled=bool(result.get("stall")))
+        rows = trainings_rows(result) + profile_rows(profile, stalled=bool(result.get("stall")))
+        outline.tables |= traced_tables(profile)
         outline.results += [(name, line.strip()) for name, text in rows for line in text.splitlines()]
     if states_results(result["workload"]):
         _add_results(outline, leading_first(results))

@@ -14,6 +14,7 @@ from segtui.record.events.tail import EventTail
 from segtui.record.state.attempt import AttemptState
 from segtui.record.state.run import RunState
 from segtui.record.state.training_axes import WorkClock
+from segtui.record.state.training_history import TrainingHistory
 from segtui.record.storage.output import spreadsheet_text
 from segtui.report.export.subject import Member, Subject
 
@@ -21,6 +22,7 @@ HEADER = (
     *("run", "variant", "rank", "attempt", "time", "elapsed_s", "phase", "step"),
     *("metric", "value", "min", "max", "last", "count", "nonfinite"),
 )
+LATEST_S = 30
 
 
 @dataclass
@@ -31,6 +33,9 @@ class _Replay(AttemptState):
 
     def _add(self, name: str, t: float, part: Aggregate) -> None:
         self.taken.append((name, part))
+
+    def _on_training(self, writer: str, t: float, body: Event) -> None:
+        """It knows them all from the start."""
 
 
 def _number(value: float | None) -> object:
@@ -45,17 +50,33 @@ def _events(path: Path) -> Iterator[tuple[str, Event]]:
         yield from ((path.stem, event) for event in tail.events())
 
 
+def _in_order(events: Iterator[tuple[str, Event]]) -> Iterator[tuple[str, Event]]:
+    """The hooks' events are dated by their steps, and written a moment later."""
+    waiting: list[tuple[float, int, tuple[str, Event]]] = []
+    for number, item in enumerate(events):
+        heapq.heappush(waiting, (item[1]["t"], number, item))
+        while waiting[0][0] < item[1]["t"] - LATEST_S:
+            yield heapq.heappop(waiting)[2]
+    yield from (item for *_, item in sorted(waiting))
+
+
 def _rows(member: Member, state: RunState) -> Iterator[tuple[object, ...]]:
     clock = WorkClock(state)
     for attempt in state.attempts:
         run = (spreadsheet_text(state.id), spreadsheet_text(member.label), attempt.rank, attempt.number)
         # Starting from the final trust leaves out the printed values that logged ones went on to replace.
-        replay = _Replay(trust=dict(attempt.trust))
+        history = TrainingHistory(trust=dict(attempt.training.trust), starts=attempt.training.starts)
+        replay = _Replay(trust=dict(attempt.trust), training=history)
         streams = map(_events, sorted(state.folder.attempt(attempt.rank, attempt.number).path.glob("*.jsonl")))
-        for writer, event in heapq.merge(*streams, key=lambda item: item[1]["t"]):
+        for writer, event in _in_order(heapq.merge(*streams, key=lambda item: item[1]["t"])):
             replay.apply(writer, event)
             phase = spreadsheet_text(replay.phases[-1][1]) if replay.phases else ""
-            when = (event["t"], round(clock(event["t"]), 3), phase, _number(replay.done))
+            when = (
+                event["t"],
+                round(clock(event["t"]), 3),
+                phase,
+                history.step if history.is_counted else _number(replay.done),
+            )
             for name, part in replay.taken:
                 values = (part.mean, part.min, part.max) if part.finite else (part.last, None, None)
                 numbers = map(_number, (*values, part.last))

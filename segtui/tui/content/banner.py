@@ -81,7 +81,7 @@ def progress_line(run: RunSnapshot, width: int) -> Line:
     rate = f"{format_number(working)}/s" if len(run.ranks) > 1 and working else ""
     left = f"{format_duration(round(progress.eta_s) or 1)} {progress.left}" if progress.eta_s else ""
     score = f"{run.score['name'][:20]} {format_value(run.score['name'], run.score['last'])}" if run.score else ""
-    parts = ((count_of(progress), MUTED), (rate, MUTED), (left, PLAIN), (score, BOLD))
+    parts = (*((count, MUTED) for count in progress.counts), (rate, MUTED), (left, PLAIN), (score, BOLD))
     figures = joined([ink(text, style)] for text, style in parts if text)
     if progress.fraction is None:
         return cut([*phase, gap(1), *figures], width)
@@ -124,7 +124,7 @@ def headline(run: RunSnapshot) -> list[tuple[str, object]]:
     return [*found, ("weights", "random")] if found and run.spec.options.get("weights") == "random" else found
 
 
-def _last_seen(last: Mapping[str, Any], own_limit: float | None, width: int) -> list[Line]:
+def _last_seen(last: Mapping[str, Any], own_limit: float | None, counted: bool, width: int) -> list[Line]:
     names = [name for name in dict.fromkeys(("phase", "done", *last)) if name in last and name != "ram_limit_bytes"]
     shown = {
         LAST_NAMES.get(name, name): format_value(name, last[name])
@@ -136,6 +136,8 @@ def _last_seen(last: Mapping[str, Any], own_limit: float | None, width: int) -> 
     if "done" in shown and "total" in shown:
         shown["done"] += f"/{shown.pop('total')}"
     labels = {"done": shown.pop("phase")} if "done" in shown and "phase" in shown else {}
+    if counted:
+        labels["done"] = ", ".join([*labels.values(), "step"])
     parts = ([ink(f"{labels.get(name, name)} ", MUTED), ink(text)] for name, text in shown.items())
     return flowed([[ink("Last seen:", MUTED)], *parts], width)
 
@@ -150,7 +152,7 @@ def outcome(run: RunSnapshot, width: int, most: int = 1_000_000) -> list[Line]:
     advice = hanging([ink("→ ", ACCENT)], cause.advice, width) if cause.advice else []
     lines = shortened(wrap(cause.message, width, BOLD), max(most - len(advice), 2), width) + advice
     if cause.last and cause.kind not in ("bad-input", "unavailable", "check"):
-        lines += _last_seen(cause.last, run.spec.limits.get("ram_bytes"), width)
+        lines += _last_seen(cause.last, run.spec.limits.get("ram_bytes"), run.progress.step is not None, width)
     return lines
 
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
-from segtui.record.events.names import class_scores, held_out_twin, main_score, names_a_split, score_rank, words
+from segtui.record.events.names import (
+    class_scores,
+    held_out_twin,
+    is_earlier,
+    main_score,
+    names_a_split,
+    score_rank,
+    words,
+)
 from segtui.record.state.training_axes import follows_training
 from segtui.report.charts.metrics import TITLES
 
@@ -17,6 +25,8 @@ MOST_CLASSES_IN_QUALITY = 6  # more would push the losses off the screen
 def _heading(name: str) -> str:
     if not follows_training(name):
         return MACHINE
+    if is_earlier(name):
+        return name.partition("/")[0].capitalize()
     if "loss" in words(name):
         return LOSSES
     if score_rank(name) or score_rank("_".join(word for word in words(name) if not names_a_split(word))):

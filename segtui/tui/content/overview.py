@@ -54,4 +54,5 @@ def run_details(entry: ListedRun, width: int) -> list[Line]:
         ("", figures(list(result["headline"].items()), width) + best),
         ("", check_lines([Check(**check) for check in result["checks"]], width)),
         ("", pairs(options.items(), width)),
+        ("Settings", pairs(((name, setting(value)) for name, value in entry.settings.items()), width)),
     )

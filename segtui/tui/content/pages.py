@@ -10,6 +10,7 @@ from segtui.record.state.attempt import SAMPLED
 from segtui.record.state.code import code_facts
 from segtui.report.profile import profile_of
 from segtui.report.result_tables import leading_first, result_tables
+from segtui.report.settings import settings_of
 from segtui.report.tables import Table
 from segtui.tui.content.banner import check_lines, outcome, warning_lines
 from segtui.tui.state.snapshot import RunSnapshot
@@ -41,6 +42,7 @@ def options_page(run: RunSnapshot, width: int) -> list[Line]:
     return sections(
         ("", wrap(spec.description, width) if spec.description else []),
         (f"Options of {spec.workload}", table(fixed)),
+        ("Settings of the script", table(settings_of(spec.workload, run.results))),
         ("Sweep", table(spec.sweep)),
         ("Limits", table(spec.limits, exact=False)),
         ("Slurm", table({name: value for name, value in (spec.slurm or {}).items() if value})),
@@ -86,9 +88,10 @@ def _inside(run: RunSnapshot, path: Path) -> str:
 
 
 def plain_results(run: RunSnapshot) -> Mapping[str, Any]:
-    """Without a script's profile, which has a page of its own."""
-    profiled = profile_of(run.spec.workload, run.results) is not None
-    return {name: value for name, value in leading_first(run.results).items() if not (profiled and name == "profile")}
+    """Without a script's profile and settings, which are on other pages."""
+    workload, results = run.spec.workload, run.results
+    elsewhere = {"profile": profile_of(workload, results) is not None, "settings": run.spec.runs_user_command}
+    return {name: value for name, value in leading_first(results).items() if not elsewhere.get(name)}
 
 
 def results_page(run: RunSnapshot, width: int) -> list[Line]:

@@ -15,6 +15,7 @@ from segtui.report.profile import (
     stack_lines,
     step_line,
     step_parts,
+    traced_tables,
 )
 from segtui.tui.content.banner import warning_lines
 from segtui.tui.state.snapshot import RunSnapshot
@@ -98,6 +99,24 @@ def _ranks(profile: Profile, width: int) -> list[Line]:
     return lay_out(RANK_COLUMNS, rows, width) if rows else []
 
 
+def _traced(run: RunSnapshot, profile: Profile, width: int) -> list[Line]:
+    two = len(tables := traced_tables(profile)) == 2 and width >= TWO_COLUMNS
+    if not tables:
+        offer = run.live and run.spec.is_hooked and profile["verdict"] == "compute-bound"
+        return wrap("Press O to list the costliest layers and operators.", width, MUTED) if offer else []
+    room, blocks = (width - BETWEEN) // 2 if two else width, []
+    for title, table in tables.items():
+        columns = [Column(table.header[0], least=16), *(Column(name, right=True) for name in table.header[1:])]
+        rows = [
+            [[ink(name)], [ink(share, BOLD)], *([ink(cell, MUTED)] for cell in rest)]
+            for name, share, *rest in table.rows
+        ]
+        blocks.append((title, lay_out(columns, rows, room)))
+    lines = beside(sections(blocks[0]), sections(blocks[1]), room + BETWEEN) if two else sections(*blocks)
+    said = f"From {profile.get('traced_steps')} steps under torch.profiler."
+    return [*lines, *wrap(said + f" The trace is {profile.get('trace')}" * bool(profile.get("trace")), width, MUTED)]
+
+
 def _why_empty(run: RunSnapshot) -> str:
     if run.live:
         return "Waiting for the script's first steps. Press S to see where it is now."
@@ -112,14 +131,15 @@ def profile_page(run: RunSnapshot, width: int) -> list[Line]:
     top = [*_verdict(profile, width), *wrap(said, width, MUTED)]
     advice = [line for text in profile["advice"] for line in hanging([ink("→ ", ACCENT)], text, width)]
     found = (("Where the time goes", _hot_lines(profile, width)), ("What to try", advice))
+    traced = ("", _traced(run, profile, width))
     ranks, half = ("Ranks", _ranks(profile, width)), (width - BETWEEN) // 2
     warnings = ("Warnings", warning_lines(run.warnings, width))
     if width < TWO_COLUMNS:
         details = (("A step", _parts(profile, width)), ("The loop", pairs(loop_facts(profile), width)))
-        return sections(("", top + _whole_step(profile, width)), *found, ranks, *details, warnings)
+        return sections(("", top + _whole_step(profile, width)), traced, *found, ranks, *details, warnings)
     left, right = sections(("A step", _parts(profile, half))), sections(("The loop", pairs(loop_facts(profile), half)))
     both = beside(left, right, half + BETWEEN)
-    return sections(("", top), ("", _whole_step(profile, width)[:1]), ("", both), *found, ranks, warnings)
+    return sections(("", top), ("", _whole_step(profile, width)[:1]), ("", both), *found, traced, ranks, warnings)
 
 
 def stacks_page(stacks: Mapping[str, Any], everything: bool, width: int) -> list[Line]:

@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
+from typing import ClassVar
 
+from textual import work
+from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 
 from segtui.record.schema.documents import Comparison
 from segtui.record.state.code import code_facts
 from segtui.record.storage.folder import RunFolder
+from segtui.report.charts.curves import GPU
 from segtui.report.charts.metrics import letter
-from segtui.report.comparison.table import image_changes, paired_scores, tabulate
+from segtui.report.comparison.table import (
+    NOTABLE,
+    comparison_columns,
+    image_changes,
+    paired_scores,
+    quality_leads,
+    tabulate,
+)
+from segtui.report.settings import Condition, settings_of
 from segtui.report.summary import headline
 from segtui.tui.content.banner import check_lines, checks_tally, heading, outcome
 from segtui.tui.content.charts import comparison_plot
@@ -30,9 +43,7 @@ from segtui.units import MISSING, format_duration, format_value
 
 Member = tuple[int, ListedRun]
 
-SPEED_COLUMNS = 5  # up to the speed's verdict
-NOTABLE = 0.05  # a change of quality by this share is worth more room than the speed ratio
-LONGEST_SHARED = 18
+LONGEST_SHARED, LONGEST_TITLE = 18, 24
 MEMBER_COLUMNS = (
     Column("variant", least=16),
     Column("run"),
@@ -79,27 +90,31 @@ def _paired(comparison: Comparison, width: int) -> list[Line]:
     return lay_out(columns, rows, width) + _notes(scores.notes, width)
 
 
-def _brief_columns(header: Sequence[str], comparison: Comparison, width: int) -> list[Column]:
-    """Where not all fit, ratios go first and then the columns on the right. A change in quality always stays."""
-    spare = [0 if index < SPEED_COLUMNS else index + 100 * ("(95%)" in name) for index, name in enumerate(header)]
+def _brief_columns(comparison: Comparison, width: int) -> list[Column]:
+    """Where not all fit, ratios go first and then the columns on the right. What leads, or has changed, stays."""
     figures = [row["quality"] for row in comparison["rows"]]
-    changed = any(
-        one.get("verdict") in ("better", "worse") or abs((one["ratio"] or 1) - 1) > NOTABLE for one in figures
-    )
-    if changed and "quality verdict" in header:
-        spare[SPEED_COLUMNS] = spare[header.index("quality verdict")] = 0
-        spare[1:4] = 2, 1, 3  # the runs, the speed and its ratio
-    label = max((width - 50) * 2 // 5, 14)
-    return [Column(name, least=None if index else label, spare=spare[index]) for index, name in enumerate(header)]
+    kept = {"variant": 0, "runs": 0, "speed": 0, "speed ratio": 0, "speed verdict": 0}
+    if quality_leads(comparison):
+        kept = {"variant": 0, "quality": 0, "quality verdict": 0, "quality change": 1, "other quality": 4}
+        kept |= {"speed": 2, "runs": 5, "speed verdict": 6}
+    elif any(one.get("verdict") in ("better", "worse") or abs((one["ratio"] or 1) - 1) > NOTABLE for one in figures):
+        kept |= {"quality": 0, "quality verdict": 0, "speed": 1, "runs": 2, "speed ratio": 3}
+    columns, label = [], max((width - 50) * 2 // 5, 14)
+    for index, (role, title, _) in enumerate(comparison_columns(comparison)):
+        spare = kept.get(role, 10 + index + 100 * ("(95%)" in title))
+        if role == "setting" and f"{title}=" not in comparison["rows"][0]["label"]:
+            spare = index + 1
+        columns.append(Column(title, least=LONGEST_TITLE if index else label, spare=spare))
+    return columns
 
 
 def brief_table(comparison: Comparison | None, width: int) -> list[Line]:
     if comparison is None:
         return [[ink("No variant has started yet.", MUTED)]]
-    header, rows, notes = _cells(comparison, brief=True)
+    _, rows, notes = _cells(comparison, brief=True)
     if paired := _paired(comparison, width):  # their speeds are on the Results page
         return paired + _notes([note for note in notes if note.startswith("Warning")], width)
-    return lay_out(_brief_columns(header, comparison, width), rows, width) + _notes(notes, width)
+    return lay_out(_brief_columns(comparison, width), rows, width) + _notes(notes, width)
 
 
 def results_page(snapshot: ComparisonSnapshot, width: int) -> list[Line]:
@@ -119,6 +134,7 @@ def _settings(run: RunSnapshot) -> dict[str, object]:
     amounts = run.spec.limits | run.info.get("hardware", {})
     facts = {"workload": run.spec.workload, "device": run.device, **run.spec.options}
     facts |= {name: format_value(name, value) for name, value in amounts.items()}
+    facts |= {f"setting {name}": value for name, value in settings_of(run.spec.workload, run.results).items()}
     return facts | run.info.get("versions", {}) | code_facts(run.info.get("code"))
 
 
@@ -138,6 +154,12 @@ def differences_page(snapshot: ComparisonSnapshot, width: int) -> list[Line]:
 
 
 class CompareScreen(TabbedScreen[ComparisonSnapshot]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("b", "best", "best/last", tooltip="Compare the best value of each run's score, or the last"),
+        Binding("f", "filter", "filter", tooltip="Compare only the runs that have certain settings"),
+    ]
+    source: ComparisonSource
+
     def __init__(self, folders: Sequence[RunFolder]) -> None:
         super().__init__(ComparisonSource(folders), folders)
         self.table = Document("Comparison", id="comparison")
@@ -152,6 +174,7 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
             "metrics": self.grid,
         }
         self._labels: list[str] = []
+        self._filter = ""
 
     def target(self) -> tuple[RunFolder, str] | None:
         sweep = self.feed.latest and self.feed.latest.sweep
@@ -178,12 +201,16 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
             gone = sum(run.status == "deleted" for run in runs)
             right = [ink(f"✗ {gone} deleted, shown as last read", WARN)] if gone else []
             self.heading.show(lambda width: [heading("comparison", [f"{len(snapshot.members)} runs"], right, width)])
-        self.tabs.show(partial(self.tab_line, checks_tally(sweep.checks if sweep else [])))
+        corner = [ink(f"filter: {self._filter}", WARN)] if self._filter else checks_tally(sweep.checks if sweep else [])
+        self.tabs.show(partial(self.tab_line, corner))
         match self.page:
             case "charts":
                 self.table.show(partial(brief_table, snapshot.comparison))
                 longest = max((run.duration_s or 0 for run in runs), default=0)
-                self.charts.offer_score(next((run.score["name"] for run in runs if run.score), ""))
+                self.charts.offer_score(
+                    next((run.score["name"] for run in runs if run.score), ""),
+                    on_gpu=any(GPU in run.charts.curves for run in runs),
+                )
                 self.charts.show(partial(comparison_plot, snapshot.groups), longest, any(run.live for run in runs))
             case "metrics":
                 names = list(dict.fromkeys(name for run in runs for name in run.charts.metrics))
@@ -199,6 +226,23 @@ class CompareScreen(TabbedScreen[ComparisonSnapshot]):
                 self.options.show(partial(options_page, sweep) if sweep else partial(differences_page, snapshot))
             case "results":
                 self.results.show(partial(results_page, snapshot))
+
+    def action_best(self) -> None:
+        self.source.best = not self.source.best
+        self.feed.wake()
+
+    @work
+    async def action_filter(self) -> None:
+        from segtui.report.comparison.build import compare_runs
+        from segtui.tui.screens.dialogs import TextDialog
+
+        dialog = TextDialog("Filter the runs", "Settings, such as: model=unet lr<0.01. Leave it empty for all.")
+        if (text := await dialog.ask()) is not None:
+            with self.app.reporting_errors():
+                where = [Condition.parse(word) for word in text.split()]
+                await asyncio.to_thread(compare_runs, self.folders, where)  # which says why, if it leaves nothing
+                self.source.where, self._filter = where, " ".join(text.split())
+                self.feed.wake()
 
     def on_table_chosen(self) -> None:
         if member := self.members.current:

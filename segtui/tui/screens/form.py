@@ -56,8 +56,9 @@ class FormScreen(Screen[RunFolder | None]):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,ctrl+r", "run", "run", key_display="enter", priority=True, tooltip="Start this run"),
-        Binding("down", "app.focus_next", "field", key_display="↑ ↓"),
-        Binding("up", "app.focus_previous", show=False),
+        # With priority, these are carried out before the next key is sent to the field that has the focus.
+        Binding("down", "app.focus_next", "field", key_display="↑ ↓", priority=True),
+        Binding("up", "app.focus_previous", show=False, priority=True),
         Binding("ctrl+s", "save", "save preset", tooltip="Keep these options under a name"),
         Binding("ctrl+y", "copy", "copy command", tooltip="Copy the command line that does the same"),
         Binding("escape", "dismiss(None)", "back", tooltip="Leave without starting anything"),

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import ClassVar
@@ -17,6 +19,8 @@ from textual.worker import get_current_worker
 from segtui.record.state.run import LIVE, Progress
 from segtui.record.storage.folder import RunFolder
 from segtui.report import summary
+from segtui.report.settings import cell_of, differing
+from segtui.report.tables import told_apart
 from segtui.tui.content.overview import home_heading, offer_details, run_details
 from segtui.tui.screens.base import FedScreen
 from segtui.tui.screens.dialogs import KeyDialog
@@ -39,11 +43,19 @@ RUN_COLUMNS = (
     Column("run", least=17),
     Column("status"),
     Column("device", least=6),
-    Column("started", spare=1),
+    Column("started", spare=4),
     Column("took", right=True),
-    Column("peak RAM", right=True, spare=2),
+    Column("peak RAM", right=True, spare=5),
     Column("result", least=24),
 )
+MOST_COMPARED = 200  # of the newest runs, for the settings that differ
+
+
+def run_columns(settings: Sequence[str]) -> list[Column]:
+    """Where room is short, the first two settings outlast the time of the start, and the first the device."""
+    own = [Column(cell_of({"": name}, ""), spare=(1, 3, 6, 7)[place]) for place, name in enumerate(settings)]
+    fixed = [replace(each, spare=2) if own and each.heading == "device" else each for each in RUN_COLUMNS]
+    return [*fixed[:-1], *own, fixed[-1]]
 
 
 def offer_cells(offer: ListedPreset) -> list[Line]:
@@ -99,10 +111,13 @@ class HomeScreen(FedScreen[list[ListedRun]]):
         self.presets = Table[ListedPreset]("Launch", OFFER_COLUMNS, offer_cells, attrgetter("name"), id="presets")
         self.runs = RunTable("Runs", RUN_COLUMNS, self._run_cells, attrgetter("id"), id="runs")
         self.details = Document("", id="details")
-        self.query_input = Input(placeholder="Filter by name, status, device or option=value", compact=True)
+        self.query_input = Input(
+            placeholder="Filter by name, status, device, or a setting such as lr<0.01", compact=True
+        )
         self.query_input.display = self.query_input.cursor_blink = self.details.can_focus = False
         self.picked: list[RunFolder] = []
         self._placed = False
+        self._settings: list[str] = []  # those that have a column
 
     def compose(self) -> ComposeResult:
         yield self.heading
@@ -135,7 +150,13 @@ class HomeScreen(FedScreen[list[ListedRun]]):
     def _run_cells(self, entry: ListedRun) -> list[Line]:
         mark = [ink("■", ACCENT)] if entry.folder in self.picked else []
         if (result := entry.result) is None:
-            return [mark, [ink(entry.folder.id)], [status_word("damaged")], [], [], [], [], [ink(entry.problem, MUTED)]]
+            return [
+                mark,
+                [ink(entry.folder.id)],
+                [status_word("damaged")],
+                *[[]] * (4 + len(self._settings)),
+                [ink(entry.problem, MUTED)],
+            ]
         outcome = [ink(summary.headline(result))]
         moving = entry.status in LIVE and not result.get("stall")
         progress = Progress(**result["progress"]) if moving else Progress()
@@ -150,12 +171,13 @@ class HomeScreen(FedScreen[list[ListedRun]]):
         code, _, name = entry.folder.id.partition("-")
         return [
             mark,
-            [ink(code, MUTED), ink(f" {result['name'][:32] or name}")],
+            [ink(code, MUTED), ink(f" {told_apart([result['name'] or name], 32)[0]}")],
             [status_word(summary.status_word(result))],
             [ink(result["device"][:12])],
             [ink(started(result["created"]), MUTED)],
             [ink("" if result["duration_s"] is None else format_duration(result["duration_s"]))],
             [ink("" if result["peak"]["ram_bytes"] is None else format_bytes(result["peak"]["ram_bytes"]))],
+            *([ink(cell_of(entry.settings, name))] for name in self._settings),
             outcome,
         ]
 
@@ -167,6 +189,8 @@ class HomeScreen(FedScreen[list[ListedRun]]):
         counts = {"picked": len(self.picked), "live": live, "found" if query else "in all": len(rows)}
         self.runs.corner = joined([ink(f"{count:,} {name}", MUTED)] for name, count in counts.items() if count)
         self.runs.empty = "No run has those words." if query else "No runs yet. Choose a preset above and press enter."
+        self._settings = differing(entry.settings for entry in rows[:MOST_COMPARED])[: summary.MOST_SETTINGS]
+        self.runs.columns = run_columns(self._settings)
         self.runs.show(rows)
         if not self._placed:
             self._placed = True

@@ -12,6 +12,7 @@ from textual.containers import Horizontal, Vertical
 
 from segtui.record.storage.folder import RunFolder
 from segtui.record.storage.spec import PROBE
+from segtui.report.charts.curves import GPU
 from segtui.tui.content.banner import checks_tally
 from segtui.tui.content.charts import run_plot
 from segtui.tui.content.dataset import dataset_page
@@ -42,6 +43,7 @@ class RunScreen(TabbedScreen[RunSnapshot]):
         Binding("left_square_bracket", "step_preview(-1)", "masks", key_display="[ ]", tooltip="The previous overlay"),
         Binding("right_square_bracket", "step_preview(1)", show=False),
         Binding("S", "stacks", "stacks", tooltip="Show where each process of the run is now"),
+        Binding("O", "trace", "operators", tooltip="List the costliest layers and operators, from the next few steps"),
     ]
     AUTO_FOCUS = "#dataset, .chosen"
     WHOLE_PAGES = ("metrics", "results")
@@ -56,11 +58,12 @@ class RunScreen(TabbedScreen[RunSnapshot]):
         profiled = spec.workload == PROBE or (spec.runs_user_command and spec.options.get("hooks"))
         self.ranks = Table[RankRow]("Ranks", RANK_COLUMNS, rank_cells, attrgetter("rank"))
         self.preview_index: int | None = None
+        self._traceable = False
         self.thumbnail.can_focus = self.thumbnail.display = False
         main, side = Vertical(self.charts, self.tail), Vertical(self.thumbnail, self.summary, id="side")
         self.pages = {
             "charts": Horizontal(main, side),
-            **({"profile": self.profile} if profiled else {"masks": self.masks}),  # a script draws no overlays
+            **({"profile": self.profile} if profiled else {"masks": self.masks}),
             "processes": self.processes,
             "log": self.output,
             "options": self.options,
@@ -83,7 +86,14 @@ class RunScreen(TabbedScreen[RunSnapshot]):
     def show(self, run: RunSnapshot) -> None:
         if run.has_review and "review" not in self.pages:
             self._add_review(run)
+        if run.previews and self.masks.parent is None:  # a script's come last, so that the tabs keep their numbers
+            self.masks.display = False
+            self.pages["masks"] = self.masks.add_class("page")
+            self.mount(self.masks)
         self.show_heading(run)
+        if (traceable := self.check_action("trace", ())) != self._traceable:
+            self._traceable = traceable
+            self.refresh_bindings()
         self.tabs.show(partial(self.tab_line, rank_trouble(run) or checks_tally(run.checks)))
         if self.thumbnail.display != bool(run.previews):
             self.thumbnail.display = bool(run.previews)
@@ -91,7 +101,7 @@ class RunScreen(TabbedScreen[RunSnapshot]):
         of_rank = f" of rank {run.rank}" * (len(run.ranks) > 1)
         match self.page:
             case "charts":
-                self.charts.offer_score(run.score["name"] if run.score else "")
+                self.charts.offer_score(run.score["name"] if run.score else "", on_gpu=GPU in run.charts.curves)
                 self.charts.show(partial(run_plot, run), run.duration_s or 0, run.live)
                 self.tail.show(run.log, f"Log{of_rank}")
                 self.thumbnail.show(run.previews, self.preview_index)
@@ -150,6 +160,9 @@ class RunScreen(TabbedScreen[RunSnapshot]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "step_preview":
             return bool(self.feed.latest and self.feed.latest.previews)
+        if action == "trace":
+            run = self.feed.latest
+            return bool(run and run.status == "running" and run.spec.is_hooked and run.results.get("profile"))
         if action == "stacks":  # a script that has ended may have left those of a stall
             run = self.feed.latest
             return bool(run and (run.status == "running" or "stalled_at" in run.info))
@@ -159,6 +172,13 @@ class RunScreen(TabbedScreen[RunSnapshot]):
         from segtui.tui.screens.stacks import Stacks
 
         self.app.push_screen(Stacks(self.source.folder))
+
+    async def action_trace(self) -> None:
+        from segtui.launch.control import request_trace
+
+        await self.attempt(request_trace, self.source.folder)
+        self.action_page("profile")
+        self.app.tell("The next few steps run under torch.profiler. Their operators will be listed here.")
 
     def action_step_preview(self, step: int) -> None:
         last = len(self.feed.latest.previews) - 1 if self.feed.latest else 0

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from segtui.config.presets import Preset, built_in_folder, list_presets, load_preset
+from segtui.config.registry import lacks_libraries
 from segtui.errors import SegtuiError
 
-START, YOURS, MEASURE, OTHER = "Start", "Yours", "Measure", "Other"
+START, YOURS, MEASURE, OTHER, ABSENT = "Start", "Yours", "Measure", "Other", "Not here"
 # What the user wants to do, and the workloads that do it. Within each, the common ones come first.
 GROUPS = {
     "Train": ("check-data", "train", "finetune"),
@@ -33,9 +34,11 @@ class ListedPreset:
 def _place(entry: ListedPreset) -> tuple[str, int]:
     """Its group, and its rank there. A user's presets come first in their workload's group, or go in `YOURS`."""
     preset = entry.preset
+    workload = preset.workload if preset else ""
+    if lacks_libraries(workload):
+        return ABSENT, 0
     if entry.name == FIRST or preset is OWN_COMMAND:
         return START, entry.name != FIRST
-    workload = preset.workload if preset else ""
     group = next((group for group, workloads in GROUPS.items() if workload in workloads), None)
     if preset is None or not (preset.path and preset.path.is_relative_to(built_in_folder())):
         return group or YOURS, -1
@@ -54,10 +57,11 @@ def offers() -> list[ListedPreset]:
             found.append(ListedPreset(name, None, str(error), checked=True))
     # A preset that is named after its workload is the plain one.
     found.sort(key=lambda entry: (_place(entry)[1], not entry.preset or entry.name != entry.preset.workload))
+    groups = [(_place(entry)[0], entry) for entry in found]
     return [
         replace(entry, heading=group * (index == 0))
-        for group in (START, YOURS, *GROUPS, OTHER)
-        for index, entry in enumerate(entry for entry in found if _place(entry)[0] == group)
+        for group in (START, YOURS, *GROUPS, OTHER, ABSENT)
+        for index, entry in enumerate(entry for its, entry in groups if its == group)
     ]
 
 

@@ -10,6 +10,7 @@ from segtui.record.state.training_axes import Axis
 from segtui.record.storage.folder import RunFolder
 from segtui.report.charts.curves import MAIN_CHARTS, overlay_axis
 from segtui.report.comparison.variants import variant_folder
+from segtui.report.settings import Condition
 from segtui.tui.state.history import HistorySource, ListedRun
 from segtui.tui.state.snapshot import RunSnapshot, RunSource
 
@@ -33,11 +34,14 @@ class ComparisonSource:
     def __init__(self, folders: Sequence[RunFolder]) -> None:
         self.wanted: Collection[str] | None = MAIN_CHARTS  # None is every metric
         self.axis: Axis = "step"
+        self.best = False
+        self.where: Sequence[Condition] = ()
         self._shared_axis: Axis = self.axis
         self._folders = folders
         self._sources = {folder: RunSource(folder, logs=len(folders) == 1) for folder in folders}
         self._latest: dict[RunFolder, RunSnapshot] = {}
         self._compared: tuple[object, Comparison | None] = (None, None)
+        self._shown: Comparison | None = None
         self._changed = False
         self._rows: dict[RunFolder, int] = {}
         self._history, self._members = HistorySource(lambda: self._rows), list[tuple[int, ListedRun]]()
@@ -53,7 +57,9 @@ class ComparisonSource:
         self._changed = False
         given = [self._follow(folder) for folder in self._folders]
         sweep = given[0] if len(given) == 1 else None
-        comparison = sweep.info.get("comparison") if sweep else self._compare(given)
+        comparison = sweep.info.get("comparison") if sweep and not (self.best or self.where) else self._compare(given)
+        self._changed |= comparison is not self._shown and comparison != self._shown
+        self._shown = comparison
         found = [list(filter(None, map(self._find, row["runs"]))) for row in (comparison["rows"] if comparison else [])]
         drawn = found if sum(map(len, found)) <= MOST_CURVES else [folders[-1:] for folders in found[:MOST_VARIANTS]]
         groups = [[self._follow(folder) for folder in folders] for folders in drawn]
@@ -69,9 +75,9 @@ class ComparisonSource:
     def _compare(self, given: Sequence[RunSnapshot]) -> Comparison | None:
         from segtui.report.comparison.build import compare_runs  # a sweep brings its own, and is spared this import
 
-        stage = [(run.status, run.spec.is_sweep and run.progress.phase) for run in given]
+        stage = [(run.status, run.spec.is_sweep and run.progress.phase) for run in given], self.best, self.where
         if stage != self._compared[0] and all(run.status != "deleted" for run in given):
-            self._compared = stage, compare_runs(self._folders)
+            self._compared = stage, compare_runs(self._folders, self.where, self.best)
         return self._compared[1]
 
     def _find(self, run_id: str) -> RunFolder | None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from segtui.errors import InputError
 from segtui.record.schema.documents import Result
@@ -13,6 +14,7 @@ from segtui.record.state.reader import RunReader
 from segtui.record.state.result import build_result, load_result
 from segtui.record.state.run import LIVE
 from segtui.record.storage.folder import RunFolder
+from segtui.report.settings import Condition, searchable, settings_of
 from segtui.report.summary import headline, status_word
 from segtui.tui.state.run_index import RunIndex, version_of
 
@@ -41,6 +43,10 @@ class ListedRun:
     def parent(self) -> str | None:
         return self.result["parent"] if self.result else None
 
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return settings_of(self.result["workload"], self.result["results"]) if self.result else {}
+
     @cached_property
     def _words(self) -> str:
         if not (result := self.result):
@@ -50,7 +56,11 @@ class ListedRun:
         return " ".join([*filter(None, facts), status_word(result), headline(result), *options]).lower()
 
     def matches(self, query: str) -> bool:
-        return all(word in self._words for word in query.lower().split())
+        """A word such as `lr<0.01` is a condition on a setting or an option."""
+        return all(word in self._words or self._meets(Condition.find(word)) for word in query.lower().split())
+
+    def _meets(self, condition: Condition | None) -> bool:
+        return bool(condition and self.result and condition.holds(searchable(self.result)))
 
 
 class HistorySource:

@@ -132,8 +132,9 @@ class Charts(Container):
         self._subjects: object = None
         self._due = 0.0
         self._main = [Chart(metric, id=f"chart-{index}") for index, metric in enumerate(MAIN_CHARTS)]
-        self._score = Chart("", id="score")  # it has a place once there is a score, and room for it
+        self._score = Chart("", id="score").add_class("unseen")  # it has a place once there is a score
         self._offered = ""
+        self._spare = self._main[1]  # which gives way to it where there is no room for five
         self.chosen = self._main[0]
         self.choose(self._main[-1])
 
@@ -144,17 +145,24 @@ class Charts(Container):
     def each(self) -> list[Chart]:
         return [*self._main, self._score] if self._score.metric else self._main
 
-    def offer_score(self, name: str) -> None:
-        """It takes the fifth chart, unless the user has put another metric there."""
+    def offer_score(self, name: str, *, on_gpu: bool) -> None:
+        """It takes a chart of its own, unless the user has put another metric there. That and the loss come first."""
         if self._score.metric == self._offered:
             self._score.metric = name
-        self._offered = name
+        if name and self.children and self.children[0] is not self._score:
+            self.move_child(self._main[-1], before=0)
+            self.move_child(self._score, before=0)
+        self._offered, self._spare = name, self._main[0 if on_gpu else 1]
         self.on_resize()
 
     def on_resize(self) -> None:
-        self.set_class(five := bool(self._score.metric) and self.size.width >= ROOM_FOR_FIVE, "five")
-        if self.chosen is self._score and self.size and not five:
-            self.choose(self._main[-1])
+        scored, roomy = bool(self._score.metric), self.size.width >= ROOM_FOR_FIVE
+        self.set_class(scored and roomy, "five")
+        for chart in (*self._main, self._score):
+            unseen = not scored if chart is self._score else scored and not roomy and chart is self._spare
+            chart.set_class(unseen, "unseen")
+            if unseen and chart is self.chosen and self.size:
+                self.choose(self._main[-1])
 
     @property
     def metrics(self) -> tuple[str, ...]:

@@ -42,7 +42,7 @@ class Table(ScrollingPanel, Generic[Row]):
         self.empty = ""
         self.rows: Sequence[Row] = ()
         self.cursor = 0
-        self._columns, self._cells, self._key = columns, cells, key
+        self.columns, self._cells, self._key = columns, cells, key
         self._headed = any(column.heading for column in columns)
 
     @property
@@ -57,13 +57,13 @@ class Table(ScrollingPanel, Generic[Row]):
         self.redraw()
 
     def get_content_width(self, container: Size, viewport: Size) -> int:
-        return width_of(lay_out(self._columns, [self._cells(row) for row in self.rows], container.width)[0]) + 7
+        return width_of(lay_out(self.columns, [self._cells(row) for row in self.rows], container.width)[0]) + 7
 
     def draw(self, width: int, height: int) -> list[Line]:
         page = height - 2 - self._headed
         self.top = max(min(self.top, self.cursor), self.cursor - page + 1)
         rows = self.rows[self.visible_part(len(self.rows), page)]
-        heading, *lines = lay_out(self._columns, [self._cells(row) for row in rows], width - 6)
+        heading, *lines = lay_out(self.columns, [self._cells(row) for row in rows], width - 6)
         body = [[gap(2), *heading]] * self._headed
         active = self.has_focus or not self.can_focus  # or else its parent takes the keys for it
         for index, line in enumerate(lines, self.top):
