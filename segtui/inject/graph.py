@@ -6,7 +6,8 @@ that were flattened for the loss come back in the shape that the network gave th
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 REARRANGING = {"View", "UnsafeView", "Reshape", "ReshapeAlias", "Permute", "Transpose", "T", "Squeeze", "Unsqueeze"}
@@ -21,6 +22,7 @@ BINARY = {
     "Sigmoid": ("result", 0.5),
     "LogSigmoid": ("self", 0.0),
 }
+PROBABILITIES = {"LogSoftmax": methodcaller("exp"), "LogSigmoid": methodcaller("sigmoid")}
 COMPILED = "CompiledFunction"
 LAYERS = {"Convolution", "Addmm", "Mm", "Linear", COMPILED}
 WARPING = {"Flip", "Rot90", "GridSampler2D", "GridSampler3D", "CudnnGridSampler"}
@@ -36,6 +38,8 @@ class Head(NamedTuple):
     truth: Any  # None, class ids with one plane, or a plane for each class
     ignored: int | None  # the id that the loss ignores. None unless `truth` holds ids.
     source: Any  # the node that made it
+    # Where `truth` is the probabilities less the truth: what turns scores into those probabilities.
+    probabilities: Callable[[Any], Any] | None = None
 
 
 def kind(node: Any) -> str:
@@ -137,6 +141,15 @@ class LossGraph:
             return None
         return truth if truth.shape == scores.shape else None
 
+    def _difference(self, end: Any, scores: Any) -> Any:
+        """The Dice loss of segmentation_models_pytorch keeps only the probabilities less the truth."""
+        for user, path in self._uses(end):
+            if kind(user) == "Sub" and user.next_functions[1][0] is None and not CUTTING.intersection(map(kind, path)):
+                for norm in self._users[user]:
+                    if kind(norm) == "LinalgVectorNorm" and (saved := self._saved(norm, "self")) is not None:
+                        return _undone(saved, path) if saved.numel() == scores.numel() else None
+        return None
+
     def _way_back(self, end: Any, shape: Any, class_axis: int | None) -> tuple[list[Any], Any] | None:
         """The nodes to undo to reach the shape (batch, classes, *grid), and the node before them all."""
         sizes = [1 if axis == class_axis else size for axis, size in enumerate(shape)]
@@ -161,10 +174,13 @@ class LossGraph:
         class_axis = (end._saved_dim + 2**63) % 2**64 - 2**63 if threshold is None else None
         if (way := self._way_back(end, scores.shape, class_axis and class_axis % scores.dim())) is None:
             return None
-        if kind(end) == "Sigmoid" and not self._factors(end):  # the last layer of a model that makes pictures
-            return None
         truth, ignored = (threshold is None and self._target_ids(end)) or (self._saved(end, "target"), None)
         truth = self._overlap_target(end, scores) if truth is None else truth
+        probabilities = None
+        if truth is None and (truth := self._difference(end, scores)) is not None:
+            probabilities = PROBABILITIES.get(kind(end), methodcaller("float"))
+        if kind(end) == "Sigmoid" and truth is None and not self._factors(end):  # of a model that makes pictures
+            return None
         one_channel = kind(way[1]) == "Select" and threshold is not None
 
         def restored(tensor: Any) -> Any:
@@ -175,7 +191,14 @@ class LossGraph:
             return None
         if truth is not None and not truth.stride(-1) and truth.shape[-1] > 1:  # a discriminator's "real" or "fake"
             return None
-        return Head(scores, threshold, truth if truth is None or ignored is None else truth[:, :1], ignored, way[1])
+        return Head(
+            scores,
+            threshold,
+            truth if truth is None or ignored is None else truth[:, :1],
+            ignored,
+            way[1],
+            probabilities,
+        )
 
     def main_head(self) -> Head | None:
         """The finest. Of several alike, the one that most of the network lies behind, and so no auxiliary one."""

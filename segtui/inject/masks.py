@@ -65,6 +65,7 @@ class MaskTaker:
             truth = (ids := one(truth)).masked_fill(ids == head.ignored, -1)
         elif truth is not None:
             planes = one(truth).float()
+            planes = head.probabilities(scores.float()) - planes if head.probabilities else planes
             unsure = ((planes.abs() > SOFTNESS) & ((planes - 1).abs() > SOFTNESS)).any(0)
             if head.threshold is None:
                 unsure |= planes.sum(0) > 1 + SOFTNESS

@@ -29,14 +29,16 @@ class ModelCalls:
         overhear(self._modules.Module, "eval", self._evaluated)
         self._eval = original, self._modules.Module.eval
 
-    def remove_hook(self) -> None:
+    def remove_hook(self, *_: Any, **__: Any) -> None:
         """It is needed for one call, and torch.compile must not find it."""
         if self._hook:
             self._hook.remove()
         self._hook = None
 
     def _called(self, module: Any, _: Any) -> None:
-        if multiprocessing.parent_process():
+        if self._hooks.compiling():
+            return
+        if multiprocessing.current_process().daemon:  # a loader's worker
             self.remove_hook()
         elif next(module.parameters(), None) is not None and type(module) not in self._wrapped:  # and so no transform
             self._watch(module)
@@ -48,7 +50,11 @@ class ModelCalls:
 
     def _watch(self, module: Any) -> None:
         self.remove_hook()
-        if self.watching and (kind := type(module)) not in self._wrapped and not multiprocessing.parent_process():
+        if (
+            self.watching
+            and (kind := type(module)) not in self._wrapped
+            and not multiprocessing.current_process().daemon
+        ):
             self._wrapped[kind] = vars(kind).get("__call__")
             self._hooks.time(kind, "__call__", "call_began", "call_ended")
 

@@ -113,8 +113,11 @@ class Observer:
             self._optional("trainings", self._meet, optimizer)
 
     def _meet(self, optimizer: Any) -> None:
+        if self._trainings.is_late(optimizer):
+            self._charted = 0
+            self.clock.mark(self.timeline.optimizer_replaced)
         if self._trainings.begins_with(optimizer, self.timeline.totals["steps"]):
-            self._charted, self.masks.largest = 0, 0
+            self.masks.largest = 0
             if not _rank(self.torch):
                 self._trainings.announce()
 

@@ -135,6 +135,9 @@ class Timeline:
             self._stepped.add(optimizer)
         self._fed = self._stepping = False
 
+    def optimizer_replaced(self, now: float, _: object = None) -> None:
+        self._stepped = set()
+
     def _count_replayed_batches(self) -> None:
         """A step after its loader has ended, as under `itertools.cycle`, takes as much as the timed steps before it."""
         totals, first = self.totals, self.baseline

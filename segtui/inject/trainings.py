@@ -20,7 +20,7 @@ class Trainings:
 
     def __init__(self) -> None:
         self.known: set[int] = set()  # the optimisers that have stepped
-        self._late: set[int] = set()  # those that were made after the training was under way
+        self._late: set[int] = set()
         self._versions: dict[int, int] = {}  # of its weights. A weak reference would keep torch from swapping them.
         self._first_step = 0.0
         self._count = 0
@@ -29,13 +29,17 @@ class Trainings:
         self.known.discard(id(optimizer))  # that of one which has been freed
         (self._late.add if steps - self._first_step >= FEWEST_STEPS else self._late.discard)(id(optimizer))
 
+    def is_late(self, optimizer: Any) -> bool:
+        """Whether it was made after the training was under way, and so takes the place of another."""
+        return id(optimizer) in self._late
+
     def begins_with(self, optimizer: Any, steps: float) -> bool:
         """For the first step of an optimiser."""
         self.known.add(id(optimizer))
         weights = [each for group in getattr(optimizer, "param_groups", ()) for each in group["params"]]
         # An address may be used again, but not by a weight that has been changed more often than the earlier one had.
         trained = any(each._version > self._versions.get(id(each), each._version) for each in weights)
-        begins = not self._count or (id(optimizer) in self._late and not trained and self._count < MOST_TRAININGS)
+        begins = not self._count or (self.is_late(optimizer) and not trained and self._count < MOST_TRAININGS)
         if begins:
             self._versions, self._first_step, self._count = {}, steps, self._count + 1
             self._late.clear()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any, Optional, Tuple  # noqa: UP035
 
 from segtui.record.events import steady_time
@@ -16,7 +15,7 @@ Axis = Optional[int]  # noqa: UP045
 
 def _array(value: Any) -> Any:
     if hasattr(value, "is_cuda"):
-        return value.detach().as_subclass(sys.modules["torch"].Tensor)
+        return (value.as_tensor() if hasattr(value, "as_tensor") else value).detach()  # without MONAI's metadata
     import numpy as np
 
     array = np.asarray(value)
@@ -63,7 +62,7 @@ def given_sample(image: Any, prediction: Any, truth: Any, name: str) -> Sample:
         shapes = ", ".join(f"{key} {tuple(array.shape)}" for key, array in arrays.items())
         raise ValueError(f"these shapes do not lie on one grid: {shapes}. Resize them to one size first")
     axes = {key: each[shared[0]] for key, each in readings.items()}
-    batched = len(shared[0]) == 4 or (len(shared[0]) == 3 and (1 in axes.values() or shared[0][0] == 1))
+    batched = len(shared[0]) == 4 or bool(len(shared[0]) == 3 and ({1, 3} & {*axes.values()} or shared[0][0] == 1))
     grid = shared[0][batched:]
     if len(grid) == 3 and grid[0] == 1:  # the one channel of a batch of class ids
         cut = {key: _first_sample(array, axes[key], batched)[:, 0] for key, array in arrays.items()}
