@@ -8,7 +8,6 @@ import warnings
 from collections import Counter
 from unittest.mock import Mock
 
-import numpy as np
 import pytest
 import torch
 
@@ -22,6 +21,7 @@ from segtui.data.dataset.volumes import samples_of
 from segtui.inference.tiling import predict
 from segtui.inject.clocks import CudaClock
 from segtui.inject.observer import Observer
+from segtui.inject.stream import StreamReader
 from segtui.metrics.overlap import mask_iou
 from segtui.models.embedding_cache import DiskCache, EmbeddingCache
 from segtui.models.mask_filter import Grid
@@ -228,10 +228,9 @@ def test_the_hooks_time_steps_and_read_losses_without_waiting(waits, tmp_path):
 
     within(0, waits, loop)
     torch.cuda.synchronize()
-    observer.clock.drain()
-    observer._losses.close_step()
+    observer._settle(None)
 
     facts = observer.facts()
     assert isinstance(observer.clock, CudaClock) and not observer.reporter.off
     assert (facts["device"], facts["totals"]["steps"]) == ("cuda:0", 10)
-    assert np.ravel(facts["losses"][0][1]).max() == 45  # their sum
+    assert [loss for _, loss in StreamReader().news(facts["losses"])] == list(range(10))

@@ -1,11 +1,12 @@
 import tempfile
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from segtui.record.storage.output import LONGEST_LINE, SEGMENT_BYTES, OutputLines, OutputTail, segments
+from segtui.record.storage.output import LONGEST_LINE, SEGMENT_BYTES, OutputLines, OutputTail, Stamps, segments
 from segtui.supervise import log_writer
 
 
@@ -68,3 +69,23 @@ def test_a_whole_log_of_short_lines_is_read_in_bounded_memory(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 8 * SEGMENT_BYTES
     finally:
         tracemalloc.stop()
+
+
+def test_nested_bars_leave_no_lines_and_hide_none(tmp_path):
+    nested = b"\n\rinner 1/2\x1b[A\n\n\rinnermost\x1b[A\x1b[A\n\r" + b" " * 200 + b"\x1b[A"
+    (tmp_path / "output.log").write_bytes(b"first\n\router 5%" + nested + b"Dice 0.5\n" + nested + b"last\n")
+    (log := OutputLines(tmp_path / "output.log")).poll()
+    assert log.lines == ["first", "Dice 0.5", "last"]
+
+
+@given(st.lists(st.sampled_from([b"a", b"bc\n", b"\rd", b"\n\n", b"e\nf"]), max_size=12), st.integers(0, 12))
+def test_each_line_has_the_time_of_the_write_that_ended_it(writes, read_after):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(log_writer, "time") as clock:
+        stamps, path, timed = Stamps(), Path(folder, "output.log"), []
+        log, tail = log_writer.RotatingLog(path, stamps.sink), OutputTail(path)
+        for number, data in enumerate(writes):
+            clock.time.return_value = number
+            log.write(data)
+            timed += tail.timed(stamps) if number == read_after else []
+        times = [t for t, _, whole in timed + tail.timed(stamps) if whole]
+    assert times == [number for number, data in enumerate(writes) for _ in range(data.count(b"\n"))]

@@ -12,7 +12,7 @@ from segtui.launch import control
 from segtui.launch.stacks import read_stacks
 from segtui.profiling.script.reports import Reports
 from segtui.record.state.reader import read_run
-from segtui.record.storage.folder import find_run, list_runs
+from segtui.record.storage.folder import RunFolder, find_run, list_runs
 from segtui.report.headless import status_line
 from segtui.supervise.inspector import Inspector
 
@@ -99,7 +99,7 @@ def test_a_process_that_holds_the_gil_shows_its_stack_too(started):
 
 def explained(tmp_path, reports, growth):
     """The warning about RAM after a minute in which each role grew by so many bytes a second."""
-    inspector = Inspector(SimpleNamespace(stack_request_file=tmp_path / "none"), None, None, reports, mock.Mock())
+    inspector = Inspector(RunFolder(tmp_path), None, None, reports, mock.Mock())
     for t in range(60):
         sizes = [(role, 1e9 + t * rate) for role, rate in growth]
         rows = [{"pid": pid, "role": role, "uss_bytes": size} for pid, (role, size) in enumerate(sizes, 100)]

@@ -6,14 +6,17 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from textual import events
 
+from segtui.config import install
 from segtui.config.presets import load_preset
 from segtui.config.resolve import resolve
 from segtui.launch import control
 from segtui.launch.start import start_run
 from segtui.record.state.reader import read_run
 from segtui.record.storage.folder import find_run, list_runs
-from segtui.tui.state.catalogue import OWN_COMMAND
+from segtui.tui.state.catalogue import OWN_COMMAND, offers
+from segtui.tui.state.form_values import FormValues
 from tests.tui.driving import opened
 
 pytestmark = pytest.mark.usefixtures("real_runs")
@@ -178,3 +181,22 @@ async def test_a_flood_of_output_leaves_the_keys_working():
         await user.sees("parse_output")
         assert len(user.app.screen.feed.latest.log) <= 5000
         assert read_run(folder).live
+
+
+async def test_keys_that_come_right_after_an_arrow_go_to_the_next_field():
+    async with opened() as user:
+        user.app.open_form(lambda: FormValues(OWN_COMMAND))
+        await user.sees("Command line")
+        rows = user.app.screen.rows
+        names = [row.field.name for row in rows]
+        rows[names.index("metric") - 1].editor.focus()
+        await user.pilot.pause()
+        for key in ("down", *"dice"):  # all at once, as over a slow link
+            user.app.post_message(events.Key(key, key if len(key) == 1 else None))
+        await user.until(lambda: rows[names.index("metric")].text == "dice")
+
+
+def test_the_monitor_only_install_lists_what_it_can_run_first(monkeypatch):
+    monkeypatch.setattr(install, "find_spec", lambda name: None)
+    assert [(offer.heading, offer.name) for offer in offers()[:1]] == [("Start", "your command")]
+    assert offers()[1].heading == "Not here"

@@ -39,6 +39,7 @@ from segtui.record.storage.files import write_json
 from segtui.units import format_duration
 
 POLL_S = 0.1
+FEWEST_PREDICTIONS = 5  # tracing or exporting a model calls it a few times too
 UNHOOKED_S = 0.25  # well under the time that torch takes to import once its library is loaded
 OTHER_RANKS_S = 2.0  # once one has halted, another may be left waiting for it
 EXIT_S = 20.0  # a driver's time to exit, once it has finished or been stopped. A thread that never ends would hold it.
@@ -210,7 +211,7 @@ class ScriptRun:
 
     def _predicting(self) -> Measured | None:
         trainers, profile = self._reports.trainers, build_profile(self._reports, self._started)
-        if profile and profile["step_s"] and trainers[0].predicts:
+        if profile and profile["step_s"] and trainers[0].predicts and profile["steps"] >= FEWEST_PREDICTIONS:
             return Measured(trainers[0], profile, self._reports.all, self._changes)
         return None
 

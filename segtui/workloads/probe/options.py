@@ -28,7 +28,7 @@ class ProbeOptions(CommandLine):
     )
 
     trace: bool = Field(
-        True, description="If it is compute-bound, list its costliest layers and operators, from three more steps."
+        True, description="If it is compute-bound, list its costliest layers and operators, from three further steps."
     )
 
     epochs: int | None = Field(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from segtui.errors import SegtuiError
+from segtui.inject import operators
 from segtui.inject.stream import StreamReader
 from segtui.profiling.batch_search import Search, search_batch_size
 from segtui.profiling.forecast import ALWAYS_LEFT_OUT, report_forecast
@@ -20,6 +21,7 @@ from segtui.workloads.probe.options import ProbeOptions
 from segtui.workloads.probe.tuning import tune
 
 TRIAL_STEPS = 6  # the optimiser's state exists only after the first step, so the true peak comes later
+STEPS_TO_TRACE = 2 + operators.STEPS  # with a warm-up
 
 
 @passing_signals_on()
@@ -42,13 +44,14 @@ def run(options: ProbeOptions, job: Job) -> dict[str, Any]:
     if options.searches:
         script = search_batch_size(script, _search(options, job), job)
     job.report.phase("timing the script", total=options.steps, unit="steps")
-    measured = ScriptRun(replace(script.ordered(trace=options.trace), may_predict=True)).measure(_Follower(job).show)
+    timed = replace(script.ordered(trace=options.trace and options.steps is None), may_predict=True)
+    measured = ScriptRun(timed).measure(_Follower(job).show)
     if measured.lead.predicts:
         return _predicting(options, job, measured)
     _report_files(job, measured)
     results = _forecast(options, job, measured, script.batch_size)
     job.report.results(**results)
-    if options.trace:
+    if options.trace and (options.steps or STEPS_TO_TRACE) >= STEPS_TO_TRACE:
         _add_trace(job, script, measured.profile)
     return results | (tune(options, job, script, measured) if options.tune else {})
 
@@ -63,7 +66,7 @@ def _add_trace(job: Job, script: Script, profile: Profile) -> None:
     if "trace" not in profile:
         job.report.phase("tracing operators")
         with contextlib.suppress(ScriptFailed, SegtuiError):  # the forecast stands without them
-            again = ScriptRun(script.ordered(steps=2, trace=True)).measure().profile
+            again = ScriptRun(script.ordered(steps=STEPS_TO_TRACE - operators.STEPS, trace=True)).measure().profile
             profile.update(cast(Traced, {key: value for key, value in again.items() if key in Traced.__annotations__}))
     if trace := profile.get("trace"):
         job.report.artifact(Path(trace))

@@ -87,7 +87,9 @@ def test_the_news_of_a_sweep_has_its_verdict():
         "headline": {},
         "results": {},
     }
-    assert news_of(ended | {"comparison": compare([GOOD, POOR])}).endswith("val/IoU@0.5 is worse.")
+    assert news_of(ended | {"comparison": compare([GOOD, POOR])}).endswith(
+        "good leads: val/IoU@0.5 0.680 against 0.390 for poor, a clear difference."
+    )
 
 
 @pytest.mark.parametrize(

@@ -302,3 +302,24 @@ def test_a_real_rank_that_crashes_is_named(tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     state = ended(start_command(*launcher, "--nproc-per-node", 2, tmp_path / "ranks.py"), 300)
     assert (state.cause.kind, state.cause.message) == ("signal", "Rank 1: It was killed by SIGSEGV.")
+
+
+GONE = "RuntimeError: One or more background workers are no longer alive. Exiting."
+
+
+@pytest.mark.parametrize(
+    ("worker", "kind", "message"),
+    [
+        (
+            raised("ValueError: case_17 is empty", inside="producer"),
+            "exception",
+            "A worker: ValueError: case_17 is empty",
+        ),
+        (raised("MemoryError", inside="_worker_loop"), "ram-exhausted", "A worker: MemoryError"),
+        (raised("KeyError: 'a handled one'"), "worker-died", GONE),
+    ],
+)
+def test_a_workers_own_error_is_the_cause_of_its_absence(worker, kind, message):
+    lines = [*STEPS, *worker, *STEPS, "Exception in thread Thread-1:", *raised(GONE), *raised(GONE)]
+    cause = diagnose(Evidence(1, lines)).cause
+    assert (cause.kind, cause.message) == (kind, message)

@@ -49,8 +49,13 @@ def bar(done, total, rate, postfix="", label=""):
         ("Resumed from epoch 30 with loss 0.13", {"checkpoint_loss": 0.13}),
         ("Epoch(val) [1][9/9]  coco/segm_mAP_s: 0.12", {"val_coco/segm_map_small": 0.12}),
         ("  dice: 0.8123", {"dice": 0.8123}),
-        ("00:00:23.127418: Pseudo dice [np.float32(0.25), np.float32(nan), np.float32(0.75)]", {"dice": 0.5}),
-        ("val IoU: tensor([0.2 0.4])", {"val_iou": 0.3}),
+        (
+            "00:00:23.127418: Pseudo dice [np.float32(0.25), np.float32(nan), np.float32(0.75)]",
+            {"dice": 0.5, "dice/0": 0.25, "dice/2": 0.75},
+        ),
+        ("val IoU: tensor([0.2 0.4])", {"val_iou": 0.3, "val_iou/0": 0.2, "val_iou/1": 0.4}),
+        ("Epoch 3, Loss 0.5000, Loss Test 0.7500", {"loss": 0.5, "test_loss": 0.75}),
+        ("loss val: 0.25", {"val_loss": 0.25}),
         ("loss=tensor(0.5, device='cuda:0')", {"loss": 0.5}),
     ],
 )

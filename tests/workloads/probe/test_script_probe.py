@@ -151,3 +151,29 @@ def test_tuning_gives_each_setting_an_interval_and_recommends_the_plainest_fast_
     assert rows["num_workers=2"]["ratio"]["low"] < 2 < rows["num_workers=2"]["ratio"]["high"]
     assert {"num_workers=2, prefetch_factor=4", "num_workers=2, persistent_workers=True"} < rows.keys()
     assert found["recommendation"].startswith("Give the DataLoader num_workers=2: ")
+
+
+CONVOLVING = """
+import sys, torch
+model = torch.nn.Sequential(torch.nn.Conv2d(3, 32, 7), torch.nn.ReLU(), torch.nn.Conv2d(32, 1, 1))
+optimizer = torch.optim.SGD(model.parameters(), 0) if sys.argv[1] == "trains" else None
+for _ in range(int(sys.argv[2])):
+    loss = model(torch.ones(2, 3, 64, 64)).mean()
+    if optimizer:
+        loss.backward(); optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("length", [999, 12])
+def test_a_compute_bound_script_gets_its_costliest_layers_and_operators(run_workload, length):
+    results = run_workload("probe", command=[sys.executable, "-c", CONVOLVING, "trains", str(length)]).results
+    profile = results["profile"]
+    assert (profile["steps"], profile["traced_steps"], results["total_steps"]) == (min(length, 30), 3, length)
+    assert profile["layers"][0]["name"] == "0 (Conv2d)" and "conv" in profile["operators"][0]["name"]
+    assert Path(profile["trace"]).stat().st_size
+
+
+def test_a_script_that_only_predicts_gets_a_speed_and_no_forecast(run_workload):
+    state = run_workload("probe", command=[sys.executable, "-c", CONVOLVING, "predicts", "1000"])
+    assert state.results["samples_per_s"] == pytest.approx(2 * state.results["steps_per_s"])
+    assert state.results["profile"]["hot_lines"][0]["line"] == 6 and "estimate_s" not in state.results
