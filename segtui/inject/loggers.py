@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -18,7 +19,7 @@ _TAKEN = ("items", "phase", "fps")  # these mean something else to a meter
 
 
 def _numbers(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """A list under the name of a score has one for each class."""
+    """A list under the name of a score has one for each class. As in printed lines, the name gets their mean."""
     shape = getattr(value, "shape", None)
     if isinstance(value, Mapping):
         for key, item in value.items() if depth < DEEPEST else ():
@@ -26,7 +27,9 @@ def _numbers(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]
     elif isinstance(value, (int, float)) or (shape is not None and set(shape) <= {1} and hasattr(value, "item")):
         yield name, value
     elif (isinstance(value, (list, tuple)) or len(shape or ()) == 1) and score_rank(name) and len(value) < MOST_CLASSES:
-        yield from _numbers(name, dict(enumerate(value)), depth)
+        value = value.tolist() if shape else [each for each in value if hasattr(each, "__float__")]
+        each = {f"{name}/{n}": float(score) for n, score in enumerate(value) if math.isfinite(float(score))}
+        yield from [(name, sum(each.values()) / len(each)), *each.items()] if each else ()
 
 
 class _Listener:

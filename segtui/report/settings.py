@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from segtui.errors import InputError
+from segtui.record.secrets.marks import HIDDEN
 from segtui.record.storage.output import clean
 from segtui.record.storage.spec import COMMAND
 
@@ -40,7 +41,8 @@ def differing(each: Iterable[Mapping[str, Any]]) -> list[str]:
     values: dict[str, list[str]] = {}
     for settings in each:
         for name, value in settings.items():
-            values.setdefault(name, []).append(text_of(value))
+            if value != HIDDEN:
+                values.setdefault(name, []).append(text_of(value))
     names = [name for name, texts in values.items() if len(set(texts)) > 1]
     return sorted(names, key=lambda name: (-len(values[name]), max(map(len, values[name])) > LONGEST_CELL))
 

@@ -96,7 +96,7 @@ def test_a_script_with_no_torch_gives_its_own_settings_and_what_it_passes_to_wan
     line = f"{sys.executable} train.py fit 3 && {sys.executable} -m json.tool --help"
     state = ended(start_command("sh", "-c", line, options={"cwd": tmp_path}))
     counts = {name: each["count"] for name, each in build_result(state)["metrics"].items() if each}
-    assert counts == {"loss": 3, "val_iou/0": 1, "val_iou/1": 1}
+    assert counts == {"loss": 3, "val_iou": 1, "val_iou/0": 1, "val_iou/1": 1}
     assert state.results["settings"] == {"task": "fit", "n": "3"}
 
 

@@ -37,7 +37,7 @@ async def test_a_run_shows_its_score_both_losses_and_cpu_use_and_changes_axis():
         assert ends(user) == [(0.2, 10), (1, 10)]
 
 
-async def test_the_score_has_a_chart_of_its_own_where_there_is_room():
+async def test_the_score_has_the_first_chart_at_any_size():
     async with opened(scored_run(), size=(160, 45)) as user:
         await user.click("╭ val_iou")
         await user.press("m")
@@ -45,8 +45,8 @@ async def test_the_score_has_a_chart_of_its_own_where_there_is_room():
         assert user.app.screen.charts.chosen.size.width == 160
         await user.press("m")
         await user.sees("╭ Loss", "╭ val_iou")
-        await user.pilot.resize_terminal(120, 36)
-        await user.until(lambda: "╭ val_iou" not in user.text)
+        await user.pilot.resize_terminal(80, 24)
+        await user.until(lambda: "╭ GPU" not in user.text and "\n╭ val_iou" in user.text)
         assert user.app.screen.charts.chosen.display
 
 

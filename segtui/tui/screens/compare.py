@@ -96,7 +96,8 @@ def _brief_columns(comparison: Comparison, width: int) -> list[Column]:
     kept = {"variant": 0, "runs": 0, "speed": 0, "speed ratio": 0, "speed verdict": 0}
     if quality_leads(comparison):
         kept = {"variant": 0, "quality": 0, "quality verdict": 0, "quality change": 1, "other quality": 4}
-        kept |= {"speed": 2, "runs": 5, "speed verdict": 6}
+        clear = any(row["verdict"] in ("faster", "slower") for row in comparison["rows"])
+        kept |= {"speed": 3, "runs": 5, "speed verdict": 2 if clear else 6}
     elif any(one.get("verdict") in ("better", "worse") or abs((one["ratio"] or 1) - 1) > NOTABLE for one in figures):
         kept |= {"quality": 0, "quality verdict": 0, "speed": 1, "runs": 2, "speed ratio": 3}
     columns, label = [], max((width - 50) * 2 // 5, 14)

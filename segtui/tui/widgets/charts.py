@@ -23,7 +23,7 @@ from segtui.tui.widgets.panel import Panel
 ZOOM = 2
 SMOOTHINGS = (0.0, 0.6, 0.9, 0.98)
 LIVE_GAP_S = 1.5  # so that a live run's charts, most of the cost of its screen, take every second snapshot
-ROOM_FOR_FIVE = 114  # columns
+ROOM_FOR_FIVE = 84  # columns
 AXIS_KEY = Binding("t", "screen.next_axis", "axis", tooltip="Draw metrics against time, steps or epochs")
 
 
@@ -134,7 +134,7 @@ class Charts(Container):
         self._main = [Chart(metric, id=f"chart-{index}") for index, metric in enumerate(MAIN_CHARTS)]
         self._score = Chart("", id="score").add_class("unseen")  # it has a place once there is a score
         self._offered = ""
-        self._spare = self._main[1]  # which gives way to it where there is no room for five
+        self._spare = self._main[1]  # with no room for five, the speed gives way, or else an absent GPU
         self.chosen = self._main[0]
         self.choose(self._main[-1])
 
@@ -152,7 +152,7 @@ class Charts(Container):
         if name and self.children and self.children[0] is not self._score:
             self.move_child(self._main[-1], before=0)
             self.move_child(self._score, before=0)
-        self._offered, self._spare = name, self._main[0 if on_gpu else 1]
+        self._offered, self._spare = name, self._main[2 if on_gpu else 1]
         self.on_resize()
 
     def on_resize(self) -> None:
