@@ -1,6 +1,6 @@
 """Draws the manual's pictures (docs/images/) from real runs, which it makes in a temporary folder.
 
-    python scripts/pictures.py [--sweep RUN_FOLDER] [--only-scans | --only-objects | --only-label]
+    python scripts/pictures.py [--sweep RUN_FOLDER] [--only-script | --only-scans | --only-objects | --only-label]
 
 It takes a few minutes, and less when it is given a finished sweep to use.
 """
@@ -65,6 +65,32 @@ for step in (bar := trange(5000)):
     bar.set_postfix(loss=loss.item())
 """
 
+FIELD_TRAINING = """
+import pathlib, numpy, torch, PIL.Image, tqdm
+
+def load(split):
+    images = sorted(pathlib.Path("field/labelled", split, "images").iterdir())
+    masks = sorted(pathlib.Path("field/labelled", split, "masks").iterdir())
+    x, y = (torch.tensor(numpy.stack([PIL.Image.open(path) for path in paths])) for paths in (images, masks))
+    return x[:, ::2, ::2].permute(0, 3, 1, 2) / 64 - 2, y[:, ::2, ::2].long()
+
+torch.manual_seed(0)
+nn, (x, y) = torch.nn, load("val")
+blocks = [[nn.Conv2d(16 if d > 1 else 3, 16, 3, 1, d, d), nn.BatchNorm2d(16), nn.ReLU()] for d in (1, 2, 4, 8)]
+model = nn.Sequential(*sum(blocks, []), nn.Conv2d(16, 3, 1))
+optimiser = torch.optim.Adam(model.parameters(), 5e-3)
+loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*load("train")), 2, shuffle=True)
+for epoch in range(1, 21):
+    for images, masks in tqdm.tqdm(loader, f"Epoch {epoch}/20"):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(model.train()(images), masks).backward()
+        optimiser.step()
+    with torch.no_grad():
+        found = model.eval()(x).argmax(1)
+    scores = [((found == c) & (y == c)).sum() / ((found == c) | (y == c)).sum() for c in range(3)]
+    print("val_iou", [round(float(score), 3) for score in scores])
+"""
+
 
 def run(arguments: Sequence[str], status: str, given: Path | None = None) -> RunFolder:
     if given:
@@ -88,7 +114,7 @@ def save(name: str, title: str, screen: Picture) -> None:
         sys.exit(f"{name}.png would show {private[0].strip()}, which belongs to this machine.")
     picture = Image.open(io.BytesIO(render_png(rows, title, insets))).convert("RGBA")
     picture = picture.resize((WIDTH, picture.height * WIDTH // picture.width), Image.Resampling.LANCZOS)
-    if name not in ("scans", "objects", "label"):  # the octree leaves too few shades for a scan or a stain
+    if name not in ("scans", "objects", "label", "script"):  # the octree leaves too few shades for a scan or a stain
         picture = picture.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
     picture.save(IMAGES / f"{name}.png", optimize=True)
 
@@ -105,6 +131,14 @@ def draw_runs(given_sweep: Path | None) -> None:
     draw("death", "segtui run --max-ram 1GB --tui -- python train.py", [leak], (120, 32))
     draw("sweep", f"segtui attach {sweep.id}", [sweep], (120, 36))
     draw("launcher", "segtui", [], (120, 28), ["tab"])
+
+
+def draw_script() -> None:
+    if not Path("field").exists():
+        write_field(Path("field"))
+    Path("train.py").write_text(FIELD_TRAINING)
+    trained = run(["run", "--", "python", "train.py"], "ok")
+    draw("script", "segtui run --tui -- python train.py", [trained], (160, 40))
 
 
 def draw_scans() -> None:
@@ -145,6 +179,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sweep", type=lambda text: Path(text).resolve(), metavar="RUN_FOLDER")
     only = parser.add_mutually_exclusive_group()
+    only.add_argument("--only-script", dest="only", action="store_const", const=draw_script)
     only.add_argument("--only-scans", dest="only", action="store_const", const=draw_scans)
     only.add_argument("--only-objects", dest="only", action="store_const", const=draw_objects)
     only.add_argument("--only-label", dest="only", action="store_const", const=draw_label)
@@ -156,7 +191,7 @@ def main() -> None:
         os.chdir(home)
         if not given.only:
             draw_runs(given.sweep)
-        for draw_page in [given.only] if given.only else [draw_scans, draw_objects, draw_label]:
+        for draw_page in [given.only] if given.only else [draw_script, draw_scans, draw_objects, draw_label]:
             draw_page()
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 REARRANGING = {"View", "UnsafeView", "Reshape", "ReshapeAlias", "Permute", "Transpose", "T", "Squeeze", "Unsqueeze"}
 COPYING = {"Clone", "ToCopy", "Alias"}
 CUTTING = {"Slice", "Select"}  # undone by padding with zeros, which suits a one-hot truth and nothing else
-BEFORE_THE_TRUTH = REARRANGING | COPYING | CUTTING | {"Exp", "Log", "Clamp"}
+BEFORE_THE_TRUTH = REARRANGING | COPYING | CUTTING | {"Exp", "Log", "Clamp", "Div"}
 EXCLUSIVE = {"Softmax", "LogSoftmax"}
 # By kind of node: the saved tensor that holds its scores, and the score above which a class is present.
 BINARY = {
@@ -65,6 +65,13 @@ def _undone(tensor: Any, nodes: Sequence[Any]) -> Any:
         if kind(node) in REARRANGING or kind(node) in CUTTING:
             tensor = node(tensor)
     return tensor
+
+
+def _keeps_layout(node: Any) -> bool:
+    """Keras adds a convolution's bias after it has moved the channels last."""
+    if kind(node) == "Add":
+        return kind(node.next_functions[0][0]) == "Permute"
+    return kind(node) in COPYING or kind(node) in ("Sigmoid", "Clamp")
 
 
 def _may_be_image(tensor: Any) -> bool:
@@ -155,7 +162,7 @@ class LossGraph:
         sizes = [1 if axis == class_axis else size for axis, size in enumerate(shape)]
         forms, nodes = [self._torch.empty(sizes, device="meta").expand(shape)], []
         node = end.next_functions[0][0]
-        while kind(node) in REARRANGING or kind(node) in COPYING or kind(node) == "Sigmoid":
+        while kind(node) in REARRANGING or _keeps_layout(node):
             nodes.append(node)
             forms.append(_undone(forms[-1], [node]))
             node = node.next_functions[0][0]

@@ -277,6 +277,13 @@ def predicts_by_itself(in_eval):
     return loop
 
 
+def channels_last(scores, truth):
+    """As Keras computes it."""
+    probabilities = (scores.permute(0, 2, 3, 1) + torch.zeros(CLASSES)).softmax(-1)
+    logs = (probabilities / probabilities.sum(-1, keepdim=True)).clamp(1e-7, 1).log()
+    return -(F.one_hot(truth, CLASSES) * logs).sum(-1).mean()
+
+
 def flat(scores):
     return scores.permute(0, 2, 3, 1).reshape(-1, CLASSES)
 
@@ -285,6 +292,7 @@ LOOPS = {
     "plain": with_loss(F.cross_entropy),
     "smoothed": with_loss(nn.CrossEntropyLoss(label_smoothing=0.1)),
     "flattened": with_loss(lambda scores, truth: F.cross_entropy(flat(scores), truth.flatten())),
+    "channels_last": with_loss(channels_last),
     "soft_targets": with_loss(lambda scores, truth: F.cross_entropy(scores, one_hot(truth))),
     "dice": with_loss(lambda scores, truth: dice(scores.softmax(1).flatten(), one_hot(truth).flatten())),
     "smp_dice": with_loss(from_library("segmentation_models_pytorch", "DiceLoss", "multiclass")),

@@ -114,7 +114,7 @@ def build_profile(reports: Reports, started: float | None) -> Profile | None:
     if not (trainers := reports.trainers):
         return None
     splits = splits_by_rank(trainers)
-    timed = [split for split in splits if split.timed_steps and split.in_steps_s]
+    timed = [split for split in splits if split.timed_steps > 0 and split.in_steps_s > 0]
     lead = max(trainers, key=lambda report: (-(report.rank or 0), report.began))
     verdict = judge(timed)
     first_step = trainers[0].first_step

@@ -144,8 +144,13 @@ class Meter:
     def send(self) -> None:
         with self._lock:
             event: dict[str, Any] = {**self._progress, **self.training.news()}
-            if self._values:
-                event["values"] = {name: aggregate.dump() for name, aggregate in self._values.items()}
+            values = {name: aggregate.dump() for name, aggregate in self._values.items()}
+            if "step" not in event and (
+                held_out := {name: values.pop(name) for name in list(values) if is_held_out(name)}
+            ):
+                self._emit(t=round(self.training.held_out_at, 4), values=held_out)  # only its time tells its step
+            if values:
+                event["values"] = values
             if self._seconds > 0:
                 event["items"], event["seconds"] = self._items, self._seconds
             self._values, self._progress, self._items, self._seconds = {}, {}, 0.0, 0.0
@@ -153,7 +158,10 @@ class Meter:
             if gauges and (event or gauges != self._gauges):
                 event["gauges"] = self._gauges = gauges
             if event:
-                self.writer.emit("metrics", **event, **({} if self._trust is None else {"trust": self._trust}))
+                self._emit(**event)
+
+    def _emit(self, **event: Any) -> None:
+        self.writer.emit("metrics", **event, **({} if self._trust is None else {"trust": self._trust}))
 
     def end_training(self) -> None:
         """The next training has best scores of its own."""

@@ -78,6 +78,7 @@ class TrainingLog:
         self._has_loss = False
         self._scores: dict[str, _Score] = {}
         self._news: dict[str, Any] = {}
+        self.held_out_at = 0.0  # the time of the latest value of held-out data
 
     def set_step(self, step: float) -> None:
         """For a job that knows its steps since training began. What is counted is then ignored."""
@@ -112,6 +113,8 @@ class TrainingLog:
     def add(self, name: str, value: float, t: float | None = None) -> None:
         """Call after the step and the epoch that came with the value. `t` is its time, if that is not now."""
         loss, scored, held_out = _kind(name)
+        if held_out:
+            self.held_out_at = t or steady_time.now()
         if loss:
             self._has_loss = self._counter.trained = True
             self._moment += 1

@@ -204,7 +204,7 @@ def _labelled(arms: Sequence[Arm], sources: Sequence[str]) -> list[Arm]:
     labels = [
         label_of(its if len(its) <= MOST_NAMED_OPTIONS else arm.options) for its, arm in zip(named, arms, strict=True)
     ]
-    if len(set(names)) == len(arms) > 1 and all(own):  # the settings have columns of their own
+    if len(set(names)) == len(arms) > 1 and set(changed) <= {"command"}:  # settings have columns of their own
         labels = names
     elif len(set(names)) > 1:
         labels = [f"{name} {label}".strip() for name, label in zip(names, labels, strict=True)]

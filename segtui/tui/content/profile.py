@@ -127,7 +127,9 @@ def profile_page(run: RunSnapshot, width: int) -> list[Line]:
     """In a narrow terminal, the verdict, its lines and the advice fit on the first screen."""
     if (profile := profile_of(run.spec.workload, run.results)) is None:
         return wrap(_why_empty(run), width, MUTED)
-    said = "Before it stalled: " * bool(run.stall) + step_line(profile)
+    said = "Before it stalled: " * bool(run.stall) + step_line(
+        {**profile, "steps": run.progress.step or profile["steps"]}
+    )
     top = [*_verdict(profile, width), *wrap(said, width, MUTED)]
     advice = [line for text in profile["advice"] for line in hanging([ink("→ ", ACCENT)], text, width)]
     found = (("Where the time goes", _hot_lines(profile, width)), ("What to try", advice))

@@ -37,8 +37,10 @@ KEYS = {
         "a": "run it again with changes",
         "e": "export it",
         "S": "where each process is now",
+        "O": "list the costliest operators",
         "[  ]": "previous or next overlay",
     },
+    "A comparison": {"b": "best or last scores", "f": "filter by settings"},
     "Charts": {
         "m": "maximise, or double-click",
         "+  -": "zoom, or use the wheel",

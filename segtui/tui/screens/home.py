@@ -99,7 +99,7 @@ class HomeScreen(FedScreen[list[ListedRun]]):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("tab", "switch", "presets/runs"),
-        Binding("slash", "filter", "filter", tooltip="Show only the runs that have certain words"),
+        Binding("slash", "filter", "filter", tooltip="Show only the runs that have certain words", priority=True),
         Binding("T", "app.top", "machine", tooltip="The GPUs, CPU, RAM and disks, and who holds them"),
         Binding("escape", "clear", show=False),
         Binding("down", "switch", show=False),  # from the filter: the tables take this key for themselves
@@ -244,6 +244,8 @@ class HomeScreen(FedScreen[list[ListedRun]]):
         self.update()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "filter":  # it has priority, so that the keys right after it reach the field
+            return self.focused is not self.query_input
         if action in ("pick", "delete", "export"):
             return bool(self.runs.rows)
         return super().check_action(action, parameters)
