@@ -1,8 +1,9 @@
-"""What the hooks cost a training step, stack sampling and reports included. About 90 seconds.
+"""What the hooks cost a training step, with stack sampling, reports and sample masks. About 90 seconds.
 
 Each round forks a process with the hooks and one without, and takes the difference of their CPU time over all threads.
 That is an upper bound on the delay, as it charges the step with work that another core may do. A long step sleeps,
-as one does that waits for a GPU. Runs are short, so the stack is sampled at the higher rate of a job's first seconds.
+as one does that waits for a GPU. Runs are short, so the stack and the masks are sampled at the higher rates of a
+job's first seconds.
 """
 
 from __future__ import annotations
@@ -11,8 +12,10 @@ import argparse
 import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,10 +23,14 @@ import torch
 from benchmarks.harness import Figure, finish
 from segtui.inject import FOLDER_VARIABLE
 from segtui.inject.hooks import install
+from segtui.record.log import ATTEMPT_DIR_VARIABLE
+from segtui.record.log.samples import FOLDER
 
 LONG_STEP_S = 0.02
 STACK_DEPTH = 40  # about that of a model inside a trainer
 WARMUP = 25  # steps, in which a fork copies the pages that it touches and the hooks write their first report
+IMAGE = torch.linspace(-1, 1, 256).view(1, 16, 16)
+TRUTH = (IMAGE > 0).long()
 
 
 def forward(model: torch.nn.Module, batch: torch.Tensor, seconds: float, depth: int) -> torch.Tensor:
@@ -31,15 +38,15 @@ def forward(model: torch.nn.Module, batch: torch.Tensor, seconds: float, depth: 
         return forward(model, batch, seconds, depth - 1)
     if seconds:
         time.sleep(seconds)
-    return model(batch).sum()
+    return torch.nn.functional.cross_entropy(model(batch), TRUTH)
 
 
 def train(hooked: bool, steps: int, seconds: float, answer: Any) -> None:
     if hooked:
-        install(torch, lambda name, callback: callback(torch._dynamo))
-    model = torch.nn.Linear(1, 1)
+        install(torch, lambda name, callback: callback(sys.modules[name]) if name in sys.modules else None)
+    model = torch.nn.Conv2d(1, 2, 1)
     optimizer, began = torch.optim.SGD(model.parameters(), 0.0), 0.0
-    for step, batch in enumerate(torch.utils.data.DataLoader([torch.ones(1)] * (WARMUP + steps))):
+    for step, batch in enumerate(torch.utils.data.DataLoader([IMAGE] * (WARMUP + steps))):
         if step == WARMUP:
             began = time.process_time()
         optimizer.zero_grad()
@@ -54,7 +61,10 @@ def cpu_s(hooked: bool, steps: int, seconds: float) -> float:
     child = context.Process(target=train, args=(hooked, steps, seconds, answer))
     child.start()
     child.join()
-    assert child.exitcode == 0
+    samples = list(Path(os.environ[FOLDER_VARIABLE], FOLDER).iterdir())
+    assert child.exitcode == 0 and bool(samples) == hooked
+    for sample in samples:
+        sample.unlink()
     return float(answer.value)
 
 
@@ -74,7 +84,8 @@ def main() -> None:
     torch.set_num_threads(1)
     train(False, 1, 0, argparse.Namespace())  # so that no fork pays for torch's lazy imports
     with tempfile.TemporaryDirectory() as folder:
-        os.environ[FOLDER_VARIABLE] = folder
+        os.environ[FOLDER_VARIABLE] = os.environ[ATTEMPT_DIR_VARIABLE] = folder
+        Path(folder, FOLDER).mkdir()
         short, short_details = added_us(3 * rounds, 1000, 0)
         long, long_details = added_us(rounds, 150, LONG_STEP_S)
     finish(

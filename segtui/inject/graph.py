@@ -157,8 +157,8 @@ class LossGraph:
                         return _undone(saved, path) if saved.numel() == scores.numel() else None
         return None
 
-    def _way_back(self, end: Any, shape: Any, class_axis: int | None) -> tuple[list[Any], Any] | None:
-        """The nodes to undo to reach the shape (batch, classes, *grid), and the node before them all."""
+    def _way_back(self, end: Any, shape: Any, class_axis: int | None) -> tuple[Callable[[Any], Any], Any] | None:
+        """What gives a tensor of the loss the shape (batch, classes, *grid), and the node that made the scores."""
         sizes = [1 if axis == class_axis else size for axis, size in enumerate(shape)]
         forms, nodes = [self._torch.empty(sizes, device="meta").expand(shape)], []
         node = end.next_functions[0][0]
@@ -167,11 +167,17 @@ class LossGraph:
             forms.append(_undone(forms[-1], [node]))
             node = node.next_functions[0][0]
         if kind(node) == "Select" and class_axis is None:  # one channel of several
-            return (nodes, node) if node._saved_dim == 1 and forms[-1].dim() in (3, 4) else None
+            is_map = node._saved_dim == 1 and forms[-1].dim() in (3, 4)
+            return (lambda tensor: _undone(tensor, nodes).unsqueeze(1), node) if is_map else None
         # A convolution's output has its classes second. After a linear layer, the first such shape may have.
         for count in (len(nodes), *range(len(nodes))):
-            if forms[count].dim() in (4, 5) and (class_axis is None or not forms[count].stride(1)):
-                return nodes[:count], node
+            if (form := forms[count]).dim() in (4, 5):
+                if class_axis is None:
+                    last = form.shape[-1] < SHORTEST_SIDE and form.shape[1] > LARGEST_KERNEL
+                elif (last := bool(form.stride(1))) and form.stride(-1):
+                    continue
+                way = nodes[:count]
+                return lambda tensor: _undone(tensor, way).movedim(-1 if last else 1, 1), node
         return None
 
     def _head(self, end: Any) -> Head | None:
@@ -188,12 +194,7 @@ class LossGraph:
             probabilities = PROBABILITIES.get(kind(end), methodcaller("float"))
         if kind(end) == "Sigmoid" and truth is None and not self._factors(end):  # of a model that makes pictures
             return None
-        one_channel = kind(way[1]) == "Select" and threshold is not None
-
-        def restored(tensor: Any) -> Any:
-            return _undone(tensor, way[0]).unsqueeze(1) if one_channel else _undone(tensor, way[0])
-
-        scores, truth = restored(scores), None if truth is None else restored(truth)
+        scores, truth = way[0](scores), None if truth is None else way[0](truth)
         if min(scores.shape[-2:]) < SHORTEST_SIDE or (threshold is not None and scores.shape[1] > MOST_PLANES):
             return None
         if truth is not None and not truth.stride(-1) and truth.shape[-1] > 1:  # a discriminator's "real" or "fake"

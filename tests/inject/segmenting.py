@@ -154,6 +154,17 @@ def regions():
     return train(model, step)
 
 
+def linear_head():
+    model = nn.ModuleList([nn.Conv2d(3, 8, 1), nn.Linear(8, CLASSES)])
+
+    def step(image, truth):
+        scores = model[1](model[0](image).permute(0, 2, 3, 1))
+        note(image, scores.argmax(-1), truth)
+        return F.cross_entropy(scores.view(-1, CLASSES), truth.view(-1))
+
+    return train(model, step)
+
+
 def frozen_encoder():
     model = nn.Sequential(nn.Conv2d(3, 8, 1).requires_grad_(False), network(inputs=8))
 
@@ -311,7 +322,7 @@ LOOPS = {
     "monai_3d_foreground": lambda: monai_3d(include_background=False),
     "monai_3d_cross_entropy": lambda: monai_3d("DiceCELoss"),
     **{loop.__name__: loop for loop in (ignoring, augmented, supervised_deeply, regions, frozen_encoder, unpadded)},
-    **{loop.__name__: loop for loop in (amp, compiled, lightning, hugging_face)},
+    **{loop.__name__: loop for loop in (linear_head, amp, compiled, lightning, hugging_face)},
     "classifier": no_masks(CLASSES, lambda scores, _, truth: F.cross_entropy(scores.mean((2, 3)), truth[:, 0, 0])),
     "restorer": no_masks(3, lambda scores, image, _: F.l1_loss(scores.sigmoid(), image)),
     "discriminator": no_masks(1, lambda scores, *_: nn.BCEWithLogitsLoss()(scores, torch.ones(1).expand_as(scores))),

@@ -9,7 +9,7 @@ from tests.inject.hooked import run_loops
 WITH_MASKS = [
     *("plain", "smoothed", "flattened", "soft_targets", "dice", "smp_dice", "weighted", "ignoring", "augmented"),
     *("squeezed", "selected", "binary_dice", "smp_binary", "tversky", "regions", "supervised_deeply", "unpadded"),
-    *("flipped_output", "shuffled_output", "checkpointed", "frozen_encoder", "channels_last"),
+    *("flipped_output", "shuffled_output", "checkpointed", "frozen_encoder", "channels_last", "linear_head"),
     *("amp", "compiled", "lightning", "hugging_face", "monai_3d", "monai_3d_foreground", "monai_3d_cross_entropy"),
 ]
 

@@ -24,6 +24,8 @@ def _over(image: Image.Image | None, places: Image.Image, classes: list[int]) ->
     if image is None:
         return painted.convert("RGB")
     strength = places.point([128 * bool(value) for value in classes] + [128] * (IGNORED + 1 - len(classes)))
+    # Under a tint the image loses its own colours, or red on a leaf would look like the soil around it.
+    image = Image.composite(image.convert("L").convert("RGB"), image, strength.point([0] + [255] * 255))
     for right, down in ((1, 0), (-1, 0), (0, 1), (0, -1)):
         shifted = places.copy()
         shifted.paste(places, (right, down))
