@@ -7,6 +7,7 @@ that were flattened for the loss come back in the shape that the network gave th
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ REARRANGING = {"View", "UnsafeView", "Reshape", "ReshapeAlias", "Permute", "Tran
 COPYING = {"Clone", "ToCopy", "Alias"}
 CUTTING = {"Slice", "Select"}  # undone by padding with zeros, which suits a one-hot truth and nothing else
 BEFORE_THE_TRUTH = REARRANGING | COPYING | CUTTING | {"Exp", "Log", "Clamp", "Div"}
+TOTALLING = {"Sum", "Add", "Pow", "Mul"}  # one of these begins the denominator of a Dice
 EXCLUSIVE = {"Softmax", "LogSoftmax"}
 # By kind of node: the saved tensor that holds its scores, and the score above which a class is present.
 BINARY = {
@@ -65,6 +67,27 @@ def _undone(tensor: Any, nodes: Sequence[Any]) -> Any:
         if kind(node) in REARRANGING or kind(node) in CUTTING:
             tensor = node(tensor)
     return tensor
+
+
+def _signed(number: int) -> int:
+    """torch gives a node's saved numbers without their signs."""
+    return int((number + 2**63) % 2**64 - 2**63)
+
+
+def _keeps_foreground(node: Any) -> bool:
+    """Whether it cuts away no more than class 0, or the end of the batch."""
+    if kind(node) not in CUTTING:
+        return True
+    axis = _signed(node._saved_dim)
+    size = (getattr(node, "_saved_self_sym_sizes", None) or node._saved_self_sizes)[axis]
+    if kind(node) == "Select":
+        return bool(axis == 1 and _signed(node._saved_index) % size == size - 1 <= 1)
+    start, end = _signed(node._saved_start or 0), node._saved_end
+    return 0 <= start <= (axis == 1) and node._saved_step == 1 and (axis == 0 or end is None or _signed(end) >= size)
+
+
+def _classes_second(nodes: Sequence[Any], class_axis: int, tensor: Any) -> Any:
+    return _undone(tensor, nodes).movedim(class_axis, 1)
 
 
 def _keeps_layout(node: Any) -> bool:
@@ -121,7 +144,7 @@ class LossGraph:
             if kind(user) in ("NllLoss", "NllLoss2D") and not CUTTING.intersection(map(kind, path)):
                 scores, target = self._saved(user, "self"), self._saved(user, "target")
                 if scores is not None and target is not None and target.dim():
-                    ignored = (user._saved_ignore_index + 2**63) % 2**64 - 2**63  # torch gives it without its sign
+                    ignored = _signed(user._saved_ignore_index)
                     return _undone(target.unsqueeze(1).expand_as(scores), path), ignored
         return None
 
@@ -140,7 +163,11 @@ class LossGraph:
         if len(factors := self._factors(end)) != 1:
             return None
         factor, product, path = factors[0]
-        if any(kind(user) != "Sum" for user, _ in self._uses(product)):
+        if any(kind(user) != "Sum" for user, _ in self._uses(product)) or not all(map(_keeps_foreground, path)):
+            return None
+        if kind(end) == "Sigmoid" and not any(
+            kind(user) in TOTALLING for user, _ in self._uses(end) if user is not product
+        ):
             return None
         try:
             truth = _undone(factor, path)
@@ -176,15 +203,14 @@ class LossGraph:
                     last = form.shape[-1] < SHORTEST_SIDE and form.shape[1] > LARGEST_KERNEL
                 elif (last := bool(form.stride(1))) and form.stride(-1):
                     continue
-                way = nodes[:count]
-                return lambda tensor: _undone(tensor, way).movedim(-1 if last else 1, 1), node
+                return partial(_classes_second, nodes[:count], -1 if last else 1), node
         return None
 
     def _head(self, end: Any) -> Head | None:
         name, threshold = BINARY.get(kind(end), ("result", None))
         if (scores := self._saved(end, name)) is None or not scores.dim() or end.next_functions[0][0] is None:
             return None
-        class_axis = (end._saved_dim + 2**63) % 2**64 - 2**63 if threshold is None else None
+        class_axis = _signed(end._saved_dim) if threshold is None else None
         if (way := self._way_back(end, scores.shape, class_axis and class_axis % scores.dim())) is None:
             return None
         truth, ignored = (threshold is None and self._target_ids(end)) or (self._saved(end, "target"), None)
@@ -192,6 +218,8 @@ class LossGraph:
         probabilities = None
         if truth is None and (truth := self._difference(end, scores)) is not None:
             probabilities = PROBABILITIES.get(kind(end), methodcaller("float"))
+        if kind(way[1]) == "Neg" or (kind(end), kind(way[1])) == ("LogSigmoid", "Mul"):  # its sign may be turned
+            return None
         if kind(end) == "Sigmoid" and truth is None and not self._factors(end):  # of a model that makes pictures
             return None
         scores, truth = way[0](scores), None if truth is None else way[0](truth)
@@ -220,7 +248,10 @@ class LossGraph:
         def rank(head: Head) -> tuple[int, bool, bool]:
             return len(_upstream(head.source)) if several else 0, head.ignored is not None, head.truth is not None
 
-        return max(heads, key=rank, default=None)
+        if (main := max(heads, key=rank, default=None)) is None:
+            return None
+        targets = {head.truth.data_ptr() for head in heads if head.source is main.source and head.ignored is not None}
+        return main if len(targets) < 2 else main._replace(truth=None, ignored=None)  # as mixup has two
 
     def _entering(self, node: Any, scores: Any) -> Any:
         """The input of a layer that is the first to learn."""

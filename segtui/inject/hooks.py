@@ -175,7 +175,7 @@ class Hooks:
         """Where a hook is called between two graphs, it is to run as it is and not be compiled by itself."""
         try:
             if self._model_calls.watching:
-                overhear(dynamo, "optimize", self._model_calls.remove_hook)  # which torch.compile calls
+                overhear(dynamo, "optimize", self._model_calls.compiling)  # which torch.compile calls
             for entry in [*self._entries, hide_frame]:
                 dynamo.eval_frame.skip_code(entry.__code__)
             self._set_compiler = self._torch._C._dynamo.eval_frame.set_eval_frame

@@ -68,10 +68,15 @@ class _Listener:
     def logged(self, _: Any, data: Mapping[str, Any], step: object = None, *__: Any, **___: Any) -> None:
         self._take("wandb", data, step)
 
+    def _logged_by(self, result: Any, run: Any, *arguments: Any, **keywords: Any) -> None:
+        self.logged(result, *arguments, **keywords)
+
     def started(self, run: Any, *_: Any, **__: Any) -> None:
-        """`wandb.init` sets `wandb.log` anew, to a method of the run."""
-        overhear(sys.modules["wandb"], "log", self.logged)
-        overhear(run, "log", self.logged)
+        """`wandb.init` sets `wandb.log` anew, to a method of the run. A disabled run has a function of its own."""
+        wandb: Any = sys.modules["wandb"]
+        is_runs = wandb.log == run.log
+        overhear(run, "log", self.logged) if "log" in vars(run) else overhear(type(run), "log", self._logged_by)
+        wandb.log = run.log if is_runs else wandb.log
 
     def _written(self, writer: Any, values: Mapping[str, Any], step: object) -> None:
         """Some scripts tell validation from training only by the folder of its writer."""
@@ -106,6 +111,7 @@ def listening_meter() -> Meter | None:
 
 def watch_wandb(module: Any) -> None:
     overhear(module, "init", _listener.started)
+    setattr(sys.modules[module.init.__module__], "init", module.init)  # noqa: B010 (where pickle looks for it)
 
 
 def watch_writer(module: Any) -> None:

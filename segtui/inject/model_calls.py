@@ -1,15 +1,15 @@
 """Times the calls of a model in a script that has neither a loader nor an optimiser to count by.
 
-The model shows itself by being put in `eval` mode or by being called. Its class is then wrapped, so that the model
-itself stays as it is to `copy` and `pickle`. All this is undone as soon as there is something better to count.
+A global hook waits for the next call of a module. While that runs, it is replaced by a hook of that module alone, so
+the layers inside cost nothing, and between calls the model stays as it is. All this ends as soon as there is something
+better to count.
 """
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
 from typing import TYPE_CHECKING, Any
-
-from segtui.inject.wrapping import overhear
 
 if TYPE_CHECKING:
     from segtui.inject.hooks import Hooks
@@ -17,52 +17,51 @@ if TYPE_CHECKING:
 
 class ModelCalls:
     def __init__(self, torch: Any, hooks: Hooks) -> None:
-        self._modules, self._hooks = torch.nn.modules.module, hooks
+        self._torch, self._hooks = torch, hooks
         self.watching = False
         self._hook: Any = None
-        self._eval: tuple[Any, Any] = (None, None)  # torch's own, and ours
-        self._wrapped: dict[type, Any] = {}  # by class, its own `__call__` if it had one
+        self._compiled: tuple[type, Any] | None = None  # the class of compiled models, and its own `__call__`
 
     def start(self) -> None:
-        self.watching, original = True, self._modules.Module.eval
-        self._hook = self._modules.register_module_forward_pre_hook(self._called)
-        overhear(self._modules.Module, "eval", self._evaluated)
-        self._eval = original, self._modules.Module.eval
+        self.watching = True
+        self._wait()
 
-    def remove_hook(self, *_: Any, **__: Any) -> None:
-        """It is needed for one call, and torch.compile must not find it."""
+    def _remove(self) -> None:
         if self._hook:
             self._hook.remove()
         self._hook = None
 
+    def _wait(self) -> None:
+        self._remove()
+        if self.watching and not self._compiled:
+            self._hook = self._torch.nn.modules.module.register_module_forward_pre_hook(self._called)
+
     def _called(self, module: Any, _: Any) -> None:
-        if self._hooks.compiling():
+        if self._hooks.compiling() or self._torch.jit.is_tracing():
             return
+
+        def returned(model: Any, arguments: Any, keywords: Any, result: Any) -> None:
+            self._wait()
+            self._hooks.tell("call_ended", (model, result, arguments, keywords))
+
         if multiprocessing.current_process().daemon:  # a loader's worker
-            self.remove_hook()
-        elif next(module.parameters(), None) is not None and type(module) not in self._wrapped:  # and so no transform
-            self._watch(module)
-            self._hooks.tell("call_passed", module)
+            self._remove()
+        elif next(module.parameters(), None) is not None and self._hooks.tell("call_began"):  # and so no transform
+            self._remove()
+            with contextlib.suppress(TypeError):  # before torch 2
+                self._hook = self._torch.nn.Module.register_forward_hook(module, returned, with_kwargs=True)
 
-    def _evaluated(self, _: Any, module: Any) -> None:
-        if not self._hooks.compiling() and next(module.children(), None) is not None:  # and so no frozen batch norm
-            self._watch(module)
-
-    def _watch(self, module: Any) -> None:
-        self.remove_hook()
-        if (
-            self.watching
-            and (kind := type(module)) not in self._wrapped
-            and not multiprocessing.current_process().daemon
-        ):
-            self._wrapped[kind] = vars(kind).get("__call__")
+    def compiling(self, *_: Any, **__: Any) -> None:
+        """torch.compile must find no global hook, so from now on only the calls of a compiled model are timed."""
+        self._remove()
+        if self.watching and not self._compiled:
+            kind = self._torch._dynamo.eval_frame.OptimizedModule
+            self._compiled = kind, vars(kind).get("__call__")
             self._hooks.time(kind, "__call__", "call_began", "call_ended")
 
     def stop(self) -> None:
-        self.remove_hook()
-        if self.watching and self._modules.Module.eval is self._eval[1]:
-            self._modules.Module.eval = self._eval[0]
-        self.watching = False
-        while self._wrapped:
-            kind, own = self._wrapped.popitem()
+        self._remove()
+        if self.watching and self._compiled:
+            kind, own = self._compiled
             setattr(kind, "__call__", own) if own else delattr(kind, "__call__")
+        self.watching = False

@@ -104,7 +104,7 @@ class Observer:
             self._trace("backwards")
 
     def optimizer_made(self, optimizer: Any) -> None:
-        self._trainings.made(optimizer, self.timeline.totals["steps"])
+        self._optional("trainings", lambda _: self._trainings.made(optimizer, self.timeline.totals["steps"]))
 
     def step_began(self, optimizer: Any) -> None:
         self.clock.mark(self.timeline.step_began)
@@ -154,10 +154,6 @@ class Observer:
 
     def call_began(self, model: Any) -> None:
         self.clock.mark(self.timeline.call_began)
-
-    def call_passed(self, model: Any) -> None:
-        """Its first call is under way, and so can't be timed."""
-        self._calls[id(model)] = 1
 
     def call_ended(self, call: tuple[Any, ...]) -> None:
         """Of several models, the one that is called most gives the count."""

@@ -2,32 +2,65 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
-from typing import Any
+from typing import Any, Union
 
 from segtui.inject import loggers
 from segtui.record.events import steady_time
 from segtui.record.events.writer import EventWriter
 from segtui.record.log import ATTEMPT_DIR_VARIABLE, api
+from segtui.record.log.tensors import DeviceValue, as_number
 
 FEWEST_STEPS = 5  # of a training. An optimiser that is made sooner is a part of it.
-MOST_TRAININGS = 50
+MOST_TRAININGS, FEW_WEIGHTS = 50, 16
+CATCHING_UP_S = 0.025  # for the log writer, which dates what the training before has printed
+
+Fingerprint = Union[float, DeviceValue, None]
+
+
+def _weights(optimizer: Any) -> list[Any]:
+    return [each for group in getattr(optimizer, "param_groups", ()) for each in group["params"]]
+
+
+def _fingerprint(optimizer: Any) -> Fingerprint:
+    """The sum of its last weight, if that can be had without waiting."""
+    last = next((each for each in reversed(_weights(optimizer)) if each.requires_grad), None)
+    if type(last).__name__ != "Parameter" or last is None or not (last.is_cuda or last.device.type == "cpu"):
+        return None
+    with contextlib.suppress(ValueError):  # a CUDA graph is being captured
+        return as_number(last.detach().sum())
+    return None
+
+
+def _are_equal(*prints: Fingerprint) -> bool:
+    values = [each.read() if isinstance(each, DeviceValue) and each.ready(False) else each for each in prints]
+    return isinstance(values[0], float) and values[0] == values[1]
 
 
 class Trainings:
-    """A training begins with the first step of a process, or of a later optimiser that has only new weights."""
+    """A training begins with the first step of a process, or of a later optimiser whose weights are new or are back
+    at their first values.
+    """
 
     def __init__(self) -> None:
         self.known: set[int] = set()  # the optimisers that have stepped
-        self._late: set[int] = set()
+        self._late: dict[int, Fingerprint] = {}
         self._versions: dict[int, int] = {}  # of its weights. A weak reference would keep torch from swapping them.
         self._first_step = 0.0
-        self._count = 0
+        self._count = self._size = 0
+        self._at_first: Fingerprint = None
 
     def made(self, optimizer: Any, steps: float) -> None:
         self.known.discard(id(optimizer))  # that of one which has been freed
-        (self._late.add if steps - self._first_step >= FEWEST_STEPS else self._late.discard)(id(optimizer))
+        self._late.pop(id(optimizer), None)
+        size = sum(each.numel() for each in _weights(optimizer))
+        # One for a few numbers, as to calibrate a temperature, neither takes over nor begins a training.
+        if steps - self._first_step >= FEWEST_STEPS and size > min(
+            self._size // 2, max(self._size // 100, FEW_WEIGHTS)
+        ):
+            self._late[id(optimizer)] = _fingerprint(optimizer)
 
     def is_late(self, optimizer: Any) -> bool:
         """Whether it was made after the training was under way, and so takes the place of another."""
@@ -36,12 +69,13 @@ class Trainings:
     def begins_with(self, optimizer: Any, steps: float) -> bool:
         """For the first step of an optimiser."""
         self.known.add(id(optimizer))
-        weights = [each for group in getattr(optimizer, "param_groups", ()) for each in group["params"]]
+        weights = _weights(optimizer)
         # An address may be used again, but not by a weight that has been changed more often than the earlier one had.
         trained = any(each._version > self._versions.get(id(each), each._version) for each in weights)
-        begins = not self._count or (self.is_late(optimizer) and not trained and self._count < MOST_TRAININGS)
-        if begins:
+        anew = self.is_late(optimizer) and (not trained or _are_equal(self._late[id(optimizer)], self._at_first))
+        if begins := not self._count or (anew and self._count < MOST_TRAININGS):
             self._versions, self._first_step, self._count = {}, steps, self._count + 1
+            self._size, self._at_first = sum(each.numel() for each in weights), _fingerprint(optimizer)
             self._late.clear()
         for each in weights:
             self._versions.setdefault(id(each), each._version)
@@ -51,10 +85,10 @@ class Trainings:
         """At once, and not from another thread, so that no reader meets a metric of the new training before this."""
         if not (attempt := os.environ.get(ATTEMPT_DIR_VARIABLE)):
             return
-        for meter in (api._meter, loggers.listening_meter()) if self._count > 1 else ():
-            if meter:
+        if self._count > 1:
+            for meter in filter(None, (api._meter, loggers.listening_meter())):
                 meter.end_training()
-                time.sleep(0.001)  # events are dated to the millisecond
+            time.sleep(CATCHING_UP_S)
         writer = EventWriter(f"{attempt}/job-{os.getpid()}-{os.urandom(3).hex()}.jsonl")
         writer.emit("training", t=steady_time.now())
         writer.emit("end")

@@ -89,7 +89,7 @@ class Condition:
     def _holds_for(self, text: str) -> bool:
         if None not in (numbers := (_number(text), _number(self.value))):
             return _RELATIONS[self.relation](*numbers)
-        texts = (each.lower().replace(" ", "") for each in (text, self.value))
+        texts = (each.lower().replace(" ", "").strip("[]") for each in (text, self.value))
         return self.relation[0] not in "<>" and _RELATIONS[self.relation](*texts)
 
 

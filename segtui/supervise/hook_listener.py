@@ -103,6 +103,8 @@ class HookListener:
         if (state != self._profiled or final) and not (self.stalled and self._profiled):
             self._profiled = state
             profile = build_profile(self.reports, self._started)
+            if profile and trainers[0].unit == "steps":  # with those before a resume
+                profile["steps"] = self._steps.count or profile["steps"]
             self._say(results={"profile": profile and {**profile, **self._traced[1]}})
 
     def _say(self, **facts: Any) -> None:

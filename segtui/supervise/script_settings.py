@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,16 @@ from segtui.record.secrets.marks import HIDDEN, conceal
 from segtui.record.secrets.shapes import hide_in_arguments, hide_in_text, is_secret
 from segtui.record.storage.files import read_json
 
-MOST_PROCESSES, LONGEST_VALUE = 64, 400
+MOST_PROCESSES, LONGEST_VALUE, SHORTEST_SECRET = 64, 400, 6
 OF_ONE_RANK = ("rank", "local_rank", "global_rank", "node_rank")
+
+
+def _is_secret(name: str, text: str) -> bool:
+    """Settings nest, so any start of a name may tell, as in `secrets.wandb` and `db_password_prod`."""
+    name = re.sub(r"(?i)(password|secret|key|token)s", r"\1", name)
+    text = text.replace("{", "_")  # or it could pass for a sweep's `{name}`
+    starts = [name[: word.end()] for word in re.finditer(r"[^\W_]+", name)] if len(text) >= SHORTEST_SECRET else []
+    return any(is_secret(each, text) for each in (name, *starts))
 
 
 def without_secrets(name: str, value: Any) -> Any:
@@ -21,7 +30,7 @@ def without_secrets(name: str, value: Any) -> Any:
         items = [without_secrets(name, item) for item in value]
         # Such as ["DB.PASSWORD", "x"], which detectron2 takes as overrides.
         return hide_in_arguments(items, lambda *_: HIDDEN) if all(isinstance(item, str) for item in items) else items
-    if isinstance(value, str | int) and value != "" and is_secret(name, str(value)):
+    if isinstance(value, str | int) and value != "" and _is_secret(name, str(value)):
         return HIDDEN
     return hide_in_text(conceal(value), lambda *_: HIDDEN)[:LONGEST_VALUE] if isinstance(value, str) else value
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import heapq
 import math
+import statistics
 from array import array
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -19,11 +21,12 @@ from segtui.record.events import steady_time
 from segtui.record.events.lines import Aggregate
 from segtui.record.events.trust import Trust
 from segtui.record.events.writer import EventWriter
-from segtui.record.state.training_history import TrainingHistory
+from segtui.record.state.training_history import PRINTING_S, TrainingHistory
 
 MOST_REMEMBERED = 200_000  # steps, for a score that TensorBoard's writer has held back for minutes
 # An event covers the steps of this share of the time so far. So a short run keeps each step apart, and a week is small.
 EVENT_SHARE, SHORTEST_EVENT_S, LONGEST_EVENT_S = 1 / 2000, 0.01, 1.0
+PAUSE_S, RECENT_STEPS = 0.05, 9  # a pause is this much longer than two usual steps
 
 
 class _Process:
@@ -43,6 +46,8 @@ class StepCount:
         self._rank: int | None = None
         self._began = self._sent = 0.0
         self._placed: set[float] = set()
+        self._gaps: deque[float] = deque(maxlen=RECENT_STEPS)
+        self._pauses: deque[tuple[float, float]] = deque(maxlen=100)  # when the step after each ended, and its number
 
     def take(self, lead: Report, trainers: Sequence[Report]) -> None:
         """Ranks move in step, so one is followed, and each of its processes until a later one trains."""
@@ -65,6 +70,10 @@ class StepCount:
 
     def _remember(self, steps: list[tuple[float, float]]) -> None:
         for t, number in steps:
+            gap_s = t - self._times[-1]
+            if gap_s > PAUSE_S and self._gaps and gap_s > PAUSE_S + 2 * statistics.median(self._gaps):
+                self._pauses.append((t, number))
+            self._gaps.extend([gap_s] * bool(self._times[-1]))
             self._times.append(max(t, self._times[-1]))
             self._numbers.append(number)
         self.count = round(self._numbers[-1])
@@ -90,22 +99,26 @@ class StepCount:
         event: dict[str, Any] = {} if step is None or "step" in self._stated else {"step": round(step)}
         if loss.count and "loss" not in self._stated:
             event["values"] = {"loss": loss.dump()}
+        if "step" in event and (t, step) in self._pauses:
+            event["after_pause"] = True
         if event:
             self._writer.emit("metrics", t=round(t, 4), **event, trust=Trust.STEPPED)
 
-    def step_at(self, t: float) -> int | None:
+    def step_at(self, t: float, printed: bool = False) -> int | None:
         """How many steps had ended by then. None if that is not known yet, or no longer."""
-        index = bisect_right(self._times, t)
-        return round(self._numbers[index - 1]) if index and t <= self.known_until else None
+        if not (index := bisect_right(self._times, t)) or t > self.known_until:
+            return None
+        overtaken = [number - 1 for end, number in self._pauses if printed and 0 <= t - end < PRINTING_S]
+        return round([self._numbers[index - 1], *overtaken][-1])
 
     def finish(self) -> None:
         self.known_until = math.inf if self._processes else 0.0
 
     def place_best_scores(self, history: TrainingHistory) -> None:
         """Whoever reports a score knows its time, but only we know the step."""
-        times = {best["t"] for best in history.best.values() if best.get("t")}
-        self._placed &= times
-        for t in sorted(times - self._placed):
-            if (step := self.step_at(t)) is not None:
+        times = {best["t"]: history.trust[name] for name, best in history.best.items() if best.get("t")}
+        self._placed &= times.keys()
+        for t in sorted(times.keys() - self._placed):
+            if (step := self.step_at(t, times[t] == Trust.PRINTED)) is not None:
                 self._placed.add(t)
                 self._writer.emit("counted", at=t, step=step)

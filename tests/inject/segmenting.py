@@ -1,8 +1,8 @@
 """Loops that train segmentation models. Each returns its weights, and the first sample of each step as it saw it."""
 
-import copy
 import hashlib
 import os
+import pickle
 import sys
 
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -277,13 +277,15 @@ def no_masks(outputs, loss):
     return loop
 
 
-def predicts_by_itself(in_eval):
+def predicts_by_itself(compiles):
     def loop():
-        model = network().eval() if in_eval else network()
+        model = network().eval()
+        run = torch.compile(model, backend="eager") if compiles else model
         with torch.no_grad():
             for _ in range(9):
-                model(torch.rand(2, 3, 8, 8))
-        return answer(copy.deepcopy(model))
+                run(torch.rand(2, 3, 8, 8))
+        leaves = [node.op for node in torch.fx.symbolic_trace(nn.Sequential(model)).graph.nodes] if compiles else []
+        return {**answer(pickle.loads(pickle.dumps(model))), "leaves": leaves}
 
     return loop
 
@@ -317,6 +319,11 @@ LOOPS = {
     "selected": binary(lambda scores, truth: F.binary_cross_entropy(scores[:, 0].sigmoid(), truth)),
     "binary_dice": binary(lambda scores, truth: dice(scores.sigmoid().view(-1), truth.view(-1))),
     "smp_binary": binary(from_library("segmentation_models_pytorch", "DiceLoss", "binary")),
+    "focal": binary(from_library("monai", "DiceFocalLoss", sigmoid=True)),
+    "one_class_of_many": with_loss(lambda scores, truth: dice(scores.softmax(1)[:, 2], truth == 2), has_truth=False),
+    "mixed_up": with_loss(
+        lambda s, truth: F.cross_entropy(s, truth.flip(0)) + F.cross_entropy(s, truth), has_truth=False
+    ),
     "tversky": binary(tversky, has_truth=False),
     "monai_3d": monai_3d,
     "monai_3d_foreground": lambda: monai_3d(include_background=False),
@@ -326,6 +333,6 @@ LOOPS = {
     "classifier": no_masks(CLASSES, lambda scores, _, truth: F.cross_entropy(scores.mean((2, 3)), truth[:, 0, 0])),
     "restorer": no_masks(3, lambda scores, image, _: F.l1_loss(scores.sigmoid(), image)),
     "discriminator": no_masks(1, lambda scores, *_: nn.BCEWithLogitsLoss()(scores, torch.ones(1).expand_as(scores))),
-    "evaluated": predicts_by_itself(True),
+    "called_compiled": predicts_by_itself(True),
     "called": predicts_by_itself(False),
 }

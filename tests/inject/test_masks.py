@@ -9,7 +9,17 @@ from tests.inject.hooked import run_loops
 WITH_MASKS = [
     *("plain", "smoothed", "flattened", "soft_targets", "dice", "smp_dice", "weighted", "ignoring", "augmented"),
     *("squeezed", "selected", "binary_dice", "smp_binary", "tversky", "regions", "supervised_deeply", "unpadded"),
-    *("flipped_output", "shuffled_output", "checkpointed", "frozen_encoder", "channels_last", "linear_head"),
+    *(
+        "flipped_output",
+        "shuffled_output",
+        "checkpointed",
+        "frozen_encoder",
+        "channels_last",
+        "linear_head",
+        "focal",
+        "one_class_of_many",
+        "mixed_up",
+    ),
     *("amp", "compiled", "lightning", "hugging_face", "monai_3d", "monai_3d_foreground", "monai_3d_cross_entropy"),
 ]
 
@@ -43,7 +53,7 @@ def test_a_model_that_does_not_segment_shows_no_masks(loops, name):
     assert not loops.samples(name) and not loops.reports(name).trainers[0].off
 
 
-@pytest.mark.parametrize("name", ["evaluated", "called"])
+@pytest.mark.parametrize("name", ["called_compiled", "called"])
 def test_a_script_that_predicts_with_no_loader_has_its_calls_counted(loops, name):
     profile = loops.profile(name)
     assert loops.answer(name) == loops.answer(name, "plain")

@@ -91,3 +91,15 @@ def test_no_sample_waits_for_a_gpu(tmp_path, monkeypatch):
     assert len(samples) == 3 and all(
         np.array_equal(each[key], IDS) for each in samples for key in ("prediction", "truth")
     )
+
+
+@pytest.mark.parametrize("truth", [IDS, np.stack([IDS == 0, IDS == 1, IDS == 2]).astype(int)])
+def test_a_one_hot_prediction_of_whole_numbers_keeps_its_classes(truth):
+    sample = shown(batch(FIRST[0], 2), batch((FIRST[1] > 0).astype(int), 2), batch(truth, 2))
+    assert np.array_equal(sample["prediction"], IDS) and np.array_equal(sample["truth"], IDS)
+
+
+def test_scores_of_classes_that_overlap_are_not_made_to_compete():
+    planes = np.stack([IDS > 0, IDS > 1])
+    sample = shown(PHOTO, planes * 5.5 - 3, planes.astype(float))
+    assert np.array_equal(sample["prediction"], IDS) and np.array_equal(sample["truth"], IDS)

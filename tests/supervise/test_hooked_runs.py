@@ -15,6 +15,7 @@ from segtui.launch import control
 from segtui.record.state.result import build_result
 from segtui.record.state.score import score_of
 from segtui.report.export import write_export
+from segtui.supervise.script_settings import without_secrets
 from tests.runs import ended, start_command, start_python, state_when
 
 LEARN = """
@@ -104,22 +105,31 @@ def test_trainings_of_one_command_have_a_curve_and_a_score_each(tmp_path):
     (tmp_path / "folds.py").write_text(
         LEARN
         + """
+model, first = None, None
 def fold(number):
-    model, optimizer = parts()
+    global model, first
+    if number == 3: model.load_state_dict(first)
+    model, optimizer = parts(model if number == 3 else None)
+    first = {name: each.clone() for name, each in model.state_dict().items()}
     for step in range(1, 13):
         learn(model, optimizer)
         optimizer = parts(model)[1] if step == 6 else optimizer  # a second stage of the same training
         if step % 4 == 0: print(f"val_iou={1 / number - abs(step - 8) / 100:.2f}")
 for number in sys.argv[1:]: fold(int(number))
+temperature = torch.nn.Parameter(torch.ones(1))
+temperature.sum().backward(); torch.optim.SGD([temperature], 1).step()
 """
     )
-    line = f"{sys.executable} folds.py 1 2 && {sys.executable} folds.py 4"
+    line = f"{sys.executable} folds.py 1 2 3 && {sys.executable} folds.py 4"
     result = build_result(ended(start_command("sh", "-c", line, options={"cwd": tmp_path})))
     found = [(each["last"], each["best"], each["best_step"]) for each in result["trainings"]]
-    assert found == [(0.96, 1, 8), (0.46, 0.5, 20), (0.21, 0.25, 32)] and result["score"] == result["trainings"][-1]
-    names = [prefix + name for name in ("loss", "val_iou") for prefix in ("training 1/", "training 2/", "")]
+    assert (
+        found == [(0.96, 1, 8), (0.46, 0.5, 20), (0.29, 0.33, 32), (0.21, 0.25, 44)]
+        and result["score"] == result["trainings"][-1]
+    )
+    names = [prefix + name for name in ("loss", "val_iou") for prefix in ("training 1/", "training 3/", "")]
     assert [result["metrics"][name]["count"] for name in names] == [12, 12, 12, 3, 3, 3]
-    assert result["progress"]["step"] == result["results"]["profile"]["steps"] == 36
+    assert result["progress"]["step"] == result["results"]["profile"]["steps"] == 48
 
 
 SEGMENTING = """
@@ -223,3 +233,9 @@ for batch in torch.utils.data.DataLoader(torch.rand(50, 4)):
     )
     profile = ended(start_command(sys.executable, tmp_path / "saves.py")).results["profile"]
     assert (profile["verdict"], profile["advice"][-1]) == ("outside-steps", "Look first at saves.py:16.")
+
+
+@pytest.mark.parametrize("name", ["secrets.wandb", "api_keys.x", "db_password_prod", "tokens", "db.password"])
+def test_a_secret_is_known_by_any_part_of_its_name(name):
+    assert without_secrets(name, "a{b}cdef") == without_secrets(name, ["abcdef"])[0] == "<secret>"
+    assert [without_secrets(other, 4096) for other in ("max_tokens", "token_size")] == [4096, 4096]

@@ -61,6 +61,12 @@ def given_sample(image: Any, prediction: Any, truth: Any, name: str) -> Sample:
     if not shared:
         shapes = ", ".join(f"{key} {tuple(array.shape)}" for key, array in arrays.items())
         raise ValueError(f"these shapes do not lie on one grid: {shapes}. Resize them to one size first")
+    coloured = [
+        grid
+        for grid, axis in readings.get("image", {}).items()
+        if axis is not None and arrays["image"].shape[axis] == 3
+    ]
+    shared.sort(key=lambda grid: grid not in coloured[:1])
     axes = {key: each[shared[0]] for key, each in readings.items()}
     batched = len(shared[0]) == 4 or bool(len(shared[0]) == 3 and ({1, 3} & {*axes.values()} or shared[0][0] == 1))
     grid = shared[0][batched:]
@@ -70,7 +76,9 @@ def given_sample(image: Any, prediction: Any, truth: Any, name: str) -> Sample:
     else:
         cut = {key: _first_sample(array, axes[key], batched) for key, array in arrays.items()}
     cut = {key: thinned(array, grid) for key, array in cut.items()}
-    if len(cut["prediction"]) > 1 and _is_float(cut["prediction"]):
+    # Beside a truth with as many planes, the classes may overlap. That takes its values to tell, so it is done later.
+    planes = len(cut["prediction"])
+    if planes > 1 and _is_float(cut["prediction"]) and not planes == len(cut.get("truth", ())) <= MOST_CHANNELS:
         cut["prediction"] = cut["prediction"].argmax(0)[None]
     images = (cut["image"][: 3 if len(cut["image"]) == 3 else 1],) if "image" in cut else ()
     return Sample(name, steady_time.now(), grid, cut["prediction"], cut.get("truth"), images=images)

@@ -19,6 +19,7 @@ FOLDER, SUFFIX = "samples", ".sample"  # in the attempt's folder. The supervisor
 IGNORED = 255  # in a file, where the other values are places in its list of classes
 LONGEST_SIDE, LONGEST_SIDE_IN_3D, MOST_SLICES = 512, 256, 32
 MOST_WAITING = 64
+LEAST_COVERED = 0.8  # of the pixels, by planes of which one is the background. The others may be ignored.
 MOST_UNSURE = 0.1  # of the pixels. With more, what the loss was given is no mask.
 
 
@@ -102,12 +103,16 @@ def encoded(sample: Sample) -> bytes:
     truth = None if sample.truth is None else np.asarray(sample.truth)
     if sample.unsure is not None and np.asarray(sample.unsure).mean() > MOST_UNSURE:
         truth = None
-    covering = truth is not None and len(truth) > 1 and bool((truth.sum(0) == 1).all())
-    masks = [_class_ids(np.asarray(each), covering) for each in (sample.prediction, truth) if each is not None]
+    prediction = np.asarray(sample.prediction)
+    telling = truth if truth is not None and len(truth) > 1 else prediction
+    covering = len(telling) > 1 and telling.sum(0).max() <= 1 and (telling.sum(0) == 1).mean() > LEAST_COVERED
+    if covering and prediction.dtype.kind == "f" and len(prediction) > 1:
+        prediction = prediction.argmax(0)[None]
+    masks = [_class_ids(each, covering) for each in (prediction, truth) if each is not None]
     present = [np.unique(mask).tolist() for mask in masks]
-    if not sample.in_step and len(masks) == 2 and 255 in present[1]:
+    if not sample.in_step and any(255 in values for values in present):
         # By hand it is the foreground of a black and white mask, and else the usual mark of ignored pixels.
-        binary = {*present[0], *present[1]} <= {0, 1, 255} and 1 not in present[1]
+        binary = {*present[0], *present[-1]} <= {0, 1, 255} and not {1, 255} <= {*present[-1]}
         masks = [np.where(mask == 255, 1 if binary else -1, mask) for mask in masks]
         present = [np.unique(mask).tolist() for mask in masks]
     present = [[value for value in values if value >= 0] for values in present]

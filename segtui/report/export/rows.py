@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import TextIO
 
 from segtui.record.events.lines import Aggregate, Event, plain
+from segtui.record.events.names import score_rank
 from segtui.record.events.tail import EventTail
+from segtui.record.events.trust import Trust
 from segtui.record.state.attempt import AttemptState
 from segtui.record.state.run import RunState
 from segtui.record.state.training_axes import WorkClock
-from segtui.record.state.training_history import TrainingHistory
+from segtui.record.state.training_history import PRINTING_S, TrainingHistory
 from segtui.record.storage.output import spreadsheet_text
 from segtui.report.export.subject import Member, Subject
 
@@ -67,20 +69,20 @@ def _rows(member: Member, state: RunState) -> Iterator[tuple[object, ...]]:
         # Starting from the final trust leaves out the printed values that logged ones went on to replace.
         history = TrainingHistory(trust=dict(attempt.training.trust), starts=attempt.training.starts)
         replay = _Replay(trust=dict(attempt.trust), training=history)
+        pause = (0.0, 0)  # when the step after the latest ended, and the step before it
         streams = map(_events, sorted(state.folder.attempt(attempt.rank, attempt.number).path.glob("*.jsonl")))
         for writer, event in _in_order(heapq.merge(*streams, key=lambda item: item[1]["t"])):
             replay.apply(writer, event)
+            pause = (event["t"], event["step"] - 1) if event.get("after_pause") else pause
+            overtaken = event.get("trust") == Trust.PRINTED and event["t"] - pause[0] < PRINTING_S
             phase = spreadsheet_text(replay.phases[-1][1]) if replay.phases else ""
-            when = (
-                event["t"],
-                round(clock(event["t"]), 3),
-                phase,
-                history.step if history.is_counted else _number(replay.done),
-            )
+            when = (event["t"], round(clock(event["t"]), 3), phase)
+            step = history.step if history.is_counted else _number(replay.done)
             for name, part in replay.taken:
                 values = (part.mean, part.min, part.max) if part.finite else (part.last, None, None)
                 numbers = map(_number, (*values, part.last))
-                yield *run, *when, spreadsheet_text(name), *numbers, part.count, part.nonfinite
+                own = pause[1] if overtaken and score_rank(name) else step
+                yield *run, *when, own, spreadsheet_text(name), *numbers, part.count, part.nonfinite
             replay.taken.clear()
 
 
