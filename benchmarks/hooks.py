@@ -15,6 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ from segtui.record.log.samples import FOLDER
 
 LONG_STEP_S = 0.02
 STACK_DEPTH = 40  # about that of a model inside a trainer
-WARMUP = 25  # steps, in which a fork copies the pages that it touches and the hooks write their first report
+WARMUP = 60  # steps, in which a fork copies the pages that it touches and the hooks write their first report and sample
 IMAGE = torch.linspace(-1, 1, 256).view(1, 16, 16)
 TRUTH = (IMAGE > 0).long()
 
@@ -55,25 +56,32 @@ def train(hooked: bool, steps: int, seconds: float, answer: Any) -> None:
     answer.value = (time.process_time() - began) / steps
 
 
-def cpu_s(hooked: bool, steps: int, seconds: float) -> float:
+def cpu_s(sides: Sequence[bool], steps: int, seconds: float) -> dict[bool, float]:
+    """Of a step, by whether it is hooked. These sides run at the same time."""
     context = multiprocessing.get_context("fork")
-    answer = context.Value("d")
-    child = context.Process(target=train, args=(hooked, steps, seconds, answer))
-    child.start()
-    child.join()
+    answers = {hooked: context.Value("d") for hooked in sides}
+    children = [context.Process(target=train, args=(hooked, steps, seconds, answers[hooked])) for hooked in sides]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
     samples = list(Path(os.environ[FOLDER_VARIABLE], FOLDER).iterdir())
-    assert child.exitcode == 0 and bool(samples) == hooked
+    assert not any(child.exitcode for child in children) and bool(samples) == any(sides)
     for sample in samples:
         sample.unlink()
-    return float(answer.value)
+    return {hooked: float(answer.value) for hooked, answer in answers.items()}
 
 
 def added_us(rounds: int, steps: int, seconds: float) -> tuple[float, dict[str, Any]]:
+    """Steps that mostly sleep run side by side, so that both meet the host at the same speed."""
     plain, added = [], []
     for turn in range(rounds):
-        taken = {hooked: 1e6 * cpu_s(hooked, steps, seconds) for hooked in (turn % 2 == 0, turn % 2 == 1)}
-        plain.append(taken[False])
-        added.append(taken[True] - taken[False])
+        sides = (turn % 2 == 0, turn % 2 == 1)
+        taken: dict[bool, float] = {}
+        for together in [sides] if seconds else [sides[:1], sides[1:]]:
+            taken |= cpu_s(together, steps, seconds)
+        plain.append(1e6 * taken[False])
+        added.append(1e6 * (taken[True] - taken[False]))
     return statistics.median(added), {"plain_us": statistics.median(plain), "quartiles_us": statistics.quantiles(added)}
 
 

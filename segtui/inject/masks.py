@@ -21,13 +21,16 @@ class MaskTaker:
         self._torch = torch
         self.tries = TRIES  # at most so many of the next backward passes are looked at
         self.packs_tensors = False
-        self._began = self._due = 0.0
+        self._began = self._tried = self._taking_s = 0.0
         self.largest = self._taken = 0  # the pixels of the finest masks so far, and how many have been taken
 
     def remind(self) -> None:
         """For the reporter's thread, so that a step need not even read the clock."""
-        if self._due and time.monotonic() >= self._due:
-            self.tries, self._due = TRIES, 0.0
+        if self._tried:
+            cost_s = (self._taking_s + OUTBOX.writing_s) * (self._taken > 1)  # the first loads kernels
+            gap_s = max(min((self._tried - self._began) / 10, LONGEST_GAP_S), SHORTEST_GAP_S, cost_s / COST_SHARE)
+            if time.monotonic() >= self._tried + gap_s:
+                self.tries, self._tried = TRIES, 0.0
 
     def take(self, loss: Any) -> None:
         self.tries -= 1
@@ -41,8 +44,7 @@ class MaskTaker:
                     self.tries, self.largest, self._taken = 0, max(pixels, self.largest), self._taken + 1
                     OUTBOX.put(self._sample(head, graph.images(head)))
         if not self.tries:
-            cost_s = (time.thread_time() - spent) * (self._taken > 1)  # the first loads kernels
-            self._due = began + max(min((began - self._began) / 10, LONGEST_GAP_S), SHORTEST_GAP_S, cost_s / COST_SHARE)
+            self._tried, self._taking_s = began, time.thread_time() - spent
 
     def _is_free(self, loss: Any) -> bool:
         """Other devices would have to be waited for, and a copy would become part of a CUDA graph."""

@@ -245,8 +245,8 @@ class Observer:
             facts["loss_is_scaled"] = any(map(sys.modules.__contains__, SCALING_BY_THEMSELVES))
         if (request := self.reporter.requests.get("trace", 0)) != self._traced and timeline.unit:
             self._traced, self.tracer.wanted = request, not self._facts["rank"]
-        self.masks.remind()
         self._optional("masks", lambda _: OUTBOX.write())
+        self.masks.remind()
         logs = api._meter is not None  # then `segtui.log` reports torch's memory, which must not count twice
         return {**facts, "gauges": torch_memory() if timeline.unit and not logs else {}}
 

@@ -48,19 +48,23 @@ class Samples:
         self.outside: dict[Place, float] = {}  # those of `lines` that are no part of the model's own work
         self.activities: dict[str, float] = {}
         self.count, self.began = 0, time.monotonic()
-        self._held: dict[tuple[Reading, bool], list[float]] = {}
+        self._held: list[tuple[Reading, bool, float]] = []
+        self._sure = 0  # so many of them have been followed by a moment of the loop
 
     def hold(self, reading: Reading, in_forward: bool, seconds: float) -> None:
         """Samples count once the loop has gone on, as its times do. So a stall says nothing of the steps before it."""
-        if (reading, in_forward) in self._held or len(self._held) < MOST_LINES:
-            held = self._held.setdefault((reading, in_forward), [0, 0.0])
-            held[0] += 1
-            held[1] += seconds
+        if len(self._held) - self._sure >= MOST_LINES:  # of a long pause
+            seconds += self._held.pop()[2]
+        self._held.append((reading, in_forward, seconds))
 
-    def release(self) -> None:
-        held, self._held = self._held, {}
-        for ((place, activity, blocked, *_), in_forward), (count, seconds) in held.items():
-            self.count += int(count)
+    def confirm(self) -> None:
+        self._sure = len(self._held)
+
+    def _add_confirmed(self) -> None:
+        sure, self._sure = self._held[: self._sure], 0
+        del self._held[: len(sure)]
+        for (place, activity, blocked, *_), in_forward, seconds in sure:
+            self.count += 1
             self.activities[activity] = self.activities.get(activity, 0) + seconds
             tables = [self.waits if blocked and activity in (TIMED, LOADER) else self.lines]
             tables += [self.outside] * (activity == VALIDATION or (activity == OTHER and not in_forward))
@@ -73,6 +77,7 @@ class Samples:
             ordered = sorted(dict(table).items(), key=lambda item: -item[1])
             return [[*place, round(seconds, 4)] for place, seconds in ordered[:MOST_REPORTED]]
 
+        self._add_confirmed()
         tables = {"lines": longest(self.lines), "waits": longest(self.waits), "outside": longest(self.outside)}
         return {**tables, "activities": dict(self.activities), "stack_samples": self.count}
 
@@ -137,7 +142,7 @@ class Reporter:
         self._reading, self._still_s = reading, self._still_s + seconds if reading == self._reading else 0.0
         if timeline.last != self._moment or not timeline.unit:
             self._moment = timeline.last
-            self.samples.release()
+            self.samples.confirm()
         # A worker with none of the job's code on its stack is waiting for work.
         if not child or (reading.place and (timeline.unit or not reading.idle)):
             self.samples.hold(reading, timeline.in_forward, seconds)
@@ -175,7 +180,7 @@ class Reporter:
         with contextlib.suppress(Exception):
             self._fixed["error"] = error and f"{type(error).__name__}: {error}"[-2000:]
         if not error:
-            self.samples.release()
+            self.samples.confirm()
         self.write(ended=True)
         self._closed = True
 

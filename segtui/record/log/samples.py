@@ -9,6 +9,7 @@ import json
 import math
 import os
 import sys
+import time
 from collections import deque
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -81,6 +82,12 @@ def _class_ids(planes: Any, covering: bool) -> Any:
     return ids
 
 
+def _values(ids: Any) -> list[int]:
+    """Those at which a run of equal ids begins. `numpy.unique` takes many times as long, and its first call imports."""
+    ids = ids.ravel()
+    return sorted({int(ids[0]), *ids[1:][ids[1:] != ids[:-1]].tolist()})
+
+
 def _as_bytes(image: Any) -> Any:
     """RGB if it has three channels, and else the first as grey."""
     import numpy as np
@@ -109,12 +116,12 @@ def encoded(sample: Sample) -> bytes:
     if covering and prediction.dtype.kind == "f" and len(prediction) > 1:
         prediction = prediction.argmax(0)[None]
     masks = [_class_ids(each, covering) for each in (prediction, truth) if each is not None]
-    present = [np.unique(mask).tolist() for mask in masks]
+    present = list(map(_values, masks))
     if not sample.in_step and any(255 in values for values in present):
         # By hand it is the foreground of a black and white mask, and else the usual mark of ignored pixels.
         binary = {*present[0], *present[-1]} <= {0, 1, 255} and not {1, 255} <= {*present[-1]}
         masks = [np.where(mask == 255, 1 if binary else -1, mask) for mask in masks]
-        present = [np.unique(mask).tolist() for mask in masks]
+        present = list(map(_values, masks))
     present = [[value for value in values if value >= 0] for values in present]
     depth = int((masks[-1] > 0).sum((1, 2)).argmax())
     classes = sorted({value for values in present for value in values})[:IGNORED]
@@ -137,6 +144,7 @@ class Outbox:
     """A process has one, which the hooks and `segtui.log_masks` share."""
 
     def __init__(self) -> None:
+        self.writing_s = 0.0  # the CPU time that the latest sample took to write
         self.reset()
 
     def reset(self) -> None:
@@ -188,9 +196,10 @@ class Outbox:
             except IndexError:  # the other thread that writes has taken it
                 return
             if (folder := self.folder) and sum(1 for _ in folder.iterdir()) < MOST_WAITING:
-                draft = folder / f"{sample.t:.6f}-{os.getpid()}.tmp"
+                began, draft = time.thread_time(), folder / f"{sample.t:.6f}-{os.getpid()}.tmp"
                 draft.write_bytes(encoded(sample))
                 draft.replace(draft.with_suffix(SUFFIX))
+                self.writing_s = time.thread_time() - began
 
 
 OUTBOX = Outbox()
