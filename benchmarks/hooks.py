@@ -1,4 +1,4 @@
-"""What the hooks cost a training step, with stack sampling, reports and sample masks. About 90 seconds.
+"""What the hooks cost a training step, with stack sampling, reports and sample masks. About five minutes.
 
 Each round forks a process with the hooks and one without, and takes the difference of their CPU time over all threads.
 That is an upper bound on the delay, as it charges the step with work that another core may do. A long step sleeps,
@@ -15,7 +15,6 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,45 +55,38 @@ def train(hooked: bool, steps: int, seconds: float, answer: Any) -> None:
     answer.value = (time.process_time() - began) / steps
 
 
-def cpu_s(sides: Sequence[bool], steps: int, seconds: float) -> dict[bool, float]:
-    """Of a step, by whether it is hooked. These sides run at the same time."""
+def cpu_s(hooked: bool, steps: int, seconds: float) -> float:
     context = multiprocessing.get_context("fork")
-    answers = {hooked: context.Value("d") for hooked in sides}
-    children = [context.Process(target=train, args=(hooked, steps, seconds, answers[hooked])) for hooked in sides]
-    for child in children:
-        child.start()
-    for child in children:
-        child.join()
+    answer = context.Value("d")
+    child = context.Process(target=train, args=(hooked, steps, seconds, answer))
+    child.start()
+    child.join()
     samples = list(Path(os.environ[FOLDER_VARIABLE], FOLDER).iterdir())
-    assert not any(child.exitcode for child in children) and bool(samples) == any(sides)
+    assert child.exitcode == 0 and bool(samples) == hooked
     for sample in samples:
         sample.unlink()
-    return {hooked: float(answer.value) for hooked, answer in answers.items()}
+    return float(answer.value)
 
 
 def added_us(rounds: int, steps: int, seconds: float) -> tuple[float, dict[str, Any]]:
-    """Steps that mostly sleep run side by side, so that both meet the host at the same speed."""
     plain, added = [], []
     for turn in range(rounds):
-        sides = (turn % 2 == 0, turn % 2 == 1)
-        taken: dict[bool, float] = {}
-        for together in [sides] if seconds else [sides[:1], sides[1:]]:
-            taken |= cpu_s(together, steps, seconds)
-        plain.append(1e6 * taken[False])
-        added.append(1e6 * (taken[True] - taken[False]))
+        taken = {hooked: 1e6 * cpu_s(hooked, steps, seconds) for hooked in (turn % 2 == 0, turn % 2 == 1)}
+        plain.append(taken[False])
+        added.append(taken[True] - taken[False])
     return statistics.median(added), {"plain_us": statistics.median(plain), "quartiles_us": statistics.quantiles(added)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=31)
     rounds = parser.parse_args().rounds
     torch.set_num_threads(1)
     train(False, 1, 0, argparse.Namespace())  # so that no fork pays for torch's lazy imports
     with tempfile.TemporaryDirectory() as folder:
         os.environ[FOLDER_VARIABLE] = os.environ[ATTEMPT_DIR_VARIABLE] = folder
         Path(folder, FOLDER).mkdir()
-        short, short_details = added_us(3 * rounds, 1000, 0)
+        short, short_details = added_us(rounds, 1000, 0)
         long, long_details = added_us(rounds, 150, LONG_STEP_S)
     finish(
         "hooks",

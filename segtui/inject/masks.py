@@ -11,7 +11,8 @@ from segtui.record.log.samples import OUTBOX, Sample, thinned
 
 NAME = "training"
 SHORTEST_GAP_S, LONGEST_GAP_S = 0.9, 60.0
-COST_SHARE = 0.001  # of the training's time
+COST_SHARE = 0.0005  # of the training's time
+FIRST_SAMPLES = 3  # these come whatever they cost, which at first includes loading kernels
 TRIES = 4  # backward passes in a row, since a step may have other losses too
 SOFTNESS = 0.11  # labels that are smoothed this much are still labels
 
@@ -27,7 +28,7 @@ class MaskTaker:
     def remind(self) -> None:
         """For the reporter's thread, so that a step need not even read the clock."""
         if self._tried:
-            cost_s = (self._taking_s + OUTBOX.writing_s) * (self._taken > 1)  # the first loads kernels
+            cost_s = (self._taking_s + OUTBOX.writing_s) * (self._taken >= FIRST_SAMPLES)
             gap_s = max(min((self._tried - self._began) / 10, LONGEST_GAP_S), SHORTEST_GAP_S, cost_s / COST_SHARE)
             if time.monotonic() >= self._tried + gap_s:
                 self.tries, self._tried = TRIES, 0.0

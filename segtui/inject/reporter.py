@@ -22,7 +22,7 @@ from segtui.inject.timeline import Timeline
 from segtui.record.events.lines import encode
 
 REPORT_S = 1.0
-EARLY_GAP_S, GAP_S, EARLY_SAMPLES = 0.06, 0.125, 100  # more often at first, so that a short job has samples enough
+EARLY_GAP_S, GAP_S, EARLY_SAMPLES = 0.06, 0.125, 40  # more often at first, so that a short job has samples enough
 STILL_S, STILL_GAP_S = 5, 0.6  # a stack that stands still is sampled rarely, or many stalled workers would look busy
 GOLDEN = 0.6180339887  # uneven gaps, so that the samples never fall in with the rhythm of the steps
 MOST_LINES, MOST_REPORTED = 4096, 24

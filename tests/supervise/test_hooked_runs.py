@@ -148,7 +148,7 @@ def test_masks_come_live_with_a_warning_of_one_class_and_operators_on_request(tm
     folder = start_python(SEGMENTING, options={"cwd": tmp_path})
     state = state_when(folder, lambda state: any("only class 0" in text for text in state.warnings))
     path, caption = state.previews[0]
-    assert caption == "training: step 1, prediction | labels" and len(state.previews) >= 4
+    assert caption == "training: step 1, prediction | labels" and len(state.previews) >= 3
     picture = np.asarray(Image.open(path)).astype(int)
     assert picture[64, 128].max() == picture[192, -128].max() == 0
     assert np.abs(picture[64, -128] - np.array(default_colour(1)) / 2).max() < 4

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 MOST_KEPT, LONGEST_NAME, MOST_A_POLL = 120, 80, 8
 STEP_WAIT_S = 3.0  # for the hooks' report of the step at which a sample was taken
-COLLAPSED_SAMPLES, COLLAPSED_STEPS = 4, 20
+COLLAPSED_SAMPLES, COLLAPSED_STEPS = 3, 20
 
 
 class _Kept(NamedTuple):
