@@ -45,7 +45,7 @@ async def test_any_metric_can_be_charted_and_read_under_the_mouse():
         await user.press("c", "enter")
         await user.sees("╭ iou ")
         await user.pilot.hover(user.app.screen.charts.chosen, offset=(25, 3))
-        await user.until(lambda: user.text.count(" at 1m") == 4)
+        await user.until(lambda: user.text.count(" at 1m") == 5)
         await user.click("iou ─", times=2)
         await user.until(lambda: "RAM PSS" not in user.text)
 

@@ -43,10 +43,9 @@ class Curves:
 
     def _taken(self, name: str) -> bool:
         """Whether the curve of this name belongs to training steps, so that other values must keep out of it."""
-        chosen = self._loss.chosen
         if self._stepped[name] >= TIMES_TO_TRUST:
             return True
-        if name != "loss" or chosen in (None, name):
+        if name != "loss" or (chosen := self._loss.chosen) is None or chosen == name:
             return False
         # A `loss` printed between steps may replace an average such as `avg_loss`, but never a `train_loss`.
-        return self._stepped[chosen or ""] >= TIMES_TO_TRUST or not (loss_rank(chosen or "") or (True,))[0]
+        return self._stepped[chosen] >= TIMES_TO_TRUST or not (loss_rank(chosen) or (True,))[0]

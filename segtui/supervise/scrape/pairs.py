@@ -74,10 +74,8 @@ def number(text: str) -> float:
 
 
 def _is_a_value(match: re.Match[str], name: str) -> bool:
-    if name in _COUNTERS:
-        return True
-    if match["of"] or name.endswith(".py") or (name in _DEVICES and match["sign"] == ":"):
-        return False
+    if name in _COUNTERS or match["of"] or name.endswith(".py") or (name in _DEVICES and match["sign"] == ":"):
+        return name in _COUNTERS
     if match["list"] and not match.string.startswith("]", match.end()):  # the first of several, such as one a class
         return False
     if match["value"].isdigit() and (not match["sign"] or (match["sign"] == ":" and name == "loss")):

@@ -145,8 +145,7 @@ class OutputParser:
         reading = Reading(self._redrawn(shown, own, split, stepped=role is Role.MAIN))
         # Lightning's sanity check scores two batches, and its first epoch's empty bar shows that as a validation.
         self._rehearsing = "sanity" in label.lower() or (self._rehearsing and not bar.done)
-        if self._rehearsing:
-            reading = Reading({})
+        reading = _NOTHING if self._rehearsing else reading
         if self._moved(role, phase, bar):
             reading = replace(reading, done=bar.done, total=bar.total, eta_s=bar.eta_s, phase=phase)
             main = role is Role.MAIN and (self._loops.training or not self._start.by_lines)

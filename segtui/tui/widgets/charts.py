@@ -23,7 +23,7 @@ from segtui.tui.widgets.panel import Panel
 ZOOM = 2
 SMOOTHINGS = (0.0, 0.6, 0.9, 0.98)
 LIVE_GAP_S = 1.5  # so that a live run's charts, most of the cost of its screen, take every second snapshot
-ROOM_FOR_FIVE = 84  # columns
+COLUMNS_FOR_FIVE, ROWS_FOR_FIVE = 114, 18  # either is room enough
 AXIS_KEY = Binding("t", "screen.next_axis", "axis", tooltip="Draw metrics against time, steps or epochs")
 
 
@@ -156,8 +156,10 @@ class Charts(Container):
         self.on_resize()
 
     def on_resize(self) -> None:
-        scored, roomy = bool(self._score.metric), self.size.width >= ROOM_FOR_FIVE
-        self.set_class(scored and roomy, "five")
+        scored, wide = bool(self._score.metric), self.size.width >= COLUMNS_FOR_FIVE
+        roomy = wide or self.size.height >= ROWS_FOR_FIVE
+        self.set_class(scored and wide, "five")
+        self.set_class(scored and roomy and not wide, "stacked")
         for chart in (*self._main, self._score):
             unseen = not scored if chart is self._score else scored and not roomy and chart is self._spare
             chart.set_class(unseen, "unseen")
