@@ -55,7 +55,7 @@ torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Conv2d(3, 16, 5, padding=2), torch.nn.ReLU(), torch.nn.Conv2d(16, 1, 1))
 optimiser, outputs = torch.optim.Adam(model.parameters(), 2e-3), []
 for step in (bar := trange(5000)):
-    images = torch.randn(8, 3, 128, 128)
+    images = torch.nn.functional.interpolate(torch.randn(8, 3, 5, 5), 128, mode="bicubic")
     masks = (torch.nn.functional.avg_pool2d(images[:, :1], 5, 1, 2) > 0).float()
     outputs.append(model(images))
     loss = torch.nn.functional.binary_cross_entropy_with_logits(outputs[-1], masks)

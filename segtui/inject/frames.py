@@ -110,7 +110,7 @@ class StackReader:
         activity = next((kind for kind in (COLLECTIVE, TIMED, VALIDATION, MODEL, LOADER) if kind in kinds), OTHER)
         child = frame is not None
         idle = (
-            blocked == "put" or bool(blocked and activity == OTHER) or bool(child and place and is_polling(*place[:2]))
+            blocked == "put" or bool(blocked and kinds <= {TIMED}) or bool(child and place and is_polling(*place[:2]))
         )
         return Reading(place, LOADER if blocked and activity == OTHER else activity, bool(blocked), child, idle)
 

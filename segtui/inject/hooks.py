@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import atexit
 import functools
+import multiprocessing.queues
 import multiprocessing.util
 import os
+import queue
 import sys
 import threading
 from collections.abc import Callable
@@ -104,6 +106,8 @@ class Hooks:
                     observer.busy = False
                     if isinstance(error, StopIteration) and name == "__next__":
                         self.tell("exhausted", subject)
+                    elif isinstance(error, queue.Empty) and name == "get":
+                        self.tell(after)
                 hide_frame(error)
                 raise
             if observer:
@@ -191,6 +195,8 @@ class Hooks:
         multiprocessing.util.register_after_fork(self, Hooks._begin_in_child)
         loaders = torch.utils.data.dataloader
         self.time_loader(loaders.DataLoader, loaders._BaseDataLoaderIter)
+        for kind in (queue.Queue, multiprocessing.queues.Queue):  # from which a loop takes its own workers' batches
+            self.time(kind, "get", "queue_asked", "queue_answered")
         self.time(torch.autograd, "backward", "backward_began", "backward_ended")
         self._watch_scaler(getattr(getattr(torch, "amp", None), "GradScaler", None) or torch.cuda.amp.GradScaler)
         optimizers = sys.modules["torch.optim.optimizer"]

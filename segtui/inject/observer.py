@@ -84,6 +84,12 @@ class Observer:
     def exhausted(self, iterator: Any) -> None:
         self.clock.mark(self.timeline.exhausted, self.source(iterator))
 
+    def queue_asked(self, _: Any) -> None:
+        self.clock.mark(self.timeline.queue_asked)
+
+    def queue_answered(self, _: Any) -> None:
+        self.clock.mark(self.timeline.queue_answered)
+
     def scaling(self, loss: Any) -> None:
         self._optional("loss", self._losses.scaled, loss)
 

@@ -13,8 +13,9 @@ from segtui.inject.loaders import Pass
 STEP_PARTS = ("data_s", "forward_s", "backward_s", "optimizer_s", "rest_s")
 OUTSIDE_PARTS = ("validation_data_s", "validation_s", "between_s")
 # `first_wait_s` is the part of `data_s` that passes before an epoch's first batch.
+# `queued_s` passes in taking things from a queue. It is also booked to the part of the step that it falls in.
 # `batches` are those of the first loader to feed each step. `unmatched` are those of others that differ in length.
-OF_STEPS = ("steps", "backwards", "batches", "unmatched", "samples", "first_wait_s", *STEP_PARTS)
+OF_STEPS = ("steps", "backwards", "batches", "unmatched", "samples", "first_wait_s", "queued_s", *STEP_PARTS)
 OF_CALLS = ("calls", "call_samples", "call_s", "between_calls_s")  # of a model, in a script with no loader or optimiser
 TOTALS = (*OF_STEPS, "validation_batches", "validation_samples", *OUTSIDE_PARTS, *OF_CALLS)
 PREDICTING = ("calls", "validation_batches")
@@ -30,6 +31,7 @@ class Timeline:
         self.loader: dict[str, Any] | None = None  # the settings of the loader that feeds the steps
         self._on_count = on_count
         self.last = now  # the latest moment
+        self._asked_at = now
         self._at_step = dict(self.totals)
         self._held: list[Pass] = []
         self._latest: Pass | None = None  # it gave the latest batch, which no backward pass has followed yet
@@ -75,6 +77,13 @@ class Timeline:
         self.waited(now, source)
         source.ended = self._between = True
         source.settings["batches"] = source.settings["batches"] or source.delivered
+
+    def queue_asked(self, now: float, _: object = None) -> None:
+        self._asked_at = now
+
+    def queue_answered(self, now: float, _: object = None) -> None:
+        if not self._between and (self._latest is None or self._latest.trained):
+            self.totals["queued_s"] += now - self._asked_at
 
     def _settle(self) -> None:
         """A backward pass or step has begun, so held batches count as training unless they look like validation."""

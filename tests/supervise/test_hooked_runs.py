@@ -205,7 +205,8 @@ def test_idle_workers_are_not_blamed_for_a_wait(tmp_path):
     (tmp_path / "pools.py").write_text(LEARN + PRODUCERS)
     profile = ended(start_command(sys.executable, tmp_path / "pools.py", 0.12, 40)).results["profile"]
     assert [line["code"][-10:] for line in profile["hot_lines"] if line["in_worker"]] == ["# the read"]
-    assert profile["verdict"] == "input-bound"
+    assert (profile["verdict"], profile["data_wait_source"]) == ("input-bound", "timed")
+    assert "read_case" in profile["advice"][0]
 
 
 def test_a_stall_leaves_the_profile_of_the_steps_before_it_alone(tmp_path, segtui):

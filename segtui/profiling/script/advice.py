@@ -62,7 +62,8 @@ def advice_for(profile: Profile, split: Split, outside: HotLine | None) -> list[
     """`split` is the slow rank's, if there is one. `outside` is the hottest line at which the model is not at work."""
     match profile["verdict"]:
         case "input-bound":
-            found = _for_input(profile, split, next(iter(profile["hot_lines"]), None))
+            lines = sorted(profile["hot_lines"], key=lambda line: not line["in_worker"])  # theirs are the wait
+            found = _for_input(profile, split, next(iter(lines), None))
         case "outside-steps":
             found = _for_lost_time(split, outside)
         case "slow-rank":

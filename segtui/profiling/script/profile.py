@@ -13,7 +13,7 @@ from segtui.inject.frames import Place
 from segtui.inject.timeline import STEP_PARTS
 from segtui.profiling.script.advice import advice_for
 from segtui.profiling.script.reports import Report, Reports, seconds_by_place
-from segtui.profiling.script.split import Split, splits_by_rank
+from segtui.profiling.script.split import TIMED, Split, splits_by_rank
 from segtui.profiling.script.verdict import judge
 from segtui.record.schema.profile import HotLine, Profile, RankProfile, Traced
 from segtui.record.secrets.marks import redact
@@ -33,15 +33,34 @@ def source_line(file: str, line: int) -> str:
     return redact(linecache.getline(file, line).strip())[:200]
 
 
-def hot_lines(reports: Reports) -> list[HotLine]:
-    """Shares of the training thread's time. What it spent waiting for workers goes to the lines that they were at."""
+def hot_lines(reports: Reports, wait_share: float | None = None) -> list[HotLine]:
+    """Shares of the training thread's time. What it spent waiting for workers goes to the lines that they were at.
+
+    `wait_share` is that of the waiting, where it has been timed. The samples would give it only roughly.
+    """
     trainers, workers = reports.trainers, reports.worker_seconds
     own, waits = (seconds_by_place(getattr(report, name) for report in trainers) for name in ("lines", "waits"))
+    whole_s, waited_s, stretch = _sampled_s(trainers), waits.total(), 1.0
+    if wait_share is not None and workers and 0 < waited_s < whole_s:
+        waited_s, stretch = wait_share * whole_s, (1 - wait_share) * whole_s / (whole_s - waited_s)
     found: list[tuple[float, Place, bool]] = [
-        (seconds, place, False) for place, seconds in (own if workers else own + waits).items()
+        (seconds * stretch, place, False) for place, seconds in (own if workers else own + waits).items()
     ]
-    found += [(waits.total() * seconds / workers.total(), place, True) for place, seconds in workers.items()]
+    found += [(waited_s * seconds / workers.total(), place, True) for place, seconds in workers.items()]
     return _hottest(found, trainers)
+
+
+def _queued_share(trainers: list[Report], splits: list[Split]) -> float | None:
+    """Where timed queues are all that the loop waits for."""
+    queued_s = sum(report.timed["queued_s"] for report in trainers)
+    if not queued_s or any(report.loader for report in trainers) or any(each.data_source != TIMED for each in splits):
+        return None
+    whole_s = sum(each.in_steps_s + each.validation_s + each.between_s for each in splits)
+    return min(queued_s / whole_s, 1) if whole_s else None
+
+
+def _sampled_s(trainers: list[Report]) -> float:
+    return sum(sum(report.activities.values()) for report in trainers)
 
 
 def _hottest_outside(trainers: list[Report]) -> HotLine | None:
@@ -53,7 +72,7 @@ def _hottest_outside(trainers: list[Report]) -> HotLine | None:
 
 
 def _hottest(found: list[tuple[float, Place, bool]], trainers: list[Report]) -> list[HotLine]:
-    whole_s = sum(sum(report.activities.values()) for report in trainers)
+    whole_s = _sampled_s(trainers)
     return [
         {
             "file": place.file,
@@ -135,7 +154,7 @@ def build_profile(reports: Reports, started: float | None) -> Profile | None:
         "device": lead.device,
         "verdict": verdict.name,
         "reason": verdict.reason,
-        "hot_lines": hot_lines(reports),
+        "hot_lines": hot_lines(reports, _queued_share(trainers, timed)),
         "advice": [],
         "ranks": [_rank_row(split) for split in splits[:MOST_RANKS]] if len(splits) > 1 else [],
         "slow_rank": verdict.slow.rank if verdict.slow else None,

@@ -72,6 +72,9 @@ def split_of(reports: Sequence[Report]) -> Split:
     enough = sum(report.stack_samples for report in reports) >= FEWEST_SAMPLES
     seen = {name: seconds / sampled.total() * whole_s for name, seconds in sampled.items() if enough and seconds}
     source = TIMED if any(report.loader for report in reports) else None
+    if timed["queued_s"] > LEAST_SAMPLED_SHARE * whole_s:  # less may be a logger's, and no loader's
+        parts["data_s"] += _move(parts, timed["queued_s"], holders)
+        source = TIMED
     if (waited := seen.get(LOADER, 0)) > (LEAST_SAMPLED_SHARE * whole_s if source else 0):
         moved = _move(parts, waited, holders)
         parts["data_s"] += moved
