@@ -98,7 +98,7 @@ class Hooks:
             subject = arguments[0] if arguments else None
             observer = self.observer if not self.compiling() and self.tell(before, subject) else None
             if observer:
-                observer.busy = True
+                observer.busy = name != "get"  # another thread may train while this one waits for its result
             try:
                 result = original(*arguments, **keywords)
             except BaseException as error:

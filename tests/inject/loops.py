@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import os
 import pickle
+import queue
 import random
 import signal
 import sys
@@ -204,6 +205,12 @@ def generator_loop():
     return {"losses": list(steps())}
 
 
+def behind_a_queue():
+    results = queue.Queue()
+    threading.Timer(0.1, lambda: results.put(accumulated())).start()
+    return results.get()
+
+
 def in_a_thread():
     model, optimizer = parts()
     thread = threading.Thread(target=lambda: [learn(model, optimizer, batch) for batch in DataLoader(Numbers(), 4)])
@@ -310,7 +317,7 @@ LOOPS = {
     loop.__name__: loop
     for loop in (
         *(validated, accumulated, scaled, adversarial, nested, closures, by_hand, predicting, slow_workers, own_loader),
-        *(cycled, listed, zipped, zipped_unevenly),
+        *(cycled, listed, zipped, zipped_unevenly, behind_a_queue),
         *(generator_loop, in_a_thread, compiled, compiled_whole, untouched, failing_hook, ranks),
     )
 }

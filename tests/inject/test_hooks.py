@@ -26,6 +26,7 @@ STEPS = {
     "own_loader": 12,
     "generator_loop": 10,
     "in_a_thread": 6,
+    "behind_a_queue": 6,
     "compiled": 6,
     "compiled_whole": 6,
     "untouched": 2,

@@ -40,7 +40,7 @@ def hot_lines(reports: Reports, wait_share: float | None = None) -> list[HotLine
     """
     trainers, workers = reports.trainers, reports.worker_seconds
     own, waits = (seconds_by_place(getattr(report, name) for report in trainers) for name in ("lines", "waits"))
-    whole_s, waited_s, stretch = _sampled_s(trainers), waits.total(), 1.0
+    whole_s, waited_s, stretch = _sampled_s(trainers), float(waits.total()), 1.0
     if wait_share is not None and workers and 0 < waited_s < whole_s:
         waited_s, stretch = wait_share * whole_s, (1 - wait_share) * whole_s / (whole_s - waited_s)
     found: list[tuple[float, Place, bool]] = [
