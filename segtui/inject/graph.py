@@ -104,7 +104,7 @@ def _may_be_image(tensor: Any) -> bool:
 
 class LossGraph:
     def __init__(self, torch: Any, loss: Any, packs_tensors: bool) -> None:
-        """`packs_tensors` is for a torch before 2.7, which can't say whether hooks have packed a given tensor."""
+        """`packs_tensors` is for an older torch, which can't say whether hooks have packed a given tensor."""
         self._torch, self._packs_tensors = torch, packs_tensors
         self._users: dict[Any, list[Any]] = {loss.grad_fn: []}
         self._ends = []  # the nodes that turn the network's outputs into probabilities

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
@@ -135,7 +136,13 @@ class Tracer:
         torch = self._torch
         kinds = torch.profiler.ProfilerActivity
         profiler = torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * torch.cuda.is_initialized()])
-        profiler.start()
+        # Or it prints into the job's log, with an error where there is no GPU. It reads this once, as it first starts.
+        quieted = "KINETO_LOG_LEVEL" not in os.environ and os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+        try:
+            profiler.start()
+        finally:
+            if quieted:
+                del os.environ["KINETO_LOG_LEVEL"]
         self._profiler, self._began = profiler, time.monotonic()
         counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
         if not counters.get("stats", {}).get("unique_graphs"):  # hooks would make torch.compile start again

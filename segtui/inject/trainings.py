@@ -25,12 +25,12 @@ def _weights(optimizer: Any) -> list[Any]:
 
 
 def _fingerprint(optimizer: Any) -> Fingerprint:
-    """The sum of its last weight, if that can be had without waiting."""
-    last = next((each for each in reversed(_weights(optimizer)) if each.requires_grad), None)
-    if type(last).__name__ != "Parameter" or last is None or not (last.is_cuda or last.device.type == "cpu"):
-        return None
-    with contextlib.suppress(ValueError):  # a CUDA graph is being captured
-        return as_number(last.detach().sum())
+    """The sum of the squares of its first and last weights, if that can be had without waiting."""
+    weights = [each for each in _weights(optimizer) if each.requires_grad and type(each).__name__ == "Parameter"]
+    ends = [each.detach().float() for each in weights[:1] + weights[-1:]]
+    if len({each.device for each in ends}) == 1 and ends[0].device.type in ("cpu", "cuda"):
+        with contextlib.suppress(ValueError):  # a CUDA graph is being captured
+            return as_number(sum(each.square().sum() for each in ends))
     return None
 
 
@@ -40,9 +40,7 @@ def _are_equal(*prints: Fingerprint) -> bool:
 
 
 class Trainings:
-    """A training begins with the first step of a process, or of a later optimiser whose weights are new or are back
-    at their first values.
-    """
+    """One begins with a process's first step, or with a later optimiser whose weights are new or as they first were."""
 
     def __init__(self) -> None:
         self.known: set[int] = set()  # the optimisers that have stepped
@@ -57,9 +55,8 @@ class Trainings:
         self._late.pop(id(optimizer), None)
         size = sum(each.numel() for each in _weights(optimizer))
         # One for a few numbers, as to calibrate a temperature, neither takes over nor begins a training.
-        if steps - self._first_step >= FEWEST_STEPS and size > min(
-            self._size // 2, max(self._size // 100, FEW_WEIGHTS)
-        ):
+        few = min(self._size // 2, max(self._size // 100, FEW_WEIGHTS))
+        if steps - self._first_step >= FEWEST_STEPS and size > few:
             self._late[id(optimizer)] = _fingerprint(optimizer)
 
     def is_late(self, optimizer: Any) -> bool:

@@ -166,7 +166,8 @@ for _ in range(int(sys.argv[2])):
 
 @pytest.mark.parametrize("length", [999, 12])
 def test_a_compute_bound_script_gets_its_costliest_layers_and_operators(run_workload, length):
-    results = run_workload("probe", command=[sys.executable, "-c", CONVOLVING, "trains", str(length)]).results
+    Path("convolves.py").write_text(CONVOLVING)
+    results = run_workload("probe", command=[sys.executable, "convolves.py", "trains", str(length)]).results
     profile = results["profile"]
     assert (profile["steps"], profile["traced_steps"], results["total_steps"]) == (min(length, 30), 3, length)
     assert profile["layers"][0]["name"] == "0 (Conv2d)" and "conv" in profile["operators"][0]["name"]
