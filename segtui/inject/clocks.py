@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -14,6 +15,24 @@ class HostClock:
 
     def drain(self) -> None:
         """The host's moments are booked at once, so none is ever pending."""
+
+
+class LaterClock:
+    """Only notes the host's moments. The reporter's thread books several steps' worth at once, which is far cheaper."""
+
+    def __init__(self) -> None:
+        self._pending: deque[tuple[Callable[[float, Any], None], float, Any]] = deque()
+        self._booking = threading.RLock()
+
+    def mark(self, moment: Callable[[float, Any], None], subject: Any = None) -> None:
+        self._pending.append((moment, time.perf_counter(), subject))
+
+    def drain(self) -> None:
+        """Any thread may call it."""
+        with self._booking:
+            for _ in range(len(self._pending)):
+                moment, now, subject = self._pending.popleft()
+                moment(now, subject)
 
 
 class CudaClock:

@@ -19,10 +19,8 @@ from typing import Any
 
 from segtui.inject import FOLDER_VARIABLE, ORDER_FILE
 from segtui.inject.model_calls import ModelCalls
-from segtui.inject.observer import Observer
+from segtui.inject.observer import TIMING, Observer
 from segtui.inject.wrapping import hide_frame, overhear
-
-TIMING = "step timing"
 
 
 class Hooks:

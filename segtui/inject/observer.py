@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from segtui.inject.census import count_tensors
-from segtui.inject.clocks import CudaClock, HostClock
+from segtui.inject.clocks import CudaClock, HostClock, LaterClock
 from segtui.inject.loaders import Pass, data_loader_pass
 from segtui.inject.losses import Losses
 from segtui.inject.masks import MaskTaker
@@ -27,15 +27,18 @@ from segtui.record.log import api
 from segtui.record.log.samples import OUTBOX
 from segtui.record.log.tensors import torch_memory
 
+TIMING = "step timing"
 SCALING_BY_THEMSELVES = ("deepspeed", "apex.amp")  # so that `backward` is not given the loss
 
 
 class Observer:
+    HOST_CLOCK: type[HostClock | LaterClock] = LaterClock
+
     def __init__(self, torch: Any, folder: Path) -> None:
         self.torch = torch
         self.timeline = Timeline(time.perf_counter(), self.counted)
-        self.clock: HostClock | CudaClock = HostClock()
-        self.reporter = Reporter(folder, self.timeline, self.facts)
+        self.clock: HostClock | LaterClock | CudaClock = self.HOST_CLOCK()
+        self.reporter = Reporter(folder, self.timeline, self.facts, self.catch_up)
         self.masks, self.tracer = MaskTaker(torch), Tracer(torch, self.reporter.path.with_suffix(".trace"))
         self.busy = False  # inside a timed call, so that one within it is not timed again
         self.device: Any = None
@@ -61,6 +64,15 @@ class Observer:
             except Exception as error:
                 self.reporter.fail(hook, error)
 
+    def catch_up(self) -> None:
+        """Book the moments that are waiting on the host. Those on a GPU are left to the training thread."""
+        if isinstance(clock := self.clock, LaterClock):
+            self._optional(TIMING, lambda _: clock.drain())
+
+    def _steps_so_far(self) -> float:
+        self.catch_up()
+        return self.timeline.totals["steps"]
+
     def asking(self, _: Any) -> None:
         self.clock.mark(self.timeline.pause)
 
@@ -77,6 +89,7 @@ class Observer:
         source.with_grad = self.torch.is_grad_enabled()
         self.clock.mark(self.timeline.fetched, (source, source.next_size()))
         if self._unit in (None, "calls"):
+            self.catch_up()
             self._restart_samples()
         if self.tracer.wanted:
             self._trace("validation_batches")
@@ -108,9 +121,16 @@ class Observer:
         self.clock.mark(self.timeline.backward_ended)
         if self.tracer.wanted:
             self._trace("backwards")
+        if self.reporter.requests.get("tensors", 0) != self._census:
+            self._census = self.reporter.requests.get("tensors", 0)
+            self._optional("tensor count", self._count_tensors)
 
     def optimizer_made(self, optimizer: Any) -> None:
-        self._optional("trainings", lambda _: self._trainings.made(optimizer, self.timeline.totals["steps"]))
+        if self._charted == id(optimizer):  # that of one which has been freed
+            self._charted = -1
+        if self._optimizer_calls:
+            self.clock.mark(self.timeline.optimizer_replaced)
+        self._optional("trainings", lambda _: self._trainings.made(optimizer, self._steps_so_far()))
 
     def step_began(self, optimizer: Any) -> None:
         self.clock.mark(self.timeline.step_began)
@@ -122,7 +142,7 @@ class Observer:
         if self._trainings.is_late(optimizer):
             self._charted = 0
             self.clock.mark(self.timeline.optimizer_replaced)
-        if self._trainings.begins_with(optimizer, self.timeline.totals["steps"]):
+        if self._trainings.begins_with(optimizer, self._steps_so_far()):
             self.masks.largest = 0
             if not _rank(self.torch):
                 self._trainings.announce()
@@ -213,7 +233,10 @@ class Observer:
     def _use_clock(self, device: Any) -> bool:
         if self._is_capturing(device):
             return False
-        self.clock = CudaClock(self.torch.cuda, device) if device.type == "cuda" else HostClock()
+        if device.type == "cuda" or isinstance(self.clock, CudaClock):
+            earlier, self.clock = self.clock, self.HOST_CLOCK()
+            earlier.drain()
+            self.clock = CudaClock(self.torch.cuda, device) if device.type == "cuda" else self.clock
         self._facts["device"] = str(device)
         return True
 
@@ -222,15 +245,14 @@ class Observer:
             self._steps.add((self._reached_at, self.timeline.totals[unit]))
         if self.timeline.unit != self._unit:
             self._restart_samples()
-        if unit == self._unit and self.reporter.requests.get("tensors", 0) != self._census:
-            self._census = self.reporter.requests.get("tensors", 0)
-            self._optional("tensor count", self._count_tensors)
 
     def _restart_samples(self) -> None:
         self._unit, self.reporter.samples = self.timeline.unit, Samples()
-        self._facts["first_step"] = time.time()
+        late_s = time.perf_counter() - self.timeline.last if isinstance(self.clock, LaterClock) else 0
+        self._facts["first_step"] = time.time() - late_s
 
     def _count_tensors(self, _: object) -> None:
+        self.catch_up()
         count = {"step": self.timeline.totals[self._unit or "steps"], **count_tensors(self.torch)}
         self._facts["census"] = [*self._facts.get("census", [])[-1:], count]
 
@@ -242,11 +264,12 @@ class Observer:
 
     def facts(self) -> dict[str, Any]:
         """For the reporter's thread, which also does the work here that a step has no time for."""
-        timeline, until = self.timeline, steady_time.now()
+        timeline, until, issued_at = self.timeline, steady_time.now(), self._issued_at
+        self.catch_up()
         facts = {**self._facts, "unit": timeline.unit, "totals": timeline.snapshot(), "baseline": timeline.baseline}
         facts.update(loader=timeline.settings(), traced=self.tracer.found)
         if timeline.unit == "steps":
-            facts["counted_until"] = until if self._issued_at == self._reached_at else self._reached_at
+            facts["counted_until"] = until if self._reached_at >= issued_at else self._reached_at
             facts.update(steps=self._steps.stretches(), losses=self._losses.known.stretches())
             facts["loss_is_scaled"] = any(map(sys.modules.__contains__, SCALING_BY_THEMSELVES))
         if (request := self.reporter.requests.get("trace", 0)) != self._traced and timeline.unit:
@@ -257,7 +280,7 @@ class Observer:
         return {**facts, "gauges": torch_memory() if timeline.unit and not logs else {}}
 
     def _settle(self, _: object) -> None:
-        self.clock.drain()
+        self._optional(TIMING, lambda _: self.clock.drain())
         self._losses.settle()
         OUTBOX.settle()
 
@@ -266,7 +289,7 @@ class Observer:
         if self.tracer.steps:
             self._apart(self.tracer.finish)
         # What it was doing when an exception came, such as waiting in vain, says nothing of its steps.
-        if isinstance(self.clock, HostClock) and self.timeline.unit and not getattr(sys, "last_value", None):
+        if not isinstance(self.clock, CudaClock) and self.timeline.unit and not getattr(sys, "last_value", None):
             self.timeline.finish(time.perf_counter())
         self.reporter.close()
 

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from segtui.inject import ORDER_FILE
+from segtui.inject.clocks import HostClock
 from segtui.inject.loaders import Pass
 from segtui.inject.memory_cap import cap_gpu_memory, gpu_peak, peak_rss
 from segtui.inject.observer import Observer
@@ -35,6 +36,8 @@ CROSSING = "segtui: the epoch is too short to time, so the probe lets the script
 
 
 class ProbeObserver(Observer):
+    HOST_CLOCK = HostClock  # it must know at once when it has steps enough
+
     def __init__(self, torch: Any, folder: Path, order: dict[str, Any]) -> None:
         super().__init__(torch, folder)
         self._order = order

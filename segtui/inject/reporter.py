@@ -83,14 +83,16 @@ class Samples:
 
 
 class Reporter:
-    def __init__(self, folder: Path, timeline: Timeline, facts: Callable[[], dict[str, Any]]) -> None:
+    def __init__(
+        self, folder: Path, timeline: Timeline, facts: Callable[[], dict[str, Any]], catch_up: Callable[[], None]
+    ) -> None:
         self.thread = threading.main_thread().ident  # the one that trains, as far as is known
         self.reader, self.samples = StackReader(), Samples()
         self.sampling = True
         self.requests: dict[str, int] = {}
         self.off: dict[str, str] = {}  # by hook, the error that turned it off
         self._folder, self._timeline, self._facts = folder, timeline, facts
-        self._moment = timeline.last
+        self._catch_up, self._moment = catch_up, timeline.last
         self.path = folder / f"{os.getpid()}-{os.urandom(3).hex()}.json"
         self._fixed = {"pid": os.getpid(), "parent": os.getppid(), "host": this_machine(), "began": time.time()}
         self._stacks: dict[str, Any] = {}
@@ -116,6 +118,7 @@ class Reporter:
         due = turn = 0.0
         while not self._closed:
             now = time.monotonic()
+            self._catch_up()
             try:
                 if self.sampling:
                     self._sample(now - sampled)

@@ -124,12 +124,12 @@ temperature.sum().backward(); torch.optim.SGD([temperature], 1).step()
     result = build_result(ended(start_command("sh", "-c", line, options={"cwd": tmp_path})))
     found = [(each["last"], each["best"], each["best_step"]) for each in result["trainings"]]
     assert (
-        found == [(0.96, 1, 8), (0.46, 0.5, 20), (0.29, 0.33, 32), (0.21, 0.25, 44)]
+        found == [(0.96, 1, 8), (0.46, 0.5, 20), (0.29, 0.33, 32), (0.21, 0.25, 45)]
         and result["score"] == result["trainings"][-1]
     )
     names = [prefix + name for name in ("loss", "val_iou") for prefix in ("training 1/", "training 3/", "")]
     assert [result["metrics"][name]["count"] for name in names] == [12, 12, 12, 3, 3, 3]
-    assert result["progress"]["step"] == result["results"]["profile"]["steps"] == 48
+    assert result["progress"]["step"] == result["results"]["profile"]["steps"] == 50
 
 
 SEGMENTING = """
