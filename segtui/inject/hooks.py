@@ -34,6 +34,7 @@ class Hooks:
             torch._utils, "is_compiling", bool
         )
         self._set_compiler: Callable[[Any], Any] = lambda callback: None
+        self._compilers_switch = self._set_compiler
         self._entries: list[Any] = [self.tell, self._before_step, self._after_step]
         self._model_calls = ModelCalls(torch, self)
 
@@ -173,14 +174,18 @@ class Hooks:
         if self.observer:
             self.observer.masks.packs_tensors = True
 
+    def _compiler_used(self, *_: Any, **__: Any) -> None:
+        """Every optimiser imports the compiler, but most scripts never use it, and are spared switching it off."""
+        self._set_compiler = self._compilers_switch
+        self._model_calls.compiling()
+
     def _hide_from_compiler(self, dynamo: Any) -> None:
         """Where a hook is called between two graphs, it is to run as it is and not be compiled by itself."""
         try:
-            if self._model_calls.watching:
-                overhear(dynamo, "optimize", self._model_calls.compiling)  # which torch.compile calls
+            overhear(dynamo, "optimize", self._compiler_used)  # which torch.compile calls
             for entry in [*self._entries, hide_frame]:
                 dynamo.eval_frame.skip_code(entry.__code__)
-            self._set_compiler = self._torch._C._dynamo.eval_frame.set_eval_frame
+            self._compilers_switch = self._torch._C._dynamo.eval_frame.set_eval_frame
         except Exception as error:
             if self.observer:
                 self.observer.reporter.fail(TIMING, error)

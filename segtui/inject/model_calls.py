@@ -51,7 +51,7 @@ class ModelCalls:
             with contextlib.suppress(TypeError):  # before torch 2
                 self._hook = self._torch.nn.Module.register_forward_hook(module, returned, with_kwargs=True)
 
-    def compiling(self, *_: Any, **__: Any) -> None:
+    def compiling(self) -> None:
         """torch.compile must find no global hook, so from now on only the calls of a compiled model are timed."""
         self._remove()
         if self.watching and not self._compiled:

@@ -22,7 +22,7 @@ from segtui.inject.timeline import Timeline
 from segtui.record.events.lines import encode
 
 REPORT_S = 1.0
-EARLY_GAP_S, GAP_S, EARLY_SAMPLES = 0.06, 0.125, 40  # more often at first, so that a short job has samples enough
+EARLY_GAP_S, GAP_S, EARLY_SAMPLES = 0.06, 0.16, 24  # more often at first, so that a short job has samples enough
 STILL_S, STILL_GAP_S = 5, 0.6  # a stack that stands still is sampled rarely, or many stalled workers would look busy
 GOLDEN = 0.6180339887  # uneven gaps, so that the samples never fall in with the rhythm of the steps
 MOST_LINES, MOST_REPORTED = 4096, 24
@@ -56,6 +56,10 @@ class Samples:
         if len(self._held) - self._sure >= MOST_LINES:  # of a long pause
             seconds += self._held.pop()[2]
         self._held.append((reading, in_forward, seconds))
+
+    @property
+    def taken(self) -> int:
+        return self.count + self._sure
 
     def confirm(self) -> None:
         self._sure = len(self._held)
@@ -132,7 +136,7 @@ class Reporter:
                     self._read_requests()
                 self.write()
             turn = (turn + GOLDEN) % 1
-            gap = EARLY_GAP_S if self.samples.count < EARLY_SAMPLES else GAP_S
+            gap = EARLY_GAP_S if self.samples.taken < EARLY_SAMPLES else GAP_S
             _sleep((STILL_GAP_S if self._still_s > STILL_S else gap) * (0.5 + turn))
 
     def _sample(self, seconds: float) -> None:
