@@ -153,12 +153,13 @@ def test_tuning_gives_each_setting_an_interval_and_recommends_the_plainest_fast_
     assert found["recommendation"].startswith("Give the DataLoader num_workers=2: ")
 
 
+# The first layer takes far longer than the pauses that a busy machine puts into any other operator.
 CONVOLVING = """
 import sys, torch
-model = torch.nn.Sequential(torch.nn.Conv2d(3, 32, 7), torch.nn.ReLU(), torch.nn.Conv2d(32, 1, 1))
+model = torch.nn.Sequential(torch.nn.Conv2d(64, 64, 11), torch.nn.ReLU(), torch.nn.Conv2d(64, 1, 1))
 optimizer = torch.optim.SGD(model.parameters(), 0) if sys.argv[1] == "trains" else None
 for _ in range(int(sys.argv[2])):
-    loss = model(torch.ones(2, 3, 64, 64)).mean()
+    loss = model(torch.ones(2, 64, 64, 64)).mean()
     if optimizer:
         loss.backward(); optimizer.step()
 """
@@ -175,6 +176,6 @@ def test_a_compute_bound_script_gets_its_costliest_layers_and_operators(run_work
 
 
 def test_a_script_that_only_predicts_gets_a_speed_and_no_forecast(run_workload):
-    state = run_workload("probe", command=[sys.executable, "-c", CONVOLVING, "predicts", "1000"])
+    state = run_workload("probe", command=[sys.executable, "-c", CONVOLVING, "predicts", "100"])
     assert state.results["samples_per_s"] == pytest.approx(2 * state.results["steps_per_s"])
     assert state.results["profile"]["hot_lines"][0]["line"] == 6 and "estimate_s" not in state.results
