@@ -12,13 +12,13 @@ import multiprocessing.util
 import os
 import queue
 import sys
-import threading
 from collections.abc import Callable
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 
 from segtui.inject import FOLDER_VARIABLE, ORDER_FILE
-from segtui.inject.model_calls import ModelCalls
+from segtui.inject.model_calls import ModelCalls, compiling_test
 from segtui.inject.observer import TIMING, Observer
 from segtui.inject.wrapping import hide_frame, overhear
 
@@ -30,11 +30,9 @@ class Hooks:
         # torch.compile traces through a hook, and must find nothing in it but the setting of one of these flags. It
         # repeats that after each run of the graph, so the next hook outside the graph learns what happened inside.
         self.compiled_step = self.compiled_scale = False
-        self.compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", None) or getattr(
-            torch._utils, "is_compiling", bool
-        )
-        self._set_compiler: Callable[[Any], Any] = lambda callback: None
-        self._compilers_switch = self._set_compiler
+        # Until a script uses the compiler, and most never do, a hook need neither ask it nor switch it off.
+        self.compiling: Callable[[], bool] = bool
+        self._set_compiler: Callable[[Any], Any] | None = None
         self._entries: list[Any] = [self.tell, self._before_step, self._after_step]
         self._model_calls = ModelCalls(torch, self)
 
@@ -67,9 +65,10 @@ class Hooks:
         observer = self.observer
         if observer is None or observer.busy or TIMING in observer.reporter.off:
             return False
-        compiler = self._set_compiler(None)  # or, after a graph break, torch.compile would take up the observer too
+        set_compiler = self._set_compiler
+        compiler = set_compiler and set_compiler(None)  # or, after a graph break, it would take up the observer too
         try:
-            ours = observer.reporter.thread == threading.get_ident()
+            ours = observer.reporter.thread == get_ident()
             if not ours and not (moment in ("backward_began", "step_began") and observer.adopt_thread()):
                 return False
             if self.compiled_scale:
@@ -85,11 +84,24 @@ class Hooks:
             observer.reporter.fail(TIMING, error)
             return False
         finally:
-            self._set_compiler(compiler)
+            if set_compiler:
+                set_compiler(compiler)
         return True
 
-    def time(self, owner: Any, name: str, before: str, after: str) -> None:
-        """Replace a function with one that tells the observer of its first argument, its result and all the others."""
+    def time(
+        self,
+        owner: Any,
+        name: str,
+        before: str,
+        after: str,
+        *,
+        raised: dict[type[BaseException], str] | None = None,
+        exclusive: bool = True,
+    ) -> None:
+        """Replace a function with one that tells the observer of its first argument, its result and all the others.
+
+        `raised` has the moments that exceptions stand for. Nothing else is timed during an `exclusive` call.
+        """
         original = getattr(owner, name)
 
         @functools.wraps(original)
@@ -97,16 +109,15 @@ class Hooks:
             subject = arguments[0] if arguments else None
             observer = self.observer if not self.compiling() and self.tell(before, subject) else None
             if observer:
-                observer.busy = name != "get"  # another thread may train while this one waits for its result
+                observer.busy = exclusive
             try:
                 result = original(*arguments, **keywords)
             except BaseException as error:
                 if observer:
                     observer.busy = False
-                    if isinstance(error, StopIteration) and name == "__next__":
-                        self.tell("exhausted", subject)
-                    elif isinstance(error, queue.Empty) and name == "get":
-                        self.tell(after)
+                    for kind, moment in (raised or {}).items():
+                        if isinstance(error, kind):
+                            self.tell(moment, subject)
                 hide_frame(error)
                 raise
             if observer:
@@ -120,7 +131,7 @@ class Hooks:
     def time_loader(self, loader: type, iterator: type) -> None:
         """`__iter__` counts too, since it may start the workers."""
         self.time(loader, "__iter__", "asking", "opened")
-        self.time(iterator, "__next__", "asking", "fetched")
+        self.time(iterator, "__next__", "asking", "fetched", raised={StopIteration: "exhausted"})
 
     def _before_step(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
         if not self.compiling():
@@ -170,22 +181,25 @@ class Hooks:
             self._model_calls.stop()
             self.tell("optimizer_made", optimizer)
 
+    def _layer_reset(self, _: None, layer: Any) -> None:
+        if not self.compiling():
+            self.tell("layer_reset", layer)
+
     def _tensors_packed(self, *_: Any) -> None:
         if self.observer:
             self.observer.masks.packs_tensors = True
 
-    def _compiler_used(self, *_: Any, **__: Any) -> None:
-        """Every optimiser imports the compiler, but most scripts never use it, and are spared switching it off."""
-        self._set_compiler = self._compilers_switch
+    def _compiler_used(self, switch: Callable[[Any], Any], *_: Any, **__: Any) -> None:
+        self.compiling, self._set_compiler = compiling_test(self._torch), switch
         self._model_calls.compiling()
 
     def _hide_from_compiler(self, dynamo: Any) -> None:
         """Where a hook is called between two graphs, it is to run as it is and not be compiled by itself."""
         try:
-            overhear(dynamo, "optimize", self._compiler_used)  # which torch.compile calls
+            used = functools.partial(self._compiler_used, self._torch._C._dynamo.eval_frame.set_eval_frame)
+            overhear(dynamo, "optimize", used)  # which torch.compile calls
             for entry in [*self._entries, hide_frame]:
                 dynamo.eval_frame.skip_code(entry.__code__)
-            self._compilers_switch = self._torch._C._dynamo.eval_frame.set_eval_frame
         except Exception as error:
             if self.observer:
                 self.observer.reporter.fail(TIMING, error)
@@ -198,8 +212,11 @@ class Hooks:
         multiprocessing.util.register_after_fork(self, Hooks._begin_in_child)
         loaders = torch.utils.data.dataloader
         self.time_loader(loaders.DataLoader, loaders._BaseDataLoaderIter)
-        for kind in (queue.Queue, multiprocessing.queues.Queue):  # from which a loop takes its own workers' batches
-            self.time(kind, "get", "queue_asked", "queue_answered")
+        # A loop takes its own workers' batches from a queue. Or it waits at one while another thread trains.
+        for kind in (queue.Queue, multiprocessing.queues.Queue):
+            self.time(
+                kind, "get", "queue_asked", "queue_answered", raised={queue.Empty: "queue_answered"}, exclusive=False
+            )
         self.time(torch.autograd, "backward", "backward_began", "backward_ended")
         self._watch_scaler(getattr(getattr(torch, "amp", None), "GradScaler", None) or torch.cuda.amp.GradScaler)
         optimizers = sys.modules["torch.optim.optimizer"]
@@ -207,6 +224,8 @@ class Hooks:
             optimizers.register_optimizer_step_pre_hook(self._before_step)
             optimizers.register_optimizer_step_post_hook(self._after_step)
         overhear(optimizers.Optimizer, "__init__", self._optimizer_made)
+        for layer in (torch.nn.modules.conv._ConvNd, torch.nn.Linear):
+            overhear(layer, "reset_parameters", self._layer_reset)
         if not hasattr(getattr(torch._C._autograd, "SavedTensor", None), "unpack_hook"):
             overhear(torch._C._autograd, "_push_saved_tensors_default_hooks", self._tensors_packed)
         after_import(

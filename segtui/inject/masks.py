@@ -18,9 +18,9 @@ SOFTNESS = 0.11  # labels that are smoothed this much are still labels
 
 
 class MaskTaker:
-    def __init__(self, torch: Any) -> None:
+    def __init__(self, torch: Any, wanted: bool) -> None:
         self._torch = torch
-        self.tries = TRIES  # at most so many of the next backward passes are looked at
+        self.tries = TRIES if wanted else 0  # at most so many of the next backward passes are looked at
         self.packs_tensors = False
         self._began = self._tried = self._taking_s = 0.0
         self.largest = self._taken = 0  # the pixels of the finest masks so far, and how many have been taken

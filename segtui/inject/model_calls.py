@@ -9,15 +9,22 @@ from __future__ import annotations
 
 import contextlib
 import multiprocessing
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from segtui.inject.hooks import Hooks
 
 
+def compiling_test(torch: Any) -> Callable[[], bool]:
+    """What tells whether torch.compile or torch.export is tracing its caller."""
+    found = getattr(getattr(torch, "compiler", None), "is_compiling", None)
+    return found or getattr(torch._utils, "is_compiling", bool)
+
+
 class ModelCalls:
     def __init__(self, torch: Any, hooks: Hooks) -> None:
-        self._torch, self._hooks = torch, hooks
+        self._torch, self._hooks, self._is_compiling = torch, hooks, compiling_test(torch)
         self.watching = False
         self._hook: Any = None
         self._compiled: tuple[type, Any] | None = None  # the class of compiled models, and its own `__call__`
@@ -37,7 +44,7 @@ class ModelCalls:
             self._hook = self._torch.nn.modules.module.register_module_forward_pre_hook(self._called)
 
     def _called(self, module: Any, _: Any) -> None:
-        if self._hooks.compiling() or self._torch.jit.is_tracing():
+        if self._is_compiling() or self._torch.jit.is_tracing():
             return
 
         def returned(model: Any, arguments: Any, keywords: Any, result: Any) -> None:

@@ -38,11 +38,13 @@ class Observer:
         self.torch = torch
         self.timeline = Timeline(time.perf_counter(), self.counted)
         self.clock: HostClock | LaterClock | CudaClock = self.HOST_CLOCK()
-        self.reporter = Reporter(folder, self.timeline, self.facts, self.catch_up)
-        self.masks, self.tracer = MaskTaker(torch), Tracer(torch, self.reporter.path.with_suffix(".trace"))
+        self.reporter = Reporter(folder, self.timeline, self.facts, self.catch_up, self._do_chores)
+        self.masks = MaskTaker(torch, wanted=OUTBOX.folder is not None)
+        self.tracer = Tracer(torch, self.reporter.path.with_suffix(".trace"))
         self.busy = False  # inside a timed call, so that one within it is not timed again
         self.device: Any = None
         self.passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
+        self._latest_pass: tuple[Callable[[], Any], Any] = (bool, None)  # a weak reference to its iterator, and it
         self._losses = Losses(torch)
         self._facts: dict[str, Any] = {"rank": _rank(torch)}
         self._facts["versions"] = {"python": platform.python_version(), "torch": str(torch.__version__)}
@@ -52,9 +54,8 @@ class Observer:
         self._optimizer_calls = self._calls_before_scaler = self._census = self._traced = 0
         self._steps, self._trainings = Stream(), Trainings()
         self._issued_at = self._reached_at = 0.0  # when the host ended its latest step, and the GPU's latest
+        self._rate: Any = None
         self._calls: dict[int, int] = {}  # by model
-        if OUTBOX.folder is None:
-            self.masks.tries = 0
 
     def _optional(self, hook: str, method: Callable[[Any], object], subject: Any = None) -> None:
         """The timing goes on without a hook that fails."""
@@ -85,7 +86,10 @@ class Observer:
         return self.passes.get(iterator) or self.passes.setdefault(iterator, data_loader_pass(iterator))
 
     def fetched(self, iterator_and_batch: tuple[Any, ...]) -> None:
-        source = self.source(iterator_and_batch[0])
+        iterator, source = self._latest_pass
+        if iterator() is not iterator_and_batch[0]:
+            source = self.source(iterator_and_batch[0])
+            self._latest_pass = weakref.ref(iterator_and_batch[0]), source
         source.with_grad = self.torch.is_grad_enabled()
         self.clock.mark(self.timeline.fetched, (source, source.next_size()))
         if self._unit in (None, "calls"):
@@ -132,6 +136,9 @@ class Observer:
             self.clock.mark(self.timeline.optimizer_replaced)
         self._optional("trainings", lambda _: self._trainings.made(optimizer, self._steps_so_far()))
 
+    def layer_reset(self, layer: Any) -> None:
+        self._optional("trainings", self._trainings.forget, layer)
+
     def step_began(self, optimizer: Any) -> None:
         self.clock.mark(self.timeline.step_began)
         self._losses.step_began()
@@ -148,35 +155,35 @@ class Observer:
                 self._trainings.announce()
 
     def step_ended(self, optimizer: Any) -> None:
-        self._optimizer_calls += 1
-        self._issued_at = now = steady_time.now()
-        self.clock.mark(self._step_reached, (key := id(optimizer), now))
-        if key != self._charted and self._charted and key not in self._others:
-            self._others.add(key)  # optimisers that alternate, as a GAN's do, have losses that must not share a chart
-            self._losses.drop_step()
-            return
-        self._charted = key
+        now = self._end_step(self.timeline.step_ended, key := id(optimizer))
+        if key != self._charted:
+            # Optimisers that alternate, as a GAN's do, have losses that must not share a chart.
+            if self._charted and key not in self._others:
+                self._others.add(key)
+                self._losses.drop_step()
+                return
+            self._charted = key
         self._others.clear()
         self._optional("loss", self._losses.close_step, now)
-        self._optional("learning rate", self._read_rate, optimizer)
+        if groups := getattr(optimizer, "param_groups", None):
+            self._rate = groups[0].get("lr")
         if self.tracer.wanted:
             self._trace("steps")
-
-    def _step_reached(self, now: float, optimizer_and_time: tuple[int, float]) -> None:
-        optimizer, self._reached_at = optimizer_and_time
-        self.timeline.step_ended(now, optimizer)
 
     def step_passed(self, just_ended: bool) -> None:
-        self._optimizer_calls += 1
-        self._issued_at = now = steady_time.now()
-        self.clock.mark(self._compiled_step_reached, (just_ended, now))
-        self._optional("loss", self._losses.close_step, now)
+        self._optional("loss", self._losses.close_step, self._end_step(self.timeline.step_passed, just_ended))
         if self.tracer.wanted:
             self._trace("steps")
 
-    def _compiled_step_reached(self, now: float, ended_and_time: tuple[bool, float]) -> None:
-        just_ended, self._reached_at = ended_and_time
-        self.timeline.step_passed(now, just_ended)
+    def _end_step(self, moment: Callable[[float, Any], None], subject: Any) -> float:
+        self._optimizer_calls += 1
+        self._issued_at = now = steady_time.now()
+        self.clock.mark(self._step_reached, (moment, subject, now))
+        return now
+
+    def _step_reached(self, now: float, step: tuple[Callable[[float, Any], None], Any, float]) -> None:
+        moment, subject, self._reached_at = step
+        moment(now, subject)
 
     def call_began(self, model: Any) -> None:
         self.clock.mark(self.timeline.call_began)
@@ -214,12 +221,6 @@ class Observer:
             self.step_began(optimizer)
             self.step_ended(optimizer)
 
-    def _read_rate(self, optimizer: Any) -> None:
-        groups = getattr(optimizer, "param_groups", None)
-        rate = groups[0].get("lr") if groups else None
-        if isinstance(rate, (int, float)):  # a tensor's value may be on the device
-            self._facts["lr"] = rate
-
     def _note_device(self, device: Any) -> None:
         """At the first backward pass the device, the rank and the shape of the loop are known."""
         if self._use_clock(device):
@@ -233,10 +234,12 @@ class Observer:
     def _use_clock(self, device: Any) -> bool:
         if self._is_capturing(device):
             return False
-        if device.type == "cuda" or isinstance(self.clock, CudaClock):
-            earlier, self.clock = self.clock, self.HOST_CLOCK()
-            earlier.drain()
-            self.clock = CudaClock(self.torch.cuda, device) if device.type == "cuda" else self.clock
+        if device.type == "cuda":
+            self.clock.drain()
+            self.clock = CudaClock(self.torch.cuda, device)
+        elif isinstance(self.clock, CudaClock):
+            self.clock.drain()
+            self.clock = self.HOST_CLOCK()
         self._facts["device"] = str(device)
         return True
 
@@ -262,20 +265,24 @@ class Observer:
             self.reporter.thread = threading.get_ident()
         return self.reporter.thread == threading.get_ident()
 
+    def _do_chores(self) -> None:
+        """For the reporter's thread: the work that a step has no time for."""
+        if (request := self.reporter.requests.get("trace", 0)) != self._traced and self.timeline.unit:
+            self._traced, self.tracer.wanted = request, not self._facts["rank"]
+        self._optional("masks", lambda _: OUTBOX.write())
+        self.masks.remind()
+
     def facts(self) -> dict[str, Any]:
-        """For the reporter's thread, which also does the work here that a step has no time for."""
         timeline, until, issued_at = self.timeline, steady_time.now(), self._issued_at
-        self.catch_up()
+        self.catch_up()  # so that every step before `until` is counted
         facts = {**self._facts, "unit": timeline.unit, "totals": timeline.snapshot(), "baseline": timeline.baseline}
         facts.update(loader=timeline.settings(), traced=self.tracer.found)
         if timeline.unit == "steps":
             facts["counted_until"] = until if self._reached_at >= issued_at else self._reached_at
             facts.update(steps=self._steps.stretches(), losses=self._losses.known.stretches())
             facts["loss_is_scaled"] = any(map(sys.modules.__contains__, SCALING_BY_THEMSELVES))
-        if (request := self.reporter.requests.get("trace", 0)) != self._traced and timeline.unit:
-            self._traced, self.tracer.wanted = request, not self._facts["rank"]
-        self._optional("masks", lambda _: OUTBOX.write())
-        self.masks.remind()
+        if isinstance(rate := self._rate, (int, float)):  # a tensor's value may be on the device
+            facts["lr"] = rate
         logs = api._meter is not None  # then `segtui.log` reports torch's memory, which must not count twice
         return {**facts, "gauges": torch_memory() if timeline.unit and not logs else {}}
 
@@ -283,6 +290,7 @@ class Observer:
         self._optional(TIMING, lambda _: self.clock.drain())
         self._losses.settle()
         OUTBOX.settle()
+        OUTBOX.write()
 
     def close(self) -> None:
         self._optional("last step", self._settle)

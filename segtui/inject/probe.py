@@ -209,6 +209,7 @@ class ProbeObserver(Observer):
             if self.tracer.steps:
                 self._apart(self.tracer.finish)
         finally:
+            self._do_chores()
             self._findings.update(halted=True, saving=False)
             self.reporter.write()
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

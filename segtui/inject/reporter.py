@@ -22,7 +22,7 @@ from segtui.inject.timeline import Timeline
 from segtui.record.events.lines import encode
 
 REPORT_S = 1.0
-EARLY_GAP_S, GAP_S, EARLY_SAMPLES = 0.06, 0.16, 24  # more often at first, so that a short job has samples enough
+EARLY_GAP_S, GAP_S, EARLY_SAMPLES = 0.06, 0.25, 24  # more often at first, so that a short job has samples enough
 STILL_S, STILL_GAP_S = 5, 0.6  # a stack that stands still is sampled rarely, or many stalled workers would look busy
 GOLDEN = 0.6180339887  # uneven gaps, so that the samples never fall in with the rhythm of the steps
 MOST_LINES, MOST_REPORTED = 4096, 24
@@ -88,7 +88,12 @@ class Samples:
 
 class Reporter:
     def __init__(
-        self, folder: Path, timeline: Timeline, facts: Callable[[], dict[str, Any]], catch_up: Callable[[], None]
+        self,
+        folder: Path,
+        timeline: Timeline,
+        facts: Callable[[], dict[str, Any]],
+        catch_up: Callable[[], None],
+        chores: Callable[[], None],
     ) -> None:
         self.thread = threading.main_thread().ident  # the one that trains, as far as is known
         self.reader, self.samples = StackReader(), Samples()
@@ -96,7 +101,7 @@ class Reporter:
         self.requests: dict[str, int] = {}
         self.off: dict[str, str] = {}  # by hook, the error that turned it off
         self._folder, self._timeline, self._facts = folder, timeline, facts
-        self._catch_up, self._moment = catch_up, timeline.last
+        self._catch_up, self._chores, self._moment = catch_up, chores, timeline.last
         self.path = folder / f"{os.getpid()}-{os.urandom(3).hex()}.json"
         self._fixed = {"pid": os.getpid(), "parent": os.getppid(), "host": this_machine(), "began": time.time()}
         self._stacks: dict[str, Any] = {}
@@ -134,6 +139,8 @@ class Reporter:
                 due = now + REPORT_S
                 with contextlib.suppress(Exception):
                     self._read_requests()
+                with contextlib.suppress(Exception):
+                    self._chores()
                 self.write()
             turn = (turn + GOLDEN) % 1
             gap = EARLY_GAP_S if self.samples.taken < EARLY_SAMPLES else GAP_S
@@ -141,9 +148,8 @@ class Reporter:
 
     def _sample(self, seconds: float) -> None:
         reading, timeline = self.reader.read(current_frames().get(self.thread or 0)), self._timeline
-        if (
-            child := reading.child
-        ) and not self._child:  # a spawned worker has been importing the script, which is no part of loading
+        child = reading.child
+        if child and not self._child:  # a spawned worker has been importing the script, which is no part of loading
             self.samples = Samples()
         self._child, seconds = child, min(seconds, time.monotonic() - self.samples.began)
         self._reading, self._still_s = reading, self._still_s + seconds if reading == self._reading else 0.0

@@ -49,6 +49,7 @@ class Trainings:
         self._first_step = 0.0
         self._count = self._size = 0
         self._at_first: Fingerprint = None
+        self._was_reset = False
 
     def made(self, optimizer: Any, steps: float) -> None:
         self.known.discard(id(optimizer))  # that of one which has been freed
@@ -59,6 +60,11 @@ class Trainings:
         if steps - self._first_step >= FEWEST_STEPS and size > few:
             self._late[id(optimizer)] = _fingerprint(optimizer)
 
+    def forget(self, layer: Any) -> None:
+        """Its weights have been drawn at random again, and so are untrained."""
+        for each in layer._parameters.values():
+            self._was_reset |= self._versions.pop(id(each), None) is not None
+
     def is_late(self, optimizer: Any) -> bool:
         """Whether it was made after the training was under way, and so takes the place of another."""
         return id(optimizer) in self._late
@@ -67,13 +73,15 @@ class Trainings:
         """For the first step of an optimiser."""
         self.known.add(id(optimizer))
         weights = _weights(optimizer)
+        kernels = [each for each in weights if each.dim() > 1] if self._was_reset else []  # a reset may skip the norms
         # An address may be used again, but not by a weight that has been changed more often than the earlier one had.
-        trained = any(each._version > self._versions.get(id(each), each._version) for each in weights)
+        trained = any(each._version > self._versions.get(id(each), each._version) for each in kernels or weights)
         anew = self.is_late(optimizer) and (not trained or _are_equal(self._late[id(optimizer)], self._at_first))
         if begins := not self._count or (anew and self._count < MOST_TRAININGS):
             self._versions, self._first_step, self._count = {}, steps, self._count + 1
             self._size, self._at_first = sum(each.numel() for each in weights), _fingerprint(optimizer)
             self._late.clear()
+            self._was_reset = False
         for each in weights:
             self._versions.setdefault(id(each), each._version)
         return begins

@@ -132,6 +132,19 @@ temperature.sum().backward(); torch.optim.SGD([temperature], 1).step()
     assert result["progress"]["step"] == result["results"]["profile"]["steps"] == 50
 
 
+def test_resetting_all_layers_begins_a_training_and_resetting_the_last_does_not(tmp_path):
+    script = """
+import torch
+model = torch.nn.Sequential(torch.nn.Conv2d(1, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.Linear(4, 8))
+for reset in ([], [2], [0, 2]):
+    for index in reset: model[index].reset_parameters()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for _ in range(6): model(torch.rand(2, 1, 6, 6)).square().mean().backward(); optimizer.step()
+"""
+    result = build_result(ended(start_command(sys.executable, "-c", script, options={"cwd": tmp_path})))
+    assert [result["metrics"][name]["count"] for name in ("training 1/loss", "loss")] == [12, 6]
+
+
 SEGMENTING = """
 import os, time, torch
 model = torch.nn.Sequential(torch.nn.Conv2d(1, 24, 5, padding=2), torch.nn.ReLU(), torch.nn.Conv2d(24, 2, 1))
