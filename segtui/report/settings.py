@@ -31,9 +31,13 @@ def text_of(value: Any) -> str:
     return value if isinstance(value, str) else "none" if value is None else json.dumps(value, ensure_ascii=False)
 
 
+def tail_of(text: str, longest: int) -> str:
+    """The end of a long text, since that is where paths differ."""
+    return text if len(text) <= longest else "..." + text[3 - longest :]
+
+
 def cell_of(settings: Mapping[str, Any], name: str) -> str:
-    text = clean(text_of(settings[name])).replace("\n", " ") if name in settings else ""
-    return text if len(text) <= LONGEST_CELL else "..." + text[3 - LONGEST_CELL :]  # paths differ at the end
+    return tail_of(clean(text_of(settings[name])).replace("\n", " "), LONGEST_CELL) if name in settings else ""
 
 
 def differing(each: Iterable[Mapping[str, Any]]) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import time
 import traceback
 from collections.abc import Iterator
@@ -22,6 +21,7 @@ from segtui.supervise.masks.listener import MaskListener
 from segtui.supervise.output_metrics import OutputListener
 from segtui.supervise.process import Job
 from segtui.supervise.sampler import Sampler
+from segtui.supervise.scrape.patterns import Patterns
 from segtui.supervise.step_count import StepCount
 from segtui.supervise.watchdog import Watchdog
 
@@ -55,7 +55,7 @@ class Monitor:
         self.evidence = EvidenceCollector(self.sampler.cgroup, Path(spec.options.get("cwd") or spec.cwd), writer)
         self.hooks = self._steps = None
         if spec.is_hooked:
-            stated = [name for pattern in spec.options.get("patterns", []) for name in re.compile(pattern).groupindex]
+            stated = Patterns(spec.options.get("patterns", [])).names
             self._steps = StepCount(writer, _steps_before(folder, reader.attempt), stated)
             self.hooks = HookListener(reader.attempt.hooks, folder, writer, self._steps)
         masks = MaskListener(folder, reader.attempt, writer, self._steps) if spec.keeps_masks else None

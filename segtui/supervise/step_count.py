@@ -8,7 +8,7 @@ import statistics
 from array import array
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -21,7 +21,7 @@ from segtui.record.events import steady_time
 from segtui.record.events.lines import Aggregate
 from segtui.record.events.trust import Trust
 from segtui.record.events.writer import EventWriter
-from segtui.record.state.training_history import PRINTING_S, TrainingHistory
+from segtui.record.state.training_history import TrainingHistory, is_overtaken
 
 MOST_REMEMBERED = 200_000  # steps, for a score that TensorBoard's writer has held back for minutes
 # An event covers the steps of this share of the time so far. So a short run keeps each step apart, and a week is small.
@@ -37,7 +37,7 @@ class _Process:
 
 
 class StepCount:
-    def __init__(self, writer: EventWriter, before: int = 0, stated: Sequence[str] = ()) -> None:
+    def __init__(self, writer: EventWriter, before: int = 0, stated: Collection[str] = ()) -> None:
         """`before` are the steps of earlier attempts. A `step` or `loss` that a pattern has `stated` is left to it."""
         self._writer, self._stated = writer, stated
         self.count, self.known_until = before, 0.0
@@ -108,7 +108,7 @@ class StepCount:
         """How many steps had ended by then. None if that is not known yet, or no longer."""
         if not (index := bisect_right(self._times, t)) or t > self.known_until:
             return None
-        overtaken = [number - 1 for end, number in self._pauses if printed and 0 <= t - end < PRINTING_S]
+        overtaken = [number - 1 for end, number in self._pauses if printed and is_overtaken(t, end)]
         return round([self._numbers[index - 1], *overtaken][-1])
 
     def finish(self) -> None:

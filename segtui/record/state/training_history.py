@@ -15,9 +15,12 @@ from segtui.record.log.training_log import MOST_SCORES
 from segtui.record.state.series import Series
 
 COUNTERS = ("step", "epoch")
-# A line is dated as it reaches the log, up to this much after it was printed, and so a quick step may overtake it. A
-# score that is dated so soon after the step that ends a pause was printed in the pause.
-PRINTING_S = 0.025
+PRINTING_S = 0.025  # a line is dated as it reaches the log, up to this much after it was printed
+
+
+def is_overtaken(printed: float, pause_ended: float) -> bool:
+    """Whether a score was printed in a pause, though it is dated after the quick step that ended that pause."""
+    return 0 <= printed - pause_ended < PRINTING_S
 
 
 @dataclass

@@ -22,7 +22,7 @@ from segtui.record.state.run import LIVE
 from segtui.record.storage.folder import RunFolder
 from segtui.report.comparison.caveats import differences, remarks, speed_units, unlike_units
 from segtui.report.comparison.measures import FPS, PEAK_GPU, PEAK_RAM, Measure, quality_measure, speed_measure
-from segtui.report.comparison.table import NOTABLE
+from segtui.report.comparison.table import has_moved
 from segtui.report.comparison.variants import Arm, arms_of, arms_where
 from segtui.report.settings import Condition, differing
 
@@ -91,7 +91,7 @@ def _quality_leads(arms: Sequence[Arm], rows: Sequence[ComparisonRow], quality: 
         return True
     if len({one["value"] for one in figures}) < 2 or any(row["verdict"] in ("faster", "slower") for row in rows):
         return False
-    return bool(score_rank(quality.name)) or any(abs((one["ratio"] or 1) - 1) > NOTABLE for one in figures)
+    return bool(score_rank(quality.name)) or any(map(has_moved, figures))
 
 
 def _review(arms: Sequence[Arm], base: int) -> tuple[Review, dict[int, str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from segtui.record.schema.documents import Comparison, ComparisonRow, Gain, Ratio, Speed
+from segtui.record.schema.documents import Comparison, ComparisonRow, Gain, Quality, Ratio, Speed
 from segtui.record.storage.output import clean
 from segtui.report.settings import cell_of, differing
 from segtui.report.tables import Table, table_text
@@ -25,6 +25,11 @@ class TableColumn(NamedTuple):
 
 def quality_leads(comparison: Comparison) -> bool:
     return comparison["quality"].get("leads", False)
+
+
+def has_moved(quality: Quality) -> bool:
+    """Whether it differs from the baseline's clearly, or by much."""
+    return quality.get("verdict") in ("better", "worse") or abs((quality["ratio"] or 1) - 1) > NOTABLE
 
 
 def quality_title(comparison: Comparison) -> str:
@@ -183,7 +188,7 @@ def _repeats(comparison: Comparison) -> str:
 
 
 def _best_variant(comparison: Comparison) -> str:
-    """`lr=0.01 has the best val iou, 0.710 against 0.650 with lr=0.001`, and whether that is more than noise."""
+    """`lr=0.01 leads: val iou 0.710 against 0.650 for lr=0.001`, and whether that is more than noise."""
     name, sign = comparison["quality"]["name"], 1 if comparison["quality"].get("higher_is_better", True) else -1
     scored = [row for row in comparison["rows"] if row["quality"]["value"] is not None]
     top, second, *_ = sorted(scored, key=lambda row: -sign * (row["quality"]["value"] or 0))

@@ -20,7 +20,7 @@ from segtui.record.state.run import LIVE
 from segtui.record.storage.files import read_json
 from segtui.record.storage.folder import RunFolder, runs_folder
 from segtui.record.storage.spec import Spec
-from segtui.report.settings import Condition, differing, searchable, settings_of, text_of
+from segtui.report.settings import Condition, differing, searchable, settings_of, tail_of, text_of
 
 LONGEST_VALUE = 32
 MOST_NAMED_OPTIONS = 3
@@ -81,11 +81,7 @@ def setting_text(name: str, value: Any) -> str:
 
 def label_of(options: Mapping[str, Any]) -> str:
     """`lr=0.0001 compile=true`."""
-
-    def shortened(text: str) -> str:
-        return text if len(text) <= LONGEST_VALUE else "..." + text[3 - LONGEST_VALUE :]  # paths differ at the end
-
-    return " ".join(f"{key}={shortened(setting_text(key, value))}" for key, value in options.items())
+    return " ".join(f"{key}={tail_of(setting_text(key, value), LONGEST_VALUE)}" for key, value in options.items())
 
 
 def slot_file(sweep: RunFolder, variant: int, repeat: int) -> Path:

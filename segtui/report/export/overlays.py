@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from PIL import Image
-
 from segtui.record.state.run import RunState
 from segtui.report.export.subject import Subject
+from segtui.report.job_pictures import opened_picture
 from segtui.report.picture.insets import data_address
 
 MOST_OVERLAYS = 12
@@ -17,11 +16,11 @@ LONGEST_SIDE = 900
 
 def _encoded(path: Path) -> str | None:
     try:
-        with Image.open(path, formats=("PNG", "JPEG")) as image:
+        with opened_picture(path) as image:
             image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
             # Without full chroma, the edges of masks would bleed.
             return data_address(image.convert("RGB"), "JPEG", quality=85, subsampling=0)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except OSError:
         return None
 
 

@@ -16,7 +16,7 @@ from segtui.record.events.trust import Trust
 from segtui.record.state.attempt import AttemptState
 from segtui.record.state.run import RunState
 from segtui.record.state.training_axes import WorkClock
-from segtui.record.state.training_history import PRINTING_S, TrainingHistory
+from segtui.record.state.training_history import TrainingHistory, is_overtaken
 from segtui.record.storage.output import spreadsheet_text
 from segtui.report.export.subject import Member, Subject
 
@@ -74,7 +74,7 @@ def _rows(member: Member, state: RunState) -> Iterator[tuple[object, ...]]:
         for writer, event in _in_order(heapq.merge(*streams, key=lambda item: item[1]["t"])):
             replay.apply(writer, event)
             pause = (event["t"], event["step"] - 1) if event.get("after_pause") else pause
-            overtaken = event.get("trust") == Trust.PRINTED and event["t"] - pause[0] < PRINTING_S
+            overtaken = event.get("trust") == Trust.PRINTED and is_overtaken(event["t"], pause[0])
             phase = spreadsheet_text(replay.phases[-1][1]) if replay.phases else ""
             when = (event["t"], round(clock(event["t"]), 3), phase)
             step = history.step if history.is_counted else _number(replay.done)

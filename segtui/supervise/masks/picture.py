@@ -10,6 +10,7 @@ from PIL import Image, ImageChops
 
 from segtui.data.classes import default_colour
 from segtui.record.log.samples import IGNORED
+from segtui.report.job_pictures import opened_picture
 
 SHORTEST_SIDE, LONGEST_SIDE, BETWEEN = 256, 1024, 8  # of a panel, and of a picture from elsewhere
 MOST_PIXELS = 16_000_000
@@ -60,13 +61,8 @@ def drawn(header: dict[str, Any], pixels: bytes) -> tuple[Image.Image, list[str]
 
 def decoded(file: bytes) -> Image.Image:
     """A picture that the job has drawn itself. Raises OSError if it is damaged or too large."""
-    try:
-        with Image.open(io.BytesIO(file), formats=("PNG", "JPEG")) as opened:
-            if opened.width * opened.height > MOST_PIXELS:
-                raise OSError("it is too large")
-            picture = opened.convert("RGB")
-    except (SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise OSError(str(error)) from error
+    with opened_picture(io.BytesIO(file), MOST_PIXELS) as opened:
+        picture = opened.convert("RGB")
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     times = math.ceil(SHORTEST_SIDE / max(picture.size))
     return picture.resize((picture.width * times, picture.height * times), Image.Resampling.NEAREST)

@@ -10,7 +10,7 @@ from segtui.record.state.attempt import SAMPLED
 from segtui.record.state.code import code_facts
 from segtui.report.profile import profile_of
 from segtui.report.result_tables import leading_first, result_tables
-from segtui.report.settings import settings_of
+from segtui.report.settings import settings_of, text_of
 from segtui.report.tables import Table
 from segtui.tui.content.banner import check_lines, outcome, warning_lines
 from segtui.tui.state.snapshot import RunSnapshot
@@ -24,9 +24,7 @@ MOST_ROWS = 200
 
 def setting(value: Any) -> str:
     """An option in full: unlike a measurement, it is never rounded."""
-    if isinstance(value, list):
-        return " ".join(map(setting, value)) or "none"
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+    return (" ".join(map(setting, value)) or "none") if isinstance(value, list) else text_of(value)
 
 
 def options_page(run: RunSnapshot, width: int) -> list[Line]:

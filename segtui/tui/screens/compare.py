@@ -17,8 +17,8 @@ from segtui.record.storage.folder import RunFolder
 from segtui.report.charts.curves import GPU
 from segtui.report.charts.metrics import letter
 from segtui.report.comparison.table import (
-    NOTABLE,
     comparison_columns,
+    has_moved,
     image_changes,
     paired_scores,
     quality_leads,
@@ -92,13 +92,12 @@ def _paired(comparison: Comparison, width: int) -> list[Line]:
 
 def _brief_columns(comparison: Comparison, width: int) -> list[Column]:
     """Where not all fit, ratios go first and then the columns on the right. What leads, or has changed, stays."""
-    figures = [row["quality"] for row in comparison["rows"]]
     kept = {"variant": 0, "runs": 0, "speed": 0, "speed ratio": 0, "speed verdict": 0}
     if quality_leads(comparison):
         kept = {"variant": 0, "quality": 0, "quality verdict": 0, "quality change": 1, "other quality": 4}
         clear = any(row["verdict"] in ("faster", "slower") for row in comparison["rows"])
         kept |= {"speed": 3, "runs": 5, "speed verdict": 2 if clear else 6}
-    elif any(one.get("verdict") in ("better", "worse") or abs((one["ratio"] or 1) - 1) > NOTABLE for one in figures):
+    elif any(has_moved(row["quality"]) for row in comparison["rows"]):
         kept |= {"quality": 0, "quality verdict": 0, "speed": 1, "runs": 2, "speed ratio": 3}
     columns, label = [], max((width - 50) * 2 // 5, 14)
     for index, (role, title, _) in enumerate(comparison_columns(comparison)):

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
     from segtui.report.picture.insets import Inset
 
-MOST_PIXELS = 64_000_000
 RAMP = " .:-=+*#%@"
 
 
@@ -37,17 +36,14 @@ def picture_lines(path: Path, written: int, columns: int, rows: int, capabilitie
 def _fitted(path: Path, columns: int, rows: int, cell: tuple[int, int]) -> Image.Image:
     from PIL import Image  # most runs have no picture, and the dashboard starts sooner without it
 
-    try:
-        with Image.open(path, formats=("PNG", "JPEG")) as opened:
-            if opened.width * opened.height > MOST_PIXELS:
-                raise OSError("it is too large")
-            scale = min(columns / opened.width, 2 * rows / opened.height)
-            columns, rows = max(round(opened.width * scale), 1), max(round(opened.height * scale / 2), 1)
-            opened.draft("RGB", (columns * cell[0], rows * max(cell[1], 2)))
-            smoothing = Image.Resampling.BOX if cell[0] == 1 else Image.Resampling.BICUBIC
-            return opened.convert("RGB").resize((columns * cell[0], rows * cell[1]), smoothing)
-    except (SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise OSError(str(error)) from error
+    from segtui.report.job_pictures import opened_picture
+
+    with opened_picture(path) as opened:
+        scale = min(columns / opened.width, 2 * rows / opened.height)
+        columns, rows = max(round(opened.width * scale), 1), max(round(opened.height * scale / 2), 1)
+        opened.draft("RGB", (columns * cell[0], rows * max(cell[1], 2)))
+        smoothing = Image.Resampling.BOX if cell[0] == 1 else Image.Resampling.BICUBIC
+        return opened.convert("RGB").resize((columns * cell[0], rows * cell[1]), smoothing)
 
 
 def block_lines(image: Image.Image, capabilities: Capabilities) -> list[Line]:
