@@ -27,6 +27,8 @@ def learn(model, optimizer, seconds=0.02):
     loss = model(torch.randn(8, 4)).square().mean()
     time.sleep(seconds); optimizer.zero_grad(); loss.backward(); optimizer.step()
     return loss.item()
+def say(text, **where):
+    print(text, **where); time.sleep(0.3)  # on a busy machine, the log writer may take this long to date a line
 """
 
 
@@ -47,7 +49,7 @@ for epoch in (1, 2):
             bar.update(8); bar.set_postfix(loss=loss + 5)
             if step % 4 == 0:
                 for _ in tqdm.trange(2, leave=False): pass
-                print(f"val_dice [{1 - abs(step - 28) / 100}, 0.5]", file=sys.stderr)
+                say(f"val_dice [{1 - abs(step - 28) / 100}, 0.5]", file=sys.stderr)
                 board.add_scalar("val/iou", 1 - abs(step - 12) / 100, epoch); segtui.log(val_f1=-abs(step - 8))
 """
     folder = tmp_path_factory.mktemp("counted")
@@ -114,7 +116,7 @@ def fold(number):
     for step in range(1, 13):
         learn(model, optimizer)
         optimizer = parts(model)[1] if step == 6 else optimizer  # a second stage of the same training
-        if step % 4 == 0: print(f"val_iou={1 / number - abs(step - 8) / 100:.2f}")
+        if step % 4 == 0: say(f"val_iou={1 / number - abs(step - 8) / 100:.2f}")
 for number in sys.argv[1:]: fold(int(number))
 temperature = torch.nn.Parameter(torch.ones(1))
 temperature.sum().backward(); torch.optim.SGD([temperature], 1).step()
@@ -246,7 +248,7 @@ for batch in torch.utils.data.DataLoader(torch.rand(50, 4)):
 """
     )
     profile = ended(start_command(sys.executable, tmp_path / "saves.py")).results["profile"]
-    assert (profile["verdict"], profile["advice"][-1]) == ("outside-steps", "Look first at saves.py:16.")
+    assert (profile["verdict"], profile["advice"][-1]) == ("outside-steps", "Look first at saves.py:18.")
 
 
 @pytest.mark.parametrize("name", ["secrets.wandb", "api_keys.x", "db_password_prod", "tokens", "db.password"])
