@@ -77,6 +77,21 @@ def accumulated():
     return {"weights": digest(model), "losses": [sum(losses[:4]), sum(losses[-4:])]}
 
 
+def accumulated_with_a_rest(steps_on_it=True):
+    model, optimizer = parts()
+    for _ in range(3):
+        for index, batch in enumerate(DataLoader(Numbers(50), 2), 1):
+            model(batch).square().mean().backward()
+            if index % 8 == 0 or (index == 25 and steps_on_it):
+                optimizer.step()
+                optimizer.zero_grad()
+    return {"weights": digest(model)}
+
+
+def accumulated_into_the_next_epoch():
+    return accumulated_with_a_rest(False)
+
+
 def scaled():
     model, optimizer = parts()
     scaler, losses = torch.amp.GradScaler("cpu"), []
@@ -318,6 +333,7 @@ LOOPS = {
     for loop in (
         *(validated, accumulated, scaled, adversarial, nested, closures, by_hand, predicting, slow_workers, own_loader),
         *(cycled, listed, zipped, zipped_unevenly, behind_a_queue),
+        *(accumulated_with_a_rest, accumulated_into_the_next_epoch),
         *(generator_loop, in_a_thread, compiled, compiled_whole, untouched, failing_hook, ranks),
     )
 }

@@ -70,6 +70,8 @@ def test_scans_and_validation_are_neither_samples_nor_data_wait(loops):
 
 def test_an_epoch_has_fewer_steps_than_batches_when_gradients_are_accumulated(loops):
     assert (loops.profile("accumulated")["epoch_steps"], loops.profile("accumulated")["loader"]["batches"]) == (6, 24)
+    assert loops.profile("accumulated_with_a_rest")["epoch_steps"] == 4
+    assert loops.profile("accumulated_into_the_next_epoch")["epoch_steps"] == 3
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,8 @@ def epoch_steps(report: Report) -> int | None:
     if not totals["batches"] or totals["unmatched"] >= totals[unit] / 2:
         return None
     per_step = totals["batches"] / totals[unit]
+    if per_step > 1 and report.totals["batches"] >= batches:  # it has shown what it does with an epoch's last few
+        return max(round(batches * report.totals[unit] / report.totals["batches"]), 1)
     return math.ceil(batches / round(per_step)) if per_step >= 0.75 else round(batches / per_step)
 
 
