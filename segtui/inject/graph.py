@@ -6,6 +6,7 @@ that were flattened for the loss come back in the shape that the network gave th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import methodcaller
@@ -24,6 +25,8 @@ BINARY = {
     "Sigmoid": ("result", 0.5),
     "LogSigmoid": ("self", 0.0),
 }
+# A network that ends in a sigmoid may be given a loss for logits. These scores then stand for its output of 0.5.
+AFTER_A_SIGMOID = {"BinaryCrossEntropyWithLogits": 0.5, "LogSigmoid": 0.5, "Sigmoid": 1 / (1 + math.exp(-0.5))}
 PROBABILITIES = {"LogSoftmax": methodcaller("exp"), "LogSigmoid": methodcaller("sigmoid")}
 COMPILED = "CompiledFunction"
 LAYERS = {"Convolution", "Addmm", "Mm", "Linear", COMPILED}
@@ -97,6 +100,13 @@ def _keeps_layout(node: Any) -> bool:
     return kind(node) in COPYING or kind(node) in ("Sigmoid", "Clamp")
 
 
+def _follows_sigmoid(node: Any) -> bool:
+    node = node.next_functions[0][0]
+    while kind(node) in REARRANGING | COPYING | CUTTING or kind(node).startswith("Upsample"):
+        node = node.next_functions[0][0]
+    return kind(node) == "Sigmoid"
+
+
 def _may_be_image(tensor: Any) -> bool:
     """The first layer that learns may come after frozen ones. The widths of layers are multiples of eight."""
     return bool(tensor.is_floating_point() and tensor.shape[1] < MOST_PLANES and tensor.shape[1] % 8)
@@ -157,6 +167,12 @@ class LossGraph:
                 if factor is not None and factor.numel() > 1:
                     found.append((factor, user, path))
         return found
+
+    def _meets_labels(self, end: Any) -> bool:
+        """Whether its result is multiplied by any: as it is, or as `log(p + eps)` in a script's own cross-entropy."""
+        sums = [user for user, _ in self._uses(end) if kind(user) == "Add" and len(_inputs(user)) == 1]
+        logged = any("Log" in map(kind, path) for each in sums for *_, path in self._factors(each))
+        return logged or bool(self._factors(end))
 
     def _overlap_target(self, end: Any, scores: Any) -> Any:
         """A Dice loss sums one product, that with the truth. Of several, any could be with weights or its inverse."""
@@ -220,8 +236,10 @@ class LossGraph:
             probabilities = PROBABILITIES.get(kind(end), methodcaller("float"))
         if kind(way[1]) == "Neg" or (kind(end), kind(way[1])) == ("LogSigmoid", "Mul"):  # its sign may be turned
             return None
-        if kind(end) == "Sigmoid" and truth is None and not self._factors(end):  # of a model that makes pictures
+        if kind(end) == "Sigmoid" and truth is None and not self._meets_labels(end):  # of a model that makes pictures
             return None
+        if _follows_sigmoid(end):
+            threshold = AFTER_A_SIGMOID.get(kind(end), threshold)
         scores, truth = way[0](scores), None if truth is None else way[0](truth)
         if min(scores.shape[-2:]) < SHORTEST_SIDE or (threshold is not None and scores.shape[1] > MOST_PLANES):
             return None

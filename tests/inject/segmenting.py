@@ -94,6 +94,11 @@ def tversky(scores, truth):
     return (present * (1 - truth)).sum() / (present * truth).sum()
 
 
+def own_cross_entropy(scores, truth):
+    present = scores.sigmoid()[:, 0]
+    return -(truth * (present + 1e-7).log() + (1 - truth) * (1 - present + 1e-7).log()).mean()
+
+
 def from_library(library, name, *arguments, **settings):
     def loss(scores, truth):
         module = __import__(f"{library}.losses").losses
@@ -324,6 +329,9 @@ LOOPS = {
     "mixed_up": with_loss(
         lambda s, truth: F.cross_entropy(s, truth.flip(0)) + F.cross_entropy(s, truth), has_truth=False
     ),
+    "sigmoid_twice": binary(lambda scores, truth: F.binary_cross_entropy_with_logits(scores.sigmoid()[:, 0], truth)),
+    "dice_sigmoid_twice": binary(lambda scores, truth: dice(scores.sigmoid().sigmoid().view(-1), truth.view(-1))),
+    "own_cross_entropy": binary(own_cross_entropy, has_truth=False),
     "tversky": binary(tversky, has_truth=False),
     "monai_3d": monai_3d,
     "monai_3d_foreground": lambda: monai_3d(include_background=False),

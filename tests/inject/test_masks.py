@@ -20,6 +20,7 @@ WITH_MASKS = [
         "one_class_of_many",
         "mixed_up",
     ),
+    *("sigmoid_twice", "dice_sigmoid_twice", "own_cross_entropy"),
     *("amp", "compiled", "lightning", "hugging_face", "monai_3d", "monai_3d_foreground", "monai_3d_cross_entropy"),
 ]
 
