@@ -137,7 +137,7 @@ class Observer:
         self._optional("trainings", lambda _: self._trainings.made(optimizer, self._steps_so_far()))
 
     def layer_reset(self, layer: Any) -> None:
-        self._optional("trainings", self._trainings.forget, layer)
+        self._optional("trainings", self._trainings.layer_reset, layer)
 
     def step_began(self, optimizer: Any) -> None:
         self.clock.mark(self.timeline.step_began)

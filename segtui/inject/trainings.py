@@ -21,7 +21,9 @@ Fingerprint = Union[float, DeviceValue, None]
 
 
 def _weights(optimizer: Any) -> list[Any]:
-    return [each for group in getattr(optimizer, "param_groups", ()) for each in group["params"]]
+    """Without those of lazy modules that have not been called yet, which raise whatever they are asked."""
+    weights = (each for group in getattr(optimizer, "param_groups", ()) for each in group["params"])
+    return [each for each in weights if type(each).__name__ != "UninitializedParameter"]
 
 
 def _fingerprint(optimizer: Any) -> Fingerprint:
@@ -40,7 +42,7 @@ def _are_equal(*prints: Fingerprint) -> bool:
 
 
 class Trainings:
-    """One begins with a process's first step, or with a later optimiser whose weights are new or as they first were."""
+    """One begins with a process's first step, or once the weights are new, reset, or as they first were."""
 
     def __init__(self) -> None:
         self.known: set[int] = set()  # the optimisers that have stepped
@@ -49,7 +51,7 @@ class Trainings:
         self._first_step = 0.0
         self._count = self._size = 0
         self._at_first: Fingerprint = None
-        self._was_reset = False
+        self._kernels: dict[int, bool] = {}  # its weights of several axes, and whether each has been reset
 
     def made(self, optimizer: Any, steps: float) -> None:
         self.known.discard(id(optimizer))  # that of one which has been freed
@@ -57,33 +59,39 @@ class Trainings:
         size = sum(each.numel() for each in _weights(optimizer))
         # One for a few numbers, as to calibrate a temperature, neither takes over nor begins a training.
         few = min(self._size // 2, max(self._size // 100, FEW_WEIGHTS))
-        if steps - self._first_step >= FEWEST_STEPS and size > few:
+        if steps - self._first_step >= FEWEST_STEPS and not 0 < size <= few:
             self._late[id(optimizer)] = _fingerprint(optimizer)
 
-    def forget(self, layer: Any) -> None:
-        """Its weights have been drawn at random again, and so are untrained."""
-        for each in layer._parameters.values():
-            self._was_reset |= self._versions.pop(id(each), None) is not None
+    def _has_changed(self, weight: Any) -> bool:
+        """An address may be used again, but not by a weight that has been changed more often than the earlier one."""
+        return bool(weight._version > self._versions.get(id(weight), weight._version))
+
+    def layer_reset(self, layer: Any) -> None:
+        weight = layer._parameters.get("weight")
+        if id(weight) in self._kernels and self._has_changed(weight):
+            self._kernels[id(weight)] = True
+            self.known.clear()  # so that the next step is looked at, even if its optimiser is the same
 
     def is_late(self, optimizer: Any) -> bool:
         """Whether it was made after the training was under way, and so takes the place of another."""
         return id(optimizer) in self._late
 
     def begins_with(self, optimizer: Any, steps: float) -> bool:
-        """For the first step of an optimiser."""
+        """For the first step of an optimiser, and its first after a reset."""
         self.known.add(id(optimizer))
         weights = _weights(optimizer)
-        kernels = [each for each in weights if each.dim() > 1] if self._was_reset else []  # a reset may skip the norms
-        # An address may be used again, but not by a weight that has been changed more often than the earlier one had.
-        trained = any(each._version > self._versions.get(id(each), each._version) for each in kernels or weights)
+        trained = any(map(self._has_changed, weights))
         anew = self.is_late(optimizer) and (not trained or _are_equal(self._late[id(optimizer)], self._at_first))
+        anew |= 2 * sum(self._kernels.values()) > len(self._kernels)
         if begins := not self._count or (anew and self._count < MOST_TRAININGS):
             self._versions, self._first_step, self._count = {}, steps, self._count + 1
             self._size, self._at_first = sum(each.numel() for each in weights), _fingerprint(optimizer)
             self._late.clear()
-            self._was_reset = False
+            self._kernels.clear()
         for each in weights:
             self._versions.setdefault(id(each), each._version)
+            if each.dim() > 1:
+                self._kernels.setdefault(id(each), False)
         return begins
 
     def announce(self) -> None:

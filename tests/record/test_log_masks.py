@@ -81,7 +81,7 @@ def test_no_sample_waits_for_a_gpu(tmp_path, monkeypatch):
         device.waits.clear()
         OUTBOX.put(given_sample(image, scores, truth, "by hand"))
         for head in (Head(scores, None, truth[:, None], -100, None), Head(scores, None, scores > 0, None, None)):
-            OUTBOX.put(MaskTaker(torch)._sample(head, [image]))
+            OUTBOX.put(MaskTaker(torch, wanted=True)._sample(head, [image]))
         assert OUTBOX.copying
         while OUTBOX.copying:
             OUTBOX.settle()

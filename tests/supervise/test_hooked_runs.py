@@ -134,14 +134,17 @@ temperature.sum().backward(); torch.optim.SGD([temperature], 1).step()
     assert result["progress"]["step"] == result["results"]["profile"]["steps"] == 50
 
 
-def test_resetting_all_layers_begins_a_training_and_resetting_the_last_does_not(tmp_path):
-    script = """
+@pytest.mark.parametrize("optimizer", ["optimizer", "new()"])
+def test_resetting_most_layers_begins_a_training_and_resetting_the_last_does_not(tmp_path, optimizer):
+    script = f"""
 import torch
-model = torch.nn.Sequential(torch.nn.Conv2d(1, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.Linear(4, 8))
+model = torch.nn.Sequential(torch.nn.Conv2d(1, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.LazyLinear(8))
+model.places = torch.nn.Parameter(torch.zeros(4, 8))
+optimizer = (new := lambda: torch.optim.SGD(model.parameters(), 0.01))()
 for reset in ([], [2], [0, 2]):
     for index in reset: model[index].reset_parameters()
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
-    for _ in range(6): model(torch.rand(2, 1, 6, 6)).square().mean().backward(); optimizer.step()
+    optimizer = {optimizer}
+    for _ in range(6): (model(torch.rand(2, 1, 6, 6)) + model.places).square().mean().backward(); optimizer.step()
 """
     result = build_result(ended(start_command(sys.executable, "-c", script, options={"cwd": tmp_path})))
     assert [result["metrics"][name]["count"] for name in ("training 1/loss", "loss")] == [12, 6]
