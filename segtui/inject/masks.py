@@ -22,16 +22,18 @@ class MaskTaker:
         self._torch = torch
         self.tries = TRIES if wanted else 0  # at most so many of the next backward passes are looked at
         self.packs_tensors = False
-        self._began = self._tried = self._taking_s = 0.0
+        self._began = self._tried = self._taking_s = self._earlier_cost_s = 0.0
         self.largest = self._taken = 0  # the pixels of the finest masks so far, and how many have been taken
 
     def remind(self) -> None:
         """For the reporter's thread, so that a step need not even read the clock."""
         if self._tried:
-            cost_s = (self._taking_s + OUTBOX.writing_s) * (self._taken >= FIRST_SAMPLES)
+            latest_s = self._taking_s + OUTBOX.writing_s
+            # One sample may be slow by chance, as when garbage is collected in it, and must not hold up the next.
+            cost_s = min(latest_s, self._earlier_cost_s) * (self._taken >= FIRST_SAMPLES)
             gap_s = max(min((self._tried - self._began) / 10, LONGEST_GAP_S), SHORTEST_GAP_S, cost_s / COST_SHARE)
             if time.monotonic() >= self._tried + gap_s:
-                self.tries, self._tried = TRIES, 0.0
+                self.tries, self._tried, self._earlier_cost_s = TRIES, 0.0, latest_s
 
     def take(self, loss: Any) -> None:
         self.tries -= 1

@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from torch.nn import functional as F
 
 from segtui.inject.graph import Head
 from segtui.inject.masks import MaskTaker
@@ -103,3 +106,19 @@ def test_scores_of_classes_that_overlap_are_not_made_to_compete():
     planes = np.stack([IDS > 0, IDS > 1])
     sample = shown(PHOTO, planes * 5.5 - 3, planes.astype(float))
     assert np.array_equal(sample["prediction"], IDS) and np.array_equal(sample["truth"], IDS)
+
+
+def test_samples_become_rare_when_they_are_costly_but_not_after_one_slow_one(monkeypatch):
+    taker, now = MaskTaker(torch, wanted=True), [1.0]
+    monkeypatch.setattr("segtui.inject.masks.time", SimpleNamespace(monotonic=lambda: now[0], thread_time=float))
+    gaps = []
+    for cost_s in (0, 0, 0, 0.05, 0, 0.05, 0.05):
+        taker.tries, began = 1, now[0]
+        taker.take(F.cross_entropy(torch.nn.Conv2d(1, 2, 1)(torch.rand(1, 1, 8, 8)), torch.eye(8).long()[None]))
+        monkeypatch.setattr(OUTBOX, "writing_s", cost_s)
+        while not taker.tries:
+            now[0] += 1
+            taker.remind()
+        gaps.append(now[0] - began)
+    OUTBOX.reset()
+    assert gaps == [1] * 6 + [100]
