@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from segtui.cli.arguments import FILE, RUN, json_option, print_json
+from segtui.cli.arguments import FILE, RunType, json_option, print_json
 from segtui.cli.dashboard import open_dashboard
 from segtui.errors import InputError
 
 if TYPE_CHECKING:
     from segtui.record.storage.folder import RunFolder
+
+
+class RunToReview(RunType):
+    """`last` passes over the workers of `label`, since labelling from a review starts one."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> RunFolder:
+        from segtui.record.storage.folder import newest_run
+
+        newest = newest_run(lambda spec: spec.workload != "label") if value == "last" else None
+        return newest or super().convert(value, param, ctx)
 
 
 def require_review(run: RunFolder) -> None:
@@ -24,7 +34,7 @@ def require_review(run: RunFolder) -> None:
 
 
 @click.command()
-@click.argument("run", type=RUN, default="last")
+@click.argument("run", type=RunToReview(), default="last")
 def review(run: RunFolder) -> None:
     """Look at where a run's masks are wrong or unsure, worst image first."""
     require_review(run)
@@ -32,7 +42,7 @@ def review(run: RunFolder) -> None:
 
 
 @click.command()
-@click.argument("run", type=RUN, default="last")
+@click.argument("run", type=RunToReview(), default="last")
 @click.option("-o", "--output", metavar="FILE", type=FILE, help="Write them as .csv, .json, or paths as .txt.")
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 @json_option

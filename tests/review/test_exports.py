@@ -12,7 +12,8 @@ from PIL import Image
 
 from segtui.cli.main import cli
 from segtui.errors import InputError
-from segtui.record.storage.folder import RunFolder
+from segtui.record.storage.folder import RunFolder, create_run
+from segtui.record.storage.spec import Spec
 from segtui.review.colours import ERROR_COLOURS
 from segtui.review.flags import Flags
 from segtui.review.index import read_review
@@ -50,6 +51,12 @@ def test_a_review_of_format_1_opens_whole(tmp_path):
     photo = Photo(review, bad, None).crop((0, 0, 120, 160), (160, 120))
     assert photo.getpixel((60, 90)) == pytest.approx((60, 90, 77), abs=3)
     assert (review.classes[2].name, review.background, Flags(run).read()) == ("stem", 0, {"bad"})
+
+
+def test_the_last_run_to_review_is_not_the_worker_that_labelling_started(run):
+    Flags(run).set("bad", True)
+    create_run(Spec("label"))
+    assert command("flags").split() == ["bad"]
 
 
 def test_the_latest_word_of_any_viewer_holds_and_is_listed_in_each_format(run, tmp_path):
