@@ -118,6 +118,7 @@ class Person:
 
     def _stroke(self, class_id: int, path: list[Cell]) -> int:
         self._choose("d", class_id)
+        self.screen.settle(quiet_s=0.6)  # the picture of the last undo comes after its heading, and is no stroke's
         screen, before, waits = self.screen, self.screen.bytes, []
         for place, cell in enumerate(path):
             began = time.monotonic()
