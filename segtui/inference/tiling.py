@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -20,9 +20,9 @@ from segtui.data.classes import IGNORE
 from segtui.data.prediction import Prediction
 from segtui.data.rasters.intensity import Intensity
 from segtui.data.volume import Triple
+from segtui.inference.batches import predict_together
 from segtui.inference.pixels import Pixels, Reader, as_reader
 from segtui.inference.resampling import Resampler
-from segtui.models.precision import autocast, choose_precision
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.objective import Place
 
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 OVERLAP_SHARE, WINDOW_OVERLAP_SHARE = 1 / 8, 0.4
 CARRIED_BYTES = 128 << 20  # of overlaps that wait for the next row or layer of tiles
-BATCH_VALUES = 1 << 22  # outputs of the windows that run at once. Two always do, as one takes torch's slow convolution.
 STRIP_VALUES = {"cpu": 1 << 22, "cuda": 1 << 26, "mps": 1 << 24}  # full-size pixels or outputs at a time
 
 Extent = Sequence[range]  # the rows and columns of a part of an image, after the depth if it is a volume
@@ -112,7 +111,7 @@ class Tiles:
         intensity: Intensity,
         spacing: Triple | None = None,
     ) -> None:
-        self._model, self._read, self._shape, self._intensity = model, read, shape, intensity
+        self.model, self._read, self._shape, self._intensity = model, read, shape, intensity
         self._preprocessing, self._device, grid = model.preprocessing, model.device, model.preprocessing.grid
         self._strip_values = STRIP_VALUES.get(self._device.type, STRIP_VALUES["cpu"])
         self.scaled_shape = model.preprocessing.scaled_shape(shape, spacing)
@@ -128,17 +127,30 @@ class Tiles:
         intensity = model.preprocessing.intensity.for_raster(sample.raster)
         return cls(model, sample.read_raw, sample.shape, intensity, sample.spacing)
 
-    @torch.no_grad()
     def predict(self, confidence: bool = True, on_outputs: OnOutputs | None = None) -> Prediction:
         """`confidence=False` saves memory. `on_outputs` is shown each part of the image with the outputs there."""
-        return self._model.objective.decode(self._outputs(on_outputs), self._shape, self.scales, confidence)
+        return predict_together([self], confidence, [on_outputs])[0]
+
+    def inputs(self) -> Iterator[torch.Tensor]:
+        """The tiles, in the order in which `strips` takes their outputs.
+
+        A 3D network is always given its whole window, as it has learnt where that ends.
+        """
+        for _, tiles in self._panels():
+            for tile in tiles:
+                pixels = self.pixels(list(map(Axis.tile, self._axes, tile)))
+                margins = [side for pair in reversed(self._margins(tile)) for side in pair]
+                yield functional.pad(pixels, margins, mode="replicate") if any(margins) else pixels
+
+    def decode(self, strips: Iterable[tuple[Place, torch.Tensor]], confidence: bool) -> Prediction:
+        return self.model.objective.decode(strips, self._shape, self.scales, confidence)
 
     def places(self, tile: int | None = None) -> list[Extent]:
         axes = self._cut(tile) if tile else self._axes
         return list(itertools.product(*([axis.tile(index) for index in range(axis.count)] for axis in axes)))
 
     def pixels(self, place: Extent) -> torch.Tensor:
-        """float32 [1, channels, ...]."""
+        """float32 [1, channels, ...], on the host."""
         if self._offsets is None:
             return self._resized(place)
         depths = (min(max(place[0].start + offset, 0), self._shape[0] - 1) for offset in self._offsets)
@@ -167,23 +179,23 @@ class Tiles:
         cubic = self._preprocessing.cubic
         first, *others = (Resampler(*sides, cubic) for sides in zip(self._shape, self.scaled_shape, strict=True))
         wide, parts = [one.sources(part) for one, part in zip(others, place[1:], strict=True)], []
-        at_once = self._strip_values / math.prod(map(len, wide)) * min(first.new_size / first.size, 1)
+        at_once = STRIP_VALUES["cpu"] / math.prod(map(len, wide)) * min(first.new_size / first.size, 1)
         for strip in _parts(place[0], int(at_once)):
             sources = [first.sources(strip), *wide]
             raw = self._read(_box(sources))
             pixels = self._intensity.apply(raw.reshape(len(raw), math.prod(map(len, wide)), -1))
-            image = torch.from_numpy(pixels).to(self._device).unflatten(1, [len(part) for part in wide])
+            image = torch.from_numpy(pixels).unflatten(1, [len(part) for part in wide])
             for dim, (resample, wanted) in enumerate(zip((first, *others), (strip, *place[1:]), strict=True)):
                 image = resample(image, dim, sources[dim].start, wanted)
             parts.append(image)
         scaled = torch.cat(parts).movedim(-1, 0)[None]
         return scaled.clamp_(0, 1) if cubic else scaled
 
-    def _outputs(self, show: OnOutputs | None) -> Iterator[tuple[Place, torch.Tensor]]:
+    def strips(self, outputs: Iterator[torch.Tensor], show: OnOutputs | None) -> Iterator[tuple[Place, torch.Tensor]]:
         """Strips of the image with the network's outputs at full size, for every pixel once."""
-        parts, shape = self._blended(), self.scaled_shape
+        parts, shape = self._blended(outputs), self.scaled_shape
         if self._preprocessing.size:
-            whole = next(self._of_tiles([(0, 0)]))
+            whole = next(outputs)[0]
             parts, shape = iter([([range(side) for side in whole.shape[1:]], whole)]), whole.shape[1:]
         axes = list(map(self._back, shape, self._shape))
         order = (1, 0) if len(axes) == 2 else (0, 2, 1)  # a strip of a volume is few slices, so those come first
@@ -204,18 +216,28 @@ class Tiles:
                     show(place, part)
                 yield place, part
 
-    def _blended(self) -> Iterator[tuple[Extent, torch.Tensor]]:
+    def _panels(self) -> Iterator[tuple[range, list[tuple[int, ...]]]]:
+        """With many channels a wide image goes in upright panels, each of which repeats the tiles to its left."""
+        *leading, last = self._axes
+        overlaps = max(axis.overlap * math.prod(one.size for one in leading[n + 1 :]) for n, axis in enumerate(leading))
+        carried = 4 * len(self.model.objective.outputs) * overlaps * last.stride
+        for panel in _parts(range(last.count), max(CARRIED_BYTES // max(carried, 1), 4)):
+            columns = range(max(panel.start - 1, 0), panel.stop)
+            yield panel, list(itertools.product(*(range(axis.count) for axis in leading), columns))
+
+    def _blended(self, outputs: Iterator[torch.Tensor]) -> Iterator[tuple[Extent, torch.Tensor]]:
         """Each tile's own part, with one more pixel each way to interpolate towards, which the fade leaves alone."""
         *leading, last = axes = self._axes
-        fades = [axis.fade(self._device).view(-1, *[1] * (len(leading) - dim)) for dim, axis in enumerate(axes)]
-        overlaps = max(axis.overlap * math.prod(one.size for one in leading[n + 1 :]) for n, axis in enumerate(leading))
-        carried = 4 * len(self._model.objective.outputs) * overlaps * last.stride
-        # With many channels a wide image goes in upright panels, each of which repeats the tiles to its left.
-        for panel in _parts(range(last.count), max(CARRIED_BYTES // max(carried, 1), 4)):
+        fades = {
+            dim: axis.fade(self._device).view(-1, *[1] * (len(leading) - dim))
+            for dim, axis in enumerate(axes)
+            if axis.count > 1
+        }
+        for panel, tiles in self._panels():
             waiting: dict[tuple[int, ...], torch.Tensor] = {}  # by axis, and by the tile's place along later axes
-            columns = range(max(panel.start - 1, 0), panel.stop)
-            tiles = list(itertools.product(*(range(axis.count) for axis in leading), columns))
-            for tile, values in zip(tiles, self._of_tiles(tiles), strict=True):
+            for tile in tiles:
+                values = next(outputs)[0, :, *(slice(before, -after or None) for before, after in self._margins(tile))]
+                values = values if self._offsets is None else values[:, None]
                 if tile[-1] not in panel:
                     waiting[len(leading),] = values[..., last.stride :].clone()
                     continue
@@ -228,25 +250,10 @@ class Tiles:
                     values = values.narrow(dim + 1, 0, min(len(axis.own(index)) + 1, values.shape[dim + 1]))
                 yield [axis.own(index) for axis, index in zip(axes, tile, strict=True)], values
 
-    def _of_tiles(self, tiles: Sequence[tuple[int, ...]]) -> Iterator[torch.Tensor]:
-        """The network's outputs. A 3D network is always given its whole window, as it has learnt where that ends."""
-        window, values_each = self._window, len(self._model.objective.outputs) * math.prod(self._window)
-        for batch in _parts(range(len(tiles)), max(BATCH_VALUES // values_each, 2) if window else 1):
-            parts = [self.pixels(list(map(Axis.tile, self._axes, tiles[number]))) for number in batch]
-            padded, places = zip(*(_centred(part, window) for part in parts), strict=True)
-            with autocast(choose_precision("auto", self._device), self._device):
-                outputs = self._model.network(torch.cat(padded) if window else padded[0]).float()
-            for values, place in zip(outputs, places, strict=True):
-                yield values[:, *place] if self._offsets is None else values[:, None]
-
-
-def _centred(pixels: torch.Tensor, window: Sequence[int]) -> tuple[torch.Tensor, Place]:
-    """Padded to the window, if there is one, with where the pixels then lie."""
-    margins = [((side - own) // 2, (side - own + 1) // 2) for side, own in zip(window, pixels.shape[2:], strict=False)]
-    place = tuple(slice(before, side - after) for side, (before, after) in zip(window, margins, strict=True))
-    if not np.any(margins):
-        return pixels, place
-    return functional.pad(pixels, [side for pair in reversed(margins) for side in pair], mode="replicate"), place
+    def _margins(self, tile: tuple[int, ...]) -> list[tuple[int, int]]:
+        """What centres a tile in the window, if there is one."""
+        spare = (side - len(axis.tile(index)) for side, axis, index in zip(self._window, self._axes, tile, strict=False))
+        return [(one // 2, (one + 1) // 2) for one in spare]
 
 
 def _to_labelled(under: np.ndarray, planes: np.ndarray) -> np.ndarray:

@@ -28,12 +28,35 @@ def leaves(nested: Any) -> list[Any]:
     return _pytree.tree_leaves(nested)
 
 
+def each_of(operation: str, tensors: list[Any], *arguments: Any, **options: Any) -> None:
+    """An operation such as `mul_` on all of some tensors in one call, as torch's optimisers do it."""
+    getattr(torch, f"_foreach_{operation}")(tensors, *arguments, **options)
+
+
 def cpu_computes_in(dtype: torch.dtype) -> bool:
     """Whether this CPU has instructions for bfloat16 or float16 that torch uses."""
     if dtype == torch.bfloat16 and platform.machine() == "x86_64":
         return torch.cpu._is_avx512_bf16_supported()  # oneDNN would emulate it on any AVX-512
     name = "bf16" if dtype == torch.bfloat16 else "fp16"
     return torch.backends.mkldnn.is_available() and getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()
+
+
+def cpu_has_int8() -> bool:
+    """Whether `int8_product` works here, and is quicker than fp32."""
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+def pack_int8(weights: torch.Tensor) -> torch.Tensor:
+    """int8 [outputs, inputs], laid out for this processor."""
+    return torch.ops.onednn.qlinear_prepack(weights, None)
+
+
+def int8_product(values: torch.Tensor, packed: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
+    """float32 [..., outputs] for uint8 [..., inputs], in which 128 stands for 0. Each output has one of `scales`."""
+    zeros = torch.zeros(len(scales), dtype=torch.int64)
+    return torch.ops.onednn.qlinear_pointwise(
+        values, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    )
 
 
 def worker_numpy_seed(base_seed: int, worker_id: int) -> list[int]:

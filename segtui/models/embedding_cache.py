@@ -12,6 +12,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
+from segtui.models.transfer import to_device
 from segtui.record.storage.files import atomic_write
 
 _LEAVE_FREE_BYTES = 1_000_000_000  # a cache must never be why a checkpoint cannot be written
@@ -107,7 +108,7 @@ class EmbeddingCache:
 
     Training visits every image once an epoch, so evicting from RAM gains nothing: the first to come stay there, and
     the rest are read from disk. Those in RAM are written to disk as well while there is room, for the next run.
-    With `gpu_bytes`, that much is kept on the GPU before any goes to RAM.
+    With `gpu_bytes`, that much stays on the GPU, and goes nowhere else: it encodes faster than a disk reads.
     """
 
     def __init__(self, encoder: str, ram_bytes: int, disk: DiskCache, device: torch.device, gpu_bytes: int = 0) -> None:
@@ -131,7 +132,11 @@ class EmbeddingCache:
     def put(self, digest: str, embeddings: Sequence[torch.Tensor]) -> bool:
         """Whether there was room."""
         # Channels last, which is how the decoder reads them.
-        stored = [level.movedim(1, -1).contiguous().cpu() for level in embeddings]
+        stored = [level.movedim(1, -1).contiguous() for level in embeddings]
+        if stored[0].is_cuda and (size := sum(level.nbytes for level in stored)) <= self._gpu_room:
+            self._in_ram[digest], self._gpu_room = [level.clone() for level in stored], self._gpu_room - size
+            return True
+        stored = [level.cpu() for level in stored]
         written = self._disk.write(self._name(digest), stored)
         if not self._hold(digest, stored) and written:
             self._spill(digest)
@@ -147,9 +152,7 @@ class EmbeddingCache:
         """The embeddings on the device."""
         if (stored := self.stored(digest)) is None:
             return None
-        if self._device.type == "cuda" and not stored[0].is_cuda:  # a copy from ordinary memory would wait
-            return [level.pin_memory().to(self._device, non_blocking=True).permute(0, 3, 1, 2) for level in stored]
-        return [level.to(self._device).permute(0, 3, 1, 2) for level in stored]
+        return [to_device(level, self._device).permute(0, 3, 1, 2) for level in stored]
 
     def capacity_bytes(self) -> int:
         """What it can hold in all, asked before it is filled."""
@@ -166,10 +169,6 @@ class EmbeddingCache:
 
     def _hold(self, digest: str, stored: list[torch.Tensor]) -> bool:
         size = sum(level.nbytes for level in stored)
-        if size <= self._gpu_room:
-            self._in_ram[digest] = [level.to(self._device) for level in stored]
-            self._gpu_room -= size
-            return True
         if self.ram_bytes + size > self._budget:
             return False
         # A copy, because what was read from disk is only a mapping of its file.

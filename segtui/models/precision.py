@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from segtui.errors import UnavailableError
-from segtui.internals.torch import cpu_computes_in
+from segtui.internals.torch import cpu_computes_in, cpu_has_int8
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -28,6 +28,18 @@ def choose_precision(precision: str, device: torch.device) -> str:
     return precision
 
 
+def cpu_has_quick_bf16() -> bool:
+    """torch's kernels for bf16 gain only with AVX-512."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and cpu_computes_in(torch.bfloat16)
+
+
+def encoder_precision(precision: str, device: torch.device) -> str:
+    """The same for a frozen encoder. On a CPU, "auto" is bf16 or else int8, if it has them."""
+    if precision == "auto" and device.type == "cpu":
+        return "bf16" if cpu_has_quick_bf16() else "int8" if cpu_has_int8() else "fp32"
+    return choose_precision(precision, device)
+
+
 def autocast(precision: str, device: torch.device) -> torch.autocast:
-    enabled = precision != "fp32"
+    enabled = precision not in ("fp32", "int8")
     return torch.autocast(device.type, DTYPES[precision] if enabled else None, enabled=enabled)

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from segtui.models.precision import autocast
+from segtui.models.semantic.lowered import lowered
+
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -37,16 +40,25 @@ class FrozenEncoder(nn.Module):
     def __init__(self, backbone: Any, stride: int) -> None:
         super().__init__()
         self.backbone, self.stride, self.as_photo = backbone.requires_grad_(False).eval(), stride, PhotoLayer()
+        self._lowered: dict[tuple[str, torch.device], Any] = {}
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, precision: str = "fp32") -> Tensor:
         """[B, bands, h, w], with sides that are multiples of the stride, to [B, width, h / stride, w / stride]."""
         rows, columns = pixels.shape[2] // self.stride, pixels.shape[3] // self.stride
         size = (rows * self.patch, columns * self.patch)
         photo = functional.interpolate(self.as_photo(pixels), size, mode="bilinear")
-        levels = [functional.layer_norm(level, level.shape[-1:]) for level in self.levels(photo, rows, columns)]
-        return torch.cat(levels, -1).permute(0, 3, 1, 2)
+        with autocast(precision, pixels.device):
+            levels = self.levels(self._backbone_in(precision), photo, rows, columns)
+        return torch.cat([functional.layer_norm(one.float(), one.shape[-1:]) for one in levels], -1).permute(0, 3, 1, 2)
 
-    def levels(self, photo: Tensor, rows: int, columns: int) -> list[Tensor]:
+    def _backbone_in(self, precision: str) -> Any:
+        if precision == "fp32":
+            return self.backbone
+        if (key := (precision, self.backbone.device)) not in self._lowered:
+            self._lowered = {key: lowered(self.backbone, precision)}
+        return self._lowered[key]
+
+    def levels(self, backbone: Any, photo: Tensor, rows: int, columns: int) -> list[Tensor]:
         """Features from several depths, each [B, rows, columns, C]."""
         raise NotImplementedError
 
@@ -60,8 +72,8 @@ class DinoEncoder(FrozenEncoder):
         self._layers = sorted({max(config.num_hidden_layers * quarter // 4, 1) for quarter in (1, 2, 3, 4)})
         self.width, self.patch = config.hidden_size * len(self._layers), config.patch_size
 
-    def levels(self, photo: Tensor, rows: int, columns: int) -> list[Tensor]:
-        hidden = self.backbone(photo, output_hidden_states=True).hidden_states
+    def levels(self, backbone: Any, photo: Tensor, rows: int, columns: int) -> list[Tensor]:
+        hidden = backbone(photo, output_hidden_states=True).hidden_states
         return [hidden[layer][:, -rows * columns :].unflatten(1, (rows, columns)) for layer in self._layers]
 
 
@@ -74,9 +86,9 @@ class Sam2Encoder(FrozenEncoder):
         super().__init__(backbone, stride)
         self.width = sum(backbone.config.embed_dim_per_stage[1:])
 
-    def levels(self, photo: Tensor, rows: int, columns: int) -> list[Tensor]:
+    def levels(self, backbone: Any, photo: Tensor, rows: int, columns: int) -> list[Tensor]:
         padded = functional.pad(photo, (0, columns % 2 * self.patch, 0, rows % 2 * self.patch))  # to whole windows
-        _, fine, middle, coarse = self.backbone(padded).intermediate_hidden_states
+        _, fine, middle, coarse = backbone(padded).intermediate_hidden_states
         fine = functional.avg_pool2d(fine.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
         coarse = coarse.repeat_interleave(2, 1).repeat_interleave(2, 2)
         return [level[:, :rows, :columns] for level in (fine, middle, coarse)]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 FEATURE_DROPOUT = 0.25  # of whole channels, since neighbouring cells would give single values away
+_LONGEST_PRODUCT = 128
 
 
 def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
@@ -15,8 +18,19 @@ def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> n
     return nn.Sequential(convolve, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-def _enlarge(values: Tensor, factor: int) -> Tensor:
-    return functional.interpolate(values, scale_factor=factor, mode="bilinear")
+def _enlarge(values: Tensor, factor: int, few_channels: bool = False) -> Tensor:
+    """Bilinear. torch's gradient of that is slow for few channels on a CPU, and does not repeat on a GPU."""
+    has_own_way = few_channels if values.is_cpu else torch.are_deterministic_algorithms_enabled()
+    if not (has_own_way and values.requires_grad and max(values.shape[2:]) <= _LONGEST_PRODUCT):
+        return functional.interpolate(values, scale_factor=factor, mode="bilinear")
+    rows, columns = (_enlarging(side, factor, values.dtype, values.device) for side in values.shape[2:])
+    return rows.T @ (values.contiguous() @ columns)
+
+
+@functools.cache
+def _enlarging(side: int, factor: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """[side, side * factor]: what each pixel gives to each new one."""
+    return functional.interpolate(torch.eye(side, device=device)[None], scale_factor=factor, mode="linear")[0].to(dtype)
 
 
 class Head(nn.Module):
@@ -52,5 +66,13 @@ class Head(nn.Module):
         quarter = self.down_to_quarter(half) + _enlarge(self.cells_to_quarter(cells), self._cell_factor)
         quarter = self.merge_quarter(quarter)
         half = self.merge_half(half + _enlarge(self.quarter_to_half(quarter), 2))
-        coarse = self.quarter_logits(quarter) + _enlarge(self.cell_logits(cells), self._cell_factor)
-        return _enlarge(coarse, 4) + functional.pixel_shuffle(self.pixel_logits(half), 2)
+        coarse = self.quarter_logits(quarter) + _enlarge(self.cell_logits(cells), self._cell_factor, few_channels=True)
+        return _enlarge(coarse, 4, few_channels=True) + self._of_pixels(half)
+
+    def _of_pixels(self, half: Tensor) -> Tensor:
+        if not (half.is_cpu and half.requires_grad):
+            return functional.pixel_shuffle(self.pixel_logits(half), 2)
+        # The same, with a gradient that takes half the time.
+        kernel, bias = self.pixel_logits.weight.view(-1, 2, 2, half.shape[1]), self.pixel_logits.bias.view(-1, 2, 2)
+        logits = functional.conv_transpose2d(half, kernel.movedim(-1, 0), stride=2).contiguous()
+        return logits.add_(bias.to(logits.dtype).repeat(1, *half.shape[2:]))

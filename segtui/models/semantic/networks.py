@@ -5,7 +5,7 @@ Each also describes itself as JSON in `architecture`, from which `build_network`
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -50,18 +50,19 @@ class HeadNetwork(Network):
         self.encoder = ENCODERS[backbone.config.model_type](backbone, stride)
         self.head = Head(bands, self.encoder.width, outputs, stride, widths, context or bool(neighbours))
         self._own_bands = bands // (1 + 2 * neighbours)
-        self.cached_encoder: Callable[[Tensor], Tensor] | None = None  # training sets it, to validate cheaply
         self.architecture = {"kind": "head", "config": _stored(backbone), "stride": stride, "widths": list(widths)}
         self.architecture |= {key: one for key, one in (("neighbours", neighbours), ("context", context)) if one}
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        padded = pad_to_multiple(pixels, self.encoder.stride).contiguous(memory_format=torch.channels_last)
-        features = self.cached_encoder(padded) if self.cached_encoder else self.encode(padded)
-        return self.head(padded, features.float())[:, :, : pixels.shape[2], : pixels.shape[3]]
+    def forward(self, pixels: Tensor, features: Tensor | None = None) -> Tensor:
+        features = self.encode(pixels) if features is None else features
+        return self.head(self._padded(pixels), features.float())[:, :, : pixels.shape[2], : pixels.shape[3]]
 
-    def encode(self, padded: Tensor) -> Tensor:
+    def encode(self, pixels: Tensor, precision: str = "fp32") -> Tensor:
         """In the 16 bits in which they are cached, so that a checkpoint gives the very masks that were scored."""
-        return self.encoder(padded[:, : self._own_bands]).half()
+        return self.encoder(self._padded(pixels[:, : self._own_bands]), precision).half()
+
+    def _padded(self, pixels: Tensor) -> Tensor:
+        return pad_to_multiple(pixels, self.encoder.stride).contiguous(memory_format=torch.channels_last)
 
 
 class VolumeNetwork(Network):

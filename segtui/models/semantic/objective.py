@@ -17,6 +17,7 @@ from segtui.data.instances import Instances
 from segtui.data.prediction import Prediction
 from segtui.errors import SegtuiError
 from segtui.metrics.confusion import Confusion, case_dice, positions
+from segtui.models.semantic.class_sums import class_sums
 
 if TYPE_CHECKING:
     from segtui.data.dataset import Sample
@@ -83,10 +84,13 @@ class Objective(Protocol):
     def fit(self, examples: Iterable[tuple[Tensor, Tensor]]) -> None:
         """Chooses what gradients can't, from the outputs and the targets of some training images."""
 
+    def condensed(self, outputs: Tensor) -> Tensor:
+        """All that `decode` needs of outputs [channels, ...], in few channels, as they may have to leave a GPU."""
+
     def decode(
         self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, ...], scales: Sequence[float], confidence: bool
     ) -> Prediction:
-        """From outputs [channels, ...] that cover an image once, and are too large to be held together."""
+        """From `condensed` outputs on the host that cover an image once, and are too large to be held together."""
 
     def decode_in_graph(self, outputs: Tensor) -> tuple[Tensor, ...]:
         """A batch's labels, its probabilities and whatever else there is, in operations that ONNX has."""
@@ -112,18 +116,15 @@ class ClassMap:
         self._labels = np.empty(shape, np.int16 if confidence or self._ids.max() > 255 else np.uint8)
         self._confidences = np.empty(shape, np.float16) if confidence else None
 
-    def add(self, place: Place, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """Gives the position of each pixel's class, and its probability."""
-        highest, winners = logits.max(0)
-        sure = (logits - highest).exp_().sum(0).reciprocal_()
-        self._labels[place] = self._ids[winners.cpu().numpy()]
+    def add(self, place: Place, winners: Tensor, sure: Tensor) -> None:
+        """With the position of each pixel's class, and its probability."""
+        self._labels[place] = self._ids[winners.numpy()]
         self._total += float(sure.sum())
         if not math.isfinite(self._total):
             advice = "Its training has probably diverged: train it again with a lower learning rate."
             raise SegtuiError("The model's output holds NaN or infinity.", advice)
         if self._confidences is not None:
-            self._confidences[place] = sure.half().cpu().numpy()
-        return winners, sure
+            self._confidences[place] = sure.half().numpy()
 
     def prediction(self) -> Prediction:
         """The uncertainty is one less the mean confidence."""
@@ -158,20 +159,7 @@ class ClassObjective:
         return targets
 
     def loss_sums(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
-        """[4, classes]: each one's pixels, their log-probability, their probability, and its own over all pixels.
-
-        With `weights` for the pixels, the first two follow again, weighted.
-        """
-        outputs, targets = outputs.flatten(2, -2), targets[:, 0].flatten(1, -2)  # a volume's slices, as more rows
-        log_probabilities = outputs.float().contiguous().log_softmax(1)
-        counted, places = (targets >= 0)[:, None], targets.clamp(min=0)[:, None].long()
-        of_truth = log_probabilities.gather(1, places)
-        # Row by row, because millions of values added to one float32 would each be rounded away.
-        rows = log_probabilities.new_zeros(*targets.shape[:2], outputs.shape[1])
-        each = [counted.float(), of_truth * counted, of_truth.exp() * counted]
-        each += [] if weights is None else [one * weights.flatten(1, -2)[:, None] for one in each[:2]]
-        by_truth = [rows.scatter_add(2, places[:, 0], values[:, 0]).sum((0, 1)) for values in each]
-        return torch.stack([*by_truth[:3], (log_probabilities.exp() * counted).sum((0, 2, 3)), *by_truth[3:]])
+        return class_sums(outputs, targets[:, :1], weights)
 
     def loss(self, sums: Tensor) -> Tensor:
         """Cross-entropy plus the mean Dice of the classes present, so a rare one weighs as much as the background.
@@ -186,12 +174,17 @@ class ClassObjective:
     def fit(self, examples: Iterable[tuple[Tensor, Tensor]]) -> None:
         """The likeliest class needs no threshold."""
 
+    def condensed(self, outputs: Tensor) -> Tensor:
+        """The position of the likeliest class, and its probability."""
+        highest, winners = outputs.max(0)
+        return torch.stack([winners.float(), (outputs - highest).exp_().sum(0).reciprocal_()])
+
     def decode(
         self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, ...], scales: Sequence[float], confidence: bool
     ) -> Prediction:
         class_map = ClassMap(self.classes, shape, confidence)
-        for place, logits in parts:
-            class_map.add(place, logits)
+        for place, (winners, sure) in parts:
+            class_map.add(place, winners.long(), sure)
         return class_map.prediction()
 
     def decode_in_graph(self, outputs: Tensor) -> tuple[Tensor, ...]:

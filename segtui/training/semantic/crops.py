@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
-from torchvision.transforms.v2 import InterpolationMode
-from torchvision.transforms.v2.functional import resize
 
 from segtui.data.volume import THICK
+from segtui.models.transfer import to_device
+from segtui.training.semantic.pool import Windows
 from segtui.training.semantic.tiles import Tile, TileStore
-from segtui.training.semantic.warps import warped
+from segtui.training.semantic.warps import reached, warped
 
 ON_AN_OBJECT, ON_A_CLASS = 0.75, 0.5  # of the crops, and of those that are left
 CROWDING_POWER, SCARCITY_POWER = 0.3, 0.4  # an object is chosen less for others of its class in its tile, and in all
@@ -40,7 +40,7 @@ class Crops(NamedTuple):
 
 
 class CropSampler:
-    """`flips` is all, mirror or none."""
+    """The host draws where each crop lies, and the device makes all of them at once. `flips` is all, mirror or none."""
 
     def __init__(self, store: TileStore, flips: str) -> None:
         self._store, self._plan, self._flips, self._device = store, store.plan, flips, store.model.device
@@ -50,120 +50,97 @@ class CropSampler:
             pixels.update(tile.pixels)
             for class_id, found in tile.spots.items():
                 spots.setdefault(class_id, []).append(np.insert(found.astype(np.int32), 0, number, axis=1))
-        self._spots = [np.concatenate(spots[class_id]) for class_id in pixels]
+        self._spots = np.concatenate([found for class_id in pixels for found in spots[class_id]])
+        self._class_bounds = np.cumsum([0, *(sum(map(len, spots[class_id])) for class_id in pixels)])
         self._class_odds = np.cumsum(np.array(list(pixels.values()), float) ** -RARITY_POWER)
         self._tile_odds = np.cumsum([sum(tile.pixels.values()) for tile in store.tiles], dtype=float)
         self._objects, self._object_odds = _objects_of(store.tiles)
+        self._shapes = np.array([tile.shape for tile in store.tiles])
+        self._kept_shapes = np.array([self._plan.kept_shape(tile.shape) for tile in store.tiles])
 
     def batch(self, rng: np.random.Generator) -> Crops:
-        crops, matrices = zip(
-            *(self._flipped(*self._crop(rng), rng) for _ in range(self._plan.batch_size)), strict=True
-        )
-        pixels, targets, *features = (torch.cat(part).permute(0, 3, 1, 2) for part in zip(*crops, strict=True))
-        pixels = self._relit(pixels.float(), rng, LIGHT_JITTER)
-        return Crops(pixels, self._turned(targets, matrices), *(part.float() for part in features))
+        """Crops begin on whole cells, so that the cached features line up with them. Without those, they zoom."""
+        (numbers, spots), crop, stride = self._drawn_spots(rng), self._plan.crop, self._plan.stride
+        count, shapes = len(numbers), self._kept_shapes[numbers]
+        sides = np.round(crop * (1 if stride > 1 else ZOOM) ** rng.uniform(-1, 1, (count, 1))).astype(int)
+        sides = np.minimum(sides, shapes.min(1, keepdims=True))
+        starts = (spots - rng.integers(sides - stride + 1, size=(count, 2))).clip(0, shapes - sides) // stride * stride
+        backwards = (rng.random((count, 2)) < 0.5) & MIRRORED[self._flips][1:]
+        transposed = (rng.random(count) < 0.5) & (self._flips == "all")
+        # Each takes a step in the tile to one in the crop.
+        matrices = np.eye(2) * np.where(backwards, -crop / sides, crop / sides)[:, None]
+        matrices = np.where(transposed[:, None, None], matrices[:, ::-1], matrices)
+        if stride == 1:
+            return self._crops(self._warped(numbers, starts + sides / 2, matrices, (crop, crop)), matrices, rng)
+        windows = Windows(numbers, shapes, starts, (crop, crop), backwards, transposed)
+        return self._crops(self._store.cut_out(windows), matrices, rng)
 
     def wholes(self, rng: np.random.Generator) -> Iterator[Crops]:
         """As much as the network is given at once when it predicts: each tile once, as it is.
 
         Only the first few may be used, so those without objects take no more than every fourth place among them.
         """
-        order = rng.permutation(len(self._store.tiles))
+        order = rng.permutation([number for number, tile in enumerate(self._store.tiles) if tile.view is None])
         full = np.isin(order, self._objects[:, 0])
-        for number in order[np.argsort(np.where(full, full.cumsum(), 3 * (~full).cumsum()), kind="stable")]:
-            pixels, targets, *features = (self._on_device(one).movedim(-1, 1) for one in self._store.tensors(number))
+        for number in order[np.argsort(np.where(full, full.cumsum(), 3 * (~full).cumsum()), kind="stable")].tolist():
+            parts = (to_device(one, self._device).movedim(-1, 1) for one in self._store.tensors(number))
+            pixels, targets, *features = parts
             yield Crops(pixels.float(), targets, *(part.float() for part in features))
 
-    def _turned(self, targets: Tensor, matrices: Sequence[np.ndarray]) -> Tensor:
-        return self._store.model.objective.turned(targets, torch.from_numpy(np.array(matrices, np.float32)))
+    def _drawn_spots(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """For each crop a tile, and a pixel in it that the crop must hold."""
+        count = self._plan.batch_size
+        numbers, classes = _draw(self._tile_odds, count, rng), _draw(self._class_odds, count, rng)
+        rows = np.c_[numbers, rng.integers(self._shapes[numbers])]
+        on_a_class = self._spots[rng.integers(self._class_bounds[classes], self._class_bounds[classes + 1])]
+        rows = np.where(rng.random((count, 1)) < ON_A_CLASS, on_a_class, rows)
+        if len(self._objects):
+            on_an_object = self._objects[_draw(self._object_odds, count, rng)]
+            rows = np.where(rng.random((count, 1)) < ON_AN_OBJECT, on_an_object, rows)
+        return rows[:, 0], rows[:, 1:]
 
-    def _crop(self, rng: np.random.Generator) -> tuple[list[Tensor], np.ndarray]:
-        """Crops begin on whole cells, so that the cached features line up with them.
+    def _warped(
+        self, numbers: np.ndarray, centres: np.ndarray, matrices: np.ndarray, size: Sequence[int]
+    ) -> Sequence[Tensor]:
+        shapes, back = self._kept_shapes[numbers], np.linalg.inv(matrices)
+        starts, window = reached(centres, back, size, shapes)
+        pixels, targets = self._store.cut_out(Windows(numbers, shapes, starts, window))
+        return warped(pixels, targets, centres - starts, back, size, ends=shapes - starts)
 
-        The matrix takes a step in the tile to one in the crop.
-        """
-        number, row, column = self._spot(rng)
-        pixels, targets, *features = self._store.tensors(number)
-        crop, stride = self._plan.crop, self._plan.stride
-        side = crop if features else min(round(crop * ZOOM ** rng.uniform(-1, 1)), *pixels.shape[1:3])
-        top, left = (
-            min(max(centre - int(rng.integers(side - stride + 1)), 0), length - side) // stride * stride
-            for centre, length in zip((row, column), pixels.shape[1:3], strict=True)
-        )
-        parts = [part[:, top : top + side, left : left + side] for part in (pixels, targets)]
-        for part in features:
-            parts.append(part[:, top // stride : (top + side) // stride, left // stride : (left + side) // stride])
-        parts = [self._on_device(part) for part in parts]
-        if side != crop:
-            modes = InterpolationMode.BILINEAR, InterpolationMode.NEAREST_EXACT
-            resized = [
-                resize(part.permute(0, 3, 1, 2).float(), [crop, crop], mode).to(part.dtype)
-                for part, mode in zip(parts, modes, strict=True)
-            ]
-            parts = [part.permute(0, 2, 3, 1) for part in resized]
-        return parts, np.eye(2) * crop / side
+    def _crops(self, parts: Sequence[Tensor], matrices: np.ndarray, rng: np.random.Generator) -> Crops:
+        pixels, targets, *features = parts
+        targets = self._store.model.objective.turned(targets, torch.from_numpy(matrices.astype(np.float32)))
+        return Crops(self._relit(pixels.float(), rng), targets, *(part.float() for part in features))
 
-    def _spot(self, rng: np.random.Generator) -> tuple[int, ...]:
-        """A tile, and a pixel in it that the crop must hold."""
-        if len(self._objects) and rng.random() < ON_AN_OBJECT:
-            return tuple(self._objects[_draw(self._object_odds, rng)].tolist())
-        if rng.random() < ON_A_CLASS:
-            spots = self._spots[_draw(self._class_odds, rng)]
-            return tuple(spots[rng.integers(len(spots))].tolist())
-        number = _draw(self._tile_odds, rng)
-        return number, *(int(rng.integers(length)) for length in self._store.tiles[number].shape)
-
-    def _flipped(
-        self, parts: list[Tensor], matrix: np.ndarray, rng: np.random.Generator
-    ) -> tuple[list[Tensor], np.ndarray]:
-        mirror, upend, transpose = rng.random(3) < 0.5
-        axes = [2] * bool(mirror and self._flips != "none") + [1] * bool(upend and self._flips == "all")
-        parts = [part.flip(axes) for part in parts] if axes else parts
-        matrix = matrix * [[-1 if axis in axes else 1] for axis in (1, 2)]
-        if transpose and self._flips == "all":
-            return [part.transpose(1, 2) for part in parts], matrix[::-1]
-        return parts, matrix
-
-    def _relit(self, pixels: Tensor, rng: np.random.Generator, jitter: float) -> Tensor:
+    def _relit(self, pixels: Tensor, rng: np.random.Generator) -> Tensor:
         """Contrast, tint and brightness for any number of bands. ColorJitter takes only one or three."""
-        count, bands = pixels.shape[:2]
-        shape = count, bands + 2, *[1] * (pixels.ndim - 2)
-        noise = rng.uniform(-jitter, jitter, shape).astype(np.float32)
-        contrast, brightness, tint = self._on_device(torch.from_numpy(noise)).split([1, 1, bands], 1)
-        return (pixels - 0.5) * (1 + contrast + tint / 4) + 0.5 + brightness / 2
-
-    def _on_device(self, values: Tensor) -> Tensor:
-        if self._device.type == "cuda" and not values.is_cuda:  # a copy from ordinary memory would wait for the device
-            return values.contiguous().pin_memory().to(self._device, non_blocking=True)
-        return values.to(self._device)
+        (count, bands), jitter = pixels.shape[:2], LIGHT_JITTER / 2 if self._plan.patch else LIGHT_JITTER
+        noise = rng.uniform(-jitter, jitter, (count, bands + 2, *[1] * (pixels.ndim - 2))).astype(np.float32)
+        gains = 1 + noise[:, :1] + noise[:, 2:] / 4
+        gain, offset = to_device(np.stack([gains, (1 - gains + noise[:, 1:2]) / 2]), self._device)
+        return pixels.mul_(gain).add_(offset)
 
 
 class PatchSampler(CropSampler):
     """Crops of volumes. Some are turned and zoomed a little, and the rest keep their voxels as sharp as they are."""
 
     def batch(self, rng: np.random.Generator) -> Crops:
-        crops, matrices = zip(*(self._crop(rng) for _ in range(self._plan.batch_size)), strict=True)
-        pixels, targets = map(torch.cat, zip(*crops, strict=True))
-        return Crops(self._relit(pixels, rng, LIGHT_JITTER / 2), self._turned(targets, matrices))
+        numbers, spots = self._drawn_spots(rng)
+        size, shapes = np.array(self._plan.patch), self._shapes[numbers]
+        # It may hang over the border a little, or a volume as small as a patch would always be seen in one place.
+        nearest = np.minimum(size, shapes) / 2 - OVERHANG * size
+        low, high = (np.clip(spots + side * size, nearest, shapes - nearest) for side in (-0.45, 0.45))
+        centres = np.round(rng.uniform(low, high) - size / 2) + size / 2
+        mirrored = (rng.random((len(numbers), 1, 3)) < 0.5) & MIRRORED[self._flips]
+        share = np.clip(FEW_VOLUMES / len(self._store.tiles), *WARPED)
+        turns = np.array([self._turn(rng) if rng.random() < share else np.eye(3) for _ in numbers])
+        matrices = np.linalg.inv(turns * np.where(mirrored, -1, 1))
+        return self._crops(self._warped(numbers, centres, matrices, self._plan.patch), matrices, rng)
 
     def wholes(self, rng: np.random.Generator) -> Iterator[Crops]:
         voxels = sum(math.prod(tile.shape) for tile in self._store.tiles)
         for _ in range(math.ceil(voxels / math.prod(self._plan.patch) / self._plan.batch_size)):
             yield self.batch(rng)
-
-    def _crop(self, rng: np.random.Generator) -> tuple[list[Tensor], np.ndarray]:
-        number, *spot = self._spot(rng)
-        pixels, targets = (part.movedim(-1, 1) for part in self._store.tensors(number))
-        size, lengths = np.array(self._plan.patch), np.array(pixels.shape[2:])
-        # It may hang over the border a little, or a volume as small as a patch would always be seen in one place.
-        nearest = np.minimum(size, lengths) / 2 - OVERHANG * size
-        low, high = (np.clip(spot + side * size, nearest, lengths - nearest) for side in (-0.45, 0.45))
-        centre = np.round(rng.uniform(low, high) - size / 2) + size / 2
-        mirrored = (rng.random(3) < 0.5) & MIRRORED[self._flips]
-        share = np.clip(FEW_VOLUMES / len(self._store.tiles), *WARPED)
-        matrix = (self._turn(rng) if rng.random() < share else np.eye(3)) * np.where(mirrored, -1, 1)
-        parts = warped(pixels, targets, centre, matrix, self._plan.patch)
-        return [self._on_device(part) for part in parts], np.linalg.inv(matrix)
 
     def _turn(self, rng: np.random.Generator) -> np.ndarray:
         """Thick slices turn and zoom only in their own plane."""
@@ -184,5 +161,5 @@ def _objects_of(tiles: Sequence[Tile]) -> tuple[np.ndarray, np.ndarray]:
     return rows[:, 1:], np.cumsum(odds)
 
 
-def _draw(cumulative_odds: np.ndarray, rng: np.random.Generator) -> int:
-    return int(np.searchsorted(cumulative_odds, rng.random() * cumulative_odds[-1]))
+def _draw(cumulative_odds: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    return np.searchsorted(cumulative_odds, rng.random(count) * cumulative_odds[-1])

@@ -1,7 +1,7 @@
 """Muon for a network's convolutions, and AdamW for the rest of it.
 
-From nothing, a 3D network learns several times as fast this way. torch's own Muon takes matrices alone, and a resume
-file holds one optimiser.
+From nothing, a network learns several times as fast this way. torch's own Muon takes matrices alone, one at a time,
+and a resume file holds one optimiser.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from segtui.internals.torch import each_of
+
 RATE_FACTOR = 2  # times AdamW's
 MOMENTUM, WEIGHT_DECAY = 0.9, 0.1
 
@@ -19,33 +21,53 @@ _FEWEST_INPUTS = 8  # the first layer, which sees the bands, is left to AdamW
 
 
 class Muon(torch.optim.AdamW):
-    """It is not fused, as a gradient scaler would then leave the unscaling and the check for overflow to it."""
+    """On a GPU the kernels are padded to one size, so that all are made orthogonal at once."""
 
-    def __init__(self, network: nn.Module, lr: float, weight_decay: float) -> None:
-        layers = (one for one in network.modules() if isinstance(one, nn.Conv3d))
+    def __init__(self, network: nn.Module, lr: float, weight_decay: float, precision: str) -> None:
+        layers = (one for one in network.modules() if isinstance(one, nn.Conv2d | nn.Conv3d) and one.bias is None)
         self._kernels = [one.weight for one in layers if one.in_channels >= _FEWEST_INPUTS]
-        super().__init__(network.parameters(), lr, weight_decay=weight_decay, foreach=True)
+        groups = [self._kernels] if self._kernels and self._kernels[0].is_cuda else [[one] for one in self._kernels]
+        self._stacks = [
+            group[0].new_zeros(len(group), max(map(len, group)), max(one[0].numel() for one in group))
+            for group in groups
+        ]
+        self._places = [
+            matrix[: len(one), : one[0].numel()].unflatten(1, (*one.shape[2:], -1)).movedim(-1, 1)
+            for group, stack in zip(groups, self._stacks, strict=True)
+            for one, matrix in zip(group, stack, strict=True)
+        ]
+        self._dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        # With a fused step, a gradient scaler would leave the unscaling and the check for overflow to it.
+        fused = precision != "fp16" and next(network.parameters()).device.type in ("cuda", "cpu")
+        super().__init__(network.parameters(), lr, weight_decay=weight_decay, fused=fused, foreach=not fused)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:
-        rate = RATE_FACTOR * self.param_groups[0]["lr"]
-        for kernel in self._kernels:
-            gradient, kernel.grad = kernel.grad, None  # so that AdamW passes over it
-            state = self.state[kernel]
-            if not state:  # AdamW expects a step in each state that it loads
-                state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(kernel)}
-            ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM).movedim(1, -1)
-            change = _orthogonal(ahead.flatten(1)).view(ahead.shape).movedim(-1, 1)
-            kernel.mul_(1 - rate * WEIGHT_DECAY).sub_(change, alpha=rate)
+        if self._kernels:
+            self._step_kernels(RATE_FACTOR * self.param_groups[0]["lr"])
         super().step()
 
+    def _step_kernels(self, rate: float) -> None:
+        gradients = [kernel.grad for kernel in self._kernels]
+        for kernel in self._kernels:
+            kernel.grad = None  # so that AdamW passes over it
+            if "momentum" not in self.state[kernel]:  # AdamW expects a step in each state that it loads
+                self.state[kernel] |= {"step": torch.zeros(()), "momentum": torch.zeros_like(kernel)}
+        momenta = [self.state[kernel]["momentum"] for kernel in self._kernels]
+        each_of("lerp_", momenta, gradients, 1 - MOMENTUM)
+        each_of("lerp_", gradients, momenta, MOMENTUM)
+        each_of("copy_", self._places, gradients)
+        for stack in self._stacks:
+            stack.copy_(_orthogonal(stack, self._dtype))
+        each_of("mul_", self._kernels, 1 - rate * WEIGHT_DECAY)
+        each_of("sub_", self._kernels, self._places, alpha=rate)
 
-def _orthogonal(matrix: Tensor) -> Tensor:
-    """A wide matrix with its singular values brought near to 1."""
-    (linear, cubic, quintic), matrix = _COEFFICIENTS, matrix / (matrix.norm() + 1e-7)
+
+def _orthogonal(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Wide matrices with their singular values brought near to 1. Rows and columns of zeros stay so."""
+    linear, cubic, quintic = _COEFFICIENTS
+    matrices = (matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).add_(1e-7)).to(dtype)
     for _ in range(_ITERATIONS):
-        square = matrix @ matrix.T
-        matrix = torch.addmm(
-            matrix, torch.addmm(square, square, square, beta=cubic, alpha=quintic), matrix, beta=linear
-        )
-    return matrix
+        square = matrices.bmm(matrices.mT)
+        matrices = matrices.baddbmm(square.baddbmm(square, square, beta=cubic, alpha=quintic), matrices, beta=linear)
+    return matrices

@@ -97,6 +97,12 @@ class Plan:
             dataset.intensity, dataset.familiar, self.tile, self.grid, side=self.side, scale=self.scale
         )
 
+    def kept_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """A flat tile is padded to whole cells, and to at least one crop."""
+        if self.patch:
+            return tuple(shape)
+        return tuple(max(math.ceil(side / self.stride) * self.stride, self.crop) for side in shape)
+
     def steps_per_epoch(self, pixels: int, ranks: int) -> int:
         """An epoch's crops have as many pixels as the data."""
         return max(math.ceil(pixels / (self._crop_pixels * self.batch_size * ranks)), LEAST_STEPS)

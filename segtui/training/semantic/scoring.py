@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
+import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,11 +18,14 @@ from torch import Tensor
 
 from segtui.data.dataset import Case, Sample
 from segtui.data.prediction import USUAL_CONF, Prediction
+from segtui.data.read_ahead import grouped
+from segtui.inference.batches import pixels_together, predict_together
 from segtui.inference.tiling import Tiles
 from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.objective import Place, Truth
 from segtui.models.semantic.objects.objective import ObjectObjective
+from segtui.models.transfer import to_device
 
 HELD_OUT_ROOM = 0.5  # of the cache, at most: the rest is for the training images
 
@@ -39,9 +45,7 @@ def score(
     model.network.eval()
     objective, losses = model.objective, []
     cases: dict[Case, Any] = {}
-    for sample in samples:
-        truth = Truth.of(sample, objective)
-        predicted, loss = _predict(model, sample, truth)
+    for sample, truth, predicted, loss in _predicted(model, samples):
         counts = objective.count(truth, predicted)
         cases[sample.case] = cases[sample.case] + counts if sample.case in cases else counts
         if sample.pixels:
@@ -49,27 +53,37 @@ def score(
         if each:
             each(Scored(sample, truth, predicted.above(USUAL_CONF), objective.scores([counts])[objective.leading[0]]))
     scores = objective.scores(list(cases.values()), [case.group for case in cases])
-    return scores, statistics.fmean(losses) if losses else None
+    return scores, statistics.fmean(torch.stack(losses).tolist()) if losses else None
 
 
-def rehearse(model: SemanticModel, sample: Sample) -> None:
+def rehearse(model: SemanticModel, samples: Sequence[Sample]) -> None:
     """Scores an untrained model, to time that. Its noise is not taken for objects, as so many would take far longer."""
     if isinstance(model.objective, ObjectObjective):
         model = replace(model, objective=replace(model.objective, countable=()))
-    score(model, [sample])
+    score(model, samples)
 
 
-def _predict(model: SemanticModel, sample: Sample, truth: Truth) -> tuple[Prediction, float]:
-    objective, tiles, sums = model.objective, Tiles.of(model, sample), []
+def together(model: SemanticModel, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
+    """Those that are predicted at once. A large one is never held beside many others."""
+    most = pixels_together(model)
+    for is_large, alike in itertools.groupby(samples, key=lambda one: math.prod(one.shape) >= most):
+        yield from grouped(alike, lambda one: math.prod(one.shape), 0 if is_large else most)
 
-    def add_loss(place: Place, outputs: Tensor) -> None:
+
+def _predicted(model: SemanticModel, samples: Sequence[Sample]) -> Iterator[tuple[Sample, Truth, Prediction, Tensor]]:
+    objective = model.objective
+
+    def add_loss(truth: Truth, tiles: Tiles, sums: list[Tensor], place: Place, outputs: Tensor) -> None:
         numbers = None if truth.numbers is None else truth.numbers[place]
-        targets = torch.from_numpy(objective.targets(truth.labels[place], numbers, tiles.scales)).to(outputs.device)
+        targets = to_device(objective.targets(truth.labels[place], numbers, tiles.scales), outputs.device)
         sums.append(objective.loss_sums(outputs[None], targets[None]))
 
-    found = tiles.predict(confidence=False, on_outputs=add_loss)
-    found = replace(found, labels=found.labels.astype(np.int16, copy=False))
-    return found, float(objective.loss(torch.stack(sums).sum(0)))
+    for group in together(model, samples):
+        each: list[Any] = [(Truth.of(sample, objective), Tiles.of(model, sample), []) for sample in group]
+        found = predict_together([one[1] for one in each], False, [partial(add_loss, *one) for one in each])
+        for sample, (truth, _, sums), predicted in zip(group, each, found, strict=True):
+            labels = predicted.labels.astype(np.int16, copy=False)
+            yield sample, truth, replace(predicted, labels=labels), objective.loss(torch.stack(sums).sum(0))
 
 
 class CachedEncoder:
@@ -81,16 +95,21 @@ class CachedEncoder:
         self.saved_s = 0.0  # spent on tiles that are now cached, and so not to be spent again
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        digest = hashlib.sha256(repr(pixels.shape).encode() + pixels.contiguous().cpu().numpy().tobytes())
-        key = digest.hexdigest()[:32]
-        if cached := self._cache.get(key):
-            return cached[0]
-        if self._room > 0 and self._cache.adopt(key) and (cached := self._cache.get(key)):
-            self._room -= cached[0].nbytes
-            return cached[0]
-        began = time.monotonic()
+        """For a batch on the host."""
+        keys = [hashlib.sha256(repr(one.shape).encode() + one.numpy().tobytes()).hexdigest()[:32] for one in pixels]
+        found = [self._cached(key) for key in keys]
+        if all(one is not None for one in found):
+            return torch.cat(cast("list[Tensor]", found))
+        began, kept = time.monotonic(), 0
         features = self._encode(pixels)
-        if self._room > 0 and self._cache.put(key, [features]):
-            self._room -= features.nbytes
-            self.saved_s += time.monotonic() - began
+        for key, cached, own in zip(keys, found, features.split(1), strict=True):
+            if cached is None and self._room > 0 and self._cache.put(key, [own]):
+                self._room, kept = self._room - own.nbytes, kept + 1
+        self.saved_s += (time.monotonic() - began) * kept / len(keys)
         return features
+
+    def _cached(self, key: str) -> Tensor | None:
+        is_adopted = key not in self._cache and self._room > 0 and self._cache.adopt(key)
+        if (cached := self._cache.get(key)) and is_adopted:
+            self._room -= cached[0].nbytes
+        return cached[0] if cached else None

@@ -46,7 +46,7 @@ class SemanticSteps:
         )
         self._sampler, self._lr, self._precision, self._seeds = sampler, lr, precision, [seed, ranks.rank]
         if isinstance(network, VolumeNetwork):
-            self.optimizer: torch.optim.AdamW = Muon(network, lr, WEIGHT_DECAY)
+            self.optimizer: torch.optim.AdamW = Muon(network, lr, WEIGHT_DECAY, precision)
         else:
             fused = self._device.type in ("cuda", "cpu")
             self.optimizer = torch.optim.AdamW(self._trained.parameters(), lr, weight_decay=WEIGHT_DECAY, fused=fused)

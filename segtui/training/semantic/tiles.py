@@ -6,8 +6,12 @@ import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -16,21 +20,24 @@ from torch.nn import functional
 
 from segtui.data.classes import IGNORE, background_ids
 from segtui.data.dataset import Sample
+from segtui.data.read_ahead import grouped, helper_threads, mapped_ahead, read_ahead
 from segtui.data.volume import within_box
+from segtui.inference.batches import GPU_PIXELS, batch_pixels, run_together
 from segtui.inference.tiling import Extent, Tiles
 from segtui.models.embedding_cache import EmbeddingCache
-from segtui.models.precision import autocast, choose_precision
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, pad_to_multiple
 from segtui.models.semantic.objective import Truth
+from segtui.models.transfer import Arriving
 from segtui.training.semantic.plan import Plan
-from segtui.training.semantic.warps import warped
+from segtui.training.semantic.pool import Parts, TilePool, Windows
+from segtui.training.semantic.views import View
 
 _MOST_SPOTS = 128  # for one class in one tile
 _VOLUME_SIDE = 256  # of the tiles that patches are cut from, which is far more than a patch has
-# A view is a part of a slice around its labels, in other light. The encoder's features can't be turned afterwards.
-_VIEW_CELLS, _VIEW_MARGIN = 14, 1.4  # its least side, and its side against the extent of the labels
-_VIEW_ANGLE, _VIEW_ZOOM, _VIEW_GAMMA = 0.8, 0.28, 0.4  # a deviation in radians, and the logarithms of two factors
+_WRITES_BEHIND = 2  # batches
+
+Lack = Literal["time", "room"]
 
 
 @dataclass(frozen=True)
@@ -44,87 +51,199 @@ class Tile:
     objects: np.ndarray | None = None  # [n, 1 + axes]: the class id of each, and one of its pixels
 
 
-@dataclass(frozen=True)
-class View:
-    centre: tuple[float, ...]
-    side: int
-    angle: float
-    zoom: float
-    gamma: float
+class Cut(NamedTuple):
+    """The tiles that are to come from one image. Making them reads its labels, so that waits for its turn."""
 
-    def of(self, pixels: Tensor, labels: np.ndarray) -> tuple[Tensor, np.ndarray]:
-        cos, sin = math.cos(self.angle), math.sin(self.angle)
-        matrix, stored = np.array([[cos, sin], [-sin, cos]]) * self.zoom, torch.from_numpy(labels)[None, None]
-        turned, seen = warped(pixels.cpu(), stored, np.array(self.centre), matrix, (self.side, self.side))
-        return (turned**self.gamma).to(pixels.device), seen[0, 0].numpy()
+    sample: Sample
+    tiles: Callable[[_Image], list[Tile]]
+
+
+class _Read(NamedTuple):
+    tile: Tile
+    pixels: Tensor | None  # None if an earlier run has left it in the cache
+    targets: Tensor | None = None
+
+
+class _Image:
+    """Reads the tiles of one sample."""
+
+    def __init__(self, model: SemanticModel, sample: Sample) -> None:
+        self.sample, self.tiles, self._objective = sample, Tiles.of(model, sample), model.objective
+
+    @functools.cached_property
+    def _numbers(self) -> np.ndarray | None:
+        return Truth.of(self.sample, self._objective).numbers if self._objective.task == "objects" else None
+
+    def maps(self, place: Extent) -> np.ndarray:
+        """The labels, and for a model of objects their numbers too."""
+        labels, numbers = self.tiles.labels(self.sample.read_labels, place), self._numbers
+        if numbers is None:
+            return labels[None]
+        return np.stack([labels, self.tiles.labels(lambda box: numbers[within_box(box)], place)])
+
+    def tile(self, place: Extent, rng: np.random.Generator, view: View | None = None) -> Tile:
+        maps = self.maps(place)
+        labels, *numbers = view.of(torch.zeros(1, 1, *maps.shape[1:]), maps)[1] if view else maps
+        objects = _a_pixel_of_each(labels, numbers[0], rng) if numbers else None
+        return Tile(self.sample, place, *_index(labels, rng), view, objects)
+
+    def read(self, tile: Tile) -> _Read:
+        pixels, maps = self.tiles.pixels(tile.place), self.maps(tile.place)
+        if tile.view:
+            pixels, maps = tile.view.of(pixels, maps)
+        return _Read(tile, pixels, torch.from_numpy(self._objective.targets(*maps))[None])
 
 
 class TileStore:
-    """With `rereads`, a tile for which the cache has no room is kept all the same, and read again for each crop."""
+    """Tiles go to the `pool` while it has room, and then to the `cache`.
+
+    With `rereads`, a tile for which neither has room is kept all the same, and read again for each crop.
+    """
 
     def __init__(
-        self, model: SemanticModel, plan: Plan, cache: EmbeddingCache, seed: int, rereads: bool = False
+        self,
+        model: SemanticModel,
+        plan: Plan,
+        cache: EmbeddingCache,
+        seed: int,
+        rereads: bool = False,
+        pool: TilePool | None = None,
     ) -> None:
         self.tiles: list[Tile] = []
-        self.found = 0  # tiles with labels in the images that were cut, whether or not they were added
+        self.found: dict[Sample, int] = {}  # tiles with labels in each image that was cut, whether added or not
         self.model, self.plan, self.cache, self.seed, self._rereads = model, plan, cache, seed, rereads
+        self.pool = TilePool(model.device, plan.stride) if pool is None else pool
         self._keys: list[str] = []
-        self._numbers = functools.lru_cache(1)(self._read_numbers)  # the tiles of an image come one after another
+        self._helpers = helper_threads() if model.device.type == "cuda" else 0  # a CPU has no core to spare
 
-    def cut(self, sample: Sample, most: int | None) -> list[Tile]:
-        """The tiles that have labels. If there are more than `most`, those with the image's rarer classes are kept."""
-        rng, image = np.random.default_rng(self.seed), Tiles.of(self.model, sample)
-        places = image.places(_VOLUME_SIDE if self.plan.patch else None)
-        tiles = [tile for place in places if (tile := self._tile(sample, image, place, rng)).pixels]
-        self.found += len(tiles)
+    def cuts(self, samples: Iterable[Sample], most: int | None = None) -> Iterator[Cut]:
+        """The tiles that have labels. Of an image with more than `most`, those with its rarer classes are kept."""
+        return (Cut(sample, functools.partial(self._labelled, most=most)) for sample in samples)
+
+    def _labelled(self, image: _Image, most: int | None) -> list[Tile]:
+        rng, sample = np.random.default_rng(self.seed), image.sample
+        places = image.tiles.places(_VOLUME_SIDE if self.plan.patch else None)
+        tiles = [tile for place in places if (tile := image.tile(place, rng)).pixels]
+        self.found[sample] = len(tiles)
         if most is None or len(tiles) <= most:
             return tiles
         shares = ([n / max(sample.pixels.get(key, 0), n) for key, n in tile.pixels.items()] for tile in tiles)
         worth = np.array([sum(each) for each in shares])
         return [tiles[place] for place in sorted(rng.choice(len(tiles), most, replace=False, p=worth / worth.sum()))]
 
-    def _tile(self, sample: Sample, image: Tiles, place: Extent, rng: np.random.Generator) -> Tile:
-        labels, numbers = image.labels(sample.read_labels, place), self._numbers_in(sample, image, place)
-        objects = None if numbers is None else _a_pixel_of_each(labels, numbers, rng)
-        return Tile(sample, place, *_index(labels, rng), objects=objects)
+    def views(self, mirrors: bool) -> Iterator[Cut]:
+        """Further tiles, for time that is left: in each round, a new view of each tile that has been added."""
+        images = [(sample, list(own)) for sample, own in itertools.groupby(self.tiles, key=lambda tile: tile.sample)]
+        for turn, (number, (sample, own)) in itertools.product(range(self.plan.views), enumerate(images)):
+            rng = np.random.default_rng([self.seed, turn, number])
+            yield Cut(sample, functools.partial(self._viewed, tiles=own, mirrored=mirrors and turn % 2 == 0, rng=rng))
 
-    def views(self) -> Iterator[Tile]:
-        """Further tiles, for time that is left: in each round, a new view of each slice that has been added."""
-        slices, background = list(self.tiles), background_ids(self.model.objective.classes)
-        for turn in range(self.plan.views):
-            rng = np.random.default_rng([self.seed, turn])
-            for sample, own in itertools.groupby(slices, key=lambda tile: tile.sample):
-                image, tiles = Tiles.of(self.model, sample), list(own)
-                found = [spots for tile in tiles for one, spots in tile.spots.items() if one not in background]
-                for tile in tiles if found else ():
-                    view = self._view(np.concatenate(found), tile.shape, rng)
-                    _, labels = view.of(torch.zeros(1, 1, *tile.shape), image.labels(sample.read_labels, tile.place))
-                    if (seen := Tile(sample, tile.place, *_index(labels, rng), view)).pixels:
-                        yield seen
+    def _viewed(self, image: _Image, tiles: list[Tile], mirrored: bool, rng: np.random.Generator) -> list[Tile]:
+        if self.plan.grid is None:
+            views = [View.of_photo(tile.shape, mirrored, rng) for tile in tiles]
+        else:
+            background = background_ids(self.model.objective.classes)
+            found = [spots for tile in tiles for one, spots in tile.spots.items() if one not in background]
+            views = [View.of_slice(np.concatenate(found), one.shape, self.plan.stride, rng) for one in tiles if found]
+        seen = (image.tile(tile.place, rng, view) for tile, view in zip(tiles, views, strict=False))
+        return [tile for tile in seen if tile.pixels]
 
-    def _view(self, spots: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> View:
-        stride, least, most = self.plan.stride, spots.min(0), spots.max(0)
-        side = min(max(_VIEW_MARGIN * (most - least).max(), _VIEW_CELLS * stride), max(shape))
-        side = math.ceil(side / stride) * stride
-        centre = (least + most) / 2 + rng.uniform(-0.15, 0.15, 2) * side
-        zoom, gamma = np.exp(rng.uniform(-1, 1, 2) * (_VIEW_ZOOM, _VIEW_GAMMA)).tolist()
-        angle = float(np.clip(rng.normal(0, _VIEW_ANGLE), -math.pi / 2, math.pi / 2))
-        return View(tuple(centre.tolist()), side, angle, zoom, gamma)
+    @torch.no_grad()
+    def add(
+        self,
+        cuts: Iterable[Cut],
+        is_enough: Callable[[], bool] = lambda: False,
+        on_tile: Callable[[Tile], None] = lambda tile: None,
+    ) -> Lack | None:
+        """Gives what ran out first, if anything did. Beside a GPU, other threads read ahead and write behind."""
+        lack: Lack | None = None
+        writes: deque[tuple[int, Callable[[], bool]]] = deque()
 
-    def add(self, tile: Tile) -> bool:
-        """Whether it can be trained on."""
-        key = self._key(tile)
-        if not (self.cache.adopt(key) or self.cache.put(key, self._prepare(tile)) or self._rereads):
-            return False
-        self.tiles.append(tile)
-        self._keys.append(key)
-        return True
+        def wanted() -> Iterator[Cut]:
+            nonlocal lack
+            for cut in cuts:
+                if is_enough():  # asked here too, as cutting a huge image takes seconds
+                    lack = "time"
+                    return
+                yield cut
 
-    def tensors(self, number: int) -> Sequence[Tensor]:
-        """A tile's pixels, its targets and any features, each [1, ..., channels], wherever they are kept."""
-        stored = self.cache.stored(self._keys[number])
-        # It had no room, or another run has evicted it from the disk.
-        return stored or [part.movedim(1, -1) for part in self._prepare(self.tiles[number])]
+        def had_room(unfinished: int) -> bool:
+            while len(writes) > unfinished:
+                number, written = writes.popleft()
+                if not (written() or self._rereads):
+                    del self.tiles[number:], self._keys[number:]
+                    return False
+            return True
+
+        images = mapped_ahead(self._read, wanted(), self._helpers)
+        with closing(images), ThreadPoolExecutor(1, "tiles-write") as writer:
+            reads = itertools.chain.from_iterable(images)
+            for batch in grouped(reads, lambda one: math.prod(one.tile.shape), self._batch_pixels):
+                overflow: list[tuple[int, Parts]] = []
+                for tile, parts in self._encoded(batch):
+                    if is_cut_short := is_enough():
+                        break
+                    if parts and not self.pool.hold(len(self.tiles), parts):
+                        overflow.append((len(self.tiles), parts))
+                    self.tiles.append(tile)
+                    self._keys.append(self._key(tile))
+                    on_tile(tile)
+                for number, parts in overflow:
+                    write = functools.partial(self._write, self._keys[number], Arriving(parts))
+                    writes.append((number, writer.submit(write).result if self._helpers else write))
+                if not had_room(_WRITES_BEHIND * len(batch) if self._helpers else 0):
+                    return "room"
+                if is_cut_short:
+                    lack = "time"
+                    break
+            return lack if had_room(0) else "room"
+
+    def tensors(self, number: int) -> Parts:
+        """Wherever they are kept. A tile that had no room, or that another run has evicted, is made again."""
+        if parts := self.pool.parts(number) or self.cache.stored(self._keys[number]):
+            return parts
+        with torch.no_grad():
+            [(_, parts)] = self._encoded([_Image(self.model, self.tiles[number].sample).read(self.tiles[number])])
+        return [part.cpu().contiguous() for part in parts]
+
+    def cut_out(self, windows: Windows) -> list[Tensor]:
+        return self.pool.cut(windows, self.tensors)
+
+    @property
+    def _batch_pixels(self) -> int:
+        return batch_pixels(self.model) if self._helpers else 0
+
+    def _read(self, cut: Cut) -> Iterable[_Read]:
+        """A large image is read as its tiles are asked for, so that few of them are held."""
+
+        def reads() -> Generator[_Read, None, None]:
+            image = _Image(self.model, cut.sample)
+            for tile in cut.tiles(image):
+                yield _Read(tile, None) if self.cache.adopt(self._key(tile)) else image.read(tile)
+
+        if not self._helpers:
+            return reads()
+        return list(reads()) if math.prod(cut.sample.shape) <= GPU_PIXELS else read_ahead(reads())
+
+    def _encoded(self, reads: Sequence[_Read]) -> Iterator[tuple[Tile, Parts]]:
+        """The padding has no labels. A tile that is in the cache already has no parts."""
+        stride, features = self.plan.stride, iter(())
+        if isinstance(self.model.network, HeadNetwork):
+            features = iter(run_together(self.model.encode, [one.pixels for one in reads if one.pixels is not None]))
+        for tile, pixels, targets in reads:
+            if pixels is None or targets is None:
+                yield tile, []
+                continue
+            parts = [pixels.half(), targets]
+            if not self.plan.patch:
+                height, width = self.plan.kept_shape(tile.shape)
+                parts = [_pad(pad_to_multiple(pixels, stride).half(), height, width, 0)]
+                parts.append(_pad(targets, height, width, IGNORE))
+                parts += [_pad(one, height // stride, width // stride, 0) for one in itertools.islice(features, 1)]
+            yield tile, [part.movedim(1, -1) for part in parts]
+
+    def _write(self, key: str, parts: Arriving) -> bool:
+        return self.cache.put(key, [part.movedim(-1, 1) for part in parts.wait()])
 
     def _key(self, tile: Tile) -> str:
         sample, preprocessing, objective = tile.sample, self.model.preprocessing, self.model.objective
@@ -134,35 +253,10 @@ class TileStore:
         steps = preprocessing.intensity, preprocessing.grid
         return hashlib.sha256(repr((source, steps, sizes)).encode()).hexdigest()[:32]
 
-    def _read_numbers(self, sample: Sample) -> np.ndarray | None:
-        return Truth.of(sample, self.model.objective).numbers if self.model.objective.task == "objects" else None
-
-    def _numbers_in(self, sample: Sample, image: Tiles, place: Extent) -> np.ndarray | None:
-        numbers = self._numbers(sample)
-        return None if numbers is None else image.labels(lambda box: numbers[within_box(box)], place)
-
-    @torch.no_grad()
-    def _prepare(self, tile: Tile) -> list[Tensor]:
-        """A flat one is padded to whole cells and to at least one crop. The padding has no labels."""
-        network, stride, crop = self.model.network, self.plan.stride, self.plan.crop
-        image = Tiles.of(self.model, tile.sample)
-        pixels, labels = image.pixels(tile.place), image.labels(tile.sample.read_labels, tile.place)
-        if tile.view:
-            pixels, labels = tile.view.of(pixels, labels)
-        numbers = self._numbers_in(tile.sample, image, tile.place)
-        targets = torch.from_numpy(self.model.objective.targets(labels, numbers))[None]
-        if self.plan.patch:
-            return [pixels.half(), targets]
-        pixels = pad_to_multiple(pixels, stride)
-        height, width = max(pixels.shape[2], crop), max(pixels.shape[3], crop)
-        parts = [_pad(pixels.half(), height, width, 0), _pad(targets, height, width, IGNORE)]
-        if isinstance(network, HeadNetwork):
-            with autocast(choose_precision("auto", pixels.device), pixels.device):  # as `predict` will encode
-                parts.append(_pad(network.encode(pixels), height // stride, width // stride, 0))
-        return parts
-
 
 def _pad(values: Tensor, height: int, width: int, fill: int) -> Tensor:
+    if values.shape[2:] == (height, width):
+        return values
     return functional.pad(values, (0, width - values.shape[3], 0, height - values.shape[2]), value=fill)
 
 

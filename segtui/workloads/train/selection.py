@@ -5,18 +5,16 @@ from __future__ import annotations
 import math
 import time
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal
 
 from segtui.data.dataset import Sample, class_pixels
 from segtui.errors import InputError
-from segtui.models.semantic.networks import HeadNetwork
 from segtui.training.ranks import Ranks
 from segtui.training.semantic.order import fair_order, rare_classes_first
-from segtui.training.semantic.scoring import CachedEncoder, rehearse
-from segtui.training.semantic.tiles import TileStore
+from segtui.training.semantic.scoring import CachedEncoder, rehearse, together
+from segtui.training.semantic.tiles import Lack, Tile, TileStore
 from segtui.units import some_names
 from segtui.worker.reporter import Reporter
 from segtui.workloads.train.budget import Budget
@@ -25,7 +23,6 @@ from segtui.workloads.train.splits import Splits
 _LEAST_IMAGES_A_RANK = 4  # with fewer, every rank takes all the images
 _TIMING_S, _LEAST_PASSES = 2.0, 3  # the held-out volumes are scored half-way, at the end and for the review
 
-Lack = Literal["time", "room"]
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,7 @@ def select_and_encode(
     budget: Budget,
     began: float,
     earlier: Selection | None,
+    mirrors: bool,
     ranks: Ranks,
     report: Reporter,
 ) -> tuple[Selection, list[Sample], frozenset[str]]:
@@ -83,7 +81,7 @@ def select_and_encode(
     )
     lack = _encode_training(store, train, seconds, None if budget.epochs else tile_share, most_tiles, report)
     if lack is None:
-        _encode_views(store, began + clock.views_s, most_tiles, report)
+        store.add(store.views(mirrors), _until(store, began + clock.views_s, most_tiles), lambda _: report.step(advance=0))
     store.cache.trim()
     report.info(filling_cache=False)
 
@@ -110,15 +108,12 @@ def _encode_held_out(
     store: TileStore, samples: Sequence[Sample], seconds: float, report: Reporter
 ) -> tuple[int, float]:
     """Scores the untrained model, which caches the features. Gives how many images, and the time to score them."""
-    network, cached = store.model.network, None
-    if isinstance(network, HeadNetwork):
-        network.cached_encoder = cached = CachedEncoder(network.encode, store.cache)
-    began, count, scoring_s = time.monotonic(), 0, 0.0
-    for sample in samples:
-        rehearse(store.model, sample)
-        report.step()
-        saved_s = cached.saved_s if cached else 0.0
-        count, scoring_s = count + 1, time.monotonic() - began - saved_s
+    cached, began, count, scoring_s = store.model.cached_encoder, time.monotonic(), 0, 0.0
+    for group in together(store.model, samples):
+        rehearse(store.model, group)
+        report.step(advance=len(group))
+        saved_s = cached.saved_s if isinstance(cached, CachedEncoder) else 0.0
+        count, scoring_s = count + len(group), time.monotonic() - began - saved_s
         if saved_s + 4 * scoring_s > seconds:
             break
     return count, scoring_s
@@ -128,7 +123,7 @@ def _time_held_out(store: TileStore, samples: Sequence[Sample], seconds: float, 
     """The same where nothing is cached: the first few give the time for a voxel, and the rest are not scored yet."""
     began, timed = time.monotonic(), 0
     while timed < len(samples) and time.monotonic() - began < _TIMING_S:
-        rehearse(store.model, samples[timed])
+        rehearse(store.model, [samples[timed]])
         timed += 1
     if not timed:
         return 0, 0.0
@@ -143,40 +138,29 @@ def _encode_training(
     store: TileStore, samples: Sequence[Sample], seconds: float, share: int | None, most: int | None, report: Reporter
 ) -> Lack | None:
     """Adds up to `share` tiles of each image, and `most` in all. Gives what ran out first, if anything did."""
-    deadline = time.monotonic() + seconds
+    is_enough, met = _until(store, time.monotonic() + seconds, most), set()
 
-    def out_of_time() -> bool:
-        return len(store.tiles) == most or (bool(store.tiles) and time.monotonic() > deadline)
+    def count(tile: Tile) -> None:
+        report.step(advance=int(tile.sample not in met))
+        met.add(tile.sample)
 
-    for sample in samples:
-        if out_of_time():  # asked here too, as cutting a huge image takes seconds
-            return "time"
-        for tile in store.cut(sample, share):
-            if out_of_time():
-                return "time"
-            if store.add(tile):
-                continue
-            if not store.tiles:
-                raise InputError("The cache has no room for even one image.", "Raise cache_ram or cache_disk.")
-            return "room"
-        report.step()
+    lack = store.add(store.cuts(samples, share), is_enough, count)
+    if not store.tiles and lack == "room":
+        raise InputError("The cache has no room for even one image.", "Raise cache_ram or cache_disk.")
     if not store.tiles:
         raise InputError("No labelled pixel is left in the training images once they are resized.", "Raise scale.")
-    return None
+    return lack
 
 
-def _encode_views(store: TileStore, deadline: float, most: int | None, report: Reporter) -> None:
-    for tile in store.views():
-        if len(store.tiles) == most or time.monotonic() > deadline or not store.add(tile):
-            return
-        report.step(advance=0)
+def _until(store: TileStore, deadline: float, most: int | None) -> Callable[[], bool]:
+    return lambda: len(store.tiles) == most or (bool(store.tiles) and time.monotonic() > deadline)
 
 
 def _part(store: TileStore, lack: Lack | None) -> _Part:
     return _Part(
         tiles=len(store.tiles),
         views=sum(tile.view is not None for tile in store.tiles),
-        tiles_found=store.found,
+        tiles_found=sum(store.found.values()),
         images={each.name: [one.digest for one in each.slices] for each in {tile.sample for tile in store.tiles}},
         class_ids={class_id for tile in store.tiles for class_id in tile.pixels},
         pixels=sum(sum(tile.pixels.values()) for tile in store.tiles),

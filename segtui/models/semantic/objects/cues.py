@@ -81,7 +81,7 @@ def cue_targets(numbers: np.ndarray, voxel: Sequence[float], scales: Sequence[fl
 
 def outline_weights(targets: Tensor) -> Tensor:
     """Of the pixels within two of an outline. Each object's add up to about the same, so small ones count too."""
-    return targets[:, -len(Cues.names(targets.ndim - 2)) - 1].clamp(min=0) / _MOST
+    return targets[:, None, -len(Cues.names(targets.ndim - 2)) - 1].clamp(min=0) / _MOST
 
 
 def turned(targets: Tensor, matrices: Tensor) -> Tensor:

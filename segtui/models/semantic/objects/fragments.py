@@ -53,19 +53,19 @@ class Fragments:
         corner, scales = (
             torch.tensor(one, dtype=torch.float32)[:, None] for one in ([side.start for side in place], self._scales)
         )
-        places = (torch.stack(torch.unravel_index(inside.cpu(), classes.shape)) + corner) * scales
+        places = (torch.stack(torch.unravel_index(inside, classes.shape)) + corner) * scales
         own = [values.reshape(-1, classes.numel())[:, inside] for values in (sure, depth, cues.way, cues.extent)]
-        self._sums.append(Regions.sums_of(fragments.cpu(), places, *(one.cpu() for one in own)) * self._scales.prod())
-        self._peaks.append(own[1].new_zeros(len(keys)).scatter_reduce(0, fragments, own[1][0], "amax").cpu().numpy())
+        self._sums.append(Regions.sums_of(fragments, places, *own) * self._scales.prod())
+        self._peaks.append(own[1].new_zeros(len(keys)).scatter_reduce(0, fragments, own[1][0], "amax").numpy())
         self._classes.append((keys % kinds).tolist())
-        tops = np.unravel_index((keys // kinds).cpu().numpy(), classes.shape)
+        tops = np.unravel_index((keys // kinds).numpy(), classes.shape)
         self._tops.append(np.stack([top + side.start for top, side in zip(tops, place, strict=True)]))
 
         numbers = np.zeros(classes.shape, np.int32)
-        numbers.flat[inside.cpu().numpy()] = fragments.cpu().numpy() + self._count
+        numbers.flat[inside.numpy()] = fragments.numpy() + self._count
         self.numbers[place], self._count = numbers, self._count + len(keys)
         self._depth[place], self._contact[place] = (
-            (one * 255).round().byte().cpu().numpy() for one in (depth, contact)
+            (one * 255).round().byte().numpy() for one in (depth, contact)
         )
 
     def regions(self) -> Regions:

@@ -93,8 +93,8 @@ class ObjectObjective:
         return torch.cat([of_classes.flatten(), cue_sums(outputs, targets)])
 
     def loss(self, sums: Tensor) -> Tensor:
-        of_classes, of_outlines = sums[:-_CUE_SUMS].view(-1, len(self.classes)).split(4)
-        weight, log_probability = of_outlines.sum(1)
+        rows = sums[:-_CUE_SUMS].view(-1, len(self.classes))
+        of_classes, (weight, log_probability) = torch.cat([rows[0:3:2], rows[4:]]), rows[1:4:2].sum(1)
         outlines = -log_probability / weight.clamp(min=1)
         return self._of_classes.loss(of_classes) + _OUTLINES * outlines + cue_loss(sums[-_CUE_SUMS:])
 
@@ -103,10 +103,14 @@ class ObjectObjective:
 
     def _example(self, outputs: Tensor, targets: Tensor) -> Example:
         shape, (classes, numbers) = tuple(outputs.shape[1:]), targets[:2].cpu().numpy()
-        _, fragments = self._read([(tuple(slice(0, side) for side in shape), outputs)], shape, [1] * len(shape), False)
+        whole = tuple(slice(0, side) for side in shape), self.condensed(outputs).cpu()
+        _, fragments = self._read([whole], shape, [1] * len(shape), False)
         # Pixels of a countable class that are in no object are a crowd.
         crowded = np.isin(classes, self._countable_places) & (numbers <= 0)
         return Example.of(fragments.regions(), fragments.numbers, numbers, np.where(crowded, -1, classes))
+
+    def condensed(self, outputs: Tensor) -> Tensor:
+        return torch.cat([self._of_classes.condensed(outputs[: len(self.classes)]), outputs[len(self.classes) :]])
 
     def decode(
         self, parts: Iterable[tuple[Place, Tensor]], shape: tuple[int, ...], scales: Sequence[float], confidence: bool
@@ -133,9 +137,9 @@ class ObjectObjective:
         class_map, fragments = ClassMap(self.classes, shape, confidence), Fragments(shape, scales)
         countable = torch.full((len(self.classes),), -1)
         countable[self._countable_places] = torch.tensor(self._countable_places, dtype=torch.int64)
-        for place, outputs in parts:
-            winners, sure = class_map.add(place, outputs[: len(self.classes)])
-            fragments.add(place, outputs, countable.to(winners.device)[winners], sure)
+        for place, condensed in parts:
+            class_map.add(place, winners := condensed[0].long(), sure := condensed[1])
+            fragments.add(place, condensed, countable[winners], sure)
         return class_map.prediction(), fragments
 
     @property
