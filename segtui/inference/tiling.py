@@ -252,7 +252,9 @@ class Tiles:
 
     def _margins(self, tile: tuple[int, ...]) -> list[tuple[int, int]]:
         """What centres a tile in the window, if there is one."""
-        spare = (side - len(axis.tile(index)) for side, axis, index in zip(self._window, self._axes, tile, strict=False))
+        spare = (
+            side - len(axis.tile(index)) for side, axis, index in zip(self._window, self._axes, tile, strict=False)
+        )
         return [(one // 2, (one + 1) // 2) for one in spare]
 
 

@@ -28,7 +28,14 @@ def choose_precision(precision: str, device: torch.device) -> str:
     return precision
 
 
-def cpu_has_quick_bf16() -> bool:
+def training_precision(precision: str, device: torch.device) -> str:
+    """The same for our own networks as they learn, which gain from bf16 on a CPU too."""
+    if precision == "auto" and device.type == "cpu" and _cpu_has_quick_bf16():
+        return "bf16"
+    return choose_precision(precision, device)
+
+
+def _cpu_has_quick_bf16() -> bool:
     """torch's kernels for bf16 gain only with AVX-512."""
     return torch.backends.cpu.get_cpu_capability() == "AVX512" and cpu_computes_in(torch.bfloat16)
 
@@ -36,10 +43,16 @@ def cpu_has_quick_bf16() -> bool:
 def encoder_precision(precision: str, device: torch.device) -> str:
     """The same for a frozen encoder. On a CPU, "auto" is bf16 or else int8, if it has them."""
     if precision == "auto" and device.type == "cpu":
-        return "bf16" if cpu_has_quick_bf16() else "int8" if cpu_has_int8() else "fp32"
+        return "bf16" if _cpu_has_quick_bf16() else "int8" if cpu_has_int8() else "fp32"
     return choose_precision(precision, device)
 
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:
     enabled = precision not in ("fp32", "int8")
     return torch.autocast(device.type, DTYPES[precision] if enabled else None, enabled=enabled)
+
+
+def without_tf32(precision: str, device: torch.device) -> None:
+    """For this whole process, if fp32 was asked for. cuDNN would otherwise convolve with 10 of its 23 bits."""
+    if precision == "fp32" and device.type == "cuda":
+        torch.backends.cudnn.allow_tf32 = False

@@ -125,6 +125,8 @@ class Trainer(Generic[Batch]):
             progress.loop_s = self._ranks.agree(time.monotonic() - self._clock_start, self._job.stopping)
         finally:
             progress.validation_due = schedule.milestones(progress) > passed or self._done
+        # Only now, as it waits for the GPU. That would wait for the gradients of a dead rank, which `agree` notices.
+        self._meter.read_if_due()
         if schedule.total_steps is None:
             self._job.report.progress(self._percent)
 

@@ -33,6 +33,7 @@ _RESUME = "Mend what ended it, then `segtui resume` continues all ranks from the
 class Ranks:
     rank: int = 0
     count: int = 1
+    on_this_gpu: int = 1  # ranks, with this one
 
     @property
     def leads(self) -> bool:
@@ -82,12 +83,14 @@ def join_ranks(job: Job) -> Iterator[Ranks]:
     job.report.phase("join ranks")
     store, gpus = _meet(job)
     # NCCL refuses two ranks on one GPU.
-    backend = "cpu:gloo,cuda:nccl" if all(gpus) and len(set(gpus)) == len(gpus) else "gloo"
+    uses_nccl = all(gpus) and len(set(gpus)) == len(gpus)
+    backend, may_leave = "cpu:gloo,cuda:nccl" if uses_nccl else "gloo", not uses_nccl
     try:
         distributed.init_process_group(
             backend, store=store, rank=job.shard, world_size=job.num_shards, timeout=_TIMEOUT
         )
-        yield Ranks(job.shard, job.num_shards)
+        yield Ranks(job.shard, job.num_shards, gpus.count(gpus[job.shard]))
+        may_leave = True
     except RuntimeError as error:
         if not isinstance(error, distributed.DistError) and "gloo" not in str(error).lower():
             raise
@@ -95,7 +98,9 @@ def join_ranks(job: Job) -> Iterator[Ranks]:
             raise Stopped from None
         raise SegtuiError("Its connection to another rank was lost.", _RESUME, kind="rank-lost") from error
     finally:
-        if distributed.is_initialized():
+        # Leaving NCCL waits for the other ranks, which after a fault would be waiting for this one. Its process ends
+        # instead, and they notice that at once.
+        if may_leave and distributed.is_initialized():
             distributed.destroy_process_group()
 
 

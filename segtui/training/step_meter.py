@@ -40,6 +40,8 @@ class StepMeter:
 
     def add(self, step: int, loss: torch.Tensor, samples: int) -> None:
         self._unread.append((step, loss, samples))
+
+    def read_if_due(self) -> None:
         if not self._warm or time.perf_counter() - self._since >= READ_EVERY_S:
             self.read()
 

@@ -60,6 +60,10 @@ class Head(nn.Module):
         self.pixel_logits = nn.Conv2d(half, 4 * outputs, 1)
         self.context = nn.Sequential(_convolution(cell, cell), _convolution(cell, cell)) if context else None
 
+    @property
+    def dropout(self) -> nn.Module:
+        return self.cells[0]
+
     def forward(self, pixels: Tensor, features: Tensor) -> Tensor:
         half, cells = self.down_to_half(pixels - 0.5), self.cells(features)
         cells = cells + self.context(cells) if self.context else cells

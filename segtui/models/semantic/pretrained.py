@@ -28,7 +28,7 @@ from segtui.models.semantic.loading import fixed_size, is_bgr, is_semantic, load
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, Network, SmpNetwork, TransformersNetwork
 
-USUAL_ENCODER, UNET_3D = "facebook/dinov2-small", "unet3d"
+USUAL_ENCODER, LARGER_ENCODER, UNET_3D = "facebook/dinov2-small", "facebook/dinov2-base", "unet3d"
 
 _CHOICES = (
     'Choose a frozen encoder ("facebook/dinov2-small" or SAM2), an architecture and a timm encoder ("unet:resnet18"), '
@@ -36,6 +36,7 @@ _CHOICES = (
 )
 # Their processors are known, so a cache that holds only their weights needs no network.
 _WITH_IMAGENET_MEANS = ("facebook/dinov2-", "facebook/sam2")
+_HEADS = {USUAL_ENCODER: 6, LARGER_ENCODER: 12}
 _SMP_NAME = re.compile(r"(?:smp:)?([\w+]+): ?(?:tu-|timm[-/])?([\w.-]+)")
 
 
@@ -60,8 +61,9 @@ class BaseModel:
             trained = load_checkpoint(Path(name))
             architecture = cast("Network", trained.network).architecture
             return cls(name, architecture["kind"], True, trained=trained)
-        if name == USUAL_ENCODER and not pretrained:  # so that random weights need no network
-            return cls(name, "head", False, Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518))
+        if name in _HEADS and not pretrained:  # so that random weights need no network
+            config = Dinov2Config(hidden_size=64 * _HEADS[name], num_attention_heads=_HEADS[name], image_size=518)
+            return cls(name, "head", False, config)
         if name.startswith("facebook/sam2"):
             return cls(name, "head", pretrained, sam2_config(name))
         if "/" not in name and not Path(name).exists():  # such as "unet", "resnet18" or "dinov2-small"

@@ -6,6 +6,7 @@ and a resume file holds one optimiser.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -21,12 +22,15 @@ _FEWEST_INPUTS = 8  # the first layer, which sees the bands, is left to AdamW
 
 
 class Muon(torch.optim.AdamW):
-    """On a GPU the kernels are padded to one size, so that all are made orthogonal at once."""
+    """Kernels are padded to one size, and made orthogonal at once: all on a GPU, and elsewhere those of one height."""
 
     def __init__(self, network: nn.Module, lr: float, weight_decay: float, precision: str) -> None:
         layers = (one for one in network.modules() if isinstance(one, nn.Conv2d | nn.Conv3d) and one.bias is None)
-        self._kernels = [one.weight for one in layers if one.in_channels >= _FEWEST_INPUTS]
-        groups = [self._kernels] if self._kernels and self._kernels[0].is_cuda else [[one] for one in self._kernels]
+        by_rows = defaultdict(list)
+        for kernel in (one.weight for one in layers if one.in_channels >= _FEWEST_INPUTS):
+            by_rows[0 if kernel.is_cuda else len(kernel)].append(kernel)
+        groups = list(by_rows.values())
+        self._kernels = [kernel for group in groups for kernel in group]
         self._stacks = [
             group[0].new_zeros(len(group), max(map(len, group)), max(one[0].numel() for one in group))
             for group in groups

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
 import statistics
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from segtui.data.classes import IGNORE, Class
-from segtui.data.dataset import Dataset, Sample, Slice
-from segtui.data.rasters.header import Window
+from segtui.data.classes import Class
+from segtui.data.dataset import Dataset, Sample, Slice, class_pixels
 from segtui.data.volume import Grid
 from segtui.models.preprocessing import Preprocessing
+from segtui.models.semantic.head import FEATURE_DROPOUT
+from segtui.training.semantic.label_survey import LabelSurvey
+from segtui.training.semantic.means import Encoding, Means
 from segtui.training.semantic.object_survey import ObjectSurvey
 from segtui.training.semantic.order import rare_classes_first
 
@@ -25,7 +23,7 @@ THINNEST, THICK_ENOUGH = 3, 12  # pixels across a class's objects, after scaling
 # The sizes of objects after scaling. Small ones are enlarged to the first, and never shrink below the second.
 SMALLEST_OBJECT, CLEAR_OBJECT, LARGE_OBJECT, MOST_ENLARGING = 10, 24, 48, 3
 ENOUGH_IMAGES = 80  # rather than encode fewer than these, large images are made smaller
-ENCODE_SHARE = 0.25  # of the time
+MOST_VIEWS = 4
 LEAST_STEPS = 50  # in an epoch, however small the dataset
 
 # The peak of a step's tensors in fp32, for each pixel of a batch: of the head, of unet:resnet18, and for each output.
@@ -33,28 +31,7 @@ _HEAD_BYTES, _WHOLE_BYTES, _OUTPUT_BYTES = 650, 1400, 20
 _VOXEL_BYTES = 300  # the same for the 3D network
 _SIDES = ({"left", "right"}, {"l", "r"}, {"lt", "rt"})
 _MEASURED_IMAGES = 12
-_MEASURED_SIDE = 2048
-
-
-@dataclass(frozen=True)
-class Recipe:
-    cells_per_s: float  # how fast DINOv2-small encodes: measured for one CPU core, and a cautious guess elsewhere
-    strides: tuple[int, ...]  # the first whose features fit in the time is taken
-    widths: tuple[int, int, int]
-    head_crop: int
-    head_batch: int
-    whole_crop: int
-    whole_batch: int
-
-    def cells(self, seconds: float) -> float:
-        return self.cells_per_s * seconds * ENCODE_SHARE
-
-
-_RECIPES = {
-    "cpu": Recipe(1100, (12, 16), (16, 40, 96), 96, 8, 128, 8),
-    "mps": Recipe(15_000, (12, 16), (24, 64, 128), 144, 16, 256, 8),
-    "cuda": Recipe(60_000, (8, 12, 16), (32, 96, 192), 192, 32, 384, 16),
-}
+_LINE_CELLS, _LINE_DROPOUT = 3000, 0.88
 _RATES = {"head": 6e-3, "smp": 1e-3, "transformers": 2e-4}
 
 
@@ -81,16 +58,23 @@ class Plan:
     lr: float
     pixels_in_time: float  # how many, after scaling, can be encoded in their share of the time
     context: bool = False  # the head's cells look at those around them
+    is_larger: bool = False  # the encoder is the larger of the two that segtui chooses from
+    is_upright: bool = False
+    dropout: float = FEATURE_DROPOUT
+    views: int = 0  # of each tile, to encode after the tiles themselves
 
     # For volumes.
     grid: Grid | None = None
-    views: int = 0  # of each slice, to encode after the slices themselves
     strides: tuple[tuple[int, ...], ...] = ()  # of a 3D network's levels
 
     @property
     def patch(self) -> tuple[int, ...]:
         """A 3D network's crop."""
         return self.grid.window if self.grid else ()
+
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(self.stride, self.is_larger)
 
     def preprocessing(self, dataset: Dataset) -> Preprocessing:
         return Preprocessing(
@@ -127,7 +111,8 @@ class Plan:
     def describe(self) -> str:
         size = f"images resized to the area of {self.side} px squared" if self.side else f"scale {self.scale:g}"
         cells = f", features every {self.stride} px" if self.stride > 1 else ""
-        crop = f"tiles to {self.tile} px{cells}, crop {self.crop}"
+        views = f", up to {self.views} more view{'s' * (self.views > 1)} of each" if self.views else ""
+        crop = f"tiles to {self.tile} px{views}{cells}, crop {self.crop}"
         if self.patch:
             crop = f"patches of {' x '.join(map(str, reversed(self.patch)))}"
         return f"{self.grid.describe() if self.grid else size}, {crop}, batch {self.batch_size}, lr {self.lr:g}"
@@ -140,7 +125,7 @@ class Plan:
 def choose_flips(wish: str, classes: Sequence[Class], grid: Grid | None, upright: bool = False) -> str:
     """Mirroring would teach that a left thing is a right one. Where anything lies in a body says what it is.
 
-    Large objects are kept `upright`: the way to their centres is read from features, which don't turn with a crop.
+    Scenes and large objects are kept `upright`. What lies where is read from features, which don't turn with a crop.
     """
     if wish != "auto":
         return wish
@@ -154,35 +139,47 @@ def make_plan(
     samples: Sequence[Slice],
     held_out: int,
     kind: str,
-    device: str,
-    seconds: float,
+    means: Means,
     wishes: Wishes,
     objects: ObjectSurvey | None = None,
 ) -> Plan:
-    """For flat images. `seconds` is the time to train, times the number of cores or GPUs."""
-    recipe = _RECIPES[device]
+    """For flat images."""
+    labels = LabelSurvey.of(rare_classes_first(samples, seed=0)[:_MEASURED_IMAGES])
     sides = sorted(math.sqrt(math.prod(sample.shape)) for sample in samples)
     usual = statistics.median(sides)
-    scale = wishes.scale or _scale(samples, usual, recipe.cells(seconds) * recipe.strides[-1] ** 2, objects)
+    scale = wishes.scale or _scale(len(samples), usual, means.cells * 16**2, labels.thinnest, objects)
     side = round(usual * scale) if wishes.scale is None and _are_mixed_photos(samples, sides) else None
     area = (usual * scale) ** 2 * (len(samples) + held_out)
     shortest = statistics.median(min(sample.shape) for sample in samples) * scale
-    plan = plan_flat(area, shortest, kind, device, seconds, wishes, objects.long * scale if objects else None)
-    return replace(plan, scale=1.0 if side else scale, side=side)
+    plan = plan_flat(area, shortest, kind, means, wishes, objects.long * scale if objects else None)
+    plan = replace(plan, scale=1.0 if side else scale, side=side, is_upright=labels.is_upright and not objects)
+    if kind != "head":
+        return plan
+    if not objects and labels.has_only_lines(plan.stride / 2 / scale):
+        return replace(plan, dropout=_dropout_for_lines(samples, scale / plan.stride))
+    rounds = means.rounds(plan.encoding, area) if means.is_timed else 0
+    views = int(min(max(rounds - 1, 0) * (1 + held_out / len(samples)), MOST_VIEWS))
+    return replace(plan, context=plan.context or not objects, views=views)
+
+
+def _dropout_for_lines(samples: Sequence[Slice], cells_a_pixel: float) -> float:
+    """Lines that fill few cells would be learnt by heart from the features, when the pixels must be read for them."""
+    cells = sum(sorted(class_pixels(samples).values())[:-1]) * cells_a_pixel**2
+    return round(min(max(1 - cells / _LINE_CELLS, FEATURE_DROPOUT), _LINE_DROPOUT), 2)
 
 
 def plan_flat(
-    area: float, shortest: float, kind: str, device: str, seconds: float, wishes: Wishes, length: float | None = None
+    area: float, shortest: float, kind: str, means: Means, wishes: Wishes, length: float | None = None
 ) -> Plan:
     """For images or slices that have been scaled: `area` is that of all, and `shortest` the side of a usual one.
 
     Objects of some `length` get crops that hold one, in batches of the usual number of pixels. The borders
     between small ones show only in the pixels, so a head is then wider where it reads those, and learns faster.
+    Long ones leave less to the pixels, and get finer features.
     """
-    recipe, frozen = _RECIPES[device], kind == "head"
-    cells, are_long = recipe.cells(seconds), length is not None and length > LARGE_OBJECT
-    strides = sorted({8, *recipe.strides}) if are_long else recipe.strides  # those leave less to the pixels
-    stride = wishes.stride or next((each for each in strides if area / each**2 <= cells), strides[-1])
+    recipe, frozen, are_long = means.recipe, kind == "head", length is not None and length > LARGE_OBJECT
+    encoding = means.encoding(area, wishes.stride, wants_detail=are_long)
+    stride = encoding.stride
     unit = stride if frozen else 32
     usual, batch_size = (recipe.head_crop, recipe.head_batch) if frozen else (recipe.whole_crop, recipe.whole_batch)
     if length is not None:
@@ -200,22 +197,23 @@ def plan_flat(
         crop=crop,
         batch_size=wishes.batch_size or batch_size,
         lr=wishes.lr or _RATES[kind] * (2 if more else 1),
-        pixels_in_time=cells * stride**2,
+        pixels_in_time=means.cells / encoding.cells(1),
         context=are_long,
+        is_larger=frozen and encoding.is_larger,
     )
 
 
-def _scale(samples: Sequence[Slice], side: float, pixels_in_time: float, objects: ObjectSurvey | None) -> float:
+def _scale(images: int, side: float, pixels_in_time: float, thickness: float, objects: ObjectSurvey | None) -> float:
     """Small images are enlarged. Large ones shrink to save time, but never so far that a thin class is lost.
 
     Large objects shrink too, so that the head sees them whole, but never so far that the small ones run together.
     """
     if side <= USUAL_SIDE and not objects:
         return round(max(SMALLEST_SIDE / side, 1), 3)
-    thickness, scale = thinnest_class(rare_classes_first(samples, seed=0)[:_MEASURED_IMAGES]), 1.0
+    scale = 1.0
     if side > USUAL_SIDE:
         useful = max(USUAL_SIDE / side, THICK_ENOUGH / thickness)
-        in_time = math.sqrt(pixels_in_time / min(len(samples), ENOUGH_IMAGES)) / side
+        in_time = math.sqrt(pixels_in_time / min(images, ENOUGH_IMAGES)) / side
         scale = max(min(useful, in_time), 2 * SMALLEST_SIDE / side)
     if objects:
         scale = max(min(scale, LARGE_OBJECT / objects.usual), CLEAR_OBJECT / objects.small)
@@ -229,35 +227,3 @@ def _are_mixed_photos(samples: Sequence[Slice], sides: Sequence[float]) -> bool:
     """Photos from several cameras show like scenes at unlike sizes. In scans and maps a pixel has a fixed size."""
     photos = all(sample.path.suffix.lower() in (".jpg", ".jpeg") for sample in samples)
     return photos and sides[len(sides) * 9 // 10] > 2 * sides[len(sides) // 10]
-
-
-def thinnest_class(samples: Sequence[Slice]) -> float:
-    """Twice the area over the outline, in pixels: the width of a line, or the radius of a disc."""
-    areas: Counter[int] = Counter()
-    outlines: Counter[int] = Counter()
-    for sample in samples:
-        for number, window in enumerate(_windows(sample.shape)):
-            if number and (len(sample.pixels) < 2 or sample.pixels.keys() <= outlines.keys()):
-                break
-            labels = sample.read_labels(window)
-            if number and labels.min() == labels.max():
-                continue
-            areas.update(_counts(labels))
-            for first, second in ((labels[1:], labels[:-1]), (labels[:, 1:], labels[:, :-1])):
-                edge = first != second
-                outlines.update(_counts(np.concatenate([first[edge], second[edge]])))
-    return min((2 * areas[each] / outlines[each] for each in outlines if each != IGNORE), default=math.inf)
-
-
-def _windows(shape: tuple[int, int]) -> Iterator[Window]:
-    """The middle of the image, and then all of a large one, for the classes that its middle lacks."""
-    height, width = (min(length, _MEASURED_SIDE) for length in shape)
-    yield (shape[0] - height) // 2, (shape[1] - width) // 2, height, width
-    if (height, width) != shape:
-        for top, left in itertools.product(range(0, shape[0], height), range(0, shape[1], width)):
-            yield top, left, min(height, shape[0] - top), min(width, shape[1] - left)
-
-
-def _counts(values: np.ndarray) -> dict[int, int]:
-    found, counts = np.unique(values, return_counts=True)
-    return dict(zip(found.tolist(), counts.tolist(), strict=True))

@@ -45,8 +45,8 @@ class SemanticSteps:
             self._trained, find_unused=not isinstance(network, HeadNetwork | VolumeNetwork)
         )
         self._sampler, self._lr, self._precision, self._seeds = sampler, lr, precision, [seed, ranks.rank]
-        if isinstance(network, VolumeNetwork):
-            self.optimizer: torch.optim.AdamW = Muon(network, lr, WEIGHT_DECAY, precision)
+        if isinstance(network, HeadNetwork | VolumeNetwork):
+            self.optimizer: torch.optim.AdamW = Muon(self._trained, lr, WEIGHT_DECAY, precision)
         else:
             fused = self._device.type in ("cuda", "cpu")
             self.optimizer = torch.optim.AdamW(self._trained.parameters(), lr, weight_decay=WEIGHT_DECAY, fused=fused)

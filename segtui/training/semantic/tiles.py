@@ -136,11 +136,13 @@ class TileStore:
         images = [(sample, list(own)) for sample, own in itertools.groupby(self.tiles, key=lambda tile: tile.sample)]
         for turn, (number, (sample, own)) in itertools.product(range(self.plan.views), enumerate(images)):
             rng = np.random.default_rng([self.seed, turn, number])
-            yield Cut(sample, functools.partial(self._viewed, tiles=own, mirrored=mirrors and turn % 2 == 0, rng=rng))
+            yield Cut(sample, functools.partial(self._viewed, tiles=own, turn=turn, mirrors=mirrors, rng=rng))
 
-    def _viewed(self, image: _Image, tiles: list[Tile], mirrored: bool, rng: np.random.Generator) -> list[Tile]:
+    def _viewed(
+        self, image: _Image, tiles: list[Tile], turn: int, mirrors: bool, rng: np.random.Generator
+    ) -> list[Tile]:
         if self.plan.grid is None:
-            views = [View.of_photo(tile.shape, mirrored, rng) for tile in tiles]
+            views = [View.of_photo(tile.shape, turn, mirrors, rng) for tile in tiles]
         else:
             background = background_ids(self.model.objective.classes)
             found = [spots for tile in tiles for one, spots in tile.spots.items() if one not in background]
@@ -227,7 +229,7 @@ class TileStore:
 
     def _encoded(self, reads: Sequence[_Read]) -> Iterator[tuple[Tile, Parts]]:
         """The padding has no labels. A tile that is in the cache already has no parts."""
-        stride, features = self.plan.stride, iter(())
+        stride, features = self.plan.stride, iter(list[Tensor]())
         if isinstance(self.model.network, HeadNetwork):
             features = iter(run_together(self.model.encode, [one.pixels for one in reads if one.pixels is not None]))
         for tile, pixels, targets in reads:

@@ -37,8 +37,10 @@ class View:
         return cls(tuple(centre.tolist()), (side, side), angle, zoom, gamma)
 
     @classmethod
-    def of_photo(cls, shape: tuple[int, ...], mirrored: bool, rng: np.random.Generator) -> View:
-        """Nearly all of it, a little turned, and mostly from nearer."""
+    def of_photo(cls, shape: tuple[int, ...], turn: int, mirrors: bool, rng: np.random.Generator) -> View:
+        """First its mirror image, which is as sharp as itself. Then nearly all of it, a little turned and zoomed."""
+        if (mirrored := mirrors and turn % 2 == 0) and not turn:
+            return cls(tuple(side / 2 for side in shape), shape, 0, 1, 1, mirrored)
         zoom, gamma = math.exp(rng.uniform(*_PHOTO_ZOOM)), math.exp(rng.uniform(-_GAMMA, _GAMMA))
         centre = np.array(shape) / 2 * (1 + rng.uniform(-1, 1, 2) * abs(1 - zoom))
         return cls(tuple(centre.tolist()), shape, rng.normal(0, _PHOTO_ANGLE), zoom, gamma, mirrored)

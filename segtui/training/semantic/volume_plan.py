@@ -12,14 +12,16 @@ from scipy.optimize import brentq
 
 from segtui.data.dataset import Case, Sample
 from segtui.data.volume import THICK, Grid, Triple, Volume
+from segtui.training.semantic.label_survey import LabelSurvey
+from segtui.training.semantic.means import Means
 from segtui.training.semantic.object_survey import ObjectSurvey
-from segtui.training.semantic.plan import SMALLEST_OBJECT, SMALLEST_SIDE, Plan, Wishes, plan_flat, thinnest_class
+from segtui.training.semantic.plan import MOST_VIEWS, SMALLEST_OBJECT, SMALLEST_SIDE, Plan, Wishes, plan_flat
 
 USUAL_S = 600  # five minutes of two cores, for which the CPU's recipe is made
 FEWEST_SLICES = 12  # with fewer, a 3D network has little to look along
 THINNEST = 1.5  # voxels across a class's objects, after scaling
 LARGEST_PATCH = 128**3
-MOST_VIEWS, VIEW_CELLS = 4, 200
+VIEW_CELLS = 200
 RATE = 1e-2
 
 _MEASURED_CASES = 3
@@ -50,7 +52,7 @@ def choose_grid(
     held_out: Sequence[Case] = (),
     objects: ObjectSurvey | None = None,
 ) -> Grid:
-    """`in_3d` is None unless the user's model settles it. `seconds` is as for `make_plan`."""
+    """`in_3d` is None unless the user's model settles it. `seconds` is that of `Means`."""
     grid = Grid.of([volume for case in cases for volume in Volume.all_of(case.raster)])
     stored = [Volume.all_of(case.raster)[0] for case in (*cases, *held_out)]  # the model must take all of these
     turned = [volume for case in cases for volume in grid.volumes(case.raster, as_stored=True)]
@@ -92,23 +94,23 @@ def _thickness(case: Case, grid: Grid) -> float:
     """Of its thinnest class, in the slices where each class is largest."""
     largest = {max(case.slices, key=lambda one: one.pixels.get(class_id, 0)) for class_id in case.pixels}
     spacing = Volume.all_of(case.raster)[0].spacing if grid.spacing else None
-    return thinnest_class(sorted(largest, key=lambda one: one.name)) * math.sqrt(math.prod((spacing or ())[1:]))
+    return LabelSurvey.of(sorted(largest, key=lambda one: one.name)).thinnest * math.sqrt(
+        math.prod((spacing or ())[1:])
+    )
 
 
 def _solve(rising: Callable[[float], float], start: float) -> float:
     return float(brentq(rising, start, start * 1e4))
 
 
-def plan_volumes(
-    samples: Sequence[Sample], held_out: int, grid: Grid, kind: str, device: str, seconds: float, wishes: Wishes
-) -> Plan:
+def plan_volumes(samples: Sequence[Sample], held_out: int, grid: Grid, kind: str, means: Means, wishes: Wishes) -> Plan:
     shapes = np.array([grid.scaled_shape(one.shape, one.spacing) for one in samples])
     shape = np.median(shapes, axis=0)
     if grid.neighbours is None:
-        return _plan_patches(shape, grid, _RECIPES[device], seconds, wishes)
+        return _plan_patches(shape, grid, _RECIPES[means.device], means.seconds, wishes)
     slices = shapes[:, 0].sum() * (1 + held_out / len(samples))
     area, shortest = statistics.fmean(shapes[:, 1] * shapes[:, 2]) * slices, shape[1:].min()
-    plan = replace(plan_flat(area, shortest, kind, device, seconds, wishes), grid=grid)
+    plan = replace(plan_flat(area, shortest, kind, means, wishes), grid=grid)
     spare_cells = (2 * plan.pixels_in_time - area) / plan.stride**2
     views = int(np.clip(spare_cells / (VIEW_CELLS * shapes[:, 0].sum()), 0, MOST_VIEWS))
     return replace(plan, views=views) if kind == "head" else plan

@@ -45,7 +45,8 @@ def warped(
     for one in others:
         grid = grid[..., None, :] + one.view(count, *[1] * (grid.ndim - 2), -1, axes)
     known = labels.to(torch.float32, copy=True).sub_(IGNORE)
-    for axis in () if ends is None else np.flatnonzero((ends < lengths).any(0)):
+    ends = lengths[None] if ends is None else ends
+    for axis in np.flatnonzero((ends < lengths).any(0)):
         inside = np.arange(lengths[axis]) < ends[:, [axis]]
         known *= to_device(inside.reshape(count, 1, *[1] * axis, -1, *[1] * (axes - axis - 1)), device)
     return (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import cast
@@ -12,24 +13,26 @@ import msgspec
 import torch
 import transformers
 
-from segtui.data.dataset import Dataset, Slice
+from segtui.data.dataset import Dataset, Sample, Slice
 from segtui.data.dataset.volumes import not_a_volume
 from segtui.data.volume import Grid
-from segtui.errors import InputError
+from segtui.errors import InputError, UnavailableError
 from segtui.models.embedding_cache import EmbeddingCache, fingerprint
-from segtui.models.precision import choose_precision, is_native
+from segtui.models.precision import choose_precision, encoder_precision, training_precision, without_tf32
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, Network, TransformersNetwork, VolumeNetwork
 from segtui.models.semantic.objective import ClassObjective, Objective
 from segtui.models.semantic.objects.objective import ObjectObjective
 from segtui.models.semantic.outputs import network_for
-from segtui.models.semantic.pretrained import UNET_3D, USUAL_ENCODER, BaseModel
+from segtui.models.semantic.pretrained import LARGER_ENCODER, UNET_3D, USUAL_ENCODER, BaseModel
 from segtui.record.storage.files import read_json, write_json
 from segtui.training.cache import open_cache
 from segtui.training.checkpoints import ResumeFile
 from segtui.training.ranks import Ranks
+from segtui.training.semantic.means import Means
 from segtui.training.semantic.object_survey import ObjectSurvey
 from segtui.training.semantic.plan import Plan, Wishes, make_plan
+from segtui.training.semantic.pool import TilePool
 from segtui.training.semantic.volume_plan import choose_grid, plan_volumes
 from segtui.worker.job import Job
 from segtui.worker.reporter import Reporter
@@ -39,26 +42,37 @@ from segtui.workloads.train.options import AUTO, USUAL_TIME_S
 from segtui.workloads.train.selection import Selection
 from segtui.workloads.train.splits import Splits
 
-STEP_GPU_SHARE, CACHE_GPU_SHARE = 1 / 2, 1 / 3  # of the GPU's memory
+STEP_GPU_SHARE, POOL_GPU_SHARE, HELD_OUT_GPU_SHARE = 1 / 2, 0.3, 0.08  # of the GPU's memory
+THREAD_POWER = 0.8  # a guess: twice the cores are not twice as quick
 
 _PLAN_FILE = "plan.json"
 
 
-def set_up_device(device: torch.device, precision: str, budget: Budget, grid: Grid | None) -> str:
-    """Gives the precision to train in. 3D convolutions gain from bf16 even on a CPU, if it has that in AVX-512."""
+def set_up_device(device: torch.device, precision: str, budget: Budget, base: BaseModel) -> str:
+    """Gives the precision to train in."""
     if budget.epochs and device.type == "cuda":
         torch.use_deterministic_algorithms(True, warn_only=True)
-    if precision == "auto" and device.type == "cpu" and grid and grid.neighbours is None:
-        return "bf16" if torch.backends.cpu.get_cpu_capability() == "AVX512" and is_native("bf16", device) else "fp32"
-    return choose_precision(precision, device)
+    without_tf32(precision, device)
+    return (training_precision if base.kind in ("head", "volume") else choose_precision)(precision, device)
 
 
-def gpu_room(job: Job, free: bool) -> float:
+def gpu_room(job: Job, ranks: Ranks, free: bool) -> float:
     """This rank's part of its GPU's free or total bytes, within the run's limit."""
     if job.device.type != "cuda":
         return 0
     room = min(torch.cuda.mem_get_info(job.device)[0 if free else 1], job.limits.get("gpu_bytes") or math.inf)
-    return room / math.ceil(job.num_shards / torch.cuda.device_count())
+    return room / ranks.on_this_gpu
+
+
+def means_of(
+    budget: Budget, device: torch.device, ranks: Ranks, precision: str, cache_bytes: float, may_enlarge: bool
+) -> Means:
+    if budget.epochs:  # the same plan on any processor and any number of cores, so that the run repeats
+        seconds = USUAL_TIME_S * (2.0 if device.type == "cpu" else 1.0)
+        return Means(device.type, seconds, "fp32", cache_bytes, may_enlarge, is_timed=False)
+    threads = torch.get_num_threads() if device.type == "cpu" else 1
+    seconds = budget.seconds * ranks.count * min(threads, 2 * (threads / 2) ** THREAD_POWER)
+    return Means(device.type, seconds, encoder_precision(precision, device), cache_bytes, may_enlarge)
 
 
 def read_plan(folder: Path, ranks: Ranks) -> tuple[Plan | None, Selection | None]:
@@ -88,8 +102,7 @@ def plan_grid(
     objects: ObjectSurvey | None,
     model: str,
     wishes: Wishes,
-    budget: Budget,
-    device: torch.device,
+    means: Means,
     ranks: Ranks,
     earlier: Earlier | None = None,
 ) -> Grid | None:
@@ -105,7 +118,7 @@ def plan_grid(
             message = f"The labels number objects in 3D, but {model} sees one slice at a time."
             raise InputError(message, "Leave model out, or set task=classes.")
         in_3d = None if model == AUTO and not objects else model in (AUTO, UNET_3D)
-        grid = choose_grid(train, in_3d, device.type, _work_s(budget, device.type, ranks), wishes.scale, val, objects)
+        grid = choose_grid(train, in_3d, means.device, means.seconds, wishes.scale, val, objects)
         return ranks.gather(grid, Grid)[0]
     # Flat images are not turned, so a scan among them could have its sides swapped.
     if model == UNET_3D or any(case.raster.is_stack and case.geometry.orientation for case in (*train, *val)):
@@ -115,10 +128,22 @@ def plan_grid(
     return None
 
 
-def find_base(model: str, grid: Grid | None, pretrained: bool) -> BaseModel:
+def find_base(model: str, grid: Grid | None, pretrained: bool, is_larger: bool = False) -> BaseModel:
     if model == AUTO:
-        model = UNET_3D if grid and grid.neighbours is None else USUAL_ENCODER
+        model = UNET_3D if grid and grid.neighbours is None else LARGER_ENCODER if is_larger else USUAL_ENCODER
     return BaseModel.find(model, pretrained)
+
+
+def can_enlarge(report: Reporter, ranks: Ranks) -> bool:
+    """Downloads the larger encoder. A machine that is offline may have only the usual one, and goes on with that."""
+    try:
+        BaseModel.find(LARGER_ENCODER, pretrained=True).encoder(stride=16)
+        reason = None
+    except UnavailableError as error:
+        reason = error.message
+    if reason := next(filter(None, ranks.gather(reason)), None):
+        report.warn("smaller-encoder", f"There is time for a better encoder, but {USUAL_ENCODER} is used. {reason}")
+    return reason is None
 
 
 def choose_plan(
@@ -128,22 +153,21 @@ def choose_plan(
     base: BaseModel,
     outputs: int,
     wishes: Wishes,
-    budget: Budget,
-    device: torch.device,
+    means: Means,
     gpu_bytes: float,
     ranks: Ranks,
 ) -> Plan:
-    seconds, wishes = _work_s(budget, device.type, ranks), replace(wishes, crop=wishes.crop or base.fixed_side)
+    wishes = replace(wishes, crop=wishes.crop or base.fixed_side)
     if base.trained:
         wishes = _wishes_of(base.trained, splits, wishes)
     if grid:
-        plan = plan_volumes(splits.train, len(splits.val), grid, base.kind, device.type, seconds, wishes)
+        plan = plan_volumes(splits.train, len(splits.val), grid, base.kind, means, wishes)
     else:
         flat = cast("list[Slice]", splits.train)
-        plan = make_plan(flat, len(splits.val), base.kind, device.type, seconds, wishes, objects)
+        plan = make_plan(flat, len(splits.val), base.kind, means, wishes, objects)
     if base.trained:
         plan = _fitted_to(base.trained, plan)
-    if device.type == "cuda" and not wishes.batch_size:
+    if means.device == "cuda" and not wishes.batch_size:
         plan = plan.within(STEP_GPU_SHARE * gpu_bytes, outputs)
     return ranks.gather(replace(plan, tile=plan.crop) if base.fixed_side else plan, Plan)[0]
 
@@ -170,12 +194,6 @@ def _fitted_to(trained: SemanticModel, plan: Plan) -> Plan:
     )
 
 
-def _work_s(budget: Budget, device: str, ranks: Ranks) -> float:
-    if budget.epochs:  # the same plan on any number of cores, so that the run repeats
-        return USUAL_TIME_S * (2.0 if device == "cpu" else 1.0)
-    return budget.seconds * ranks.count * (torch.get_num_threads() if device == "cpu" else 1)
-
-
 def build_model(
     base: BaseModel,
     objective: Objective,
@@ -183,6 +201,7 @@ def build_model(
     dataset: Dataset,
     seed: int,
     device: torch.device,
+    precision: str,
     report: Reporter,
 ) -> SemanticModel:
     torch.manual_seed(seed)
@@ -197,16 +216,29 @@ def build_model(
         network = base.load(channels, objective.outputs, plan.stride, plan.widths, neighbours, plan.context)
     if bands > 3 and isinstance(network, TransformersNetwork):
         report.warn("bands", f"This model sees only the first 3 of the {bands} bands. Choose them with bands.")
+    if isinstance(network, HeadNetwork):
+        network.head.dropout.p = plan.dropout
     network.to(device, memory_format=network.layout).eval()
     if base.kind in ("smp", "transformers"):
         base.try_out(network, channels, plan.crop)
-    return SemanticModel(preprocessing, network, objective)
+    return SemanticModel(preprocessing, network, objective, precision=precision)
 
 
-def open_tile_cache(model: SemanticModel, stride: int, ram_bytes: int, disk_bytes: int, job: Job) -> EmbeddingCache:
+def open_tile_cache(
+    model: SemanticModel, stride: int, ram_bytes: int, disk_bytes: int, gpu_bytes: float, job: Job
+) -> EmbeddingCache:
     network, settings = model.network, ("tiles", stride, model.device.type, transformers.__version__)
     if isinstance(network, HeadNetwork):
-        name = fingerprint(network.encoder.state_dict().values(), network.architecture["config"], *settings)
+        weights, config = network.encoder.state_dict().values(), network.architecture["config"]
+        name = fingerprint(weights, config, model.encoder_precision, *settings)
     else:  # its tiles hold no features
         name = fingerprint((), *settings)
-    return open_cache(name, job, ram_bytes, disk_bytes, int(CACHE_GPU_SHARE * gpu_room(job, free=True)))
+    return open_cache(name, job, ram_bytes, disk_bytes, int(HELD_OUT_GPU_SHARE * gpu_bytes))
+
+
+def open_pool(model: SemanticModel, plan: Plan, samples: Sequence[Sample], gpu_bytes: float) -> TilePool:
+    """No larger than the tiles are likely to need, with their overlaps."""
+    shapes = [model.preprocessing.scaled_shape(one.shape, one.spacing) for one in samples] if gpu_bytes else []
+    flat = 0 if plan.patch else -2
+    pixels = sum(math.prod((*shape[:flat], *plan.kept_shape(shape[flat:]))) for shape in shapes)
+    return TilePool(model.device, plan.stride, int(POOL_GPU_SHARE * gpu_bytes), int(1.5 * pixels * (1 + plan.views)))

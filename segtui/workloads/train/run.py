@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from segtui.training.semantic.plan import Wishes, choose_flips
 from segtui.worker.job import Job
 from segtui.workloads.train.budget import Budget
 from segtui.workloads.train.earlier import Earlier
-from segtui.workloads.train.options import TrainOptions
+from segtui.workloads.train.options import AUTO, TrainOptions
 from segtui.workloads.train.reading import read_data
 from segtui.workloads.train.splits import split
 
@@ -34,7 +35,7 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
     report.phase("import torch")
     from segtui.training.checkpoints import finished_results
     from segtui.training.ranks import join_ranks
-    from segtui.training.semantic import crops, steps, tiles
+    from segtui.training.semantic import crops, scoring, steps, tiles
     from segtui.workloads.train import planning, selection, task
 
     if finished := finished_results(folder):
@@ -44,26 +45,36 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
     with join_ranks(job) as ranks:
         # Plan. A resume keeps what the first attempt chose, whatever its own device or speed.
         plan, resumed = planning.read_plan(folder, ranks)
-        if plan:
-            grid = plan.grid
-        else:
-            grid = planning.plan_grid(splits, objects, options.model, wishes, budget, device, ranks, earlier)
+        pretrained = options.weights == "pretrained"
+        room = planning.gpu_room(job, ranks, free=not budget.epochs)  # what is free would not repeat
+        cache_bytes = options.cache_ram + options.cache_disk + planning.POOL_GPU_SHARE * room * ranks.count
+        may_enlarge = options.model == AUTO and pretrained
+        means = planning.means_of(budget, device, ranks, options.precision, cache_bytes, may_enlarge)
+        grid = plan.grid if plan else planning.plan_grid(splits, objects, options.model, wishes, means, ranks, earlier)
         splits, objective = splits.on(grid, report), planning.choose_objective(dataset, objects, grid)
-        precision = planning.set_up_device(device, options.precision, budget, grid)
-        base = planning.find_base(options.model, grid, options.weights == "pretrained")
-        room, outputs = planning.gpu_room(job, free=not budget.epochs), len(objective.outputs)  # free would not repeat
-        plan = plan or planning.choose_plan(splits, objects, grid, base, outputs, wishes, budget, device, room, ranks)
-        flips = choose_flips(options.flips, dataset.classes, grid, upright=plan.context)
+        base = planning.find_base(options.model, grid, pretrained, bool(plan and plan.is_larger))
+        if plan is None:
+            choose = partial(planning.choose_plan, splits, objects, grid, base, len(objective.outputs), wishes)
+            if (plan := choose(means, room, ranks)).is_larger and planning.can_enlarge(report, ranks):
+                base = planning.find_base(options.model, grid, pretrained, is_larger=True)
+            elif plan.is_larger:
+                plan = choose(replace(means, may_enlarge=False), room, ranks)
+        precision = planning.set_up_device(device, options.precision, budget, base)
+        flips = choose_flips(options.flips, dataset.classes, grid, plan.is_upright or bool(objects and plan.context))
         print(f"intensity: {dataset.scaling}", flush=True)
         print(f"chosen: {objective.task}, {base.name}, {plan.describe()}, flips {flips}, {precision}", flush=True)
-        model = planning.build_model(base, objective, plan, dataset, seed, device, report)
+        model = planning.build_model(base, objective, plan, dataset, seed, device, options.precision, report)
 
         # Preprocess. In a timed sweep, features that one run left would give the later ones more time to train.
-        began = time.monotonic()
-        cache = planning.open_tile_cache(model, plan.stride, options.cache_ram, options.cache_disk, job)
-        cache.adopts = bool(budget.epochs or resumed or not job.spec.parent)
-        store = tiles.TileStore(model, plan, cache, seed, rereads=bool(budget.epochs) and base.kind != "head")
-        chosen, held_out, digests = selection.select_and_encode(store, splits, budget, began, resumed, ranks, report)
+        began, room = time.monotonic(), planning.gpu_room(job, ranks, free=True)
+        cache = planning.open_tile_cache(model, plan.stride, options.cache_ram, options.cache_disk, room, job)
+        cache.adopts = device.type != "cuda" and bool(budget.epochs or resumed or not job.spec.parent)
+        model = replace(model, cached_encoder=scoring.CachedEncoder(model.encode, cache))
+        pool = planning.open_pool(model, plan, splits.train, room)
+        store = tiles.TileStore(model, plan, cache, seed, bool(budget.epochs) and base.kind != "head", pool)
+        chosen, held_out, digests = selection.select_and_encode(
+            store, splits, budget, began, resumed, flips != "none", ranks, report
+        )
         if ranks.leads:
             planning.record_plan(folder, plan, chosen, {"model": base.name, "flips": flips}, report)
             report.results(
@@ -71,7 +82,8 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
                 groups=splits.groups,
                 scaling=dataset.scaling,
                 precision=precision,
-                cache=cache.counts(),
+                encoder_precision=model.encoder_precision,
+                cache=cache.counts() | {"on_gpu": len(pool)},
             )
 
         # Learn, score the held-out images now and then, and save the best weights and the last.

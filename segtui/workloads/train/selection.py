@@ -24,7 +24,6 @@ _LEAST_IMAGES_A_RANK = 4  # with fewer, every rank takes all the images
 _TIMING_S, _LEAST_PASSES = 2.0, 3  # the held-out volumes are scored half-way, at the end and for the review
 
 
-
 @dataclass(frozen=True)
 class Selection:
     """Images are taken in a seeded order, so counts are enough for a resume to take the same ones."""
@@ -81,7 +80,9 @@ def select_and_encode(
     )
     lack = _encode_training(store, train, seconds, None if budget.epochs else tile_share, most_tiles, report)
     if lack is None:
-        store.add(store.views(mirrors), _until(store, began + clock.views_s, most_tiles), lambda _: report.step(advance=0))
+        store.add(
+            store.views(mirrors), _until(store, began + clock.views_s, most_tiles), lambda _: report.step(advance=0)
+        )
     store.cache.trim()
     report.info(filling_cache=False)
 

@@ -64,9 +64,7 @@ class Fragments:
         numbers = np.zeros(classes.shape, np.int32)
         numbers.flat[inside.numpy()] = fragments.numpy() + self._count
         self.numbers[place], self._count = numbers, self._count + len(keys)
-        self._depth[place], self._contact[place] = (
-            (one * 255).round().byte().numpy() for one in (depth, contact)
-        )
+        self._depth[place], self._contact[place] = ((one * 255).round().byte().numpy() for one in (depth, contact))
 
     def regions(self) -> Regions:
         """Once all parts have come. Region n is the fragment that is then numbered n."""
