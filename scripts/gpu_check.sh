@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 python=${PYTHON:-python3} weights=${WEIGHTS:-random} out=${OUT:-build/gpu-check}
 mkdir -p "$out" && out=$(cd "$out" && pwd) || exit 2
 export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
-steps=(self-test tests compile segment segment-compiled) marks=gpu
+steps=(self-test tests feeding compile segment segment-compiled) marks=gpu
 if [ "$weights" = random ]; then
     export HF_HUB_OFFLINE=1
     marks="gpu and not weights"
@@ -22,6 +22,7 @@ step() {
     case $1 in
         self-test) "$python" -m segtui self-test --device cuda ;;
         tests) "$python" -m pytest -m "$marks" ;;
+        feeding) "$python" -m benchmarks.gpu_feeding --weights "$weights" ;;
         compile) "$python" -m segtui self-test --device cuda --set only=compile ;;
         segment) "$python" "${large[@]}" ;;
         segment-compiled) "$python" "${large[@]}" --compile ;;

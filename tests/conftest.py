@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -114,3 +115,31 @@ def segtui():
         return Finished(done.returncode, done.stdout, done.stderr)
 
     return run
+
+
+@pytest.fixture(params=["pretend", pytest.param("real", marks=pytest.mark.gpu)])
+def waits(request):
+    """A list that gains an entry whenever the host waits for the device. A real one's are counted by torch itself."""
+    if request.param == "pretend":
+        yield request.getfixturevalue("pretend").waits
+        return
+    import torch
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.filterwarnings("always", "called a synchronizing CUDA operation")
+        torch.cuda.set_sync_debug_mode("warn")
+        yield caught
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.fixture
+def pretend():
+    import torch
+
+    from tests.pretend_cuda import pretend_cuda
+
+    if torch.cuda.is_available():
+        pytest.skip("there is a real GPU")
+    with pretend_cuda() as device:
+        yield device

@@ -1,12 +1,15 @@
 """Tensors that say that they are on cuda:0 and hold their values on the CPU, so that CUDA branches run in CI.
 
-They take CUDA's autocast policy, refuse what a GPU refuses (mixed devices, `.numpy()`), and note each time that the
-host would have waited for the device. They say nothing of kernels, speed, memory, streams, graphs or backward passes.
+They take CUDA's autocast policy, refuse what a GPU refuses (mixed devices, `.numpy()`), and note each operation, and
+each time that the host would have waited for the device. They say nothing of kernels, speed, memory, streams or graphs.
 """
 
 import contextlib
+import threading
 import time
 import traceback
+from collections import Counter
+from itertools import compress
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -21,6 +24,7 @@ CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 # The size of their output, or their output itself, depends on the values.
 WAITING = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten._unique2, aten.bincount}
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+NO_WORK = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten._unsafe_view}  # as views do none
 
 
 class Pretend(torch.Tensor):
@@ -50,14 +54,18 @@ class Device(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.waits = []  # where each happened
+        self.operations = []  # the names of those that give the device work. One over a list of tensors counts once.
+        self.busy_s = 0.0  # the CPU time that its thread has spent on being the device
 
     def wait(self):
+        if threading.current_thread() is not threading.main_thread():  # which holds up nothing
+            return
         frames = [frame for frame in traceback.extract_stack() if frame.filename != __file__]
         caller = next(frame for frame in reversed(frames) if "/torch/" not in frame.filename)
         self.waits.append(f"{Path(caller.filename).name}:{caller.lineno}")
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        kwargs, op = dict(kwargs or {}), func.overloadpacket
+        kwargs, op, began = dict(kwargs or {}), func.overloadpacket, time.thread_time()
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         ours = {id(tensor.held): tensor for tensor in tensors if isinstance(tensor, Pretend)}
         target = kwargs.get("device")
@@ -88,24 +96,66 @@ class Device(TorchDispatchMode):
         held_args, held_kwargs = tree_map_only(Pretend, lambda tensor: tensor.held, (args, kwargs))
         with torch.autocast("cpu", enabled=False):
             result = func(*held_args, **held_kwargs)
+        self.operations += [] if func.is_view or op in NO_WORK else [op.__name__]
         if op is aten.copy_:
+            self.busy_s += time.thread_time() - began
             return args[0]
         wrap = lambda held: ours[id(held)] if id(held) in ours and func._schema.is_mutable else Pretend(held)  # noqa: E731
-        return tree_map_only(torch.Tensor, wrap, result) if to_cuda else result
+        result = tree_map_only(torch.Tensor, wrap, result) if to_cuda else result
+        self.busy_s += time.thread_time() - began
+        return result
 
 
 class _Calls(TorchFunctionMode):
     """What torch does for a GPU before, or without, dispatching an operator."""
 
+    def __init__(self, device):
+        super().__init__()
+        self._device = device
+
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
         if func in (torch.tensor, torch.as_tensor) and (device := kwargs.pop("device", None)) is not None:
             return func(*args, **kwargs).to(device)
-        if func is torch.Tensor.pin_memory:
-            return args[0].clone()
+        if func is torch.Tensor.backward and args[0].is_cuda:
+            return _backward(args[0])
         if func is torch.nn.functional.scaled_dot_product_attention and args and args[0].is_cuda:
-            return _attention(func, args, kwargs)
+            began, attended = time.thread_time(), _attention(func, args, kwargs)
+            self._device.busy_s += time.thread_time() - began
+            return attended
         return func(*args, **kwargs)
+
+
+@torch.no_grad()
+def _backward(loss):
+    """torch's autograd engine needs the driver, so the nodes of its graph are called by hand, in the same order."""
+    senders, unseen = Counter(), [loss.grad_fn]
+    while unseen:
+        for node, _ in unseen.pop().next_functions:
+            senders[node] += 1
+            unseen += [node] if node is not None and senders[node] == 1 else []
+    ready, received = [loss.grad_fn], {(loss.grad_fn, 0): torch.ones_like(loss)}
+    while ready:
+        node = ready.pop()
+        gradients = [received.pop((node, slot), None) for slot in range(len(node._input_metadata))]
+        if hasattr(node, "variable"):  # the engine, too, takes a gradient over without a copy if its layout fits
+            [gradient], weight = gradients, node.variable
+            fits = all(a == b or side == 1 for a, b, side in zip(gradient.stride(), weight.stride(), weight.shape))  # noqa: B905
+            weight.grad = gradient if fits else torch.empty_like(weight).copy_(gradient)
+            continue
+        sent = getattr(node, "apply", node)(*gradients)
+        sent, edges = sent if isinstance(sent, tuple) else [sent], node.next_functions
+        if hasattr(node, "needs_input_grad"):  # a function in Python also answers for arguments that are no tensors
+            sent, edges = compress(sent, node.needs_input_grad), [one for one in edges if one[0] is not None]
+        for (later, slot), one in zip(edges, sent, strict=True):
+            if later is None:
+                continue
+            if one is not None:
+                wanted = later._input_metadata[slot]
+                one = one.sum_to_size(wanted.shape).to(wanted.dtype)
+                received[later, slot] = received[later, slot] + one if (later, slot) in received else one
+            senders[later] -= 1
+            ready += [] if senders[later] else [later]
 
 
 def _attention(func, args, kwargs):
@@ -133,6 +183,7 @@ class Event:
     def synchronize(self):
         if not self.query():
             self._device.wait()
+            self._asked = 3
 
     def elapsed_time(self, later):
         assert self.query() and later.query(), "both events must have happened"
@@ -164,7 +215,15 @@ def pretend_cuda(memory=80e9):
         mock.patch.multiple(torch.cuda, **stubs),
         mock.patch.object(torch.__future__, "get_overwrite_module_params_on_conversion", lambda: True),
         mock.patch.object(torch._C, "_InferenceMode", lambda mode: torch.set_grad_enabled(not mode)),
-        _Calls(),
+        mock.patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor),
+        _Calls(device),
         device,
     ):
         yield device
+
+
+def within(budget, waits, work):
+    waits.clear()
+    result = work()
+    assert len(waits) <= budget, Counter(map(str, waits))
+    return result

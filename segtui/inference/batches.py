@@ -48,23 +48,25 @@ def pixels_together(model: SemanticModel) -> int:
     return 4 * GPU_PIXELS if model.device.type == "cuda" else 0
 
 
-def run_together(run: Callable[[Tensor], Tensor], tiles: Sequence[Tensor]) -> list[Tensor]:
+def run_together(run: Callable[[Tensor], Tensor], tiles: Sequence[Tensor], pinned: bool) -> list[Tensor]:
     """The result of each of some tiles, [1, channels, ...], of which those of one shape make a batch."""
     results: dict[int, Tensor] = {}
     for shape in dict.fromkeys(tile.shape for tile in tiles):
         alike = [number for number, tile in enumerate(tiles) if tile.shape == shape]
-        results |= zip(alike, _as_one_batch(run, [tiles[number] for number in alike]), strict=True)
+        results |= zip(alike, _as_one_batch(run, [tiles[number] for number in alike], pinned), strict=True)
     return [results[number] for number in range(len(tiles))]
 
 
-def _as_one_batch(run: Callable[[Tensor], Tensor], tiles: Sequence[Tensor]) -> Sequence[Tensor]:
+def _as_one_batch(run: Callable[[Tensor], Tensor], tiles: Sequence[Tensor], pinned: bool) -> Sequence[Tensor]:
     if len(tiles) == 1:
         return [run(tiles[0])]
+    batch = torch.empty(len(tiles), *tiles[0].shape[2:], tiles[0].shape[1], pin_memory=pinned)
+    torch.cat([tile.movedim(1, -1) for tile in tiles], out=batch)
     try:
-        return run(torch.cat(list(tiles))).split(1)
+        return run(batch.movedim(-1, 1)).split(1)
     except torch.OutOfMemoryError:  # the GPU is shared, or the network is larger than was guessed
         half = len(tiles) // 2
-    return [*_as_one_batch(run, tiles[:half]), *_as_one_batch(run, tiles[half:])]
+    return [*_as_one_batch(run, tiles[:half], pinned), *_as_one_batch(run, tiles[half:], pinned)]
 
 
 @torch.no_grad()
@@ -88,7 +90,7 @@ def predict_together(
 
 def _outputs(model: SemanticModel, tiles: Iterable[Tensor]) -> Iterator[Tensor]:
     for batch in grouped(tiles, lambda tile: math.prod(tile.shape[2:]), batch_pixels(model)):
-        yield from run_together(model.outputs, batch)
+        yield from run_together(model.outputs, batch, pinned=model.device.type == "cuda")
 
 
 def _on_host(images: Sequence[Tiles], outputs: Iterator[Tensor], shows: Sequence[OnOutputs | None]) -> Iterator[_Strip]:

@@ -138,7 +138,8 @@ def _difference(model: SemanticModel, session: Any, image: np.ndarray) -> float:
         expected[:, *place] = torch.cat(model.objective.decode_in_graph(outputs[None])[1:], 1)[0].numpy()
 
     steps = model.preprocessing
-    untiled = replace(model, preprocessing=replace(steps, tile=max(steps.scaled_shape(image.shape[:-1])) + steps.tile))
+    whole = replace(steps, tile=max(steps.scaled_shape(image.shape[:-1])) + steps.tile)
+    untiled = replace(model, preprocessing=whole, precision="fp32")
     ours, ranked = predict(untiled, image, on_outputs=keep).labels, np.sort(expected[: len(others[0])], 0)
     difference = float(np.abs(probabilities - expected).max())
     if not difference <= MOST_DIFFERENCE or (labels != ours)[ranked[-1] - ranked[-2] > 2 * MOST_DIFFERENCE].any():

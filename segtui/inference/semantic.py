@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
 from segtui.data.prediction import USUAL_CONF, Prediction
 from segtui.data.volume import Grid, Volume
+from segtui.inference.batches import GPU_PIXELS, pixels_together, predict_together
 from segtui.inference.frames import Frame
 from segtui.inference.pixels import as_reader
 from segtui.inference.tiling import OnOutputs, Tiles
@@ -22,10 +24,24 @@ class SemanticPredictor:
         self._allow_unlike, self._conf = allow_unlike, USUAL_CONF if conf is None else conf
         self._volumes: list[Volume] = []  # of the latest file
         self._held: tuple[Volume, _Slices] | None = None
+        self._foreseen: dict[int, tuple[Frame, Prediction]] = {}  # by the id of the frame
+
+    def share_of_batch(self, frame: Frame) -> float | None:
+        """None for a frame that is to be predicted alone."""
+        most, pixels = pixels_together(self.model), math.prod(frame.shape)
+        return pixels / most if most and pixels <= GPU_PIXELS and self.model.preprocessing.grid is None else None
+
+    def foresee(self, frames: Sequence[Frame]) -> None:
+        """Predicts these together, for the calls of `predict` that follow."""
+        self._foreseen = {}
+        found = predict_together([Tiles(self.model, one.read, one.shape, one.intensity) for one in frames])
+        self._foreseen = {id(frame): (frame, one) for frame, one in zip(frames, found, strict=True)}
 
     def predict(
         self, frame: Frame, *, confidence: bool = True, progress: Callable[[float], None] | None = None
     ) -> Prediction:
+        if foreseen := self._foreseen.pop(id(frame), None):
+            return foreseen[1].above(self._conf)
         if (grid := self.model.preprocessing.grid) is None or len(frame.shape) == 3:
             tiles = Tiles(self.model, frame.read, frame.shape, frame.intensity)
             return tiles.predict(confidence, _counting(progress, frame.shape)).above(self._conf)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 
 from segtui.errors import UnavailableError
@@ -52,7 +55,14 @@ def autocast(precision: str, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, DTYPES[precision] if enabled else None, enabled=enabled)
 
 
-def without_tf32(precision: str, device: torch.device) -> None:
-    """For this whole process, if fp32 was asked for. cuDNN would otherwise convolve with 10 of its 23 bits."""
-    if precision == "fp32" and device.type == "cuda":
-        torch.backends.cudnn.allow_tf32 = False
+@contextlib.contextmanager
+def without_tf32(precision: str) -> Iterator[None]:
+    """In fp32, cuDNN would otherwise convolve with 10 bits of the 23."""
+    if precision != "fp32":
+        yield
+        return
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before

@@ -52,7 +52,7 @@ def resized(values, shape):
 def test_windows_give_what_the_whole_volume_gives(shape, spacing, tight, monkeypatch):
     if tight:
         monkeypatch.setattr(tiling, "CARRIED_BYTES", 1)
-        monkeypatch.setattr(tiling, "BATCH_VALUES", 1)
+        monkeypatch.setattr("segtui.inference.batches.WINDOW_VALUES", 1)
         monkeypatch.setitem(tiling.STRIP_VALUES, "cpu", 20000)
     raw = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     tiles, network = tiles_of(raw, spacing)

@@ -11,6 +11,7 @@ from segtui.models.embedding_cache import DiskCache, EmbeddingCache
 from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.objective import ClassObjective
+from segtui.training.semantic.means import Means
 from segtui.training.semantic.plan import Wishes, make_plan
 from segtui.training.semantic.tiles import TileStore
 from segtui.workloads.self_test.train import circles_dataset
@@ -48,7 +49,7 @@ def test_training_and_prediction_give_the_network_the_same_tiles(tmp_path, sizin
     network.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
     predict(model, sample.read_raw())
 
-    plan = make_plan([sample], 0, "smp", "cpu", 300, Wishes(scale=1, crop=32))
+    plan = make_plan([sample], 0, "smp", Means("cpu", 300), Wishes(scale=1, crop=32))
     store = TileStore(model, plan, EmbeddingCache("", 1 << 30, DiskCache(tmp_path, 0), model.device), seed=0)
     assert [store.add(tile) for tile in store.cut(sample, None)] == [True] * len(given)
     for number, pixels in enumerate(given):

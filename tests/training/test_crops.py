@@ -8,6 +8,7 @@ from torch.nn import functional
 from segtui.models.semantic.objective import ClassObjective
 from segtui.training.semantic import crops
 from segtui.training.semantic.plan import Plan
+from segtui.training.semantic.pool import TilePool
 
 
 def sampler(frozen, flips="all", objects=None):
@@ -17,9 +18,10 @@ def sampler(frozen, flips="all", objects=None):
     full = cells.repeat_interleave(12, 1).repeat_interleave(12, 2)
     spots = {place: np.argwhere(full[0, :, :, 0].numpy() == place)[::50] for place in range(3)}
     pixels = {place: int((full == place).sum()) for place in range(3)}
+    parts, pool = [full.half(), full.short(), cells.half()][: 3 if frozen else 2], TilePool(torch.device("cpu"), 12)
     store = SimpleNamespace(
         tiles=[SimpleNamespace(shape=(480, 480), pixels=pixels, spots=spots, objects=objects)],
-        tensors=lambda number: [full.half(), full.short(), cells.half()][: 3 if frozen else 2],
+        cut_out=lambda windows: pool.cut(windows, lambda number: parts),
     )
     store.model = SimpleNamespace(device=torch.device("cpu"), objective=ClassObjective(()))
     store.plan = Plan(1, None, 576, 12 if frozen else 1, (), crop=48, batch_size=200, lr=1, pixels_in_time=0)

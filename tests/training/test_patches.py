@@ -33,7 +33,7 @@ def places(shape):
 def test_a_warp_that_does_not_turn_is_a_crop_with_no_labels_beyond_the_border(shape):
     (pixels, labels), size, axes = places(shape), (6, 8, 9)[-len(shape) :], len(shape)
     start = np.array((3, 5, 24)[-axes:])
-    seen, kept = warped(pixels, labels, start + np.divide(size, 2), np.eye(axes), size)
+    seen, kept = warped(pixels, labels, (start + np.divide(size, 2))[None], np.eye(axes)[None], size)
     part = (..., *map(slice, start, start + size))
     assert kept[..., :6].equal(labels[part]) and (kept[..., 6:] == IGNORE).all()
     torch.testing.assert_close(seen[..., :6], pixels[part], atol=1e-4, rtol=0)
@@ -44,7 +44,7 @@ def test_a_warp_that_does_not_turn_is_a_crop_with_no_labels_beyond_the_border(sh
 def test_a_warp_takes_pixels_and_labels_from_the_places_that_its_matrix_gives(seed):
     (pixels, labels), rng, size = places((24, 30, 36)), np.random.default_rng(seed), (5, 6, 8)
     matrix, centre = Rotation.from_rotvec(rng.normal(size=3)).as_matrix() * (1.3, -1, 0.7), rng.uniform(10, 14, 3)
-    seen, kept = warped(pixels, labels, centre, matrix, size)
+    seen, kept = warped(pixels, labels, centre[None], matrix[None], size)
     steps = np.moveaxis(np.indices(size), 0, -1) - (np.array(size) - 1) / 2
     np.testing.assert_allclose(seen[0].movedim(0, -1), steps @ matrix.T + centre - 0.5, atol=1e-3)
     assert np.abs(np.unravel_index(kept[0, 0].numpy(), pixels.shape[2:]) - seen[0].numpy()).max() <= 0.501
@@ -55,10 +55,11 @@ def store_of(folder, labels, grid, **planned):
     save(folder / "images/a.nii", (labels * 100).astype(np.uint8), affine_of(grid.spacing))
     save(folder / "masks/a.nii", labels, affine_of(grid.spacing))
     dataset = opened(folder, intensity="dataset", empty_slices="background")
-    model = replace(volume_model(grid, dataset.intensity, tile=64), objective=ClassObjective(dataset.classes))
+    model = volume_model(grid, dataset.intensity, tile=64)
+    model = replace(model, objective=ClassObjective(dataset.classes), precision="fp32")
     plan = replace(Plan(1, None, 64, 16, (), crop=32, batch_size=150, lr=1, pixels_in_time=0, grid=grid), **planned)
     store = TileStore(model, plan, EmbeddingCache("", 1 << 30, DiskCache(folder / "cache", 0), model.device, 0), 0)
-    assert all(map(store.add, store.cut(*samples_of(dataset.train, grid), None)))
+    assert store.add(store.cuts(samples_of(dataset.train, grid))) is None
     return store
 
 
@@ -70,7 +71,7 @@ def patches(folder, labels, flips="none", grid=CUBES, patch=(8, 12, 12)):
 
 @pytest.fixture(autouse=True)
 def steady_light(monkeypatch):
-    monkeypatch.setattr(crops.PatchSampler, "_relit", lambda self, pixels, rng, jitter: pixels)
+    monkeypatch.setattr(crops.PatchSampler, "_relit", lambda self, pixels, rng: pixels)
 
 
 @pytest.mark.parametrize("flips", ["all", "none"])
@@ -105,8 +106,9 @@ def test_thick_slices_are_never_mixed_in_a_patch(tmp_path):
 def test_views_keep_pixels_targets_and_features_aligned(tmp_path):
     grid = Grid((5.0, 1.0, 1.0), UPRIGHT, thick=True, neighbours=1)
     store = store_of(tmp_path, boxes(0, (4, 64, 64))[1], grid, views=2)
-    views = list(store.views())
-    assert len(views) == 8 and len({tile.view for tile in views}) == 8 and all(map(store.add, views))
+    assert store.add(store.views(mirrors=False)) is None
+    views = store.tiles[4:]
+    assert len(views) == len({tile.view for tile in views}) == 8
     for number, tile in enumerate(views, 4):
         pixels, targets, features = store.tensors(number)
         own = (pixels[..., 0].float() ** (1 / tile.view.gamma) * 2.55).round()

@@ -8,9 +8,11 @@ import torch
 
 from segtui.models.semantic.pretrained import BaseModel
 from segtui.training.ranks import Ranks
+from segtui.training.semantic.label_survey import LabelSurvey
+from segtui.training.semantic.means import Means
 from segtui.training.semantic.object_survey import ObjectSurvey
 from segtui.training.semantic.order import fair_order, rare_classes_first
-from segtui.training.semantic.plan import Wishes, make_plan, thinnest_class
+from segtui.training.semantic.plan import Wishes, make_plan
 from segtui.workloads.train import planning
 from segtui.workloads.train.budget import Budget
 from segtui.workloads.train.splits import Splits
@@ -33,11 +35,11 @@ def sample(shape, stripe=40, name="a.png", classes=(0, 1), group=None):
 
 
 def plan(samples, seconds=600, device="cpu", **wishes):
-    return make_plan(samples, 0, "head", device, seconds, Wishes(**wishes))
+    return make_plan(samples, 0, "head", Means(device, seconds), Wishes(**wishes))
 
 
 def test_thickness_is_the_width_of_a_line():
-    assert thinnest_class([sample((600, 1024), stripe=5)]) == pytest.approx(5)
+    assert LabelSurvey.of([sample((600, 1024), stripe=5)]).thinnest == pytest.approx(5)
 
 
 def test_small_images_are_enlarged_and_usual_ones_left():
@@ -48,7 +50,7 @@ def test_small_images_are_enlarged_and_usual_ones_left():
 def test_the_scale_and_the_crop_follow_the_size_of_objects():
     def for_objects(small, usual, long, shape=(512, 512), stripe=40):
         survey = ObjectSurvey((1,), (), small, usual, long)
-        return make_plan([sample(shape, stripe)] * 40, 0, "head", "cpu", 600, Wishes(), survey)
+        return make_plan([sample(shape, stripe)] * 40, 0, "head", Means("cpu", 600), Wishes(), survey)
 
     specks, cells, people = for_objects(5, 6, 8), for_objects(12, 16, 24), for_objects(60, 96, 220)
     assert (specks.scale, cells.scale, people.scale) == (2, 1, 0.5)
@@ -89,10 +91,9 @@ def test_more_time_or_a_gpu_buys_finer_features():
 )
 def test_a_gpus_batch_shrinks_for_many_classes_or_little_memory(free, classes, options, batch_size, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, 80e9))
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     splits = Splits(None, [sample((360, 480))] * 80, [])
     wishes, budget = Wishes(batch_size=options.get("batch_size")), Budget(300, options.get("epochs"))
-    room = planning.gpu_room(SimpleNamespace(device=torch.device("cuda"), num_shards=1, limits={}), not budget.epochs)
+    room = planning.gpu_room(SimpleNamespace(device=torch.device("cuda"), limits={}), Ranks(), not budget.epochs)
     chosen = planning.choose_plan(
         splits,
         None,
@@ -100,8 +101,7 @@ def test_a_gpus_batch_shrinks_for_many_classes_or_little_memory(free, classes, o
         BaseModel("dino", "head", True),
         classes,
         wishes,
-        budget,
-        torch.device("cuda"),
+        Means("cuda", 300),
         room,
         Ranks(),
     )

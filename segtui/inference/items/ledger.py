@@ -23,7 +23,7 @@ PUBLISH_EVERY_S = 1.0
 
 
 class Ledger:
-    """Safe to call from the main thread and the writer's."""
+    """Safe to call from the main thread and the writers'."""
 
     def __init__(self, job: Job, total: int, phase: str, lacking: str) -> None:
         """`lacking` names the count of items that have nothing to go by, such as no tracks."""
@@ -70,11 +70,14 @@ class Ledger:
             self._last_frame = now
 
     def preview(self, drawn: np.ndarray, caption: str) -> None:
-        self.previews_wanted -= 1
-        # Named like our other pictures, so that it is never taken for an input.
-        path = self._previews / f"{PREVIEWS - self.previews_wanted}.png{OVERLAY_SUFFIX}"
-        save_preview(path, drawn)
-        self._report.preview(path, caption)
+        with self._lock:
+            if not self.previews_wanted:  # another writer has just made the last
+                return
+            self.previews_wanted -= 1
+            # Named like our other pictures, so that it is never taken for an input.
+            path = self._previews / f"{PREVIEWS - self.previews_wanted}.png{OVERLAY_SUFFIX}"
+            save_preview(path, drawn)
+            self._report.preview(path, caption)
 
     def done(self, frames: int, masks: int) -> None:
         with self._lock:

@@ -70,6 +70,7 @@ def save_checkpoint(model: SemanticModel, folder: Path, facts: Mapping[str, Any]
         "task": model.objective.task,
         "classes": [asdict(each) for each in model.objective.classes],
         "preprocessing": model.preprocessing.to_json(),
+        "precision": "fp32" if model.precision == "fp32" else "auto",
         **facts,
         **model.objective.to_json(),
         "architecture": model.network.architecture,
@@ -103,4 +104,5 @@ def load_checkpoint(folder: Path, device: torch.device | str = "cpu") -> Semanti
         raise InputError(f"The checkpoint {folder} is damaged: {first_line(error)}", advice) from None
     network.to(device, memory_format=network.layout).eval()
     trained_on, held_out = (frozenset(stored.get(key, ())) for key in ("trained_on", "held_out"))
-    return SemanticModel(preprocessing, network, objective, trained_on, held_out)
+    precision = "fp32" if stored.get("precision") == "fp32" else "auto"
+    return SemanticModel(preprocessing, network, objective, trained_on, held_out, precision)

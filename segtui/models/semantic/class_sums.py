@@ -11,17 +11,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_LEAST_CHANCE = 1e-37
-
 
 class _ClassSums(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, logits: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
-        counted, places = targets >= 0, targets.clamp(min=0).long()
-        chances = logits.contiguous().softmax(1, torch.float32).mul_(counted)
-        of_truth = chances.gather(1, places)
-        amounts = counted[None] if weights is None else torch.stack([counted, counted * weights])
-        each = torch.cat([amounts, amounts * of_truth.clamp(min=_LEAST_CHANCE).log_(), of_truth[None]])[:, :, 0]
+        counted, places = targets >= 0, targets.clamp(min=0).long().contiguous()
+        logarithms = logits.contiguous().log_softmax(1, torch.float32)
+        logarithm = logarithms.gather(1, places)
+        amounts = counted[None].float() if weights is None else torch.stack([counted, counted * weights])
+        chances, of_truth = logarithms.exp_().mul_(amounts[0]), logarithm.exp().mul_(amounts[0])
+        each = torch.cat([amounts, amounts * logarithm, of_truth[None]])[:, :, 0]
         # Row by row, because millions of values added to one float32 would each be rounded away.
         rows = each.new_zeros(*each.shape[:3], logits.shape[1]).scatter_add_(3, places[:, 0].expand_as(each), each)
         context.save_for_backward(chances, places, of_truth, amounts)
@@ -30,13 +29,14 @@ class _ClassSums(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         chances, places, of_truth, amounts = context.saved_tensors
-        by_truth = gradient[len(amounts) : -1, places]
+        by_truth = gradient[len(amounts) : -1].gather(1, places.view(1, -1).expand(len(amounts) + 1, -1))
+        by_truth = by_truth.view(-1, *places.shape)
         pull = by_truth[-1].mul_(of_truth)  # on the true class's log-probability
         for one, amount in zip(by_truth, amounts, strict=False):
             pull.addcmul_(one, amount)
-        by_class = gradient[-1]
-        mean = (by_class[None] @ chances.flatten(2)).view_as(pull).add_(pull)
-        return (by_class.view(-1, 1, 1) - mean).mul_(chances).scatter_add_(1, places, pull), None, None
+        of_chances = chances * gradient[-1].view(-1, 1, 1)
+        mean = of_chances.sum(1, keepdim=True).add_(pull)
+        return of_chances.addcmul_(chances, mean, value=-1).scatter_add_(1, places, pull), None, None
 
 
 def class_sums(logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:

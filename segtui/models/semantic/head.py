@@ -4,33 +4,43 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from segtui.models.semantic.layers import convolution
+
 FEATURE_DROPOUT = 0.25  # of whole channels, since neighbouring cells would give single values away
-_LONGEST_PRODUCT = 128
 
 
 def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
-    convolve = nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False)
-    return nn.Sequential(convolve, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+    return convolution(inputs, outputs, (size, size), stride)
 
 
-def _enlarge(values: Tensor, factor: int, few_channels: bool = False) -> Tensor:
-    """Bilinear. torch's gradient of that is slow for few channels on a CPU, and does not repeat on a GPU."""
-    has_own_way = few_channels if values.is_cpu else torch.are_deterministic_algorithms_enabled()
-    if not (has_own_way and values.requires_grad and max(values.shape[2:]) <= _LONGEST_PRODUCT):
+def _enlarge(values: Tensor, factor: int) -> Tensor:
+    if values.is_cuda and values.requires_grad and torch.are_deterministic_algorithms_enabled():
+        return _enlarge_by_products(values, factor)  # torch's gradient repeats only in a way that takes many steps
+    with torch.autocast("cuda", enabled=False) if values.is_cuda else nullcontext():  # which would take it to fp32
         return functional.interpolate(values, scale_factor=factor, mode="bilinear")
+
+
+def _enlarge_by_products(values: Tensor, factor: int, kept: Sequence[slice] = (slice(None),) * 2) -> Tensor:
+    """The same, but only the `kept` rows and columns. For few channels, its gradient is far quicker on a CPU."""
     rows, columns = (_enlarging(side, factor, values.dtype, values.device) for side in values.shape[2:])
-    return rows.T @ (values.contiguous() @ columns)
+    return rows[:, kept[0]].T @ (values.contiguous() @ columns[:, kept[1]])
 
 
 @functools.cache
 def _enlarging(side: int, factor: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """[side, side * factor]: what each pixel gives to each new one."""
     return functional.interpolate(torch.eye(side, device=device)[None], scale_factor=factor, mode="linear")[0].to(dtype)
+
+
+def corner_pixels(corner: int) -> tuple[slice, slice]:
+    """The rows and columns that hold one of the four corners of every 2 x 2 block."""
+    return slice(corner // 2, None, 2), slice(corner % 2, None, 2)
 
 
 class Head(nn.Module):
@@ -64,19 +74,17 @@ class Head(nn.Module):
     def dropout(self) -> nn.Module:
         return self.cells[0]
 
-    def forward(self, pixels: Tensor, features: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, features: Tensor, corner: int | None = None) -> Tensor:
+        """With a `corner`, only the outputs at its `corner_pixels`. Neighbours teach much the same, so a step of
+        training takes one corner, and spares three quarters of the work at full resolution.
+        """
         half, cells = self.down_to_half(pixels - 0.5), self.cells(features)
         cells = cells + self.context(cells) if self.context else cells
         quarter = self.down_to_quarter(half) + _enlarge(self.cells_to_quarter(cells), self._cell_factor)
         quarter = self.merge_quarter(quarter)
         half = self.merge_half(half + _enlarge(self.quarter_to_half(quarter), 2))
-        coarse = self.quarter_logits(quarter) + _enlarge(self.cell_logits(cells), self._cell_factor, few_channels=True)
-        return _enlarge(coarse, 4, few_channels=True) + self._of_pixels(half)
-
-    def _of_pixels(self, half: Tensor) -> Tensor:
-        if not (half.is_cpu and half.requires_grad):
-            return functional.pixel_shuffle(self.pixel_logits(half), 2)
-        # The same, with a gradient that takes half the time.
-        kernel, bias = self.pixel_logits.weight.view(-1, 2, 2, half.shape[1]), self.pixel_logits.bias.view(-1, 2, 2)
-        logits = functional.conv_transpose2d(half, kernel.movedim(-1, 0), stride=2).contiguous()
-        return logits.add_(bias.to(logits.dtype).repeat(1, *half.shape[2:]))
+        coarse = self.quarter_logits(quarter) + _enlarge(self.cell_logits(cells), self._cell_factor)
+        if corner is None:
+            return _enlarge(coarse, 4) + functional.pixel_shuffle(self.pixel_logits(half), 2)
+        weight, bias = (one[corner::4] for one in self.pixel_logits.parameters())
+        return _enlarge_by_products(coarse, 4, corner_pixels(corner)) + functional.conv2d(half, weight, bias)

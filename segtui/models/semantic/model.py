@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from segtui.models.precision import autocast, choose_precision, encoder_precision
+from segtui.models.precision import autocast, choose_precision, encoder_precision, without_tf32
 from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.networks import HeadNetwork
 from segtui.models.semantic.objective import Objective
@@ -22,7 +22,7 @@ class SemanticModel:
     objective: Objective
     trained_on: frozenset[str] = frozenset()  # the digests of its training images, in all rounds
     held_out: frozenset[str] = frozenset()  # those of the cases that later rounds are to be scored on
-    precision: str = "auto"  # the user's choice for one run, so it is not stored
+    precision: str = "auto"  # as the user chose it for training. A checkpoint keeps fp32, and takes auto for the rest.
     cached_encoder: Callable[[Tensor], Tensor] | None = None  # training puts it in the place of `encode`
 
     @property
@@ -36,12 +36,13 @@ class SemanticModel:
 
     def encode(self, pixels: Tensor) -> Tensor:
         assert isinstance(self.network, HeadNetwork)
-        return self.network.encode(to_device(pixels, self.device), encoder_precision(self.precision, self.device))
+        with without_tf32(self.precision):
+            return self.network.encode(to_device(pixels, self.device), encoder_precision(self.precision, self.device))
 
     def outputs(self, pixels: Tensor) -> Tensor:
         """float32, on the device, for a batch on the host."""
         inputs = [to_device(pixels, self.device)]
         if isinstance(self.network, HeadNetwork):
             inputs.append(self.cached_encoder(pixels) if self.cached_encoder else self.encode(inputs[0]))
-        with autocast(choose_precision(self.precision, self.device), self.device):
+        with without_tf32(self.precision), autocast(choose_precision(self.precision, self.device), self.device):
             return self.network(*inputs).float()

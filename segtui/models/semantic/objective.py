@@ -74,7 +74,7 @@ class Objective(Protocol):
         """
 
     def turned(self, targets: Tensor, matrices: Tensor) -> Tensor:
-        """For crops that were turned or zoomed. Each matrix takes a step in the source to one in its crop."""
+        """In place, for crops that were turned or zoomed. Each matrix takes a step in the source to one in its crop."""
 
     def loss_sums(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Both are [B, channels, ...]. The sums of the strips of a large image add up to those of the whole."""
@@ -158,8 +158,8 @@ class ClassObjective:
     def turned(self, targets: Tensor, matrices: Tensor) -> Tensor:
         return targets
 
-    def loss_sums(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
-        return class_sums(outputs, targets[:, :1], weights)
+    def loss_sums(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return class_sums(outputs, targets)
 
     def loss(self, sums: Tensor) -> Tensor:
         """Cross-entropy plus the mean Dice of the classes present, so a rare one weighs as much as the background.
@@ -167,9 +167,9 @@ class ClassObjective:
         MONAI's DiceCELoss has no ignored pixels, and counts the classes that a small crop happens to lack.
         """
         pixels, log_probability, shared, predicted = sums
-        present = pixels > 0
-        dice = 1 - 2 * shared / (pixels + predicted + 1)
-        return -log_probability.sum() / pixels.sum().clamp(min=1) + (dice * present).sum() / present.sum().clamp(min=1)
+        pixels = pixels.detach()
+        present, dice = pixels.sign(), 1 - 2 * shared / (predicted + (pixels + 1))
+        return dice @ present / present.sum().clamp(min=1) - log_probability.sum() / pixels.sum().clamp(min=1)
 
     def fit(self, examples: Iterable[tuple[Tensor, Tensor]]) -> None:
         """The likeliest class needs no threshold."""

@@ -7,16 +7,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-
-def _convolution(inputs: int, outputs: int, size: Sequence[int], stride: Sequence[int] | int = 1) -> nn.Sequential:
-    convolve = nn.Conv3d(inputs, outputs, size, stride, [(side - 1) // 2 for side in size], bias=False)
-    return nn.Sequential(convolve, nn.BatchNorm3d(outputs), nn.ReLU(inplace=True))
+from segtui.models.semantic.layers import convolution
 
 
 class _Residual(nn.Module):
     def __init__(self, width: int, size: Sequence[int]) -> None:
         super().__init__()
-        self.change = _convolution(width, width, size)
+        self.change = convolution(width, width, size)
 
     def forward(self, values: Tensor) -> Tensor:
         return values + self.change(values)
@@ -37,7 +34,7 @@ class UNet3d(nn.Module):
             shrunk = [any(one[axis] > 1 for one in strides[: level + 2]) for axis in range(3)]
             size = [3 if reached or level == len(widths) - 1 else 1 for reached in shrunk]
             first = size if level else [2 + step for step in stride]
-            self.down.append(nn.Sequential(_convolution(before, width, first, stride), _Residual(width, size)))
+            self.down.append(nn.Sequential(convolution(before, width, first, stride), _Residual(width, size)))
             self.up.append(nn.ConvTranspose3d(width, before if level else outputs, stride, stride))
             if level < len(widths) - 1:
                 self.merge.append(_Residual(width, size))

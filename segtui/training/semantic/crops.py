@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from segtui.data.volume import THICK
+from segtui.models.semantic.head import corner_pixels
 from segtui.models.transfer import to_device
 from segtui.training.semantic.pool import Windows
 from segtui.training.semantic.tiles import Tile, TileStore
@@ -33,17 +34,23 @@ class Crops(NamedTuple):
     pixels: Tensor  # [B, bands, crop, crop]
     targets: Tensor  # [B, channels, crop, crop]
     features: Tensor | None = None  # [B, width, crop / stride, crop / stride]
+    corner: int | None = None  # a head learns from only one pixel of every four
 
     @property
-    def inputs(self) -> tuple[Tensor, ...]:
-        return (self.pixels,) if self.features is None else (self.pixels, self.features)
+    def inputs(self) -> tuple[Any, ...]:
+        return (self.pixels,) if self.features is None else (self.pixels, self.features, self.corner)
+
+    @property
+    def wanted(self) -> Tensor:
+        """The targets for the outputs that `inputs` give."""
+        return self.targets if self.corner is None else self.targets[..., *corner_pixels(self.corner)]
 
 
 class CropSampler:
     """The host draws where each crop lies, and the device makes all of them at once. `flips` is all, mirror or none."""
 
     def __init__(self, store: TileStore, flips: str) -> None:
-        self._store, self._plan, self._flips, self._device = store, store.plan, flips, store.model.device
+        self._store, self.plan, self._flips, self._device = store, store.plan, flips, store.model.device
         pixels: Counter[int] = Counter()
         spots: dict[int, list[np.ndarray]] = {}
         for number, tile in enumerate(store.tiles):
@@ -56,11 +63,11 @@ class CropSampler:
         self._tile_odds = np.cumsum([sum(tile.pixels.values()) for tile in store.tiles], dtype=float)
         self._objects, self._object_odds = _objects_of(store.tiles)
         self._shapes = np.array([tile.shape for tile in store.tiles])
-        self._kept_shapes = np.array([self._plan.kept_shape(tile.shape) for tile in store.tiles])
+        self._kept_shapes = np.array([self.plan.kept_shape(tile.shape) for tile in store.tiles])
 
     def batch(self, rng: np.random.Generator) -> Crops:
         """Crops begin on whole cells, so that the cached features line up with them. Without those, they zoom."""
-        (numbers, spots), crop, stride = self._drawn_spots(rng), self._plan.crop, self._plan.stride
+        (numbers, spots), crop, stride = self._drawn_spots(rng), self.plan.crop, self.plan.stride
         count, shapes = len(numbers), self._kept_shapes[numbers]
         sides = np.round(crop * (1 if stride > 1 else ZOOM) ** rng.uniform(-1, 1, (count, 1))).astype(int)
         sides = np.minimum(sides, shapes.min(1, keepdims=True))
@@ -73,7 +80,7 @@ class CropSampler:
         if stride == 1:
             return self._crops(self._warped(numbers, starts + sides / 2, matrices, (crop, crop)), matrices, rng)
         windows = Windows(numbers, shapes, starts, (crop, crop), backwards, transposed)
-        return self._crops(self._store.cut_out(windows), matrices, rng)
+        return self._crops(self._store.cut_out(windows), matrices, rng)._replace(corner=int(rng.integers(4)))
 
     def wholes(self, rng: np.random.Generator) -> Iterator[Crops]:
         """As much as the network is given at once when it predicts: each tile once, as it is.
@@ -89,7 +96,7 @@ class CropSampler:
 
     def _drawn_spots(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """For each crop a tile, and a pixel in it that the crop must hold."""
-        count = self._plan.batch_size
+        count = self.plan.batch_size
         numbers, classes = _draw(self._tile_odds, count, rng), _draw(self._class_odds, count, rng)
         rows = np.c_[numbers, rng.integers(self._shapes[numbers])]
         on_a_class = self._spots[rng.integers(self._class_bounds[classes], self._class_bounds[classes + 1])]
@@ -114,7 +121,7 @@ class CropSampler:
 
     def _relit(self, pixels: Tensor, rng: np.random.Generator) -> Tensor:
         """Contrast, tint and brightness for any number of bands. ColorJitter takes only one or three."""
-        (count, bands), jitter = pixels.shape[:2], LIGHT_JITTER / 2 if self._plan.patch else LIGHT_JITTER
+        (count, bands), jitter = pixels.shape[:2], LIGHT_JITTER / 2 if self.plan.patch else LIGHT_JITTER
         noise = rng.uniform(-jitter, jitter, (count, bands + 2, *[1] * (pixels.ndim - 2))).astype(np.float32)
         gains = 1 + noise[:, :1] + noise[:, 2:] / 4
         gain, offset = to_device(np.stack([gains, (1 - gains + noise[:, 1:2]) / 2]), self._device)
@@ -126,7 +133,7 @@ class PatchSampler(CropSampler):
 
     def batch(self, rng: np.random.Generator) -> Crops:
         numbers, spots = self._drawn_spots(rng)
-        size, shapes = np.array(self._plan.patch), self._shapes[numbers]
+        size, shapes = np.array(self.plan.patch), self._shapes[numbers]
         # It may hang over the border a little, or a volume as small as a patch would always be seen in one place.
         nearest = np.minimum(size, shapes) / 2 - OVERHANG * size
         low, high = (np.clip(spots + side * size, nearest, shapes - nearest) for side in (-0.45, 0.45))
@@ -135,17 +142,17 @@ class PatchSampler(CropSampler):
         share = np.clip(FEW_VOLUMES / len(self._store.tiles), *WARPED)
         turns = np.array([self._turn(rng) if rng.random() < share else np.eye(3) for _ in numbers])
         matrices = np.linalg.inv(turns * np.where(mirrored, -1, 1))
-        return self._crops(self._warped(numbers, centres, matrices, self._plan.patch), matrices, rng)
+        return self._crops(self._warped(numbers, centres, matrices, self.plan.patch), matrices, rng)
 
     def wholes(self, rng: np.random.Generator) -> Iterator[Crops]:
         voxels = sum(math.prod(tile.shape) for tile in self._store.tiles)
-        for _ in range(math.ceil(voxels / math.prod(self._plan.patch) / self._plan.batch_size)):
+        for _ in range(math.ceil(voxels / math.prod(self.plan.patch) / self.plan.batch_size)):
             yield self.batch(rng)
 
     def _turn(self, rng: np.random.Generator) -> np.ndarray:
         """Thick slices turn and zoom only in their own plane."""
-        assert self._plan.grid
-        sides = np.array(self._plan.grid.voxel)
+        assert self.plan.grid
+        sides = np.array(self.plan.grid.voxel)
         angles, zooms = rng.uniform(-PATCH_ANGLE, PATCH_ANGLE, 3), np.full(3, PATCH_ZOOM ** rng.uniform(-1, 1))
         if sides[0] >= THICK * sides[1:].max():
             angles[1:], zooms[0] = 0, 1

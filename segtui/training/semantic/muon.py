@@ -25,7 +25,9 @@ class Muon(torch.optim.AdamW):
     """Kernels are padded to one size, and made orthogonal at once: all on a GPU, and elsewhere those of one height."""
 
     def __init__(self, network: nn.Module, lr: float, weight_decay: float, precision: str) -> None:
-        layers = (one for one in network.modules() if isinstance(one, nn.Conv2d | nn.Conv3d) and one.bias is None)
+        layers = (
+            one for one in network.modules() if isinstance(one, nn.Conv2d | nn.Conv3d) and max(one.kernel_size) > 1
+        )
         by_rows = defaultdict(list)
         for kernel in (one.weight for one in layers if one.in_channels >= _FEWEST_INPUTS):
             by_rows[0 if kernel.is_cuda else len(kernel)].append(kernel)

@@ -60,6 +60,7 @@ class Plan:
     context: bool = False  # the head's cells look at those around them
     is_larger: bool = False  # the encoder is the larger of the two that segtui chooses from
     is_upright: bool = False
+    uses_muon: bool = False  # for a head. A 3D network always does.
     dropout: float = FEATURE_DROPOUT
     views: int = 0  # of each tile, to encode after the tiles themselves
 
@@ -156,14 +157,15 @@ def make_plan(
     if kind != "head":
         return plan
     if not objects and labels.has_only_lines(plan.stride / 2 / scale):
-        return replace(plan, dropout=_dropout_for_lines(samples, scale / plan.stride))
+        dropout = _dropout_for_lines(samples, scale / plan.stride)
+        return replace(plan, dropout=dropout, uses_muon=dropout == FEATURE_DROPOUT)
     rounds = means.rounds(plan.encoding, area) if means.is_timed else 0
     views = int(min(max(rounds - 1, 0) * (1 + held_out / len(samples)), MOST_VIEWS))
     return replace(plan, context=plan.context or not objects, views=views)
 
 
 def _dropout_for_lines(samples: Sequence[Slice], cells_a_pixel: float) -> float:
-    """Lines that fill few cells would be learnt by heart from the features, when the pixels must be read for them."""
+    """Lines that fill few cells would be learnt by heart from the features, and the sooner with Muon."""
     cells = sum(sorted(class_pixels(samples).values())[:-1]) * cells_a_pixel**2
     return round(min(max(1 - cells / _LINE_CELLS, FEATURE_DROPOUT), _LINE_DROPOUT), 2)
 
@@ -199,6 +201,7 @@ def plan_flat(
         lr=wishes.lr or _RATES[kind] * (2 if more else 1),
         pixels_in_time=means.cells / encoding.cells(1),
         context=are_long,
+        uses_muon=frozen and not more,
         is_larger=frozen and encoding.is_larger,
     )
 

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segtui.models.precision import autocast
+from segtui.models.precision import DTYPES, autocast, without_tf32
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, VolumeNetwork
 from segtui.training.checkpoints import ResumeFile
 from segtui.training.ranks import Ranks
 from segtui.training.semantic.crops import Crops, CropSampler
+from segtui.training.semantic.halved import Halved
 from segtui.training.semantic.muon import Muon
 
 WEIGHT_DECAY = 0.05
@@ -35,22 +36,26 @@ class SemanticSteps:
         sampler: CropSampler,
         ranks: Ranks,
         per_epoch: int,
-        lr: float,
         precision: str,
         seed: int,
     ) -> None:
         self.model, self.per_epoch, self._device, network = model, per_epoch, model.device, model.network
         self._trained = network.head if isinstance(network, HeadNetwork) else network
-        self._forward = ranks.synchronised(
-            self._trained, find_unused=not isinstance(network, HeadNetwork | VolumeNetwork)
-        )
-        self._sampler, self._lr, self._precision, self._seeds = sampler, lr, precision, [seed, ranks.rank]
-        if isinstance(network, HeadNetwork | VolumeNetwork):
-            self.optimizer: torch.optim.AdamW = Muon(self._trained, lr, WEIGHT_DECAY, precision)
+        is_ours = isinstance(network, HeadNetwork | VolumeNetwork)
+        halves = is_ours and self._device.type == "cuda" and precision != "fp32"
+        forward = Halved(self._trained, DTYPES[precision]) if halves else self._trained
+        self._forward = ranks.synchronised(forward, find_unused=not is_ours)
+        self._sampler, self._lr, self._precision, self._seeds = sampler, sampler.plan.lr, precision, [seed, ranks.rank]
+        if sampler.plan.uses_muon or isinstance(network, VolumeNetwork):
+            self.optimizer: torch.optim.AdamW = Muon(self._trained, self._lr, WEIGHT_DECAY, precision)
         else:
             fused = self._device.type in ("cuda", "cpu")
-            self.optimizer = torch.optim.AdamW(self._trained.parameters(), lr, weight_decay=WEIGHT_DECAY, fused=fused)
+            self.optimizer = torch.optim.AdamW(
+                self._trained.parameters(), self._lr, weight_decay=WEIGHT_DECAY, fused=fused
+            )
         self.scaler = torch.amp.GradScaler(self._device.type, enabled=precision == "fp16")
+        # torch.manual_seed visits every kind of device, which takes a twentieth of a CPU's step.
+        self._seed = torch.default_generator.manual_seed if self._device.type == "cpu" else torch.manual_seed
         self._latest = self._trained.state_dict()
         self._best = {name: tensor.clone() for name, tensor in self._latest.items()}
 
@@ -62,17 +67,18 @@ class SemanticSteps:
         for step in range(skip, self.per_epoch):
             # Each step has its own seed, for dropout too, so a resumed run can join anywhere.
             rng = np.random.default_rng([*self._seeds, epoch, step])
-            torch.manual_seed(int(rng.integers(2**63)))
+            self._seed(int(rng.integers(2**63)))
             yield self._sampler.batch(rng)
 
     def backward(self, batch: Crops) -> tuple[Tensor, int]:
         if not self._trained.training:
             self._trained.train()
         self.optimizer.zero_grad()
-        with autocast(self._precision, self._device):
-            outputs = self._forward(*batch.inputs)
-        loss = self.model.objective.loss(self.model.objective.loss_sums(outputs, batch.targets))
-        self.scaler.scale(loss).backward()
+        with without_tf32(self._precision):
+            with autocast(self._precision, self._device):
+                outputs = self._forward(*batch.inputs)
+            loss = self.model.objective.loss(self.model.objective.loss_sums(outputs, batch.wanted))
+            self.scaler.scale(loss).backward()
         return loss.detach(), len(batch.pixels)
 
     @torch.no_grad()
@@ -81,7 +87,7 @@ class SemanticSteps:
 
         def examples(left: int) -> Iterator[tuple[Tensor, Tensor]]:
             for batch in self._sampler.wholes(np.random.default_rng(self._seeds)):
-                with autocast(self._precision, self._device):
+                with without_tf32(self._precision), autocast(self._precision, self._device):
                     outputs = self._trained(*batch.inputs)
                 yield from zip(outputs.float(), batch.targets, strict=True)
                 if (left := left - batch.pixels[:, 0].numel()) <= 0:

@@ -26,7 +26,7 @@ from segtui.inference.batches import GPU_PIXELS, batch_pixels, run_together
 from segtui.inference.tiling import Extent, Tiles
 from segtui.models.embedding_cache import EmbeddingCache
 from segtui.models.semantic.model import SemanticModel
-from segtui.models.semantic.networks import HeadNetwork, pad_to_multiple
+from segtui.models.semantic.networks import pad_to_multiple
 from segtui.models.semantic.objective import Truth
 from segtui.models.transfer import Arriving
 from segtui.training.semantic.plan import Plan
@@ -60,8 +60,10 @@ class Cut(NamedTuple):
 
 class _Read(NamedTuple):
     tile: Tile
-    pixels: Tensor | None  # None if an earlier run has left it in the cache
-    targets: Tensor | None = None
+    kept: Sequence[
+        Tensor
+    ] = ()  # its pixels and targets. None are read of a tile that an earlier run left in the cache.
+    pixels: Tensor | None = None  # for the encoder
 
 
 class _Image:
@@ -87,11 +89,17 @@ class _Image:
         objects = _a_pixel_of_each(labels, numbers[0], rng) if numbers else None
         return Tile(self.sample, place, *_index(labels, rng), view, objects)
 
-    def read(self, tile: Tile) -> _Read:
+    def read(self, tile: Tile, plan: Plan) -> _Read:
+        """The padding has no labels."""
         pixels, maps = self.tiles.pixels(tile.place), self.maps(tile.place)
         if tile.view:
             pixels, maps = tile.view.of(pixels, maps)
-        return _Read(tile, pixels, torch.from_numpy(self._objective.targets(*maps))[None])
+        targets = torch.from_numpy(self._objective.targets(*maps))[None]
+        if plan.patch:
+            return _Read(tile, [pixels.half(), targets])
+        shape = plan.kept_shape(tile.shape)
+        kept = [_pad(pad_to_multiple(pixels, plan.stride).half(), *shape, 0), _pad(targets, *shape, IGNORE)]
+        return _Read(tile, kept, pixels if plan.stride > 1 else None)
 
 
 class TileStore:
@@ -204,8 +212,9 @@ class TileStore:
         """Wherever they are kept. A tile that had no room, or that another run has evicted, is made again."""
         if parts := self.pool.parts(number) or self.cache.stored(self._keys[number]):
             return parts
+        tile = self.tiles[number]
         with torch.no_grad():
-            [(_, parts)] = self._encoded([_Image(self.model, self.tiles[number].sample).read(self.tiles[number])])
+            [(_, parts)] = self._encoded([_Image(self.model, tile.sample).read(tile, self.plan)])
         return [part.cpu().contiguous() for part in parts]
 
     def cut_out(self, windows: Windows) -> list[Tensor]:
@@ -221,28 +230,19 @@ class TileStore:
         def reads() -> Generator[_Read, None, None]:
             image = _Image(self.model, cut.sample)
             for tile in cut.tiles(image):
-                yield _Read(tile, None) if self.cache.adopt(self._key(tile)) else image.read(tile)
+                yield _Read(tile) if self.cache.adopt(self._key(tile)) else image.read(tile, self.plan)
 
         if not self._helpers:
             return reads()
         return list(reads()) if math.prod(cut.sample.shape) <= GPU_PIXELS else read_ahead(reads())
 
     def _encoded(self, reads: Sequence[_Read]) -> Iterator[tuple[Tile, Parts]]:
-        """The padding has no labels. A tile that is in the cache already has no parts."""
-        stride, features = self.plan.stride, iter(list[Tensor]())
-        if isinstance(self.model.network, HeadNetwork):
-            features = iter(run_together(self.model.encode, [one.pixels for one in reads if one.pixels is not None]))
-        for tile, pixels, targets in reads:
-            if pixels is None or targets is None:
-                yield tile, []
-                continue
-            parts = [pixels.half(), targets]
-            if not self.plan.patch:
-                height, width = self.plan.kept_shape(tile.shape)
-                parts = [_pad(pad_to_multiple(pixels, stride).half(), height, width, 0)]
-                parts.append(_pad(targets, height, width, IGNORE))
-                parts += [_pad(one, height // stride, width // stride, 0) for one in itertools.islice(features, 1)]
-            yield tile, [part.movedim(1, -1) for part in parts]
+        inputs = [one.pixels for one in reads if one.pixels is not None]
+        features = iter(run_together(self.model.encode, inputs, pinned=self.model.device.type == "cuda"))
+        for tile, kept, pixels in reads:
+            if pixels is not None:
+                kept = [*kept, _pad(next(features), *(side // self.plan.stride for side in kept[0].shape[2:]), 0)]
+            yield tile, [part.movedim(1, -1) for part in kept]
 
     def _write(self, key: str, parts: Arriving) -> bool:
         return self.cache.put(key, [part.movedim(-1, 1) for part in parts.wait()])

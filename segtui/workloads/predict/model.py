@@ -12,7 +12,7 @@ from segtui.inference.frames import Frame
 from segtui.inference.items.pipeline import LARGE_PIXELS
 from segtui.inference.items.provenance import short_digest
 from segtui.inference.outputs.item import STYLE
-from segtui.inference.predictor import Progress, open_predictor
+from segtui.inference.predictor import Predictor, Progress, open_predictor
 from segtui.inference.weights import find_weights, model_digest
 from segtui.models.sam2.prompt import checked_prompt
 from segtui.worker.job import Job
@@ -30,7 +30,7 @@ class Model:
         """All that decides the files of every item."""
         options = self._options
         if (digest := model_digest(options.model)) is None:
-            _ = self.loaded  # which downloads it
+            self.load()  # which downloads it
             digest = model_digest(options.model) or options.model
         classes = self._prompts and short_digest([one.name for one in self._prompts.classes])
         # segtui 0.1.0 sized a published model's input in another way, so its masks must not pass for these.
@@ -39,13 +39,20 @@ class Model:
         sizing = {"input": "as its processor sizes it"} if has_processor else {}
         return {"model": digest, **sizing, "classes": classes} | options.model_dump(include={"conf", *STYLE})
 
+    def load(self) -> Predictor | None:
+        """Gives the predictor, unless the model is prompted."""
+        _ = self.loaded
+        return None if self._prompts else self._predictor
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        options = self._options
+        return open_predictor(options.model, self._job.device, conf=options.conf, allow_unlike=options.allow_unlike)
+
     @cached_property
     def loaded(self) -> tuple[Predict, Sequence[Class]]:
-        options, prompts = self._options, self._prompts
-        if prompts is None:
-            predictor = open_predictor(
-                options.model, self._job.device, conf=options.conf, allow_unlike=options.allow_unlike
-            )
+        if (prompts := self._prompts) is None:
+            predictor = self._predictor
 
             def predict(name: str, frame: Frame, progress: Progress | None) -> Prediction:
                 scored = frame.shape[0] * frame.shape[1] <= LARGE_PIXELS  # COCO's scores cost two bytes a pixel
@@ -55,7 +62,7 @@ class Model:
 
         from segtui.inference.prompted import PromptedPredictor
 
-        sam2 = PromptedPredictor(options.model, self._job.device)
+        sam2 = PromptedPredictor(self._options.model, self._job.device)
 
         def predict_shown(name: str, frame: Frame, progress: Progress | None) -> Prediction:
             objects = [

@@ -42,7 +42,7 @@ def run(options: PredictOptions, job: Job) -> dict[str, Any]:
     with OutputFolder(output, job, provenance, options.overwrite, format_settings=STYLE).claimed() as folder:
         ledger = Ledger(job, len(entries), "predicting", lacking="no_prompts")
         work = Predicting(options, folder, images, expected, prompts, model, ledger)
-        Pipeline(job, ledger, work.plan, lambda: model.loaded).run(entries)
+        Pipeline(job, ledger, work.plan, model.load).run(entries)
     # The last worker sums up. One on another host may have been killed, so it is not relied on.
     if (other := folder.other_writer) is None or not other.process.alive():
         edited, ranking = _sum_up(output, job, is_last=other is None and options.num_shards == 1)

@@ -5,6 +5,7 @@ No check depends on a time that we measure here, so a busy machine can make the 
 
 from __future__ import annotations
 
+import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from segtui.models.precision import choose_precision, is_native
+from segtui.system import machine
+from segtui.worker.device import device_facts
 from segtui.worker.job import Job
 from segtui.worker.timing import timed
 
@@ -22,7 +25,7 @@ Model = TypeVar("Model", bound=nn.Module)
 FP32_ERROR = 1e-3
 # In 16 bits a fast path may stray from fp32 this many times as far as stock code does, or by the least error.
 HALF_ERROR_RATIO, LEAST_HALF_ERROR = 2, 0.01
-MOST_ROUNDS, RACE_S = 10, 1.0
+MOST_ROUNDS, RACE_S, USE_S = 10, 1.0, 3.0
 
 
 class OutOfTime(Exception):
@@ -103,8 +106,25 @@ class Session:
         passed = error <= max(LEAST_HALF_ERROR, HALF_ERROR_RATIO * stock_error)
         self.record(f"{part} in {self.half}", passed, message)
 
+    def gpu_use(self, work: Callable[[], object]) -> float | None:
+        """The percentage of the time in which the GPU computes, while `work` is done again and again."""
+        uuid, readings, began = device_facts(self.device).get("gpu_uuid"), [], time.monotonic()
+        gpu = next((one for one in machine.nvml().gpus if one.uuid == uuid), None)
+        while gpu and (passed_s := time.monotonic() - began) < USE_S:
+            work()
+            if passed_s > 1 + len(readings) / 4:  # the driver's figure covers up to the last second
+                readings.append(machine.nvml().read(gpu).utilisation_percent)
+        known = [one for one in readings if one is not None]
+        return statistics.fmean(known) if known else None
+
     def race(
-        self, path: str, each: str, ours: Callable[[], object], stock: Callable[[], object], precision: str | None
+        self,
+        path: str,
+        each: str,
+        ours: Callable[[], object],
+        stock: Callable[[], object],
+        precision: str | None,
+        with_use: bool = False,
     ) -> None:
         """Times the two by turns and keeps the best of each, which neither warming up nor other work can improve."""
         times: list[list[float]] = []
@@ -114,4 +134,6 @@ class Session:
         our_s, stock_s = map(min, zip(*times, strict=True))
         row = {"path": path, "each": each, "segtui_ms": 1000 * our_s, "stock_ms": 1000 * stock_s}
         self.speeds.append(row | {"speed_up": stock_s / our_s, "precision": precision})
+        if self.device.type == "cuda":
+            self.speeds[-1]["gpu_use_percent"] = self.gpu_use(ours) if with_use else None
         self.job.report.results(speed=list(self.speeds))

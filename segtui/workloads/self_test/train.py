@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import itertools
+import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,22 +17,28 @@ from transformers import Dinov2Config, Dinov2Model
 
 from segtui.config.labels import LabelOptions
 from segtui.data.circles import Circles
-from segtui.data.dataset import Dataset, open_dataset, slices_of
+from segtui.data.dataset import Dataset, Slice, open_dataset, slices_of
+from segtui.inference.batches import predict_together
+from segtui.inference.pixels import as_reader
+from segtui.inference.tiling import Tiles
 from segtui.models.embedding_cache import DiskCache, EmbeddingCache
 from segtui.models.precision import autocast
+from segtui.models.semantic.head import corner_pixels
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork
 from segtui.models.semantic.objective import ClassObjective
 from segtui.training.ranks import Ranks
 from segtui.training.semantic.crops import Crops, CropSampler
+from segtui.training.semantic.means import Means
 from segtui.training.semantic.plan import Wishes, make_plan
+from segtui.training.semantic.pool import TilePool
 from segtui.training.semantic.scoring import score
 from segtui.training.semantic.steps import SemanticSteps
 from segtui.training.semantic.tiles import TileStore
 from segtui.workloads.self_test.session import Session, error_of
 
 IMAGES, STEPS, LEAST_MIOU = 4, 40, 0.85
-CACHE_ERROR = 0.03  # features may be computed in bf16
+CACHE_ERROR = {"int8": 0.1, "bf16": 0.03, "fp32": 0.002}  # by how they are computed. They are kept in fp16.
 
 
 class _Quiet:
@@ -69,28 +77,27 @@ def check(session: Session) -> None:
     device = session.device
     dataset = circles_dataset(session.scratch / "circles", 144 if session.on_cpu else 384)
     *samples, held_out = slices_of(dataset.train)
-    plan = make_plan(samples, 1, "head", device.type, 300, Wishes(scale=1))
+    plan = make_plan(samples, 1, "head", Means(device.type, 300), Wishes(scale=1))
     torch.manual_seed(0)
     network = HeadNetwork(_backbone(), 3, 2, plan.stride, plan.widths)
     network.to(device, memory_format=torch.channels_last).eval()
     model = SemanticModel(plan.preprocessing(dataset), network, ClassObjective(dataset.classes))
 
-    # The GPU has room for one tile, so that batches are drawn from it and from pinned RAM.
-    cells = (samples[0].shape[0] // plan.stride) ** 2
-    gpu_bytes = 3 * cells * network.encoder.width if device.type == "cuda" else 0
-    store = TileStore(model, plan, EmbeddingCache("", 1 << 30, DiskCache(session.scratch, 0), device, gpu_bytes), 0)
-    for sample in samples:
-        store.add(*store.cut(sample, None))
+    # The GPU has room for one tile, so that batches are cut both there and by the host.
+    pool = TilePool(device, plan.stride, (device.type == "cuda") << 30, math.prod(plan.kept_shape(samples[0].shape)))
+    store = TileStore(model, plan, EmbeddingCache("", 1 << 30, DiskCache(session.scratch, 0), device), 0, pool=pool)
+    store.add(store.cuts(samples))
     with torch.no_grad():
         pixels = torch.from_numpy(dataset.intensity.apply(samples[0].read_raw())).permute(2, 0, 1)[None].to(device)
         error = error_of(store.tensors(0)[2].permute(0, 3, 1, 2), network.encoder(pixels))
-    session.record("train's cache", error <= CACHE_ERROR, f"Cached features differ from fresh ones by {error:.2%}.")
+    message = f"Cached features in {model.encoder_precision} differ from fresh ones in fp32 by {error:.2%}."
+    session.record("train's cache", error <= CACHE_ERROR[str(model.encoder_precision)], message)
 
     sampler = CropSampler(store, "all")
     batch, plain_head = sampler.batch(np.random.default_rng(0)), copy.deepcopy(network.head).train()
 
-    def steps_in(precision: str) -> SemanticSteps:
-        return SemanticSteps(model, sampler, Ranks(), STEPS, plan.lr, precision, seed=0)
+    def steps_in(precision: str, crops: CropSampler = sampler) -> SemanticSteps:
+        return SemanticSteps(model, crops, Ranks(), STEPS, precision, seed=0)
 
     def ours(precision: str) -> Tensor:
         steps = steps_in(precision)
@@ -105,12 +112,15 @@ def check(session: Session) -> None:
         with autocast(precision, device):
             features = network.encoder(crops.pixels) if crops.features is None else crops.features
             logits = plain_head(crops.pixels, features)
-        _plain_loss(logits, crops.targets[:, 0]).backward()
+        _plain_loss(logits[..., *corner_pixels(crops.corner or 0)], crops.wanted[:, 0]).backward()
         return _gradients(plain_head)
 
     session.compare("train", "Gradients", ours, plain)
 
-    steps = steps_in(session.timed)
+    if device.type == "cuda":  # as in most runs, all tiles are then on the GPU
+        store = TileStore(model, plan, store.cache, 0, pool=TilePool(device, plan.stride, 1 << 30, IMAGES * 400**2))
+        store.add(store.cuts(samples))
+    steps = steps_in(session.timed, CropSampler(store, "all"))
     for number, crops in enumerate(steps.batches(0, 0)):
         session.require_time()
         session.job.report.log(loss=steps.backward(crops)[0])
@@ -130,4 +140,22 @@ def check(session: Session) -> None:
         plain(session.timed, batch._replace(features=None))
         optimizer.step()
 
-    session.race("train", f"step of {plan.batch_size} crops at {plan.crop} px", our_step, stock_step, session.timed)
+    each = f"step of {plan.batch_size} crops at {plan.crop} px"
+    session.race("train", each, our_step, stock_step, session.timed, with_use=True)
+    _race_predict(session, model, samples)
+
+
+def _race_predict(session: Session, model: SemanticModel, samples: Sequence[Slice]) -> None:
+    images = [samples[number % len(samples)].read_raw() for number in range(1 if session.on_cpu else 64)]
+    model.network.eval()
+
+    def ours() -> object:
+        return predict_together([Tiles(model, *as_reader(one, None), model.preprocessing.intensity) for one in images])
+
+    @torch.no_grad()
+    def stock() -> object:
+        tensors = (torch.tensor(one, device=session.device).permute(2, 0, 1)[None] / 255 for one in images)
+        return [model.network(one).argmax(1).cpu() for one in tensors]
+
+    each = f"{len(images)} image{'s' * (len(images) > 1)} of {images[0].shape[0]} px"
+    session.race("predict with train's model", each, ours, stock, f"{model.encoder_precision}, stock fp32", True)

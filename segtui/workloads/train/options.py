@@ -41,7 +41,8 @@ class TrainOptions(LabelOptions):
         AUTO,
         min_length=1,
         description="A frozen encoder (DINOv2 or SAM2), a pair such as unet:resnet18, a transformers model, or unet3d. "
-        "auto is facebook/dinov2-small, or unet3d for volumes of thin slices. Or a run or checkpoint to go on from.",
+        "auto is facebook/dinov2-small, dinov2-base where there is time, or unet3d for volumes of thin slices. Or a "
+        "run or checkpoint to go on from.",
     )
     earlier_data: bool = Field(True, description="When going on from a run, learn from its datasets too.")
     train_time: Seconds = Field(USUAL_TIME_S, ge=1, description="The time for encoding, training and scoring.")
@@ -56,10 +57,13 @@ class TrainOptions(LabelOptions):
     lr: float | None = Field(None, gt=0, le=1e30, description="AdamW's highest learning rate. By default chosen.")
     flips: Literal["auto", "all", "mirror", "none"] = Field(
         "auto",
-        description="Turn and mirror crops, only mirror them, or neither. auto is none for scans and sided classes.",
+        description="Turn and mirror crops, only mirror them, or neither. auto is mirror for upright scenes, and none "
+        "for scans and sided classes.",
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
-        "auto", description="Autocast type. auto is bf16 on CUDA, and for unet3d on CPUs, if they have it."
+        "auto",
+        description="Of encoding, training and scoring. auto is bf16 where that is quick, and on other x86 CPUs int8 "
+        "for the encoder. A checkpoint trained in fp32 also predicts in it.",
     )
     weights: Literal["pretrained", "random"] = Field("pretrained", description="Random weights need no download.")
 

@@ -18,7 +18,7 @@ from segtui.data.dataset.volumes import not_a_volume
 from segtui.data.volume import Grid
 from segtui.errors import InputError, UnavailableError
 from segtui.models.embedding_cache import EmbeddingCache, fingerprint
-from segtui.models.precision import choose_precision, encoder_precision, training_precision, without_tf32
+from segtui.models.precision import choose_precision, encoder_precision, training_precision
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.networks import HeadNetwork, Network, TransformersNetwork, VolumeNetwork
 from segtui.models.semantic.objective import ClassObjective, Objective
@@ -52,7 +52,6 @@ def set_up_device(device: torch.device, precision: str, budget: Budget, base: Ba
     """Gives the precision to train in."""
     if budget.epochs and device.type == "cuda":
         torch.use_deterministic_algorithms(True, warn_only=True)
-    without_tf32(precision, device)
     return (training_precision if base.kind in ("head", "volume") else choose_precision)(precision, device)
 
 

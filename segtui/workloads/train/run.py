@@ -92,7 +92,7 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
         facts = options.checkpoint_facts(base.name, earlier.training if earlier else None)
         per_epoch = plan.steps_per_epoch(chosen.pixels, ranks.count)
         sampler = (crops.PatchSampler if plan.patch else crops.CropSampler)(store, flips)
-        learner = steps.SemanticSteps(model, sampler, ranks, per_epoch, plan.lr, precision, seed)
+        learner = steps.SemanticSteps(model, sampler, ranks, per_epoch, precision, seed)
         training = task.TrainTask(learner, held_out, options.overlays, facts, job)
         schedule = budget.schedule(per_epoch, chosen.encode_s, chosen.scoring_s, report, fits=objects is not None)
         return training.run(schedule, splits.digest(objects is not None), options.checkpoint_every, ranks)

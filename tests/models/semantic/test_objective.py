@@ -40,7 +40,7 @@ def test_the_sums_of_millions_of_pixels_are_not_rounded_away():
 def test_outputs_that_match_the_targets_decode_to_the_labels():
     labels = np.random.default_rng(0).choice([0, 3, 7], (6, 9)).astype(np.int16)
     outputs = 9.0 * torch.nn.functional.one_hot(torch.from_numpy(OBJECTIVE.targets(labels)[0]).long()).permute(2, 0, 1)
-    parts = [(np.s_[rows, :], outputs[:, rows]) for rows in (slice(0, 2), slice(2, 6))]
+    parts = [(np.s_[rows, :], OBJECTIVE.condensed(outputs[:, rows])) for rows in (slice(0, 2), slice(2, 6))]
     np.testing.assert_array_equal(OBJECTIVE.decode(parts, labels.shape, (1, 1), True).labels, labels)
     np.testing.assert_array_equal(OBJECTIVE.decode_in_graph(outputs[None])[0][0], labels)
 

@@ -42,7 +42,7 @@ def outputs_of(numbers, noise=0.0, seed=0):
 
 def decoded(objective, outputs, scale=1):
     shape = tuple(outputs.shape[1:])
-    parts = [(tuple(slice(0, side) for side in shape), outputs)]
+    parts = [(tuple(slice(0, side) for side in shape), objective.condensed(outputs))]
     return objective.decode(parts, shape, [scale] * len(shape), False).above(USUAL_CONF).instances
 
 

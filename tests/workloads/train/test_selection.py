@@ -30,9 +30,9 @@ def test_slow_held_out_images_leave_time_to_encode_the_others(train, monkeypatch
 
 
 def test_no_image_is_cut_once_the_time_for_encoding_is_up(train, monkeypatch):
-    cut, names = TileStore.cut, []
+    cut, names = TileStore._labelled, []
     monkeypatch.setattr(Budget, "encoding_s", lambda *_: 0)
-    monkeypatch.setattr(TileStore, "cut", lambda store, one, most: names.append(one.name) or cut(store, one, most))
+    monkeypatch.setattr(TileStore, "_labelled", lambda *given, most: names.append(given[1]) or cut(*given, most))
     state = train(epochs=1)
     assert len(names) == state.results["train_images"] == 1 and said(state, "time for 1 of the 8 training images")
 

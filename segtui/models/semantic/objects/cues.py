@@ -6,8 +6,9 @@ need more: the way from the pixel to its object's centre, and how far the object
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from scipy import ndimage
 from skimage.segmentation import expand_labels
 from torch import Tensor
 from torch.nn import functional
+
+from segtui.models.transfer import to_device
 
 # Targets are int16, so lengths are held in eighths of a pixel, and shares as parts of the most.
 _STEPS, _MOST = 8, 32767
@@ -44,9 +47,28 @@ class Cues(NamedTuple):
     @classmethod
     def of_targets(cls, targets: Tensor) -> Cues:
         axes = targets.ndim - 2
-        depth, contact, way, extent = targets[:, -2 - 2 * axes :].float().split([1, 1, axes, axes], 1)
-        extent = extent.clamp(min=_STEPS / 2)
-        return cls(depth.clamp(min=0) / _MOST, contact.clamp(min=0), way / extent, (extent / _STEPS).log())
+        depth, contact, way, extent = _wanted(targets).split([1, 1, axes, axes], 1)
+        return cls(depth, contact, way, extent + np.log(_USUAL_EXTENT))
+
+
+@functools.cache
+def _constants(axes: int, device: torch.device) -> Tensor:
+    """For each cue: its least target, the unit of that, its weight in the error, and where that stops being square."""
+    lengths = 1 / (_STEPS * _USUAL_EXTENT)
+    depth, contact = (0, 1 / _MOST, 4, 1e-6), (0, 1, 2, 1)
+    way, extent = (-_MOST, lengths, 1 / axes, 0.1), (_STEPS / 2, lengths, 0.5 / axes, 0.1)
+    table = np.array([depth, contact, *[way] * axes, *[extent] * axes], np.float32)
+    return to_device(table.T.reshape(4, -1, *[1] * axes).copy(), device)
+
+
+def _wanted(targets: Tensor) -> Tensor:
+    """The cues as the network is to give them, but for the sigmoid of depth and contact."""
+    axes = targets.ndim - 2
+    least, unit, _, _ = _constants(axes, targets.device)
+    wanted = targets[:, -2 - 2 * axes :].maximum(least).contiguous().mul_(unit)
+    wanted[:, 2:-axes].div_(wanted[:, -axes:])
+    wanted[:, -axes:].log_()
+    return wanted
 
 
 def cue_targets(numbers: np.ndarray, voxel: Sequence[float], scales: Sequence[float]) -> np.ndarray:
@@ -86,28 +108,53 @@ def outline_weights(targets: Tensor) -> Tensor:
 
 def turned(targets: Tensor, matrices: Tensor) -> Tensor:
     """For crops whose pixels have been moved: each matrix takes a step in the source to one in its crop."""
-    axes, matrices = targets.ndim - 2, matrices.to(targets.device, non_blocking=targets.is_cuda)
-    others, way, extent = targets.flatten(2).split([targets.shape[1] - 2 * axes, axes, axes], 1)
-    vectors = torch.cat([matrices @ way.float(), (matrices.square() @ extent.float().square()).sqrt()], 1)
-    return torch.cat([others, vectors.round().clamp(-_MOST, _MOST).short()], 1).reshape(targets.shape)
+    axes = targets.ndim - 2
+    both = torch.zeros(len(matrices), 2 * axes, 2 * axes)
+    both[:, :axes, :axes], both[:, axes:, axes:] = matrices, matrices.square()
+    vectors = targets[:, -2 * axes :].float().flatten(2)
+    vectors[:, axes:].square_()
+    vectors = to_device(both, targets.device) @ vectors
+    vectors[:, axes:].sqrt_()
+    targets[:, -2 * axes :] = vectors.round_().clamp_(-_MOST, _MOST).unflatten(2, targets.shape[2:])
+    return targets
+
+
+class _CueSums(torch.autograd.Function):
+    """Contact has a cross-entropy, depth its absolute error, and the rest Huber's. The slope of each is its residual
+    over a width, up to 1, so all are found at once. Autograd would take four times as many operations.
+    """
+
+    @staticmethod
+    def forward(context: Any, outputs: Tensor, targets: Tensor) -> Tensor:
+        axes, wanted = targets.ndim - 2, _wanted(targets)
+        _, _, importance, width = _constants(axes, outputs.device)
+        found = outputs.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        true, inside = wanted[:, 1], wanted[:, 0].sign()
+        of_contact = functional.binary_cross_entropy_with_logits(found[:, 1], true, reduction="none")
+        chances = found[:, :2].sigmoid_()
+        residuals = found - wanted
+        slopes = (residuals / width).clamp_(-1, 1)
+        errors = residuals.addcmul_(slopes, width, value=-0.5).mul_(slopes)
+        errors[:, 1] = of_contact
+        # By the inverse of the extent, or a wall would outweigh all of its windows.
+        weights = inside / wanted[:, -axes:].mean(1).exp_().mul_(_USUAL_EXTENT)
+        weighting, contact = weights[:, None] * importance, chances[:, 1] * inside
+        context.save_for_backward(slopes.mul_(weighting), chances, contact, true)
+        error = errors.mul_(weighting).sum(1)
+        return torch.stack([true, weights, error, error, contact * true, contact]).flatten(1).sum(1, keepdim=True)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        slopes, chances, contact, true = context.saved_tensors
+        _, _, plain, weighted, shared, found = gradient
+        pulls, rest = slopes * (plain + weighted), 1 - chances
+        pulls[:, 0].mul_(chances[:, 0]).mul_(rest[:, 0])
+        pulls[:, 1].addcmul_(contact * rest[:, 1], torch.addcmul(found, shared, true))
+        return pulls, None
 
 
 def cue_sums(outputs: Tensor, targets: Tensor) -> Tensor:
-    """The weight of the objects' pixels, their weighted error, and the three sums of the contacts' Dice."""
-    found, true = Cues.of_outputs(outputs), Cues.of_targets(targets)
-    inside = true.depth > 0
-    weights = inside * (-true.extent.mean(1, keepdim=True)).exp()  # or a wall would outweigh all of its windows
-    errors = (
-        4 * (found.depth.sigmoid() - true.depth).abs()
-        + 2 * functional.binary_cross_entropy_with_logits(found.contact, true.contact, reduction="none")
-        + functional.smooth_l1_loss(found.way, true.way, reduction="none", beta=0.1).mean(1, keepdim=True)
-        + functional.smooth_l1_loss(found.extent, true.extent, reduction="none", beta=0.1).mean(1, keepdim=True) / 2
-    )
-    contact = found.contact.sigmoid() * inside
-    parts = weights, weights * errors, contact * true.contact, contact, true.contact
-    return torch.stack([part.sum() for part in parts])
-
-
-def cue_loss(sums: Tensor) -> Tensor:
-    weight, error, shared, found, true = sums
-    return 0.5 * (error / weight.clamp(min=1) + 0.5 * (1 - 2 * shared / (found + true + 1)) * (true > 0))
+    """[6, 1], to stand beside `class_sums`: the true contacts, the weight of the objects' pixels, their weighted error
+    twice, and the contacts that are shared and that are found.
+    """
+    return _CueSums.apply(outputs, targets)

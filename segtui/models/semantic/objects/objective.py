@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -18,14 +19,23 @@ from segtui.data.prediction import LEAST_CONF, USUAL_CONF, Prediction
 from segtui.data.rle import RunMask
 from segtui.metrics.confusion import Confusion
 from segtui.metrics.objects import ObjectCounts, object_scores, object_scores_by_class
+from segtui.models.semantic.class_sums import class_sums
 from segtui.models.semantic.objective import ClassMap, ClassObjective, Place, Truth
-from segtui.models.semantic.objects.cues import Cues, cue_loss, cue_sums, cue_targets, outline_weights, turned
+from segtui.models.semantic.objects.cues import Cues, cue_sums, cue_targets, outline_weights, turned
 from segtui.models.semantic.objects.fitting import Example, fit_rules
 from segtui.models.semantic.objects.fragments import Fragments
 from segtui.models.semantic.objects.rules import JOINS, Rules
+from segtui.models.transfer import to_device
 
-_CUE_SUMS = 5
-_OUTLINES = 0.5  # the weight of the cross-entropy near outlines
+# For the classes and for the cues, the weights of the plain mean, the weighted mean, and the mean Dice loss.
+_WEIGHTS = ((-1, 0), (-0.5, 0.5), (1, 0.25))
+
+
+@functools.cache
+def _terms(classes: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """A matrix that sums the columns of the classes, and leaves that of the cues by itself; and `_WEIGHTS`."""
+    groups = np.eye(2, dtype=np.float32)[[0] * classes + [1]]
+    return to_device(groups, device), to_device(np.array(_WEIGHTS, np.float32), device)
 
 
 @dataclass(frozen=True)
@@ -89,14 +99,19 @@ class ObjectObjective:
         return turned(targets, matrices)
 
     def loss_sums(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        of_classes = self._of_classes.loss_sums(outputs[:, : len(self.classes)], targets, outline_weights(targets))
-        return torch.cat([of_classes.flatten(), cue_sums(outputs, targets)])
+        """The rows of `class_sums`, with the cues as one more column."""
+        logits, cues = outputs.split([len(self.classes), len(self.outputs) - len(self.classes)], 1)
+        return torch.cat([class_sums(logits, targets[:, :1], outline_weights(targets)), cue_sums(cues, targets)], 1)
 
     def loss(self, sums: Tensor) -> Tensor:
-        rows = sums[:-_CUE_SUMS].view(-1, len(self.classes))
-        of_classes, (weight, log_probability) = torch.cat([rows[0:3:2], rows[4:]]), rows[1:4:2].sum(1)
-        outlines = -log_probability / weight.clamp(min=1)
-        return self._of_classes.loss(of_classes) + _OUTLINES * outlines + cue_loss(sums[-_CUE_SUMS:])
+        """That of the classes, their cross-entropy near outlines, the error of the cues, and the Dice of contacts."""
+        groups, weights = _terms(len(self.classes), sums.device)
+        amounts, (values, shared, found) = sums[:2].detach(), sums[2:].split([2, 1, 1])
+        true, present = amounts[:1], amounts[:1].sign()
+        dice = present * (1 - 2 * shared / (found + (true + 1)))
+        # Each of the three rows is averaged over the classes, and over the cues.
+        totals, counts = torch.cat([values, dice]) @ groups, torch.cat([amounts, present]) @ groups
+        return (totals * (weights / counts.clamp(min=1))).sum()
 
     def fit(self, examples: Iterable[tuple[Tensor, Tensor]]) -> None:
         self.rules = fit_rules([self._example(*one) for one in examples])

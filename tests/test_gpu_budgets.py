@@ -1,0 +1,216 @@
+"""`train` and `predict` leave a GPU little to wait for: few operations a step, little host time, one wait a batch."""
+
+import copy
+import math
+import threading
+import time
+from collections import Counter
+from dataclasses import replace
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from transformers import Dinov2Config, Dinov2Model
+
+from segtui.config.labels import LabelOptions
+from segtui.data.circles import Circles
+from segtui.data.dataset import open_dataset
+from segtui.data.dataset.loading import Report
+from segtui.data.dataset.volumes import samples_of
+from segtui.inference import batches
+from segtui.inference.batches import predict_together
+from segtui.inference.tiling import Tiles
+from segtui.models.embedding_cache import DiskCache, EmbeddingCache
+from segtui.models.semantic.model import SemanticModel
+from segtui.models.semantic.networks import HeadNetwork, VolumeNetwork
+from segtui.models.semantic.objective import ClassObjective
+from segtui.models.semantic.objects.objective import ObjectObjective
+from segtui.models.semantic.objects.rules import Rules
+from segtui.training.ranks import Ranks
+from segtui.training.semantic.crops import CropSampler, PatchSampler
+from segtui.training.semantic.means import Means
+from segtui.training.semantic.plan import Wishes, make_plan
+from segtui.training.semantic.pool import TilePool
+from segtui.training.semantic.scoring import CachedEncoder, score
+from segtui.training.semantic.steps import SemanticSteps
+from segtui.training.semantic.tiles import TileStore
+from segtui.training.semantic.volume_plan import choose_grid, plan_volumes
+from tests.data.made import opened, slices
+from tests.pretend_cuda import CUDA, within
+from tests.tiny_volumes import write_scans
+
+MOST_OPERATIONS, MOST_HOST_MS = 250, 10
+KINDS = ("classes", "objects", "slices", "volumes")
+MEANS = Means("cuda", 300)
+
+
+class Setting:
+    """A thin model of the usual depth, with a few samples. Width changes neither its operations nor its waits."""
+
+    def __init__(self, kind, folder, side=64, count=4):
+        self.folder, wishes = folder, Wishes(scale=1, crop=32, stride=16)
+        if kind in ("slices", "volumes"):
+            dataset = opened(write_scans(folder / "scans", count))
+            grid = choose_grid(dataset.train, kind == "volumes", "cuda", 300, 1)
+            self.samples, objective = samples_of(dataset.train, grid), ClassObjective(dataset.classes)
+            plan = plan_volumes(self.samples, 0, grid, "head", MEANS, wishes)
+        else:
+            dataset = self._circles(side, count, kind == "objects")
+            self.samples, objective = slices(dataset), ClassObjective(dataset.classes)
+            objective = ObjectObjective(dataset.classes, (1,)) if kind == "objects" else objective
+            plan = replace(make_plan(self.samples, 0, "head", MEANS, wishes), context=True, uses_muon=True)
+        torch.manual_seed(0)
+        if kind == "volumes":
+            plan = replace(plan, grid=replace(plan.grid, window=(32, 32, 32)))
+            network = VolumeNetwork(1, len(objective.outputs), [8] * 5, [(2, 2, 2)] * 5)
+        else:
+            backbone = Dinov2Model(Dinov2Config(hidden_size=8, num_attention_heads=1, mlp_ratio=1, image_size=56))
+            preprocessing, outputs = plan.preprocessing(dataset), len(objective.outputs)
+            network = HeadNetwork(
+                backbone, preprocessing.channels, outputs, 16, (8, 8, 8), preprocessing.neighbours or 0, True
+            )
+        self.plan, self.on_cpu = plan, SemanticModel(plan.preprocessing(dataset), network.eval(), objective)
+        self.on_cpu = replace(self.on_cpu, precision="fp32")
+        network = copy.deepcopy(network).to(CUDA, memory_format=network.layout)
+        self.model = replace(self.on_cpu, network=network, precision="auto")
+
+    def _circles(self, side, count, numbered):
+        for name in ("images", "masks"):
+            (self.folder / name).mkdir()
+        for seed in range(count):
+            circles = Circles((side, side), 4, side // 9, 0, seed)
+            Image.fromarray(circles.frame(0)).save(self.folder / f"images/{seed}.png", compress_level=1)
+            mask = circles.truth(0) if numbered else circles.truth(0) > 0
+            Image.fromarray(mask.astype(np.uint8)).save(self.folder / f"masks/{seed}.png")
+        options = LabelOptions(data=self.folder, mask_values="objects" if numbered else "classes")
+        return open_dataset(options, Mock(Report))
+
+    def store(self, share_on_gpu=1.0, model=None):
+        """The rest of its tiles go to the disk."""
+        model = model or self.model
+        cache = EmbeddingCache(str(model.device), 0, DiskCache(self.folder / "cache", 1 << 30), model.device)
+        tiles = [one.pixels(place) for one in self.images() for place in one.places(999)]
+        pixels = sum(math.prod(self.plan.kept_shape(one.shape[2:])) for one in tiles)
+        pool = TilePool(model.device, self.plan.stride, int(share_on_gpu > 0) << 30, int(share_on_gpu * pixels))
+        cache.adopts = False
+        return TileStore(model, self.plan, cache, 0, pool=pool)
+
+    def steps(self, store, precision="bf16"):
+        if not store.tiles:
+            assert store.add(store.cuts(self.samples)) is None
+        sampler = (PatchSampler if self.plan.patch else CropSampler)(store, "all")
+        return SemanticSteps(store.model, sampler, Ranks(), per_epoch=3, precision=precision, seed=0)
+
+    def images(self, model=None):
+        return [Tiles.of(model or self.model, one) for one in self.samples]
+
+
+def learn(steps, batches):
+    loss, _ = steps.backward(next(batches))
+    steps.update(0.5)
+    return loss
+
+
+@pytest.mark.parametrize("repeats", [False, True], ids=["timed", "with-epochs"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_whole_step_takes_at_most_250_operations(pretend, kind, repeats, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: repeats)
+    setting = Setting(kind, tmp_path)
+    steps = setting.steps(setting.store())
+    coming = steps.batches(0, 0)
+    learn(steps, coming)  # which makes the optimiser's state
+    pretend.operations.clear()
+    learn(steps, coming)
+    counts = Counter(pretend.operations)
+    assert counts["convolution_backward"] > 10 and counts["_fused_adamw_"] and counts.total() <= MOST_OPERATIONS, counts
+
+
+@pytest.mark.parametrize("share_on_gpu", [0, 0.6, 1])
+@pytest.mark.parametrize("kind", KINDS)
+def test_encoding_and_steps_never_wait_wherever_the_tiles_are_kept(waits, kind, share_on_gpu, tmp_path):
+    setting = Setting(kind, tmp_path)
+    store = setting.store(share_on_gpu)
+    assert within(0, waits, lambda: store.add(store.cuts(setting.samples))) is None
+    assert (len(store.pool) > 0, len(store.pool) < len(store.tiles)) == (share_on_gpu > 0, share_on_gpu < 1)
+    steps, on_cpu = setting.steps(store), setting.steps(setting.store(0, setting.on_cpu), "fp32")
+
+    found, expected = within(0, waits, lambda: next(steps.batches(0, 0))), next(on_cpu.batches(0, 0))
+    torch.testing.assert_close(found.pixels.cpu(), expected.pixels, atol=1e-3, rtol=0)
+    assert (found.targets.cpu() == expected.targets).float().mean() > 0.999
+    if expected.features is not None:
+        torch.testing.assert_close(found.features.cpu(), expected.features, atol=0.1, rtol=0)
+
+    before, coming = copy.deepcopy(setting.on_cpu.network.state_dict()), steps.batches(0, 0)
+    losses = torch.stack(within(0, waits, lambda: [learn(steps, coming) for _ in range(2)]))
+    assert losses.is_cuda and losses.isfinite().all()
+    learnt = {name: one for name, one in store.model.network.named_parameters() if one.requires_grad}
+    assert not any(torch.equal(before[name], one.cpu()) for name, one in learnt.items())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_predict_waits_once_for_a_batch_and_gives_the_masks_of_the_cpu(waits, kind, tmp_path, monkeypatch):
+    setting = Setting(kind, tmp_path)
+    expected = [one.predict() for one in setting.images(setting.on_cpu)]
+    pixels = sum(tile[0, 0].numel() for one in setting.images() for tile in one.inputs())
+    monkeypatch.setattr(batches, "GPU_PIXELS", pixels // 2)
+    calls = []
+    setting.model.network.register_forward_hook(lambda *_: calls.append(1))
+
+    found = within(2, waits, lambda: predict_together(setting.images()))
+
+    assert len(calls) == 2
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.labels == theirs.labels).mean() > 0.95
+        assert ours.uncertainty == pytest.approx(theirs.uncertainty, abs=0.01)
+
+
+def test_the_tiles_of_one_large_image_make_batches_too(waits, tmp_path):
+    setting = Setting("classes", tmp_path, side=150, count=2)
+    models = [
+        replace(one, preprocessing=replace(one.preprocessing, tile=48, scale=0.8))
+        for one in (setting.model, setting.on_cpu)
+    ]
+    expected = setting.images(models[1])[0].predict()
+    assert (within(1, waits, setting.images(models[0])[0].predict).labels == expected.labels).mean() > 0.97
+
+
+def test_a_batch_that_does_not_fit_is_halved():
+    def run(batch):
+        if len(batch) > 2:
+            raise torch.OutOfMemoryError
+        return batch * len(batch)
+
+    tiles = [torch.full((1, 1, 2, 2 + number % 2), 1.0 + number) for number in range(9)]
+    found = batches.run_together(run, tiles, pinned=False)
+    assert [float(one.max() / tile.max()) for one, tile in zip(found, tiles, strict=True)] == [2] * 4 + [1] + [2] * 4
+
+
+def test_scoring_waits_once_for_a_batch_and_once_for_the_losses(waits, tmp_path):
+    setting = Setting("objects", tmp_path)
+    steps = setting.steps(setting.store())
+    steps.fit(1)
+    assert setting.model.objective.rules != Rules()
+    cache = EmbeddingCache("", 0, DiskCache(tmp_path, 0), CUDA, 1 << 30)
+    model = replace(setting.model, cached_encoder=CachedEncoder(setting.model.encode, cache))
+    first, again = (within(2, waits, lambda: score(model, setting.samples)) for _ in range(2))
+    assert first == again and first[0]["object_f1"] is not None and cache.counts()["in_ram"] == 4
+
+
+@pytest.mark.parametrize("work", ["encode", "predict"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_tile_takes_the_feeding_thread_at_most_10_ms(pretend, kind, work, tmp_path, monkeypatch):
+    """CPU time, which other programs hardly change, less that of being the device. Photos are 512 px square."""
+    setting, readers = Setting(kind, tmp_path, side=512, count=8), set()
+    read = Tiles.pixels
+    monkeypatch.setattr(Tiles, "pixels", lambda *given: readers.add(threading.current_thread()) or read(*given))
+
+    def host_ms():
+        store, images = setting.store(0), setting.images()
+        readers.clear()
+        began = time.thread_time() - pretend.busy_s
+        store.add(store.cuts(setting.samples)) if work == "encode" else predict_together(images)
+        return 1000 * (time.thread_time() - pretend.busy_s - began) / sum(len(one.places()) for one in images)
+
+    assert any(host_ms() <= MOST_HOST_MS for _ in range(3)) and threading.main_thread() not in readers
