@@ -51,7 +51,7 @@ def test_training_and_prediction_give_the_network_the_same_tiles(tmp_path, sizin
 
     plan = make_plan([sample], 0, "smp", Means("cpu", 300), Wishes(scale=1, crop=32))
     store = TileStore(model, plan, EmbeddingCache("", 1 << 30, DiskCache(tmp_path, 0), model.device), seed=0)
-    assert [store.add(tile) for tile in store.cut(sample, None)] == [True] * len(given)
+    assert store.add(store.cuts([sample])) is None and len(store.tiles) == len(given)
     for number, pixels in enumerate(given):
         trained_on = store.tensors(number)[0].permute(0, 3, 1, 2)[:, :, : pixels.shape[2], : pixels.shape[3]]
         assert torch.equal(trained_on, pixels.half())

@@ -16,6 +16,7 @@ from segtui.inference.items.manifest import Entry, read_manifest
 
 SUFFIXES = (*MEDIA_SUFFIXES, *SCAN_SUFFIXES)
 
+_NUMBERED = re.compile(r"_\d{4}\.")  # far quicker to rule out
 _CHANNEL = re.compile(r"(.+)_(\d{4})\.(?:nii(?:\.gz)?|nrrd|nhdr|mha|mhd)", re.I)
 
 
@@ -28,15 +29,16 @@ class Images:
             data = Path(os.path.normpath(data.absolute()))
             self._folder, listed = data.parent, [one._replace(path=f"{data.name}/{one.path}") for one in listed]
         # By name, as a manifest may spell one file in two ways, and two ranks would then do it at once.
-        self.by_name = {self._name(entry): entry for entry in listed}
+        self.by_name = {item_name(entry.path, self._folder): entry for entry in listed}
         self.repeated = len(listed) - len(self.by_name)
         self._channels = _channels(list(self.by_name), bands) if bands > 1 else {}
         for names in self._channels.values():
             for name in names[1:]:
                 del self.by_name[name]
         self.entries = list(self.by_name.values())
-        stems = Counter(map(self._stem, self.by_name))
-        self.sharing_a_stem = {name for name in self.by_name if stems[self._stem(name)] > 1}
+        stems = list(map(self._stem, self.by_name))
+        shared = {stem for stem, count in Counter(stems).items() if count > 1} if len(set(stems)) < len(stems) else ()
+        self.sharing_a_stem = {name for name, stem in zip(self.by_name, stems, strict=True) if stem in shared}
 
     def locate(self, entry: Entry) -> tuple[str, list[Path]]:
         """The item's name, and its file with any that hold further bands."""
@@ -60,22 +62,19 @@ class Images:
                 f"Give the masks a folder of their own, such as {output / 'predicted'}.",
             )
 
-    def _name(self, entry: Entry) -> str:
-        return item_name(joined(self._folder, entry.path), self._folder)
-
     def _stem(self, name: str) -> str:
         if name in self._channels:
             return name[: name.rindex("_")]
-        if not name.lower().endswith(SUFFIXES) and Path(joined(self._folder, self.by_name[name].path)).is_dir():
-            return name
-        return name[:-7] if name.lower().endswith(".nii.gz") else os.path.splitext(name)[0]  # noqa: PTH122 (faster)
+        if (lower := name.lower()).endswith(SUFFIXES):
+            return name[:-7] if lower.endswith(".nii.gz") else name[: name.rindex(".")]
+        is_folder = Path(joined(self._folder, self.by_name[name].path)).is_dir()
+        return name if is_folder else os.path.splitext(name)[0]  # noqa: PTH122 (faster)
 
 
 def _channels(names: list[str], bands: int) -> dict[str, list[str]]:
     """nnU-Net keeps the bands of `case` as case_0000, case_0001 and so on. Keyed by the first of each full set."""
     cases = defaultdict(list)
-    for name in sorted(names):
-        if match := _CHANNEL.fullmatch(name):
-            cases[match[1]].append((int(match[2]), name))
+    for match in sorted(filter(None, map(_CHANNEL.fullmatch, filter(_NUMBERED.search, names))), key=lambda one: one[0]):
+        cases[match[1]].append((int(match[2]), match[0]))
     sets = (found for found in cases.values() if [number for number, _ in found] == list(range(bands)))
     return {found[0][1]: [name for _, name in found] for found in sets}

@@ -25,11 +25,13 @@ def locate(entry: Entry, folder: Path) -> tuple[str, Path]:
     """The item's name, which is relative and never leads upwards, and its file. `folder` is where its path starts."""
     if entry.problem:
         raise InputError(entry.problem)
-    source = joined(folder, entry.path)
-    return item_name(source, folder), as_stored(source)
+    return item_name(entry.path, folder), as_stored(joined(folder, entry.path))
 
 
-def item_name(source: str, folder: Path) -> str:
+def item_name(path: str, folder: Path) -> str:
+    if not path.startswith(("/", "~", ".")) and os.path.normpath(path) == path:  # as nearly all of a million are
+        return path
+    source = joined(folder, path)
     inside = os.path.normpath(folder).rstrip("/") + "/"
     if source.startswith(inside):
         return source.removeprefix(inside).lstrip("/")

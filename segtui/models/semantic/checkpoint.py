@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+from transformers.initialization import no_init_weights
 
 import segtui
 from segtui.data.classes import Class
@@ -96,7 +97,8 @@ def load_checkpoint(folder: Path, device: torch.device | str = "cpu") -> Semanti
         preprocessing, of_objects = Preprocessing.from_json(stored["preprocessing"]), stored.get("task") == "objects"
         objective = ObjectObjective.from_json(classes, stored["objects"]) if of_objects else ClassObjective(classes)
         with quiet_transformers(), torch.random.fork_rng(devices=[]):
-            network = build_network(stored["architecture"], preprocessing.channels, len(objective.outputs))
+            with no_init_weights():
+                network = build_network(stored["architecture"], preprocessing.channels, len(objective.outputs))
             network.load_state_dict(_renamed(network, safetensors.torch.load_file(folder / WEIGHTS), _as_installed))
     except MemoryError:
         raise

@@ -14,6 +14,8 @@ from segtui.models.semantic.networks import HeadNetwork
 from segtui.models.semantic.objective import Objective
 from segtui.models.transfer import to_device
 
+_LEAST_LOWERED_WIDTH = 256  # in a thinner encoder, a CPU would spend more on converting than it saves
+
 
 @dataclass(frozen=True)
 class SemanticModel:
@@ -32,12 +34,15 @@ class SemanticModel:
     @property
     def encoder_precision(self) -> str | None:
         """None for a network with no frozen encoder."""
-        return encoder_precision(self.precision, self.device) if isinstance(self.network, HeadNetwork) else None
+        if not isinstance(self.network, HeadNetwork):
+            return None
+        is_thin = self.network.encoder.width < _LEAST_LOWERED_WIDTH
+        return (choose_precision if is_thin else encoder_precision)(self.precision, self.device)
 
     def encode(self, pixels: Tensor) -> Tensor:
         assert isinstance(self.network, HeadNetwork)
         with without_tf32(self.precision):
-            return self.network.encode(to_device(pixels, self.device), encoder_precision(self.precision, self.device))
+            return self.network.encode(to_device(pixels, self.device), str(self.encoder_precision))
 
     def outputs(self, pixels: Tensor) -> Tensor:
         """float32, on the device, for a batch on the host."""

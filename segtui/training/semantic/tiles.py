@@ -98,7 +98,7 @@ class _Image:
         if plan.patch:
             return _Read(tile, [pixels.half(), targets])
         shape = plan.kept_shape(tile.shape)
-        kept = [_pad(pad_to_multiple(pixels, plan.stride).half(), *shape, 0), _pad(targets, *shape, IGNORE)]
+        kept = [_pad(pad_to_multiple(pixels, plan.stride).half(), shape, 0), _pad(targets, shape, IGNORE)]
         return _Read(tile, kept, pixels if plan.stride > 1 else None)
 
 
@@ -241,7 +241,7 @@ class TileStore:
         features = iter(run_together(self.model.encode, inputs, pinned=self.model.device.type == "cuda"))
         for tile, kept, pixels in reads:
             if pixels is not None:
-                kept = [*kept, _pad(next(features), *(side // self.plan.stride for side in kept[0].shape[2:]), 0)]
+                kept = [*kept, _pad(next(features), [side // self.plan.stride for side in kept[0].shape[2:]], 0)]
             yield tile, [part.movedim(1, -1) for part in kept]
 
     def _write(self, key: str, parts: Arriving) -> bool:
@@ -256,7 +256,8 @@ class TileStore:
         return hashlib.sha256(repr((source, steps, sizes)).encode()).hexdigest()[:32]
 
 
-def _pad(values: Tensor, height: int, width: int, fill: int) -> Tensor:
+def _pad(values: Tensor, shape: Sequence[int], fill: int) -> Tensor:
+    height, width = shape
     if values.shape[2:] == (height, width):
         return values
     return functional.pad(values, (0, width - values.shape[3], 0, height - values.shape[2]), value=fill)

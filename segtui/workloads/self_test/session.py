@@ -108,7 +108,8 @@ class Session:
 
     def gpu_use(self, work: Callable[[], object]) -> float | None:
         """The percentage of the time in which the GPU computes, while `work` is done again and again."""
-        uuid, readings, began = device_facts(self.device).get("gpu_uuid"), [], time.monotonic()
+        readings: list[float | None] = []
+        uuid, began = device_facts(self.device).get("gpu_uuid"), time.monotonic()
         gpu = next((one for one in machine.nvml().gpus if one.uuid == uuid), None)
         while gpu and (passed_s := time.monotonic() - began) < USE_S:
             work()

@@ -151,7 +151,7 @@ def test_targets_turn_with_their_crop():
 def test_the_outlines_of_a_small_object_weigh_as_much_as_those_of_a_large_one():
     numbers = np.zeros((100, 200), np.int32)
     numbers[10:20, 10:20], numbers[10:90, 110:190] = 1, 2
-    small, large = (float(part.sum()) for part in outline_weights(targets_of(numbers)[None]).split(100, 2))
+    small, large = (float(part.sum()) for part in outline_weights(targets_of(numbers)[None]).split(100, -1))
     assert small == pytest.approx(large, rel=0.05)
 
 

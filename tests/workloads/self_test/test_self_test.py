@@ -24,7 +24,8 @@ def test_it_passes_on_the_cpu_with_no_network_and_says_what_it_skipped(segtui, t
     assert (done.code, [check for check in checks.values() if not check["passed"]]) == (0, [])
     assert made >= {"RAM", "segment in fp32", "track in fp32", "train learns", "predict in tiles", "ring", "hooks"}
     assert {"GPU memory", "GPU out of memory", "compile"} <= checks.keys() - made
-    assert [row["path"] for row in done.json["results"]["speed"]] == ["segment", "track", "train", "predict", "ring"]
+    paths = ["segment", "track", "train", "predict with train's model", "predict", "ring"]
+    assert [row["path"] for row in done.json["results"]["speed"]] == paths
     assert segtui("export", "last", "-o", tmp_path / "report.html").code == 0
     assert "Skipped: GPU out of memory" in (tmp_path / "report.html").read_text()
 
