@@ -12,7 +12,7 @@ SCORING_SHARE = 0.25  # of the time, at most, for encoding the held-out images a
 LEAST_SCORING_S = 30.0  # or all of a shorter run's time: it overruns, rather than score a handful of images
 LATEST_SHARE = 0.55  # of the time: encoding ends here, however many images are left
 LEAST_SHARE = 0.3  # of the time is for encoding training images, however long the held-out ones took
-VIEWS_SHARE = 0.45  # of the time: further views of the training images are encoded until then
+VIEWS_SHARE, SLICE_VIEWS_SHARE = 0.3, 0.45  # of the time: further views of the training images are encoded until then
 VALIDATIONS = 12  # at most, in one run
 VALIDATION_SHARE = 0.06  # of the time
 FITTING_SHARE = 0.03  # of the time, to fit the rules of objects to the last weights
@@ -34,9 +34,9 @@ class Budget:
     def held_out_s(self) -> float:
         return max(SCORING_SHARE * self.seconds, min(LEAST_SCORING_S, self.seconds))
 
-    @property
-    def views_s(self) -> float:
-        return VIEWS_SHARE * self.seconds
+    def views_s(self, of_slices: bool) -> float:
+        """Scans are few and much alike, so their views are worth more."""
+        return (SLICE_VIEWS_SHARE if of_slices else VIEWS_SHARE) * self.seconds
 
     def encoding_s(self, spent_s: float, from_nothing: bool = False) -> float:
         """What is left for the training images, once the held-out ones have taken `spent_s`.

@@ -80,9 +80,8 @@ def select_and_encode(
     )
     lack = _encode_training(store, train, seconds, None if budget.epochs else tile_share, most_tiles, report)
     if lack is None:
-        store.add(
-            store.views(mirrors), _until(store, began + clock.views_s, most_tiles), lambda _: report.step(advance=0)
-        )
+        is_enough = _until(store, began + clock.views_s(of_slices=bool(store.plan.grid)), most_tiles)
+        store.add(store.views(mirrors), is_enough, lambda _: report.step(advance=0))
     store.cache.trim()
     report.info(filling_cache=False)
 
