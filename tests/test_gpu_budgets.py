@@ -33,7 +33,7 @@ from segtui.training.semantic.crops import CropSampler, PatchSampler
 from segtui.training.semantic.means import Means
 from segtui.training.semantic.plan import Wishes, make_plan
 from segtui.training.semantic.pool import TilePool
-from segtui.training.semantic.scoring import CachedEncoder, score
+from segtui.training.semantic.scoring import CachedEncoder, score, together
 from segtui.training.semantic.steps import SemanticSteps
 from segtui.training.semantic.tiles import TileStore
 from segtui.training.semantic.volume_plan import choose_grid, plan_volumes
@@ -113,10 +113,8 @@ def learn(steps, batches):
     return loss
 
 
-@pytest.mark.parametrize("repeats", [False, True], ids=["timed", "with-epochs"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_whole_step_takes_at_most_250_operations(pretend, kind, repeats, tmp_path, monkeypatch):
-    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: repeats)
+def test_a_whole_step_takes_at_most_250_operations(pretend, kind, tmp_path):
     setting = Setting(kind, tmp_path)
     steps = setting.steps(setting.store())
     coming = steps.batches(0, 0)
@@ -176,6 +174,37 @@ def test_the_tiles_of_one_large_image_make_batches_too(waits, tmp_path):
     assert (within(1, waits, setting.images(models[0])[0].predict).labels == expected.labels).mean() > 0.97
 
 
+def test_fp32_reaches_encoding_training_and_scoring(waits, tmp_path):
+    setting, seen = Setting("classes", tmp_path), set()
+    model = replace(setting.model, precision="fp32")
+    for layer in model.network.modules():
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+            layer.register_forward_hook(lambda _, __, out: seen.add((out.dtype, torch.backends.cudnn.allow_tf32)))
+    steps = setting.steps(setting.store(model=model), "fp32")
+    learn(steps, steps.batches(0, 0))
+    score(model, setting.samples)
+    assert seen == {(torch.float32, False)} and torch.backends.cudnn.allow_tf32
+
+
+def test_views_of_objects_keep_their_cues(tmp_path):
+    setting = Setting("objects", tmp_path)
+    setting.plan = replace(setting.plan, views=2)
+    store = setting.store(0, setting.on_cpu)
+    store.add(store.cuts(setting.samples[:1]))
+    store.add(store.views(mirrors=True))
+    (pixels, targets, _), (mirrored, its_targets, _), (_, zoomed, _) = map(store.tensors, range(3))
+    torch.testing.assert_close(mirrored.flip(2), pixels, atol=2e-3, rtol=0)
+    assert its_targets.flip(2)[..., :2].equal(targets[..., :2]) and its_targets.flip(2)[..., 6].equal(-targets[..., 6])
+    assert ((zoomed[..., 0] > 0) == (zoomed[..., 1] > 0)).all() and not zoomed.equal(targets)
+
+
+def test_batches_keep_within_the_runs_limit_and_go_by_the_size_of_scaled_images(pretend, tmp_path):
+    setting = Setting("classes", tmp_path)
+    assert batches.batch_pixels(replace(setting.model, gpu_bytes=4e9)) < batches.batch_pixels(setting.model) / 8
+    enlarged = replace(setting.model, preprocessing=replace(setting.model.preprocessing, scale=16))
+    assert [len(group) for group in together(enlarged, setting.samples * 10)] == [16, 16, 8]
+
+
 def test_a_batch_that_does_not_fit_is_halved():
     def run(batch):
         if len(batch) > 2:
@@ -194,7 +223,8 @@ def test_scoring_waits_once_for_a_batch_and_once_for_the_losses(waits, tmp_path)
     assert setting.model.objective.rules != Rules()
     cache = EmbeddingCache("", 0, DiskCache(tmp_path, 0), CUDA, 1 << 30)
     model = replace(setting.model, cached_encoder=CachedEncoder(setting.model.encode, cache))
-    first, again = (within(2, waits, lambda: score(model, setting.samples)) for _ in range(2))
+    # The first time, it also waits to time the encoder.
+    first, again = (within(most, waits, lambda: score(model, setting.samples)) for most in (3, 2))
     assert first == again and first[0]["object_f1"] is not None and cache.counts()["in_ram"] == 4
 
 

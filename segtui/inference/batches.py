@@ -36,7 +36,9 @@ def batch_pixels(model: SemanticModel) -> int:
     """A batch is full once it has so many. A CPU gains nothing from batches, and its results would depend on them."""
     outputs, grid = len(model.objective.outputs), model.preprocessing.grid
     if model.device.type == "cuda":
-        room = _GPU_SHARE * torch.cuda.get_device_properties(model.device).total_memory
+        room = _GPU_SHARE * min(
+            torch.cuda.get_device_properties(model.device).total_memory, model.gpu_bytes or math.inf
+        )
         return int(min(room / (_PIXEL_BYTES + outputs * _OUTPUT_BYTES), GPU_PIXELS))
     if grid and grid.window:  # two at least, as one alone takes torch's slow convolution
         return max(WINDOW_VALUES // outputs // math.prod(grid.window), 2) * math.prod(grid.window)
@@ -44,7 +46,7 @@ def batch_pixels(model: SemanticModel) -> int:
 
 
 def pixels_together(model: SemanticModel) -> int:
-    """How many pixels of small images to give to `predict_together`: several batches, so that their stages overlap."""
+    """How many `held_pixels` of small images to give to `predict_together`: several batches, so that their stages overlap."""
     return 4 * GPU_PIXELS if model.device.type == "cuda" else 0
 
 

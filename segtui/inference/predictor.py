@@ -36,9 +36,14 @@ def preprocessing_of(model: str, allow_unlike: bool = False) -> Preprocessing:
 
 
 def open_predictor(
-    model: str, device: torch.device, *, conf: float | None = None, allow_unlike: bool = False
+    model: str,
+    device: torch.device,
+    *,
+    conf: float | None = None,
+    allow_unlike: bool = False,
+    gpu_bytes: float | None = None,
 ) -> Predictor:
-    """`model` is an `AnyModel`. `conf` is the least score of the objects that it gives."""
+    """`model` is an `AnyModel`. `conf` is the least score of the objects that it gives, and `gpu_bytes` a limit."""
     check_model(model)
     if (weights := find_weights(model, None)) and is_ultralytics(weights):
         from segtui.inference.yolo import YoloPredictor
@@ -51,4 +56,4 @@ def open_predictor(
         from segtui.inference.queries import QueryPredictor
 
         return QueryPredictor(model, config, device, conf)
-    return SemanticPredictor(load_semantic(model, device), allow_unlike, conf)
+    return SemanticPredictor(replace(load_semantic(model, device), gpu_bytes=gpu_bytes), allow_unlike, conf)

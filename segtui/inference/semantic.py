@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -28,8 +27,10 @@ class SemanticPredictor:
 
     def share_of_batch(self, frame: Frame) -> float | None:
         """None for a frame that is to be predicted alone."""
-        most, pixels = pixels_together(self.model), math.prod(frame.shape)
-        return pixels / most if most and pixels <= GPU_PIXELS and self.model.preprocessing.grid is None else None
+        most, steps = pixels_together(self.model), self.model.preprocessing
+        if not most or steps.grid or (pixels := steps.held_pixels(frame.shape)) > GPU_PIXELS:
+            return None
+        return pixels / most
 
     def foresee(self, frames: Sequence[Frame]) -> None:
         """Predicts these together, for the calls of `predict` that follow."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -68,6 +69,10 @@ class Preprocessing:
         else:
             scale = self.side / (height * width) ** 0.5 if self.side else self.scale
         return self.size or (max(round(height * scale), 1), max(round(width * scale), 1))
+
+    def held_pixels(self, shape: Sequence[int], spacing: Triple | None = None) -> float:
+        """The memory that an image takes on its way to the network, as that of so many pixels of a photo."""
+        return max(math.prod(shape), math.prod(self.scaled_shape(shape, spacing))) * max(self.channels / 3, 1)
 
     @property
     def stretches(self) -> bool:

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -136,3 +137,44 @@ def test_the_first_held_out_images_have_every_class_and_their_share_of_empty_one
 def test_the_slices_of_a_volume_come_several_at_a_time():
     order = rare_classes_first([sample((9, 9), group=f"v{number % 10}") for number in range(320)], 0)
     assert np.count_nonzero([first.case != second.case for first, second in itertools.pairwise(order)]) < 40
+
+
+def test_a_better_encoder_is_taken_when_it_costs_little_of_the_time_and_fits_the_cache():
+    def chosen(images=80, seconds=3600, device="cpu", precision="bf16", may_enlarge=True, cache_bytes=11e9):
+        means = Means(device, seconds, precision, cache_bytes, may_enlarge)
+        found = make_plan([sample((360, 480))] * images, 0, "head", means, Wishes())
+        return found.stride, found.is_larger
+
+    assert chosen(images=5, seconds=600) == chosen(seconds=600) == chosen(images=500) == (12, False)
+    assert chosen() == chosen(seconds=300, device="cuda") == (8, True)
+    assert chosen(precision="fp32") == chosen(cache_bytes=1e9) == (12, True)
+    assert chosen(may_enlarge=False) == (8, False) and chosen(images=5000) == (16, False)
+
+
+def test_time_that_encoding_leaves_goes_to_views_unless_the_run_must_repeat():
+    def views(images, **more):
+        return make_plan([sample((360, 480))] * images, 0, "head", Means("cpu", 600, "bf16", **more), Wishes()).views
+
+    assert [views(20), views(100), views(400), views(20, is_timed=False)] == [4, 2, 0, 0]
+
+
+def test_a_few_thin_lines_are_learnt_mostly_from_the_pixels():
+    lines, strokes = sample((360, 480), stripe=3), sample((360, 480), stripe=3)
+    lines.pixels = strokes.pixels = {0: 170_000, 1: 1000}
+    strokes.read_labels = lambda window: np.resize([0, 0, 1, 1, *[-1] * 44], window[2:])
+    few, many, painted = plan([lines] * 20), plan([lines] * 400, seconds=2000), plan([strokes] * 20)
+    assert few.dropout > 0.8 and not few.uses_muon and not few.context
+    assert many.dropout == painted.dropout == 0.25 and many.uses_muon and painted.context
+
+
+def test_scenes_whose_top_and_bottom_differ_stand_upright():
+    street = sample((360, 480))
+    street.read_labels = lambda window: (np.indices(window[2:])[0] > 150).astype(np.int16)
+    assert plan([street] * 5).is_upright and not plan([sample((360, 480))] * 5).is_upright
+
+
+def test_a_large_encoder_that_the_user_names_is_budgeted_as_one():
+    means, samples = Means("cpu", 600, "bf16"), [sample((360, 480))] * 200
+    plans = [make_plan(samples, 0, "head", replace(means, has_larger=one), Wishes()) for one in (False, True)]
+    assert [one.stride for one in plans] == [12, 16]
+    assert BaseModel.find("facebook/dinov2-base", pretrained=False).has_larger_encoder

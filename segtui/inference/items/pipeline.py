@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -166,8 +166,10 @@ class Pipeline:
     def _run_held(self) -> None:
         frames, start = [frame for _, frame in self._held if frame is not None], time.perf_counter()
         if self._batching and len(frames) > 1:
-            with suppress(Exception):  # each is then tried alone, which shows the one that is at fault
+            try:
                 self._batching.foresee(frames)
+            except Exception as error:  # which of them is at fault shows as each is tried alone
+                print(f"A batch of {len(frames)} failed, so each is predicted alone: {cause(error)}", flush=True)
         self._held_share, self._batch_size, batch_s = 0, len(frames), time.perf_counter() - start
         while self._held:
             item, frame = self._held.popleft()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -20,10 +19,9 @@ def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> n
 
 
 def _enlarge(values: Tensor, factor: int) -> Tensor:
-    if values.is_cuda and values.requires_grad and torch.are_deterministic_algorithms_enabled():
-        return _enlarge_by_products(values, factor)  # torch's gradient repeats only in a way that takes many steps
-    with torch.autocast("cuda", enabled=False) if values.is_cuda else nullcontext():  # which would take it to fp32
-        return functional.interpolate(values, scale_factor=factor, mode="bilinear")
+    if values.is_cuda and values.requires_grad:  # torch's gradient there does not repeat, and autocast converts for it
+        return _enlarge_by_products(values, factor)
+    return functional.interpolate(values, scale_factor=factor, mode="bilinear")
 
 
 def _enlarge_by_products(values: Tensor, factor: int, kept: Sequence[slice] = (slice(None),) * 2) -> Tensor:

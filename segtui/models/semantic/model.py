@@ -25,6 +25,7 @@ class SemanticModel:
     trained_on: frozenset[str] = frozenset()  # the digests of its training images, in all rounds
     held_out: frozenset[str] = frozenset()  # those of the cases that later rounds are to be scored on
     precision: str = "auto"  # as the user chose it for training. A checkpoint keeps fp32, and takes auto for the rest.
+    gpu_bytes: float | None = None  # that its run may use, if that is less than the GPU has
     cached_encoder: Callable[[Tensor], Tensor] | None = None  # training puts it in the place of `encode`
 
     @property

@@ -82,6 +82,14 @@ class BaseModel:
         raise InputError(f'{name} is a "{config.model_type}" model, which `train` can\'t train.', _CHOICES)
 
     @property
+    def has_larger_encoder(self) -> bool:
+        """Whether its frozen encoder is at least as wide as `LARGER_ENCODER`."""
+        if self.kind != "head":
+            return False
+        config = cast("HeadNetwork", self.trained.network).encoder.backbone.config if self.trained else self.config
+        return getattr(config, "hidden_size", 0) >= 64 * _HEADS[LARGER_ENCODER]
+
+    @property
     def fixed_side(self) -> int | None:
         """The one size of input that it takes, if it is bound to one."""
         if self.kind != "transformers":

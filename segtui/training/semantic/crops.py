@@ -117,6 +117,7 @@ class CropSampler:
     def _crops(self, parts: Sequence[Tensor], matrices: np.ndarray, rng: np.random.Generator) -> Crops:
         pixels, targets, *features = parts
         targets = self._store.model.objective.turned(targets, torch.from_numpy(matrices.astype(np.float32)))
+        pixels, targets, *features = (to_device(part, self._device) for part in (pixels, targets, *features))
         return Crops(self._relit(pixels.float(), rng), targets, *(part.float() for part in features))
 
     def _relit(self, pixels: Tensor, rng: np.random.Generator) -> Tensor:

@@ -55,6 +55,7 @@ class Means:
     cache_bytes: float = math.inf
     may_enlarge: bool = False  # the user has left the encoder to us
     is_timed: bool = True
+    has_larger: bool = False  # the encoder that the user chose is as large as the larger of ours
 
     @property
     def recipe(self) -> Recipe:
@@ -70,17 +71,17 @@ class Means:
 
     def encoding(self, area: float, stride: int | None, wants_detail: bool) -> Encoding:
         """The best that there is time and room for, given so many pixels. `stride` fixes that part of it."""
-        is_plenty = self.cells >= PLENTY_CELLS
+        spare, given = LARGER_SHARE * (self.cells >= PLENTY_CELLS), self.has_larger
         wishes = [  # from the best down, each with the share of `cells` that it may take
-            (Encoding(8, is_larger=True), LARGER_SHARE * is_plenty * self.may_enlarge),
-            (Encoding(12, is_larger=True), LARGER_SHARE * is_plenty * self.may_enlarge * (not wants_detail)),
-            (Encoding(8), 1 if wants_detail else LARGER_SHARE * is_plenty),
-            (Encoding(12), 1),
+            (Encoding(8, is_larger=True), spare * self.may_enlarge),
+            (Encoding(12, is_larger=True), spare * self.may_enlarge * (not wants_detail)),
+            (Encoding(8, given), 1 if wants_detail else spare),
+            (Encoding(12, given), 1),
         ]
         for one, share in wishes:
             if stride in (None, one.stride) and self.rounds(one, area, share) >= 1:
                 return one
-        return Encoding(stride or 16)
+        return Encoding(stride or 16, given)
 
     def rounds(self, encoding: Encoding, area: float, share: float = 1) -> float:
         """How many times so many pixels can be encoded, and kept."""

@@ -58,7 +58,7 @@ class Plan:
     lr: float
     pixels_in_time: float  # how many, after scaling, can be encoded in their share of the time
     context: bool = False  # the head's cells look at those around them
-    is_larger: bool = False  # the encoder is the larger of the two that segtui chooses from
+    is_larger: bool = False  # the encoder is DINOv2-base, or costs as much
     is_upright: bool = False
     uses_muon: bool = False  # for a head. A 3D network always does.
     dropout: float = FEATURE_DROPOUT

@@ -42,10 +42,11 @@ class Windows:
 
 
 class TilePool:
-    """The tiles that are kept on the device. It takes `room_bytes`, or as much as `pixels` need if that is less."""
+    """The tiles that are kept on a CUDA device. It takes `room_bytes`, or as much as `pixels` need if that is less."""
 
     def __init__(self, device: torch.device, stride: int, room_bytes: int = 0, pixels: int = 0) -> None:
-        self._device, self._strides, self._room, self._pixels = device, (1, 1, stride), room_bytes, pixels
+        self._device = device if device.type == "cuda" else torch.device("cpu")  # MPS can't warp, so the host cuts
+        self._strides, self._room, self._pixels = (1, 1, stride), room_bytes, pixels
         self._flat: list[Tensor] = []  # of each part, [pixels or cells, channels]
         self._held: dict[int, tuple[int, tuple[int, ...]]] = {}  # by number, each tile's first pixel and its shape
         self._used = 0
@@ -84,7 +85,7 @@ class TilePool:
         ]
 
     def cut(self, windows: Windows, elsewhere: Callable[[int], Parts]) -> list[Tensor]:
-        """Each part as [B, channels, *size], on the device. The host cuts those of tiles that are `elsewhere`."""
+        """Each part as [B, channels, *size]. The host cuts those of tiles that are `elsewhere`."""
         firsts = np.array([self._held.get(number, (-1,))[0] for number in windows.numbers.tolist()])
         others = np.flatnonzero(firsts < 0)
         tiles = [elsewhere(number) for number in windows.numbers[others].tolist()]

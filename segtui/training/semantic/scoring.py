@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -66,8 +65,12 @@ def rehearse(model: SemanticModel, samples: Sequence[Sample]) -> None:
 def together(model: SemanticModel, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
     """Those that are predicted at once. A large one is never held beside many others."""
     most = pixels_together(model)
-    for is_large, alike in itertools.groupby(samples, key=lambda one: math.prod(one.shape) >= most):
-        yield from grouped(alike, lambda one: math.prod(one.shape), 0 if is_large else most)
+
+    def held(sample: Sample) -> float:
+        return model.preprocessing.held_pixels(sample.shape, sample.spacing)
+
+    for is_large, alike in itertools.groupby(samples, key=lambda one: held(one) >= most):
+        yield from grouped(alike, held, 0 if is_large else most)
 
 
 def _predicted(model: SemanticModel, samples: Sequence[Sample]) -> Iterator[tuple[Sample, Truth, Prediction, Tensor]]:
@@ -105,6 +108,8 @@ class CachedEncoder:
         for key, cached, own in zip(keys, found, features.split(1), strict=True):
             if cached is None and self._room > 0 and self._cache.put(key, [own]):
                 self._room, kept = self._room - own.nbytes, kept + 1
+        if kept and features.is_cuda:  # or the encoder's time would pass for that of scoring
+            torch.cuda.synchronize(features.device)
         self.saved_s += (time.monotonic() - began) * kept / len(keys)
         return features
 

@@ -234,7 +234,8 @@ class TileStore:
 
         if not self._helpers:
             return reads()
-        return list(reads()) if math.prod(cut.sample.shape) <= GPU_PIXELS else read_ahead(reads())
+        is_small = self.model.preprocessing.held_pixels(cut.sample.shape, cut.sample.spacing) <= GPU_PIXELS
+        return list(reads()) if is_small else read_ahead(reads())
 
     def _encoded(self, reads: Sequence[_Read]) -> Iterator[tuple[Tile, Parts]]:
         inputs = [one.pixels for one in reads if one.pixels is not None]
@@ -245,6 +246,8 @@ class TileStore:
             yield tile, [part.movedim(1, -1) for part in kept]
 
     def _write(self, key: str, parts: Arriving) -> bool:
+        if self.model.device.type == "cuda":  # a new thread would otherwise open the first GPU too
+            torch.cuda.set_device(self.model.device)
         return self.cache.put(key, [part.movedim(-1, 1) for part in parts.wait()])
 
     def _key(self, tile: Tile) -> str:

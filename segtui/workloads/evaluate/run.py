@@ -131,7 +131,8 @@ def _open_source(dataset: Dataset, options: EvaluateOptions, job: Job) -> tuple[
         split, samples = choose_split(dataset, options.split, trained_on)
         return split, samples, _open_files(path, dataset, samples, options, job.report), trained_on
     job.report.phase("load model")
-    predictor = open_predictor(str(options.model), job.device, conf=min(options.min_score, LEAST_CONF))
+    conf, limit = min(options.min_score, LEAST_CONF), job.limits.get("gpu_bytes")
+    predictor = open_predictor(str(options.model), job.device, conf=conf, gpu_bytes=limit)
     split, samples = choose_split(dataset, options.split, predictor.trained_on)
     match = match_model(predictor.classes, dataset, samples, options, job.report)
     source = ModelSource(predictor, preprocessing_of(str(options.model)).intensity, match, options.min_score)

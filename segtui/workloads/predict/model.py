@@ -46,8 +46,11 @@ class Model:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        options = self._options
-        return open_predictor(options.model, self._job.device, conf=options.conf, allow_unlike=options.allow_unlike)
+        options, job = self._options, self._job
+        limit = job.limits.get("gpu_bytes")
+        return open_predictor(
+            options.model, job.device, conf=options.conf, allow_unlike=options.allow_unlike, gpu_bytes=limit
+        )
 
     @cached_property
     def loaded(self) -> tuple[Predict, Sequence[Class]]:

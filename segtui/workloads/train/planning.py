@@ -63,6 +63,11 @@ def gpu_room(job: Job, ranks: Ranks, free: bool) -> float:
     return room / ranks.on_this_gpu
 
 
+def cache_room(job: Job, budget: Budget, ram_bytes: int, disk_bytes: int) -> int:
+    """What is free on this machine would not repeat."""
+    return ram_bytes + disk_bytes if budget.epochs else open_cache("", job, ram_bytes, disk_bytes).capacity_bytes()
+
+
 def means_of(
     budget: Budget, device: torch.device, ranks: Ranks, precision: str, cache_bytes: float, may_enlarge: bool
 ) -> Means:
@@ -157,6 +162,7 @@ def choose_plan(
     ranks: Ranks,
 ) -> Plan:
     wishes = replace(wishes, crop=wishes.crop or base.fixed_side)
+    means = replace(means, has_larger=base.has_larger_encoder)
     if base.trained:
         wishes = _wishes_of(base.trained, splits, wishes)
     if grid:

@@ -47,7 +47,8 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
         plan, resumed = planning.read_plan(folder, ranks)
         pretrained = options.weights == "pretrained"
         room = planning.gpu_room(job, ranks, free=not budget.epochs)  # what is free would not repeat
-        cache_bytes = options.cache_ram + options.cache_disk + planning.POOL_GPU_SHARE * room * ranks.count
+        cache_bytes: float = planning.cache_room(job, budget, options.cache_ram, options.cache_disk)
+        cache_bytes += planning.POOL_GPU_SHARE * room * ranks.count
         may_enlarge = options.model == AUTO and pretrained
         means = planning.means_of(budget, device, ranks, options.precision, cache_bytes, may_enlarge)
         grid = plan.grid if plan else planning.plan_grid(splits, objects, options.model, wishes, means, ranks, earlier)
@@ -55,10 +56,11 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
         base = planning.find_base(options.model, grid, pretrained, bool(plan and plan.is_larger))
         if plan is None:
             choose = partial(planning.choose_plan, splits, objects, grid, base, len(objective.outputs), wishes)
-            if (plan := choose(means, room, ranks)).is_larger and planning.can_enlarge(report, ranks):
-                base = planning.find_base(options.model, grid, pretrained, is_larger=True)
-            elif plan.is_larger:
-                plan = choose(replace(means, may_enlarge=False), room, ranks)
+            plan = choose(means, room, ranks)
+            if plan.is_larger and may_enlarge:
+                is_at_hand = planning.can_enlarge(report, ranks)
+                base = planning.find_base(options.model, grid, pretrained, is_larger=is_at_hand)
+                plan = plan if is_at_hand else choose(replace(means, may_enlarge=False), room, ranks)
         precision = planning.set_up_device(device, options.precision, budget, base)
         flips = choose_flips(options.flips, dataset.classes, grid, plan.is_upright or bool(objects and plan.context))
         print(f"intensity: {dataset.scaling}", flush=True)
@@ -69,6 +71,7 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
         began, room = time.monotonic(), planning.gpu_room(job, ranks, free=True)
         cache = planning.open_tile_cache(model, plan.stride, options.cache_ram, options.cache_disk, room, job)
         cache.adopts = device.type != "cuda" and bool(budget.epochs or resumed or not job.spec.parent)
+        model = replace(model, gpu_bytes=planning.gpu_room(job, ranks, free=False))
         model = replace(model, cached_encoder=scoring.CachedEncoder(model.encode, cache))
         pool = planning.open_pool(model, plan, splits.train, room)
         store = tiles.TileStore(model, plan, cache, seed, bool(budget.epochs) and base.kind != "head", pool)

@@ -10,10 +10,11 @@ from PIL import Image
 
 from segtui.models.semantic.networks import HeadNetwork
 from segtui.record.storage.folder import RunFolder
+from segtui.training.semantic.means import Means
 from segtui.training.semantic.tiles import TileStore
-from segtui.workloads.train import selection
+from segtui.workloads.train import planning, selection
 from segtui.workloads.train.budget import Budget
-from tests.tiny_semantic import save_tiny_segformer
+from tests.tiny_semantic import save_tiny_dino, save_tiny_segformer
 
 
 def said(state, words):
@@ -96,3 +97,25 @@ def test_each_run_of_a_timed_sweep_encodes_its_images_itself(train, monkeypatch)
     spec = RunFolder.spec
     monkeypatch.setattr(RunFolder, "spec", lambda folder: replace(spec(folder), parent="a-sweep"))
     assert (encodings(**timed), encodings(epochs=1)) == (cold, 0)
+
+
+def test_views_of_photos_are_learnt_from_but_are_not_counted_as_images(train, monkeypatch):
+    monkeypatch.setattr(Budget, "views_s", lambda *_, **__: 1e9)
+    monkeypatch.setattr(Budget, "encoding_s", lambda *_: 1e9)
+    monkeypatch.setattr(Means, "cells", 1e5)
+    state = train(epochs=None, train_time=1, val_fraction=0)
+    assert (state.results["train_images"], state.results["cache"]["in_ram"]) == (10, 50) and not said(
+        state, "There was"
+    )
+
+
+@pytest.mark.parametrize("is_at_hand", [True, False])
+def test_the_larger_encoder_is_used_if_it_can_be_had(train, tiny_encoder, tmp_path, monkeypatch, is_at_hand):
+    larger = str(save_tiny_dino(tmp_path / "larger", seed=1)) if is_at_hand else "facebook/not-in-the-cache"
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(planning, "USUAL_ENCODER", tiny_encoder)
+    monkeypatch.setattr(planning, "LARGER_ENCODER", larger)
+    monkeypatch.setattr(Means, "cells", 1e7)
+    state = train(model="auto", epochs=1)
+    assert state.results["chosen"]["model"] == (larger if is_at_hand else tiny_encoder)
+    assert said(state, "time for a better encoder") != is_at_hand
