@@ -216,6 +216,7 @@ def pretend_cuda(memory=80e9):
         mock.patch.object(torch.__future__, "get_overwrite_module_params_on_conversion", lambda: True),
         mock.patch.object(torch._C, "_InferenceMode", lambda mode: torch.set_grad_enabled(not mode)),
         mock.patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor),
+        torch.backends.cudnn.flags(enabled=False),
         _Calls(device),
         device,
     ):

@@ -46,7 +46,7 @@ def batch_pixels(model: SemanticModel) -> int:
 
 
 def pixels_together(model: SemanticModel) -> int:
-    """How many `held_pixels` of small images to give to `predict_together`: several batches, so that their stages overlap."""
+    """The `held_pixels` of small images to give `predict_together`: several batches, so that their stages overlap."""
     return 4 * GPU_PIXELS if model.device.type == "cuda" else 0
 
 

@@ -156,12 +156,12 @@ def make_plan(
     plan = replace(plan, scale=1.0 if side else scale, side=side, is_upright=labels.is_upright and not objects)
     if kind != "head":
         return plan
+    rounds = means.rounds(plan.encoding, area) if means.is_timed else 0
+    plan = replace(plan, views=int(min(max(rounds - 1, 0) * (1 + held_out / len(samples)), MOST_VIEWS)))
     if not objects and labels.has_only_lines(plan.stride / 2 / scale):
         dropout = _dropout_for_lines(samples, scale / plan.stride)
         return replace(plan, dropout=dropout, uses_muon=dropout == FEATURE_DROPOUT)
-    rounds = means.rounds(plan.encoding, area) if means.is_timed else 0
-    views = int(min(max(rounds - 1, 0) * (1 + held_out / len(samples)), MOST_VIEWS))
-    return replace(plan, context=plan.context or not objects, views=views)
+    return replace(plan, context=plan.context or not objects)
 
 
 def _dropout_for_lines(samples: Sequence[Slice], cells_a_pixel: float) -> float:

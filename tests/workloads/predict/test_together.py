@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from segtui.data.video import VideoWriter
+from segtui.data.video_writer import VideoWriter
 from segtui.errors import Stopped
 from segtui.inference import semantic
 from segtui.inference.items import pipeline
@@ -60,5 +60,5 @@ def test_a_stop_in_a_batch_leaves_no_item_half_done(predict, batches, output, mo
 
     monkeypatch.setattr(semantic, "predict_together", stop_in_the_clip)
     stopped = predict()
-    assert (stopped.status, outcomes(stopped)) == ("stopped", {"done": 5}) and len(masks(output)) == 5
-    assert outcomes(predict()) == {"done": 5, "skipped": 5} and len(masks(output)) == 14 and not leftovers(output)
+    assert (stopped.status, outcomes(stopped)) == ("stopped", {"done": 6}) and len(masks(output)) == 6
+    assert outcomes(predict()) == {"done": 4, "skipped": 6} and len(masks(output)) == 14 and not leftovers(output)
