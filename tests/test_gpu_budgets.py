@@ -186,7 +186,7 @@ def test_fp32_reaches_encoding_training_and_scoring(waits, tmp_path):
     assert seen == {(torch.float32, False)} and torch.backends.cudnn.allow_tf32
 
 
-def test_views_of_objects_keep_their_cues(tmp_path):
+def test_views_of_objects_keep_their_cues(waits, tmp_path):
     setting = Setting("objects", tmp_path)
     setting.plan = replace(setting.plan, views=2)
     store = setting.store(0, setting.on_cpu)

@@ -37,7 +37,7 @@ def steady_light(monkeypatch):
 def test_pixels_targets_and_features_stay_aligned(flips):
     batch = sampler(frozen=True, flips=flips)
     assert batch.pixels[:, :1].equal(batch.targets.float())
-    assert functional.interpolate(batch.features, scale_factor=12).equal(batch.pixels)
+    assert functional.interpolate(batch.features.float(), scale_factor=12).equal(batch.pixels)
 
 
 def test_zoomed_crops_stay_aligned():

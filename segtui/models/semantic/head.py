@@ -76,7 +76,8 @@ class Head(nn.Module):
         """With a `corner`, only the outputs at its `corner_pixels`. Neighbours teach much the same, so a step of
         training takes one corner, and spares three quarters of the work at full resolution.
         """
-        half, cells = self.down_to_half(pixels - 0.5), self.cells(features)
+        half = self.down_to_half(pixels - 0.5)
+        cells = self.cells(features.to(half.dtype))
         cells = cells + self.context(cells) if self.context else cells
         quarter = self.down_to_quarter(half) + _enlarge(self.cells_to_quarter(cells), self._cell_factor)
         quarter = self.merge_quarter(quarter)

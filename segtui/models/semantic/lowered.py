@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import AttentionInterface
 
 from segtui.internals.torch import int8_product, pack_int8
@@ -14,7 +16,6 @@ from segtui.models.precision import DTYPES
 
 _ATTENTION = "segtui_products"
 _QUERIES_AT_ONCE = 128  # so that their scores stay in the processor's cache
-_WEIGHT_STEPS = 63  # with 127, the sum of two products overflows on processors without VNNI
 
 
 def lowered(backbone: Any, precision: str) -> Any:
@@ -35,20 +36,31 @@ def _halved(layer: nn.Linear, precision: str) -> nn.Linear:
     return layer
 
 
+@functools.cache
+def _weight_steps() -> int:
+    """Without VNNI, a processor adds two products in 16 bits, which overflows unless the weights have only 7."""
+    values, weights = torch.full((1, 64), 255, dtype=torch.uint8), torch.full((16, 64), 127, dtype=torch.int8)
+    return 127 if (int8_product(values, pack_int8(weights), torch.ones(16)) == 64 * 127**2).all() else 63
+
+
 class Int8Linear(nn.Module):
-    """Each token is rounded by its own range, as a few tokens of a vision transformer are far larger than the rest."""
+    """Each token is rounded within its own range, as a few tokens of a vision transformer are far larger than most."""
 
     def __init__(self, exact: nn.Linear) -> None:
         super().__init__()
-        self._scales = exact.weight.abs().amax(1).clamp(min=1e-12) / _WEIGHT_STEPS
-        self._packed = pack_int8((exact.weight / self._scales[:, None]).round().to(torch.int8))
-        self._bias = torch.zeros(()) if exact.bias is None else exact.bias.data
+        self._scales = exact.weight.abs().amax(1).clamp(min=1e-12) / _weight_steps()
+        rounded = (exact.weight / self._scales[:, None]).round()
+        self._packed, sums = pack_int8(rounded.to(torch.int8)), rounded.sum(1) * self._scales
+        self._offsets = torch.stack([sums, torch.zeros_like(sums) if exact.bias is None else exact.bias])
 
     def forward(self, values: Tensor) -> Tensor:
-        steps = values.amax(-1, keepdim=True).maximum(-values.amin(-1, keepdim=True)).clamp_(min=1e-12) / 127
-        rounded = torch.addcmul(torch.tensor(128.5), values, 1 / steps).to(torch.uint8)
-        product = int8_product(rounded, self._packed, self._scales)
-        return torch.addcmul(self._bias, product, steps, out=product)
+        tokens = values.flatten(0, -2)
+        least = tokens.amin(1, keepdim=True)
+        steps = (tokens.amax(1, keepdim=True) - least).clamp_(min=1e-6) / 255
+        rounded = torch.addcmul(0.5 - least / steps, tokens, 1 / steps).to(torch.uint8)
+        product = int8_product(rounded, self._packed, self._scales).mul_(steps)
+        middles = functional.pad(least + 128 * steps, (0, 1), value=1)  # and a one for the bias
+        return product.addmm_(middles, self._offsets).unflatten(0, values.shape[:-1])
 
 
 def _attention(

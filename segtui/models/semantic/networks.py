@@ -55,7 +55,7 @@ class HeadNetwork(Network):
 
     def forward(self, pixels: Tensor, features: Tensor | None = None) -> Tensor:
         features = self.encode(pixels) if features is None else features
-        return self.head(self._padded(pixels), features.float())[:, :, : pixels.shape[2], : pixels.shape[3]]
+        return self.head(self._padded(pixels), features)[:, :, : pixels.shape[2], : pixels.shape[3]]
 
     def encode(self, pixels: Tensor, precision: str = "fp32") -> Tensor:
         """In the 16 bits in which they are cached, so that a checkpoint gives the very masks that were scored."""

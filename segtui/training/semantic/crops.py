@@ -33,7 +33,7 @@ MIRRORED = {"all": (True, True, True), "mirror": (False, False, True), "none": (
 class Crops(NamedTuple):
     pixels: Tensor  # [B, bands, crop, crop]
     targets: Tensor  # [B, channels, crop, crop]
-    features: Tensor | None = None  # [B, width, crop / stride, crop / stride]
+    features: Tensor | None = None  # [B, width, crop / stride, crop / stride], in fp16
     corner: int | None = None  # a head learns from only one pixel of every four
 
     @property
@@ -92,7 +92,7 @@ class CropSampler:
         for number in order[np.argsort(np.where(full, full.cumsum(), 3 * (~full).cumsum()), kind="stable")].tolist():
             parts = (to_device(one, self._device).movedim(-1, 1) for one in self._store.tensors(number))
             pixels, targets, *features = parts
-            yield Crops(pixels.float(), targets, *(part.float() for part in features))
+            yield Crops(pixels.float(), targets, *features)
 
     def _drawn_spots(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """For each crop a tile, and a pixel in it that the crop must hold."""
@@ -118,7 +118,7 @@ class CropSampler:
         pixels, targets, *features = parts
         targets = self._store.model.objective.turned(targets, torch.from_numpy(matrices.astype(np.float32)))
         pixels, targets, *features = (to_device(part, self._device) for part in (pixels, targets, *features))
-        return Crops(self._relit(pixels.float(), rng), targets, *(part.float() for part in features))
+        return Crops(self._relit(pixels.float(), rng), targets, *features)
 
     def _relit(self, pixels: Tensor, rng: np.random.Generator) -> Tensor:
         """Contrast, tint and brightness for any number of bands. ColorJitter takes only one or three."""
