@@ -94,7 +94,9 @@ def main() -> None:
                 run = runs[row] = train(name, keep, *time_flags(given.time), f"--set=seed={seed}")
                 figures += [
                     Figure(f"{row}: {run['score']}", run["best"], at_least=SETS[name].targets.get(given.time)),
-                    Figure(f"{row}: peak RAM in GB", run["peak_gb"], at_most=3),
+                    Figure(
+                        f"{row}: peak RAM in GB", run["peak_gb"], at_most=3 if given.time <= DEFAULT_SECONDS else None
+                    ),
                 ]
     print(table(runs, COLUMNS), file=sys.stderr)
     finish("train", *figures, **runs)

@@ -178,3 +178,10 @@ def test_a_large_encoder_that_the_user_names_is_budgeted_as_one():
     plans = [make_plan(samples, 0, "head", replace(means, has_larger=one), Wishes()) for one in (False, True)]
     assert [one.stride for one in plans] == [12, 16]
     assert BaseModel.find("facebook/dinov2-base", pretrained=False).has_larger_encoder
+
+
+@pytest.mark.parametrize(("limit", "free", "enlarges"), [(None, 20e9, True), (4e9, 20e9, False), (None, 3e9, False)])
+def test_the_larger_encoder_needs_room_in_ram(monkeypatch, limit, free, enlarges):
+    monkeypatch.setattr("segtui.training.cache.read_run", lambda _: SimpleNamespace(info={"ram_free_bytes": free}))
+    job = SimpleNamespace(limits={"ram_bytes": limit}, folder=None, num_shards=1)
+    assert planning.has_ram_to_enlarge(job, Budget(1800)) == enlarges

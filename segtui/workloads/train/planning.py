@@ -26,7 +26,7 @@ from segtui.models.semantic.objects.objective import ObjectObjective
 from segtui.models.semantic.outputs import network_for
 from segtui.models.semantic.pretrained import LARGER_ENCODER, UNET_3D, USUAL_ENCODER, BaseModel
 from segtui.record.storage.files import read_json, write_json
-from segtui.training.cache import open_cache
+from segtui.training.cache import open_cache, ram_room
 from segtui.training.checkpoints import ResumeFile
 from segtui.training.ranks import Ranks
 from segtui.training.semantic.means import Means
@@ -43,6 +43,7 @@ from segtui.workloads.train.selection import Selection
 from segtui.workloads.train.splits import Splits
 
 STEP_GPU_SHARE, POOL_GPU_SHARE, HELD_OUT_GPU_SHARE = 1 / 2, 0.3, 0.08  # of the GPU's memory
+LARGER_RAM_BYTES = 5e9  # a run with the larger encoder takes about 4 GB
 THREAD_POWER = 0.8  # a guess: twice the cores are not twice as quick
 
 _PLAN_FILE = "plan.json"
@@ -66,6 +67,11 @@ def gpu_room(job: Job, ranks: Ranks, free: bool) -> float:
 def cache_room(job: Job, budget: Budget, ram_bytes: int, disk_bytes: int) -> int:
     """What is free on this machine would not repeat."""
     return ram_bytes + disk_bytes if budget.epochs else open_cache("", job, ram_bytes, disk_bytes).capacity_bytes()
+
+
+def has_ram_to_enlarge(job: Job, budget: Budget) -> bool:
+    """What is free would not repeat, so a run with `epochs` goes by its limit alone."""
+    return ((job.limits.get("ram_bytes") or math.inf) if budget.epochs else ram_room(job)) >= LARGER_RAM_BYTES
 
 
 def means_of(

@@ -49,7 +49,9 @@ def run(options: TrainOptions, job: Job) -> dict[str, Any]:
         room = planning.gpu_room(job, ranks, free=not budget.epochs)  # what is free would not repeat
         cache_bytes: float = planning.cache_room(job, budget, options.cache_ram, options.cache_disk)
         cache_bytes += planning.POOL_GPU_SHARE * room * ranks.count
-        may_enlarge = options.model == AUTO and pretrained
+        may_enlarge = all(
+            ranks.gather(options.model == AUTO and pretrained and planning.has_ram_to_enlarge(job, budget))
+        )
         means = planning.means_of(budget, device, ranks, options.precision, cache_bytes, may_enlarge)
         grid = plan.grid if plan else planning.plan_grid(splits, objects, options.model, wishes, means, ranks, earlier)
         splits, objective = splits.on(grid, report), planning.choose_objective(dataset, objects, grid)
