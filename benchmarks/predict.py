@@ -39,7 +39,7 @@ tensors = [image.pixels(place) for image in images for place in image.places()]
 start = time.perf_counter()
 with torch.inference_mode():
     for tensor in tensors:
-        model.network(tensor)
+        model.outputs(tensor)
 print(len(images) / (time.perf_counter() - start))
 """
 
