@@ -83,10 +83,15 @@ def check(session: Session) -> None:
     network.to(device, memory_format=torch.channels_last).eval()
     model = SemanticModel(plan.preprocessing(dataset), network, ClassObjective(dataset.classes))
 
-    # The GPU has room for one tile, so that batches are cut both there and by the host.
-    pool = TilePool(device, plan.stride, (device.type == "cuda") << 30, math.prod(plan.kept_shape(samples[0].shape)))
-    store = TileStore(model, plan, EmbeddingCache("", 1 << 30, DiskCache(session.scratch, 0), device), 0, pool=pool)
-    store.add(store.cuts(samples))
+    def filled(tiles_on_gpu: int) -> TileStore:
+        pixels = tiles_on_gpu * math.prod(plan.kept_shape(samples[0].shape))
+        pool = TilePool(device, plan.stride, (device.type == "cuda") << 30, pixels)
+        cache = EmbeddingCache("", 1 << 30, DiskCache(session.scratch, 0), device)
+        store = TileStore(model, plan, cache, 0, pool=pool)
+        store.add(store.cuts(samples))
+        return store
+
+    store = filled(tiles_on_gpu=1)  # so that batches are cut both there and by the host
     with torch.no_grad():
         pixels = torch.from_numpy(dataset.intensity.apply(samples[0].read_raw())).permute(2, 0, 1)[None].to(device)
         error = error_of(store.tensors(0)[2].permute(0, 3, 1, 2), network.encoder(pixels))
@@ -118,8 +123,7 @@ def check(session: Session) -> None:
     session.compare("train", "Gradients", ours, plain)
 
     if device.type == "cuda":  # as in most runs, all tiles are then on the GPU
-        store = TileStore(model, plan, store.cache, 0, pool=TilePool(device, plan.stride, 1 << 30, IMAGES * 400**2))
-        store.add(store.cuts(samples))
+        store = filled(tiles_on_gpu=len(samples))
     steps = steps_in(session.timed, CropSampler(store, "all"))
     for number, crops in enumerate(steps.batches(0, 0)):
         session.require_time()
