@@ -37,8 +37,8 @@ class Images:
                 del self.by_name[name]
         self.entries = list(self.by_name.values())
         stems = list(map(self._stem, self.by_name))
-        shared = {stem for stem, count in Counter(stems).items() if count > 1} if len(set(stems)) < len(stems) else ()
-        self.sharing_a_stem = {name for name, stem in zip(self.by_name, stems, strict=True) if stem in shared}
+        counts = Counter(stems)
+        self.sharing_a_stem = {name for name, stem in zip(self.by_name, stems, strict=True) if counts[stem] > 1}
 
     def locate(self, entry: Entry) -> tuple[str, list[Path]]:
         """The item's name, and its file with any that hold further bands."""

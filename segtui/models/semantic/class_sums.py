@@ -1,7 +1,6 @@
 """The sums over pixels from which the loss of classes is made.
 
-Their gradient is written out. Autograd's takes three times as many passes over the logits, which on a CPU was a fifth
-of a step.
+Their gradient is written out. Autograd's takes several times as many passes over the logits.
 """
 
 from __future__ import annotations

@@ -14,7 +14,7 @@ from segtui.models.semantic.networks import HeadNetwork
 from segtui.models.semantic.objective import Objective
 from segtui.models.transfer import to_device
 
-_LEAST_LOWERED_WIDTH = 256  # in a thinner encoder, a CPU would spend more on converting than it saves
+_LEAST_LOWERED_WIDTH = 256  # a thinner encoder is quick on a CPU as it is, and is left exact
 
 
 @dataclass(frozen=True)

@@ -60,9 +60,7 @@ class Cut(NamedTuple):
 
 class _Read(NamedTuple):
     tile: Tile
-    kept: Sequence[
-        Tensor
-    ] = ()  # its pixels and targets. None are read of a tile that an earlier run left in the cache.
+    kept: Sequence[Tensor] = ()  # its pixels and targets, unless an earlier run left it in the cache
     pixels: Tensor | None = None  # for the encoder
 
 
