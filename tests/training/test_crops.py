@@ -11,7 +11,7 @@ from segtui.training.semantic.plan import Plan
 from segtui.training.semantic.pool import TilePool
 
 
-def sampler(frozen, flips="all", objects=None):
+def sampler(frozen, flips="all", objects=None, slack=0):
     """One tile whose pixels, targets and features all show the same blocks. Class 2 is a single cell of 1,600."""
     cells = torch.randint(2, (1, 40, 40, 1), generator=torch.Generator().manual_seed(0))
     cells[0, 30, 7] = 2
@@ -24,7 +24,9 @@ def sampler(frozen, flips="all", objects=None):
         cut_out=lambda windows: pool.cut(windows, lambda number: parts),
     )
     store.model = SimpleNamespace(device=torch.device("cpu"), objective=ClassObjective(()))
-    store.plan = Plan(1, None, 576, 12 if frozen else 1, (), crop=48, batch_size=200, lr=1, pixels_in_time=0)
+    store.plan = Plan(
+        1, None, 576, 12 if frozen else 1, (), crop=48, batch_size=200, lr=1, pixels_in_time=0, slack=slack
+    )
     return crops.CropSampler(store, flips).batch(np.random.default_rng(0))
 
 
@@ -38,6 +40,14 @@ def test_pixels_targets_and_features_stay_aligned(flips):
     batch = sampler(frozen=True, flips=flips)
     assert batch.pixels[:, :1].equal(batch.targets.float())
     assert functional.interpolate(batch.features.float(), scale_factor=12).equal(batch.pixels)
+
+
+def test_with_slack_pixels_and_targets_move_together_and_keep_the_nearest_cells():
+    batch = sampler(frozen=True, slack=2)
+    assert batch.pixels[:, :1].equal(batch.targets.float())
+    moved = functional.interpolate(batch.features.float(), scale_factor=12) != batch.pixels
+    assert moved.flatten(1).any(1).float().mean() > 0.8
+    assert not moved.view(-1, 4, 12, 4, 12)[:, :, 2:-2, :, 2:-2].any()
 
 
 def test_zoomed_crops_stay_aligned():

@@ -163,8 +163,8 @@ def test_a_few_thin_lines_are_learnt_mostly_from_the_pixels():
     lines.pixels = strokes.pixels = {0: 170_000, 1: 1000}
     strokes.read_labels = lambda window: np.resize([0, 0, 1, 1, *[-1] * 44], window[2:])
     few, many, painted = plan([lines] * 20), plan([lines] * 400, seconds=2000), plan([strokes] * 20)
-    assert few.dropout > 0.8 and not few.uses_muon and not few.context
-    assert many.dropout == painted.dropout == 0.25 and many.uses_muon and painted.context
+    assert few.dropout > 0.8 and few.slack and not few.uses_muon and not few.context
+    assert many.dropout == painted.dropout == 0.25 and many.uses_muon and not many.slack and painted.context
 
 
 def test_scenes_whose_top_and_bottom_differ_stand_upright():

@@ -66,7 +66,7 @@ class CropSampler:
         self._kept_shapes = np.array([self.plan.kept_shape(tile.shape) for tile in store.tiles])
 
     def batch(self, rng: np.random.Generator) -> Crops:
-        """Crops begin on whole cells, so that the cached features line up with them. Without those, they zoom."""
+        """Crops begin on or near whole cells, so that the cached features line up. Without those, they zoom."""
         (numbers, spots), crop, stride = self._drawn_spots(rng), self.plan.crop, self.plan.stride
         count, shapes = len(numbers), self._kept_shapes[numbers]
         sides = np.round(crop * (1 if stride > 1 else ZOOM) ** rng.uniform(-1, 1, (count, 1))).astype(int)
@@ -79,6 +79,8 @@ class CropSampler:
         matrices = np.where(transposed[:, None, None], matrices[:, ::-1], matrices)
         if stride == 1:
             return self._crops(self._warped(numbers, starts + sides / 2, matrices, (crop, crop)), matrices, rng)
+        if slack := self.plan.slack:
+            starts = (starts + rng.integers(-slack, slack + 1, (count, 2))).clip(0, shapes - sides)
         windows = Windows(numbers, shapes, starts, (crop, crop), backwards, transposed)
         return self._crops(self._store.cut_out(windows), matrices, rng)._replace(corner=int(rng.integers(4)))
 
@@ -125,7 +127,9 @@ class CropSampler:
         (count, bands), jitter = pixels.shape[:2], LIGHT_JITTER / 2 if self.plan.patch else LIGHT_JITTER
         noise = rng.uniform(-jitter, jitter, (count, bands + 2, *[1] * (pixels.ndim - 2))).astype(np.float32)
         gains = 1 + noise[:, :1] + noise[:, 2:] / 4
-        gain, offset = to_device(np.stack([gains, (1 - gains + noise[:, 1:2]) / 2]), self._device)
+        # As whole rows with the bands last, like the pixels. Otherwise a CPU would take those one by one.
+        rows = np.moveaxis(np.stack([gains, (1 - gains + noise[:, 1:2]) / 2]), 2, -1).repeat(pixels.shape[-1], -2)
+        gain, offset = to_device(rows, self._device).movedim(-1, 2)
         return pixels.mul_(gain).add_(offset)
 
 

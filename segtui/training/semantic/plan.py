@@ -32,6 +32,7 @@ _VOXEL_BYTES = 300  # the same for the 3D network
 _SIDES = ({"left", "right"}, {"l", "r"}, {"lt", "rt"})
 _MEASURED_IMAGES = 12
 _LINE_CELLS, _LINE_DROPOUT = 3000, 0.88
+_LINE_SLACK = 2  # or a head would learn by heart where in its cell each label lies
 _RATES = {"head": 6e-3, "smp": 1e-3, "transformers": 2e-4}
 
 
@@ -62,6 +63,7 @@ class Plan:
     is_upright: bool = False
     uses_muon: bool = False  # for a head. A 3D network always does.
     dropout: float = FEATURE_DROPOUT
+    slack: int = 0  # pixels by which a crop may lie off its cells
     views: int = 0  # of each tile, to encode after the tiles themselves
 
     # For volumes.
@@ -160,7 +162,8 @@ def make_plan(
     plan = replace(plan, views=int(min(max(rounds - 1, 0) * (1 + held_out / len(samples)), MOST_VIEWS)))
     if not objects and labels.has_only_lines(plan.stride / 2 / scale):
         dropout = _dropout_for_lines(samples, scale / plan.stride)
-        return replace(plan, dropout=dropout, uses_muon=dropout == FEATURE_DROPOUT)
+        are_few = dropout > FEATURE_DROPOUT
+        return replace(plan, dropout=dropout, uses_muon=not are_few, slack=_LINE_SLACK if are_few else 0)
     return replace(plan, context=plan.context or not objects)
 
 

@@ -18,7 +18,7 @@ Parts = Sequence[Tensor]  # a tile's pixels, its targets and any features, each 
 
 @dataclass(frozen=True)
 class Windows:
-    """Parts of tiles, all of one size. Beyond the end of its tile, a window repeats the last pixel."""
+    """Parts of tiles, all of one size, with the nearest cells. Past its tile's end, one repeats the last pixel."""
 
     numbers: np.ndarray  # [B], of the tiles
     shapes: np.ndarray  # [B, axes], of the tiles as they are kept
@@ -29,7 +29,7 @@ class Windows:
 
     def offsets(self, stride: int) -> list[np.ndarray]:
         """For each axis, [B, length]. One of each add up to a place in a flattened part that has this stride."""
-        shapes, starts, offsets = self.shapes // stride, self.starts // stride, []
+        shapes, starts, offsets = self.shapes // stride, (self.starts + stride // 2) // stride, []
         for axis, length in enumerate(self.size):
             along = np.arange(length // stride)
             if self.backwards is not None:
