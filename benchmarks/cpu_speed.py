@@ -1,6 +1,6 @@
 """The CPU's speed on CamVid against an earlier commit: encoding, the head's step, and `predict`.
 
-The two take turns, as real commands with empty caches. Each trains for a few epochs with its own defaults, and predicts
+The two take turns, as real commands with empty caches. Each trains for 12 epochs with its own defaults, and predicts
 with the checkpoint that this gives. The masks of our checkpoint are then scored in each arithmetic that a CPU may use.
 """
 
@@ -22,7 +22,7 @@ from unittest.mock import Mock
 from benchmarks.harness import Figure, finish, test_data
 
 ROOT, PEER = Path(__file__).parents[1], "6537ade"
-EPOCHS, IMAGES = 4, 30
+EPOCHS, IMAGES = 12, 30
 
 
 def segtui(source: Path, home: Path, *arguments: object) -> dict[str, Any]:

@@ -77,6 +77,7 @@ class Head(nn.Module):
         training takes one corner, and spares three quarters of the work at full resolution.
         """
         half = self.down_to_half(pixels - 0.5)
+        features = features.float() if features.is_cpu else features  # from fp16 straight to bf16 is four times slower
         cells = self.cells(features.to(half.dtype))
         cells = cells + self.context(cells) if self.context else cells
         quarter = self.down_to_quarter(half) + _enlarge(self.cells_to_quarter(cells), self._cell_factor)

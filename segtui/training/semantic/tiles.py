@@ -38,6 +38,7 @@ _VOLUME_SIDE = 256  # of the tiles that patches are cut from, which is far more 
 _WRITES_BEHIND = 2  # batches
 
 Lack = Literal["time", "room"]
+_Write = tuple[int, Callable[[], bool]]  # a tile's number, and a wait that says whether the cache had room
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,7 @@ class TileStore:
     ) -> Lack | None:
         """Gives what ran out first, if anything did. Beside a GPU, other threads read ahead and write behind."""
         lack: Lack | None = None
-        writes: deque[tuple[int, Callable[[], bool]]] = deque()
+        writes: deque[_Write] = deque()
 
         def wanted() -> Iterator[Cut]:
             nonlocal lack
@@ -175,36 +176,42 @@ class TileStore:
                     return
                 yield cut
 
-        def had_room(unfinished: int) -> bool:
-            while len(writes) > unfinished:
-                number, written = writes.popleft()
-                if not (written() or self._rereads):
-                    del self.tiles[number:], self._keys[number:]
-                    return False
-            return True
-
         images = mapped_ahead(self._read, wanted(), self._helpers)
         with closing(images), ThreadPoolExecutor(1, "tiles-write") as writer:
             reads = itertools.chain.from_iterable(images)
             for batch in grouped(reads, lambda one: math.prod(one.tile.shape), self._batch_pixels):
-                overflow: list[tuple[int, Parts]] = []
-                for tile, parts in self._encoded(batch):
-                    if is_cut_short := is_enough():
-                        break
-                    if parts and not self.pool.hold(len(self.tiles), parts):
-                        overflow.append((len(self.tiles), parts))
-                    self.tiles.append(tile)
-                    self._keys.append(self._key(tile))
-                    on_tile(tile)
-                for number, parts in overflow:
+                count = len(self.tiles) + len(batch)
+                for number, parts in self._add_encoded(batch, is_enough, on_tile):
                     write = functools.partial(self._write, self._keys[number], Arriving(parts))
                     writes.append((number, writer.submit(write).result if self._helpers else write))
-                if not had_room(_WRITES_BEHIND * len(batch) if self._helpers else 0):
+                if not self._had_room(writes, _WRITES_BEHIND * len(batch) if self._helpers else 0):
                     return "room"
-                if is_cut_short:
+                if len(self.tiles) < count:
                     lack = "time"
                     break
-            return lack if had_room(0) else "room"
+            return lack if self._had_room(writes, 0) else "room"
+
+    def _add_encoded(
+        self, batch: Sequence[_Read], is_enough: Callable[[], bool], on_tile: Callable[[Tile], None]
+    ) -> list[tuple[int, Parts]]:
+        """Gives the numbers and the parts of those that are left for the cache."""
+        overflow = []
+        for tile, parts in itertools.takewhile(lambda _: not is_enough(), self._encoded(batch)):
+            if parts and not self.pool.hold(len(self.tiles), parts):
+                overflow.append((len(self.tiles), parts))
+            self.tiles.append(tile)
+            self._keys.append(self._key(tile))
+            on_tile(tile)
+        return overflow
+
+    def _had_room(self, writes: deque[_Write], unfinished: int) -> bool:
+        """Finishes all but the last `unfinished`. A tile that had no room is dropped, with those after it."""
+        while len(writes) > unfinished:
+            number, written = writes.popleft()
+            if not (written() or self._rereads):
+                del self.tiles[number:], self._keys[number:]
+                return False
+        return True
 
     def tensors(self, number: int) -> Parts:
         """Wherever they are kept. A tile that had no room, or that another run has evicted, is made again."""

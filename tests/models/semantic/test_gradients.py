@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from segtui.models.semantic.head import Head, corner_pixels
 from segtui.models.semantic.objective import ClassObjective
-from segtui.models.semantic.objects.cues import Cues, outline_weights
+from segtui.models.semantic.objects.cues import Cues, _wanted, outline_weights
 from segtui.models.semantic.objects.objective import ObjectObjective
 from segtui.models.semantic.unet3d import UNet3d
 from segtui.training.semantic.halved import Halved
@@ -28,7 +28,7 @@ def plain_class_loss(logits, classes):
 def plain_object_loss(outputs, targets):
     logits, classes, near = outputs[:, :3], targets[:, 0].long(), outline_weights(targets)[:, 0]
     surprise = functional.cross_entropy(logits, classes, ignore_index=-1, reduction="none")
-    found, true = Cues.of_outputs(outputs), Cues.of_targets(targets)
+    found, true = Cues.of_outputs(outputs), Cues.of_outputs(_wanted(targets))
     weights, contact = (true.depth > 0) / true.extent.mean(1, keepdim=True).exp(), found.contact.sigmoid()
     errors = (
         4 * (found.depth.sigmoid() - true.depth).abs()

@@ -17,7 +17,7 @@ from segtui.metrics.objects import ObjectCounts
 from segtui.models.preprocessing import Preprocessing
 from segtui.models.semantic.model import SemanticModel
 from segtui.models.semantic.objective import Truth
-from segtui.models.semantic.objects.cues import Cues, outline_weights
+from segtui.models.semantic.objects.cues import Cues, _wanted, outline_weights
 from segtui.models.semantic.objects.objective import ObjectObjective
 
 CLASSES = (Class(0, "background", (0, 0, 0)), Class(4, "cell", (255, 64, 96)))
@@ -33,7 +33,7 @@ def targets_of(numbers):
 
 def outputs_of(numbers, noise=0.0, seed=0):
     """What a network would say that had learnt this image."""
-    cues, inside = Cues.of_targets(targets_of(numbers)[None]), torch.from_numpy(numbers > 0)[None, None]
+    cues, inside = Cues.of_outputs(_wanted(targets_of(numbers)[None])), torch.from_numpy(numbers > 0)[None, None]
     chances = torch.cat([~inside, inside, cues.depth, cues.contact], 1)
     exact = torch.cat([chances.logit(0.02), cues.way, cues.extent - np.log(8)], 1)[0]
     blur = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=exact.shape), (0, *[2] * numbers.ndim))

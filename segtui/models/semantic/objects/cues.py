@@ -44,12 +44,6 @@ class Cues(NamedTuple):
         depth, contact, way, extent = outputs[:, -2 - 2 * axes :].float().split([1, 1, axes, axes], 1)
         return cls(depth, contact, way, extent + np.log(_USUAL_EXTENT))
 
-    @classmethod
-    def of_targets(cls, targets: Tensor) -> Cues:
-        axes = targets.ndim - 2
-        depth, contact, way, extent = _wanted(targets).split([1, 1, axes, axes], 1)
-        return cls(depth, contact, way, extent + np.log(_USUAL_EXTENT))
-
 
 @functools.cache
 def _constants(axes: int, device: torch.device) -> Tensor:
