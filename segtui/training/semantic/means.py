@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 ENCODE_SHARE = 0.25  # of the time
 LARGER_SHARE = 0.4  # of that. A better encoder must cost little, so that it leaves time for further views.
 CACHE_SHARE = 0.8
-PLENTY_CELLS = 800_000  # ten minutes of two quick cores. With less, the usual encoder is kept however few the images.
+PLENTY_CELLS = 790_000  # ten minutes of two quick cores. With less, the usual encoder is kept however few the images.
 LONG_S = 2400  # of one core: from here on, a CPU has time for a larger head
 
 # Against fp32, measured on a CPU.

@@ -19,7 +19,7 @@ MOMENTUM, WEIGHT_DECAY = 0.9, 0.1
 
 _ITERATIONS, _COEFFICIENTS = 4, (3.4445, -4.775, 2.0315)  # Keller Jordan's, for a Newton-Schulz iteration
 _FEWEST_INPUTS = 8  # the first layer, which sees the bands, is left to AdamW
-_FEWEST_BF16_ROWS = 64  # smaller products are quicker in fp32
+_FEWEST_BF16_ROWS = 64  # on a CPU, smaller products are quicker in fp32
 
 
 class Muon(torch.optim.AdamW):
@@ -65,7 +65,8 @@ class Muon(torch.optim.AdamW):
         each_of("lerp_", gradients, momenta, MOMENTUM)
         each_of("copy_", self._places, gradients)
         for stack in self._stacks:
-            stack.copy_(_orthogonal(stack, self._dtype if stack.shape[1] >= _FEWEST_BF16_ROWS else torch.float32))
+            is_small = stack.is_cpu and stack.shape[1] < _FEWEST_BF16_ROWS
+            stack.copy_(_orthogonal(stack, torch.float32 if is_small else self._dtype))
         each_of("mul_", self._kernels, 1 - rate * WEIGHT_DECAY)
         each_of("sub_", self._kernels, self._places, alpha=rate)
 
