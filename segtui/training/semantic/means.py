@@ -11,7 +11,7 @@ CACHE_SHARE = 0.8
 PLENTY_CELLS = 790_000  # ten minutes of two quick cores. With less, the usual encoder is kept however few the images.
 LONG_S = 2400  # of one core: from here on, a CPU has time for a larger head
 
-# Against fp32, measured on a CPU.
+# Against fp32, measured with AVX-512. With only AVX2, int8 gains less, and encoding takes more than its share.
 _SPEEDS = {"bf16": 2.4, "int8": 1.8}
 _LARGER_COST, _LARGER_WIDTH = 2.5, 2  # of DINOv2-base against DINOv2-small
 _CELL_BYTES = 3072  # of DINOv2-small's features
