@@ -95,7 +95,7 @@ class Device(TorchDispatchMode):
             kwargs["device"] = CPU
         held_args, held_kwargs = tree_map_only(Pretend, lambda tensor: tensor.held, (args, kwargs))
         with torch.autocast("cpu", enabled=False):
-            result = func(*held_args, **held_kwargs)
+            result = _computed(func, held_args, held_kwargs)
         self.operations += [] if func.is_view or op in NO_WORK else [op.__name__]
         if op is aten.copy_:
             self.busy_s += time.thread_time() - began
@@ -104,6 +104,16 @@ class Device(TorchDispatchMode):
         result = tree_map_only(torch.Tensor, wrap, result) if to_cuda else result
         self.busy_s += time.thread_time() - began
         return result
+
+
+def _computed(func, args, kwargs):
+    """A CPU without bf16 would convolve in it slowly, and give another layout than a GPU, which would cost copies."""
+    if func.overloadpacket not in (aten.convolution, aten.convolution_backward) or args[0].dtype != torch.bfloat16:
+        return func(*args, **kwargs)
+    if len({one.dtype for one in tree_leaves(args) if isinstance(one, torch.Tensor)}) > 1:
+        raise RuntimeError(f"{func} was given tensors of unlike types")
+    result = func(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs)
+    return tree_map_only(torch.Tensor, torch.Tensor.bfloat16, result)
 
 
 class _Calls(TorchFunctionMode):
