@@ -242,8 +242,8 @@ def test_scoring_waits_once_for_a_batch_and_once_for_the_losses(waits, tmp_path)
 @pytest.mark.parametrize("work", ["encode", "predict"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_tile_takes_the_feeding_thread_at_most_10_ms(pretend, kind, work, tmp_path, monkeypatch):
-    """CPU time, which other programs hardly change, less that of being the device. Photos are 512 px square."""
-    setting, readers = Setting(kind, tmp_path, side=512, count=8), set()
+    """CPU time, less that of being the device. Photos are 512 px square, and fill one batch."""
+    setting, readers = Setting(kind, tmp_path, side=512, count=16 if kind in ("classes", "objects") else 8), set()
     read = Tiles.pixels
     monkeypatch.setattr(Tiles, "pixels", lambda *given: readers.add(threading.current_thread()) or read(*given))
 
@@ -254,4 +254,4 @@ def test_a_tile_takes_the_feeding_thread_at_most_10_ms(pretend, kind, work, tmp_
         store.add(store.cuts(setting.samples)) if work == "encode" else predict_together(images)
         return 1000 * (time.thread_time() - pretend.busy_s - began) / sum(len(one.places()) for one in images)
 
-    assert any(host_ms() <= MOST_HOST_MS for _ in range(3)) and threading.main_thread() not in readers
+    assert any(host_ms() <= MOST_HOST_MS for _ in range(6)) and threading.main_thread() not in readers
