@@ -85,6 +85,8 @@ def test_holding_out_the_only_labelled_image_is_refused(train, write_shapes):
 def test_each_run_of_a_timed_sweep_encodes_its_images_itself(train, monkeypatch):
     encoded, encode = [], HeadNetwork.encode
     monkeypatch.setattr(HeadNetwork, "encode", lambda *given: encoded.append(1) or encode(*given))
+    monkeypatch.setattr(Budget, "views_s", lambda *_, **__: 1e9)  # or the clock would decide how many are encoded
+    monkeypatch.setattr(Budget, "encoding_s", lambda *_: 1e9)
 
     def encodings(**options):
         encoded.clear()
