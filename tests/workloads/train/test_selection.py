@@ -82,11 +82,16 @@ def test_holding_out_the_only_labelled_image_is_refused(train, write_shapes):
     assert "fewer than two classes" in train(data=data, seed=0).cause.message
 
 
-def test_each_run_of_a_timed_sweep_encodes_its_images_itself(train, monkeypatch):
+@pytest.fixture
+def unhurried(monkeypatch):
+    """The clock would otherwise decide how many images and views are encoded."""
+    monkeypatch.setattr(Budget, "views_s", lambda *_, **__: 1e9)
+    monkeypatch.setattr(Budget, "encoding_s", lambda *_: 1e9)
+
+
+def test_each_run_of_a_timed_sweep_encodes_its_images_itself(train, unhurried, monkeypatch):
     encoded, encode = [], HeadNetwork.encode
     monkeypatch.setattr(HeadNetwork, "encode", lambda *given: encoded.append(1) or encode(*given))
-    monkeypatch.setattr(Budget, "views_s", lambda *_, **__: 1e9)  # or the clock would decide how many are encoded
-    monkeypatch.setattr(Budget, "encoding_s", lambda *_: 1e9)
 
     def encodings(**options):
         encoded.clear()
@@ -101,9 +106,7 @@ def test_each_run_of_a_timed_sweep_encodes_its_images_itself(train, monkeypatch)
     assert (encodings(**timed), encodings(epochs=1)) == (cold, 0)
 
 
-def test_views_of_photos_are_learnt_from_but_are_not_counted_as_images(train, monkeypatch):
-    monkeypatch.setattr(Budget, "views_s", lambda *_, **__: 1e9)
-    monkeypatch.setattr(Budget, "encoding_s", lambda *_: 1e9)
+def test_views_of_photos_are_learnt_from_but_are_not_counted_as_images(train, unhurried, monkeypatch):
     monkeypatch.setattr(Means, "cells", 1e5)
     state = train(epochs=None, train_time=1, val_fraction=0)
     assert (state.results["train_images"], state.results["cache"]["in_ram"]) == (10, 50) and not said(
