@@ -56,6 +56,7 @@ class Device(TorchDispatchMode):
         super().__init__()
         self.waits = []  # where each happened
         self.operations = []  # the names of those that give the device work. One over a list of tensors counts once.
+        self.host_bytes = 0  # that operations on the host have written, in its thread
         self.busy_s = 0.0  # the CPU time that its thread has spent on being the device
         self._large = []  # results, which it frees itself: a GPU's memory costs the host no pages
 
@@ -74,12 +75,14 @@ class Device(TorchDispatchMode):
         kwargs, op, began = dict(kwargs or {}), func.overloadpacket, time.thread_time()
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         ours = {id(tensor.held): tensor for tensor in tensors if isinstance(tensor, Pretend)}
-        target = kwargs.get("device")
+        target, is_work = kwargs.get("device"), not (func.is_view or op in NO_WORK)
         to_cuda = bool(ours) if target is None else target.type == "cuda"
         if kwargs.get("pin_memory"):
             kwargs["pin_memory"] = False
         if not ours and not to_cuda:
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
+            self.host_bytes += result.nbytes if is_work and isinstance(result, torch.Tensor) else 0
+            return result
         on_host = [tensor for tensor in tensors if not isinstance(tensor, Pretend) and tensor.dim()]
         if op is aten._to_copy:
             waits = bool(ours) != to_cuda and not kwargs.get("non_blocking")
@@ -104,7 +107,7 @@ class Device(TorchDispatchMode):
             result = _computed(func, held_args, held_kwargs)
         if to_cuda and not func._schema.is_mutable:
             self._free_unused(result)
-        self.operations += [] if func.is_view or op in NO_WORK else [op.__name__]
+        self.operations += [op.__name__] if is_work else []
         if op is aten.copy_:
             self.busy_s += time.thread_time() - began
             return args[0]

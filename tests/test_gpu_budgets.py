@@ -1,113 +1,24 @@
-"""`train` and `predict` leave a GPU little to wait for: few operations a step, little host time, one wait a batch."""
+"""`train` and `predict` leave a GPU little to wait for: few operations a step and a tile, and one wait a batch."""
 
 import copy
-import math
 import threading
-import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
-from unittest.mock import Mock
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
-from transformers import Dinov2Config, Dinov2Model
 
-from segtui.config.labels import LabelOptions
-from segtui.data.circles import Circles
-from segtui.data.dataset import open_dataset
-from segtui.data.dataset.loading import Report
-from segtui.data.dataset.volumes import samples_of
 from segtui.inference import batches
 from segtui.inference.batches import predict_together
 from segtui.inference.tiling import Tiles
 from segtui.models.embedding_cache import DiskCache, EmbeddingCache
-from segtui.models.semantic.model import SemanticModel
-from segtui.models.semantic.networks import HeadNetwork, VolumeNetwork
-from segtui.models.semantic.objective import ClassObjective
-from segtui.models.semantic.objects.objective import ObjectObjective
 from segtui.models.semantic.objects.rules import Rules
-from segtui.training.ranks import Ranks
-from segtui.training.semantic.crops import CropSampler, PatchSampler
-from segtui.training.semantic.means import Means
-from segtui.training.semantic.plan import Wishes, make_plan
-from segtui.training.semantic.pool import TilePool
 from segtui.training.semantic.scoring import CachedEncoder, score, together
-from segtui.training.semantic.steps import SemanticSteps
-from segtui.training.semantic.tiles import TileStore
-from segtui.training.semantic.volume_plan import choose_grid, plan_volumes
-from tests.data.made import opened, slices
 from tests.pretend_cuda import CUDA, within
-from tests.tiny_volumes import write_scans
+from tests.thin_models import KINDS, PHOTOS, Setting
 
-MOST_OPERATIONS, MOST_HOST_MS = 250, 10
+MOST_OPERATIONS, MOST_FOR_A_TILE = 250, 40
 MOST_WITH_3D_OBJECTS = 275  # over the budget: the deepest network and the longest loss come together
-KINDS = ("classes", "objects", "slices", "volumes", "3D objects")
-MEANS = Means("cuda", 300)
-
-
-class Setting:
-    """A thin model of the usual depth, with a few samples. Width changes neither its operations nor its waits."""
-
-    def __init__(self, kind, folder, side=64, count=4):
-        self.folder, wishes = folder, Wishes(scale=1, crop=32, stride=16)
-        if (in_3d := kind in ("volumes", "3D objects")) or kind == "slices":
-            values = "objects" if kind == "3D objects" else "classes"
-            dataset = opened(write_scans(folder / "scans", count), mask_values=values)
-            grid = choose_grid(dataset.train, in_3d, "cuda", 300, 1)
-            self.samples, objective = samples_of(dataset.train, grid), ClassObjective(dataset.classes)
-            objective = ObjectObjective(dataset.classes, (1,), voxel=(1, 1, 1)) if values == "objects" else objective
-            plan = plan_volumes(self.samples, 0, grid, "head", MEANS, wishes)
-        else:
-            dataset = self._circles(side, count, kind == "objects")
-            self.samples, objective = slices(dataset), ClassObjective(dataset.classes)
-            objective = ObjectObjective(dataset.classes, (1,)) if kind == "objects" else objective
-            plan = replace(make_plan(self.samples, 0, "head", MEANS, wishes), context=True, uses_muon=True)
-        torch.manual_seed(0)
-        if in_3d:
-            plan = replace(plan, grid=replace(plan.grid, window=(32, 32, 32)))
-            network = VolumeNetwork(1, len(objective.outputs), [8] * 5, [(2, 2, 2)] * 5)
-        else:
-            backbone = Dinov2Model(Dinov2Config(hidden_size=8, num_attention_heads=1, mlp_ratio=1, image_size=56))
-            preprocessing, outputs = plan.preprocessing(dataset), len(objective.outputs)
-            network = HeadNetwork(
-                backbone, preprocessing.channels, outputs, 16, (8, 8, 8), preprocessing.neighbours or 0, True
-            )
-        self.plan, self.on_cpu = plan, SemanticModel(plan.preprocessing(dataset), network.eval(), objective)
-        self.on_cpu = replace(self.on_cpu, precision="fp32")
-        network = copy.deepcopy(network).to(CUDA, memory_format=network.layout)
-        self.model = replace(self.on_cpu, network=network, precision="auto")
-
-    def _circles(self, side, count, numbered):
-        for name in ("images", "masks"):
-            (self.folder / name).mkdir()
-        for seed in range(count):
-            circles = Circles((side, side), 4, side // 9, 0, seed)
-            Image.fromarray(circles.frame(0)).save(self.folder / f"images/{seed}.png", compress_level=1)
-            mask = circles.truth(0) if numbered else circles.truth(0) > 0
-            Image.fromarray(mask.astype(np.uint8)).save(self.folder / f"masks/{seed}.png")
-        options = LabelOptions(data=self.folder, mask_values="objects" if numbered else "classes")
-        return open_dataset(options, Mock(Report))
-
-    def store(self, share_on_gpu=1.0, model=None):
-        """The rest of its tiles go to the disk."""
-        model = model or self.model
-        cache = EmbeddingCache(str(model.device), 0, DiskCache(self.folder / "cache", 1 << 30), model.device)
-        tiles = [one.pixels(place) for one in self.images() for place in one.places(999)]
-        pixels = sum(math.prod(self.plan.kept_shape(one.shape[2:])) for one in tiles)
-        pool = TilePool(model.device, self.plan.stride, int(share_on_gpu > 0) << 30, int(share_on_gpu * pixels))
-        cache.adopts = False
-        return TileStore(model, self.plan, cache, 0, pool=pool)
-
-    def steps(self, store, precision="bf16"):
-        if not store.tiles:
-            assert store.add(store.cuts(self.samples)) is None
-        sampler = (PatchSampler if self.plan.patch else CropSampler)(store, "all")
-        return SemanticSteps(store.model, sampler, Ranks(), per_epoch=3, precision=precision, seed=0)
-
-    def images(self, model=None):
-        return [Tiles.of(model or self.model, one) for one in self.samples]
 
 
 def learn(steps, batches):
@@ -241,17 +152,24 @@ def test_scoring_waits_once_for_a_batch_and_once_for_the_losses(waits, tmp_path)
 
 @pytest.mark.parametrize("work", ["encode", "predict"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_tile_takes_the_feeding_thread_at_most_10_ms(pretend, kind, work, tmp_path, monkeypatch):
-    """CPU time, less that of being the device. Photos are 512 px square, and fill one batch."""
-    setting, readers = Setting(kind, tmp_path, side=512, count=16 if kind in ("classes", "objects") else 8), set()
-    read = Tiles.pixels
-    monkeypatch.setattr(Tiles, "pixels", lambda *given: readers.add(threading.current_thread()) or read(*given))
+def test_the_feeding_thread_copies_a_tile_once_and_calls_few_operations(pretend, kind, work, tmp_path, monkeypatch):
+    """That is what its time consists of. `benchmarks.host_time` gives it in milliseconds. A batch has 16 photos."""
+    setting, threads = Setting(kind, tmp_path, count=16 if kind in PHOTOS else 4), defaultdict(set)
+    store, images = setting.store(0), setting.images()
+    tiles = [tile for one in images for tile in one.inputs()]
 
-    def host_ms():
-        store, images = setting.store(0), setting.images()
-        readers.clear()
-        began = time.thread_time() - pretend.busy_s
-        store.add(store.cuts(setting.samples)) if work == "encode" else predict_together(images)
-        return 1000 * (time.thread_time() - pretend.busy_s - began) / sum(len(one.places()) for one in images)
+    def note_threads(owner, name):
+        run = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: threads[name].add(threading.current_thread()) or run(*given))
 
-    assert any(host_ms() <= MOST_HOST_MS for _ in range(6)) and threading.main_thread() not in readers
+    slow = [(Tiles, "labels"), (EmbeddingCache, "put")] if work == "encode" else [(Tiles, "decode")]
+    for owner, name in [(Tiles, "pixels"), *slow]:
+        note_threads(owner, name)
+    pretend.operations.clear()
+    pretend.host_bytes = 0
+
+    store.add(store.cuts(setting.samples)) if work == "encode" else predict_together(images)
+
+    assert len(threads) == 1 + len(slow) and not any(threading.main_thread() in one for one in threads.values())
+    assert len(pretend.operations) <= MOST_FOR_A_TILE * len(tiles), Counter(pretend.operations)
+    assert pretend.host_bytes <= 1.1 * sum(one.nbytes for one in tiles)  # the rest is the places to resample at
