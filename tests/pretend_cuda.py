@@ -5,7 +5,6 @@ each time that the host would have waited for the device. They say nothing of ke
 """
 
 import contextlib
-import sys
 import threading
 import time
 import traceback
@@ -58,11 +57,6 @@ class Device(TorchDispatchMode):
         self.operations = []  # the names of those that give the device work. One over a list of tensors counts once.
         self.host_bytes = 0  # that operations on the host have written, in its thread
         self.busy_s = 0.0  # the CPU time that its thread has spent on being the device
-        self._large = []  # results, which it frees itself: a GPU's memory costs the host no pages
-
-    def _free_unused(self, result):
-        self._large = [one for one in self._large if sys.getrefcount(one) > 3]  # the list, `one` and the argument
-        self._large += [result] if isinstance(result, torch.Tensor) and result.nbytes > 1 << 17 else []
 
     def wait(self):
         if threading.current_thread() is not threading.main_thread():  # which holds up nothing
@@ -105,8 +99,6 @@ class Device(TorchDispatchMode):
         held_args, held_kwargs = tree_map_only(Pretend, lambda tensor: tensor.held, (args, kwargs))
         with torch.autocast("cpu", enabled=False):
             result = _computed(func, held_args, held_kwargs)
-        if to_cuda and not func._schema.is_mutable:
-            self._free_unused(result)
         self.operations += [op.__name__] if is_work else []
         if op is aten.copy_:
             self.busy_s += time.thread_time() - began
