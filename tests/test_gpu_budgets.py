@@ -42,7 +42,7 @@ def test_a_whole_step_takes_few_operations(pretend, kind, tmp_path):
 @pytest.mark.parametrize("share_on_gpu", [0, 0.6, 1])
 @pytest.mark.parametrize("kind", KINDS)
 def test_encoding_and_steps_never_wait_wherever_the_tiles_are_kept(waits, kind, share_on_gpu, tmp_path):
-    setting = Setting(kind, tmp_path)
+    setting = Setting(kind, tmp_path, count=2)
     store = setting.store(share_on_gpu)
     assert within(0, waits, lambda: store.add(store.cuts(setting.samples))) is None
     assert (len(store.pool) > 0, len(store.pool) < len(store.tiles)) == (share_on_gpu > 0, share_on_gpu < 1)

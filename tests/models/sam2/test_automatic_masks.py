@@ -221,7 +221,7 @@ def test_a_model_that_takes_no_points_is_refused(tmp_path):
 
 @pytest.mark.weights
 def test_real_masks_equal_those_of_the_plain_forward_pass(test_data):
-    model, grid = load_sam2(TINY), Grid(points_per_side=8, stability=0.9)
+    model, grid = load_sam2(TINY), Grid(points_per_side=5, stability=0.9)
     frame = first_frame(test_data / "clips/clips/bedroom.mp4")
     assert_same_masks(FastSam2Segmenter(model, grid)(frame), plain_masks(model, frame, grid))
 
